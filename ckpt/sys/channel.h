@@ -1,0 +1,55 @@
+// Messages and descriptors between ckpt's own processes, over Unix sockets with no file name.
+#pragma once
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "ckpt/sys/file.h"
+
+namespace cr {
+
+// The abstract address "ckpt-NONCE". Making one needs no allocator.
+struct SocketName {
+  explicit SocketName(uint64_t nonce);
+  sockaddr_un address{};
+  socklen_t size = 0;
+};
+
+uint64_t random_nonce();
+
+struct Message {
+  uint32_t type = 0;
+  Bytes body;
+  Vector<Fd> descriptors;
+};
+
+class Channel {
+ public:
+  static constexpr size_t kMostDescriptors = 250;  // In one message; the kernel's limit is 253.
+
+  static Result<std::pair<Channel, Channel>> pair();
+  static Result<Fd> listen(uint64_t nonce);
+  // Both refuse a peer that is neither this user nor root.
+  static Result<Channel> connect(uint64_t nonce);
+  static Result<Channel> accept(int listener);
+
+  Channel() = default;
+  explicit Channel(Fd socket) : socket_(std::move(socket)) {}
+
+  int fd() const { return socket_.get(); }
+  int peer_pid() const;
+
+  Status send(uint32_t type, ByteView body = {}, std::span<const int> descriptors = {}) const;
+  // Waits for a message. The error's code is EPIPE once the peer has gone.
+  Result<Message> receive() const;
+
+ private:
+  Status check_peer() const;
+
+  Fd socket_;
+};
+
+// Waits until `fd` is readable or closed. A negative timeout means none.
+bool wait_readable(int fd, int64_t timeout);
+
+}  // namespace cr

@@ -1,0 +1,70 @@
+// Files and descriptors through raw system calls.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "ckpt/sys/result.h"
+#include "ckpt/sys/syscall.h"
+
+namespace cr {
+
+// Owns a descriptor.
+class Fd {
+ public:
+  Fd() = default;
+  explicit Fd(long fd) : fd_(fd < 0 ? -1 : static_cast<int>(fd)) {}
+  Fd(Fd&& other) noexcept : fd_(other.release()) {}
+  Fd& operator=(Fd&& other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Fd() { close(); }
+
+  int get() const { return fd_; }
+  bool valid() const { return fd_ >= 0; }
+  int release() { return std::exchange(fd_, -1); }
+  // Returns the kernel's result, which matters after writing.
+  long close() { return valid() ? sys(SYS_close, release()) : 0; }
+
+ private:
+  int fd_ = -1;
+};
+
+// Takes over the result of a call that makes a descriptor, or explains its failure.
+template <class... Parts>
+Result<Fd> adopt(long result, const Parts&... what_failed) {
+  if (result < 0) return system_failure(result, what_failed...);
+  return Fd(result);
+}
+
+using FileStatus = struct stat;
+
+// Always adds O_CLOEXEC.
+Result<Fd> open_file(const String& path, int flags, unsigned mode = 0);
+Result<FileStatus> status_of(int fd);
+Result<FileStatus> status_of(const String& path, int at_flags = 0);
+
+Result<String> read_file(const String& path);
+Status write_file(const String& path, Text text);  // The file must exist, as under /proc.
+Result<String> read_link(const String& path);
+Result<String> current_directory();
+Result<String> absolute_path(Text path);
+
+// `name` is for the message. read_at() returns less than was asked for only at the end of the file.
+Result<size_t> read_at(int fd, std::span<uint8_t> into, uint64_t offset, Text name);
+Status write_at(int fd, ByteView bytes, uint64_t offset, Text name);
+Status write_all(int fd, ByteView bytes, Text name);
+
+Result<Vector<String>> list_directory(const String& path);  // Without "." and "..".
+// The entries that are numbers, in order: threads, processes or descriptors under /proc.
+Result<Vector<int>> list_numbered(const String& path);
+
+// The caller's descriptors, in order.
+Result<Vector<int>> list_own_descriptors();
+// Works with a full descriptor table too.
+void close_all_except(std::span<const int> kept);
+// Raises the soft limit on descriptors to the hard one.
+void raise_descriptor_limit();
+
+}  // namespace cr

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <linux/futex.h>
+
+#include <atomic>
+#include <climits>
+
+#include "ckpt/sys/clock.h"
+
+namespace cr {
+
+// These work between threads and, in shared memory, between processes.
+using FutexWord = std::atomic<uint32_t>;
+
+// Sleeps while `word` holds `value`, but may return early. A negative timeout means none.
+inline void futex_wait(const FutexWord& word, uint32_t value, int64_t timeout = -1) {
+  const timespec limit = to_timespec(timeout);
+  sys(SYS_futex, &word, FUTEX_WAIT, value, timeout < 0 ? nullptr : &limit);
+}
+
+inline void futex_wake_all(const FutexWord& word) { sys(SYS_futex, &word, FUTEX_WAKE, INT_MAX); }
+
+class Mutex {
+ public:
+  void lock() {
+    uint32_t expected = kFree;
+    if (state_.compare_exchange_strong(expected, kHeld)) return;
+    while (state_.exchange(kContended) != kFree) futex_wait(state_, kContended);
+  }
+
+  void unlock() {
+    if (state_.exchange(kFree) == kContended) futex_wake_all(state_);
+  }
+
+ private:
+  static constexpr uint32_t kFree = 0, kHeld = 1, kContended = 2;
+  FutexWord state_{kFree};
+};
+
+class [[nodiscard]] Locked {
+ public:
+  explicit Locked(Mutex& mutex) : mutex_(mutex) { mutex_.lock(); }
+  Locked(const Locked&) = delete;
+  Locked& operator=(const Locked&) = delete;
+  ~Locked() { mutex_.unlock(); }
+
+ private:
+  Mutex& mutex_;
+};
+
+}  // namespace cr

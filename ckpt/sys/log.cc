@@ -1,0 +1,38 @@
+#include "ckpt/sys/log.h"
+
+#include <sys/uio.h>
+
+#include "ckpt/sys/syscall.h"
+
+namespace cr {
+namespace {
+
+LogLevel current_level = LogLevel::kQuiet;
+int current_descriptor = 2;
+
+iovec piece(Text text) { return {const_cast<char*>(text.data()), text.size()}; }
+
+}  // namespace
+
+void set_log_level(LogLevel level) { current_level = level; }
+LogLevel log_level() { return current_level; }
+
+void set_log_descriptor(int fd) { current_descriptor = fd; }
+int log_descriptor() { return current_descriptor; }
+
+void write_log_line(Text prefix, Text message) {
+  const iovec pieces[] = {piece("ckpt: "), piece(prefix), piece(message), piece("\n")};
+  sys_retry(SYS_writev, current_descriptor, pieces, std::size(pieces));
+}
+
+void die(Text message) {
+  write_log_line("", message);
+  exit_process(kExitFailed);
+}
+
+void exit_with(const Error& error) {
+  log_error(error);
+  exit_process(error.exit_status);
+}
+
+}  // namespace cr

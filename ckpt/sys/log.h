@@ -1,0 +1,40 @@
+// Messages for the user: one line each, on stderr, after "ckpt: ".
+#pragma once
+
+#include "ckpt/sys/result.h"
+
+namespace cr {
+
+enum class LogLevel : uint8_t { kQuiet, kInfo, kDebug };
+
+void set_log_level(LogLevel level);
+LogLevel log_level();
+
+// A helper process sends its messages to the stderr of the command that started the job.
+void set_log_descriptor(int fd);
+int log_descriptor();
+
+// Needs no allocator, and writes the line with one call so that processes do not interleave.
+void write_log_line(Text prefix, Text message);
+
+[[noreturn]] void die(Text message);
+[[noreturn]] void exit_with(const Error& error);
+
+inline void log_error(const Error& error) { write_log_line("", error.message); }
+
+template <class... Parts>
+void log_warning(const Parts&... parts) {
+  write_log_line("warning: ", cat(parts...));
+}
+
+template <class... Parts>
+void log_info(const Parts&... parts) {
+  if (log_level() >= LogLevel::kInfo) write_log_line("", cat(parts...));
+}
+
+template <class... Parts>
+void log_debug(const Parts&... parts) {
+  if (log_level() >= LogLevel::kDebug) write_log_line("debug: ", cat(parts...));
+}
+
+}  // namespace cr

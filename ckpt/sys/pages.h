@@ -1,0 +1,44 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include "ckpt/sys/range.h"
+#include "ckpt/sys/result.h"
+#include "ckpt/sys/syscall.h"
+
+namespace cr {
+
+// Owns zeroed anonymous memory: a stack, or a buffer too large to take for granted.
+class Pages {
+ public:
+  static Result<Pages> map(size_t size, int sharing = MAP_PRIVATE) {
+    size = round_up(size, kPageSize);
+    const long start =
+        sys(SYS_mmap, 0, size, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
+    if (start < 0) return system_failure(start, "cannot get ", human_size(size), " to work in");
+    return Pages(Range{static_cast<uint64_t>(start), start + size});
+  }
+
+  Pages() = default;
+  Pages(Pages&& other) noexcept : range_(other.release()) {}
+  Pages& operator=(Pages&& other) noexcept {
+    std::swap(range_, other.range_);
+    return *this;
+  }
+  ~Pages() {
+    if (!range_.empty()) sys(SYS_munmap, range_.start, range_.size());
+  }
+
+  Range range() const { return range_; }
+  uint8_t* data() const { return pointer_to(range_.start); }
+  size_t size() const { return range_.size(); }
+  std::span<uint8_t> bytes() const { return {data(), size()}; }
+  Range release() { return std::exchange(range_, {}); }
+
+ private:
+  explicit Pages(Range range) : range_(range) {}
+
+  Range range_;
+};
+
+}  // namespace cr

@@ -1,0 +1,40 @@
+// What /proc says of a process and its relatives.
+#pragma once
+
+#include "ckpt/sys/range.h"
+#include "ckpt/sys/result.h"
+
+namespace cr {
+
+struct ProcessStat {
+  String name;
+  char state = '?';
+  int parent = 0;
+  int group = 0;
+  int session = 0;
+  uint64_t terminal = 0;
+  int thread_count = 0;
+  uint64_t start_ticks = 0;
+  Range code, data, arguments, environment;
+  uint64_t stack_start = 0;
+  uint64_t heap_start = 0;
+  int exit_signal = 0;
+  int wait_status = 0;
+
+  // A process whose first thread has exited is listed as a zombie while the others run on.
+  bool has_ended() const { return (state == 'Z' || state == 'X') && thread_count <= 1; }
+};
+
+Result<ProcessStat> parse_stat(Text text);
+Result<ProcessStat> read_stat(int pid);
+Result<ProcessStat> read_stat(int pid, int tid);
+
+// The children of all its threads. Complete only while the process and its children stand still.
+Result<Vector<int>> list_children(int pid);
+
+enum class Kinship : uint8_t { kDescendant, kStranger, kGone };
+
+// A process counts as its own descendant. Needs no allocator, so signal handlers may ask.
+Kinship kinship(int pid, int ancestor);
+
+}  // namespace cr

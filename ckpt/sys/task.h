@@ -1,0 +1,29 @@
+// Threads and processes that libc does not know of. They share the caller's thread pointer, so
+// they must not touch errno or other thread-local data.
+#pragma once
+
+#include <sched.h>
+
+#include "ckpt/sys/function_ref.h"
+#include "ckpt/sys/range.h"
+#include "ckpt/sys/syscall.h"
+
+extern "C" {
+// Runs `entry` in a new task, which exits with its result. `tid` serves CLONE_PARENT_SETTID and
+// CLONE_CHILD_CLEARTID. Returns the new id or a negated errno.
+long cr_clone(unsigned long flags, uint64_t stack_top, int (*entry)(void*), void* argument,
+              void* tid);
+void cr_call_on_stack(uint64_t stack_top, void (*entry)(void*), void* argument);
+}
+
+namespace cr {
+
+inline void call_on_stack(Range stack, FunctionRef<void()> work) {
+  cr_call_on_stack(
+      stack.end, [](void* argument) { (*static_cast<FunctionRef<void()>*>(argument))(); }, &work);
+}
+
+// Like fork(), but runs no fork handlers. The low byte of `flags` is the child's exit signal.
+inline long raw_fork(unsigned long flags) { return sys(SYS_clone, flags, 0, 0, 0, 0); }
+
+}  // namespace cr

@@ -1,0 +1,29 @@
+# ckpt/ and restart/: the code that the runtime and the command share.
+
+find_library(CKPT_ZSTD_ARCHIVE libzstd.a)
+find_path(CKPT_XXHASH_INCLUDE xxhash.h)
+if(NOT CKPT_ZSTD_ARCHIVE OR NOT CKPT_XXHASH_INCLUDE)
+  message(FATAL_ERROR "ckpt needs libzstd.a and xxhash.h. Install libzstd-dev and libxxhash-dev.")
+endif()
+
+ckpt_sources(ckpt_core_sources ckpt restart)
+list(FILTER ckpt_core_sources EXCLUDE REGEX "/ckpt/sys/(arena|malloc_allocator)\\.cc$")
+list(FILTER ckpt_core_sources EXCLUDE REGEX "/restart/loader/")
+
+add_library(ckpt_core STATIC ${ckpt_core_sources})
+target_link_libraries(ckpt_core PRIVATE ckpt_in_job PUBLIC ${CKPT_ZSTD_ARCHIVE})
+
+# The same for programs of our own, which may use malloc and the sanitizers.
+add_library(ckpt_malloc_allocator OBJECT ${PROJECT_SOURCE_DIR}/ckpt/sys/malloc_allocator.cc)
+target_link_libraries(ckpt_malloc_allocator PRIVATE ckpt_options ckpt_sanitizers)
+add_library(ckpt_hosted INTERFACE)
+target_sources(ckpt_hosted INTERFACE $<TARGET_OBJECTS:ckpt_malloc_allocator>)
+target_link_libraries(ckpt_hosted INTERFACE ckpt_options ckpt_sanitizers)
+if(CKPT_SANITIZE)
+  add_library(ckpt_sanitized_core STATIC ${ckpt_core_sources})
+  target_link_libraries(ckpt_sanitized_core PRIVATE ckpt_in_job ckpt_sanitizers
+                        PUBLIC ${CKPT_ZSTD_ARCHIVE})
+  target_link_libraries(ckpt_hosted INTERFACE ckpt_sanitized_core)
+else()
+  target_link_libraries(ckpt_hosted INTERFACE ckpt_core)
+endif()

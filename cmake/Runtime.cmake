@@ -1,0 +1,1 @@
+# runtime/: libckpt.so and libckpt.a.

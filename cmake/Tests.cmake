@@ -1,0 +1,25 @@
+# The unit tests, and the jobs that the tests in tests/system checkpoint.
+
+find_package(GTest REQUIRED)
+
+ckpt_sources(ckpt_unit_sources tests/unit)
+add_executable(ckpt_unit_tests ${ckpt_unit_sources})
+target_compile_options(ckpt_unit_tests PRIVATE -O0)
+target_link_libraries(ckpt_unit_tests PRIVATE ckpt_hosted GTest::gtest_main)
+
+# Each source in tests/jobs is one program. Those in tests/jobs/linked use the API.
+file(GLOB ckpt_job_sources CONFIGURE_DEPENDS
+     ${PROJECT_SOURCE_DIR}/tests/jobs/*.c ${PROJECT_SOURCE_DIR}/tests/jobs/*.cc
+     ${PROJECT_SOURCE_DIR}/tests/jobs/linked/*.c ${PROJECT_SOURCE_DIR}/tests/jobs/linked/*.cc)
+foreach(source ${ckpt_job_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(job_${name} ${source})
+  set_target_properties(job_${name} PROPERTIES OUTPUT_NAME ${name} BUILD_RPATH_USE_ORIGIN ON
+                        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/jobs)
+  target_compile_definitions(job_${name} PRIVATE _GNU_SOURCE)
+  target_compile_options(job_${name} PRIVATE -O1 -g)
+  target_link_libraries(job_${name} PRIVATE ckpt_options pthread dl rt m)
+  if(source MATCHES "/linked/[^/]*$")
+    target_link_libraries(job_${name} PRIVATE ckpt::ckpt)
+  endif()
+endforeach()
