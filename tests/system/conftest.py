@@ -1,0 +1,31 @@
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import BUILD, Sandbox
+
+
+def public_directory():
+    """pytest's own directories are closed to the user who runs the jobs."""
+    path = Path(tempfile.mkdtemp(prefix="ckpt-test-")).resolve()
+    path.chmod(0o755)
+    return path
+
+
+@pytest.fixture(scope="session")
+def prefix():
+    path = public_directory()
+    subprocess.run(["cmake", "--install", BUILD, "--prefix", path], check=True, capture_output=True)
+    shutil.copytree(BUILD / "jobs", path / "jobs")
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def box(prefix):
+    sandbox = Sandbox(public_directory(), prefix)
+    yield sandbox
+    sandbox.close()
+    shutil.rmtree(sandbox.root, ignore_errors=True)
