@@ -1,0 +1,55 @@
+// Reads an image. Nothing is handed out before its checksum has been compared.
+#pragma once
+
+#include "ckpt/image/content.h"
+#include "ckpt/sys/file.h"
+#include "ckpt/sys/range.h"
+
+namespace cr {
+
+struct ContentInfo {
+  uint64_t size = 0;
+  uint64_t data_bytes = 0;    // Without holes.
+  uint64_t stored_bytes = 0;  // Its share of the file.
+};
+
+// Fresh, writable, private anonymous memory that is to receive a whole content.
+struct Destination {
+  ContentId content = kNoContent;
+  uint8_t* memory = nullptr;
+  bool may_use_huge_pages = true;
+};
+
+// No thread of the reader's lives between calls, and it maps nothing that outlives a call.
+class ImageReader {
+ public:
+  // Checks the header, the index and the record, and refuses what is not a sound image.
+  static Result<ImageReader> open(const String& path);
+
+  const String& path() const;
+  int fd() const;
+  uint32_t format_version() const;
+  ByteView record() const;
+
+  uint32_t content_count() const;
+  // `content` is from 1 to content_count().
+  ContentInfo info(ContentId content) const;
+  Vector<Range> extents(ContentId content) const;
+
+  // Fills all destinations on all allowed CPUs, and leaves holes untouched.
+  Status load(std::span<const Destination> destinations) const;
+  // Checks the stored bytes of these contents without unpacking them.
+  Status verify(std::span<const ContentId> contents) const;
+  // Unpacks and checks everything.
+  Status verify_all() const;
+  // Whether `memory`, of the content's size, holds that content. Compares checksums only.
+  bool matches(ContentId content, ByteView memory) const;
+
+  // These refuse an id or a range that the image does not have.
+  Status read(ContentId content, uint64_t offset, std::span<uint8_t> into) const;
+  Result<Bytes> read_all(ContentId content) const;
+  // Writes the content from `offset` on in a file, and skips holes.
+  Status copy_to(ContentId content, int fd, uint64_t offset, Text name) const;
+};
+
+}  // namespace cr

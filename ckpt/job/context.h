@@ -1,0 +1,135 @@
+// Who a job is and how it was started. The context travels in the image, and each restart hands the
+// job a new one.
+#pragma once
+
+#include "ckpt/job/settings.h"
+
+namespace cr {
+
+// A file that `ckpt run` refuses to resume over once it has been edited.
+struct Input {
+  String path;
+  uint64_t size = 0;
+  uint64_t hash = 0;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "path", path);
+    v(2, "size", size);
+    v(3, "hash", hash);
+  }
+};
+
+// Set at the first start, and carried through every restart.
+struct Origin {
+  Vector<String> command;
+  int64_t started_at = 0;  // CLOCK_REALTIME.
+  CpuLevel cpu = CpuLevel::kNative;
+  Vector<Input> inputs;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "command", command);
+    v(2, "started_at", started_at);
+    v(3, "cpu", cpu);
+    v(4, "inputs", inputs);
+  }
+};
+
+// A descriptor that the job was started or restarted with.
+struct InheritedFile {
+  int number = 0;
+  uint64_t device = 0;
+  uint64_t inode = 0;
+  int access_mode = 0;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "number", number);
+    v(2, "device", device);
+    v(3, "inode", inode);
+    v(4, "access_mode", access_mode);
+  }
+};
+
+struct Limit {
+  uint32_t resource = 0;
+  uint64_t soft = 0;
+  uint64_t hard = 0;
+
+  bool operator==(const Limit&) const = default;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "resource", resource);
+    v(2, "soft", soft);
+    v(3, "hard", hard);
+  }
+};
+
+// What this run got from its caller. Whatever differs from it, the job has set itself.
+struct Inheritance {
+  Vector<InheritedFile> files;
+  Vector<Limit> limits;
+  Vector<uint32_t> cpus;
+  int nice = 0;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "files", files);
+    v(2, "limits", limits);
+    v(3, "cpus", cpus);
+    v(4, "nice", nice);
+  }
+};
+
+struct JobContext {
+  Origin origin;
+  Vector<Option> options;  // Those that carry over to the next run.
+  Settings settings;
+  String image;      // Absolute. Where checkpoints go.
+  String directory;  // Absolute. The starting directory, or what has taken its place.
+  String scheduler_job;
+  uint32_t restart_count = 0;
+  int64_t run_started = 0;  // CLOCK_MONOTONIC, as the job sees it.
+  Inheritance inherited;
+  String runtime_library;   // What exec preloads; empty in a linked program on its own.
+  uint64_t supervisor = 0;  // Names the supervisor's socket; 0 if there is none.
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "origin", origin);
+    v(2, "options", options);
+    v(3, "settings", settings);
+    v(4, "image", image);
+    v(5, "directory", directory);
+    v(6, "scheduler_job", scheduler_job);
+    v(7, "restart_count", restart_count);
+    v(8, "run_started", run_started);
+    v(9, "inherited", inherited);
+    v(10, "runtime_library", runtime_library);
+    v(11, "supervisor", supervisor);
+  }
+};
+
+// How a run was asked for.
+struct Invocation {
+  Launcher launcher = Launcher::kLinkedProgram;
+  Vector<Option> options;  // From the environment, then from the command line.
+  Environment environment = nullptr;
+};
+
+// For a job that starts from the beginning. `default_image` may be relative.
+Result<JobContext> new_context(const Invocation& invocation, Vector<String> command,
+                               Text default_image);
+
+// For a job that resumes from the image at `image_path`: the restarter's options win over the saved
+// ones, the restart is counted, and the directory moves if it must.
+Result<JobContext> resumed_context(const Invocation& invocation, const JobContext& saved,
+                                   Text image_path);
+
+// Opens --stdout and --stderr onto descriptors 1 and 2 of the calling process, at a first start,
+// and so makes them the job's own files. The contexts above already leave them out of `inherited`.
+Status redirect_streams(const Settings& settings);
+
+}  // namespace cr

@@ -1,0 +1,46 @@
+#include "ckpt/job/inheritance.h"
+
+#include <sys/resource.h>
+
+#include "ckpt/sys/file.h"
+
+namespace cr {
+
+Inheritance capture_inheritance() {
+  Inheritance inherited{
+      .limits = current_limits(), .cpus = allowed_cpus(0), .nice = current_nice(0)};
+  for (int fd : list_own_descriptors().value_or({0, 1, 2})) {
+    const Result<FileStatus> status = status_of(fd);
+    if (!status.ok() || sys(SYS_fcntl, fd, F_GETFD) != 0) continue;
+    const auto access_mode = static_cast<int>(sys(SYS_fcntl, fd, F_GETFL) & O_ACCMODE);
+    inherited.files.push_back({fd, status->st_dev, status->st_ino, access_mode});
+  }
+  return inherited;
+}
+
+Vector<Limit> current_limits() {
+  Vector<Limit> limits;
+  for (uint32_t resource = 0; resource < RLIM_NLIMITS; resource++) {
+    rlimit limit{};
+    if (sys(SYS_prlimit64, 0, resource, nullptr, &limit) < 0) continue;
+    limits.push_back({resource, limit.rlim_cur, limit.rlim_max});
+  }
+  return limits;
+}
+
+Vector<uint32_t> allowed_cpus(int tid) {
+  uint64_t mask[128] = {};  // The kernel supports at most 8192 CPUs.
+  const long size = sys(SYS_sched_getaffinity, tid, sizeof mask, mask);
+  Vector<uint32_t> cpus;
+  for (long cpu = 0; cpu < size * 8; cpu++) {
+    if ((mask[cpu / 64] >> cpu % 64 & 1) != 0) cpus.push_back(static_cast<uint32_t>(cpu));
+  }
+  return cpus;
+}
+
+int current_nice(int tid) {
+  // The system call returns 20 minus the value, to keep clear of error numbers.
+  return 20 - static_cast<int>(sys(SYS_getpriority, PRIO_PROCESS, tid));
+}
+
+}  // namespace cr

@@ -1,0 +1,60 @@
+#include "ckpt/job/request.h"
+
+#include <sys/mman.h>
+#include <sys/uio.h>
+
+#include "ckpt/sys/channel.h"
+
+namespace cr {
+namespace {
+
+// The kind travels in si_errno, under this tag.
+constexpr int kTag = 0x636b7000;
+constexpr int kKindMask = 0xff;
+
+}  // namespace
+
+siginfo_t request_info(Request request) {
+  siginfo_t info{};
+  info.si_signo = kControlSignal;
+  info.si_code = SI_QUEUE;
+  info.si_errno = kTag | static_cast<int>(request.kind);
+  info.si_pid = own_pid();
+  info.si_value.sival_ptr = pointer_to<void>(request.value);
+  return info;
+}
+
+long send_request(int pid, Request request) {
+  const siginfo_t info = request_info(request);
+  return sys(SYS_rt_sigqueueinfo, pid, kControlSignal, &info);
+}
+
+long send_request_to_thread(int tid, Request request) {
+  const siginfo_t info = request_info(request);
+  return sys(SYS_rt_tgsigqueueinfo, info.si_pid, tid, kControlSignal, &info);
+}
+
+std::optional<Request> as_request(const siginfo_t& info) {
+  if (info.si_code != SI_QUEUE || (info.si_errno & ~kKindMask) != kTag) return std::nullopt;
+  return Request{static_cast<RequestKind>(info.si_errno & kKindMask),
+                 address_of(info.si_value.sival_ptr), info.si_pid};
+}
+
+void send_reply(uint64_t nonce, Reply reply, Text message) {
+  const Fd socket(sys(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  SocketName name(nonce);
+  iovec pieces[] = {{&reply, 1}, {const_cast<char*>(message.data()), message.size()}};
+  const msghdr datagram{
+      .msg_name = &name.address, .msg_namelen = name.size, .msg_iov = pieces, .msg_iovlen = 2};
+  sys(SYS_sendmsg, socket.get(), &datagram, MSG_NOSIGNAL);
+}
+
+long map_marker(uint64_t address) {
+  const long fd = sys(SYS_memfd_create, "ckpt-job", MFD_CLOEXEC);
+  if (fd < 0) return fd;
+  const Fd file(fd);
+  return sys(SYS_mmap, address, kPageSize, PROT_NONE, MAP_PRIVATE | (address != 0 ? MAP_FIXED : 0),
+             file.get(), 0);
+}
+
+}  // namespace cr

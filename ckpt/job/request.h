@@ -1,0 +1,50 @@
+// Requests to a job, carried by the control signal. The kernel lets only the job's user and root
+// send them. Any process that bears the marker passes a request on to the job's leader. Nothing
+// here needs an allocator.
+#pragma once
+
+#include <optional>
+
+#include "ckpt/sys/containers.h"
+#include "ckpt/sys/signals.h"
+
+namespace cr {
+
+// The values are part of the image format, since a resumed job runs the runtime that saved it.
+enum class RequestKind : uint8_t {
+  kSave = 1,       // The value names a socket for replies, or is 0.
+  kEvict = 2,      // The same.
+  kSignalled = 3,  // The value is a trigger signal that reached the sender from outside the job.
+  kJoin = 4,       // Between processes of a tree; the value names the saver's socket.
+  kPark = 5,       // Between threads.
+  kCall = 6,       // From a thread to itself, for the API.
+  kSetId = 7,      // Between threads whose ids glibc no longer knows.
+};
+
+struct Request {
+  RequestKind kind = RequestKind::kSave;
+  uint64_t value = 0;
+  int sender = 0;  // Filled in on arrival; 0 from outside the receiver's pid namespace.
+};
+
+// These return the kernel's result. A request can be lost, to an exec or to glibc taking the signal
+// over, so senders repeat it until they hear back. Repeats with the same value count once.
+siginfo_t request_info(Request request);
+long send_request(int pid, Request request);
+long send_request_to_thread(int tid, Request request);
+std::optional<Request> as_request(const siginfo_t& info);
+
+// A reply is one datagram to SocketName(value): this byte, then a message. The requester checks the
+// sender's user with SO_PASSCRED.
+enum class Reply : char { kHeard = 'H', kSaved = 'S', kFailed = 'F' };
+void send_reply(uint64_t nonce, Reply reply, Text message = {});
+
+// How the marker shows in /proc/PID/maps. A process that bears it handles or blocks the control
+// signal.
+inline constexpr Text kMarkerPath = "/memfd:ckpt-job (deleted)";
+
+// Maps the marker's one page, at `address` if that is not 0. Returns the address or a negated
+// errno.
+long map_marker(uint64_t address = 0);
+
+}  // namespace cr

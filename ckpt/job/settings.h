@@ -1,0 +1,106 @@
+// The options of a job, from the command line or the environment.
+#pragma once
+
+#include "ckpt/image/writer.h"
+#include "ckpt/sys/log.h"
+#include "ckpt/sys/signals.h"
+
+namespace cr {
+
+// As the user gave it: {"evict-on", "TERM,USR1"}.
+struct Option {
+  String name;
+  String value;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "name", name);
+    v(2, "value", value);
+  }
+};
+
+enum class Launcher : uint8_t { kLinkedProgram, kCommand };
+enum class CpuLevel : uint8_t { kNative, kV2, kV3 };
+enum class IdPolicy : uint8_t { kAuto, kKeep, kNew };
+
+inline constexpr int64_t kNever = 0;
+inline constexpr int64_t kEveryAuto = -1;
+
+struct Allowed {
+  bool cpu = false;
+  bool files = false;
+  bool program = false;
+  bool owner = false;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "cpu", cpu);
+    v(2, "files", files);
+    v(3, "program", program);
+    v(4, "owner", owner);
+  }
+};
+
+// Durations are in nanoseconds. Paths and globs are as given.
+struct Settings {
+  String image;
+  int64_t every = kNever;
+  int64_t stop_after = kNever;
+  SignalSet evict_on = 0;
+  SignalSet save_on = 0;
+  bool requeue = false;
+  int exit_code = kExitEvicted;
+  String stdout_file;
+  String stderr_file;
+  Vector<String> own;
+  Vector<String> shared;
+  bool here = false;
+  int compression = kCompressionAuto;
+  CpuLevel cpu = CpuLevel::kNative;
+  IdPolicy ids = IdPolicy::kAuto;
+  Allowed allow;
+  bool fresh = false;
+  LogLevel log = LogLevel::kQuiet;
+  bool periodic_saves_exit = false;  // Only an exit carries an image off an HTCondor node.
+  String force;                      // See ckpt/sys/forced.h.
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "image", image);
+    v(2, "every", every);
+    v(3, "stop_after", stop_after);
+    v(4, "evict_on", evict_on);
+    v(5, "save_on", save_on);
+    v(6, "requeue", requeue);
+    v(7, "exit_code", exit_code);
+    v(8, "stdout", stdout_file);
+    v(9, "stderr", stderr_file);
+    v(10, "own", own);
+    v(11, "shared", shared);
+    v(12, "here", here);
+    v(13, "compression", compression);
+    v(14, "cpu", cpu);
+    v(15, "ids", ids);
+    v(16, "allow", allow);
+    v(17, "fresh", fresh);
+    v(18, "log", log);
+    v(19, "periodic_saves_exit", periodic_saves_exit);
+    v(20, "force", force);
+  }
+};
+
+// Passed around because the runtime starts before libc has set `environ`.
+using Environment = const char* const*;
+std::optional<Text> find_variable(Environment environment, Text name);
+
+// What the CKPT_ variables give.
+Vector<Option> options_from_environment(Environment environment);
+
+// Later options replace earlier ones of the same name.
+Result<Settings> parse_settings(std::span<const Option> options, Launcher launcher,
+                                Environment environment);
+
+// Puts the log level and the forced fallbacks into effect in this process.
+void apply_diagnostics(const Settings& settings);
+
+}  // namespace cr

@@ -1,0 +1,40 @@
+// The small settings of a process: its directory, umask, limits and prctl() switches.
+#pragma once
+
+#include "ckpt/job/context.h"
+
+namespace cr {
+
+struct Attributes {
+  String directory;
+  bool directory_deleted = false;
+  uint32_t umask = 0;
+  Vector<Limit> limits;  // Those that the job set itself, and the stack's.
+  bool dumpable = true;
+  bool subreaper = false;
+  bool no_new_privileges = false;
+  bool huge_pages_disabled = false;
+  uint32_t personality = 0;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "directory", directory);
+    v(2, "directory_deleted", directory_deleted);
+    v(3, "umask", umask);
+    v(4, "limits", limits);
+    v(5, "dumpable", dumpable);
+    v(6, "subreaper", subreaper);
+    v(7, "no_new_privileges", no_new_privileges);
+    v(8, "huge_pages_disabled", huge_pages_disabled);
+    v(9, "personality", personality);
+  }
+};
+
+Result<Attributes> capture_attributes(const Inheritance& inherited);
+
+// `directory` is where attributes.directory is now.
+Status restore_directory(const Attributes& attributes, const String& directory);
+// All the rest. Comes last, since a limit that the job lowered would hinder the restart.
+Status restore_attributes(const Attributes& attributes, const Inheritance& inherited);
+
+}  // namespace cr

@@ -1,0 +1,144 @@
+// The record that describes a saved job.
+#pragma once
+
+#include "ckpt/image/reader.h"
+#include "ckpt/job/context.h"
+#include "ckpt/state/attributes.h"
+#include "ckpt/state/mapping.h"
+#include "ckpt/state/thread.h"
+#include "ckpt/state/timers.h"
+#include "ckpt/state/x86_64/cpu.h"
+
+namespace cr {
+
+struct Descriptor {
+  int number = 0;
+  bool close_on_exec = false;
+  OpenFileId open_file = kNoOpenFile;
+  int stream = -1;  // 0, 1 or 2 if it is to become that standard stream of the restarter.
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "number", number);
+    v(2, "close_on_exec", close_on_exec);
+    v(3, "open_file", open_file);
+    v(4, "stream", stream);
+  }
+};
+
+// An open file description, which descriptors and mappings of any process may share.
+struct OpenFile {
+  uint32_t kind = 0;
+  int flags = 0;  // From F_GETFL.
+  String label;   // For people: a path, "pipe", "TCP 127.0.0.1:80".
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "kind", kind);
+    v(2, "flags", flags);
+    v(3, "label", label);
+  }
+};
+
+// The encoded record of one kind of open file, for all files of that kind; see kind.h.
+struct KindState {
+  uint32_t kind = 0;
+  Bytes record;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "kind", kind);
+    v(2, "record", record);
+  }
+};
+
+// A parent, group or session of 0 is outside the job.
+struct Process {
+  int pid = 0;
+  int parent = 0;
+  int group = 0;
+  int session = 0;
+  String name;
+  bool zombie = false;  // If so, only `wait_status` follows.
+  int wait_status = 0;
+  String program;  // Where /proc/PID/exe leads.
+  MemoryBounds bounds;
+  Vector<Mapping> mappings;  // In order of address.
+  Vector<Thread> threads;    // The first has the process's id, unless that thread has exited.
+  Vector<SignalAction> actions;
+  Vector<PendingSignal> pending;
+  Timers timers;
+  Attributes attributes;
+  Vector<Descriptor> descriptors;
+  uint64_t resume_entry = 0;  // See restart/handover.h.
+  int64_t cpu_time = 0;
+  uint64_t terminal = 0;  // The device number of its controlling terminal.
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "pid", pid);
+    v(2, "parent", parent);
+    v(3, "group", group);
+    v(4, "session", session);
+    v(5, "name", name);
+    v(6, "zombie", zombie);
+    v(7, "wait_status", wait_status);
+    v(8, "program", program);
+    v(9, "bounds", bounds);
+    v(10, "mappings", mappings);
+    v(11, "threads", threads);
+    v(12, "actions", actions);
+    v(13, "pending", pending);
+    v(14, "timers", timers);
+    v(15, "attributes", attributes);
+    v(16, "descriptors", descriptors);
+    v(17, "resume_entry", resume_entry);
+    v(18, "cpu_time", cpu_time);
+    v(19, "terminal", terminal);
+  }
+};
+
+// Where and when the image was written.
+struct Host {
+  String name;
+  String kernel;
+  String ckpt_version;
+  Cpu cpu;
+  int64_t realtime = 0;
+  int64_t monotonic = 0;
+  int64_t boottime = 0;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "name", name);
+    v(2, "kernel", kernel);
+    v(3, "ckpt_version", ckpt_version);
+    v(4, "cpu", cpu);
+    v(5, "realtime", realtime);
+    v(6, "monotonic", monotonic);
+    v(7, "boottime", boottime);
+  }
+};
+
+struct Snapshot {
+  JobContext context;
+  Host host;
+  Vector<Process> processes;    // The leader is first, and parents precede their children.
+  Vector<OpenFile> open_files;  // An OpenFileId is the index plus one.
+  Vector<KindState> kinds;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "context", context);
+    v(2, "host", host);
+    v(3, "processes", processes);
+    v(4, "open_files", open_files);
+    v(5, "kinds", kinds);
+  }
+};
+
+// Decodes the image's record and checks that it is consistent and within the format's limits: every
+// id above refers to something, and every content has its mapping's size. Kinds check their own.
+Result<Snapshot> read_snapshot(const ImageReader& image);
+
+}  // namespace cr

@@ -1,0 +1,45 @@
+// A subcommand describes its parameters as data, and main.cc hands them to CLI11.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "ckpt/sys/result.h"
+
+namespace cr {
+
+struct Parameter {
+  enum class Form : uint8_t {
+    kFlag,
+    kValue,       // May be repeated.
+    kPositional,  // Required.
+    kRest,        // A command line, taken as it is.
+  };
+
+  Form form;
+  std::string name;  // "json" for --json, or "IMAGE".
+  std::string help;
+  std::string value_name = {};
+  char letter = 0;  // For a short option.
+};
+
+// What was given, by parameter name. A flag has one empty value.
+struct Arguments {
+  std::map<std::string, std::vector<std::string>> values;
+
+  bool has(const std::string& name) const { return values.contains(name); }
+  const std::string& last(const std::string& name) const { return values.at(name).back(); }
+};
+
+struct Subcommand {
+  std::string name;
+  std::string summary;
+  std::string examples;
+  std::vector<Parameter> parameters;
+  // Returns the exit status. An error is printed, and has its own.
+  std::function<Result<int>(const Arguments&)> run;
+};
+
+}  // namespace cr

@@ -1,0 +1,34 @@
+// The process that the user started stays outside the job and stands for it:
+//
+//   supervisor -> keeper -> leader -> the job's other processes
+//
+// The supervisor passes on signals and requests, mirrors the leader's stops, and takes the job with
+// it if it is killed. The keeper adopts orphans: it is a subreaper, or the init of a pid namespace.
+#pragma once
+
+#include "ckpt/job/context.h"
+#include "ckpt/sys/function_ref.h"
+
+namespace cr {
+
+struct JobEnd {
+  int wait_status = 0;  // The leader's.
+  bool evicted = false;
+};
+
+struct JobStart {
+  // Runs in the supervisor, and acts as fork() does: it returns 0 in the keeper.
+  FunctionRef<Result<int>()> fork_keeper;
+  // Runs in the keeper and returns the leader's pid. All signals are blocked, and `caller_mask` is
+  // what the supervisor began with. It may close any descriptor in the processes that it creates;
+  // the keeper's own are open until it returns.
+  FunctionRef<Result<int>(SignalSet caller_mask)> start_leader;
+};
+
+// Sets context.supervisor, starts the job and returns, in the supervisor, once it has ended.
+Result<JobEnd> supervise(JobContext& context, const JobStart& start);
+
+// Ends the calling process as the job ended, by a signal if need be. Requeues first if asked to.
+[[noreturn]] void end_like(const JobEnd& end, const JobContext& context);
+
+}  // namespace cr
