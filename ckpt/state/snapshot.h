@@ -5,6 +5,7 @@
 #include "ckpt/job/context.h"
 #include "ckpt/state/attributes.h"
 #include "ckpt/state/mapping.h"
+#include "ckpt/state/symbols.h"
 #include "ckpt/state/thread.h"
 #include "ckpt/state/timers.h"
 #include "ckpt/state/x86_64/cpu.h"
@@ -126,6 +127,7 @@ struct Snapshot {
   Vector<Process> processes;    // The leader is first, and parents precede their children.
   Vector<OpenFile> open_files;  // An OpenFileId is the index plus one.
   Vector<KindState> kinds;
+  Vector<SymbolFile> symbols;
 
   template <class V>
   void fields(V& v) {
@@ -134,6 +136,7 @@ struct Snapshot {
     v(3, "processes", processes);
     v(4, "open_files", open_files);
     v(5, "kinds", kinds);
+    v(6, "symbols", symbols);
   }
 };
 
