@@ -1,0 +1,42 @@
+// The vector state in a signal frame, as the kernel lays it out.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace cr {
+
+// rt_sigreturn restores only x87 and SSE, and reports nothing, unless both magic numbers are there
+// and `state_size` is within what it would write itself.
+struct FrameSizeWords {
+  static constexpr uint32_t kMagic = 0x46505853;
+  static constexpr uint32_t kClosingMagic = 0x46505845;  // At `state_size`.
+
+  uint32_t magic;
+  uint32_t extended_size;
+  uint64_t components;
+  uint32_t state_size;
+  uint32_t padding[7];
+};
+
+// What FXSAVE writes.
+struct LegacyArea {
+  uint8_t x87_control[24];
+  uint32_t mxcsr;
+  uint32_t mxcsr_mask;
+  uint8_t registers[432];
+  FrameSizeWords sizes;
+};
+
+// Follows the legacy area. Components that are not `in_use` are in their initial state.
+struct XsaveHeader {
+  uint64_t in_use;
+  uint64_t reserved[7];
+};
+
+static_assert(offsetof(LegacyArea, sizes) == 464 && sizeof(LegacyArea) == 512);
+static_assert(sizeof(XsaveHeader) == 64);
+
+inline constexpr uint32_t kFirstComponentOffset = sizeof(LegacyArea) + sizeof(XsaveHeader);
+
+}  // namespace cr

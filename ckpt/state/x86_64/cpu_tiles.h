@@ -1,0 +1,45 @@
+// AMX tiles are the one group of registers that a process must ask the kernel for, and that the
+// kernel makes room for only when a thread first uses them. Freestanding.
+#pragma once
+
+#include "ckpt/state/x86_64/cpu_frame.h"
+#include "ckpt/state/x86_64/cpuid.h"
+#include "ckpt/sys/syscall.h"
+
+namespace cr {
+
+inline bool may_use_tiles() {
+  constexpr int kGetPermission = 0x1022;  // ARCH_GET_XCOMP_PERM
+  uint64_t permitted = 0;
+  return sys(SYS_arch_prctl, kGetPermission, &permitted) == 0 && (permitted & kTileDataState) != 0;
+}
+
+// For the whole process. Returns the kernel's result.
+inline long ask_for_tiles() {
+  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM
+  return sys(SYS_arch_prctl, kRequestPermission, __builtin_ctzll(kTileDataState));
+}
+
+// A new thread calls this before it returns through a saved frame. Without room for the frame's
+// tiles, rt_sigreturn would drop every register beyond SSE.
+inline void make_room_for_vector_state(const void* fpregs) {
+  const FrameSizeWords& sizes = static_cast<const LegacyArea*>(fpregs)->sizes;
+  if (sizes.magic != FrameSizeWords::kMagic || (sizes.components & kTileDataState) == 0) return;
+  if (ask_for_tiles() < 0) return;
+  // Palette 1, with a first tile of one row of four bytes.
+  struct TileConfig {
+    uint8_t palette[16];
+    uint16_t row_bytes[16];
+    uint8_t rows[16];
+  };
+  alignas(64) static constexpr TileConfig kConfig{{1}, {4}, {1}};
+  // Spelled out for assemblers that are older than AMX.
+  asm volatile(
+      ".byte 0xc4, 0xe2, 0x78, 0x49, 0x00\n"  // ldtilecfg (%rax)
+      ".byte 0xc4, 0xe2, 0x7b, 0x49, 0xc0\n"  // tilezero %tmm0
+      :
+      : "a"(&kConfig)
+      : "memory");
+}
+
+}  // namespace cr
