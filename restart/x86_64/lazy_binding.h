@@ -1,0 +1,18 @@
+// glibc's lazy-binding trampoline saves vector registers on the stack, in as much room as the job's
+// first CPU needed. On a CPU with more registers it would write over its caller's frame.
+#pragma once
+
+#include "ckpt/state/mapping.h"
+#include "ckpt/state/x86_64/cpu.h"
+#include "ckpt/sys/function_ref.h"
+
+namespace cr {
+
+// The job's memory from `address` to the end of its mapping; empty where there is none.
+using StagedMemory = FunctionRef<std::span<uint8_t>(uint64_t address)>;
+
+// Raises the size that the job's dynamic linker has noted, if a CPU with `layout` needs more.
+void widen_lazy_binding(std::span<const Mapping> mappings, StagedMemory memory,
+                        const VectorLayout& layout);
+
+}  // namespace cr

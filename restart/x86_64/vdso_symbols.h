@@ -1,0 +1,20 @@
+// Reads the exports of a vDSO, as the dynamic linker would. The bytes are not trusted.
+#pragma once
+
+#include "ckpt/sys/result.h"
+
+namespace cr {
+
+struct VdsoFunction {
+  Text name;  // Without "__vdso_".
+  uint64_t offset = 0;
+};
+
+struct VdsoSymbols {
+  Vector<VdsoFunction> functions;  // In order of offset. Aliases share one.
+  uint64_t loaded_size = 0;        // Nothing beyond this is used at run time.
+};
+
+std::optional<VdsoSymbols> read_vdso_symbols(ByteView image);
+
+}  // namespace cr
