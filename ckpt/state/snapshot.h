@@ -6,6 +6,7 @@
 #include "ckpt/state/attributes.h"
 #include "ckpt/state/mapping.h"
 #include "ckpt/state/symbols.h"
+#include "ckpt/state/objects/system_v_use.h"
 #include "ckpt/state/thread.h"
 #include "ckpt/state/timers.h"
 #include "ckpt/state/x86_64/cpu.h"
@@ -74,6 +75,7 @@ struct Process {
   uint64_t resume_entry = 0;  // See restart/handover.h.
   int64_t cpu_time = 0;
   uint64_t terminal = 0;  // The device number of its controlling terminal.
+  Vector<SystemVUse> system_v;
 
   template <class V>
   void fields(V& v) {
@@ -96,6 +98,7 @@ struct Process {
     v(17, "resume_entry", resume_entry);
     v(18, "cpu_time", cpu_time);
     v(19, "terminal", terminal);
+    v(30, "system_v", system_v);
   }
 };
 

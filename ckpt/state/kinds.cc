@@ -1,0 +1,29 @@
+#include "ckpt/state/kind.h"
+
+namespace cr {
+
+extern const Kind kStreamKind, kFileKind, kPathKind, kPipeKind;
+extern const Kind kEventfdKind, kTimerfdKind, kSignalfdKind, kEpollKind, kPidfdKind;
+extern const Kind kSegmentsKind, kSemaphoresKind, kQueuesKind;
+
+std::span<const Kind* const> all_kinds() {
+  // clang-format off
+  static constexpr const Kind* kKinds[] = {
+      &kStreamKind,
+      &kFileKind,
+      &kPathKind,
+      &kPipeKind,
+      &kEventfdKind,
+      &kTimerfdKind,
+      &kSignalfdKind,
+      &kEpollKind,
+      &kPidfdKind,
+      &kSegmentsKind,
+      &kSemaphoresKind,
+      &kQueuesKind,
+  };
+  // clang-format on
+  return kKinds;
+}
+
+}  // namespace cr

@@ -1,0 +1,39 @@
+// A signalfd is only a mask: the signals that it would read are pending in the process.
+#include <sys/signalfd.h>
+
+#include "ckpt/state/objects/each_file.h"
+#include "ckpt/state/objects/fdinfo.h"
+
+namespace cr {
+namespace {
+
+struct Signalfd {
+  OpenFileId file = kNoOpenFile;
+  uint64_t mask = 0;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "file", file);
+    v(2, "mask", mask);
+  }
+
+  static bool claims(const LiveFile& live) { return live.link == "anon_inode:[signalfd]"; }
+
+  static Result<Signalfd> capture(Capture& capture, const LiveFile& live) {
+    CR_ASSIGN(const String info, read_fdinfo(capture, live.holders[0]));
+    const auto mask = number_field(info, "sigmask", 16);
+    if (!mask)
+      return failure("cannot read the signalfd at ", name_holder(capture, live.holders[0]));
+    return Signalfd{.mask = *mask};
+  }
+
+  Result<Fd> restore(const Restoration& /*restoration*/) const {
+    return adopt(sys(SYS_signalfd4, -1, &mask, sizeof mask, SFD_CLOEXEC), "cannot make a signalfd");
+  }
+};
+
+}  // namespace
+
+extern const Kind kSignalfdKind = make_kind<EachFile<Signalfd>>(22, "signalfd");
+
+}  // namespace cr

@@ -1,0 +1,101 @@
+// System V semaphore sets, with what SEM_UNDO owes them.
+#include <sys/sem.h>
+
+#include "ckpt/state/objects/system_v.h"
+
+namespace cr {
+namespace {
+
+constexpr IpcType kType = IpcType::kSemaphores;
+
+struct SemaphoreSet {
+  IpcObject object;
+  Vector<uint16_t> values;
+  bool operated = false;  // Programs wait for a time of last operation as a sign that it is set up.
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "object", object);
+    v(2, "values", values);
+    v(3, "operated", operated);
+  }
+};
+
+// Changes the process's adjustment and leaves the value.
+long adjust(int id, SemaphoreUndo undo) {
+  const auto amount =
+      static_cast<int16_t>(undo.adjustment < 0 ? -undo.adjustment : undo.adjustment);
+  sembuf steps[] = {{undo.index, amount, IPC_NOWAIT},
+                    {undo.index, static_cast<int16_t>(-amount), IPC_NOWAIT}};
+  steps[undo.adjustment < 0 ? 0 : 1].sem_flg |= SEM_UNDO;
+  return sys(SYS_semop, id, steps, 2);
+}
+
+void stamp_operation(int id, uint16_t first_value) {
+  const auto value = static_cast<int16_t>(first_value);
+  sembuf steps[] = {{0, static_cast<int16_t>(-value), IPC_NOWAIT}, {0, value, IPC_NOWAIT}};
+  sys(SYS_semop, id, steps, 2);
+}
+
+struct Semaphores : WithoutFiles {
+  struct Record {
+    Vector<SemaphoreSet> sets;
+
+    template <class V>
+    void fields(V& v) {
+      v(1, "sets", sets);
+    }
+  };
+
+  static Result<Record> capture(Capture& capture, std::span<const LiveFile> /*files*/) {
+    Record record;
+    for (const IpcObject& object : find_ipc_objects(capture, kType)) {
+      SemaphoreSet set{object, Vector<uint16_t>(object.size)};
+      semid_ds status{};
+      sys(SYS_semctl, object.id, 0, IPC_STAT, &status);
+      set.operated = status.sem_otime != 0;
+      CR_TRY(cr::check(sys(SYS_semctl, object.id, 0, GETALL, set.values.data()), "cannot read ",
+                       name_ipc(kType, object.id)));
+      record.sets.push_back(std::move(set));
+    }
+    return record;
+  }
+
+  static Status check(const Record& record, const Restoration& restoration) {
+    for (const SemaphoreSet& set : record.sets) {
+      if (set.values.empty() || set.values.size() != set.object.size) {
+        return failure("the image is damaged: ", name_ipc(kType, set.object.id),
+                       " has the wrong number of values");
+      }
+      CR_TRY(check_ipc_id(kType, set.object, restoration));
+    }
+    return {};
+  }
+
+  static Status restore(const Record& record, Reopening& reopening) {
+    CR_TRY(make_ipc_objects_of(kType, record.sets, reopening.restoration));
+    for (const SemaphoreSet& set : record.sets) {
+      CR_TRY(cr::check(sys(SYS_semctl, set.object.id, 0, SETALL, set.values.data()), "cannot set ",
+                       name_ipc(kType, set.object.id)));
+      if (set.operated) stamp_operation(set.object.id, set.values[0]);
+    }
+    return {};
+  }
+
+  static Status finish(const Record& /*record*/, const Restoration& /*restoration*/,
+                       const Process& process) {
+    for (const SystemVUse& use : process.system_v) {
+      for (const SemaphoreUndo undo : use.undo) {
+        CR_TRY(cr::check(adjust(use.id, undo), "cannot restore SEM_UNDO on ",
+                         name_ipc(kType, use.id)));
+      }
+    }
+    return {};
+  }
+};
+
+}  // namespace
+
+extern const Kind kSemaphoresKind = make_kind<Semaphores>(kSemaphoresKindId, "System V semaphores");
+
+}  // namespace cr
