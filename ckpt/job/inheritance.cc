@@ -6,6 +6,8 @@
 
 namespace cr {
 
+using CpuMask = uint64_t[128];  // The kernel supports at most 8192 CPUs.
+
 Inheritance capture_inheritance() {
   Inheritance inherited{
       .limits = current_limits(), .cpus = allowed_cpus(0), .nice = current_nice(0)};
@@ -29,13 +31,21 @@ Vector<Limit> current_limits() {
 }
 
 Vector<uint32_t> allowed_cpus(int tid) {
-  uint64_t mask[128] = {};  // The kernel supports at most 8192 CPUs.
+  CpuMask mask = {};
   const long size = sys(SYS_sched_getaffinity, tid, sizeof mask, mask);
   Vector<uint32_t> cpus;
   for (long cpu = 0; cpu < size * 8; cpu++) {
     if ((mask[cpu / 64] >> cpu % 64 & 1) != 0) cpus.push_back(static_cast<uint32_t>(cpu));
   }
   return cpus;
+}
+
+void allow_cpus(int tid, std::span<const uint32_t> cpus) {
+  CpuMask mask = {};
+  for (uint32_t cpu : cpus) {
+    if (cpu < sizeof mask * 8) mask[cpu / 64] |= uint64_t{1} << cpu % 64;
+  }
+  sys(SYS_sched_setaffinity, tid, sizeof mask, mask);
 }
 
 int current_nice(int tid) {

@@ -10,6 +10,7 @@ Inheritance capture_inheritance();
 
 Vector<Limit> current_limits();
 Vector<uint32_t> allowed_cpus(int tid);  // 0 is the calling thread.
+void allow_cpus(int tid, std::span<const uint32_t> cpus);
 int current_nice(int tid);
 
 }  // namespace cr

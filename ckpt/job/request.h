@@ -19,6 +19,8 @@ enum class RequestKind : uint8_t {
   kPark = 5,       // Between threads.
   kCall = 6,       // From a thread to itself, for the API.
   kSetId = 7,      // Between threads whose ids glibc no longer knows.
+  kNudge = 8,      // Has a process look again at what it has put off.
+  kAnswer = 9,     // To a member that called for a checkpoint; the value is a Reply.
 };
 
 struct Request {

@@ -34,6 +34,8 @@ Result<Attributes> capture_attributes(const Inheritance& inherited);
 
 // `directory` is where attributes.directory is now.
 Status restore_directory(const Attributes& attributes, const String& directory);
+// What each thread has for itself and passes to those that it starts.
+void restore_heritable_attributes(const Attributes& attributes);
 // All the rest. Comes last, since a limit that the job lowered would hinder the restart.
 Status restore_attributes(const Attributes& attributes, const Inheritance& inherited);
 

@@ -53,6 +53,7 @@ struct Mapping {
   ContentId content = kNoContent;
   Vector<Range> changed;  // Offsets within the mapping.
   OpenFileId open_file = kNoOpenFile;
+  Vector<Range> scratch;  // Offsets that the job has excluded, which come back as zeros.
 
   bool has(MappingFlag flag) const { return (flags & flag) != 0; }
 
@@ -72,6 +73,7 @@ struct Mapping {
     v(12, "content", content);
     v(13, "changed", changed);
     v(14, "open_file", open_file);
+    v(15, "scratch", scratch);
   }
 };
 

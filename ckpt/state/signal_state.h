@@ -36,6 +36,9 @@ struct PendingSignal {
 Vector<SignalAction> capture_signal_actions();
 Status restore_signal_actions(std::span<const SignalAction> actions);
 
+// Those addressed to one thread of the calling process.
+Result<SignalSet> pending_for_thread(int tid);
+
 // Signals can be read only by taking them. This holds those of the calling thread, or of its
 // process, and queues them again in the same order when it is dropped. All signals must be blocked.
 class TakenSignals {

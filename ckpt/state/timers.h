@@ -56,8 +56,8 @@ struct Timers {
 // The parser for /proc/PID/timers, which does not say how much time is left.
 Result<Vector<PosixTimer>> parse_posix_timers(Text text);
 
-// Leaves out the runtime's own timer, which sends the control signal.
-Result<Timers> capture_timers();
+// `own_timer` is the runtime's, which is left out, or -1.
+Result<Timers> capture_timers(int own_timer);
 
 // `new_id` gives the present id of a saved thread or process.
 Status restore_timers(const Timers& timers, FunctionRef<int(int)> new_id);

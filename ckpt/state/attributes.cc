@@ -1,0 +1,102 @@
+#include "ckpt/state/attributes.h"
+
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+
+#include "ckpt/job/inheritance.h"
+#include "ckpt/sys/channel.h"
+
+namespace cr {
+namespace {
+
+constexpr uint32_t kReadPersonality = 0xffffffff;
+
+long control(int option, long value = 0) { return sys(SYS_prctl, option, value, 0, 0, 0); }
+
+Status capture_directory(Attributes& attributes) {
+  constexpr Text kSuffix = " (deleted)";
+  const String link = "/proc/thread-self/cwd";
+  CR_ASSIGN(attributes.directory, read_link(link));
+  attributes.directory_deleted =
+      attributes.directory.ends_with(kSuffix) && sys(SYS_getcwd, nullptr, 0) == -ENOENT;
+  if (attributes.directory_deleted) {
+    attributes.directory.resize(attributes.directory.size() - kSuffix.size());
+  }
+  return {};
+}
+
+Status restore_limit(const Limit& saved) {
+  rlimit limit{};
+  if (sys(SYS_prlimit64, 0, saved.resource, nullptr, &limit) < 0) return {};
+  if (saved.resource == RLIMIT_STACK && saved.soft > limit.rlim_max) {
+    log_warning("this host limits the stack to ", human_size(limit.rlim_max),
+                ", less than the job had; "
+                "raise ulimit -Hs if it recurses deeply");
+  }
+  // The stack's is saved even if the job never set it, and must not lower the hard limit for good.
+  if (saved.resource != RLIMIT_STACK)
+    limit.rlim_max = std::min<uint64_t>(limit.rlim_max, saved.hard);
+  limit.rlim_cur = std::min<uint64_t>(limit.rlim_max, saved.soft);
+  return check(sys(SYS_prlimit64, 0, saved.resource, &limit, nullptr), "cannot restore limit ",
+               saved.resource);
+}
+
+}  // namespace
+
+Result<Attributes> capture_attributes(const Inheritance& inherited) {
+  Attributes attributes;
+  CR_TRY(capture_directory(attributes));
+  attributes.umask = static_cast<uint32_t>(sys(SYS_umask, 0));
+  sys(SYS_umask, attributes.umask);
+  attributes.limits = current_limits();
+  std::erase_if(attributes.limits, [&](const Limit& limit) {
+    return limit.resource != RLIMIT_STACK &&
+           std::find(inherited.limits.begin(), inherited.limits.end(), limit) !=
+               inherited.limits.end();
+  });
+  int subreaper = 0;
+  sys(SYS_prctl, PR_GET_CHILD_SUBREAPER, &subreaper);
+  attributes.subreaper = subreaper != 0;
+  attributes.dumpable = control(PR_GET_DUMPABLE) == 1;
+  attributes.no_new_privileges = control(PR_GET_NO_NEW_PRIVS) == 1;
+  attributes.huge_pages_disabled = control(PR_GET_THP_DISABLE) > 0;
+  attributes.personality = static_cast<uint32_t>(sys(SYS_personality, kReadPersonality));
+  return attributes;
+}
+
+Status restore_directory(const Attributes& attributes, const String& directory) {
+  if (!attributes.directory_deleted) {
+    return check(sys(SYS_chdir, directory.c_str()), "cannot enter the job's directory ",
+                 quote(directory));
+  }
+  // One deleted directory is as good as another.
+  const String stand_in = cat("/tmp/ckpt-deleted-", Hex{random_nonce()});
+  CR_TRY(
+      check(sys(SYS_mkdirat, AT_FDCWD, stand_in.c_str(), 0700), "cannot create ", quote(stand_in)));
+  const long entered = sys(SYS_chdir, stand_in.c_str());
+  sys(SYS_unlinkat, AT_FDCWD, stand_in.c_str(), AT_REMOVEDIR);
+  return check(entered, "cannot enter ", quote(stand_in));
+}
+
+Status restore_attributes(const Attributes& attributes, const Inheritance& inherited) {
+  sys(SYS_umask, attributes.umask);
+  // The restart has raised some for its own work.
+  for (const Limit& limit : inherited.limits) {
+    const rlimit value{limit.soft, limit.hard};
+    sys(SYS_prlimit64, 0, limit.resource, &value, nullptr);
+  }
+  for (const Limit& limit : attributes.limits) CR_TRY(restore_limit(limit));
+  if (!attributes.dumpable) control(PR_SET_DUMPABLE, 0);
+  if (attributes.subreaper) control(PR_SET_CHILD_SUBREAPER, 1);
+  if (attributes.huge_pages_disabled) control(PR_SET_THP_DISABLE, 1);
+  return {};
+}
+
+void restore_heritable_attributes(const Attributes& attributes) {
+  if (attributes.no_new_privileges) control(PR_SET_NO_NEW_PRIVS, 1);
+  if (attributes.personality != 0) sys(SYS_personality, attributes.personality);
+}
+
+}  // namespace cr

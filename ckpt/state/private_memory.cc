@@ -1,0 +1,60 @@
+#include "ckpt/state/private_memory.h"
+
+#include <sys/mman.h>
+
+#include "ckpt/state/address_space.h"
+#include "ckpt/sys/pagemap.h"
+
+namespace cr {
+namespace {
+
+Result<Vector<Range>> offsets_to_save(const Mapping& mapping, const MemorySource& source) {
+  if (mapping.backing == Backing::kCarried || mapping.backing == Backing::kVdso) {
+    Vector<Range> readable;
+    append_range(readable, {0, readable_size(mapping.range, source.memory)});
+    return readable;
+  }
+  // The kernel may empty droppable memory at any time.
+  const bool private_pages = mapping.backing == Backing::kAnonymous ||
+                             (mapping.backing == Backing::kFile && !mapping.shared);
+  // Without PAGEMAP_SCAN, looking through a reserved terabyte takes seconds.
+  const bool vast_and_empty = mapping.resident == 0 && mapping.range.size() >= kGiB;
+  if (!private_pages || vast_and_empty || mapping.has(kDroppable)) return Vector<Range>();
+  CR_ASSIGN(Vector<Range> pages, find_private_pages(source.pagemap, mapping.range));
+  for (Range& run : pages) run = {run.start - mapping.range.start, run.end - mapping.range.start};
+  return pages;
+}
+
+Vector<Range> without_scratch(const Vector<Range>& offsets, const Vector<Range>& scratch) {
+  Vector<Range> whole_pages;
+  for (Range range : scratch) {
+    append_range(whole_pages, {round_up(range.start, kPageSize), round_down(range.end, kPageSize)});
+  }
+  Vector<Range> kept;
+  for (Range run : offsets) {
+    for (Range part : subtract(run, whole_pages)) kept.push_back(part);
+  }
+  return kept;
+}
+
+}  // namespace
+
+Status add_private_memory(std::span<Mapping> mappings, const MemorySource& source,
+                          ImageWriter& image) {
+  for (Mapping& mapping : mappings) {
+    CR_ASSIGN(Vector<Range> offsets, offsets_to_save(mapping, source));
+    if (!mapping.scratch.empty()) offsets = without_scratch(offsets, mapping.scratch);
+    if (offsets.empty()) continue;
+    if (mapping.backing == Backing::kFile) mapping.changed = offsets;
+    // The descriptor is slower, but reads protected pages and turns SIGBUS into an error.
+    const bool direct = source.is_local && mapping.backing == Backing::kAnonymous &&
+                        (mapping.protection & PROT_READ) != 0;
+    mapping.content = image.add({.size = mapping.range.size(),
+                                 .extents = std::move(offsets),
+                                 .fd = direct ? -1 : source.memory,
+                                 .base = mapping.range.start});
+  }
+  return {};
+}
+
+}  // namespace cr

@@ -1,0 +1,107 @@
+#include "ckpt/state/signal_state.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "ckpt/sys/file.h"
+
+namespace cr {
+namespace {
+
+constexpr int kFirstQueuedSignal = 32;
+constexpr SignalSet kNeverSaved =
+    signal_bit(SIGKILL) | signal_bit(SIGSTOP) | signal_bit(kControlSignal);
+
+siginfo_t info_of(const PendingSignal& pending) {
+  siginfo_t info{};
+  std::memcpy(&info, pending.info.data(), std::min(sizeof info, pending.info.size()));
+  return info;
+}
+
+// Only a thread that names itself may queue a signal that looks like the kernel's or like kill()'s.
+// Given a thread's id, this call still addresses the whole process.
+long queue_for_process(const PendingSignal& pending) {
+  const siginfo_t info = info_of(pending);
+  return sys(SYS_rt_sigqueueinfo, own_tid(), pending.signal, &info);
+}
+
+long queue_for_thread(const PendingSignal& pending) {
+  const siginfo_t info = info_of(pending);
+  return sys(SYS_rt_tgsigqueueinfo, own_pid(), own_tid(), pending.signal, &info);
+}
+
+}  // namespace
+
+Vector<SignalAction> capture_signal_actions() {
+  Vector<SignalAction> actions;
+  for (int signal = 1; signal <= kLastSignal; signal++) {
+    const KernelAction action = get_action(signal);
+    if (action.handler != kDefaultHandler || action.flags != 0) actions.push_back({signal, action});
+  }
+  return actions;
+}
+
+Status restore_signal_actions(std::span<const SignalAction> actions) {
+  KernelAction wanted[kLastSignal + 1];
+  for (const SignalAction& saved : actions) wanted[saved.signal] = saved.action;
+  for (int signal = 1; signal <= kLastSignal; signal++) {
+    if (signal == SIGKILL || signal == SIGSTOP) continue;
+    CR_TRY(
+        check(set_action(signal, wanted[signal]), "cannot restore the handler of signal ", signal));
+  }
+  return {};
+}
+
+Result<SignalSet> pending_for_thread(int tid) {
+  CR_ASSIGN(const String status, read_file(cat("/proc/self/task/", tid, "/status")));
+  return parse_unsigned(find_field(status, "SigPnd").value_or(""), 16).value_or(0);
+}
+
+Status TakenSignals::take() {
+  SignalSet finished = kNeverSaved;
+  for (;;) {
+    SignalSet waiting = 0;
+    sys(SYS_rt_sigpending, &waiting, sizeof waiting);
+    if ((waiting & ~finished) != 0 && queue_ == Queue::kThread) {
+      CR_ASSIGN(waiting, pending_for_thread(own_tid()));
+    }
+    waiting &= ~finished;
+    if (waiting == 0) return {};
+
+    const int signal = __builtin_ctzll(waiting) + 1;
+    const SignalSet only = signal_bit(signal);
+    const timespec at_once{};
+    siginfo_t info{};
+    if (sys(SYS_rt_sigtimedwait, &only, &info, &at_once, sizeof only) != signal) {
+      finished |= only;
+      continue;
+    }
+    const auto* bytes = reinterpret_cast<const uint8_t*>(&info);
+    const auto is_same_timer = [&](const PendingSignal& taken) {
+      return info_of(taken).si_code == SI_TIMER && info_of(taken).si_timerid == info.si_timerid;
+    };
+    // Taking a timer's signal lets it fire again, which could go on for ever.
+    if (info.si_code == SI_TIMER && std::any_of(signals_.begin(), signals_.end(), is_same_timer)) {
+      finished |= only;
+      continue;
+    }
+    signals_.push_back({signal, Bytes(bytes, bytes + sizeof info)});
+    if (signal < kFirstQueuedSignal) finished |= only;
+  }
+}
+
+TakenSignals::~TakenSignals() {
+  for (const PendingSignal& pending : signals_) {
+    (queue_ == Queue::kThread ? queue_for_thread : queue_for_process)(pending);
+  }
+}
+
+Status restore_pending_signals(std::span<const PendingSignal> signals) {
+  for (const PendingSignal& pending : signals) {
+    CR_TRY(check(queue_for_process(pending), "cannot queue signal ", pending.signal,
+                 " again (see ulimit -i)"));
+  }
+  return {};
+}
+
+}  // namespace cr

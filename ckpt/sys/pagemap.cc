@@ -1,0 +1,84 @@
+#include "ckpt/sys/pagemap.h"
+
+#include <sys/ioctl.h>
+
+#include <algorithm>
+
+#include "ckpt/sys/file.h"
+#include "ckpt/sys/forced.h"
+
+namespace cr {
+namespace {
+
+// PAGEMAP_SCAN, from Linux 6.7.
+struct ScanRequest {
+  uint64_t size, flags, start, end, walk_end, found, found_capacity, most_pages;
+  uint64_t inverted, all_of, any_of, reported;
+};
+struct ScanRegion {
+  uint64_t start, end, categories;
+};
+static_assert(sizeof(ScanRequest) == 96 && sizeof(ScanRegion) == 24);
+
+constexpr unsigned long kScan = _IOWR('f', 16, ScanRequest);
+constexpr uint64_t kIsFile = 1 << 2, kIsPresent = 1 << 3, kIsSwapped = 1 << 4, kIsZeroPage = 1 << 5;
+constexpr uint64_t kIsGuard = 1 << 8;  // From Linux 6.15. Such a page passes for a swapped one.
+
+// The bits of an entry in the file.
+constexpr uint64_t kEntryGuard = 1ULL << 58, kEntryFile = 1ULL << 61;
+constexpr uint64_t kEntrySwapped = 1ULL << 62, kEntryPresent = 1ULL << 63;
+
+std::optional<Vector<Range>> scan(int pagemap, Range range, uint64_t unwanted) {
+  Vector<Range> pages;
+  ScanRegion found[256];
+  for (uint64_t next = range.start; next < range.end;) {
+    ScanRequest request{.size = sizeof request,
+                        .start = next,
+                        .end = range.end,
+                        .found = address_of(found),
+                        .found_capacity = std::size(found),
+                        .inverted = unwanted,
+                        .all_of = unwanted,
+                        .any_of = kIsPresent | kIsSwapped};
+    const long count = sys_retry(SYS_ioctl, pagemap, kScan, &request);
+    if (count < 0) return std::nullopt;
+    for (const ScanRegion& region : std::span(found, count))
+      append_range(pages, {region.start, region.end});
+    next = request.walk_end;
+  }
+  return pages;
+}
+
+Result<Vector<Range>> read_entries(int pagemap, Range range) {
+  Vector<Range> pages;
+  Vector<uint64_t> entries(std::min<uint64_t>(range.size() / kPageSize, 32768));
+  for (uint64_t next = range.start; next < range.end;) {
+    const size_t count = std::min<uint64_t>(entries.size(), (range.end - next) / kPageSize);
+    const std::span bytes(reinterpret_cast<uint8_t*>(entries.data()), count * sizeof(uint64_t));
+    CR_ASSIGN(const size_t got,
+              read_at(pagemap, bytes, next / kPageSize * sizeof(uint64_t), "pagemap"));
+    if (got != bytes.size()) return failure("a process of the job ended during the checkpoint");
+    for (uint64_t entry : std::span(entries.data(), count)) {
+      if ((entry & (kEntryPresent | kEntrySwapped)) != 0 &&
+          (entry & (kEntryFile | kEntryGuard)) == 0) {
+        append_range(pages, {next, next + kPageSize});
+      }
+      next += kPageSize;
+    }
+  }
+  return pages;
+}
+
+}  // namespace
+
+Result<Vector<Range>> find_private_pages(int pagemap, Range range) {
+  if (!forced("no-pagemap-scan")) {
+    for (uint64_t unwanted : {kIsFile | kIsZeroPage | kIsGuard, kIsFile | kIsZeroPage}) {
+      if (std::optional<Vector<Range>> pages = scan(pagemap, range, unwanted))
+        return std::move(*pages);
+    }
+  }
+  return read_entries(pagemap, range);
+}
+
+}  // namespace cr

@@ -1,0 +1,13 @@
+// Finds the pages that hold something, without touching them.
+#pragma once
+
+#include "ckpt/sys/range.h"
+#include "ckpt/sys/result.h"
+
+namespace cr {
+
+// The pages in `range` that are the process's own, whether in memory or in swap: not a file's, and
+// not merely reserved. `pagemap` is its /proc/PID/pagemap.
+Result<Vector<Range>> find_private_pages(int pagemap, Range range);
+
+}  // namespace cr

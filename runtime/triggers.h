@@ -1,0 +1,27 @@
+// Trigger signals, such as TERM. From outside the job they ask for a checkpoint; from inside they
+// keep the meaning that the job gave them. The kernel has our handler, and the job is shown its
+// own.
+#pragma once
+
+#include "ckpt/sys/signals.h"
+
+namespace cr {
+
+// Takes over job.membership's triggers, and gives back any that are no longer among them.
+void install_triggers();
+
+// Those that the job ignores. The kernel would not carry that across exec.
+SignalSet ignored_triggers();
+
+bool is_trigger_from_outside(const siginfo_t& info);
+
+// For a signal that the job has taken without a handler: true if it was ours, and has been acted
+// on.
+bool divert_trigger(const siginfo_t& info);
+
+// sigaction() for a trigger. Either argument may be null.
+void exchange_trigger_action(int signal, const KernelAction* action, KernelAction* previous);
+
+void reset_triggers_after_fork();
+
+}  // namespace cr
