@@ -25,7 +25,11 @@ struct JobStart {
   FunctionRef<Result<int>(SignalSet caller_mask)> start_leader;
 };
 
-// Sets context.supervisor, starts the job and returns, in the supervisor, once it has ended.
+// From here on `ckpt save` takes this process for a job, and its requests wait for supervise().
+void bear_marker();
+
+// Sets context.supervisor, starts the job and returns, in the supervisor, once it has ended. By
+// then every descriptor but the log and the lock has been closed, and all signals are blocked.
 Result<JobEnd> supervise(JobContext& context, const JobStart& start);
 
 // Ends the calling process as the job ended, by a signal if need be. Requeues first if asked to.

@@ -11,12 +11,14 @@ struct Input {
   String path;
   uint64_t size = 0;
   uint64_t hash = 0;
+  bool edited = false;  // Found so by a requeue, which resumes all the same.
 
   template <class V>
   void fields(V& v) {
     v(1, "path", path);
     v(2, "size", size);
     v(3, "hash", hash);
+    v(4, "edited", edited);
   }
 };
 
@@ -25,7 +27,8 @@ struct Origin {
   Vector<String> command;
   int64_t started_at = 0;  // CLOCK_REALTIME.
   CpuLevel cpu = CpuLevel::kNative;
-  Vector<Input> inputs;
+  Vector<Input> inputs;             // The program is first.
+  Vector<String> relative_command;  // See command_line.h.
 
   template <class V>
   void fields(V& v) {
@@ -33,6 +36,7 @@ struct Origin {
     v(2, "started_at", started_at);
     v(3, "cpu", cpu);
     v(4, "inputs", inputs);
+    v(5, "relative_command", relative_command);
   }
 };
 
@@ -95,6 +99,9 @@ struct JobContext {
   Inheritance inherited;
   String runtime_library;   // What exec preloads; empty in a linked program on its own.
   uint64_t supervisor = 0;  // Names the supervisor's socket; 0 if there is none.
+  // For the scheduler's commands. The job's own environment is that of its first run.
+  Vector<String> scheduler_environment;
+  int lock_descriptor = -1;  // In the supervisor and the keeper only, so not a field.
 
   template <class V>
   void fields(V& v) {
@@ -109,6 +116,7 @@ struct JobContext {
     v(9, "inherited", inherited);
     v(10, "runtime_library", runtime_library);
     v(11, "supervisor", supervisor);
+    v(12, "scheduler_environment", scheduler_environment);
   }
 };
 
@@ -131,5 +139,9 @@ Result<JobContext> resumed_context(const Invocation& invocation, const JobContex
 // Opens --stdout and --stderr onto descriptors 1 and 2 of the calling process, at a first start,
 // and so makes them the job's own files. The contexts above already leave them out of `inherited`.
 Status redirect_streams(const Settings& settings);
+
+// The same at a restart, for a stream that was still the caller's when the job was saved. The file
+// keeps what it holds, and ckpt's messages keep to the old stderr.
+Status redirect_new_streams(const Settings& settings, const Settings& saved);
 
 }  // namespace cr

@@ -93,12 +93,30 @@ struct Settings {
 using Environment = const char* const*;
 std::optional<Text> find_variable(Environment environment, Text name);
 
+struct OptionSpec {
+  Text name;
+  Text value_name;  // Empty for a flag.
+  Text help;        // Empty for an option that is only for tests.
+  bool carries_over = false;
+  bool is_list = false;
+  // The error says what would have been right.
+  Status (*apply)(Settings& settings, Text value) = nullptr;
+};
+
+std::span<const OptionSpec> option_specs();
+const OptionSpec* find_option(Text name);
+
 // What the CKPT_ variables give.
 Vector<Option> options_from_environment(Environment environment);
 
-// Later options replace earlier ones of the same name.
+Status apply_option(Settings& settings, const Option& option);
+
+// Later options replace earlier ones of the same name; --own and --shared add up.
 Result<Settings> parse_settings(std::span<const Option> options, Launcher launcher,
                                 Environment environment);
+
+// Refuses options that contradict each other within one invocation.
+Status check_agreement(std::span<const Option> options);
 
 // Puts the log level and the forced fallbacks into effect in this process.
 void apply_diagnostics(const Settings& settings);

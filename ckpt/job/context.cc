@@ -1,0 +1,120 @@
+#include "ckpt/job/context.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "ckpt/job/command_line.h"
+#include "ckpt/job/inheritance.h"
+#include "ckpt/job/scheduler.h"
+#include "ckpt/sys/clock.h"
+#include "ckpt/sys/file.h"
+
+namespace cr {
+namespace {
+
+// An option of a newer ckpt is left behind, since this one could not honour it.
+bool carries_over(const Option& option) {
+  const OptionSpec* spec = find_option(option.name);
+  return spec != nullptr && spec->carries_over;
+}
+
+// Everything that a first start and a restart have in common.
+Result<JobContext> context_for_run(const Invocation& invocation, Vector<Option> options,
+                                   Text default_image) {
+  CR_TRY(check_agreement(invocation.options));
+  std::erase_if(options, [&](const Option& saved) {
+    return !carries_over(saved) ||
+           std::any_of(invocation.options.begin(), invocation.options.end(),
+                       [&](const Option& given) { return given.name == saved.name; });
+  });
+  options.insert(options.end(), invocation.options.begin(), invocation.options.end());
+
+  JobContext context;
+  CR_ASSIGN(context.settings, parse_settings(options, invocation.launcher, invocation.environment));
+  const Settings& settings = context.settings;
+  std::erase_if(options, [](const Option& option) { return !carries_over(option); });
+  context.options = std::move(options);
+  CR_ASSIGN(context.image,
+            absolute_path(settings.image.empty() ? default_image : Text(settings.image)));
+  context.scheduler_job = scheduler_job(invocation.environment);
+  if (settings.requeue) context.scheduler_environment = slurm_environment(invocation.environment);
+  context.run_started = monotonic_now();
+  context.inherited = capture_inheritance();
+  std::erase_if(context.inherited.files, [&](const InheritedFile& file) {
+    return (file.number == STDOUT_FILENO && !settings.stdout_file.empty()) ||
+           (file.number == STDERR_FILENO && !settings.stderr_file.empty());
+  });
+  return context;
+}
+
+bool is_directory(const String& path) {
+  const Result<FileStatus> status = status_of(path);
+  return status.ok() && S_ISDIR(status->st_mode);
+}
+
+bool names_open_file(const String& path, int fd) {
+  const Result<FileStatus> named = status_of(path);
+  const Result<FileStatus> open = status_of(fd);
+  return named.ok() && open.ok() && named->st_dev == open->st_dev && named->st_ino == open->st_ino;
+}
+
+Status redirect(int stream, const String& path, int flags) {
+  CR_ASSIGN(Fd file, open_file(path, O_WRONLY | O_CREAT | flags, 0666));
+  sys(SYS_lseek, file.get(), 0, SEEK_END);
+  const long placed = file.get() == stream ? sys(SYS_fcntl, file.release(), F_SETFD, 0)
+                                           : sys(SYS_dup3, file.get(), stream, 0);
+  return check(placed, "cannot redirect to ", quote(path));
+}
+
+Status redirect_both(const String& output, const String& errors, int flags) {
+  if (!output.empty()) CR_TRY(redirect(STDOUT_FILENO, output, flags));
+  if (errors.empty()) return {};
+  if (output.empty() || !names_open_file(errors, STDOUT_FILENO)) {
+    return redirect(STDERR_FILENO, errors, flags);
+  }
+  // With an offset each, the two would write over one another.
+  return check(sys(SYS_dup3, STDOUT_FILENO, STDERR_FILENO, 0), "cannot redirect to ",
+               quote(errors));
+}
+
+}  // namespace
+
+Result<JobContext> new_context(const Invocation& invocation, Vector<String> command,
+                               Text default_image) {
+  CR_ASSIGN(JobContext context, context_for_run(invocation, {}, default_image));
+  CR_ASSIGN(context.directory, current_directory());
+  Origin& origin = context.origin;
+  origin.relative_command = relative_command(command, context.directory, invocation.environment);
+  origin.command = std::move(command);
+  origin.started_at = read_clock(CLOCK_REALTIME);
+  origin.cpu = context.settings.cpu;
+  return context;
+}
+
+Result<JobContext> resumed_context(const Invocation& invocation, const JobContext& saved,
+                                   Text image_path) {
+  CR_ASSIGN(JobContext context, context_for_run(invocation, saved.options, image_path));
+  context.origin = saved.origin;
+  context.settings.cpu = saved.origin.cpu;
+  context.restart_count = saved.restart_count + 1;
+  context.directory = saved.directory;
+  if (context.settings.here || !is_directory(saved.directory)) {
+    CR_ASSIGN(context.directory, current_directory());
+  }
+  return context;
+}
+
+Status redirect_streams(const Settings& settings) {
+  return redirect_both(settings.stdout_file, settings.stderr_file, O_TRUNC);
+}
+
+Status redirect_new_streams(const Settings& settings, const Settings& saved) {
+  const String errors = saved.stderr_file.empty() ? settings.stderr_file : String();
+  if (!errors.empty()) {
+    set_log_descriptor(static_cast<int>(sys(SYS_fcntl, log_descriptor(), F_DUPFD_CLOEXEC, 3)));
+  }
+  return redirect_both(saved.stdout_file.empty() ? settings.stdout_file : String(), errors, 0);
+}
+
+}  // namespace cr

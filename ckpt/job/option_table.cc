@@ -1,0 +1,183 @@
+// Every option, for the command line, the environment and the help.
+#include <algorithm>
+
+#include "ckpt/job/option_values.h"
+#include "ckpt/job/settings.h"
+
+namespace cr {
+namespace {
+
+constexpr Text kDurations = "give a duration such as 90, 0.5s, 10m, 1h30m or 01:30:00";
+
+// Where `value` stands among the space-separated `words`.
+std::optional<int> position_among(Text words, Text value) {
+  const String wanted = lower_case(trim(value));
+  for (int position = 0; !words.empty(); position++) {
+    if (take_word(words) == wanted) return position;
+  }
+  return std::nullopt;
+}
+
+template <bool Settings::*flag>
+Status set_flag(Settings& settings, Text value) {
+  const bool on = value.empty() || position_among("1 on yes true", value);
+  if (!on && !position_among("0 off no false", value)) return failure("give 1 or 0");
+  settings.*flag = on;
+  return {};
+}
+
+template <String Settings::*path>
+Status set_path(Settings& settings, Text value) {
+  const Text name = base_name(value);
+  if (name.empty() || name == "." || name == "..") return failure("give the name of a file");
+  settings.*path = value;
+  return {};
+}
+
+template <Vector<String> Settings::*globs>
+Status add_glob(Settings& settings, Text value) {
+  if (value.empty()) return failure("give a name or a pattern, such as 'out/*.dat'");
+  (settings.*globs).emplace_back(value);
+  return {};
+}
+
+template <SignalSet Settings::*chosen, SignalSet Settings::*other>
+Status set_triggers(Settings& settings, Text value) {
+  CR_ASSIGN(settings.*chosen, parse_triggers(value));
+  settings.*other &= ~(settings.*chosen);
+  return {};
+}
+
+std::optional<int64_t> duration_or_never(Text value) {
+  if (position_among("never none off", value)) return kNever;
+  const std::optional<int64_t> duration = parse_duration(value);
+  return duration == 0 ? std::nullopt : duration;
+}
+
+Status set_every(Settings& settings, Text value) {
+  const auto every = position_among("auto", value) ? kEveryAuto : duration_or_never(value);
+  if (!every) return failure(kDurations, ", or auto or never");
+  settings.every = *every;
+  return {};
+}
+
+Status set_stop_after(Settings& settings, Text value) {
+  const std::optional<int64_t> duration = duration_or_never(value);
+  if (!duration) return failure(kDurations, ", or never");
+  settings.stop_after = *duration;
+  return {};
+}
+
+Status set_exit_code(Settings& settings, Text value) {
+  const std::optional<uint64_t> code = parse_unsigned(trim(value));
+  if (!code || *code > 255) return failure("give a number from 0 to 255");
+  settings.exit_code = static_cast<int>(*code);
+  return {};
+}
+
+Status set_compression(Settings& settings, Text value) {
+  const uint64_t level = parse_unsigned(trim(value)).value_or(0);
+  if (position_among("auto", value)) {
+    settings.compression = kCompressionAuto;
+  } else if (position_among("none", value)) {
+    settings.compression = kCompressionNone;
+  } else if (level >= 1 && level <= 19) {
+    settings.compression = static_cast<int>(level);
+  } else {
+    return failure("give auto, none or a zstd level from 1 to 19");
+  }
+  return {};
+}
+
+// The three words are in the order of the enumeration.
+template <class Enum>
+Status choose(Enum& chosen, Text value, Text first, Text second, Text third) {
+  const std::optional<int> position = position_among(cat(first, ' ', second, ' ', third), value);
+  if (!position) return failure("give ", first, ", ", second, " or ", third);
+  chosen = static_cast<Enum>(*position);
+  return {};
+}
+
+Status set_cpu(Settings& settings, Text value) {
+  return choose(settings.cpu, value, "native", "x86-64-v2", "x86-64-v3");
+}
+
+Status set_ids(Settings& settings, Text value) {
+  return choose(settings.ids, value, "auto", "keep", "new");
+}
+
+Status set_log(Settings& settings, Text value) {
+  return choose(settings.log, value, "quiet", "info", "debug");
+}
+
+Status add_allowed(Settings& settings, Text value) {
+  Allowed& allow = settings.allow;
+  bool* const flags[] = {&allow.cpu, &allow.files, &allow.program, &allow.owner};
+  if (position_among("none", value)) {
+    allow = {};
+    return {};
+  }
+  do {
+    const auto position = position_among("cpu files program owner", take_until(value, ','));
+    if (!position) return failure("give any of cpu, files, program and owner, with commas between");
+    *flags[*position] = true;
+  } while (!value.empty());
+  return {};
+}
+
+Status set_force(Settings& settings, Text value) {
+  settings.force = value;
+  return {};
+}
+
+constexpr bool kCarried = true, kOnce = false, kList = true, kSingle = false;
+
+constexpr OptionSpec kOptions[] = {
+    {"image", "PATH", "Where the image goes", kOnce, kSingle, set_path<&Settings::image>},
+    {"every", "DURATION", "Save periodically: 90, 10m, 1h30m, auto (the default) or never",
+     kCarried, kSingle, set_every},
+    {"stop-after", "DURATION", "Save and exit after running this long", kCarried, kSingle,
+     set_stop_after},
+    {"evict-on", "SIGNALS", "Save and exit on these signals (default: TERM,USR1)", kCarried,
+     kSingle, set_triggers<&Settings::evict_on, &Settings::save_on>},
+    {"save-on", "SIGNALS", "Save and go on at these signals (default: USR2)", kCarried, kSingle,
+     set_triggers<&Settings::save_on, &Settings::evict_on>},
+    {"requeue", "", "After an eviction, have Slurm queue the job again", kCarried, kSingle,
+     set_flag<&Settings::requeue>},
+    {"exit-code", "N", "Exit status after an eviction (default: 85)", kCarried, kSingle,
+     set_exit_code},
+    {"stdout", "FILE", "Send standard output to a file of the job's own", kCarried, kSingle,
+     set_path<&Settings::stdout_file>},
+    {"stderr", "FILE", "Send standard error to a file of the job's own", kCarried, kSingle,
+     set_path<&Settings::stderr_file>},
+    {"own", "GLOB", "These files go back in time with the job; may be repeated", kCarried, kList,
+     add_glob<&Settings::own>},
+    {"shared", "GLOB", "These files are never altered by a restart; may be repeated", kCarried,
+     kList, add_glob<&Settings::shared>},
+    {"here", "", "The job's files are now under the current directory", kOnce, kSingle,
+     set_flag<&Settings::here>},
+    {"compression", "LEVEL", "auto (the default), none, or a zstd level from 1 to 19", kCarried,
+     kSingle, set_compression},
+    {"cpu", "LEVEL", "At first start: native (the default), x86-64-v2 or x86-64-v3", kOnce, kSingle,
+     set_cpu},
+    {"ids", "POLICY", "Process ids at restart: auto (the default), keep or new", kCarried, kSingle,
+     set_ids},
+    {"allow", "LIST", "Go on despite these refusals: cpu,files,program,owner", kOnce, kSingle,
+     add_allowed},
+    {"fresh", "", "Start from the beginning even if there is an image", kOnce, kSingle,
+     set_flag<&Settings::fresh>},
+    {"log", "LEVEL", "quiet, info (the default) or debug", kCarried, kSingle, set_log},
+    {"force", "LIST", "", kOnce, kSingle, set_force},
+};
+
+}  // namespace
+
+std::span<const OptionSpec> option_specs() { return kOptions; }
+
+const OptionSpec* find_option(Text name) {
+  const auto* found = std::find_if(std::begin(kOptions), std::end(kOptions),
+                                   [&](const OptionSpec& spec) { return spec.name == name; });
+  return found == std::end(kOptions) ? nullptr : found;
+}
+
+}  // namespace cr

@@ -1,0 +1,72 @@
+#include "ckpt/job/scheduler.h"
+
+#include "ckpt/sys/file.h"
+
+namespace cr {
+namespace {
+
+// The first of the space-separated variables that holds a number.
+std::optional<uint64_t> first_number(Environment environment, Text names) {
+  while (!names.empty()) {
+    const Text value = find_variable(environment, take_word(names)).value_or("");
+    if (const std::optional<uint64_t> number = parse_unsigned(value)) return number;
+  }
+  return std::nullopt;
+}
+
+// HTCondor describes a job in a file of `Name = value` lines.
+String condor_attribute(Environment environment, Text name) {
+  const std::optional<Text> path = find_variable(environment, "_CONDOR_JOB_AD");
+  const String description = path ? read_file(String(*path)).value_or({}) : String();
+  for (Text rest = description; !rest.empty();) {
+    Text line = take_until(rest, '\n');
+    if (trim(take_until(line, '=')) != name) continue;
+    String value(trim(line));
+    std::erase(value, '"');
+    return value;
+  }
+  return {};
+}
+
+}  // namespace
+
+String slurm_job_id(Environment environment) {
+  const std::optional<uint64_t> array = first_number(environment, "SLURM_ARRAY_JOB_ID");
+  const std::optional<uint64_t> task = first_number(environment, "SLURM_ARRAY_TASK_ID");
+  if (array && task) return cat(*array, '_', *task);
+  const std::optional<uint64_t> job = first_number(environment, "SLURM_JOB_ID SLURM_JOBID");
+  return job ? cat(*job) : String();
+}
+
+String scheduler_job(Environment environment) {
+  // HTCondor comes first, since its pools also run as jobs of the others.
+  if (const String id = condor_attribute(environment, "GlobalJobId"); !id.empty()) {
+    return cat("HTCondor job ", printable(id));
+  }
+  if (const String id = slurm_job_id(environment); !id.empty()) {
+    const Text cluster = find_variable(environment, "SLURM_CLUSTER_NAME").value_or("");
+    return cat("Slurm job ", id, cluster.empty() ? "" : " on ", printable(cluster));
+  }
+  if (const Text id = find_variable(environment, "PBS_JOBID").value_or(""); !id.empty()) {
+    return cat("PBS job ", printable(id));
+  }
+  if (const auto id = first_number(environment, "LSB_JOBID")) return cat("LSF job ", *id);
+  const std::optional<uint64_t> id = first_number(environment, "JOB_ID");
+  return id && find_variable(environment, "SGE_ROOT") ? cat("Grid Engine job ", *id) : String();
+}
+
+String task_suffix(Environment environment) {
+  std::optional<uint64_t> task = first_number(
+      environment, "SLURM_ARRAY_TASK_ID PBS_ARRAY_INDEX PBS_ARRAYID SGE_TASK_ID LSB_JOBINDEX");
+  if (!task) task = parse_unsigned(condor_attribute(environment, "ProcId"));
+  std::optional<uint64_t> rank =
+      first_number(environment, "OMPI_COMM_WORLD_RANK PMIX_RANK PMI_RANK");
+  if (!rank) {
+    // Slurm calls a batch script rank 0 too. Its image should also be found from a login shell.
+    rank = first_number(environment, "SLURM_PROCID");
+    if (rank == 0U && !find_variable(environment, "SLURM_STEP_ID")) rank.reset();
+  }
+  return cat(task ? cat("-task", *task) : String(), rank ? cat("-rank", *rank) : String());
+}
+
+}  // namespace cr

@@ -1,0 +1,145 @@
+// --requeue. Slurm sends the same signal whatever it means by it, so the controller is asked.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "ckpt/job/scheduler.h"
+#include "ckpt/sys/channel.h"
+#include "ckpt/sys/clock.h"
+#include "ckpt/sys/task.h"
+
+namespace cr {
+namespace {
+
+constexpr int64_t kPatience = 2 * kMinute;  // For a controller that is busy or failing over.
+
+Vector<const char*> pointers_to(const Vector<String>& words) {
+  Vector<const char*> pointers;
+  for (const String& word : words) pointers.push_back(word.c_str());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+Result<String> find_scontrol(Environment environment) {
+  const String path = cat(find_variable(environment, "PATH").value_or(""), ":/usr/bin");
+  for (Text rest = path; !rest.empty();) {
+    String program = cat(take_until(rest, ':'), "/scontrol");
+    if (sys(SYS_faccessat, AT_FDCWD, program.c_str(), X_OK) == 0) return program;
+  }
+  return failure("scontrol is not on the PATH");
+}
+
+String read_until_closed(int fd, int writer) {
+  String output;
+  char piece[1024];
+  while (wait_readable(fd, kPatience)) {
+    const long got = sys_retry(SYS_read, fd, piece, sizeof piece);
+    if (got <= 0) return output;
+    output.append(piece, got);
+  }
+  sys(SYS_kill, writer, SIGKILL);
+  return "no answer";
+}
+
+// Signals stay blocked in the child, since Slurm is sending them to every process of the job.
+Result<String> scontrol(const Vector<String>& command, Environment environment) {
+  CR_ASSIGN(const String program, find_scontrol(environment));
+  const Vector<const char*> arguments = pointers_to(command);
+  CR_ASSIGN(auto ends, Channel::pair());
+  const SignalsBlocked blocked;
+  set_action(SIGCHLD, {});
+  const long child = raw_fork(SIGCHLD);
+  CR_TRY(check(child, "cannot start scontrol"));
+  if (child == 0) {
+    const long output = sys(SYS_fcntl, ends.second.fd(), F_DUPFD_CLOEXEC, 3);
+    sys(SYS_dup3, output, STDOUT_FILENO, 0);
+    sys(SYS_dup3, output, STDERR_FILENO, 0);
+    sys(SYS_execve, program.c_str(), arguments.data(), environment);
+    exit_process(kExitCannotRun);
+  }
+  ends.second = {};
+  String output = read_until_closed(ends.first.fd(), static_cast<int>(child));
+  int status = -1;
+  sys_retry(SYS_wait4, child, &status, 0, nullptr);
+  if (status != 0) return failure("scontrol ", command[1], " failed: ", printable(trim(output)));
+  return output;
+}
+
+// The job's name comes first and is the user's to choose, so its line is passed over.
+Text field_of(Text description, Text key) {
+  const size_t after_name = description.find(" UserId=");
+  if (after_name != Text::npos) description.remove_prefix(after_name);
+  while (!description.empty()) {
+    Text word = take_word(description);
+    if (take_until(word, '=') == key) return word;
+  }
+  return {};
+}
+
+Status requeue(const String& id, Environment environment) {
+  CR_ASSIGN(const String description, scontrol({"scontrol", "show", "job", id}, environment));
+  const Text restarts = find_variable(environment, "SLURM_RESTART_COUNT").value_or("");
+  switch (judge_slurm_job(description, parse_unsigned(restarts).value_or(0))) {
+    case SlurmVerdict::kRequeuedAlready:
+      log_info("Slurm has requeued job ", id);
+      return {};
+    case SlurmVerdict::kCancelled:
+      log_info("job ", id, " was cancelled, so it is not requeued; submit it again to resume it");
+      return {};
+    case SlurmVerdict::kUnknown:
+      return failure("scontrol does not show its state");
+    case SlurmVerdict::kRequeue:
+      break;
+  }
+  // Said first, since the requeue may end this process.
+  log_info("asking Slurm to requeue job ", id);
+  return scontrol({"scontrol", "requeue", id}, environment);
+}
+
+}  // namespace
+
+Vector<String> slurm_environment(Environment environment) {
+  Vector<String> entries;
+  Text names =
+      "PATH LD_LIBRARY_PATH SLURM_CONF SLURM_CONF_SERVER SLURM_JOB_ID SLURM_JOBID "
+      "SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID SLURM_RESTART_COUNT";
+  while (!names.empty()) {
+    const Text name = take_word(names);
+    if (const auto value = find_variable(environment, name))
+      entries.push_back(cat(name, '=', *value));
+  }
+  return entries;
+}
+
+SlurmVerdict judge_slurm_job(Text description, uint64_t restart_count) {
+  const Text state = field_of(description, "JobState");
+  if (state.empty()) return SlurmVerdict::kUnknown;
+  const uint64_t restarts = parse_unsigned(field_of(description, "Restarts")).value_or(0);
+  if (restarts > restart_count || state == "PENDING" || state.starts_with("REQUEUE")) {
+    return SlurmVerdict::kRequeuedAlready;
+  }
+  if (state == "CANCELLED") return SlurmVerdict::kCancelled;
+  if (state == "RUNNING" || state == "SUSPENDED" || state == "TIMEOUT" || state == "PREEMPTED") {
+    return SlurmVerdict::kRequeue;
+  }
+  // COMPLETING hides the state that the job will end in.
+  const Text preempted_at = field_of(description, "PreemptTime");
+  const bool preempted = !preempted_at.empty() && preempted_at != "None";
+  const bool timed_out = field_of(description, "Reason") == "TimeLimit";
+  return preempted || timed_out ? SlurmVerdict::kRequeue : SlurmVerdict::kCancelled;
+}
+
+Status requeue_after_eviction(const JobContext& context) {
+  if (!context.settings.requeue) return {};
+  const Vector<const char*> environment = pointers_to(context.scheduler_environment);
+  const String id = slurm_job_id(environment.data());
+  if (id.empty()) {
+    log_warning("--requeue does nothing outside a Slurm job; start the job again to resume it");
+    return {};
+  }
+  const Status requeued = requeue(id, environment.data());
+  if (requeued.ok()) return {};
+  return failure("cannot requeue job ", id, ": ", requeued.error().message,
+                 "; the image is on disk, so submit the job again to resume it");
+}
+
+}  // namespace cr

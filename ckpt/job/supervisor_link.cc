@@ -1,0 +1,76 @@
+#include "ckpt/job/supervisor_link.h"
+
+#include "ckpt/image/encoding.h"
+#include "ckpt/sys/channel.h"
+#include "ckpt/sys/clock.h"
+
+namespace cr {
+namespace {
+
+constexpr int64_t kKeeperPatience = 5 * kSecond;  // It may have been stopped.
+
+long send_question(int socket, Question question) {
+  return sys_retry(SYS_sendto, socket, &question, sizeof question, MSG_NOSIGNAL, nullptr, 0);
+}
+
+Result<Channel> ask_supervisor(uint64_t supervisor, Question::Kind kind) {
+  CR_ASSIGN(Channel channel, Channel::connect(supervisor));
+  CR_TRY(check(send_question(channel.fd(), {kind}), "cannot reach the job's supervisor"));
+  return channel;
+}
+
+// Without Channel, whose errors allocate. Not valid if the keeper is out of reach.
+Fd ask_keeper(uint64_t supervisor, Question question) {
+  if (supervisor == 0) return {};
+  Fd socket(sys(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const SocketName name(keeper_socket(supervisor));
+  if (sys(SYS_connect, socket.get(), &name.address, name.size) < 0) return {};
+  return send_question(socket.get(), question) < 0 ? Fd() : std::move(socket);
+}
+
+Error no_answer() { return failure("the job's supervisor did not answer"); }
+
+}  // namespace
+
+Result<JobContext> fetch_context(uint64_t supervisor) {
+  CR_ASSIGN(const Channel channel, ask_supervisor(supervisor, Question::Kind::kContext));
+  Bytes record;
+  uint8_t piece[1024];
+  while (const long got = sys_retry(SYS_read, channel.fd(), piece, sizeof piece)) {
+    if (got < 0) return no_answer();
+    record.insert(record.end(), piece, piece + got);
+  }
+  CR_ASSIGN(JobContext context, decode<JobContext>(record));
+  if (context.supervisor != supervisor) return no_answer();
+  return context;
+}
+
+Result<Fd> fetch_log(uint64_t supervisor) {
+  CR_ASSIGN(const Channel channel, ask_supervisor(supervisor, Question::Kind::kLog));
+  CR_ASSIGN(Message answer, channel.receive());
+  if (answer.descriptors.empty()) return no_answer();
+  return std::move(answer.descriptors[0]);
+}
+
+Status report_eviction(uint64_t supervisor) {
+  CR_ASSIGN(const Channel channel, ask_supervisor(supervisor, Question::Kind::kEvicted));
+  uint8_t answer = 0;
+  if (sys_retry(SYS_read, channel.fd(), &answer, 1) != 1) return no_answer();
+  return {};
+}
+
+// The keeper reads its connections in order, so this need not wait for it.
+void announce_signal_sender(uint64_t supervisor) {
+  ask_keeper(supervisor, {Question::Kind::kAnnounce, own_pid()});
+}
+
+bool was_signal_sender(uint64_t supervisor, int pid) {
+  const Fd socket = ask_keeper(supervisor, {Question::Kind::kWasSender, pid});
+  uint8_t answer = 0;
+  if (socket.valid() && wait_readable(socket.get(), kKeeperPatience)) {
+    sys(SYS_read, socket.get(), &answer, 1);
+  }
+  return answer == 1;
+}
+
+}  // namespace cr

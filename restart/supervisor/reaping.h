@@ -1,0 +1,14 @@
+// Ending what is left of a job. The caller is a subreaper or the init of a pid namespace.
+#pragma once
+
+#include "ckpt/sys/function_ref.h"
+#include "ckpt/sys/result.h"
+
+namespace cr {
+
+bool has_children();
+
+// Kills each chosen child with all its descendants, and returns once they are gone.
+void kill_children(FunctionRef<bool(int pid)> is_chosen);
+
+}  // namespace cr
