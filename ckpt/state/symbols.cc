@@ -40,12 +40,6 @@ ByteView find_build_id(ByteView page, const Elf64_Phdr& notes) {
   return {};
 }
 
-Bytes identity_at(int fd, uint64_t offset) {
-  Bytes page(kPageSize);
-  page.resize(read_at(fd, page, offset, "").value_or(0));
-  return elf_identity(page);
-}
-
 // What to copy of one file.
 struct Selection {
   uint64_t file_size = 0;
@@ -96,7 +90,7 @@ class Collector {
   Collector(Capture& capture, int staging) : capture_(capture), staging_(staging) {}
 
   void collect(const Mapping& module, const LiveProcess& live, bool is_program) {
-    SymbolFile file{module.name, identity_at(live.memory.get(), module.range.start)};
+    SymbolFile file{module.name, read_elf_identity(live.memory.get(), module.range.start)};
     if (file.identity.empty() || !is_new(file)) return;
     if (is_program && copy_file(cat(live.proc, "/exe"), module, true, file).ok()) return;
     if (copy_file(module.name, module, is_program, file).ok()) return;
@@ -121,7 +115,7 @@ class Collector {
     // A build id holds on any host. Equal headers alone do not prove that it is the same build.
     const bool has_build_id = !text_of(file.identity).starts_with(ELFMAG);
     const bool same_inode = status.st_ino == module.inode;
-    if (identity_at(source.get(), 0) != file.identity || !(has_build_id || same_inode)) {
+    if (read_elf_identity(source.get(), 0) != file.identity || !(has_build_id || same_inode)) {
       return failure("another build");
     }
     CR_ASSIGN(Selection chosen, select_sections(source.get(), status.st_size, is_program));
@@ -209,6 +203,14 @@ Bytes elf_identity(ByteView first_page) {
   return {first_page.data(), first_page.data() + end};
 }
 
+Bytes read_elf_identity(int fd, uint64_t offset) {
+  Bytes page(kPageSize);
+  page.resize(read_at(fd, page, offset, "").value_or(0));
+  return elf_identity(page);
+}
+
+bool is_runtime_library(Text path) { return base_name(path).starts_with("libckpt.so"); }
+
 Vector<const Mapping*> find_modules(const Process& process) {
   Vector<const Mapping*> modules;
   const Mapping* first = nullptr;
@@ -232,8 +234,7 @@ Result<Vector<SymbolFile>> capture_symbols(Capture& capture) {
     for (size_t i = 0; i < capture.processes.size(); i++) {
       const Process& process = capture.snapshot.processes[i];
       for (const Mapping* module : find_modules(process)) {
-        const bool is_ours =
-            module->backing == Backing::kVdso || base_name(module->name).starts_with("libckpt.so");
+        const bool is_ours = module->backing == Backing::kVdso || is_runtime_library(module->name);
         if (!is_ours && (module->name == process.program) == programs) {
           collector.collect(*module, capture.processes[i], programs);
         }

@@ -30,6 +30,9 @@ struct SymbolFile {
 // Tells builds apart by the first page of the file: the build id, or else the headers themselves.
 // Empty if the page does not start a 64-bit ELF file.
 Bytes elf_identity(ByteView first_page);
+Bytes read_elf_identity(int fd, uint64_t offset);
+
+bool is_runtime_library(Text path);
 
 // The first mapping of each program and library.
 Vector<const Mapping*> find_modules(const Process& process);

@@ -1,0 +1,44 @@
+// What changed between two images of a job.
+#pragma once
+
+#include "cli/analysis/segments.h"
+
+namespace cr {
+
+struct SegmentChange {
+  const Process* process = nullptr;
+  Text kind;
+  String name;
+  Usage before;
+  Usage after;
+
+  int64_t growth() const { return static_cast<int64_t>(after.used - before.used); }
+  int64_t mapped_growth() const { return static_cast<int64_t>(after.mapped - before.mapped); }
+};
+
+// A descriptor, thread or process that only one of the images has.
+struct Arrival {
+  int pid = 0;
+  int number = 0;  // The descriptor's, the thread's or again the process's.
+  String name;
+};
+
+struct Turnover {
+  Vector<Arrival> added;
+  Vector<Arrival> removed;
+};
+
+struct Comparison {
+  int64_t elapsed = 0;             // By the wall clock; negative if the images are swapped.
+  Vector<SegmentChange> segments;  // Those that changed, the largest growth first.
+  Turnover processes;
+  Turnover threads;
+  Turnover descriptors;
+
+  int64_t growth() const;
+  int64_t per_hour(int64_t bytes) const;
+};
+
+Result<Comparison> compare(const SavedJob& before, const SavedJob& after);
+
+}  // namespace cr

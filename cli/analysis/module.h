@@ -1,0 +1,28 @@
+// A program or library as it lay in a saved process.
+#pragma once
+
+#include <elf.h>
+
+#include "cli/analysis/saved_memory.h"
+
+namespace cr {
+
+struct Module {
+  String name;
+  Bytes identity;
+  Range range;        // With its zeroed data.
+  uint64_t bias = 0;  // Added to the addresses in the file.
+  Vector<Elf64_Phdr> headers;
+
+  const Elf64_Phdr* header(uint32_t type) const;
+  // What the image carries of its file, or null.
+  const SymbolFile* symbol_file(const Snapshot& snapshot) const;
+  // Whether the file at its path is still this build.
+  bool is_on_disk() const;
+};
+
+// In order of address.
+Vector<Module> read_modules(SavedMemory& memory);
+const Module* module_at(std::span<const Module> modules, uint64_t address);
+
+}  // namespace cr

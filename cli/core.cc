@@ -1,0 +1,95 @@
+// ckpt core: turns one process of an image into a core file.
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "ckpt/sys/function_ref.h"
+#include "ckpt/sys/log.h"
+#include "cli/core_file/core_file.h"
+#include "cli/image_commands.h"
+#include "cli/report/layout.h"
+
+namespace cr {
+namespace {
+
+Result<const Process*> choose_process(const Snapshot& snapshot, const Arguments& arguments) {
+  if (!arguments.has("pid")) return snapshot.processes.data();
+  const std::string& wanted = arguments.last("pid");
+  for (const Process& process : snapshot.processes) {
+    if (parse_signed(wanted) != process.pid) continue;
+    if (process.zombie) return failure("process ", process.pid, " had ended, and has no memory");
+    return &process;
+  }
+  return failure("the image has no process ", quote(wanted), "; `ckpt inspect` lists them");
+}
+
+// The file appears whole or not at all, and only its owner can read it, like the image.
+Status write_private_file(const SavedJob& job, const String& path, FunctionRef<Status(int)> write) {
+  if (const Result<FileStatus> old = status_of(path); old.ok()) {
+    CR_ASSIGN(const FileStatus image, status_of(job.image.fd()));
+    if (old->st_dev == image.st_dev && old->st_ino == image.st_ino) {
+      return failure(quote(path), " is the image itself; give -o another name");
+    }
+    if (!S_ISREG(old->st_mode)) return failure(quote(path), " is not a file; give -o another name");
+  }
+  String temporary = cat(directory_name(path), "/.ckpt-core-XXXXXX");
+  Fd file(mkostemp(temporary.data(), O_CLOEXEC));
+  if (!file.valid()) return system_failure(-errno, "cannot create ", quote(path));
+  const AtScopeExit remove_if_left([&] { unlink(temporary.c_str()); });
+  CR_TRY(write(file.get()));
+  CR_TRY(check(file.close(), "cannot write ", quote(path)));
+  return check(sys(SYS_rename, temporary.c_str(), path.c_str()), "cannot create ", quote(path));
+}
+
+// Returns the program to give gdb.
+Result<String> provide_program(SavedMemory& memory, const String& core_path) {
+  String program = memory.process.program;
+  for (const Module& module : read_modules(memory)) {
+    if (!module.name.starts_with('/') || module.is_on_disk()) continue;
+    const SymbolFile* symbols = module.symbol_file(memory.job.snapshot);
+    if (module.name != memory.process.program || symbols == nullptr) {
+      log_warning(quote(module.name), " is gone or has changed, so gdb may misread its frames; ",
+                  "`ckpt inspect --backtrace` does not need it");
+      continue;
+    }
+    program = core_path + ".program";
+    CR_TRY(write_private_file(memory.job, program, [&](int fd) {
+      return write_stand_in(memory, module, *symbols, fd, program);
+    }));
+    log_warning(quote(module.name), " is gone or has changed; ", quote(program),
+                " stands in for it", symbols->has_debug_info ? "" : ", without debug information");
+  }
+  return program;
+}
+
+Result<int> core(const Arguments& arguments) {
+  if (!arguments.has("output")) return failure("name the core file: ckpt core IMAGE -o FILE");
+  const String path(arguments.last("output"));
+  CR_ASSIGN(const SavedJob job, SavedJob::open(arguments.last("IMAGE")));
+  CR_ASSIGN(const Process* process, choose_process(job.snapshot, arguments));
+  std::ignore =
+      std::signal(SIGXFSZ, SIG_IGN);  // A file-size limit is then an error like any other.
+  SavedMemory memory(job, *process);
+  CR_TRY(write_private_file(job, path, [&](int fd) { return write_core(memory, fd, path); }));
+  CR_ASSIGN(const String program, provide_program(memory, path));
+  CR_TRY(print(cat("Wrote process ", process->pid, ". Open it with:\n  gdb ", quote(program), ' ',
+                   quote(path), '\n')));
+  return 0;
+}
+
+}  // namespace
+
+Subcommand core_command() {
+  using Form = Parameter::Form;
+  return {"core",
+          "Write an ELF core file for gdb",
+          "  ckpt core sim.ckpt -o sim.core && gdb ./sim sim.core\n"
+          "  ckpt core --pid 4712 tree.ckpt -o worker.core\n",
+          {{Form::kValue, "output", "The core file to write", "FILE", 'o'},
+           {Form::kValue, "pid", "Which process of a tree (default: the first)", "PID"},
+           {Form::kPositional, "IMAGE", "The image to read"}},
+          core};
+}
+
+}  // namespace cr

@@ -1,0 +1,117 @@
+// ckpt diff: shows what grew or changed between two images.
+#include <algorithm>
+
+#include "ckpt/sys/log.h"
+#include "cli/analysis/comparison.h"
+#include "cli/image_commands.h"
+#include "cli/report/json.h"
+#include "cli/report/layout.h"
+
+namespace cr {
+namespace {
+
+String growth_text(const Comparison& comparison, bool is_tree, bool all) {
+  const Vector<SegmentChange>& changes = comparison.segments;
+  if (changes.empty()) return "No segment has changed in size.\n";
+  Table table("lrrrrrl");
+  table.add({"Segment", "Growth", "Per hour", "Old", "New", "Mapped", is_tree ? "Process" : ""});
+  const size_t shown = rows_to_show(changes.size(), 12, all);
+  for (const SegmentChange& change : std::span(changes).first(shown)) {
+    table.add({String(trim(cat(change.kind, ' ', printable(change.name)))),
+               signed_size(change.growth()), signed_size(comparison.per_hour(change.growth())),
+               human_size(change.before.used), human_size(change.after.used),
+               signed_size(change.mapped_growth()),
+               is_tree ? cat(change.process->pid, ' ', printable(change.process->name)) : ""});
+  }
+  return cat(table.render(""), more_line(changes.size() - shown, ""), "\nIn all ",
+             signed_size(comparison.growth()), " in ", human_duration(std::abs(comparison.elapsed)),
+             ", or ", signed_size(comparison.per_hour(comparison.growth())), " per hour.\n");
+}
+
+String arrivals_text(Text title, const Vector<Arrival>& arrivals, bool with_pid, bool all) {
+  if (arrivals.empty()) return "";
+  const size_t shown = rows_to_show(arrivals.size(), 10, all);
+  Table table("rll");
+  for (const Arrival& each : std::span(arrivals).first(shown)) {
+    table.add(
+        {cat(each.number), printable(each.name), with_pid ? cat("in process ", each.pid) : ""});
+  }
+  return cat('\n', title, ": ", arrivals.size(), '\n', table.render(),
+             more_line(arrivals.size() - shown));
+}
+
+String comparison_text(const Comparison& comparison, bool is_tree, bool all) {
+  return cat(growth_text(comparison, is_tree, all),
+             arrivals_text("New descriptors", comparison.descriptors.added, is_tree, all),
+             arrivals_text("Closed descriptors", comparison.descriptors.removed, is_tree, all),
+             arrivals_text("New threads", comparison.threads.added, is_tree, all),
+             arrivals_text("Ended threads", comparison.threads.removed, is_tree, all),
+             arrivals_text("New processes", comparison.processes.added, false, all),
+             arrivals_text("Ended processes", comparison.processes.removed, false, all));
+}
+
+void put_turnover(Json& json, Text name, Text number_key, const Turnover& turnover) {
+  const auto put_arrival = [&](const Arrival& each) {
+    json.put("pid", each.pid);
+    json.put(number_key, each.number);
+    json.put("name", each.name);
+  };
+  json.record(name, [&] {
+    json.records("added", turnover.added, put_arrival);
+    json.records("removed", turnover.removed, put_arrival);
+  });
+}
+
+String comparison_json(const Comparison& comparison) {
+  Json json;
+  json.seconds("elapsed_seconds", comparison.elapsed);
+  json.put("growth", comparison.growth());
+  json.put("growth_per_hour", comparison.per_hour(comparison.growth()));
+  json.records("segments", comparison.segments, [&](const SegmentChange& change) {
+    json.put("pid", change.process->pid);
+    json.put("kind", change.kind);
+    json.put("name", change.name);
+    json.put("growth", change.growth());
+    json.put("growth_per_hour", comparison.per_hour(change.growth()));
+    json.put("old", change.before.used);
+    json.put("new", change.after.used);
+    json.put("mapped_growth", change.mapped_growth());
+  });
+  put_turnover(json, "descriptors", "number", comparison.descriptors);
+  put_turnover(json, "threads", "tid", comparison.threads);
+  put_turnover(json, "processes", "pid", comparison.processes);
+  return json.render();
+}
+
+Result<int> diff(const Arguments& arguments) {
+  CR_ASSIGN(const SavedJob before, SavedJob::open(arguments.last("OLD")));
+  CR_ASSIGN(const SavedJob after, SavedJob::open(arguments.last("NEW")));
+  CR_ASSIGN(const Comparison comparison, compare(before, after));
+  if (before.snapshot.context.origin.started_at != after.snapshot.context.origin.started_at) {
+    log_warning("these are images of different jobs, so growth per hour means little");
+  } else if (comparison.elapsed < 0) {
+    log_warning(quote(after.image.path()), " is the older image; name it first to see growth");
+  }
+  const bool is_tree = before.snapshot.processes.size() > 1 || after.snapshot.processes.size() > 1;
+  CR_TRY(print(arguments.has("json") ? comparison_json(comparison)
+                                     : comparison_text(comparison, is_tree, arguments.has("all"))));
+  return 0;
+}
+
+}  // namespace
+
+Subcommand diff_command() {
+  using Form = Parameter::Form;
+  return {"diff",
+          "Show what grew or changed between two images of a job",
+          "  ckpt save 4711 && cp sim.ckpt before.ckpt\n"
+          "  sleep 600\n"
+          "  ckpt save 4711 && ckpt diff before.ckpt sim.ckpt\n",
+          {{Form::kFlag, "json", "Print JSON"},
+           {Form::kFlag, "all", "Show long lists in full"},
+           {Form::kPositional, "OLD", "The earlier image"},
+           {Form::kPositional, "NEW", "The later image"}},
+          diff};
+}
+
+}  // namespace cr

@@ -1,0 +1,20 @@
+// What this host allows, and what follows for jobs.
+#pragma once
+
+#include "ckpt/sys/result.h"
+
+namespace cr {
+
+struct Finding {
+  enum class Verdict : uint8_t { kGood, kLimited, kBroken };
+
+  Text topic;
+  Verdict verdict;
+  String fact;
+  String consequence = {};
+};
+
+// Asks the kernel, the CPU, the current directory and the environment.
+Vector<Finding> examine_host();
+
+}  // namespace cr

@@ -1,0 +1,40 @@
+// What `ckpt inspect` says of a job, whether as text or as JSON.
+#pragma once
+
+#include "cli/analysis/backtrace.h"
+#include "cli/analysis/segments.h"
+
+namespace cr {
+
+struct ProcessOverview {
+  const Process& process;
+  Vector<Segment> segments;
+  Vector<Backtrace> backtraces;  // Empty unless they were asked for.
+};
+
+// Where the image's bytes go.
+struct Storage {
+  uint64_t memory = 0;
+  uint64_t files = 0;  // With shared memory, and bytes in pipes and sockets.
+  uint64_t symbols = 0;
+  uint64_t other = 0;  // The index, the record, and blocks that a later save has replaced.
+};
+
+struct Overview {
+  const SavedJob& job;
+  Storage storage;
+  uint64_t memory_needed = 0;
+  bool needs_namespaces = false;
+  Vector<String> needed_files;  // Paths that are opened again.
+  Vector<ProcessOverview> processes;
+};
+
+Result<Overview> make_overview(const SavedJob& job, bool with_backtraces);
+
+String permissions(const Mapping& mapping);  // "rw-p"
+String access_mode(const OpenFile& file);    // "r", "w", "rw", "a"
+
+String overview_text(const Overview& overview, bool all);
+Result<String> overview_json(const Overview& overview, bool all);
+
+}  // namespace cr

@@ -1,0 +1,51 @@
+// ckpt verify: checks every byte of an image, and whether this host can resume it.
+#include <unistd.h>
+
+#include "cli/analysis/saved_job.h"
+#include "cli/image_commands.h"
+#include "cli/report/layout.h"
+#include "restart/restart.h"
+
+namespace cr {
+namespace {
+
+// The options of a restart that bear on whether it is refused.
+Invocation invocation_of(const Arguments& arguments) {
+  Invocation invocation{Launcher::kCommand, options_from_environment(environ), environ};
+  for (const char* name : {"allow", "ids", "here"}) {
+    if (!arguments.has(name)) continue;
+    for (const std::string& value : arguments.values.at(name)) {
+      invocation.options.push_back({name, value.empty() ? "1" : String(value)});
+    }
+  }
+  return invocation;
+}
+
+Result<int> verify(const Arguments& arguments) {
+  CR_ASSIGN(const SavedJob job, SavedJob::open(arguments.last("IMAGE")));
+  CR_TRY(job.image.verify_all());
+  const String& path = job.image.path();
+  CR_TRY(print(cat(quote(path), " is sound: ", human_size(job.file_size()), " checked.\n")));
+  CR_ASSIGN(Restoration restoration, open_for_restart(path, invocation_of(arguments)));
+  CR_TRY(check_restart(restoration));
+  CR_TRY(
+      print(cat("This host can resume it, ", restoration.keep_ids ? "with its old process ids.\n"
+                                                                  : "with a new process id.\n")));
+  return 0;
+}
+
+}  // namespace
+
+Subcommand verify_command() {
+  using Form = Parameter::Form;
+  return {"verify",
+          "Check every byte of an image, and whether this host can resume it",
+          "  ckpt verify sim.ckpt   # exits 0, 86 (sound, but not for this host) or 125\n",
+          {{Form::kValue, "allow", "As for ckpt restart", "cpu,files,program,owner"},
+           {Form::kValue, "ids", "As for ckpt restart", "auto|keep|new"},
+           {Form::kFlag, "here", "As for ckpt restart"},
+           {Form::kPositional, "IMAGE", "The image to check"}},
+          verify};
+}
+
+}  // namespace cr
