@@ -1,3 +1,29 @@
 # The installed tree, which can be moved as a whole.
 
+set(ckpt_packaging ${PROJECT_SOURCE_DIR}/packaging)
+set(ckpt_generated ${PROJECT_BINARY_DIR}/packaging)
+
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ DESTINATION include)
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(${ckpt_generated}/ckptConfigVersion.cmake
+                                 VERSION ${PROJECT_VERSION} COMPATIBILITY SameMajorVersion)
+install(FILES ${ckpt_packaging}/ckptConfig.cmake ${ckpt_generated}/ckptConfigVersion.cmake
+        DESTINATION lib/cmake/ckpt)
+
+configure_file(${ckpt_packaging}/ckpt.pc.in ${ckpt_generated}/ckpt.pc @ONLY)
+install(FILES ${ckpt_generated}/ckpt.pc DESTINATION lib/pkgconfig)
+
+foreach(section 1 3)
+  configure_file(${ckpt_packaging}/man/ckpt.${section}.in ${ckpt_generated}/ckpt.${section} @ONLY)
+  install(FILES ${ckpt_generated}/ckpt.${section} DESTINATION share/man/man${section})
+endforeach()
+
+install(FILES ${ckpt_packaging}/completion.bash DESTINATION share/bash-completion/completions
+        RENAME ckpt)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/ckpt)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION share/doc/ckpt OPTIONAL)
+
+if(ckpt_is_top_level)
+  include(${CMAKE_CURRENT_LIST_DIR}/Packaging.cmake)
+endif()
