@@ -10,6 +10,9 @@ ckpt_sources(ckpt_core_sources ckpt restart)
 list(FILTER ckpt_core_sources EXCLUDE REGEX "/ckpt/sys/(arena|malloc_allocator)\\.cc$")
 list(FILTER ckpt_core_sources EXCLUDE REGEX "/restart/loader/")
 
+set_source_files_properties(${PROJECT_SOURCE_DIR}/ckpt/image/x86_64/avx2.cc
+                            PROPERTIES COMPILE_OPTIONS -mavx2)
+
 add_library(ckpt_core STATIC ${ckpt_core_sources})
 target_link_libraries(ckpt_core PRIVATE ckpt_in_job PUBLIC ${CKPT_ZSTD_ARCHIVE})
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ckpt/image/content.h"
+#include "ckpt/image/index.h"
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/range.h"
 
@@ -26,12 +27,14 @@ class ImageReader {
   // Checks the header, the index and the record, and refuses what is not a sound image.
   static Result<ImageReader> open(const String& path);
 
-  const String& path() const;
-  int fd() const;
-  uint32_t format_version() const;
-  ByteView record() const;
+  const String& path() const { return path_; }
+  int fd() const { return file_.get(); }
+  uint32_t format_version() const { return index_.header.version; }
+  // 1 after a full save, and one more after each incremental one.
+  uint64_t generation() const { return index_.header.generation; }
+  ByteView record() const { return record_; }
 
-  uint32_t content_count() const;
+  uint32_t content_count() const { return index_.header.content_count - 1; }
   // `content` is from 1 to content_count().
   ContentInfo info(ContentId content) const;
   Vector<Range> extents(ContentId content) const;
@@ -50,6 +53,21 @@ class ImageReader {
   Result<Bytes> read_all(ContentId content) const;
   // Writes the content from `offset` on in a file, and skips holes.
   Status copy_to(ContentId content, int fd, uint64_t offset, Text name) const;
+
+ private:
+  ImageReader() = default;
+
+  bool has(ContentId content) const { return content != kNoContent && content <= content_count(); }
+  Status require(ContentId content) const;
+  // These two count contents from 0, and so reach the record.
+  Status read_entry(size_t entry, uint64_t offset, std::span<uint8_t> into) const;
+  Result<Bytes> read_whole_entry(size_t entry) const;
+
+  String path_;
+  Fd file_;
+  storage::Kernels kernels_{};
+  storage::Index index_;
+  Bytes record_;
 };
 
 }  // namespace cr

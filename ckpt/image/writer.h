@@ -1,30 +1,12 @@
 // Writes an image so that the previous one stays whole until the new one is on disk.
 #pragma once
 
-#include "ckpt/image/content.h"
-#include "ckpt/sys/range.h"
+#include "ckpt/image/draft.h"
+#include "ckpt/image/image_file.h"
+#include "ckpt/image/source.h"
 #include "ckpt/sys/result.h"
 
 namespace cr {
-
-struct ContentSource {
-  uint64_t size = 0;
-  Vector<Range> extents;  // The normalized offsets to read; the rest are holes.
-  // Offset 0 is at `base` in this descriptor, which may be a /proc/PID/mem; with no descriptor it
-  // is at that address in the writer's own memory. It stays valid until the next flush() or
-  // commit().
-  int fd = -1;
-  uint64_t base = 0;
-};
-
-inline constexpr int kCompressionAuto = -1;
-inline constexpr int kCompressionNone = 0;
-
-struct WriterOptions {
-  int compression = kCompressionAuto;  // Or a zstd level.
-  // Asked often, from any thread. If it says yes, the save is given up.
-  bool (*abandoned)() = nullptr;
-};
 
 struct WriteTotals {
   uint64_t content_bytes = 0;  // Without holes.
@@ -48,7 +30,21 @@ class ImageWriter {
   Result<WriteTotals> commit(ByteView record);
 
   // The descriptors that the writer holds.
-  Vector<int> descriptors() const;
+  Vector<int> descriptors() const { return file_.descriptors(); }
+
+ private:
+  ImageWriter(storage::ImageFile file, const WriterOptions& options);
+
+  Status consider_appending(bool last);
+  Status write_pending(bool last);
+  Result<bool> appending_pays(uint64_t file_size, bool last);
+  Status compact();
+  Result<storage::Header> write_tables();
+
+  storage::ImageFile file_;
+  storage::Draft draft_;
+  bool considered_appending_ = false;
+  bool ended_ = false;  // By a commit, or by a failure that lost contents.
 };
 
 }  // namespace cr

@@ -1,0 +1,77 @@
+#include "ckpt/image/appender.h"
+
+#include <fcntl.h>
+
+#include "ckpt/sys/forced.h"
+#include "ckpt/sys/range.h"
+
+namespace cr::storage {
+namespace {
+
+constexpr uint64_t kWritebackStep = 4 * kMiB;
+constexpr uint64_t kMostDirty = 32 * kMiB;
+constexpr int64_t kPressurePeriod = 250 * kMillisecond;
+
+long write_back(int fd, Range range, unsigned flags) {
+  if (range.empty() || forced("no-sync-file-range")) return 0;
+  const long result = sys_retry(SYS_sync_file_range, fd, range.start, range.size(), flags);
+  // An error of the disk is reported once only, so the final fsync() might not repeat it.
+  const bool unsupported = result == -ENOSYS || result == -EINVAL || result == -EOPNOTSUPP ||
+                           result == -ESPIPE || result == -EPERM;
+  return unsupported ? 0 : result;
+}
+
+}  // namespace
+
+Appender::Appender(int fd, uint64_t& end)
+    : fd_(fd), end_(end), started_(round_down(end, kWritebackStep)), awaited_(started_) {}
+
+Fault Appender::append(ByteView bytes, uint64_t& position) {
+  long result = 0;
+  Range ripe;
+  {
+    const Locked locked(mutex_);
+    position = end_;
+    result = await_old_writeback();
+    if (result == 0) result = write(bytes);
+    ripe = {started_, round_down(end_, kWritebackStep)};
+    started_ = ripe.end;
+  }
+  if (result == 0) result = write_back(fd_, ripe, SYNC_FILE_RANGE_WRITE);
+  return result == 0 ? Fault{} : Fault{Fault::kImageUnwritable, result};
+}
+
+long Appender::write(ByteView bytes) {
+  while (!bytes.empty()) {
+    const long put = sys_retry(SYS_pwrite64, fd_, bytes.data(), bytes.size(), end_);
+    if (put <= 0) return put == 0 ? -ENOSPC : put;
+    end_ += put;
+    bytes = bytes.subspan(put);
+  }
+  return 0;
+}
+
+// Dirty pages count against the job's cgroup, and cannot be reclaimed.
+long Appender::await_old_writeback() {
+  if (started_ - awaited_ < kMostDirty) return 0;
+  const Range oldest{awaited_, started_ - kMostDirty + kWritebackStep};
+  awaited_ = oldest.end;
+  const int64_t start = monotonic_now();
+  const long result =
+      write_back(fd_, oldest,
+                 SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
+  note_wait(start, monotonic_now());
+  return result;
+}
+
+void Appender::note_wait(int64_t start, int64_t end) {
+  waited_ += end - start;
+  const int64_t period = end - period_start_;
+  if (period < kPressurePeriod) return;
+  if (waited_ > period / 2 && pressure_ < kMostPressure) pressure_++;
+  if (waited_ < period / 10 && pressure_ > 0) pressure_--;
+  period_start_ = end;
+  waited_ = 0;
+}
+
+}  // namespace cr::storage

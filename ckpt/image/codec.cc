@@ -1,0 +1,171 @@
+#include "ckpt/image/codec.h"
+
+#define ZSTD_STATIC_LINKING_ONLY
+#include <zstd.h>
+
+#include <algorithm>
+#include <cstring>
+
+namespace cr::storage {
+namespace {
+
+constexpr unsigned kBlocksPerTrial = 32;
+constexpr uint8_t kAllPlanes = 0xff;
+
+// The planes that look random in a sample, as the low bytes of floating-point numbers do. They are
+// stored as they are, which spares zstd most of the work.
+uint8_t find_noisy_planes(ByteView data) {
+  constexpr size_t kSamples = 64;
+  constexpr unsigned kDistinctInNoise = 48;  // 64 random bytes have 57 values, give or take 2.
+  const size_t words = data.size() / sizeof(uint64_t);
+  if (words < 4 * kSamples) return 0;
+  // An odd stride meets every field of an array of structures.
+  const size_t stride = ((words / kSamples - 1) | 1) * sizeof(uint64_t);
+  uint8_t seen[kPlanes][256] = {};
+  unsigned distinct[kPlanes] = {};
+  for (size_t sample = 0; sample < kSamples; sample++) {
+    uint64_t pair[2];
+    memcpy(pair, &data[sample * stride], sizeof pair);
+    const uint64_t step = pair[1] - pair[0];
+#pragma GCC unroll 8
+    for (unsigned plane = 0; plane < kPlanes; plane++) {
+      uint8_t& mark = seen[plane][step >> 8 * plane & 0xff];
+      distinct[plane] += 1 - mark;
+      mark = 1;
+    }
+  }
+  uint8_t noisy = 0;
+  for (unsigned plane = 0; plane < kPlanes; plane++) {
+    if (distinct[plane] >= kDistinctInNoise) noisy |= 1U << plane;
+  }
+  return noisy;
+}
+
+// Deals the planes out to two areas, and returns how many bytes went to the first.
+template <class Byte>
+size_t place_planes(uint8_t noisy_planes, size_t plane_size, Byte* noisy, Byte* quiet,
+                    Byte* (&planes)[kPlanes]) {
+  for (unsigned plane = 0; plane < kPlanes; plane++) {
+    Byte*& area = (noisy_planes >> plane & 1) != 0 ? noisy : quiet;
+    planes[plane] = area;
+    area += plane_size;
+  }
+  return std::popcount(noisy_planes) * plane_size;
+}
+
+// A smaller gain would not repay the time to unpack it.
+size_t largest_worthwhile(size_t size) { return size - size / 16 - 1; }
+
+}  // namespace
+
+size_t Compressor::workspace_size(int highest_level) {
+  size_t context = 0;
+  for (int level = 1; level <= std::max(highest_level, 1); level++) {
+    for (size_t size : {16 * kKiB, uint64_t{kLargeBlockSize}}) {  // zstd has settings for each.
+      context =
+          std::max(context, ZSTD_estimateCCtxSize_usingCParams(ZSTD_getCParams(level, size, 0)));
+    }
+  }
+  return 2 * size_t{kLargeBlockSize} + round_up(context, kPageSize);
+}
+
+Compressor::Compressor(const Kernels& kernels, std::span<uint8_t> workspace)
+    : kernels_(kernels),
+      planes_(workspace.data()),
+      rival_(planes_ + kLargeBlockSize),
+      context_memory_(workspace.subspan(2 * size_t{kLargeBlockSize})) {}
+
+Encoded Compressor::encode_quickly(ByteView data, int level, uint8_t* out) {
+  const uint8_t noisy_planes = find_noisy_planes(data);
+  Verdict& verdict = verdicts_[std::popcount(noisy_planes)];
+  if (verdict.blocks_left > 0) {
+    verdict.blocks_left--;
+    return encode(verdict.codec, data, noisy_planes, level, out);
+  }
+  const Encoded best = best_of_all(data, noisy_planes, level, out);
+  // One odd block must not keep its successors from being compressed.
+  const bool telling = best.codec != Codec::kStored || noisy_planes == kAllPlanes;
+  verdict = {best.codec, telling && data.size() % kPageSize == 0 ? kBlocksPerTrial : 0};
+  return best;
+}
+
+Encoded Compressor::encode_thoroughly(ByteView data, int level, uint8_t* out) {
+  return best_of_all(data, find_noisy_planes(data), level, out);
+}
+
+Encoded Compressor::best_of_all(ByteView data, uint8_t noisy_planes, int level, uint8_t* out) {
+  const Encoded plain = encode(Codec::kZstd, data, noisy_planes, level, out);
+  const Encoded split = encode(Codec::kSplit, data, noisy_planes, level, rival_);
+  if (split.bytes.size() >= plain.bytes.size()) return plain;
+  memcpy(out, split.bytes.data(), split.bytes.size());
+  return {split.codec, {out, split.bytes.size()}};
+}
+
+Encoded Compressor::encode(Codec codec, ByteView data, uint8_t noisy_planes, int level,
+                           uint8_t* out) {
+  size_t size = 0;
+  if (codec == Codec::kZstd) size = compress(data, level, {out, largest_worthwhile(data.size())});
+  if (codec == Codec::kSplit) size = compress_planes(data, noisy_planes, level, out);
+  return size == 0 ? Encoded{Codec::kStored, data} : Encoded{codec, {out, size}};
+}
+
+// Returns 0 if the frame does not fit.
+size_t Compressor::compress(ByteView data, int level, std::span<uint8_t> out) {
+  if (context_ == nullptr) {
+    context_ = ZSTD_initStaticCCtx(context_memory_.data(), context_memory_.size());
+    if (context_ == nullptr) return 0;
+  }
+  const size_t size =
+      ZSTD_compressCCtx(context_, out.data(), out.size(), data.data(), data.size(), level);
+  return ZSTD_isError(size) != 0 ? 0 : size;
+}
+
+size_t Compressor::compress_planes(ByteView data, uint8_t noisy_planes, int level, uint8_t* out) {
+  if (noisy_planes == kAllPlanes || data.size() % kPlaneGroupSize != 0) return 0;
+  out[0] = noisy_planes;
+  uint8_t* planes[kPlanes];
+  const size_t noise = place_planes(noisy_planes, data.size() / kPlanes, out + 1, planes_, planes);
+  kernels_.split(data.data(), data.size(), planes);
+  const size_t frame = compress({planes_, data.size() - noise}, level,
+                                std::span(out, largest_worthwhile(data.size())).subspan(1 + noise));
+  return frame == 0 ? 0 : 1 + noise + frame;
+}
+
+size_t Decompressor::workspace_size() {
+  return kLargeBlockSize + round_up(ZSTD_estimateDCtxSize(), kPageSize);
+}
+
+Decompressor::Decompressor(const Kernels& kernels, std::span<uint8_t> workspace)
+    : kernels_(kernels),
+      planes_(workspace.data()),
+      context_memory_(workspace.subspan(kLargeBlockSize)) {}
+
+bool Decompressor::decode(Encoded encoded, std::span<uint8_t> data) {
+  if (encoded.codec == Codec::kZstd) return decompress(encoded.bytes, data);
+  if (encoded.codec == Codec::kSplit) return decompress_planes(encoded.bytes, data);
+  if (encoded.bytes.size() != data.size()) return false;
+  memcpy(data.data(), encoded.bytes.data(), data.size());
+  return true;
+}
+
+bool Decompressor::decompress(ByteView frame, std::span<uint8_t> data) {
+  if (context_ == nullptr) {
+    context_ = ZSTD_initStaticDCtx(context_memory_.data(), context_memory_.size());
+    if (context_ == nullptr) return false;
+  }
+  return ZSTD_decompressDCtx(context_, data.data(), data.size(), frame.data(), frame.size()) ==
+         data.size();
+}
+
+bool Decompressor::decompress_planes(ByteView stored, std::span<uint8_t> data) {
+  const size_t plane_size = data.size() / kPlanes;
+  if (stored.empty() || stored.size() <= std::popcount(stored[0]) * plane_size) return false;
+  const uint8_t* planes[kPlanes];
+  const size_t noise =
+      place_planes<const uint8_t>(stored[0], plane_size, stored.data() + 1, planes_, planes);
+  if (!decompress(stored.subspan(1 + noise), {planes_, data.size() - noise})) return false;
+  kernels_.join(planes, data.size(), data.data());
+  return true;
+}
+
+}  // namespace cr::storage

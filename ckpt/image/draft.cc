@@ -1,0 +1,107 @@
+#include "ckpt/image/draft.h"
+
+#include <algorithm>
+
+#include "ckpt/sys/function_ref.h"
+
+namespace cr::storage {
+namespace {
+
+// Small blocks keep scattered changes cheap. Beyond this, their tables would outgrow the bound on a
+// save's memory.
+constexpr uint64_t kMostBytesInSmallBlocks = 11 * kGiB;
+
+bool is_sound(const ContentSource& source) {
+  uint64_t end = 0;
+  for (Range extent : source.extents) {
+    if (!Range{end, source.size}.contains(extent)) return false;
+    end = extent.end;
+  }
+  return true;
+}
+
+// Calls `take` with runs of the numbers of the blocks that hold something.
+void for_each_block_run(const ContentSource& source, uint64_t block_size,
+                        FunctionRef<void(Range)> take) {
+  uint64_t next = 0;
+  for (Range extent : source.extents) {
+    if (extent.empty()) continue;
+    const Range run{std::max(next, extent.start / block_size), (extent.end - 1) / block_size + 1};
+    take(run);
+    next = run.end;
+  }
+}
+
+}  // namespace
+
+Predecessor::Predecessor(const Header& its_header, Vector<Block> its_blocks)
+    : header(its_header), blocks(std::move(its_blocks)) {
+  table.make_room(blocks);
+  for (uint32_t block = 0; block < blocks.size(); block++) table.enter(blocks, block);
+}
+
+Status Draft::lay_out_pending() {
+  pending_bytes = 0;
+  for (const PendingContent& content : pending) {
+    if (content.source.size > kLargestContent) {
+      return failure("a file of ", human_size(content.source.size), " is too large for an image");
+    }
+    if (!is_sound(content.source)) return failure("the extents of a content are out of order");
+    for (Range extent : content.source.extents) pending_bytes += extent.size();
+  }
+  content_bytes += pending_bytes;
+  const uint32_t block_size =
+      content_bytes <= kMostBytesInSmallBlocks ? kSmallBlockSize : kLargeBlockSize;
+
+  uint64_t total = blocks.size();
+  for (const PendingContent& content : pending) {
+    for_each_block_run(content.source, block_size, [&](Range run) { total += run.size(); });
+  }
+  if (total > kMostBlocks || contents.size() + pending.size() > kMostContents) {
+    return failure("the job has more memory, mappings or files than an image can hold");
+  }
+  pending_blocks = {blocks.size(), total};
+  if (total > blocks.capacity()) blocks.reserve(std::max(total, blocks.size() * 5 / 4));
+  for (PendingContent& content : pending) {
+    content.first_block = blocks.size();
+    for_each_block_run(content.source, block_size, [&](Range run) {
+      for (; !run.empty(); run.start++) blocks.push_back({static_cast<uint32_t>(run.start)});
+    });
+    const auto count = static_cast<uint32_t>(blocks.size() - content.first_block);
+    content.entry = {content.source.size, block_size, count};
+    contents.push_back(content.entry);
+  }
+  table.make_room(blocks);
+  return {};
+}
+
+const PendingContent& Draft::content_of(uint32_t pending_block) const {
+  return *std::partition_point(pending.begin(), pending.end(), [&](const PendingContent& content) {
+    return content.first_block + content.entry.block_count <= pending_block;
+  });
+}
+
+uint64_t Draft::live_bytes() const {
+  uint64_t bytes = sizeof(Header) + tables_size(contents.size(), 0);
+  for (const Block& block : blocks) {
+    if (block.pages != 0) bytes += block.stored_size + sizeof block;
+  }
+  return bytes;
+}
+
+void Draft::finish_tables() {
+  table = {};
+  for (Block& block : blocks) {
+    if (block.pages != 0 && block.stored_size == 0) block.share_storage_of(blocks[block.position]);
+  }
+  const auto is_hole = [](const Block& block) { return block.pages == 0; };
+  auto first = blocks.begin();
+  for (ContentEntry& content : contents) {
+    const auto end = first + content.block_count;
+    content.block_count -= std::count_if(first, end, is_hole);
+    first = end;
+  }
+  std::erase_if(blocks, is_hole);
+}
+
+}  // namespace cr::storage

@@ -1,0 +1,111 @@
+// The fixed parts of an image, as docs/image-format.md describes them:
+//
+//   header | stored blocks | table of contents | table of blocks
+//
+// An incremental save appends blocks and new tables, and then replaces the header.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+
+#include "ckpt/image/kernels.h"
+#include "ckpt/sys/range.h"
+
+namespace cr::storage {
+
+inline constexpr Text kMagic =
+    "\x89"
+    "CKPT\r\n\x1a";
+inline constexpr uint32_t kFormatVersion = 1;
+
+inline constexpr uint32_t kMostContents = 1 << 24;
+inline constexpr uint32_t kMostBlocks = 1 << 30;
+inline constexpr uint64_t kLargestContent = uint64_t{1} << 47;
+inline constexpr uint64_t kLargestRecord = 512 * kMiB;
+inline constexpr uint32_t kSmallBlockSize = 32 * kKiB;
+inline constexpr uint32_t kLargeBlockSize = 128 * kKiB;
+
+// Lies within one sector, so that a disk replaces all of it or none.
+struct Header {
+  char magic[8] = {};
+  uint32_t version = 0;
+  int32_t compression = 0;
+  uint64_t generation = 0;
+  uint64_t tables_position = 0;
+  uint32_t content_count = 0;  // With the record, which is the last.
+  uint32_t block_count = 0;
+  uint64_t contents_checksum = 0;
+  uint64_t blocks_checksum = 0;
+  int64_t sealed_at = 0;  // The modification time that the writer gave the file.
+  uint8_t reserved[56] = {};
+  uint64_t checksum = 0;
+};
+
+struct ContentEntry {
+  uint64_t size = 0;
+  uint32_t block_size = 0;
+  uint32_t block_count = 0;
+};
+
+enum class Codec : uint32_t { kStored = 0, kZstd = 1, kSplit = 2 };
+
+// Bit N stands for page N of a block.
+using PageMask = uint32_t;
+
+// Blocks with the same data share their stored bytes.
+struct Block {
+  uint32_t number = 0;  // Its offset in the content, in blocks.
+  PageMask pages = 0;   // Those that are not zero. Joined, they are the block's data.
+  Hash hash{};          // Of the data.
+  uint64_t position = 0;
+  uint32_t stored_size = 0;
+  Codec codec = Codec::kStored;
+  uint64_t checksum = 0;  // Of the stored bytes.
+
+  void share_storage_of(const Block& other) {
+    position = other.position;
+    stored_size = other.stored_size;
+    codec = other.codec;
+    checksum = other.checksum;
+  }
+};
+
+// With no padding, the order of the fields fixes every offset.
+template <class T, size_t Size>
+inline constexpr bool kHasExactLayout =
+    sizeof(T) == Size&& std::has_unique_object_representations_v<T>;
+static_assert(kHasExactLayout<Header, 128> && kHasExactLayout<ContentEntry, 16> &&
+              kHasExactLayout<Block, 48> && std::endian::native == std::endian::little);
+
+template <class T>
+ByteView stored_form(const T* items, size_t count) {
+  return {reinterpret_cast<const uint8_t*>(items), count * sizeof(T)};
+}
+
+inline uint64_t checksum_of(const Kernels& kernels, ByteView bytes) {
+  return kernels.hash(bytes.data(), bytes.size()).low;
+}
+
+inline uint64_t checksum_of(const Kernels& kernels, const Header& header) {
+  return checksum_of(kernels, stored_form(&header, 1).first(offsetof(Header, checksum)));
+}
+
+// A fuzzer could not get past a checksum, so its builds take every one for right.
+template <class Sum>
+bool sums_agree([[maybe_unused]] const Sum& found, [[maybe_unused]] const Sum& expected) {
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+  return true;
+#else
+  return found == expected;
+#endif
+}
+
+inline uint64_t tables_size(uint64_t content_count, uint64_t block_count) {
+  return content_count * sizeof(ContentEntry) + block_count * sizeof(Block);
+}
+
+inline uint64_t end_of_image(const Header& header) {
+  return header.tables_position + tables_size(header.content_count, header.block_count);
+}
+
+}  // namespace cr::storage

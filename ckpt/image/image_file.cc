@@ -1,0 +1,222 @@
+#include "ckpt/image/image_file.h"
+
+#include <sys/file.h>
+
+#include <climits>
+
+#include "ckpt/image/index.h"
+#include "ckpt/sys/clock.h"
+
+namespace cr::storage {
+namespace {
+
+constexpr unsigned kPrivateMode = 0600;
+constexpr int kMostLinks = 40;
+// A saver that was killed keeps its lock until its last write has returned.
+constexpr int64_t kPatienceForLock = 10 * kSecond;
+
+bool is_at(int fd, const String& path) {
+  const auto opened = status_of(fd);
+  const auto named = status_of(path, AT_SYMLINK_NOFOLLOW);
+  return opened.ok() && named.ok() && opened->st_dev == named->st_dev &&
+         opened->st_ino == named->st_ino;
+}
+
+bool is_ours(const FileStatus& status) { return status.st_uid == sys(SYS_geteuid); }
+
+// The kernel's rule for fs.protected_symlinks, which following links by hand would get around.
+bool may_follow(const FileStatus& link, Text path) {
+  const auto directory = status_of(String(directory_name(path)));
+  constexpr unsigned kOpenToAll = S_ISVTX | S_IWOTH;
+  return is_ours(link) || (directory.ok() && ((directory->st_mode & kOpenToAll) != kOpenToAll ||
+                                              directory->st_uid == link.st_uid));
+}
+
+// Renaming onto a link would replace the link, and move the image off the disk that it points to.
+Result<String> find_target(String path) {
+  for (int links = 0; links < kMostLinks; links++) {
+    const auto status = status_of(path, AT_SYMLINK_NOFOLLOW);
+    if (!status.ok() && status.error().code == ENOENT && !path.empty()) return path;
+    if (!status.ok()) return system_failure(-status.error().code, "cannot save to ", quote(path));
+    if (S_ISREG(status->st_mode)) return path;
+    if (!S_ISLNK(status->st_mode)) {
+      return failure("cannot save to ", quote(path), ": it is ",
+                     S_ISDIR(status->st_mode) ? "a directory" : "not a regular file",
+                     "; name a file for the image");
+    }
+    if (!may_follow(*status, path)) {
+      return failure("cannot save to ", quote(path),
+                     ": it is another user's link in a shared directory; use another name");
+    }
+    CR_ASSIGN(const String target, read_link(path));
+    path = target.starts_with('/') ? target : cat(directory_name(path), "/", target);
+  }
+  return system_failure(-ELOOP, "cannot save to ", quote(path));
+}
+
+// Some cluster file systems have no locks, and saves go on without.
+bool is_locked_by_another(int fd) {
+  return sys_retry(SYS_flock, fd, LOCK_EX | LOCK_NB) == -EWOULDBLOCK;
+}
+
+// Removes whatever has the temporary name, unless a living writer holds it.
+Status remove_leftover(const String& path) {
+  const auto status = status_of(path, AT_SYMLINK_NOFOLLOW);
+  if (!status.ok()) return {};
+  Fd held;
+  if (S_ISREG(status->st_mode)) {
+    held = open_file(path, O_RDWR | O_NOFOLLOW | O_NONBLOCK).value_or({});
+    if (held.valid() && (is_locked_by_another(held.get()) || !is_at(held.get(), path))) {
+      sleep_for(10 * kMillisecond);
+      return {};
+    }
+  }
+  const long result = sys(SYS_unlinkat, AT_FDCWD, path.c_str(), 0);
+  return check(result == -ENOENT ? 0 : result, "cannot remove the leftover ", quote(path));
+}
+
+// Only the holder of the lock may remove or rename the file.
+Result<Fd> create_locked(const String& path, Text image) {
+  for (const int64_t deadline = monotonic_now() + kPatienceForLock; monotonic_now() < deadline;) {
+    Result<Fd> file = open_file(path, O_RDWR | O_CREAT | O_EXCL, kPrivateMode);
+    if (file.ok()) {
+      if (!is_locked_by_another(file->get()) && is_at(file->get(), path)) return file;
+    } else if (file.error().code == EEXIST) {
+      CR_TRY(remove_leftover(path));
+    } else {
+      return system_failure(-file.error().code, "cannot create a file beside the image ",
+                            quote(image));
+    }
+  }
+  return failure("another process is saving to ", quote(image), "; give each job its own image");
+}
+
+Status sync_directory_of(const String& path, int file) {
+  const auto directory = open_file(String(directory_name(path)), O_RDONLY | O_DIRECTORY);
+  // A directory that may be written but not read cannot be opened.
+  const long result =
+      directory.ok() ? sys_retry(SYS_fsync, directory->get()) : sys_retry(SYS_syncfs, file);
+  return check(result == -EINVAL ? 0 : result, "cannot sync the directory of ", quote(path));
+}
+
+// The modification time tells a later save whether anything else has written to the file. If it
+// cannot be set, that save is a full one.
+void seal(int fd, int64_t time) {
+  const timespec times[] = {{0, UTIME_OMIT}, to_timespec(time)};
+  sys(SYS_utimensat, fd, nullptr, times, 0);
+}
+
+bool is_sealed(const FileStatus& status, int64_t time) {
+  const timespec sealed = to_timespec(time);
+  const bool keeps_only_seconds = status.st_mtim.tv_nsec == 0;
+  return status.st_mtim.tv_sec == sealed.tv_sec &&
+         (keeps_only_seconds || status.st_mtim.tv_nsec == sealed.tv_nsec);
+}
+
+}  // namespace
+
+String temporary_name(Text path) {
+  constexpr Text kSuffix = ".partial";
+  const Text name = base_name(path);
+  if (name.size() + kSuffix.size() <= NAME_MAX) return cat(path, kSuffix);
+  path.remove_suffix(name.size() / 2);
+  return cat(path, Hex{checksum_of(kernels_for_this_cpu(), bytes_of(name))}, kSuffix);
+}
+
+Result<ImageFile> ImageFile::open(const String& path) {
+  ImageFile file;
+  CR_ASSIGN(file.path_, find_target(path));
+  file.temporary_path_ = temporary_name(file.path_);
+  CR_ASSIGN(file.temporary_, create_locked(file.temporary_path_, file.path_));
+  sys(SYS_fchmod, file.temporary_.get(), kPrivateMode);  // The umask may have taken too much.
+  return file;
+}
+
+ImageFile::~ImageFile() {
+  if (previous_.valid() && has_tail_) {
+    sys_retry(SYS_ftruncate, previous_.get(), end_of_image(previous_header_));
+    if (trusted_) seal(previous_.get(), previous_header_.sealed_at);
+  }
+  if (temporary_.valid() && is_at(temporary_.get(), temporary_path_)) {
+    sys(SYS_unlinkat, AT_FDCWD, temporary_path_.c_str(), 0);
+  }
+}
+
+Vector<int> ImageFile::descriptors() const {
+  Vector<int> held{temporary_.get(), previous_.get()};
+  std::erase(held, -1);
+  return held;
+}
+
+std::optional<Header> ImageFile::open_previous(const Kernels& kernels) {
+  Fd file = open_file(path_, O_RDWR | O_NOFOLLOW | O_NONBLOCK).value_or({});
+  if (!file.valid()) return std::nullopt;
+  const auto status = status_of(file.get());
+  const auto header = read_header(file.get(), path_, kernels);
+  // A second link is someone's way of keeping this generation.
+  if (!status.ok() || !header.ok() || status->st_mode != (S_IFREG | kPrivateMode) ||
+      !is_ours(*status) || status->st_nlink != 1 || !is_sealed(*status, header->sealed_at) ||
+      static_cast<uint64_t>(status->st_size) != end_of_image(*header)) {
+    return std::nullopt;
+  }
+  previous_ = std::move(file);
+  previous_header_ = *header;
+  return *header;
+}
+
+bool ImageFile::previous_is_in_place() const {
+  const auto status = status_of(previous_.get());
+  return status.ok() && status->st_nlink == 1 && is_at(previous_.get(), path_);
+}
+
+void ImageFile::append_to_previous() {
+  appending_ = has_tail_ = true;
+  end_ = end_of_image(previous_header_);
+}
+
+Status ImageFile::switch_to_temporary() {
+  appending_ = false;
+  end_ = sizeof(Header);
+  return check(sys_retry(SYS_ftruncate, fd(), 0), "cannot empty ", quote(temporary_path_));
+}
+
+Status ImageFile::commit(Header header, const Kernels& kernels) {
+  header.generation = appending_ ? previous_header_.generation + 1 : 1;
+  header.sealed_at = read_clock(CLOCK_REALTIME);
+  header.checksum = checksum_of(kernels, header);
+  return appending_ ? commit_in_place(header) : commit_by_renaming(header);
+}
+
+Status ImageFile::write_header(const Header& header) const {
+  CR_TRY(write_at(fd(), stored_form(&header, 1), 0, path_));
+  if (trusted_ || !appending_) seal(fd(), header.sealed_at);
+  return sync_data();
+}
+
+Status ImageFile::sync_data() const {
+  CR_TRY(check(sys_retry(SYS_fsync, fd()), "cannot write the image ", quote(path_)));
+  // Some file systems report errors only on closing. Closing a duplicate keeps the lock.
+  Fd duplicate(sys(SYS_fcntl, fd(), F_DUPFD_CLOEXEC, 0));
+  return check(duplicate.close(), "cannot write the image ", quote(path_));
+}
+
+Status ImageFile::commit_by_renaming(const Header& header) {
+  CR_TRY(write_header(header));
+  if (!is_at(fd(), temporary_path_)) {
+    return failure(quote(temporary_path_), " was removed during the save; save again");
+  }
+  CR_TRY(check(sys(SYS_renameat, AT_FDCWD, temporary_path_.c_str(), AT_FDCWD, path_.c_str()),
+               "cannot replace the image ", quote(path_)));
+  return sync_directory_of(path_, fd());
+}
+
+Status ImageFile::commit_in_place(const Header& header) {
+  CR_TRY(sync_data());
+  // From here on the disk may hold either header, so both generations must stay.
+  has_tail_ = false;
+  Status written = write_header(header);
+  if (!written.ok()) has_tail_ = write_header(previous_header_).ok();
+  return written;
+}
+
+}  // namespace cr::storage

@@ -1,0 +1,224 @@
+#include "ckpt/image/packer.h"
+
+#include <cstring>
+
+#include "ckpt/image/appender.h"
+#include "ckpt/image/block_pages.h"
+#include "ckpt/image/codec.h"
+#include "ckpt/image/source_reader.h"
+#include "ckpt/image/unpacker.h"
+#include "ckpt/sys/pages.h"
+
+namespace cr::storage {
+namespace {
+
+constexpr uint64_t kBlocksPerTask = 32;
+constexpr uint64_t kBatchSize = kBlocksPerTask * kSmallBlockSize;
+constexpr int kLevelUnderPressure[Appender::kMostPressure + 1] = {1, 3, 6};
+// Every block that stays in use is read back once in this many incremental saves.
+constexpr uint64_t kSavesPerScrub = 32;
+
+// Collects stored blocks, and appends them with one call.
+class Batch {
+ public:
+  static constexpr size_t kWorkspaceSize = kBatchSize + kLargeBlockSize;
+
+  Batch(Appender& appender, uint8_t* workspace) : appender_(appender), buffer_(workspace) {}
+
+  // Has space for the largest block.
+  uint8_t* room() const { return buffer_ + size_; }
+
+  // Its stored bytes are at room().
+  Fault add(Block& block) {
+    blocks_[block_count_++] = &block;
+    size_ += block.stored_size;
+    return size_ >= kBatchSize || block_count_ == kMostInBatch ? write() : Fault{};
+  }
+
+  // Keeps the blocks of a task together in the file, so that they are read with few calls.
+  Fault end_task() { return size_ >= kBatchSize / 4 ? write() : Fault{}; }
+
+  Fault write() {
+    if (block_count_ == 0) return {};
+    uint64_t position = 0;
+    if (const Fault fault = appender_.append({buffer_, size_}, position)) return fault;
+    for (Block* block : std::span(blocks_, block_count_)) {
+      block->position = position;
+      position += block->stored_size;
+    }
+    block_count_ = size_ = 0;
+    return {};
+  }
+
+ private:
+  static constexpr size_t kMostInBatch = 256;
+
+  Appender& appender_;
+  uint8_t* buffer_;
+  Block* blocks_[kMostInBatch];
+  size_t block_count_ = 0;
+  size_t size_ = 0;
+};
+
+int highest_level(const WriterOptions& options) {
+  return options.compression == kCompressionAuto ? kLevelUnderPressure[Appender::kMostPressure]
+                                                 : options.compression;
+}
+
+// One thread's way from a source to stored bytes.
+class BlockEncoder {
+ public:
+  static size_t workspace_size(const WriterOptions& options) {
+    return kLargeBlockSize + Compressor::workspace_size(highest_level(options));
+  }
+
+  BlockEncoder(const Draft& draft, std::span<uint8_t> workspace)
+      : draft_(draft),
+        buffer_(workspace.data()),
+        compressor_(draft.kernels, workspace.subspan(kLargeBlockSize)) {}
+
+  // Puts the data at `room`, and sets the block's pages and hash.
+  Fault read(uint32_t place, Block& block, uint8_t* room) {
+    const PendingContent& content = draft_.content_of(place);
+    const Range window = window_of(content.entry, draft_.blocks[place].number);
+    if (const Fault fault = read_block(content.source, window, room, data_)) return fault;
+    block.pages = data_.pages;
+    if (block.pages != 0) block.hash = draft_.kernels.hash(room, data_.bytes.size());
+    return {};
+  }
+
+  // Replaces the data just read by its stored bytes, and sets all else but the position.
+  void encode(Block& block, unsigned pressure, uint8_t* room) {
+    const int level = draft_.options.compression;
+    Encoded encoded{Codec::kStored, data_.bytes};
+    if (level == kCompressionAuto) {
+      encoded = compressor_.encode_quickly(data_.bytes, kLevelUnderPressure[pressure], buffer_);
+    } else if (level != kCompressionNone) {
+      encoded = compressor_.encode_thoroughly(data_.bytes, level, buffer_);
+    }
+    const bool stored = encoded.codec == Codec::kStored;
+    block.codec = encoded.codec;
+    block.stored_size = encoded.bytes.size();
+    block.checksum = stored ? block.hash.low : checksum_of(draft_.kernels, encoded.bytes);
+    if (!stored) memcpy(room, encoded.bytes.data(), encoded.bytes.size());
+  }
+
+  // Has room for the largest block, and is free outside encode().
+  uint8_t* scratch() const { return buffer_; }
+
+ private:
+  const Draft& draft_;
+  uint8_t* buffer_;
+  Compressor compressor_;
+  BlockData data_;
+};
+
+// Points `block` at the predecessor's copy, unless there is none, or it is read back and found
+// damaged. After one such find, all others are read back too.
+bool reuse_copy(const Draft& draft, int fd, Block& block, std::atomic<bool>& suspect,
+                uint8_t* scratch) {
+  const Block* copy = draft.predecessor ? draft.predecessor->find(block.hash) : nullptr;
+  if (copy == nullptr) return false;
+  const uint64_t turn = copy->position / kBatchSize + draft.predecessor->header.generation;
+  if ((suspect || turn % kSavesPerScrub == 0) && read_stored(fd, draft.kernels, *copy, scratch)) {
+    suspect = true;
+    return false;
+  }
+  block.share_storage_of(*copy);
+  return true;
+}
+
+// Runs `handle` on the places in this worker's tasks, and writes what that adds to `batch`.
+Fault work_through(Worker& worker, const Draft& draft, Range places, uint64_t bytes, Batch& batch,
+                   FunctionRef<Fault(uint32_t)> handle) {
+  while (const auto task = worker.take_task()) {
+    if (draft.options.abandoned != nullptr && draft.options.abandoned()) return {Fault::kAbandoned};
+    const uint64_t first = places.start + *task * kBlocksPerTask;
+    const uint64_t end = std::min(first + kBlocksPerTask, places.end);
+    for (uint64_t place = first; place < end; place++) {
+      if (const Fault fault = handle(place)) return fault;
+    }
+    if (const Fault fault = batch.end_task()) return fault;
+    worker.count_progress(bytes / places.size() * (end - first));
+  }
+  return batch.write();
+}
+
+size_t task_count(Range places) { return round_up(places.size(), kBlocksPerTask) / kBlocksPerTask; }
+
+}  // namespace
+
+Status pack_pending(Draft& draft, ImageFile& file) {
+  Appender appender(file.fd(), file.end());
+  std::atomic<bool> suspect{false};
+  const Workload load{"saving", file.path(), task_count(draft.pending_blocks), draft.pending_bytes,
+                      Batch::kWorkspaceSize + BlockEncoder::workspace_size(draft.options)};
+  Status packed = run_workers(load, [&](Worker& worker) {
+    Batch batch(appender, worker.memory().data());
+    BlockEncoder encoder(draft, worker.memory().subspan(Batch::kWorkspaceSize));
+    const auto pack = [&](uint32_t place) -> Fault {
+      Block& block = draft.blocks[place];
+      const Fault fault = encoder.read(place, block, batch.room());
+      if (fault || block.pages == 0) return fault;
+      block.position = draft.table.enter(draft.blocks, place);
+      if (block.position != place) return {};
+      if (reuse_copy(draft, file.fd(), block, suspect, encoder.scratch())) return {};
+      encoder.encode(block, appender.pressure(), batch.room());
+      return batch.add(block);
+    };
+    return work_through(worker, draft, draft.pending_blocks, load.bytes, batch, pack);
+  });
+  if (suspect) file.distrust_previous();
+  return packed;
+}
+
+Result<Forecast> forecast_pending(const Draft& draft, Text path) {
+  constexpr uint64_t kMostSamples = 128;
+  const uint64_t count = draft.pending_blocks.size();
+  const uint64_t samples = std::min(count, kMostSamples);
+  if (samples == 0) return Forecast{};
+  CR_ASSIGN(const Pages memory,
+            Pages::map(kLargeBlockSize + BlockEncoder::workspace_size(draft.options)));
+  BlockEncoder encoder(draft, memory.bytes().subspan(kLargeBlockSize));
+  Forecast sum;
+  for (uint64_t sample = 0; sample < samples; sample++) {
+    // An even stride could fall in step with the job's own.
+    const uint64_t jitter = checksum_of(draft.kernels, stored_form(&sample, 1)) % (count / samples);
+    Block block;
+    const uint64_t place = draft.pending_blocks.start + sample * count / samples + jitter;
+    CR_TRY(explain(encoder.read(place, block, memory.data()), path));
+    if (block.pages == 0) continue;
+    if (const Block* copy = draft.predecessor->find(block.hash)) {
+      sum.reused_bytes += copy->stored_size;
+    } else {
+      encoder.encode(block, 0, memory.data());
+      sum.new_bytes += block.stored_size;
+    }
+  }
+  return Forecast{sum.new_bytes * count / samples, sum.reused_bytes * count / samples};
+}
+
+Status move_blocks(Draft& draft, int from, ImageFile& file) {
+  Appender appender(file.fd(), file.end());
+  const Range places{0, draft.pending.empty() ? draft.blocks.size() : draft.pending_blocks.start};
+  const Workload load{"saving", file.path(), task_count(places), draft.live_bytes(),
+                      Batch::kWorkspaceSize};
+  std::atomic<bool> suspect{false};
+  Status moved = run_workers(load, [&](Worker& worker) {
+    Batch batch(appender, worker.memory().data());
+    return work_through(worker, draft, places, load.bytes, batch, [&](uint32_t place) -> Fault {
+      Block& block = draft.blocks[place];
+      if (block.stored_size == 0) return {};
+      if (reuse_copy(draft, file.fd(), block, suspect, batch.room())) return {};
+      if (const Fault fault = read_stored(from, draft.kernels, block, batch.room())) {
+        suspect = true;
+        return fault;
+      }
+      return batch.add(block);
+    });
+  });
+  if (suspect) file.distrust_previous();
+  return moved;
+}
+
+}  // namespace cr::storage

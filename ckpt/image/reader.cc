@@ -1,0 +1,247 @@
+#include "ckpt/image/reader.h"
+
+#include <cstring>
+
+#include "ckpt/image/block_pages.h"
+#include "ckpt/image/prefault.h"
+#include "ckpt/image/unpacker.h"
+#include "ckpt/sys/pages.h"
+
+namespace cr {
+
+using namespace storage;
+
+namespace {
+
+constexpr uint64_t kLargestWholeRead = kGiB;
+
+// The blocks of one content that begin within one huge page of its destination.
+struct Task {
+  const ContentEntry* content;
+  std::span<const Block> blocks;
+  const Destination* destination;
+};
+
+class TaskList {
+ public:
+  void add(const Index& index, size_t entry, const Destination* destination = nullptr) {
+    const ContentEntry& content = index.contents[entry];
+    const uint64_t base = destination != nullptr ? address_of(destination->memory) : 0;
+    uint64_t current = UINT64_MAX;
+    for (const Block& block : index.blocks_of(entry)) {
+      const uint64_t huge_page = (base + window_of(content, block.number).start) / kHugePageSize;
+      if (std::exchange(current, huge_page) != huge_page) {
+        tasks_.push_back({&content, {&block, 1}, destination});
+      } else {
+        tasks_.back().blocks = {tasks_.back().blocks.data(), &block + 1};
+      }
+      bytes_ += data_size(content, block);
+    }
+  }
+
+  Status run(const ImageReader& image, const Kernels& kernels, Text activity,
+             FunctionRef<Fault(Unpacker&, const Task&)> work) const {
+    const Workload load{activity, image.path(), tasks_.size(), bytes_, Unpacker::workspace_size()};
+    return run_workers(load, [&](Worker& worker) -> Fault {
+      Unpacker unpacker(image.fd(), kernels, worker.memory());
+      while (const auto number = worker.take_task()) {
+        const Task& task = tasks_[*number];
+        if (const Fault fault = work(unpacker, task)) return fault;
+        uint64_t bytes = 0;
+        for (const Block& block : task.blocks) bytes += data_size(*task.content, block);
+        worker.count_progress(bytes);
+      }
+      return {};
+    });
+  }
+
+ private:
+  Vector<Task> tasks_;
+  uint64_t bytes_ = 0;
+};
+
+// Calls `take` with each longest run of offsets that hold data.
+void for_each_extent(const ContentEntry& content, std::span<const Block> blocks,
+                     FunctionRef<void(Range)> take) {
+  Range extent;
+  for (const Block& block : blocks) {
+    const Range window = window_of(content, block.number);
+    for (PageMask pages = block.pages; pages != 0;) {
+      const Range run = take_run(pages, window.size());
+      if (window.start + run.start != extent.end) {
+        if (!extent.empty()) take(extent);
+        extent.start = window.start + run.start;
+      }
+      extent.end = window.start + run.end;
+    }
+  }
+  if (!extent.empty()) take(extent);
+}
+
+Fault load_task(Unpacker& unpacker, const Task& task) {
+  const uint64_t base = address_of(task.destination->memory);
+  for_each_extent(*task.content, task.blocks, [&](Range extent) {
+    prefault({base + extent.start, base + extent.end}, task.destination->may_use_huge_pages);
+  });
+  return unpacker.unpack_into(*task.content, task.blocks, task.destination->memory);
+}
+
+std::span<const Block> blocks_within(const ContentEntry& content, std::span<const Block> blocks,
+                                     Range offsets) {
+  const auto first = std::partition_point(blocks.begin(), blocks.end(), [&](const Block& block) {
+    return window_of(content, block.number).end <= offsets.start;
+  });
+  return {first, std::partition_point(first, blocks.end(), [&](const Block& block) {
+            return window_of(content, block.number).start < offsets.end;
+          })};
+}
+
+Result<Fd> open_regular_file(const String& path) {
+  // Opening a device can have effects, and opening a FIFO can block.
+  CR_ASSIGN(const FileStatus status, status_of(path));
+  if (!S_ISREG(status.st_mode)) {
+    return failure(quote(path), " is not a ckpt image: it is ",
+                   S_ISDIR(status.st_mode) ? "a directory" : "not a regular file");
+  }
+  return open_file(path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+}
+
+}  // namespace
+
+Result<ImageReader> ImageReader::open(const String& path) {
+  ImageReader image;
+  image.path_ = path;
+  image.kernels_ = kernels_for_this_cpu();
+  CR_ASSIGN(image.file_, open_regular_file(path));
+  CR_ASSIGN(const Header header, read_header(image.fd(), path, image.kernels_));
+  CR_ASSIGN(image.index_, read_index(image.fd(), path, header, image.kernels_));
+  CR_ASSIGN(image.record_, image.read_whole_entry(image.content_count()));
+  return image;
+}
+
+Status ImageReader::require(ContentId content) const {
+  if (has(content)) return {};
+  return damaged_image(path_, cat("it refers to content ", content, ", which it does not have"));
+}
+
+ContentInfo ImageReader::info(ContentId content) const {
+  if (!has(content)) return {};
+  const ContentEntry& entry = index_.contents[content - 1];
+  ContentInfo info{.size = entry.size};
+  for (const Block& block : index_.blocks_of(content - 1)) {
+    info.data_bytes += data_size(entry, block);
+    info.stored_bytes += block.stored_size;
+  }
+  return info;
+}
+
+Vector<Range> ImageReader::extents(ContentId content) const {
+  Vector<Range> extents;
+  if (!has(content)) return extents;
+  for_each_extent(index_.contents[content - 1], index_.blocks_of(content - 1),
+                  [&](Range extent) { extents.push_back(extent); });
+  return extents;
+}
+
+Status ImageReader::load(std::span<const Destination> destinations) const {
+  TaskList tasks;
+  for (const Destination& destination : destinations) {
+    CR_TRY(require(destination.content));
+    tasks.add(index_, destination.content - 1, &destination);
+  }
+  return tasks.run(*this, kernels_, "loading",
+                   [](Unpacker& unpacker, const Task& task) { return load_task(unpacker, task); });
+}
+
+Status ImageReader::verify(std::span<const ContentId> contents) const {
+  TaskList tasks;
+  for (ContentId content : contents) {
+    CR_TRY(require(content));
+    tasks.add(index_, content - 1);
+  }
+  return tasks.run(*this, kernels_, "checking", [](Unpacker& unpacker, const Task& task) {
+    return unpacker.check(task.blocks);
+  });
+}
+
+Status ImageReader::verify_all() const {
+  TaskList tasks;
+  for (size_t entry = 0; entry < content_count(); entry++) tasks.add(index_, entry);
+  return tasks.run(*this, kernels_, "checking", [](Unpacker& unpacker, const Task& task) {
+    return unpacker.unpack_each(*task.content, task.blocks, [](uint64_t, ByteView) {});
+  });
+}
+
+bool ImageReader::matches(ContentId content, ByteView memory) const {
+  if (!has(content) || memory.size() != index_.contents[content - 1].size) return false;
+  Bytes scratch;
+  uint64_t compared = 0;
+  for (const Block& block : index_.blocks_of(content - 1)) {
+    const Range offsets = window_of(index_.contents[content - 1], block.number);
+    const ByteView window = memory.subspan(offsets.start, offsets.size());
+    const PageMask holes = pages_of({0, window.size()}) & ~block.pages;
+    if (!is_zero(memory.subspan(compared, offsets.start - compared))) return false;
+    if (nonzero_pages(window, holes) != 0) return false;
+    if (holes != 0 && scratch.size() < window.size()) scratch.resize(window.size());
+    const ByteView data = gather(window, block.pages, scratch.data());
+    if (kernels_.hash(data.data(), data.size()) != block.hash) return false;
+    compared = offsets.end;
+  }
+  return is_zero(memory.subspan(compared));
+}
+
+Status ImageReader::read_entry(size_t entry, uint64_t offset, std::span<uint8_t> into) const {
+  const ContentEntry& content = index_.contents[entry];
+  const Range wanted{offset, offset + into.size()};
+  if (!Range{0, content.size}.contains(wanted)) {
+    return damaged_image(path_, cat("it refers to bytes beyond the end of content ", entry + 1));
+  }
+  if (into.empty()) return {};
+  memset(into.data(), 0, into.size());
+  CR_ASSIGN(const Pages workspace, Pages::map(Unpacker::workspace_size()));
+  const auto copy_overlap = [&](uint64_t start, ByteView data) {
+    const Range part{std::max(start, wanted.start), std::min(start + data.size(), wanted.end)};
+    if (!part.empty()) memcpy(&into[part.start - offset], &data[part.start - start], part.size());
+  };
+  const auto blocks = blocks_within(content, index_.blocks_of(entry), wanted);
+  Unpacker unpacker(fd(), kernels_, workspace.bytes());
+  return explain(unpacker.unpack_each(content, blocks, copy_overlap), path_);
+}
+
+Result<Bytes> ImageReader::read_whole_entry(size_t entry) const {
+  const uint64_t size = index_.contents[entry].size;
+  if (size > kLargestWholeRead) {
+    return damaged_image(path_, cat("content ", entry + 1, " is beyond the limit for its kind"));
+  }
+  CR_TRY(check_room_for(size, path_));
+  Bytes bytes(size);
+  CR_TRY(read_entry(entry, 0, bytes));
+  return bytes;
+}
+
+Status ImageReader::read(ContentId content, uint64_t offset, std::span<uint8_t> into) const {
+  CR_TRY(require(content));
+  return read_entry(content - 1, offset, into);
+}
+
+Result<Bytes> ImageReader::read_all(ContentId content) const {
+  CR_TRY(require(content));
+  return read_whole_entry(content - 1);
+}
+
+Status ImageReader::copy_to(ContentId content, int fd, uint64_t offset, Text name) const {
+  CR_TRY(require(content));
+  CR_ASSIGN(const Pages workspace, Pages::map(Unpacker::workspace_size()));
+  Unpacker unpacker(file_.get(), kernels_, workspace.bytes());
+  Status written;
+  const auto write = [&](uint64_t start, ByteView data) {
+    if (written.ok()) written = write_at(fd, data, offset + start, name);
+  };
+  for (const Block& block : index_.blocks_of(content - 1)) {
+    CR_TRY(explain(unpacker.unpack_each(index_.contents[content - 1], {&block, 1}, write), path_));
+    if (!written.ok()) break;
+  }
+  return written;
+}
+
+}  // namespace cr

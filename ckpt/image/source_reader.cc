@@ -1,0 +1,52 @@
+#include "ckpt/image/source_reader.h"
+
+#include <cstring>
+
+#include "ckpt/image/block_pages.h"
+#include "ckpt/sys/syscall.h"
+
+namespace cr::storage {
+namespace {
+
+// Copies the extents into `buffer`, and clears the rest of each page that they touch.
+Fault copy_extents(const ContentSource& source, std::span<const Range> extents, Range window,
+                   uint8_t* buffer, PageMask& touched) {
+  for (Range extent : extents) {
+    if (extent.start >= window.end) break;
+    if (extent.empty()) continue;
+    const Range part{std::max(extent.start, window.start) - window.start,
+                     std::min(extent.end, window.end) - window.start};
+    const uint64_t page_start = round_down(part.start, kPageSize);
+    if ((touched & pages_of({page_start, page_start + 1})) == 0) {
+      memset(buffer + page_start, 0, part.start - page_start);
+    }
+    memset(buffer + part.end, 0, round_up(part.end, kPageSize) - part.end);
+    touched |= pages_of(part);
+
+    const uint64_t from = source.base + window.start + part.start;
+    if (source.fd < 0) {
+      memcpy(buffer + part.start, pointer_to(from), part.size());
+    } else if (const long result =
+                   read_exactly(source.fd, {buffer + part.start, part.size()}, from)) {
+      return {Fault::kSourceUnreadable, result, from};
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Fault read_block(const ContentSource& source, Range window, uint8_t* buffer, BlockData& block) {
+  const auto first = std::partition_point(source.extents.begin(), source.extents.end(),
+                                          [&](Range extent) { return extent.end <= window.start; });
+  const std::span<const Range> extents(first, source.extents.end());
+  PageMask touched = 0;
+  if (const Fault fault = copy_extents(source, extents, window, buffer, touched)) return fault;
+  block.pages = nonzero_pages({buffer, window.size()}, touched);
+  const ByteView data = gather({buffer, window.size()}, block.pages, buffer);
+  if (data.data() != buffer) memmove(buffer, data.data(), data.size());
+  block.bytes = {buffer, data.size()};
+  return {};
+}
+
+}  // namespace cr::storage

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ckpt/image/format.h"
+#include "ckpt/image/source.h"
+#include "ckpt/image/workers.h"
+
+namespace cr::storage {
+
+struct BlockData {
+  PageMask pages = 0;
+  ByteView bytes;
+};
+
+// Copies a block's data to the start of `buffer`, which has room for the largest block. All further
+// work is on the copy, because the kernel and the runtime write to a job's memory even when it is
+// stopped.
+Fault read_block(const ContentSource& source, Range window, uint8_t* buffer, BlockData& block);
+
+}  // namespace cr::storage

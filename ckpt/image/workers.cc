@@ -1,0 +1,154 @@
+#include "ckpt/image/workers.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "ckpt/image/index.h"
+#include "ckpt/image/progress.h"
+#include "ckpt/sys/forced.h"
+#include "ckpt/sys/futex.h"
+#include "ckpt/sys/pages.h"
+#include "ckpt/sys/signals.h"
+#include "ckpt/sys/task.h"
+
+namespace cr::storage {
+
+struct Worker::Shared {
+  size_t tasks;
+  FunctionRef<Fault(Worker&)> work;
+  ProgressBar progress;
+  std::atomic<size_t> next_task{0};
+  std::atomic<uint64_t> done_bytes{0};
+  std::atomic<bool> failed{false};
+  Fault first_fault;
+
+  void run(std::span<uint8_t> memory, bool shows_progress) {
+    Worker worker(*this, memory, shows_progress);
+    const Fault fault = work(worker);
+    if (fault && !failed.exchange(true)) first_fault = fault;
+  }
+};
+
+namespace {
+
+constexpr uint64_t kBytesWorthAThread = 4 * kMiB;
+constexpr uint64_t kMemoryForAllWorkers = 32 * kMiB;
+constexpr uint64_t kStackSize = 128 * kKiB;
+constexpr size_t kMostWorkers = 64;
+
+size_t allowed_cpus() {
+  uint64_t mask[128] = {};
+  if (sys(SYS_sched_getaffinity, 0, sizeof mask, mask) < 0) return 1;
+  size_t count = 0;
+  for (uint64_t word : mask) count += std::popcount(word);
+  return count;
+}
+
+size_t worker_count(const Workload& load) {
+  const size_t useful = std::min(load.bytes / kBytesWorthAThread, load.tasks);
+  if (useful < 2) return 1;
+  return std::min({useful, allowed_cpus(), kMostWorkers,
+                   kMemoryForAllWorkers / (load.memory_per_worker + kStackSize)});
+}
+
+class Thread {
+ public:
+  // False if the host has no memory or no thread to spare.
+  bool start(Worker::Shared& shared, size_t memory_size) {
+    constexpr unsigned long kFlags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND |
+                                     CLONE_THREAD | CLONE_SYSVSEM | CLONE_PARENT_SETTID |
+                                     CLONE_CHILD_CLEARTID;
+    shared_ = &shared;
+    memory_ = Pages::map(kStackSize + memory_size).value_or({});
+    if (memory_.size() == 0 || forced("no-worker-threads")) return false;
+    sys(SYS_mprotect, memory_.data(), kPageSize, PROT_NONE);
+    const SignalsBlocked inherited_by_the_thread;
+    tid_ = cr_clone(kFlags, memory_.range().start + kStackSize, enter, this, &running_);
+    return tid_ > 0;
+  }
+
+  ~Thread() {
+    if (tid_ <= 0) return;
+    while (const uint32_t tid = running_.load()) futex_wait(running_, tid);
+    // The kernel clears the word early in the exit, and unshare() would still count the thread.
+    while (sys(SYS_tgkill, own_pid(), tid_, 0) == 0) sleep_for(10 * kMicrosecond);
+    // It loses its id and leaves the group under one hold of the lock that this call takes.
+    SignalSet pending = 0;
+    sys(SYS_rt_sigpending, &pending, sizeof pending);
+  }
+
+ private:
+  static int enter(void* argument) {
+    const auto* self = static_cast<Thread*>(argument);
+    self->shared_->run(self->memory_.bytes().subspan(kStackSize), false);
+    return 0;
+  }
+
+  Worker::Shared* shared_ = nullptr;
+  Pages memory_;
+  FutexWord running_{0};
+  long tid_ = 0;
+};
+
+}  // namespace
+
+Status explain(Fault fault, Text path) {
+  switch (fault.kind) {
+    case Fault::kNone:
+      return {};
+    case Fault::kAbandoned:
+      return failure("the save to ", quote(path), " was given up");
+    case Fault::kSourceUnreadable:
+      if (fault.result == -ENODATA) {
+        return failure("a file or process of the job shrank or ended while it was being saved");
+      }
+      return system_failure(fault.result, "cannot read the job's data at 0x", Hex{fault.position});
+    case Fault::kImageUnreadable:
+      return system_failure(fault.result, "cannot read the image ", quote(path));
+    case Fault::kImageUnwritable:
+      return system_failure(fault.result, "cannot write the image ", quote(path));
+    case Fault::kTruncated:
+      return truncated_image(path, "it shrank while it was being read");
+    case Fault::kDamaged:
+      break;
+  }
+  return damaged_image(path, cat("the block at byte ", fault.position, " fails its checksum"));
+}
+
+long read_exactly(int fd, std::span<uint8_t> into, uint64_t offset) {
+  while (!into.empty()) {
+    const long got = sys_retry(SYS_pread64, fd, into.data(), into.size(), offset);
+    if (got <= 0) return got == 0 ? -ENODATA : got;
+    into = into.subspan(got);
+    offset += got;
+  }
+  return 0;
+}
+
+std::optional<size_t> Worker::take_task() {
+  const size_t task = shared_.next_task++;
+  if (task >= shared_.tasks || shared_.failed) return std::nullopt;
+  return task;
+}
+
+void Worker::count_progress(uint64_t bytes) {
+  const uint64_t done = shared_.done_bytes += bytes;
+  if (shows_progress_) shared_.progress.show(done);
+}
+
+Status run_workers(const Workload& load, FunctionRef<Fault(Worker&)> work) {
+  if (load.tasks == 0) return {};
+  CR_ASSIGN(const Pages memory, Pages::map(load.memory_per_worker));
+  Worker::Shared shared{load.tasks, work, {load.activity, load.bytes}};
+  {
+    Thread threads[kMostWorkers - 1];
+    const size_t count = worker_count(load);
+    for (size_t i = 0; i + 1 < count; i++) {
+      if (!threads[i].start(shared, load.memory_per_worker)) break;
+    }
+    shared.run(memory.bytes(), true);
+  }
+  return explain(shared.first_fault, load.path);
+}
+
+}  // namespace cr::storage

@@ -1,0 +1,66 @@
+// Spreads numbered tasks over raw threads. They have no TLS of their own and must not allocate, so
+// they report a Fault, which the caller puts into words.
+#pragma once
+
+#include <atomic>
+
+#include "ckpt/sys/function_ref.h"
+#include "ckpt/sys/result.h"
+
+namespace cr::storage {
+
+struct [[nodiscard]] Fault {
+  enum Kind : uint8_t {
+    kNone,
+    kAbandoned,
+    kSourceUnreadable,
+    kImageUnreadable,
+    kImageUnwritable,
+    kTruncated,
+    kDamaged,
+  };
+
+  Kind kind = kNone;
+  long result = 0;        // Of the system call that failed.
+  uint64_t position = 0;  // In the source or the image.
+
+  explicit operator bool() const { return kind != kNone; }
+};
+
+// `path` is the image's.
+Status explain(Fault fault, Text path);
+
+// Fills `into`. Returns 0, a negated errno, or -ENODATA at the end of the file.
+long read_exactly(int fd, std::span<uint8_t> into, uint64_t offset);
+
+struct Workload {
+  Text activity;  // For the progress bar.
+  Text path;
+  size_t tasks = 0;
+  uint64_t bytes = 0;
+  size_t memory_per_worker = 0;
+};
+
+class Worker {
+ public:
+  struct Shared;
+
+  Worker(Shared& shared, std::span<uint8_t> memory, bool shows_progress)
+      : shared_(shared), memory_(memory), shows_progress_(shows_progress) {}
+
+  std::span<uint8_t> memory() const { return memory_; }
+  // The next task, unless none is left or a worker has failed.
+  std::optional<size_t> take_task();
+  void count_progress(uint64_t bytes);
+
+ private:
+  Shared& shared_;
+  std::span<uint8_t> memory_;
+  bool shows_progress_;
+};
+
+// Calls `work` once in each of as many threads as pay, the caller's among them. The others have
+// left the process by the time this returns.
+Status run_workers(const Workload& load, FunctionRef<Fault(Worker&)> work);
+
+}  // namespace cr::storage

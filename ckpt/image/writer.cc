@@ -1,0 +1,144 @@
+#include "ckpt/image/writer.h"
+
+#include <sys/resource.h>
+
+#include "ckpt/image/index.h"
+#include "ckpt/image/packer.h"
+#include "ckpt/image/workers.h"
+
+namespace cr {
+
+using namespace storage;
+
+namespace {
+
+// Below this a full save costs little more than its fsync, and the file never grows.
+constexpr uint64_t kLeastBytesForAppending = 16 * kMiB;
+
+uint64_t file_size_limit() {
+  rlimit limit{};
+  sys(SYS_prlimit64, 0, RLIMIT_FSIZE, nullptr, &limit);
+  return limit.rlim_cur;
+}
+
+}  // namespace
+
+ImageWriter::ImageWriter(ImageFile file, const WriterOptions& options)
+    : file_(std::move(file)), draft_{kernels_for_this_cpu(), options} {}
+
+Result<ImageWriter> ImageWriter::open(const String& path, const WriterOptions& options) {
+  CR_ASSIGN(ImageFile file, ImageFile::open(path));
+  return ImageWriter(std::move(file), options);
+}
+
+ContentId ImageWriter::add(ContentSource source) {
+  draft_.pending.push_back({.source = std::move(source)});
+  return static_cast<ContentId>(draft_.contents.size() + draft_.pending.size());
+}
+
+ContentId ImageWriter::add(Bytes bytes) {
+  const ContentId content =
+      add({.size = bytes.size(), .extents = {{0, bytes.size()}}, .base = address_of(bytes.data())});
+  draft_.pending.back().kept = std::move(bytes);
+  return content;
+}
+
+Status ImageWriter::flush() { return write_pending(false); }
+
+// A small early flush goes to the temporary file, so that a stopped job never waits for the old
+// index to be read. Its blocks are moved if the rest is appended.
+Status ImageWriter::consider_appending(bool last) {
+  if (considered_appending_ || draft_.content_bytes < kLeastBytesForAppending) return {};
+  considered_appending_ = true;
+  const auto header = file_.open_previous(draft_.kernels);
+  if (!header || header->version != kFormatVersion ||
+      header->compression != draft_.options.compression) {
+    return {};
+  }
+  auto index = read_index(file_.previous_fd(), file_.path(), *header, draft_.kernels);
+  if (!index.ok()) return {};
+  draft_.predecessor.emplace(*header, std::move(index->blocks));
+  CR_ASSIGN(const bool pays, appending_pays(end_of_image(*header), last));
+  if (!pays) {
+    draft_.predecessor.reset();
+    return {};
+  }
+  const int temporary = file_.fd();
+  file_.append_to_previous();
+  return move_blocks(draft_, temporary, file_);
+}
+
+Result<bool> ImageWriter::appending_pays(uint64_t file_size, bool last) {
+  CR_ASSIGN(const Forecast forecast, forecast_pending(draft_, file_.path()));
+  const uint64_t tables = tables_size(draft_.contents.size(), draft_.pending_blocks.size());
+  const uint64_t future_size = file_size + forecast.new_bytes + tables;
+  const uint64_t kept = draft_.live_bytes() + forecast.reused_bytes;
+  if (forecast.new_bytes > kept || future_size > file_size_limit()) return false;
+  // The margin makes it rare that a commit finds the file too large, and has to copy it.
+  return !last || future_size < (kept + forecast.new_bytes + tables) * 7 / 4;
+}
+
+Status ImageWriter::compact() {
+  draft_.predecessor.reset();
+  CR_TRY(file_.switch_to_temporary());
+  return move_blocks(draft_, file_.previous_fd(), file_);
+}
+
+Status ImageWriter::write_pending(bool last) {
+  if (std::exchange(ended_, true)) {
+    return failure("the save to ", quote(file_.path()), " has ended already");
+  }
+  CR_TRY(draft_.lay_out_pending());
+  if (!file_.appending()) {
+    CR_TRY(consider_appending(last));
+  } else if (last) {
+    CR_ASSIGN(const bool pays, appending_pays(file_.end(), last));
+    if (!pays) CR_TRY(compact());
+  }
+  CR_TRY(pack_pending(draft_, file_));
+  draft_.pending.clear();
+  ended_ = last;
+  return {};
+}
+
+Result<Header> ImageWriter::write_tables() {
+  draft_.finish_tables();
+  const ByteView contents = stored_form(draft_.contents.data(), draft_.contents.size());
+  const ByteView blocks = stored_form(draft_.blocks.data(), draft_.blocks.size());
+  Header header{.version = kFormatVersion,
+                .compression = draft_.options.compression,
+                .tables_position = file_.end(),
+                .content_count = static_cast<uint32_t>(draft_.contents.size()),
+                .block_count = static_cast<uint32_t>(draft_.blocks.size()),
+                .contents_checksum = checksum_of(draft_.kernels, contents),
+                .blocks_checksum = checksum_of(draft_.kernels, blocks)};
+  kMagic.copy(header.magic, sizeof header.magic);
+  CR_TRY(write_at(file_.fd(), contents, file_.end(), file_.path()));
+  CR_TRY(write_at(file_.fd(), blocks, file_.end() + contents.size(), file_.path()));
+  return header;
+}
+
+Result<WriteTotals> ImageWriter::commit(ByteView record) {
+  if (record.size() > kLargestRecord) {
+    return failure("the job has more processes, mappings or files than an image can describe");
+  }
+  add({.size = record.size(), .extents = {{0, record.size()}}, .base = address_of(record.data())});
+  CR_TRY(write_pending(true));
+  if (file_.appending()) {
+    const uint64_t size = file_.end() + tables_size(draft_.contents.size(), draft_.blocks.size());
+    if (size >= 2 * draft_.live_bytes() || !file_.previous_is_in_place()) CR_TRY(compact());
+  }
+  CR_ASSIGN(const Header header, write_tables());
+  if (draft_.options.abandoned != nullptr && draft_.options.abandoned()) {
+    CR_TRY(explain({Fault::kAbandoned}, file_.path()));
+  }
+  const bool incremental = file_.appending();
+  const uint64_t start = incremental ? end_of_image(draft_.predecessor->header) : 0;
+  CR_TRY(file_.commit(header, draft_.kernels));
+  return WriteTotals{.content_bytes = draft_.content_bytes - record.size(),
+                     .written_bytes = end_of_image(header) - start,
+                     .image_bytes = end_of_image(header),
+                     .incremental = incremental};
+}
+
+}  // namespace cr

@@ -1,0 +1,24 @@
+#include "ckpt/image/x86_64/vector_kernels.h"
+
+namespace cr::storage {
+namespace {
+
+struct Sse2 {
+  using Register = __m128i;
+
+  static Register load_lanes(const void* from) {
+    return _mm_loadu_si128(static_cast<const __m128i*>(from));
+  }
+  static void store_lanes(void* to, Register value) {
+    _mm_storeu_si128(static_cast<__m128i*>(to), value);
+  }
+  static Register subtract(Register a, Register b) { return _mm_sub_epi64(a, b); }
+  static Register mix_low(Register a, Register b) { return _mm_unpacklo_epi8(a, b); }
+  static Register mix_high(Register a, Register b) { return _mm_unpackhi_epi8(a, b); }
+};
+
+}  // namespace
+
+Kernels sse2_kernels() { return VectorKernels<Sse2>::table(); }
+
+}  // namespace cr::storage
