@@ -17,10 +17,18 @@ void reset_wrappers_after_fork();
 // the job's. Lets a wrapped wait that was cut short go on.
 void excuse_interruption(ucontext_t& frame);
 
+// CPU time as getrusage() splits it, in nanoseconds.
+struct Usage {
+  int64_t user = 0;
+  int64_t system = 0;
+};
+
 // What a thread notes on its own stack when it stops for a checkpoint, and gets back if it resumes.
-// These run on every thread at once and have little stack.
+// These run on every thread at once and have little stack. No thread may
+// return to the job before all have been noted as resumed.
 struct ThreadClockState {
   int64_t cpu_time = 0;  // As the job sees it.
+  Usage usage;
 };
 ThreadClockState note_thread_stopped();
 void note_thread_resumed(const ThreadClockState& state);

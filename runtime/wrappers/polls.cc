@@ -1,0 +1,76 @@
+// Waits for descriptors.
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/select.h>
+
+#include "runtime/wrappers/waits.h"
+
+using namespace cr;
+
+CR_WRAPPER int poll(pollfd* fds, nfds_t count, int timeout) {
+  return persist_for(timeout, [&](int left) { return CR_NEXT(poll)(fds, count, left); });
+}
+
+CR_WRAPPER int ppoll(pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* mask) {
+  const WithoutControlSignal safe(mask);
+  return persist_for(
+      timeout, [&](const timespec* left) { return CR_NEXT(ppoll)(fds, count, left, safe.get()); });
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier): what _FORTIFY_SOURCE turns the two above into.
+CR_WRAPPER int __poll_chk(pollfd* fds, nfds_t count, int timeout, size_t size) {
+  return persist_for(timeout,
+                     [&](int left) { return CR_NEXT(__poll_chk)(fds, count, left, size); });
+}
+
+CR_WRAPPER int __ppoll_chk(pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* mask,
+                           size_t size) {
+  const WithoutControlSignal safe(mask);
+  return persist_for(timeout, [&](const timespec* left) {
+    return CR_NEXT(__ppoll_chk)(fds, count, left, safe.get(), size);
+  });
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+// The kernel leaves the sets alone when it fails, but writes the time left into the timeout.
+CR_WRAPPER int select(int count, fd_set* readable, fd_set* writable, fd_set* exceptional,
+                      timeval* timeout) {
+  const timeval whole = timeout != nullptr ? *timeout : timeval{};
+  const bool timed = whole.tv_sec != 0 || whole.tv_usec != 0;
+  const Countdown countdown(timed);
+  return persist([&](bool again) {
+    if (again && timed) {
+      const timespec left = to_timespec(countdown.left_of(to_nanoseconds(whole)));
+      *timeout = {left.tv_sec, (left.tv_nsec + kMicrosecond - 1) / kMicrosecond};
+    }
+    return CR_NEXT(select)(count, readable, writable, exceptional, timeout);
+  });
+}
+
+CR_WRAPPER int pselect(int count, fd_set* readable, fd_set* writable, fd_set* exceptional,
+                       const timespec* timeout, const sigset_t* mask) {
+  const WithoutControlSignal safe(mask);
+  return persist_for(timeout, [&](const timespec* left) {
+    return CR_NEXT(pselect)(count, readable, writable, exceptional, left, safe.get());
+  });
+}
+
+CR_WRAPPER int epoll_wait(int fd, epoll_event* events, int count, int timeout) {
+  return persist_for(timeout,
+                     [&](int left) { return CR_NEXT(epoll_wait)(fd, events, count, left); });
+}
+
+CR_WRAPPER int epoll_pwait(int fd, epoll_event* events, int count, int timeout,
+                           const sigset_t* mask) {
+  const WithoutControlSignal safe(mask);
+  return persist_for(
+      timeout, [&](int left) { return CR_NEXT(epoll_pwait)(fd, events, count, left, safe.get()); });
+}
+
+CR_WRAPPER int epoll_pwait2(int fd, epoll_event* events, int count, const timespec* timeout,
+                            const sigset_t* mask) {
+  const WithoutControlSignal safe(mask);
+  return persist_for(timeout, [&](const timespec* left) {
+    return CR_NEXT(epoll_pwait2, Home{35})(fd, events, count, left, safe.get());
+  });
+}

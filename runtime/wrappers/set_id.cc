@@ -1,0 +1,188 @@
+// To the kernel, credentials belong to a thread. glibc changes them in all threads by signalling
+// each under its cached id, so once ids have moved this file does it in glibc's place.
+#include "runtime/wrappers/set_id.h"
+
+#include <dirent.h>
+#include <grp.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <new>
+
+#include "ckpt/job/request.h"
+#include "ckpt/sys/file.h"
+#include "ckpt/sys/futex.h"
+#include "runtime/wrappers/hooks.h"
+#include "runtime/wrappers/next.h"
+#include "runtime/wrappers/stack_text.h"
+#include "runtime/wrappers/thread_ids.h"
+#include "runtime/wrappers/timeline.h"
+
+namespace cr {
+namespace {
+
+constexpr uid_t kUnchanged = -1;
+constexpr int64_t kAskAgainAfter = 20 * kMillisecond;
+
+// Making one of these calls twice does no more than making it once.
+struct Change {
+  long call;
+  long first, second, third;
+
+  long make() const { return sys(call, first, second, third); }
+};
+
+struct Credentials {
+  uid_t users[3];
+  gid_t groups[3];
+  long extra_count;
+  gid_t extra[32];
+
+  bool operator==(const Credentials&) const = default;
+};
+
+constinit Mutex change_mutex;
+Change current_change;
+FutexWord open_ticket = 0;  // Of the request that is being waited for, or 0.
+uint32_t last_ticket = 0;
+std::atomic<bool> any_changed = false;
+
+Credentials own_credentials() {
+  Credentials own{};
+  sys(SYS_getresuid, &own.users[0], &own.users[1], &own.users[2]);
+  sys(SYS_getresgid, &own.groups[0], &own.groups[1], &own.groups[2]);
+  own.extra_count = sys(SYS_getgroups, 0, nullptr);
+  sys(SYS_getgroups, std::size(own.extra), own.extra);
+  return own;
+}
+
+// The first thread stays listed after its end, and signals to it go unanswered.
+bool has_ended(int tid) {
+  StackText<48> path;
+  path.add("/proc/self/task/").add_number(tid).add("/exe");
+  char letter = 0;
+  const long result = sys(SYS_readlink, path.c_str(), &letter, 1);
+  return result == -ENOENT || result == -ESRCH;
+}
+
+void change_in_thread(int tid, uint32_t serial) {
+  if (++last_ticket == 0) last_ticket++;
+  open_ticket = last_ticket;
+  while (open_ticket != 0 && serial == resume_serial && !has_ended(tid)) {
+    send_request_to_thread(tid, {RequestKind::kSetId, last_ticket});
+    futex_wait(open_ticket, last_ticket, kAskAgainAfter);
+  }
+  open_ticket = 0;
+}
+
+void change_in_listed_threads(int directory, uint32_t serial) {
+  alignas(dirent64) char entries[1024];
+  long size = 0;
+  while ((size = sys(SYS_getdents64, directory, entries, sizeof entries)) > 0) {
+    for (long offset = 0; offset < size;) {
+      const auto* entry = reinterpret_cast<const dirent64*>(entries + offset);
+      const auto tid = static_cast<int>(parse_unsigned(entry->d_name).value_or(0));
+      if (tid != 0 && tid != own_tid()) change_in_thread(tid, serial);
+      offset += entry->d_reclen;
+    }
+  }
+}
+
+// A thread may make another before its turn, so this goes round until none had anything to change.
+long change_in_all_threads(const Change& change) {
+  const Locked locked(change_mutex);
+  current_change = change;
+  for (bool first = true;; first = false) {
+    const uint32_t serial = resume_serial;
+    const long fd = sys(SYS_open, "/proc/self/task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0) return fd;
+    const Fd directory(fd);
+    if (const long result = first ? change.make() : 0; result < 0) return result;
+    any_changed = false;
+    change_in_listed_threads(directory.get(), serial);
+    if (!any_changed && serial == resume_serial) return 0;
+  }
+}
+
+bool glibc_reaches_all_threads() { return !ids_have_moved || own_pid() != job.pid; }
+
+template <class Usual, class... Args>
+int set_id(Usual usual, long call, Args... args) {
+  if (glibc_reaches_all_threads()) {
+    const int result = usual();
+    // Or else a restart came in between.
+    if (result != 0 || glibc_reaches_all_threads()) return result;
+  }
+  return with_errno(change_in_all_threads({call, syscall_word(args)...}));
+}
+
+}  // namespace
+
+void serve_set_id_request(uint64_t value) {
+  if (value == 0 || value != open_ticket) return;
+  const Credentials before = own_credentials();
+  current_change.make();
+  if (own_credentials() != before) any_changed = true;
+  open_ticket = 0;
+  futex_wake_all(open_ticket);
+}
+
+void reset_set_id_after_fork() { new (&change_mutex) Mutex; }
+
+}  // namespace cr
+
+using namespace cr;
+
+CR_WRAPPER int setuid(uid_t user) {
+  return set_id([&] { return CR_NEXT(setuid)(user); }, SYS_setuid, user);
+}
+
+CR_WRAPPER int setgid(gid_t group) {
+  return set_id([&] { return CR_NEXT(setgid)(group); }, SYS_setgid, group);
+}
+
+CR_WRAPPER int seteuid(uid_t user) {
+  if (user == kUnchanged) return with_errno(-EINVAL);
+  return set_id([&] { return CR_NEXT(seteuid)(user); }, SYS_setresuid, kUnchanged, user,
+                kUnchanged);
+}
+
+CR_WRAPPER int setegid(gid_t group) {
+  if (group == kUnchanged) return with_errno(-EINVAL);
+  return set_id([&] { return CR_NEXT(setegid)(group); }, SYS_setresgid, kUnchanged, group,
+                kUnchanged);
+}
+
+CR_WRAPPER int setreuid(uid_t real, uid_t effective) {
+  return set_id([&] { return CR_NEXT(setreuid)(real, effective); }, SYS_setreuid, real, effective);
+}
+
+CR_WRAPPER int setregid(gid_t real, gid_t effective) {
+  return set_id([&] { return CR_NEXT(setregid)(real, effective); }, SYS_setregid, real, effective);
+}
+
+CR_WRAPPER int setresuid(uid_t real, uid_t effective, uid_t saved) {
+  return set_id([&] { return CR_NEXT(setresuid)(real, effective, saved); }, SYS_setresuid, real,
+                effective, saved);
+}
+
+CR_WRAPPER int setresgid(gid_t real, gid_t effective, gid_t saved) {
+  return set_id([&] { return CR_NEXT(setresgid)(real, effective, saved); }, SYS_setresgid, real,
+                effective, saved);
+}
+
+CR_WRAPPER int setgroups(size_t count, const gid_t* groups) {
+  return set_id([&] { return CR_NEXT(setgroups)(count, groups); }, SYS_setgroups, count, groups);
+}
+
+CR_WRAPPER int initgroups(const char* user, gid_t group) {
+  if (glibc_reaches_all_threads()) return CR_NEXT(initgroups)(user, group);
+  gid_t first = 0;
+  int count = 1;
+  getgrouplist(user, group, &first, &count);
+  const int room = count = std::min(count, NGROUPS_MAX);
+  auto* groups = static_cast<gid_t*>(alloca(room * sizeof(gid_t)));
+  getgrouplist(user, group, groups, &count);
+  return with_errno(
+      change_in_all_threads({SYS_setgroups, std::min(count, room), syscall_word(groups)}));
+}

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace cr {
+
+void reset_shell_after_fork();
+
+}  // namespace cr

@@ -1,0 +1,75 @@
+// Waits for signals.
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "runtime/triggers.h"
+#include "runtime/wrappers/waits.h"
+
+namespace cr {
+namespace {
+
+int suspend(const sigset_t* mask) {
+  const WithoutControlSignal safe(mask);
+  return persist([&](bool) { return CR_NEXT(sigsuspend)(safe.get()); });
+}
+
+int take_signal(const sigset_t* set, siginfo_t* info, const timespec* timeout) {
+  const WithoutControlSignal safe(set);
+  siginfo_t taken;
+  const int signal = persist_for(timeout, [&](const timespec* left) {
+    const int result = CR_NEXT(sigtimedwait)(safe.get(), &taken, left);
+    if (!job.active || !has_signal(job.membership.triggers(), result)) return result;
+    if (!divert_trigger(taken)) return result;
+    wait_state = WaitState::kExcused;
+    return with_errno(-EINTR);
+  });
+  if (signal > 0 && info != nullptr) *info = taken;
+  return signal;
+}
+
+}  // namespace
+}  // namespace cr
+
+using namespace cr;
+
+CR_WRAPPER int sigsuspend(const sigset_t* mask) { return suspend(mask); }
+
+// With signals blocked between two tries, the one that should end the wait cannot slip through.
+CR_WRAPPER int pause() {
+  sigset_t all;
+  sigfillset(&all);
+  const SignalSet previous = change_signal_mask(SIG_BLOCK, signals_in(all));
+  const sigset_t mask = to_sigset(previous);
+  const int result = suspend(&mask);
+  change_signal_mask(SIG_SETMASK, previous);
+  return result;
+}
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier): glibc's name for sigpause().
+CR_WRAPPER int __xpg_sigpause(int signal) {
+  sigset_t mask = to_sigset(change_signal_mask(SIG_BLOCK, 0));
+  return sigdelset(&mask, signal) != 0 ? -1 : suspend(&mask);
+}
+
+CR_WRAPPER int sigtimedwait(const sigset_t* set, siginfo_t* info, const timespec* timeout) {
+  return take_signal(set, info, timeout);
+}
+
+CR_WRAPPER int sigwaitinfo(const sigset_t* set, siginfo_t* info) {
+  return take_signal(set, info, nullptr);
+}
+
+CR_WRAPPER int sigwait(const sigset_t* set, int* signal) {
+  for (;;) {
+    const int taken = take_signal(set, nullptr, nullptr);
+    if (taken > 0) {
+      *signal = taken;
+      return 0;
+    }
+    if (errno != EINTR) return errno;
+  }
+}
+
+CR_WRAPPER int signalfd(int fd, const sigset_t* set, int flags) {
+  return CR_NEXT(signalfd)(fd, WithoutControlSignal(set).get(), flags);
+}

@@ -1,0 +1,79 @@
+// The sleep family. Within glibc these call each other directly, so each needs its wrapper.
+#include <unistd.h>
+
+#include "runtime/wrappers/cpu_time.h"
+#include "runtime/wrappers/waits.h"
+
+namespace cr {
+namespace {
+
+int sleep_once(clockid_t clock, int flags, const timespec* time, timespec* left) {
+  return with_errno(-CR_NEXT(clock_nanosleep)(clock, flags, time, left));
+}
+
+// CPU time does not pass in an image, so the kernel's remainder is exact.
+int sleep_on_cpu_clock(clockid_t clock, const timespec* duration, timespec& left) {
+  return persist([&](bool again) {
+    return sleep_once(find_cpu_clock(clock).id, 0, again ? &left : duration, &left);
+  });
+}
+
+int sleep_until(clockid_t clock, const timespec* deadline) {
+  return persist_until(clock, deadline, [&](const timespec* time) {
+    if (!is_cpu_clock(clock)) return sleep_once(clock, TIMER_ABSTIME, time, nullptr);
+    const CpuClock found = find_cpu_clock(clock);
+    const timespec raw = found.to_kernel_time(*time);
+    return sleep_once(found.id, TIMER_ABSTIME, &raw, nullptr);
+  });
+}
+
+// `remainder` may be `duration`, which must stay as it is until the end.
+int sleep_on(clockid_t clock, const timespec* duration, timespec* remainder) {
+  timespec left{};
+  const int result = is_cpu_clock(clock) ? sleep_on_cpu_clock(clock, duration, left)
+                                         : persist_for(duration, [&](const timespec* time) {
+                                             return sleep_once(clock, 0, time, &left);
+                                           });
+  if (result != 0 && errno == EINTR && remainder != nullptr) *remainder = left;
+  return result;
+}
+
+// Returns the error's number and leaves errno alone.
+int sleep_quietly(clockid_t clock, int flags, const timespec* time, timespec* remainder) {
+  const int saved_errno = errno;
+  const int result =
+      (flags & TIMER_ABSTIME) != 0 ? sleep_until(clock, time) : sleep_on(clock, time, remainder);
+  const int error = result == 0 ? 0 : errno;
+  errno = saved_errno;
+  return error;
+}
+
+}  // namespace
+}  // namespace cr
+
+using namespace cr;
+
+CR_WRAPPER int clock_nanosleep(clockid_t clock, int flags, const timespec* time,
+                               timespec* remainder) {
+  return sleep_quietly(clock, flags, time, remainder);
+}
+
+CR_WRAPPER int nanosleep(const timespec* duration, timespec* remainder) {
+  return sleep_on(CLOCK_REALTIME, duration, remainder);
+}
+
+CR_WRAPPER int usleep(useconds_t microseconds) {
+  const timespec duration = to_timespec(microseconds * kMicrosecond);
+  return sleep_on(CLOCK_REALTIME, &duration, nullptr);
+}
+
+CR_WRAPPER unsigned sleep(unsigned seconds) {
+  timespec left{seconds, 0};
+  return sleep_on(CLOCK_REALTIME, &left, &left) == 0 ? 0 : static_cast<unsigned>(left.tv_sec);
+}
+
+CR_WRAPPER int thrd_sleep(const timespec* duration, timespec* remainder) {
+  const int error = sleep_quietly(CLOCK_REALTIME, 0, duration, remainder);
+  if (error == 0) return 0;
+  return error == EINTR ? -1 : -2;
+}

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <charconv>
+
+#include "ckpt/sys/text.h"
+
+namespace cr {
+
+// A short string that needs no allocator. What does not fit is dropped.
+template <size_t kRoom>
+class StackText {
+ public:
+  StackText& add(Text text) {
+    size_ += text.copy(letters_ + size_, kRoom - size_);
+    letters_[size_] = '\0';
+    return *this;
+  }
+
+  StackText& add_number(uint64_t number, int base = 10) {
+    char digits[20];
+    return add({digits, std::to_chars(digits, std::end(digits), number, base).ptr});
+  }
+
+  bool full() const { return size_ == kRoom; }
+  const char* c_str() const { return letters_; }
+
+ private:
+  char letters_[kRoom + 1] = {};
+  size_t size_ = 0;
+};
+
+}  // namespace cr

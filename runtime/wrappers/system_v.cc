@@ -1,0 +1,32 @@
+// System V objects belong to no process, so these tell a checkpoint which of them are the job's.
+#include <sys/msg.h>
+#include <sys/sem.h>
+#include <sys/shm.h>
+
+#include "ckpt/state/objects/system_v_use.h"
+#include "runtime/wrappers/next.h"
+
+namespace cr {
+namespace {
+
+int noted(IpcType type, int id) {
+  note_system_v_id(type, id);
+  return id;
+}
+
+}  // namespace
+}  // namespace cr
+
+using namespace cr;
+
+CR_WRAPPER int shmget(key_t key, size_t size, int flags) {
+  return noted(IpcType::kMemory, CR_NEXT(shmget)(key, size, flags));
+}
+
+CR_WRAPPER int semget(key_t key, int count, int flags) {
+  return noted(IpcType::kSemaphores, CR_NEXT(semget)(key, count, flags));
+}
+
+CR_WRAPPER int msgget(key_t key, int flags) {
+  return noted(IpcType::kQueue, CR_NEXT(msgget)(key, flags));
+}

@@ -1,0 +1,186 @@
+// Calls that take a thread's handle and give its cached id to the kernel.
+#include <sys/wait.h>
+
+#include <cstring>
+
+#include "ckpt/sys/file.h"
+#include "ckpt/sys/pages.h"
+#include "ckpt/sys/task.h"
+#include "runtime/wrappers/next.h"
+#include "runtime/wrappers/stack_text.h"
+#include "runtime/wrappers/thread_ids.h"
+
+namespace cr {
+namespace {
+
+constexpr int kCancelSignal = 32;
+constexpr size_t kNameSize = 16;
+
+// Calls `usual` if glibc knows the thread's id, and otherwise `direct` with the kernel's. The first
+// returns an error's number, and the second the kernel's result.
+template <class Usual, class Direct>
+int on_thread(pthread_t thread, Usual usual, Direct direct) {
+  if (moved_id(thread) == 0) {
+    const int error = usual();
+    if (error == 0 || moved_id(thread) == 0) return error;  // Or else a restart came in between.
+  }
+  {
+    const SignalsBlocked blocked;
+    if (const int tid = moved_id(thread); tid != 0) {
+      const long result = direct(tid);
+      return result < 0 ? static_cast<int>(-result) : 0;
+    }
+  }
+  return usual();
+}
+
+// A thread that is just ending counts as having got the signal, as in glibc.
+long signal_thread(int tid, int signal) {
+  const long result = sys(SYS_tgkill, own_pid(), tid, signal);
+  return result == -ESRCH && signal != 0 ? 0 : result;
+}
+
+bool is_reserved(int signal) { return signal == kCancelSignal || signal == kControlSignal; }
+
+long read_affinity(int tid, size_t size, cpu_set_t* cpus) {
+  const long filled = sys(SYS_sched_getaffinity, tid, std::min<size_t>(size, INT_MAX), cpus);
+  if (filled > 0) std::memset(reinterpret_cast<char*>(cpus) + filled, 0, size - filled);
+  return filled;
+}
+
+// Reads or writes the thread's name, as `call` says.
+long transfer_name(int tid, long call, int access, const char* name, size_t size) {
+  StackText<48> path;
+  path.add("/proc/self/task/").add_number(tid).add("/comm");
+  const long fd = sys(SYS_open, path.c_str(), access | O_CLOEXEC);
+  return fd < 0 ? fd : sys(call, Fd(fd).get(), name, size);
+}
+
+int cancel(pthread_t thread) { return CR_NEXT(pthread_cancel, kInPthread)(thread); }
+
+// glibc would signal, and so cancel, the thread that now has the cached id. From a task that shares
+// everything with the caller but its process id, that signal finds nobody.
+int cancel_from_outside(pthread_t thread) {
+  constexpr size_t kStackSize = 256 << 10;  // glibc may load its unwinder.
+  const long stack = sys(SYS_mmap, 0, kStackSize, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+  if (stack < 0) return EAGAIN;
+  const SignalsBlocked blocked;
+  const long pid = cr_clone(
+      CLONE_VM | CLONE_VFORK | CLONE_FS | CLONE_FILES | CLONE_SIGHAND, stack + kStackSize,
+      [](void* target) { return cancel(address_of(target)); }, pointer_to<void>(thread), nullptr);
+  int status = 0;
+  if (pid > 0) sys_retry(SYS_wait4, pid, &status, __WALL, nullptr);
+  sys(SYS_munmap, stack, kStackSize);
+  return pid > 0 ? WEXITSTATUS(status) : EAGAIN;
+}
+
+bool has_id_of_another(pthread_t thread) {
+  return thread != pthread_self() && moved_id(thread) != 0 &&
+         sys(SYS_tgkill, own_pid(), cached_id(thread), 0) == 0;
+}
+
+}  // namespace
+}  // namespace cr
+
+using namespace cr;
+
+// Programs built before glibc 2.34 probe with signal 0, and expect ESRCH once the thread has ended.
+CR_WRAPPER int pthread_kill(pthread_t thread, int signal) {
+  const auto next = signal == 0 ? CR_NEXT(pthread_kill, kInPthread, "GLIBC_2.2.5")
+                                : CR_NEXT(pthread_kill, kInPthread);
+  return on_thread(
+      thread, [&] { return next(thread, signal); },
+      [&](int tid) { return is_reserved(signal) ? -EINVAL : signal_thread(tid, signal); });
+}
+
+CR_WRAPPER int pthread_sigqueue(pthread_t thread, int signal, sigval value) {
+  return on_thread(
+      thread, [&] { return CR_NEXT(pthread_sigqueue, kInPthread)(thread, signal, value); },
+      [&](int tid) -> long {
+        if (is_reserved(signal)) return -EINVAL;
+        siginfo_t info{};
+        info.si_signo = signal;
+        info.si_code = SI_QUEUE;
+        info.si_pid = own_pid();
+        info.si_uid = static_cast<uid_t>(sys(SYS_getuid));
+        info.si_value = value;
+        return sys(SYS_rt_tgsigqueueinfo, info.si_pid, tid, signal, &info);
+      });
+}
+
+// glibc marks the thread, and signals it only if it is waiting. ESRCH says that it tried to.
+CR_WRAPPER int pthread_cancel(pthread_t thread) {
+  const int error = has_id_of_another(thread) ? cancel_from_outside(thread) : cancel(thread);
+  if (error != ESRCH || moved_id(thread) == 0) return error;
+  return on_thread(
+      thread, [] { return 0; }, [](int tid) { return signal_thread(tid, kCancelSignal); });
+}
+
+CR_WRAPPER int pthread_getname_np(pthread_t thread, char* name, size_t size) {
+  const auto usual = [&] { return CR_NEXT(pthread_getname_np, kInPthread)(thread, name, size); };
+  if (thread == pthread_self() || size < kNameSize) return usual();
+  return on_thread(thread, usual, [&](int tid) {
+    const long length = transfer_name(tid, SYS_read, O_RDONLY, name, kNameSize);
+    if (length > 0) name[length - 1] = '\0';  // In place of the newline.
+    return length;
+  });
+}
+
+CR_WRAPPER int pthread_setname_np(pthread_t thread, const char* name) {
+  const auto usual = [&] { return CR_NEXT(pthread_setname_np, kInPthread)(thread, name); };
+  const size_t size = std::strlen(name);
+  if (thread == pthread_self() || size >= kNameSize) return usual();
+  return on_thread(thread, usual,
+                   [&](int tid) { return transfer_name(tid, SYS_write, O_WRONLY, name, size); });
+}
+
+CR_WRAPPER int pthread_getaffinity_np(pthread_t thread, size_t size, cpu_set_t* cpus) {
+  return on_thread(
+      thread, [&] { return CR_NEXT(pthread_getaffinity_np, kInPthread)(thread, size, cpus); },
+      [&](int tid) { return read_affinity(tid, size, cpus); });
+}
+
+CR_WRAPPER int pthread_setaffinity_np(pthread_t thread, size_t size, const cpu_set_t* cpus) {
+  return on_thread(
+      thread, [&] { return CR_NEXT(pthread_setaffinity_np, kInPthread)(thread, size, cpus); },
+      [&](int tid) { return sys(SYS_sched_setaffinity, tid, size, cpus); });
+}
+
+CR_WRAPPER int pthread_getschedparam(pthread_t thread, int* policy, sched_param* parameters) {
+  return on_thread(
+      thread, [&] { return CR_NEXT(pthread_getschedparam)(thread, policy, parameters); },
+      [&](int tid) {
+        const long found = sys(SYS_sched_getscheduler, tid);
+        if (found < 0) return found;
+        *policy = static_cast<int>(found);
+        return sys(SYS_sched_getparam, tid, parameters);
+      });
+}
+
+CR_WRAPPER int pthread_setschedparam(pthread_t thread, int policy, const sched_param* parameters) {
+  return on_thread(
+      thread, [&] { return CR_NEXT(pthread_setschedparam)(thread, policy, parameters); },
+      [&](int tid) { return sys(SYS_sched_setscheduler, tid, policy, parameters); });
+}
+
+CR_WRAPPER int pthread_setschedprio(pthread_t thread, int priority) {
+  const sched_param parameters{priority};
+  return on_thread(
+      thread, [&] { return CR_NEXT(pthread_setschedprio, kInPthread)(thread, priority); },
+      [&](int tid) { return sys(SYS_sched_setparam, tid, &parameters); });
+}
+
+// The CPU set is the last thing that glibc fills in, and the only one for which it needs the id.
+// When that fails, the attributes own no memory yet and the rest of them stands.
+CR_WRAPPER int pthread_getattr_np(pthread_t thread, pthread_attr_t* attributes) {
+  const int error = CR_NEXT(pthread_getattr_np, kInPthread)(thread, attributes);
+  if ((error != 0 && error != ESRCH) || moved_id(thread) == 0) return error;
+  cpu_set_t cpus[8];  // The kernel supports at most 8192 CPUs.
+  long size = 0;
+  on_thread(
+      thread, [] { return 0; },
+      [&](int tid) { return size = read_affinity(tid, sizeof cpus, cpus); });
+  if (size <= 0) return 0;
+  return CR_NEXT(pthread_attr_setaffinity_np, kInPthread)(attributes, size, cpus);
+}

@@ -1,0 +1,131 @@
+#include "runtime/wrappers/thread_ids.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "ckpt/state/thread.h"
+#include "ckpt/sys/futex.h"
+#include "ckpt/sys/log.h"
+#include "runtime/job.h"
+#include "runtime/wrappers/timeline.h"
+
+namespace cr {
+namespace {
+
+// The kernel gives out no id this large, so adding it makes one that only glibc knows.
+constexpr int kIdLimit = 1 << 22;
+
+struct OwnId {
+  int kernel_id;  // 0 if glibc has the same.
+  bool resumed;
+};
+CR_THREAD_LOCAL OwnId own_id;
+
+// The runtime's thread-local data is at the same distance from every thread's descriptor.
+OwnId& id_of(pthread_t thread) {
+  return *pointer_to<OwnId>(address_of(&own_id) - pthread_self() + thread);
+}
+
+std::atomic<uint64_t> cached_id_offset = 0;  // Within a descriptor.
+
+// The threads that the last restart brought back. It is written only while all are stopped.
+KnownThread first_threads[64];
+std::span<KnownThread> room = first_threads;
+size_t resumed_count = 0;
+constinit Mutex table_mutex;
+
+std::atomic_ref<int> cached_id_in(pthread_t thread) {
+  return std::atomic_ref(*pointer_to<int>(thread + cached_id_offset));
+}
+
+// The old table stays mapped, since a thread may have been stopped while reading it.
+void grow_table() {
+  const size_t size = room.size() * 16;
+  const long start = sys(SYS_mmap, 0, size * sizeof(KnownThread), PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start < 0) die("no memory is left for the table of the job's threads");
+  std::ranges::copy(room, pointer_to<KnownThread>(start));
+  room = {pointer_to<KnownThread>(start), size};
+}
+
+KnownThread* find_resumed(int id) {
+  return without_restart([&]() -> KnownThread* {
+    const size_t count = resumed_count;
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // The room never shrinks.
+    for (KnownThread& thread : std::span(room.data(), count)) {
+      if (thread.cached_id == id) return &thread;
+    }
+    return nullptr;
+  });
+}
+
+int unused_id(int id) {
+  while (find_resumed(id) != nullptr) id += kIdLimit;
+  return id;
+}
+
+}  // namespace
+
+std::atomic<bool> ids_have_moved = false;
+
+int cached_id(pthread_t thread) { return cached_id_in(thread); }
+
+// The kernel clears the cached id when a thread ends.
+int moved_id(pthread_t thread) {
+  if (!ids_have_moved || cached_id(thread) <= 0) return 0;
+  return std::atomic_ref(id_of(thread).kernel_id);
+}
+
+KnownThread find_thread(int id) {
+  return without_restart([&] {
+    const KnownThread* resumed = find_resumed(id);
+    return resumed != nullptr ? *resumed : KnownThread{id, id % kIdLimit, 0};
+  });
+}
+
+int register_cpu_clock(pthread_t thread, int id) {
+  if (resume_serial == 0 || id_of(thread).resumed) return id;
+  if (ids_have_moved) return unused_id(id);  // It may not have got to avoid_cached_ids() yet.
+  // It has the id of a resumed thread that has ended since.
+  if (KnownThread* ended = find_resumed(id)) ended->cpu_time_offset = 0;
+  return id;
+}
+
+void avoid_cached_ids() {
+  const auto is_taken = [] { return !own_id.resumed && find_resumed(cached_id(pthread_self())); };
+  if (!is_taken()) return;
+  const SignalsBlocked blocked;
+  if (!is_taken()) return;
+  own_id.kernel_id = own_tid();
+  cached_id_in(pthread_self()) = unused_id(own_id.kernel_id);
+}
+
+void learn_id_location() {
+  if (cached_id_offset != 0) return;
+  const uint64_t offset = capture_anchors().tid_address - pthread_self();
+  if (offset < kPageSize) cached_id_offset = offset;
+}
+
+void forget_resumed_threads() {
+  resumed_count = 0;
+  ids_have_moved = false;
+}
+
+void add_resumed_thread(int64_t cpu_time_offset) {
+  const int kernel_id = own_tid();
+  const int id = cached_id_offset != 0 ? cached_id(pthread_self()) : kernel_id;
+  own_id = {id != kernel_id ? kernel_id : 0, true};
+  if (id != kernel_id) ids_have_moved = true;
+  const Locked locked(table_mutex);
+  if (resumed_count == room.size()) grow_table();
+  room[resumed_count++] = {id, kernel_id, cpu_time_offset};
+}
+
+// fork() has given the one thread its new id.
+void reset_ids_after_fork() {
+  own_id = {};
+  forget_resumed_threads();
+}
+
+}  // namespace cr

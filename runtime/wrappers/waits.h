@@ -1,0 +1,106 @@
+// A handled signal cuts many waits short, whatever SA_RESTART says. When the signal was ckpt's, the
+// wrappers make the call again for the time that is left.
+#pragma once
+
+#include <csignal>
+#include <cstring>
+
+#include "ckpt/sys/signals.h"
+#include "runtime/wrappers/next.h"
+#include "runtime/wrappers/timeline.h"
+
+namespace cr {
+
+// kClosed is also what a wait finds once a handler of the job's has made a wait of its own. No
+// state needs undoing, so cancellation and longjmp() may leave a wrapper at any point.
+enum class WaitState : uint8_t { kClosed, kOpen, kExcused };
+extern CR_THREAD_LOCAL volatile WaitState wait_state;
+
+// Has this thread's next excuse_interruption() end a wait inside glibc whose deadline is now far
+// away.
+void note_clock_set_back();
+
+// Makes a call that fails with -1 and errno, until a signal of ckpt's is not the cause. Its
+// argument is false the first time, when it must pass on the job's own arguments.
+template <class Call>
+auto persist(Call call) {
+  const int saved_errno = errno;
+  for (bool again = false;; again = true) {
+    wait_state = WaitState::kOpen;
+    const auto result = call(again);
+    const bool excused = wait_state == WaitState::kExcused;
+    wait_state = WaitState::kClosed;
+    if (result != -1 || errno != EINTR || !excused) return result;
+    errno = saved_errno;
+  }
+}
+
+// The same with a timeout, which may be null. It is read only once the kernel has accepted it.
+template <class Call>
+auto persist_for(const timespec* timeout, Call call) {
+  const Countdown countdown(timeout != nullptr);
+  return persist([&](bool again) {
+    if (!again || timeout == nullptr) return call(timeout);
+    const timespec left = to_timespec(countdown.left_of(to_nanoseconds(*timeout)));
+    return call(&left);
+  });
+}
+
+// The same with a timeout in milliseconds, negative for none.
+template <class Call>
+auto persist_for(int timeout, Call call) {
+  const Countdown countdown(timeout > 0);
+  return persist([&](bool again) {
+    if (!again || timeout <= 0) return call(timeout);
+    const int64_t left = countdown.left_of(timeout * kMillisecond);
+    return call(static_cast<int>((left + kMillisecond - 1) / kMillisecond));
+  });
+}
+
+// The same with a deadline, which follows its clock if a restart sets that back.
+template <class Call>
+auto persist_until(clockid_t clock, const timespec* deadline, Call call) {
+  const int64_t setback_before = monotonic_setback();
+  return persist([&](bool) {
+    const int64_t setback = monotonic_setback() - setback_before;
+    if (setback == 0 || (clock != CLOCK_MONOTONIC && clock != CLOCK_BOOTTIME)) {
+      return call(deadline);
+    }
+    const timespec moved = to_timespec(std::max<int64_t>(to_nanoseconds(*deadline) - setback, 0));
+    return call(&moved);
+  });
+}
+
+// The kernel uses only the first word of glibc's set.
+inline SignalSet signals_in(const sigset_t& set) {
+  SignalSet signals = 0;
+  std::memcpy(&signals, &set, sizeof signals);
+  return signals;
+}
+
+inline sigset_t to_sigset(SignalSet signals) {
+  sigset_t set{};
+  std::memcpy(&set, &signals, sizeof signals);
+  return set;
+}
+
+// sigfillset() leaves the control signal out, but memset() does not, and glibc passes the sets of
+// waits on as they are.
+class WithoutControlSignal {
+ public:
+  explicit WithoutControlSignal(const sigset_t* set) : set_(set) {
+    if (set == nullptr || !job.active || !has_signal(signals_in(*set), kControlSignal)) return;
+    copy_ = to_sigset(signals_in(*set) & ~signal_bit(kControlSignal));
+    set_ = &copy_;
+  }
+  WithoutControlSignal(const WithoutControlSignal&) = delete;
+  WithoutControlSignal& operator=(const WithoutControlSignal&) = delete;
+
+  const sigset_t* get() const { return set_; }
+
+ private:
+  const sigset_t* set_;
+  sigset_t copy_;
+};
+
+}  // namespace cr
