@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ckpt/sys/forced.h"
 #include "ckpt/sys/syscall.h"
 #include "restart/x86_64/vdso_symbols.h"
 
@@ -106,7 +107,9 @@ void drop_sections_beyond(std::span<uint8_t> image, uint64_t limit) {
 
 }  // namespace
 
-bool same_vdso(ByteView saved, ByteView present) { return text_of(saved) == text_of(present); }
+bool same_vdso(ByteView saved, ByteView present) {
+  return text_of(saved) == text_of(present) && !forced("no-same-vdso");
+}
 
 Status redirect_vdso(std::span<uint8_t> saved, uint64_t /*saved_address*/, ByteView present,
                      uint64_t present_address) {
@@ -114,8 +117,6 @@ Status redirect_vdso(std::span<uint8_t> saved, uint64_t /*saved_address*/, ByteV
   std::optional<VdsoSymbols> old =
       saved.size() <= kLargestVdso ? read_vdso_symbols(saved) : std::nullopt;
   if (!old) return failure("the image is damaged: the job's vDSO is not a valid ELF file");
-  const auto aliases = std::ranges::unique(old->functions, {}, &VdsoFunction::offset);
-  old->functions.erase(aliases.begin(), aliases.end());
   if (!has_room_for_patches(*old, saved.size())) {
     return wrong_host(
         "the job's vDSO cannot be redirected to this kernel's; resume it under the "

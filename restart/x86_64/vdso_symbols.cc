@@ -96,6 +96,11 @@ std::optional<VdsoSymbols> read_vdso_symbols(ByteView image) {
     result.functions.push_back(function);
   }
   std::ranges::sort(result.functions, {}, &VdsoFunction::offset);
+  const auto is_alias = [](const VdsoFunction& a, const VdsoFunction& b) {
+    return a.offset == b.offset;
+  };
+  result.functions.erase(std::unique(result.functions.begin(), result.functions.end(), is_alias),
+                         result.functions.end());
   return result;
 }
 

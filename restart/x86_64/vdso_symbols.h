@@ -11,7 +11,7 @@ struct VdsoFunction {
 };
 
 struct VdsoSymbols {
-  Vector<VdsoFunction> functions;  // In order of offset. Aliases share one.
+  Vector<VdsoFunction> functions;  // In order of offset. Aliases are left out.
   uint64_t loaded_size = 0;        // Nothing beyond this is used at run time.
 };
 

@@ -6,6 +6,7 @@
 #include "ckpt/state/x86_64/cpu.h"
 #include "ckpt/state/x86_64/cpu_frame.h"
 #include "ckpt/state/x86_64/cpuid.h"
+#include "ckpt/sys/forced.h"
 
 namespace cr {
 namespace {
@@ -118,7 +119,9 @@ VectorLayout host_vector_layout() {
   return layout;
 }
 
-bool vector_layout_differs(const Cpu& saved) { return saved.layout != host_vector_layout(); }
+bool vector_layout_differs(const Cpu& saved) {
+  return saved.layout != host_vector_layout() || forced("no-same-cpu");
+}
 
 Result<Bytes> convert_vector_state(const VectorLayout& from, const VectorLayout& to, ByteView area,
                                    bool may_drop) {
