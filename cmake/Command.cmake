@@ -1,1 +1,22 @@
 # cli/: the ckpt command.
+
+include(${CMAKE_CURRENT_LIST_DIR}/Inspect.cmake)
+
+find_path(CKPT_CLI11_INCLUDE CLI/CLI.hpp)
+if(NOT CKPT_CLI11_INCLUDE)
+  message(FATAL_ERROR "ckpt needs CLI11. Install libcli11-dev.")
+endif()
+
+ckpt_sources(ckpt_command_sources cli)
+add_executable(ckpt_command ${ckpt_command_sources})
+set_target_properties(ckpt_command PROPERTIES OUTPUT_NAME ckpt)
+target_include_directories(ckpt_command SYSTEM PRIVATE ${CKPT_CLI11_INCLUDE})
+target_link_libraries(ckpt_command PRIVATE ckpt_hosted ckpt_inspection)
+# Each shared library adds to the time of every restart.
+if(NOT CKPT_SANITIZE)
+  target_link_options(ckpt_command PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections)
+endif()
+# CLI11 takes long to optimise, and parses one short line.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/cli/main.cc PROPERTIES COMPILE_OPTIONS -O1)
+
+install(TARGETS ckpt_command DESTINATION bin)

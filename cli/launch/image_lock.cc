@@ -1,0 +1,117 @@
+#include "cli/launch/image_lock.h"
+
+#include <sys/file.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <climits>
+#include <csignal>
+
+#include "ckpt/sys/clock.h"
+#include "ckpt/sys/log.h"
+#include "ckpt/sys/proc_stat.h"
+#include "cli/launch/hash.h"
+
+namespace cr {
+namespace {
+
+// A holder that has just been killed or evicted takes a moment to go, and a job takes much longer
+// to give back a large memory.
+constexpr int64_t kWaitForLiving = kSecond;
+constexpr int64_t kWaitForDying = kMinute;
+constexpr int kMostLinks = 40;
+
+String host_name() {
+  utsname names{};
+  uname(&names);
+  return names.nodename;
+}
+
+struct Holder {
+  uint64_t pid = 0;
+  String host;
+
+  bool has_ended() const {
+    if (pid == 0 || host != host_name()) return false;
+    const Result<ProcessStat> stat = read_stat(static_cast<int>(pid));
+    return !stat.ok() || stat->has_ended();
+  }
+};
+
+Holder holder_of(int lock) {
+  uint8_t bytes[128];
+  Text rest = text_of({bytes, read_at(lock, bytes, 0, "").value_or(0)});
+  return {parse_unsigned(take_word(rest)).value_or(0), String(take_word(rest))};
+}
+
+Error in_use(const String& image, const Holder& holder) {
+  const String who = holder.pid == 0
+                         ? String()
+                         : cat(" (process ", holder.pid, " on ", printable(holder.host), ")");
+  return {.message = cat(quote(image), " is locked: a running job", who,
+                         " is writing to it; wait for that job, or choose another --image"),
+          .code = EWOULDBLOCK};
+}
+
+// The holder before may have removed the file between our open and our lock.
+bool is_still_named(int fd, const String& path) {
+  const Result<FileStatus> open = status_of(fd);
+  const Result<FileStatus> named = status_of(path);
+  return open.ok() && named.ok() && open->st_ino == named->st_ino;
+}
+
+}  // namespace
+
+String behind_links(String image) {
+  for (int count = 0; count < kMostLinks; count++) {
+    const Result<String> target = read_link(image);
+    if (!target.ok()) break;
+    image = target->starts_with('/') ? *target : cat(directory_name(image), '/', *target);
+  }
+  return image;
+}
+
+String file_beside(Text image, Text suffix) {
+  const Text name = base_name(image);
+  const bool fits = name.size() + suffix.size() + 2 <= NAME_MAX;
+  return cat(directory_name(image), "/.", fits ? String(name) : cat(Hex{hash_of(name)}), '.',
+             suffix);
+}
+
+Result<ImageLock> ImageLock::take(const String& image) {
+  ImageLock lock;
+  lock.path_ = file_beside(behind_links(image), "lock");
+  const int64_t began = monotonic_now();
+  while (!lock.file_.valid()) {
+    Result<Fd> file = open_file(lock.path_, O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
+    if (!file.ok()) {
+      Error error = system_failure(-file.error().code, "cannot write the image ", quote(image));
+      error.message += "; choose another place with --image";
+      return error;
+    }
+    if (flock(file->get(), LOCK_EX | LOCK_NB) == 0) {
+      if (is_still_named(file->get(), lock.path_)) lock.file_ = std::move(*file);
+    } else if (errno != EWOULDBLOCK) {
+      log_warning("the file system of ", quote(image),
+                  " has no locks; do not start this job twice");
+      lock.file_ = std::move(*file);
+    } else {
+      const Holder holder = holder_of(file->get());
+      const int64_t patience = holder.has_ended() ? kWaitForDying : kWaitForLiving;
+      if (monotonic_now() - began > patience) return in_use(image, holder);
+      sleep_for(2 * kMillisecond);
+    }
+  }
+  // Only for messages, so a full disk or a file size limit may prevent it.
+  const auto size_signal = signal(SIGXFSZ, SIG_IGN);
+  ignore(write_at(lock.fd(), bytes_of(cat(getpid(), ' ', host_name(), '\n')), 0, lock.path_));
+  signal(SIGXFSZ, size_signal);
+  return lock;
+}
+
+void ImageLock::release() {
+  if (file_.valid() && is_still_named(fd(), path_)) unlink(path_.c_str());
+  file_.close();
+}
+
+}  // namespace cr

@@ -1,0 +1,35 @@
+// Keeps two jobs from writing one image. The lock is on a file beside it, since each save may
+// replace the image's inode.
+#pragma once
+
+#include "ckpt/sys/file.h"
+
+namespace cr {
+
+// Where the image's bytes are, or will be: a save writes through symbolic links.
+String behind_links(String image);
+
+// ".NAME.suffix" in the image's directory.
+String file_beside(Text image, Text suffix);
+
+class ImageLock {
+ public:
+  // The error's code is EWOULDBLOCK if a running job holds it. Any other means that no image can be
+  // written there.
+  static Result<ImageLock> take(const String& image);
+
+  ImageLock() = default;
+  ImageLock(ImageLock&&) = default;
+  ImageLock& operator=(ImageLock&&) = default;
+  ~ImageLock() { release(); }
+
+  int fd() const { return file_.get(); }
+  // Removes the file too.
+  void release();
+
+ private:
+  String path_;
+  Fd file_;
+};
+
+}  // namespace cr

@@ -1,0 +1,147 @@
+#include "cli/launch/inputs.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+#include <set>
+
+#include "ckpt/sys/clock.h"
+#include "cli/launch/hash.h"
+#include "cli/launch/program.h"
+
+namespace cr {
+namespace {
+
+// A larger file is recognised by this much of it, spread evenly, and by its date.
+constexpr uint64_t kMostHashed = uint64_t{1} << 30;
+constexpr uint64_t kBlockSize = uint64_t{256} << 10;
+constexpr int64_t kFileClockLag = 20 * kMillisecond;  // File dates come from a coarse clock.
+
+constexpr Text kSourceSuffixes =
+    "py pl pm sh bash zsh csh ksh r R jl js mjs rb lua tcl m awk bc sql php jar class";
+
+String real_path(const String& path) {
+  char resolved[PATH_MAX];
+  return realpath(path.c_str(), resolved) != nullptr ? String(resolved) : path;
+}
+
+// Nothing if it is not a readable file with lasting content.
+std::optional<Input> fingerprint(const String& path) {
+  const Result<FileStatus> status = status_of(path);
+  if (!status.ok() || !S_ISREG(status->st_mode)) return std::nullopt;
+  for (Text prefix : {"/proc/", "/sys/", "/dev/fd/", "/dev/std"}) {
+    if (path.starts_with(prefix)) return std::nullopt;
+  }
+  const Result<Fd> file = open_file(path, O_RDONLY);
+  if (!file.ok()) return std::nullopt;
+  Input input{.path = path, .size = static_cast<uint64_t>(status->st_size)};
+  const uint64_t stride = (input.size + kMostHashed - 1) / kMostHashed * kBlockSize;
+  if (input.size > kMostHashed) input.hash = to_nanoseconds(status->st_mtim);
+  Bytes block(std::min(kBlockSize, input.size));
+  for (uint64_t offset = 0; offset < input.size; offset += stride) {
+    const size_t size = read_at(file->get(), block, offset, path).value_or(0);
+    input.hash = hash_of(text_of({block.data(), size}), input.hash);
+  }
+  return input;
+}
+
+bool is_source_code(Text path) {
+  for (Text rest = kSourceSuffixes; !rest.empty();) {
+    if (path.ends_with(cat('.', take_word(rest)))) return true;
+  }
+  return false;
+}
+
+bool is_named_own(const String& path, const JobContext& context) {
+  const String absolute = absolute_path(path).value_or(path);
+  return std::any_of(
+      context.settings.own.begin(), context.settings.own.end(), [&](const String& glob) {
+        return fnmatch(glob.c_str(), path.c_str(), 0) == 0 ||
+               fnmatch(absolute_path(glob).value_or(glob).c_str(), absolute.c_str(), 0) == 0;
+      });
+}
+
+bool is_open_for_writing(const String& path, const Restoration& restoration) {
+  const String real = real_path(path);
+  const Vector<OpenFile>& files = restoration.snapshot.open_files;
+  return std::any_of(files.begin(), files.end(), [&](const OpenFile& file) {
+    return (file.flags & O_ACCMODE) != O_RDONLY && restoration.relocate(file.label) == real;
+  });
+}
+
+// The kernel does not say who wrote a file. Data that changed while the job ran is taken for its
+// work; code never is.
+bool changed_during_run(const Input& input, const Snapshot& snapshot) {
+  const Result<FileStatus> status = status_of(input.path);
+  if (!status.ok() || input.edited || is_source_code(input.path)) return false;
+  const int64_t changed = to_nanoseconds(status->st_mtim);
+  return changed + kFileClockLag >= snapshot.context.origin.started_at &&
+         changed < snapshot.host.realtime;
+}
+
+bool is_written_by_job(const Input& input, const Restoration& restoration) {
+  return is_named_own(input.path, restoration.context) ||
+         is_open_for_writing(input.path, restoration) ||
+         changed_during_run(input, restoration.snapshot);
+}
+
+Status judge_edit(Input& input, Input now, Text role, const Restoration& restoration) {
+  const JobContext& context = restoration.context;
+  const String what =
+      cat("the ", role, ' ', quote(now.path), " has been edited since the job began");
+  if (context.settings.allow.program || (role == "input" && context.settings.allow.files)) {
+    input = std::move(now);
+    return {};
+  }
+  if (context.scheduler_job.empty() ||
+      context.scheduler_job != restoration.snapshot.context.scheduler_job) {
+    return failure(what, ", and ", quote(context.image), " holds the old one; start over with ",
+                   "--fresh, or resume all the same with --allow program");
+  }
+  log_warning(what, "; this is a requeue of ", context.scheduler_job, ", so the old one resumes");
+  input.edited = true;
+  return {};
+}
+
+}  // namespace
+
+Vector<Input> note_inputs(const String& program, const JobContext& context) {
+  Vector<Input> inputs = {fingerprint(program).value_or(Input{.path = program})};
+  const Vector<String>& command = context.origin.relative_command;
+  std::set<Text> seen = {context.settings.stdout_file, context.settings.stderr_file};
+  for (size_t i = 1; i < command.size(); i++) {
+    const Text word = command[i];
+    // The whole argument, or the value in --input=FILE, in=FILE or @FILE.
+    for (Text path : {word, word.substr(word.find_first_of("=@") + 1)}) {
+      if (!seen.insert(path).second) continue;
+      if (auto input = fingerprint(String(path))) inputs.push_back(std::move(*input));
+    }
+  }
+  return inputs;
+}
+
+Status check_inputs(Restoration& restoration) {
+  Origin& origin = restoration.context.origin;
+  Vector<Input> kept;
+  for (Input& input : origin.inputs) {
+    const bool is_program = kept.empty();
+    if (is_program && !origin.relative_command.empty()) {
+      const String& name = origin.relative_command[0];
+      const bool was_path = origin.command.at(0).find('/') != String::npos;
+      input.path = was_path ? name : find_program(name).value_or(input.path);
+    }
+    // A file that is gone has not been edited, and the image carries the program.
+    const std::optional<Input> now = fingerprint(input.path);
+    if (now && (now->size != input.size || now->hash != input.hash)) {
+      if (!is_program && is_written_by_job(input, restoration)) continue;
+      CR_TRY(judge_edit(input, *now, is_program ? "program" : "input", restoration));
+    }
+    kept.push_back(input);
+  }
+  origin.inputs = std::move(kept);
+  return {};
+}
+
+}  // namespace cr

@@ -1,0 +1,49 @@
+#include "cli/launch/invocation.h"
+
+#include <unistd.h>
+
+#include "cli/launch/installation.h"
+#include "restart/restart.h"
+
+namespace cr {
+
+std::vector<Parameter> job_parameters(Parameter last) {
+  std::vector<Parameter> parameters;
+  for (const OptionSpec& spec : option_specs()) {
+    parameters.push_back(
+        {spec.value_name.empty() ? Parameter::Form::kFlag : Parameter::Form::kValue,
+         std::string(spec.name), std::string(spec.help), std::string(spec.value_name)});
+  }
+  parameters.push_back(std::move(last));
+  return parameters;
+}
+
+Result<Launch> begin_launch(const Arguments& arguments) {
+  Launch launch{.invocation = {Launcher::kCommand, options_from_environment(environ), environ}};
+  Vector<Option>& options = launch.invocation.options;
+  for (const auto& [name, values] : arguments.values) {
+    if (find_option(name) == nullptr) continue;
+    for (const std::string& value : values) options.push_back({String(name), String(value)});
+  }
+  CR_ASSIGN(launch.settings, parse_settings(options, Launcher::kCommand, environ));
+  CR_TRY(check_agreement(options));
+  apply_diagnostics(launch.settings);
+
+  launch.caller_mask =
+      change_signal_mask(SIG_BLOCK, launch.settings.evict_on | launch.settings.save_on);
+  launch.caller_child_action = get_action(SIGCHLD);
+  bear_marker();
+  return launch;
+}
+
+Result<JobEnd> resume_job(Restoration& restoration) {
+  JobContext& context = restoration.context;
+  apply_diagnostics(context.settings);
+  change_signal_mask(SIG_BLOCK, context.settings.evict_on | context.settings.save_on);
+  CR_ASSIGN(context.runtime_library, preloadable_runtime());
+  CR_TRY(check_restart(restoration));
+  CR_TRY(redirect_new_streams(context.settings, restoration.snapshot.context.settings));
+  return resume_supervised(restoration);
+}
+
+}  // namespace cr

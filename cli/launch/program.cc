@@ -1,0 +1,152 @@
+#include "cli/launch/program.h"
+
+#include <gelf.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <memory>
+
+#include "ckpt/sys/file.h"
+
+namespace cr {
+namespace {
+
+constexpr int kMostInterpreters = 5;  // The kernel's limit on scripts that name scripts.
+
+Error cannot_run(int code, Text what) {
+  Error error = system_failure(-code, "cannot run ", what);
+  error.exit_status = code == ENOENT || code == ENOTDIR ? kExitNotFound : kExitCannotRun;
+  return error;
+}
+
+// 0, or the errno that exec would give.
+int why_not_executable(const String& path) {
+  const Result<FileStatus> status = status_of(path);
+  if (!status.ok()) return status.error().code;
+  if (S_ISDIR(status->st_mode)) return EISDIR;
+  return S_ISREG(status->st_mode) && access(path.c_str(), X_OK) == 0 ? 0 : EACCES;
+}
+
+Error unprotected(Text what, Text cause, Text way_out) {
+  return failure(what, " is ", cause, ", so it cannot be checkpointed; ", way_out);
+}
+
+// The dynamic loader ignores LD_PRELOAD in a program that gains privileges.
+Status check_privileges(const String& path, Text what) {
+  constexpr Text kWayOut = "run a copy that has no such privilege";
+  CR_ASSIGN(const FileStatus status, status_of(path));
+  if ((status.st_mode & S_ISUID) != 0) return unprotected(what, "set-uid", kWayOut);
+  if ((status.st_mode & (S_ISGID | S_IXGRP)) == (S_ISGID | S_IXGRP)) {
+    return unprotected(what, "set-gid", kWayOut);
+  }
+  if (getuid() != 0 && getxattr(path.c_str(), "security.capability", nullptr, 0) > 0) {
+    return unprotected(what, "given file capabilities, like a set-uid program", kWayOut);
+  }
+  return {};
+}
+
+// The path of the dynamic loader, or nothing in a static program.
+String loader_of(Elf* elf) {
+  size_t count = 0;
+  elf_getphdrnum(elf, &count);
+  for (size_t i = 0; i < count; i++) {
+    GElf_Phdr segment{};
+    if (gelf_getphdr(elf, static_cast<int>(i), &segment) == nullptr) break;
+    if (segment.p_type != PT_INTERP) continue;
+    const Elf_Data* data = elf_getdata_rawchunk(elf, static_cast<int64_t>(segment.p_offset),
+                                                segment.p_filesz, ELF_T_BYTE);
+    if (data == nullptr) break;
+    Text path(static_cast<const char*>(data->d_buf), data->d_size);
+    return String(take_until(path, '\0'));
+  }
+  return {};
+}
+
+Status check_elf(int fd, const String& path, Text what) {
+  elf_version(EV_CURRENT);
+  const std::unique_ptr<Elf, decltype(&elf_end)> elf(elf_begin(fd, ELF_C_READ, nullptr), elf_end);
+  GElf_Ehdr header{};
+  if (gelf_getehdr(elf.get(), &header) == nullptr) return cannot_run(ENOEXEC, what);
+  if (gelf_getclass(elf.get()) == ELFCLASS32) {
+    return unprotected(what, "a 32-bit program", "build it for x86-64");
+  }
+  if (header.e_machine != EM_X86_64 || (header.e_type != ET_EXEC && header.e_type != ET_DYN)) {
+    return cannot_run(ENOEXEC, what);
+  }
+  const String loader = loader_of(elf.get());
+  // glibc's loader names no loader either, but it honours LD_PRELOAD when it is run itself.
+  if (loader.empty() && !base_name(path).starts_with("ld-linux")) {
+    return unprotected(what, "statically linked", "link it without -static");
+  }
+  if (loader.find("ld-musl") != String::npos) {
+    return unprotected(what, "linked with musl", "build it with glibc");
+  }
+  return check_privileges(path, what);
+}
+
+Status check_file(const String& path, const String& what, int depth) {
+  if (const int code = why_not_executable(path)) return cannot_run(code, what);
+  if (depth > kMostInterpreters) return cannot_run(ELOOP, what);
+  const Result<Fd> file = open_file(path, O_RDONLY);
+  if (!file.ok()) {
+    CR_TRY(check_privileges(path, what));
+    return unprotected(what, "not readable", "ask its owner for read permission");
+  }
+  uint8_t bytes[256];
+  CR_ASSIGN(const size_t size, read_at(file->get(), bytes, 0, path));
+  Text start = text_of({bytes, size});
+  if (start.starts_with(ELFMAG)) return check_elf(file->get(), path, what);
+  Text line = take_until(start, '\n');
+  if (line.find('\0') != Text::npos) return cannot_run(ENOEXEC, what);
+  if (!line.starts_with("#!")) return {};
+
+  line.remove_prefix(2);
+  String interpreter(take_word(line));
+  if (interpreter.empty()) return {};
+  // env would only look the real interpreter up.
+  const Text named = take_word(line);
+  if (base_name(interpreter) == "env" && !named.starts_with('-')) {
+    interpreter = find_program(String(named)).value_or(interpreter);
+  }
+  return check_file(interpreter, cat(quote(interpreter), " (the interpreter of ", quote(path), ")"),
+                    depth + 1);
+}
+
+}  // namespace
+
+Result<String> find_program(const String& name) {
+  if (name.find('/') != String::npos) {
+    if (const int code = why_not_executable(name)) return cannot_run(code, quote(name));
+    return name;
+  }
+  const char* variable = std::getenv("PATH");
+  const String search = cat(variable != nullptr ? variable : "/usr/local/bin:/usr/bin:/bin", ':');
+  String forbidden;
+  for (Text rest = search; !rest.empty() && !name.empty();) {
+    const Text directory = take_until(rest, ':');
+    String path = cat(directory.empty() ? "." : directory, '/', name);
+    const int code = why_not_executable(path);
+    if (code == 0) return path;
+    if (code == EACCES && forbidden.empty() && status_of(path).ok()) forbidden = path;
+  }
+  if (!forbidden.empty()) return cannot_run(EACCES, quote(forbidden));
+  const bool is_here = why_not_executable(name) == 0;
+  return Error{.message = cat("cannot run ", quote(name), ": not found on the PATH; ",
+                              is_here ? cat("write ", quote(cat("./", name))) : "give its path"),
+               .code = ENOENT,
+               .exit_status = kExitNotFound};
+}
+
+Status check_program(const String& path) { return check_file(path, quote(path), 0); }
+
+Error execute(const String& path, const Vector<String>& command) {
+  Vector<char*> arguments;
+  for (const String& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  execvp(path.c_str(), arguments.data());
+  const int code = errno;
+  return cannot_run(code, quote(path));
+}
+
+}  // namespace cr

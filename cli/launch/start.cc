@@ -1,0 +1,64 @@
+#include "cli/launch/start.h"
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "ckpt/job/membership.h"
+#include "cli/cpu_level.h"
+#include "cli/launch/program.h"
+
+namespace cr {
+namespace {
+
+// The user's entries stay first, where a sanitizer's runtime insists on being.
+void preload(const String& library) {
+  const char* given = std::getenv("LD_PRELOAD");
+  const Text entries = given != nullptr ? given : "";
+  if (entries.find(library) != Text::npos) return;
+  setenv("LD_PRELOAD", cat(entries, entries.empty() ? "" : ":", library).c_str(), 1);
+}
+
+Error become_leader(const String& program, const JobContext& context, const Launch& launch) {
+  // For a leader that leaves the process group, which may then be killed with both its guardians.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const Membership membership{.leader = getpid(),
+                              .keeper = getppid(),
+                              .supervisor = context.supervisor,
+                              .evict_on = context.settings.evict_on,
+                              .save_on = context.settings.save_on};
+  MembershipEntry entry = format_membership(membership);
+  putenv(entry.data());
+  preload(context.runtime_library);
+
+  // Until the runtime has its handlers in place, these would kill the program.
+  const SignalSet held = (membership.triggers() & ~launch.caller_mask) | signal_bit(kControlSignal);
+  setenv(kUnblockVariable.data(), cat(Hex{held}).c_str(), 1);
+  set_log_descriptor(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3));
+  CR_TRY(redirect_streams(context.settings));
+  set_action(SIGCHLD, launch.caller_child_action);
+  change_signal_mask(SIG_SETMASK, launch.caller_mask | held);
+  return execute(program, context.origin.command);
+}
+
+Result<int> fork_process() {
+  const int pid = fork();
+  if (pid < 0) return system_failure(-errno, "cannot start a process");
+  return pid;
+}
+
+}  // namespace
+
+Result<JobEnd> start_job(const String& program, JobContext& context, const Launch& launch) {
+  CR_TRY(hold_to_cpu_level(context.settings.cpu));
+  const auto fork_keeper = [] { return fork_process(); };
+  const auto start_leader = [&](SignalSet /*blocked_since_launch*/) {
+    Result<int> pid = fork_process();
+    if (pid.ok() && *pid == 0) exit_with(become_leader(program, context, launch));
+    return pid;
+  };
+  return supervise(context, {fork_keeper, start_leader});
+}
+
+}  // namespace cr

@@ -1,0 +1,11 @@
+// Starts a job from the beginning, with the runtime preloaded.
+#pragma once
+
+#include "cli/launch/invocation.h"
+
+namespace cr {
+
+// `program` has been checked. Returns once the job has ended.
+Result<JobEnd> start_job(const String& program, JobContext& context, const Launch& launch);
+
+}  // namespace cr

@@ -1,0 +1,31 @@
+#include "cli/launch/steps.h"
+
+#include <unistd.h>
+
+#include "cli/launch/hash.h"
+#include "cli/launch/image_lock.h"
+
+namespace cr {
+
+StepRecord::StepRecord(const JobContext& context)
+    : path_(file_beside(context.image, "done")),
+      job_(context.scheduler_job),
+      command_hash_(hash_of(context.origin.relative_command)) {}
+
+bool StepRecord::has(Text event) const {
+  return !job_.empty() && read_file(path_).value_or({}).find(line_for(event)) != String::npos;
+}
+
+Status StepRecord::add(Text event) const {
+  if (job_.empty()) return {};
+  // Other jobs' lines stay, since those may be waiting in the queue.
+  CR_ASSIGN(const Fd file, open_file(path_, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW, 0600));
+  CR_TRY(write_all(file.get(), bytes_of(line_for(event)), path_));
+  return check(sys(SYS_fsync, file.get()), "cannot sync ", quote(path_));
+}
+
+String StepRecord::line_for(Text event) const {
+  return cat("line ", Hex{command_hash_}, ' ', event, " in ", job_, '\n');
+}
+
+}  // namespace cr

@@ -1,0 +1,160 @@
+// The ckpt command: finds the subcommand, has CLI11 read its arguments, and runs it.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdio>
+
+#include "ckpt/sys/log.h"
+#include "cli/commands.h"
+
+namespace cr {
+namespace {
+
+using Words = std::vector<std::string>;
+using Form = Parameter::Form;
+
+constexpr const char* kGuide = R"(
+Examples:
+  ckpt run -- ./sim input.dat        start a job, or resume it if it has an image
+  ckpt save --exit 4242              evict the job with this process id
+  ckpt restart sim.ckpt              resume an image
+
+'ckpt COMMAND --help' says more.
+
+Exit status: the job's own; 85 evicted, with the image on disk; 86 this host cannot resume the
+image; 125 ckpt failed or refused; 126 the program cannot be run; 127 it was not found.
+)";
+
+void print_overview(const std::vector<Subcommand>& subcommands) {
+  std::puts("Checkpoint and restart for Linux jobs, without root.\n");
+  std::puts("Usage: ckpt COMMAND [OPTIONS] ...\n       ckpt --help | --version\n\nCommands:");
+  for (const Subcommand& subcommand : subcommands) {
+    std::printf("  %-10s %s\n", subcommand.name.c_str(), subcommand.summary.c_str());
+  }
+  std::fputs(kGuide, stdout);
+}
+
+std::string option_names(const Parameter& parameter) {
+  const std::string letter = parameter.letter != 0 ? std::string{'-', parameter.letter, ','} : "";
+  return letter + "--" + parameter.name;
+}
+
+void print_help(const Subcommand& subcommand) {
+  std::printf("%s\n\nUsage: ckpt %s [OPTIONS]", subcommand.summary.c_str(),
+              subcommand.name.c_str());
+  for (const Parameter& parameter : subcommand.parameters) {
+    if (parameter.form == Form::kPositional) std::printf(" %s", parameter.name.c_str());
+    if (parameter.form == Form::kRest) std::printf(" [--] %s [ARG...]", parameter.name.c_str());
+  }
+  std::puts("\n");
+  for (const Parameter& parameter : subcommand.parameters) {
+    const bool is_option = parameter.form == Form::kFlag || parameter.form == Form::kValue;
+    const std::string label =
+        is_option ? option_names(parameter) + " " + parameter.value_name : parameter.name;
+    if (!parameter.help.empty()) std::printf("  %-23s %s\n", label.c_str(), parameter.help.c_str());
+  }
+  std::printf("  %-23s %s\n\nExamples:\n", "-h,--help", "Show this help");
+  for (Text rest = subcommand.examples; !rest.empty();) {
+    std::printf("  %s\n", String(trim(take_until(rest, '\n'))).c_str());
+  }
+}
+
+// Moves the command line at the end of `words` out of CLI11's sight, so that it stays as it is.
+Words take_command_line(Words& words, const std::vector<Parameter>& parameters) {
+  auto first = words.begin();
+  while (first != words.end() && first->starts_with('-') && *first != "--") {
+    const bool takes_value =
+        std::any_of(parameters.begin(), parameters.end(), [&](const Parameter& parameter) {
+          return parameter.form == Form::kValue && *first == "--" + parameter.name;
+        });
+    if (++first != words.end() && takes_value && *first != "--") ++first;
+  }
+  Words line(first != words.end() && *first == "--" ? first + 1 : first, words.end());
+  words.erase(first, words.end());
+  return line;
+}
+
+// Throws CLI11's errors.
+Arguments parse(const Subcommand& subcommand, Words words) {
+  CLI::App parser;
+  Arguments arguments;
+  std::map<std::string, CLI::Option*> options;
+  for (const Parameter& parameter : subcommand.parameters) {
+    if (parameter.form == Form::kRest) {
+      arguments.values[parameter.name] = take_command_line(words, subcommand.parameters);
+    } else if (parameter.form == Form::kPositional) {
+      options[parameter.name] = parser.add_option(parameter.name)->required();
+    } else if (parameter.form == Form::kValue) {
+      options[parameter.name] =
+          parser.add_option(option_names(parameter))->type_name(parameter.value_name)->take_all();
+    } else {
+      options[parameter.name] = parser.add_flag(option_names(parameter))->disable_flag_override();
+    }
+  }
+  std::reverse(words.begin(), words.end());
+  parser.parse(words);
+  for (const auto& [name, line] : arguments.values) {
+    if (line.empty()) throw CLI::RequiredError(name);
+  }
+  for (const auto& [name, option] : options) {
+    if (option->count() == 0) continue;
+    arguments.values[name] = option->get_expected_max() == 0 ? Words(1) : option->results();
+  }
+  return arguments;
+}
+
+Result<int> run_subcommand(const Subcommand& subcommand, const Words& words) {
+  Arguments arguments;
+  try {
+    arguments = parse(subcommand, words);
+  } catch (const CLI::CallForHelp&) {
+    print_help(subcommand);
+    return 0;
+  } catch (const CLI::Error& error) {
+    return failure(printable(error.what()), "; see 'ckpt ", subcommand.name, " --help'");
+  }
+  return subcommand.run(arguments);
+}
+
+Result<int> dispatch(Words words) {
+  if (words.empty())
+    return failure("give a command, such as run, restart or save; see 'ckpt --help'");
+  if (words[0] == "help" && words.size() > 1) words = {words[1], "--help"};
+  const std::string name = words[0];
+  const std::vector<Subcommand> subcommands = all_subcommands();
+  for (const Subcommand& subcommand : subcommands) {
+    if (subcommand.name == name)
+      return run_subcommand(subcommand, {words.begin() + 1, words.end()});
+  }
+  if (name == "--version" || name == "-V" || name == "version") {
+    std::puts("ckpt " CKPT_VERSION);
+  } else if (name == "--help" || name == "-h" || name == "help") {
+    print_overview(subcommands);
+  } else {
+    return failure(quote(name), " is not a command; see 'ckpt --help', or run a program with ",
+                   "'ckpt run -- PROGRAM'");
+  }
+  return 0;
+}
+
+// Keeps ckpt's own files off the numbers of closed streams. A job still finds them closed.
+void reserve_standard_streams() {
+  for (int stream = 0; stream <= STDERR_FILENO; stream++) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR | O_CLOEXEC);
+  }
+}
+
+}  // namespace
+}  // namespace cr
+
+int main(int argc, char** argv) try {
+  cr::reserve_standard_streams();
+  const cr::Result<int> status = cr::dispatch({argv + std::min(argc, 1), argv + argc});
+  if (status.ok()) return *status;
+  cr::log_error(status.error());
+  return status.error().exit_status;
+} catch (const std::exception& error) {
+  cr::die(error.what());
+}

@@ -1,0 +1,54 @@
+// ckpt restart: resumes an image, whatever made it.
+#include "restart/restart.h"
+
+#include "cli/commands.h"
+#include "cli/launch/enclosing_job.h"
+#include "cli/launch/image_lock.h"
+#include "cli/launch/invocation.h"
+
+namespace cr {
+namespace {
+
+Result<int> restart(const Arguments& arguments) {
+  if (const auto job = enclosing_job(); job && job->supervisor != 0) {
+    return failure("cannot resume an image inside another job; start 'ckpt restart' on its own");
+  }
+  CR_ASSIGN(const Launch launch, begin_launch(arguments));
+  if (launch.settings.fresh && arguments.has("fresh")) {
+    return failure("'ckpt restart' only resumes; use 'ckpt run --fresh' to start over");
+  }
+  const String image(arguments.last("IMAGE"));
+  CR_TRY(status_of(image));
+  // Before the image is read, since a job that was just killed may still be writing it.
+  CR_ASSIGN(const String target,
+            absolute_path(launch.settings.image.empty() ? image : launch.settings.image));
+  Result<ImageLock> lock = ImageLock::take(target);
+  // An image in a read-only place is still good for finishing the job.
+  if (!lock.ok() && (lock.error().code == EWOULDBLOCK || !launch.settings.image.empty())) {
+    return lock.error();
+  }
+  CR_ASSIGN(Restoration restoration, open_for_restart(image, launch.invocation));
+  if (lock.ok()) {
+    restoration.context.lock_descriptor = lock->fd();
+  } else {
+    log_warning("later checkpoints will fail: ", lock.error().message);
+  }
+  CR_ASSIGN(const JobEnd end, resume_job(restoration));
+  if (lock.ok()) lock->release();
+  end_like(end, restoration.context);
+}
+
+}  // namespace
+
+Subcommand restart_command() {
+  return {.name = "restart",
+          .summary = "Resume an image",
+          .examples =
+              "ckpt restart sim.ckpt                      later checkpoints replace sim.ckpt\n"
+              "ckpt restart --image next.ckpt sim.ckpt    sim.ckpt stays as it is\n"
+              "ckpt restart --here sim.ckpt               in a copy of the job's directory",
+          .parameters = job_parameters({Parameter::Form::kPositional, "IMAGE", "The image"}),
+          .run = restart};
+}
+
+}  // namespace cr

@@ -1,0 +1,200 @@
+// ckpt save: asks a running job for a checkpoint, and waits until the image is on disk.
+#include <unistd.h>
+
+#include <climits>
+#include <cstring>
+
+#include "ckpt/job/settings.h"
+#include "ckpt/sys/channel.h"
+#include "ckpt/sys/clock.h"
+#include "ckpt/sys/forced.h"
+#include "cli/commands.h"
+#include "cli/launch/enclosing_job.h"
+#include "cli/save/target.h"
+
+namespace cr {
+namespace {
+
+constexpr int64_t kLookInterval = 50 * kMillisecond;
+constexpr int64_t kFirstRepeat = 20 * kMillisecond;
+constexpr int64_t kLongestRepeat = 2 * kSecond;
+// How long each of these may last before the request is given up.
+constexpr int64_t kStoppedPatience = 2 * kSecond;
+constexpr int64_t kUnprovenPatience = 3 * kSecond;
+constexpr int64_t kNoRuntimePatience = 10 * kSecond;
+constexpr int64_t kEndedPatience = 300 * kMillisecond;  // The answer may be on its way.
+constexpr int64_t kExitPatience = 5 * kSecond;
+
+struct Answer {
+  Reply reply;
+  String message;
+};
+
+Result<Fd> open_reply_socket(uint64_t nonce) {
+  CR_ASSIGN(Fd socket, adopt(sys(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
+                             "cannot make a socket"));
+  const SocketName name(nonce);
+  const int on = 1;
+  setsockopt(socket.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
+  CR_TRY(check(sys(SYS_bind, socket.get(), &name.address, name.size), "cannot name a socket"));
+  return socket;
+}
+
+// Anyone can see the socket's name, so only the job's user and root are believed.
+std::optional<Answer> next_answer(int socket, uint32_t job_user) {
+  for (;;) {
+    char bytes[16384];
+    alignas(cmsghdr) char control[CMSG_SPACE(sizeof(ucred))];
+    iovec piece{bytes, sizeof bytes};
+    msghdr datagram{.msg_iov = &piece,
+                    .msg_iovlen = 1,
+                    .msg_control = control,
+                    .msg_controllen = sizeof control};
+    const ssize_t size = recvmsg(socket, &datagram, 0);
+    if (size < 0) return std::nullopt;
+    const cmsghdr* header = CMSG_FIRSTHDR(&datagram);
+    if (size == 0 || header == nullptr || header->cmsg_type != SCM_CREDENTIALS) continue;
+    ucred sender{};
+    std::memcpy(&sender, CMSG_DATA(header), sizeof sender);
+    if (sender.uid != 0 && sender.uid != job_user) continue;
+    return Answer{static_cast<Reply>(bytes[0]), String(bytes + 1, size - 1)};
+  }
+}
+
+// Says whether a condition has held at every look for some time.
+class Lasting {
+ public:
+  bool longer_than(int64_t limit, bool holds) {
+    if (!holds || since_ == 0) since_ = holds ? monotonic_now() : 0;
+    return holds && monotonic_now() - since_ > limit;
+  }
+
+ private:
+  int64_t since_ = 0;
+};
+
+// One request, repeated until it is answered.
+class Exchange {
+ public:
+  Exchange(const Target& target, Request request, int socket)
+      : target_(target), request_(request), socket_(socket) {}
+
+  // True once the image is on disk.
+  Result<bool> advance() {
+    while (const std::optional<Answer> answer = next_answer(socket_, target_.user())) {
+      if (answer->reply == Reply::kSaved) return true;
+      if (answer->reply == Reply::kFailed) return failure(answer->message);
+      heard_ = true;
+      interval_ = kLongestRepeat;
+      next_send_ = monotonic_now() + interval_;
+    }
+    const bool stopped = target_.is_stopped();
+    if (!stopped && monotonic_now() >= next_send_) send();
+    CR_TRY(check_target(stopped));
+    return false;
+  }
+
+  int64_t pause() const {
+    return std::clamp(next_send_ - monotonic_now(), 2 * kMillisecond, kLookInterval);
+  }
+
+ private:
+  void send() {
+    could_send_ = target_.send(request_);
+    if (!could_send_) return;
+    next_send_ = monotonic_now() + interval_;
+    interval_ = std::min(2 * interval_, kLongestRepeat);
+  }
+
+  // There is no limit on the wait itself: the job may be resuming, or have checkpoints disabled.
+  Status check_target(bool stopped) {
+    const int pid = target_.pid();
+    if (ended_.longer_than(kEndedPatience, target_.has_ended())) {
+      return failure("the job (process ", pid,
+                     ") ended before it was saved; any earlier image is whole");
+    }
+    if (stopped_.longer_than(kStoppedPatience, stopped)) {
+      return failure("the job (process ", pid, ") is stopped; continue it with 'kill -CONT ", pid,
+                     "' and ask again");
+    }
+    if (unproven_.longer_than(kUnprovenPatience, !target_.is_proven() && !heard_)) {
+      return target_.not_a_job();
+    }
+    if (no_runtime_.longer_than(kNoRuntimePatience, !could_send_)) {
+      return failure("process ", pid, " has become a program that ckpt's runtime cannot enter; ",
+                     "is it static or set-uid?");
+    }
+    return {};
+  }
+
+  const Target& target_;
+  Request request_;
+  int socket_;
+  bool heard_ = false;
+  bool could_send_ = true;
+  int64_t next_send_ = 0;
+  int64_t interval_ = kFirstRepeat;
+  Lasting ended_, stopped_, unproven_, no_runtime_;
+};
+
+// Whether the checkpoint will include this command.
+bool is_own_job(int pid, const std::optional<Membership>& job) {
+  if (!job) return false;
+  const Result<ProcessStat> keeper = read_stat(job->keeper);
+  return kinship(pid, job->ancestor()) == Kinship::kDescendant ||
+         (keeper.ok() && keeper->parent == pid);
+}
+
+// So that the next line of a script finds the job gone.
+void await_exit(const Target& target) {
+  const int64_t deadline = monotonic_now() + kExitPatience;
+  while (!target.has_ended() && monotonic_now() < deadline) {
+    wait_readable(target.end_descriptor(), 2 * kMillisecond);
+  }
+}
+
+Result<int> save(const Arguments& arguments) {
+  const std::optional<uint64_t> number = parse_unsigned(trim(arguments.last("PID")));
+  if (!number || *number == 0 || *number > INT_MAX) {
+    return failure(quote(arguments.last("PID")), " is not a process id; give the number of the ",
+                   "job, or of the command that started it");
+  }
+  const auto pid = static_cast<int>(*number);
+  const bool evict = arguments.has("exit");
+  set_forced(find_variable(environ, "CKPT_FORCE").value_or(""));
+  const std::optional<Membership> job = enclosing_job();
+  const bool own_job = is_own_job(pid, job);
+  CR_ASSIGN(const Target target, Target::find(pid, !job));
+  const Request request{evict ? RequestKind::kEvict : RequestKind::kSave, random_nonce()};
+  CR_ASSIGN(const Fd socket, open_reply_socket(request.value));
+
+  for (Exchange exchange(target, request, socket.get());;) {
+    {
+      // A checkpoint of this very process must find it between steps.
+      const SignalsBlocked steady(signal_bit(kControlSignal));
+      const std::optional<Membership> now = own_job ? enclosing_job() : std::nullopt;
+      if (now && now->restart_count != job->restart_count) return 0;  // Resumed from the image.
+      CR_ASSIGN(const bool saved, exchange.advance());
+      if (saved) break;
+    }
+    wait_readable(socket.get(), exchange.pause());
+  }
+  if (evict && !own_job) await_exit(target);
+  return 0;
+}
+
+}  // namespace
+
+Subcommand save_command() {
+  return {.name = "save",
+          .summary = "Checkpoint a running job, and return when the image is on disk",
+          .examples =
+              "ckpt save 4242           the job goes on\n"
+              "ckpt save --exit 4242    the job exits with 85",
+          .parameters = {{Parameter::Form::kFlag, "exit", "End the job once it is saved"},
+                         {Parameter::Form::kPositional, "PID",
+                          "The job's process id, or that of the command that started it"}},
+          .run = save};
+}
+
+}  // namespace cr

@@ -1,0 +1,117 @@
+#include "cli/save/target.h"
+
+#include <unistd.h>
+
+#include "ckpt/job/membership.h"
+#include "ckpt/job/recognition.h"
+#include "ckpt/sys/clock.h"
+#include "ckpt/sys/forced.h"
+#include "ckpt/sys/proc_stat.h"
+
+namespace cr {
+namespace {
+
+// A process this young may be a shell that is about to execute ckpt.
+constexpr int64_t kYouth = kSecond;
+// A job shows no sign of itself while it executes a program or is being put in place.
+constexpr int64_t kBlink = 200 * kMillisecond;
+// For one that is loading the runtime, perhaps from a slow file system.
+constexpr int64_t kStartingPatience = 10 * kSecond;
+
+String proc_file(int pid, Text name) {
+  return read_file(cat("/proc/", pid, '/', name)).value_or({});
+}
+
+// `list` is a command line or an environment.
+bool has_entry(const String& list, Text beginning) {
+  return list.starts_with(beginning) || list.find(cat('\0', beginning)) != String::npos;
+}
+
+bool is_starting(int pid) {
+  const String line = proc_file(pid, "cmdline");
+  Text rest = line;
+  const Text program = base_name(take_until(rest, '\0'));
+  const Text subcommand = take_until(rest, '\0');
+  return (program == "ckpt" && (subcommand == "run" || subcommand == "restart")) ||
+         has_entry(line, "-_restart") || has_entry(line, "-_condor_restart") ||
+         has_entry(line, "-_ckpt") || proc_file(pid, "maps").find("/libckpt.so") != String::npos ||
+         has_entry(proc_file(pid, "environ"), cat(kUnblockVariable, '='));
+}
+
+// Replies come to an abstract socket, and each network namespace has its own.
+Status check_reachable(int pid) {
+  const Result<String> theirs = read_link(cat("/proc/", pid, "/ns/net"));
+  if (!theirs.ok() || *theirs == read_link("/proc/self/ns/net").value_or(*theirs)) return {};
+  return failure("process ", pid, " is in another network namespace; run 'ckpt save' in its ",
+                 "container, or send it SIGUSR2 to save or SIGTERM to evict");
+}
+
+}  // namespace
+
+Result<Target> Target::find(int pid, bool may_hold_pidfd) {
+  Target target;
+  target.pid_ = pid;
+  if (may_hold_pidfd && !forced("no-pidfd")) target.pidfd_ = Fd(sys(SYS_pidfd_open, pid, 0));
+  if (sys(SYS_kill, pid, 0) == -EPERM) {
+    return failure("process ", pid, " is another user's; only its user or root can save a job");
+  }
+  const Result<ProcessStat> stat = read_stat(pid);
+  if (!stat.ok()) return failure("there is no process ", pid, "; has the job ended?");
+  target.start_ticks_ = stat->start_ticks;
+  CR_TRY(target.await_job());
+  CR_TRY(check_reachable(pid));
+  const String status = proc_file(pid, "status");
+  Text users = find_field(status, "Uid").value_or("");
+  target.user_ = static_cast<uint32_t>(parse_unsigned(take_word(users)).value_or(geteuid()));
+  return target;
+}
+
+Status Target::await_job() {
+  const int64_t began = monotonic_now();
+  int64_t deadline = began;
+  for (int64_t pause = kMillisecond;; pause = std::min(2 * pause, 20 * kMillisecond)) {
+    if (has_ended()) return failure("process ", pid_, " has ended; there is nothing to save");
+    const bool is_last_look = monotonic_now() > deadline && deadline != began;
+    const Marker marker = look_for_marker(pid_);
+    proven_ = marker == Marker::kPresent;
+    if (proven_ || (marker == Marker::kHidden && takes_control_signal(pid_))) return {};
+    if (is_last_look) return not_a_job();
+    deadline = std::max(deadline, began + patience());
+    sleep_for(pause);
+  }
+}
+
+int64_t Target::patience() const {
+  if (is_starting(pid_)) return kStartingPatience;
+  const int64_t born = static_cast<int64_t>(start_ticks_) * (kSecond / sysconf(_SC_CLK_TCK));
+  return read_clock(CLOCK_BOOTTIME) - born < kYouth ? kYouth : kBlink;
+}
+
+bool Target::has_ended() const {
+  const Result<ProcessStat> stat = read_stat(pid_);
+  return !stat.ok() || stat->has_ended() || stat->start_ticks != start_ticks_;
+}
+
+bool Target::is_stopped() const {
+  const Result<ProcessStat> stat = read_stat(pid_);
+  return stat.ok() && (stat->state == 'T' || stat->state == 't');
+}
+
+bool Target::send(Request request) const {
+  if (has_ended() || !takes_control_signal(pid_)) return false;
+  const siginfo_t info = request_info(request);
+  if (!pidfd_.valid()) return send_request(pid_, request) == 0;
+  return sys(SYS_pidfd_send_signal, pidfd_.get(), kControlSignal, &info, 0) == 0;
+}
+
+Error Target::not_a_job() const {
+  const Result<ProcessStat> stat = read_stat(pid_);
+  String way_out = "start it with 'ckpt run', or link it with 'ckpt compile'";
+  for (int child : list_children(pid_).value_or({})) {
+    if (look_for_marker(child) == Marker::kPresent) way_out = cat("its child ", child, " is one");
+  }
+  return failure("process ", pid_, stat.ok() ? cat(" (", printable(stat->name), ")") : String(),
+                 " is not a ckpt job; ", way_out);
+}
+
+}  // namespace cr
