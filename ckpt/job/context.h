@@ -46,6 +46,7 @@ struct InheritedFile {
   uint64_t device = 0;
   uint64_t inode = 0;
   int access_mode = 0;
+  int mark = 0;  // If not 0, the F_GETSIG that tells it from the job's own opens of the same file.
 
   template <class V>
   void fields(V& v) {
@@ -53,6 +54,7 @@ struct InheritedFile {
     v(2, "device", device);
     v(3, "inode", inode);
     v(4, "access_mode", access_mode);
+    v(5, "mark", mark);
   }
 };
 

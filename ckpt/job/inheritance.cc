@@ -1,12 +1,25 @@
 #include "ckpt/job/inheritance.h"
 
 #include <sys/resource.h>
+#include <sys/sysmacros.h>
+
+#include <algorithm>
 
 #include "ckpt/sys/file.h"
 
 namespace cr {
 
 using CpuMask = uint64_t[128];  // The kernel supports at most 8192 CPUs.
+
+// A job may open /dev/null or its input file for itself, and then the inode does not say which
+// description is the standard stream. Neither kind of file sends the signal that is set here.
+static int mark_stream(int fd, const FileStatus& status) {
+  constexpr int kFirstMark = 61;
+  const bool is_null = S_ISCHR(status.st_mode) && status.st_rdev == makedev(1, 3);
+  if (fd > 2 || !(is_null || S_ISREG(status.st_mode))) return 0;
+  if (sys(SYS_fcntl, fd, F_GETSIG) == 0) sys(SYS_fcntl, fd, F_SETSIG, kFirstMark + fd);
+  return static_cast<int>(std::max(sys(SYS_fcntl, fd, F_GETSIG), 0L));
+}
 
 Inheritance capture_inheritance() {
   Inheritance inherited{
@@ -15,7 +28,8 @@ Inheritance capture_inheritance() {
     const Result<FileStatus> status = status_of(fd);
     if (!status.ok() || sys(SYS_fcntl, fd, F_GETFD) != 0) continue;
     const auto access_mode = static_cast<int>(sys(SYS_fcntl, fd, F_GETFL) & O_ACCMODE);
-    inherited.files.push_back({fd, status->st_dev, status->st_ino, access_mode});
+    inherited.files.push_back(
+        {fd, status->st_dev, status->st_ino, access_mode, mark_stream(fd, *status)});
   }
   return inherited;
 }
