@@ -19,7 +19,7 @@ Status check_descriptors(const Restoration& restoration);
 
 // Runs once, after every byte of the image has been checked and all processes exist, though not yet
 // their threads. Takes the job's own files back in time and opens everything. Returns the
-// descriptions, indexed by OpenFileId minus one; those that only stand for a stream are invalid.
+// descriptions, indexed by OpenFileId minus one. It finds the restarter's streams at 0, 1 and 2.
 Result<Vector<Fd>> restore_open_files(const Restoration& restoration);
 
 // Runs in each process for each of its mappings with Backing::kSystemV, and maps it at `address`,

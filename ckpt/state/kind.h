@@ -11,6 +11,8 @@
 //     static Status finish(const Record& record, const Restoration& restoration, const Process&);
 //   };
 //   extern const Kind kEventfdKind = make_kind<Eventfd>(20, "eventfd");
+//
+// A kind without claims() saves something that any file may have, such as locks. It sees them all.
 #pragma once
 
 #include "ckpt/image/describe.h"
@@ -31,7 +33,10 @@ struct LiveFile {
   int flags = 0;
   FileStatus status{};
   String link;             // Where /proc/PID/fd/N leads.
-  Vector<Holder> holders;  // Never empty.
+  Vector<Holder> holders;  // Never empty, and in order of process.
+
+  bool readable() const { return (flags & O_PATH) == 0 && (flags & O_ACCMODE) != O_WRONLY; }
+  bool writable() const { return (flags & O_ACCMODE) != O_RDONLY; }
 };
 
 // "descriptor 7 of 'sim' (process 412)", for messages.
@@ -39,6 +44,9 @@ String name_holder(const Capture& capture, Holder holder);
 
 // The text of /proc/PID/fdinfo/N.
 Result<String> read_fdinfo(const Capture& capture, Holder holder);
+
+// Refuses an id that the image does not have.
+Result<const OpenFile*> saved_open_file(const Snapshot& snapshot, OpenFileId id);
 
 // Collects the descriptions that the kinds make again.
 class Reopening {
@@ -62,7 +70,7 @@ class Reopening {
 struct Kind {
   uint32_t id;  // Part of the format.
   Text name;
-  bool (*claims)(const LiveFile&);
+  bool (*claims)(const LiveFile&);  // May be null.
   // Called even if the job has no file of the kind. A record with no field set is left out.
   Result<Bytes> (*capture)(Capture&, std::span<const LiveFile>);
   Status (*check)(ByteView, const Restoration&);
@@ -114,7 +122,9 @@ struct KindAdapter {
 template <class K>
 constexpr Kind make_kind(uint32_t id, Text name) {
   using A = KindAdapter<K>;
-  return {id, name, K::claims, A::capture, A::check, A::restore, A::finish, A::describe};
+  bool (*claims)(const LiveFile&) = nullptr;
+  if constexpr (requires { K::claims; }) claims = K::claims;
+  return {id, name, claims, A::capture, A::check, A::restore, A::finish, A::describe};
 }
 
 }  // namespace cr

@@ -2,17 +2,19 @@
 
 namespace cr {
 
-extern const Kind kStreamKind, kFileKind, kPathKind, kPipeKind;
+extern const Kind kLockKind, kSignalOwnerKind, kFileKind, kPathKind, kPipeKind, kStreamKind;
 extern const Kind kEventfdKind, kTimerfdKind, kSignalfdKind, kEpollKind, kPidfdKind;
 extern const Kind kSegmentsKind, kSemaphoresKind, kQueuesKind;
 
 std::span<const Kind* const> all_kinds() {
   // clang-format off
   static constexpr const Kind* kKinds[] = {
-      &kStreamKind,
+      &kLockKind,
+      &kSignalOwnerKind,
       &kFileKind,
       &kPathKind,
       &kPipeKind,
+      &kStreamKind,
       &kEventfdKind,
       &kTimerfdKind,
       &kSignalfdKind,

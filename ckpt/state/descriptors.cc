@@ -1,0 +1,188 @@
+#include "ckpt/state/descriptors.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+
+#include "ckpt/state/files/descriptions.h"
+#include "ckpt/state/files/renumber.h"
+#include "ckpt/state/files/streams.h"
+#include "ckpt/state/files/unsupported.h"
+#include "ckpt/sys/log.h"
+
+namespace cr {
+namespace {
+
+const Kind* find_kind(uint32_t id) {
+  for (const Kind* kind : all_kinds()) {
+    if (kind->id == id) return kind;
+  }
+  return nullptr;
+}
+
+Error unknown_kind(uint32_t id) {
+  return failure("the image holds a kind of open file (", id,
+                 ") that this ckpt does not know; resume it with the version that wrote it");
+}
+
+Result<const Kind*> claim(const Capture& capture, const LiveFile& file) {
+  for (const Kind* kind : all_kinds()) {
+    if (kind->claims != nullptr && kind->claims(file)) return kind;
+  }
+  return refuse_descriptor(capture, file);
+}
+
+void enter(Capture& capture, LiveFile& file, const Kind& kind, int stream) {
+  capture.snapshot.open_files.push_back({kind.id, file.flags, file.link});
+  file.id = static_cast<OpenFileId>(capture.snapshot.open_files.size());
+  for (const Holder holder : file.holders) {
+    Vector<Descriptor>& table = capture.snapshot.processes[holder.process].descriptors;
+    const auto slot = std::ranges::lower_bound(table, holder.number, {}, &Descriptor::number);
+    slot->open_file = file.id;
+    slot->stream = stream;
+  }
+}
+
+void list_descriptors(Capture& capture) {
+  for (size_t index = 0; index < capture.processes.size(); index++) {
+    Vector<Descriptor>& table = capture.snapshot.processes[index].descriptors;
+    table.clear();
+    for (const LiveDescriptor& live : capture.processes[index].descriptors) {
+      table.push_back({.number = live.number, .close_on_exec = live.close_on_exec});
+    }
+  }
+}
+
+Status capture_kind(Capture& capture, const Kind& kind, std::span<const LiveFile> files) {
+  CR_ASSIGN(Bytes record, kind.capture(capture, files));
+  if (!record.empty()) capture.snapshot.kinds.push_back({kind.id, std::move(record)});
+  return {};
+}
+
+// In the order of the table, whatever the image's.
+Status for_each_record(const Snapshot& snapshot, FunctionRef<Status(const Kind&, ByteView)> visit) {
+  for (const Kind* kind : all_kinds()) {
+    const auto state = std::ranges::find(snapshot.kinds, kind->id, &KindState::kind);
+    if (state != snapshot.kinds.end()) CR_TRY(visit(*kind, state->record));
+  }
+  return {};
+}
+
+Status check_numbers(const Snapshot& snapshot, const Process& process) {
+  int highest = -1;
+  for (const Descriptor& descriptor : process.descriptors) {
+    if (descriptor.number <= highest) return failure("the image is damaged: descriptors repeat");
+    CR_TRY(saved_open_file(snapshot, descriptor.open_file));
+    highest = descriptor.number;
+  }
+  rlimit limit{};
+  sys(SYS_prlimit64, 0, RLIMIT_NOFILE, nullptr, &limit);
+  if (highest < 0 || static_cast<uint64_t>(highest) < limit.rlim_max) return {};
+  return wrong_host(quote(process.name), " uses descriptor ", highest, ", but the limit here is ",
+                    limit.rlim_max, "; raise ulimit -Hn");
+}
+
+Status restore_status_flags(int fd, const OpenFile& saved) {
+  // Not every file system has these, and the job works the same without them.
+  constexpr int kAdvice = O_DIRECT | O_NOATIME;
+  constexpr int kSettable = O_APPEND | O_NONBLOCK | O_ASYNC | kAdvice;
+  const long now = sys(SYS_fcntl, fd, F_GETFL);
+  if ((now & O_PATH) != 0 || ((now ^ saved.flags) & kSettable) == 0) return {};
+  if (sys(SYS_fcntl, fd, F_SETFL, saved.flags) == 0) return {};
+  return check(sys(SYS_fcntl, fd, F_SETFL, saved.flags & ~kAdvice), "cannot set the flags of ",
+               quote(saved.label));
+}
+
+int lowest_unused_number(const Process& process) {
+  int number = 0;
+  for (const Descriptor& descriptor : process.descriptors) {
+    if (descriptor.number == number) number++;
+  }
+  return number;
+}
+
+}  // namespace
+
+Status capture_descriptors(Capture& capture) {
+  list_descriptors(capture);
+  CR_ASSIGN(Vector<LiveFile> files, find_descriptions(capture));
+  Vector<LiveFile> streams;
+  for (LiveStream& stream : take_streams(capture, files)) {
+    enter(capture, stream.file, kStreamKind, stream.number);
+    streams.push_back(std::move(stream.file));
+  }
+  for (LiveFile& file : files) {
+    CR_ASSIGN(const Kind* kind, claim(capture, file));
+    enter(capture, file, *kind, -1);
+  }
+  for (const Kind* kind : all_kinds()) {
+    Vector<LiveFile> claimed;
+    for (const LiveFile& file : files) {
+      if (capture.snapshot.open_files[file.id - 1].kind == kind->id) claimed.push_back(file);
+    }
+    const Vector<LiveFile>& others = kind->claims == nullptr ? files : claimed;
+    CR_TRY(capture_kind(capture, *kind, kind == &kStreamKind ? streams : others));
+  }
+  return {};
+}
+
+Status check_descriptors(const Restoration& restoration) {
+  const Snapshot& snapshot = restoration.snapshot;
+  for (const KindState& state : snapshot.kinds) {
+    if (find_kind(state.kind) == nullptr) return unknown_kind(state.kind);
+  }
+  for (const Process& process : snapshot.processes) CR_TRY(check_numbers(snapshot, process));
+  return for_each_record(
+      snapshot, [&](const Kind& kind, ByteView record) { return kind.check(record, restoration); });
+}
+
+Result<Vector<Fd>> restore_open_files(const Restoration& restoration) {
+  Reopening reopening(restoration);
+  CR_TRY(for_each_record(restoration.snapshot, [&](const Kind& kind, ByteView record) {
+    return kind.restore(record, reopening);
+  }));
+  Vector<Fd> files = reopening.take();
+  for (size_t index = 0; index < files.size(); index++) {
+    const OpenFile& saved = restoration.snapshot.open_files[index];
+    if (!files[index].valid()) {
+      return failure("the image is damaged: it does not say how to open ", quote(saved.label));
+    }
+    if (saved.kind != kStreamKind.id) CR_TRY(restore_status_flags(files[index].get(), saved));
+  }
+  CR_TRY(follow_new_redirections(restoration, files));
+  return files;
+}
+
+Status install_descriptors(const Restoration& restoration, const Process& process,
+                           std::span<const int> open_files) {
+  Vector<Renumbering> moves;
+  for (const Descriptor& descriptor : process.descriptors) {
+    if (descriptor.open_file - 1 >= open_files.size()) {
+      return failure("the image is damaged: descriptor ", descriptor.number, " has no file");
+    }
+    moves.push_back(
+        {open_files[descriptor.open_file - 1], descriptor.number, descriptor.close_on_exec});
+  }
+  const int log = log_descriptor();
+  const int new_log = sys(SYS_fcntl, log, F_GETFD) < 0 ? -1 : lowest_unused_number(process);
+  if (new_log >= 0) moves.push_back({log, new_log, true});
+  set_log_descriptor(-1);  // Half-way, its number may be one of the job's files.
+  CR_TRY(renumber_descriptors(std::move(moves)));
+  set_log_descriptor(new_log);
+  return for_each_record(restoration.snapshot, [&](const Kind& kind, ByteView record) {
+    return kind.finish(record, restoration, process);
+  });
+}
+
+Text kind_name(uint32_t kind) {
+  const Kind* found = find_kind(kind);
+  return found != nullptr ? found->name : "unknown";
+}
+
+Status describe_kind(const KindState& state, FieldSink& sink) {
+  const Kind* kind = find_kind(state.kind);
+  if (kind == nullptr) return unknown_kind(state.kind);
+  return kind->describe(state.record, sink);
+}
+
+}  // namespace cr

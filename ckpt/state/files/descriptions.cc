@@ -1,0 +1,126 @@
+#include "ckpt/state/files/descriptions.h"
+
+#include <linux/kcmp.h>
+
+#include <algorithm>
+#include <csignal>
+#include <tuple>
+
+#include "ckpt/state/files/path_names.h"
+#include "ckpt/sys/forced.h"
+
+namespace cr {
+namespace {
+
+struct Entry {
+  Holder holder;
+  int fd = -1;
+  int flags = 0;
+  FileStatus status{};
+  size_t description = 0;  // Tells apart the descriptions among entries that look alike.
+
+  auto looks() const { return std::tuple(status.st_dev, status.st_ino, flags, fd < 0); }
+};
+
+auto position(Holder holder) { return std::pair(holder.process, holder.number); }
+
+String link_path(const Capture& capture, const Entry& entry) {
+  if (entry.fd >= 0) return descriptor_path(entry.fd);
+  return cat(capture.processes[entry.holder.process].proc, "/fd/", entry.holder.number);
+}
+
+Result<Vector<Entry>> list_entries(const Capture& capture) {
+  Vector<Entry> entries;
+  for (size_t process = 0; process < capture.processes.size(); process++) {
+    for (const LiveDescriptor& live : capture.processes[process].descriptors) {
+      Entry entry{.holder = {process, live.number}, .fd = live.duplicate.get()};
+      entry.description = entries.size();
+      if (entry.fd >= 0) {
+        const long result = sys(SYS_fstat, entry.fd, &entry.status);
+        if (result < 0) {
+          return system_failure(result, "cannot examine ", name_holder(capture, entry.holder));
+        }
+        entry.flags = static_cast<int>(sys(SYS_fcntl, entry.fd, F_GETFL));
+      }
+      entries.push_back(entry);
+    }
+  }
+  return entries;
+}
+
+// 0 for the same description, and otherwise 1 or 2 in an order of the kernel's.
+long compare_descriptions(int pid, const Entry& a, const Entry& b) {
+  return sys(SYS_kcmp, pid, pid, KCMP_FILE, a.fd, b.fd);
+}
+
+bool tell_apart_by_kcmp(std::span<Entry> alike) {
+  const int self = own_tid();
+  if (forced("no-kcmp") || compare_descriptions(self, alike[0], alike[1]) < 0) return false;
+  std::ranges::sort(
+      alike, [&](const Entry& a, const Entry& b) { return compare_descriptions(self, a, b) == 1; });
+  for (size_t i = 1; i < alike.size(); i++) {
+    if (compare_descriptions(self, alike[i - 1], alike[i]) == 0) {
+      alike[i].description = alike[i - 1].description;
+    }
+  }
+  return true;
+}
+
+// F_SETSIG belongs to the description, and 0 and SIGIO mean the same signal. Every entry writes its
+// index there, a bit at a time, and so reads that of the last entry with the same description.
+void tell_apart_by_marking(std::span<Entry> alike) {
+  Vector<long> signals;
+  for (Entry& entry : alike) {
+    signals.push_back(sys(SYS_fcntl, entry.fd, F_GETSIG));
+    entry.description = 0;
+  }
+  for (size_t bit = 1; bit < alike.size(); bit *= 2) {
+    for (size_t i = 0; i < alike.size(); i++) {
+      sys(SYS_fcntl, alike[i].fd, F_SETSIG, (i & bit) != 0 ? SIGIO : 0);
+    }
+    // An O_PATH description refuses both calls, but it has no state to share either.
+    for (Entry& entry : alike) {
+      if (sys(SYS_fcntl, entry.fd, F_GETSIG) == SIGIO) entry.description |= bit;
+    }
+  }
+  for (size_t i = 0; i < alike.size(); i++) sys(SYS_fcntl, alike[i].fd, F_SETSIG, signals[i]);
+}
+
+Status add_descriptions(const Capture& capture, std::span<Entry> alike, Vector<LiveFile>& files) {
+  if (alike.size() > 1 && alike[0].fd >= 0 && !tell_apart_by_kcmp(alike)) {
+    tell_apart_by_marking(alike);
+  }
+  std::ranges::sort(alike, {},
+                    [](const Entry& e) { return std::pair(e.description, position(e.holder)); });
+  for (size_t i = 0; i < alike.size(); i++) {
+    const Entry& entry = alike[i];
+    if (i == 0 || entry.description != alike[i - 1].description) {
+      Result<String> link = read_link(link_path(capture, entry));
+      if (!link.ok()) {
+        return system_failure(link.error().code, "cannot find the path of ",
+                              name_holder(capture, entry.holder));
+      }
+      files.push_back({kNoOpenFile, entry.fd, entry.flags, entry.status, std::move(*link), {}});
+    }
+    files.back().holders.push_back(entry.holder);
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<Vector<LiveFile>> find_descriptions(const Capture& capture) {
+  CR_ASSIGN(Vector<Entry> entries, list_entries(capture));
+  std::ranges::sort(entries, {}, &Entry::looks);
+  Vector<LiveFile> files;
+  for (auto first = entries.begin(); first != entries.end();) {
+    const auto last = std::find_if(first, entries.end(),
+                                   [&](const Entry& e) { return e.looks() != first->looks(); });
+    CR_TRY(add_descriptions(capture, {first, last}, files));
+    first = last;
+  }
+  std::ranges::sort(files, {}, [](const LiveFile& file) { return position(file.holders[0]); });
+  return files;
+}
+
+}  // namespace cr

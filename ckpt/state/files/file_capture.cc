@@ -1,0 +1,240 @@
+// Decides what each regular file is to the job, and saves what a restart needs of it.
+#include <algorithm>
+
+#include "ckpt/state/files/file_uses.h"
+#include "ckpt/state/files/inherited.h"
+#include "ckpt/state/files/mapped_memory.h"
+#include "ckpt/state/files/path_names.h"
+#include "ckpt/state/files/saved_file.h"
+
+namespace cr {
+namespace {
+
+// The saver already holds as many descriptors as the whole job, and must stay within the limit.
+constexpr size_t kMostExtraDescriptors = 64;
+// Up to this size, hashing a file costs less than looking it up in the last image.
+constexpr uint64_t kSmallFile = 4 * kMiB;
+// How much of larger files that are not its own is hashed while the job waits.
+constexpr uint64_t kHashingBudget = kGiB;
+
+constexpr Text kMemfdPrefix = "/memfd:";
+
+bool writes_in_place(const FileUse& use) {
+  return use.may_write() && (use.file == nullptr || (use.file->flags & O_APPEND) == 0);
+}
+
+int64_t offset_of(const LiveFile& file) {
+  return std::max(sys(SYS_lseek, file.fd, 0, SEEK_CUR), 0L);
+}
+
+bool at_most_extends(const FileUse& use) {
+  if (!writes_in_place(use)) return true;
+  return use.file != nullptr && !use.file->readable() && offset_of(*use.file) == use.status.st_size;
+}
+
+// Through a description of the saver's own, so that nothing moves the job's offset.
+Result<ReadableFile> open_for_saving(const FileUses& uses, SavedFile& saved) {
+  const auto open = std::ranges::find_if(uses, [](const FileUse& u) { return u.file != nullptr; });
+  Result<ReadableFile> again =
+      open_readable(open != uses.end() ? descriptor_path(open->file->fd) : saved.path, saved.path);
+  if (again.ok() || again.error().code != EACCES) return again;
+  // The job's caller may have opened what the job's user cannot.
+  for (const FileUse& use : uses) {
+    if (use.file == nullptr || !use.file->readable()) continue;
+    ReadableFile shared{.status = use.status, .name = saved.path};
+    append_range(shared.data, {0, shared.size()});
+    CR_ASSIGN(shared.fd, duplicate(use.file->fd));
+    saved.out_of_reach = true;
+    return shared;
+  }
+  return system_failure(-EACCES, "cannot read ", quote(saved.path));
+}
+
+class FileCapture {
+ public:
+  FileCapture(Capture& capture, const Ownership& ownership)
+      : capture_(capture), ownership_(ownership), mapped_memory_(capture) {}
+
+  Result<SavedFile> save(const FileUses& uses) {
+    SavedFile saved{.path = uses[0].path, .mode = uses[0].status.st_mode & ALLPERMS};
+    saved.written = std::ranges::any_of(uses, &FileUse::may_write);
+    add_openings(uses, saved);
+    CR_TRY(uses[0].has_name ? save_named(uses, saved) : save_nameless(uses, saved));
+    return saved;
+  }
+
+  void finish() {
+    for (Fd& file : sources_) capture_.held.push_back(std::move(file));
+    for (const auto& [device, file] : unsynced_) sys(SYS_syncfs, file.get());
+  }
+
+ private:
+  void add_openings(const FileUses& uses, SavedFile& saved) {
+    OpenFileId for_mappings[2] = {kNoOpenFile, kNoOpenFile};
+    for (const FileUse& use : uses) {
+      if (use.file != nullptr) {
+        saved.openings.push_back({use.file->id, offset_of(*use.file)});
+        capture_.snapshot.open_files[use.file->id - 1].label =
+            use.has_name ? saved.path : use.file->link;
+        saved.standard_input |= use.file->holders[0].number == 0 && !saved.written;
+      } else if (use.mapping != nullptr) {
+        OpenFileId& id = for_mappings[use.may_write() ? 1 : 0];
+        if (id == kNoOpenFile) {
+          Vector<OpenFile>& table = capture_.snapshot.open_files;
+          table.push_back({kFileKind.id, use.may_write() ? O_RDWR : O_RDONLY, saved.path});
+          id = static_cast<OpenFileId>(table.size());
+          saved.openings.push_back({id});
+        }
+        use.mapping->open_file = id;
+      }
+    }
+  }
+
+  Status save_nameless(const FileUses& uses, SavedFile& saved) {
+    const FileUse& first = uses[0];
+    saved.role = FileRole::kDeleted;
+    saved.carried = true;
+    if (first.status.st_mode == 0) {
+      saved.mode = S_IRUSR | S_IWUSR;
+      mapped_memory_.save(uses, saved);
+    } else {
+      if (first.status.st_nlink > 0 && saved.written && !is_inherited(context(), first.status)) {
+        return not_yet("the job writes to a file that is no longer at ", quote(saved.path),
+                       " but has another name; open it by that name, or delete that too");
+      }
+      CR_ASSIGN(ReadableFile file, open_for_saving(uses, saved));
+      saved.out_of_reach = first.status.st_nlink > 0;
+      saved.print = size_and_dates(file.status);
+      saved.seals = static_cast<int>(std::max(sys(SYS_fcntl, file.fd.get(), F_GET_SEALS), 0L));
+      CR_TRY(carry(std::move(file), saved));
+    }
+    if (saved.path.starts_with(kMemfdPrefix)) {
+      saved.path.erase(0, kMemfdPrefix.size());
+      saved.role = FileRole::kMemory;
+    } else if (first.status.st_mode == 0 && !is_on_disk(saved.path)) {
+      saved.role = FileRole::kMemory;
+    }
+    return {};
+  }
+
+  // A deleted file on a disk may be larger than memory.
+  static bool is_on_disk(Text path) {
+    return path.starts_with('/') && !path.starts_with("/dev/") && path != "/anon_hugepage";
+  }
+
+  Status save_named(const FileUses& uses, SavedFile& saved) {
+    const bool named = !uses.back().is_open() || ownership_.names(saved.path);
+    const bool excluded = ownership_.excludes(saved.path);
+    if (!excluded && (named || std::ranges::any_of(uses, writes_in_place))) {
+      saved.role = FileRole::kOwn;
+    }
+    saved.sequential = std::ranges::all_of(uses, at_most_extends) && saved.written && !named;
+    Result<ReadableFile> file = open_for_saving(uses, saved);
+    if (!file.ok()) {
+      if (file.error().code != EACCES || named) return file.error();
+      saved.print = size_and_dates(uses[0].status);
+      return {};
+    }
+    if (saved.out_of_reach && !saved.written) {
+      saved.role = FileRole::kDeleted;
+      saved.carried = true;
+      saved.print = size_and_dates(file->status);
+      return carry(std::move(*file), saved);
+    }
+    CR_ASSIGN(saved.print, fingerprint(*file, saved));
+    if (saved.written && !saved.out_of_reach) CR_TRY(sync_later(*file));
+    const bool in_shared_memory = directory_name(saved.path) == kSharedMemoryDirectory;
+    const bool own = saved.role == FileRole::kOwn;
+    saved.carried =
+        !excluded && (in_shared_memory || named || (own && file->size() <= kMostCarriedOwn));
+    return saved.carried ? carry(std::move(*file), saved) : Status();
+  }
+
+  Result<Fingerprint> fingerprint(const ReadableFile& file, const SavedFile& saved) {
+    if (file.size() <= kSmallFile) return take_fingerprint(file, Depth::kWhole);
+    if (saved.role == FileRole::kOwn) {
+      const SavedFile* earlier =
+          saved.sequential && file.size() > kLargeFile ? find_earlier(saved, file) : nullptr;
+      if (earlier != nullptr && earlier->sequential)
+        return extend_fingerprint(file, earlier->print);
+      return take_fingerprint(file, Depth::kWhole);
+    }
+    const SavedFile* earlier = saved.written ? nullptr : find_earlier(saved, file);
+    if (earlier != nullptr && !earlier->written && earlier->print.proves_untouched(file.status)) {
+      return earlier->print;
+    }
+    if (file.size() > std::min(kLargeFile, budget_)) return take_fingerprint(file, Depth::kSampled);
+    budget_ -= file.size();
+    return take_fingerprint(file, Depth::kWhole);
+  }
+
+  // The same file in the image that this checkpoint replaces.
+  const SavedFile* find_earlier(const SavedFile& saved, const ReadableFile& file) {
+    if (!earlier_) {
+      earlier_.emplace();
+      if (const Result<ImageReader> image = ImageReader::open(context().image); image.ok()) {
+        earlier_ = saved_files_of(read_snapshot(*image).value_or({})).files;
+      }
+      std::ranges::sort(*earlier_, {}, &SavedFile::path);
+    }
+    const auto found = std::ranges::lower_bound(*earlier_, saved.path, {}, &SavedFile::path);
+    const bool same = found != earlier_->end() && found->path == saved.path &&
+                      found->print.inode == file.status.st_ino;
+    return same ? &*found : nullptr;
+  }
+
+  Status carry(ReadableFile file, SavedFile& saved) {
+    if (file.data.empty()) return {};
+    saved.pieces.push_back(
+        {0, capture_.image.add({file.size(), std::move(file.data), file.fd.get()})});
+    sources_.push_back(std::move(file.fd));
+    if (sources_.size() < kMostExtraDescriptors) return {};
+    CR_TRY(capture_.image.flush());
+    sources_.clear();
+    return {};
+  }
+
+  Status sync_later(const ReadableFile& file) {
+    const bool singly = capture_.to_sync.size() < kMostExtraDescriptors;
+    const auto is_near = [&](const auto& other) { return other.first == file.status.st_dev; };
+    if (!singly && std::ranges::any_of(unsynced_, is_near)) return {};
+    CR_ASSIGN(Fd copy, duplicate(file.fd.get()));
+    if (singly) {
+      capture_.to_sync.push_back(std::move(copy));
+    } else {
+      unsynced_.emplace_back(file.status.st_dev, std::move(copy));
+    }
+    return {};
+  }
+
+  const JobContext& context() const { return capture_.snapshot.context; }
+
+  Capture& capture_;
+  const Ownership& ownership_;
+  MappedMemory mapped_memory_;
+  std::optional<Vector<SavedFile>> earlier_;
+  uint64_t budget_ = kHashingBudget;
+  Vector<Fd> sources_;
+  Vector<std::pair<uint64_t, Fd>> unsynced_;  // A file on each device that is synced as a whole.
+};
+
+}  // namespace
+
+Result<SavedFiles> capture_files(Capture& capture, std::span<const LiveFile> files) {
+  const JobContext& context = capture.snapshot.context;
+  const Ownership ownership(context, context.settings.own);
+  const Vector<Ownership::Entry> named = ownership.list_named();
+  SavedFiles record{.has_patterns = !context.settings.own.empty()};
+  for (const Ownership::Entry& entry : named) {
+    (S_ISDIR(entry.status.st_mode) ? record.named_directories : record.named).push_back(entry.path);
+  }
+  CR_ASSIGN(const Vector<FileUses> groups, gather_uses(capture, files, named));
+  FileCapture file_capture(capture, ownership);
+  for (const FileUses& uses : groups) {
+    CR_ASSIGN(record.files.emplace_back(), file_capture.save(uses));
+  }
+  file_capture.finish();
+  return record;
+}
+
+}  // namespace cr

@@ -1,0 +1,154 @@
+#include "ckpt/state/files/file_uses.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "ckpt/state/files/path_names.h"
+#include "ckpt/state/files/unsupported.h"
+
+namespace cr {
+namespace {
+
+// NFS keeps a deleted file that is still open under such a name.
+bool is_silly_name(Text path) {
+  const Text name = base_name(path);
+  return name.starts_with(".nfs") && name.size() >= 12 &&
+         name.find_first_not_of("0123456789abcdef", 4) == Text::npos;
+}
+
+// The kernel shows a file as deleted if the name that it was opened by is gone, even if it has been
+// linked to another. sem_open() and users of O_TMPFILE do that, within one directory.
+class OtherNames {
+ public:
+  void find(FileUse& use) {
+    const Text directory = directory_name(use.path);
+    auto listing = std::ranges::find(listings_, directory, &Listing::directory);
+    if (listing == listings_.end()) listing = listings_.insert(listing, list(directory));
+    const auto found = std::ranges::lower_bound(listing->entries, use.status.st_ino, {}, inode_of);
+    if (found == listing->entries.end() || !same_inode(found->status, use.status)) return;
+    use.path = found->path;
+    use.status = found->status;
+    use.has_name = true;
+  }
+
+ private:
+  struct Listing {
+    String directory;
+    Vector<Ownership::Entry> entries;
+  };
+
+  static uint64_t inode_of(const Ownership::Entry& entry) { return entry.status.st_ino; }
+
+  static Listing list(Text directory) {
+    Listing listing{String(directory)};
+    for (const String& name : list_directory(listing.directory).value_or({})) {
+      const String path = join_path(directory, name);
+      const Result<FileStatus> status = status_of(path, AT_SYMLINK_NOFOLLOW);
+      if (status.ok() && !is_silly_name(path)) listing.entries.push_back({path, *status});
+    }
+    std::ranges::sort(listing.entries, {}, inode_of);
+    return listing;
+  }
+
+  Vector<Listing> listings_;
+};
+
+FileUse use_by_description(const LiveFile& file, OtherNames& other_names) {
+  FileUse use{.status = file.status, .path = file.link, .file = &file};
+  if (is_silly_name(file.link)) {
+    use.status.st_nlink = 0;
+  } else if (leads_to(file.link, file.status)) {
+    use.has_name = true;
+  } else {
+    use.path = without_deleted_mark(file.link);
+    if (file.status.st_nlink > 0) other_names.find(use);
+  }
+  return use;
+}
+
+Result<FileUse> use_by_mapping(const Process& process, Mapping& mapping, OtherNames& other_names) {
+  FileUse use{.path = mapping.name, .mapping = &mapping};
+  if (mapping.deleted) {
+    use.status.st_dev = mapping.device;
+    use.status.st_ino = mapping.inode;
+    if (directory_name(use.path) == kSharedMemoryDirectory) other_names.find(use);
+    return use;
+  }
+  CR_ASSIGN(use.status, status_of(mapping.name));
+  if (!S_ISREG(use.status.st_mode)) return refuse_mapping(process, mapping);
+  use.has_name = !is_silly_name(use.path);
+  if (!use.has_name) use.status.st_nlink = 0;
+  return use;
+}
+
+// On btrfs and overlayfs, a mapping shows another device than stat() does.
+bool is_same_file(const FileUse& a, const FileUse& b) {
+  return a.status.st_ino == b.status.st_ino &&
+         (a.status.st_dev == b.status.st_dev || (!a.has_name && !b.has_name && a.path == b.path));
+}
+
+Vector<FileUses> group_by_file(Vector<FileUse> uses) {
+  std::ranges::sort(uses, {},
+                    [](const FileUse& u) { return std::pair(u.status.st_ino, u.status.st_dev); });
+  Vector<FileUses> groups;
+  for (FileUse& use : uses) {
+    if (groups.empty() || !is_same_file(groups.back()[0], use)) groups.emplace_back();
+    groups.back().push_back(std::move(use));
+  }
+  for (FileUses& group : groups) {
+    std::ranges::sort(group, {}, [](const FileUse& u) {
+      return std::tuple(!u.has_name, u.file == nullptr, u.mapping == nullptr, Text(u.path));
+    });
+  }
+  return groups;
+}
+
+// Each name that --own covers comes back, even if the file has several.
+void split_off_links(Vector<FileUses>& groups) {
+  Vector<FileUses> links;
+  for (FileUses& group : groups) {
+    const String path = group[0].path;
+    std::erase_if(group, [&](const FileUse& use) {
+      if (use.is_open() || use.path == path) return false;
+      links.push_back({use});
+      return true;
+    });
+  }
+  groups.insert(groups.end(), links.begin(), links.end());
+}
+
+}  // namespace
+
+bool FileUse::may_write() const {
+  if (file != nullptr) return file->writable();
+  return mapping != nullptr && mapping->shared &&
+         (mapping->has(kMayWrite) || (mapping->protection & PROT_WRITE) != 0);
+}
+
+Result<Vector<FileUses>> gather_uses(Capture& capture, std::span<const LiveFile> files,
+                                     std::span<const Ownership::Entry> named) {
+  OtherNames other_names;
+  Vector<FileUse> uses;
+  for (const LiveFile& file : files) uses.push_back(use_by_description(file, other_names));
+  for (size_t index = 0; index < capture.snapshot.processes.size(); index++) {
+    Process& process = capture.snapshot.processes[index];
+    for (Mapping& mapping : process.mappings) {
+      if (mapping.backing != Backing::kFile) continue;
+      CR_ASSIGN(uses.emplace_back(), use_by_mapping(process, mapping, other_names));
+      uses.back().process = index;
+    }
+  }
+  for (const Ownership::Entry& entry : named) {
+    const bool is_link = S_ISLNK(entry.status.st_mode);
+    const String path = is_link ? real_path(entry.path) : entry.path;
+    const FileStatus status = is_link ? status_of(path).value_or({}) : entry.status;
+    if (S_ISREG(status.st_mode) && !is_silly_name(path)) uses.push_back({status, path, true});
+  }
+  Vector<FileUses> groups = group_by_file(std::move(uses));
+  split_off_links(groups);
+  return groups;
+}
+
+}  // namespace cr

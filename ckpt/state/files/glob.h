@@ -1,0 +1,35 @@
+// The patterns of --own and --shared.
+#pragma once
+
+#include "ckpt/sys/file.h"
+#include "ckpt/sys/function_ref.h"
+
+namespace cr {
+
+// One name against *, ?, [a-z], [!a-z] and backslashes. As in a shell, a leading dot must be
+// spelled.
+bool matches_name(Text pattern, Text name);
+
+// A pattern for whole paths. "**" stands for any number of directories, and a pattern that matches
+// a directory covers everything below it.
+class Glob {
+ public:
+  using Visitor = FunctionRef<void(const String& path, const FileStatus& status)>;
+
+  // A relative pattern starts in `directory`.
+  Glob(Text pattern, Text directory);
+
+  // `path` is absolute and free of symbolic links.
+  bool covers(Text path) const;
+  // Visits what is covered, some of it twice. The status is that of a symbolic link itself.
+  void visit_all(Visitor visit) const;
+
+ private:
+  bool covers_from(size_t part, Text rest) const;
+  void visit_from(size_t part, const String& path, Visitor visit) const;
+
+  String base_;           // The start of the pattern, up to its first wildcard, resolved.
+  Vector<String> parts_;  // The rest.
+};
+
+}  // namespace cr

@@ -1,0 +1,157 @@
+// flock(), POSIX and open file description locks, on files of any kind.
+#include <sys/file.h>
+
+#include "ckpt/state/files/saved_holder.h"
+#include "ckpt/sys/clock.h"
+#include "ckpt/sys/log.h"
+
+namespace cr {
+namespace {
+
+// The last run of the job may have been killed a moment ago, and still be letting go.
+constexpr int64_t kPatience = 2 * kSecond;
+
+enum class LockType : uint8_t { kFlock = 0, kPosix = 1, kDescription = 2 };
+
+struct Lock {
+  OpenFileId id = kNoOpenFile;
+  SavedHolder holder;
+  LockType type = LockType::kFlock;
+  bool exclusive = false;
+  int64_t start = 0;
+  int64_t length = 0;  // 0 reaches beyond any end.
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "open_file", id);
+    v(2, "holder", holder);
+    v(3, "type", type);
+    v(4, "exclusive", exclusive);
+    v(5, "start", start);
+    v(6, "length", length);
+  }
+
+  struct flock range() const {
+    return {.l_type = static_cast<short>(exclusive ? F_WRLCK : F_RDLCK),
+            .l_whence = SEEK_SET,
+            .l_start = start,
+            .l_len = length};
+  }
+
+  long take(int fd) const {
+    if (type == LockType::kFlock)
+      return sys(SYS_flock, fd, (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB);
+    const struct flock wanted = range();
+    return sys(SYS_fcntl, fd, type == LockType::kPosix ? F_SETLK : F_OFD_SETLK, &wanted);
+  }
+
+  bool is_held_by_another(int fd) const {
+    if (type == LockType::kFlock) return take(fd) == -EWOULDBLOCK;
+    struct flock found = range();
+    return sys(SYS_fcntl, fd, F_GETLK, &found) == 0 && found.l_type != F_UNLCK;
+  }
+};
+
+// "1: POSIX  ADVISORY  WRITE 412 fe:00:1234 0 EOF". Gives nothing for a lease.
+std::optional<Lock> parse_lock(Text line) {
+  Text words[8];
+  for (Text& word : words) word = take_word(line);
+  Lock lock{.exclusive = words[3] == "WRITE", .start = parse_signed(words[6]).value_or(0)};
+  if (const auto last = parse_signed(words[7])) lock.length = *last - lock.start + 1;
+  if (words[1] == "POSIX") {
+    lock.type = LockType::kPosix;
+  } else if (words[1] == "OFDLCK") {
+    lock.type = LockType::kDescription;
+  } else if (words[1] != "FLOCK") {
+    return std::nullopt;
+  }
+  return lock;
+}
+
+struct Locks {
+  struct Record {
+    Vector<Lock> locks;
+
+    template <class V>
+    void fields(V& v) {
+      v(1, "locks", locks);
+    }
+  };
+
+  // A process's fdinfo lists the description's locks, and the POSIX locks of that process alone.
+  static Status add_locks(const Capture& capture, const LiveFile& file, Holder holder,
+                          Record& record) {
+    CR_ASSIGN(const String info, read_fdinfo(capture, holder));
+    for (Text rest = info; !rest.empty();) {
+      Text line = take_until(rest, '\n');
+      if (take_until(line, ':') != "lock") continue;
+      std::optional<Lock> lock = parse_lock(trim(line));
+      if (!lock) {
+        return failure(name_holder(capture, holder), " has a lease on ", quote(file.link),
+                       ", which cannot be saved; checkpoint while the job does not hold it");
+      }
+      if (lock->type != LockType::kPosix && holder.process != file.holders[0].process) continue;
+      lock->id = file.id;
+      lock->holder = saved_holder(capture, holder);
+      record.locks.push_back(*lock);
+    }
+    return {};
+  }
+
+  static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
+    Record record;
+    for (const LiveFile& file : files) {
+      if (!file.link.starts_with('/')) continue;
+      for (size_t i = 0; i < file.holders.size(); i++) {
+        if (i > 0 && file.holders[i].process == file.holders[i - 1].process) continue;
+        CR_TRY(add_locks(capture, file, file.holders[i], record));
+      }
+    }
+    return record;
+  }
+
+  // Comes before any file is taken back in time: one that another process has locked is in use.
+  static Status restore(const Record& record, Reopening& reopening) {
+    const int64_t deadline = monotonic_now() + kPatience;
+    for (const Lock& lock : record.locks) {
+      CR_ASSIGN(const OpenFile* saved, reopening.saved(lock.id));
+      const String path = reopening.restoration.relocate(saved->label);
+      const Result<FileStatus> status = status_of(path);
+      if (!status.ok() || !(S_ISREG(status->st_mode) || S_ISDIR(status->st_mode))) continue;
+      const Result<Fd> file = open_file(path, (saved->flags & O_ACCMODE) | O_NONBLOCK);
+      while (file.ok() && !reopening.restoration.context.settings.allow.files &&
+             lock.is_held_by_another(file->get())) {
+        if (monotonic_now() > deadline) {
+          return failure("the job had a lock on ", quote(path),
+                         ", which another process holds now; wait for it to finish, or go on "
+                         "without the lock with --allow files");
+        }
+        sleep_for(10 * kMillisecond);
+      }
+    }
+    return {};
+  }
+
+  // Only now, since closing any descriptor of a file drops the process's POSIX locks on it.
+  static Status finish(const Record& record, const Restoration& restoration,
+                       const Process& process) {
+    for (const Lock& lock : record.locks) {
+      if (lock.holder.pid != process.pid) continue;
+      const long result = lock.take(lock.holder.number);
+      if (result == 0) continue;
+      CR_ASSIGN(const OpenFile* saved, saved_open_file(restoration.snapshot, lock.id));
+      Error error = system_failure(result, "cannot lock ", quote(saved->label), " again");
+      if (!restoration.context.settings.allow.files) {
+        return failure(error.message, "; go on without the lock with --allow files");
+      }
+      log_warning(error.message);
+    }
+    return {};
+  }
+};
+
+}  // namespace
+
+extern const Kind kLockKind = make_kind<Locks>(5, "locks");
+
+}  // namespace cr

@@ -1,0 +1,96 @@
+#include "ckpt/state/files/mapped_memory.h"
+
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+
+#include "ckpt/state/address_space.h"
+#include "ckpt/state/files/path_names.h"
+#include "ckpt/sys/proc_maps.h"
+
+namespace cr {
+namespace {
+
+constexpr uint64_t kWorthAsking = 16 * kMiB;
+
+// The offsets within `addresses` of the caller's own pages that exist, mapped or not.
+Vector<Range> find_pages_in_core(Range addresses) {
+  Vector<Range> found;
+  Bytes in_core(std::min<uint64_t>(addresses.size() / kPageSize, 64 * kKiB));
+  for (uint64_t done = 0; done < addresses.size();) {
+    const uint64_t pages =
+        std::min<uint64_t>(in_core.size(), (addresses.size() - done) / kPageSize);
+    if (sys(SYS_mincore, addresses.start + done, pages * kPageSize, in_core.data()) < 0) {
+      return {{0, addresses.size()}};
+    }
+    for (uint64_t page = 0; page < pages; page++, done += kPageSize) {
+      if ((in_core[page] & 1) != 0) append_range(found, {done, done + kPageSize});
+    }
+  }
+  return found;
+}
+
+bool may_be_swapped(Range addresses) {
+  struct sysinfo memory {};
+  if (sys(SYS_sysinfo, &memory) == 0 && memory.totalswap == 0) return false;
+  const Result<String> text = read_maps("/proc/thread-self/smaps");
+  if (!text.ok()) return true;
+  const Result<Vector<MapsEntry>> entries = parse_maps(*text);
+  return !entries.ok() || std::ranges::any_of(*entries, [&](const MapsEntry& entry) {
+    return entry.swapped != 0 && entry.range.overlaps(addresses);
+  });
+}
+
+}  // namespace
+
+bool MappedMemory::lives_in_memory(const Mapping& mapping) {
+  if (!memory_devices_) {
+    memory_devices_.emplace();
+    const Fd probe(sys(SYS_memfd_create, "probe", MFD_CLOEXEC));
+    if (const auto status = status_of(probe.get()); status.ok()) {
+      memory_devices_->push_back(status->st_dev);
+    }
+    const Fd shm = open_file(String(kSharedMemoryDirectory), O_PATH).value_or({});
+    if (file_system_of(shm.get()) == TMPFS_MAGIC) {
+      memory_devices_->push_back(status_of(shm.get()).value_or({}).st_dev);
+    }
+  }
+  return std::ranges::count(*memory_devices_, mapping.device) != 0;
+}
+
+// Reading a hole would fill it. The saver shares the leader's address space, and can ask there.
+Vector<Range> MappedMemory::find_data(const FileUse& use, Range part) {
+  const Mapping& mapping = *use.mapping;
+  if (use.process == 0 && part.size() >= kWorthAsking && lives_in_memory(mapping)) {
+    const uint64_t start = mapping.range.start + (part.start - mapping.offset);
+    Vector<Range> in_core = find_pages_in_core({start, start + part.size()});
+    // mincore() does not tell a hole from a page in swap.
+    if (!may_be_swapped(mapping.range)) return in_core;
+  }
+  return {{0, part.size()}};
+}
+
+void MappedMemory::save(const FileUses& uses, SavedFile& saved) {
+  Vector<const FileUse*> order;
+  for (const FileUse& use : uses) order.push_back(&use);
+  std::ranges::sort(
+      order, {}, [](const FileUse* use) { return std::pair(use->mapping->offset, use->process); });
+  uint64_t covered = 0;
+  for (const FileUse* use : order) {
+    const Mapping& mapping = *use->mapping;
+    if (mapping.offset + mapping.range.size() <= covered) continue;
+    const int memory = capture_.processes[use->process].memory.get();
+    const Range part = {std::max(covered, mapping.offset),
+                        mapping.offset + readable_size(mapping.range, memory)};
+    if (part.empty()) continue;
+    const uint64_t address = mapping.range.start + (part.start - mapping.offset);
+    saved.pieces.push_back(
+        {part.start, capture_.image.add({part.size(), find_data(*use, part), memory, address})});
+    covered = part.end;
+  }
+  saved.print.size = covered;
+}
+
+}  // namespace cr

@@ -1,0 +1,25 @@
+// Saves a file that the job has mapped, but that has neither a name nor a descriptor: shared
+// anonymous memory, or a deleted file. It can only be read through the mappings.
+#pragma once
+
+#include "ckpt/state/files/file_uses.h"
+#include "ckpt/state/files/saved_file.h"
+
+namespace cr {
+
+class MappedMemory {
+ public:
+  explicit MappedMemory(Capture& capture) : capture_(capture) {}
+
+  // Fills in the size and the pieces.
+  void save(const FileUses& uses, SavedFile& saved);
+
+ private:
+  Vector<Range> find_data(const FileUse& use, Range part);
+  bool lives_in_memory(const Mapping& mapping);
+
+  Capture& capture_;
+  std::optional<Vector<uint64_t>> memory_devices_;
+};
+
+}  // namespace cr

@@ -1,0 +1,95 @@
+#include "ckpt/state/files/nameless.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "ckpt/state/files/path_names.h"
+#include "ckpt/sys/clock.h"
+#include "ckpt/sys/forced.h"
+
+namespace cr {
+namespace {
+
+// Newer than the oldest supported headers.
+constexpr int kSealFutureWrite = 0x10;
+constexpr int kSealExecute = 0x20;
+
+constexpr size_t kLongestMemfdName = 249;
+
+Vector<String> places_to_try(Text near, const Restoration& restoration) {
+  return {String(near), String(directory_name(restoration.context.image)), "/tmp"};
+}
+
+String passing_name(Text directory) {
+  return join_path(directory,
+                   cat(".ckpt-", own_pid(), "-", Hex{uint64_t(read_clock(CLOCK_REALTIME))}));
+}
+
+Result<Fd> make_deleted_file(const String& directory) {
+  if (!forced("no-tmpfile")) {
+    Result<Fd> file = open_file(directory, O_TMPFILE | O_RDWR, S_IRUSR | S_IWUSR);
+    if (file.ok()) return file;
+  }
+  const String path = passing_name(directory);
+  CR_ASSIGN(Fd file, open_file(path, O_CREAT | O_EXCL | O_RDWR, S_IRUSR | S_IWUSR));
+  CR_TRY(check(sys(SYS_unlinkat, AT_FDCWD, path.c_str(), 0), "cannot remove ", quote(path)));
+  return file;
+}
+
+Result<Fd> make_empty_file(const SavedFile& file, const Restoration& restoration) {
+  if (file.role == FileRole::kMemory) return make_memory_file(file.path);
+  const String path = restoration.relocate(file.path);
+  for (const String& directory : places_to_try(directory_name(path), restoration)) {
+    Result<Fd> made = make_deleted_file(directory);
+    if (made.ok()) return made;
+  }
+  return make_memory_file(base_name(path));
+}
+
+}  // namespace
+
+Result<Fd> make_memory_file(Text name) {
+  const String shortened(name.substr(0, kLongestMemfdName));
+  return adopt(sys(SYS_memfd_create, shortened.c_str(), MFD_CLOEXEC | MFD_ALLOW_SEALING),
+               "cannot make the memory file ", quote(name));
+}
+
+Result<Fd> make_nameless_file(const SavedFile& file, const Restoration& restoration) {
+  CR_ASSIGN(Fd made, make_empty_file(file, restoration));
+  CR_TRY(write_saved_bytes(file, made.get(), restoration.image));
+  return made;
+}
+
+Result<Fd> make_deleted_directory(Text near, int flags, const Restoration& restoration) {
+  long result = 0;
+  for (const String& directory : places_to_try(near, restoration)) {
+    const String path = passing_name(directory);
+    result = sys(SYS_mkdirat, AT_FDCWD, path.c_str(), S_IRWXU);
+    if (result < 0) continue;
+    Result<Fd> made = open_file(path, flags);
+    sys(SYS_unlinkat, AT_FDCWD, path.c_str(), AT_REMOVEDIR);
+    return made;
+  }
+  return system_failure(result, "cannot make a directory in ", quote(near));
+}
+
+Status restore_mode_and_seals(const SavedFile& file, int fd) {
+  sys(SYS_fchmod, fd, file.mode & ACCESSPERMS);
+  if (file.role != FileRole::kMemory) return {};
+  const bool more_to_come = (file.seals & kSealFutureWrite) != 0;
+  const int seals = file.seals & ~(more_to_come ? kSealFutureWrite | F_SEAL_SEAL : 0);
+  if (seals == 0 || sys(SYS_fcntl, fd, F_ADD_SEALS, seals) == 0) return {};
+  return check(sys(SYS_fcntl, fd, F_ADD_SEALS, seals & ~kSealExecute), "cannot seal ",
+               quote(file.path));
+}
+
+void restore_last_seals(const SavedFile& file, const Process& process) {
+  if (file.role != FileRole::kMemory || (file.seals & kSealFutureWrite) == 0) return;
+  for (const Descriptor& descriptor : process.descriptors) {
+    if (std::ranges::count(file.openings, descriptor.open_file, &Opening::id) == 0) continue;
+    sys(SYS_fcntl, descriptor.number, F_ADD_SEALS, file.seals & (kSealFutureWrite | F_SEAL_SEAL));
+  }
+}
+
+}  // namespace cr

@@ -1,0 +1,72 @@
+#include "ckpt/state/files/ownership.h"
+
+#include <algorithm>
+
+#include "ckpt/image/reader.h"
+#include "ckpt/state/files/path_names.h"
+
+namespace cr {
+namespace {
+
+constexpr Text kDisplaced = ".displaced";
+// What ckpt keeps beside an image is named after it.
+constexpr Text kCompanions[] = {".partial", ".lock", ".done", kDisplaced};
+
+bool any_covers(std::span<const Glob> globs, Text path) {
+  return std::ranges::any_of(globs, [&](const Glob& glob) { return glob.covers(path); });
+}
+
+// Programs call their own files *.ckpt too, so this looks inside.
+bool is_some_image(const String& path, const FileStatus& status) {
+  return S_ISREG(status.st_mode) && path.ends_with(".ckpt") && ImageReader::open(path).ok();
+}
+
+}  // namespace
+
+Ownership::Ownership(const JobContext& context, std::span<const String> own, Text other_image) {
+  for (const String& pattern : own) own_.emplace_back(pattern, context.directory);
+  for (const String& pattern : context.settings.shared) {
+    shared_.emplace_back(pattern, context.directory);
+  }
+  for (const Text image : {Text(context.image), other_image}) {
+    if (image.empty()) continue;
+    const String path = absolute_path(image).value_or({});
+    images_.push_back(join_path(real_path(directory_name(path)), base_name(path)));
+    images_.push_back(real_path(path));
+  }
+}
+
+bool Ownership::is_ckpts(Text path) const {
+  // Other jobs, such as the tasks of an array, may keep their images in the same directory.
+  const auto is_image = [&](Text stem) {
+    return stem.ends_with(".ckpt") || std::ranges::count(images_, stem) != 0;
+  };
+  for (const Text suffix : kCompanions) {
+    if (path.ends_with(suffix) && is_image(path.substr(0, path.size() - suffix.size())))
+      return true;
+  }
+  const Text directory = directory_name(path);
+  return std::ranges::count(images_, path) != 0 ||
+         (directory.ends_with(kDisplaced) && is_ckpts(directory));
+}
+
+bool Ownership::excludes(Text path) const { return is_ckpts(path) || any_covers(shared_, path); }
+
+bool Ownership::names(Text path) const { return any_covers(own_, path) && !excludes(path); }
+
+Vector<Ownership::Entry> Ownership::list_named() const {
+  Vector<Entry> entries;
+  for (const Glob& glob : own_) {
+    glob.visit_all([&](const String& path, const FileStatus& status) {
+      if (!excludes(path) && !is_some_image(path, status)) entries.push_back({path, status});
+    });
+  }
+  std::ranges::sort(entries, {}, &Entry::path);
+  const auto same_path = [](const Entry& a, const Entry& b) { return a.path == b.path; };
+  entries.erase(std::unique(entries.begin(), entries.end(), same_path), entries.end());
+  return entries;
+}
+
+String displaced_directory(const JobContext& context) { return cat(context.image, kDisplaced); }
+
+}  // namespace cr

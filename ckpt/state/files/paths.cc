@@ -1,0 +1,163 @@
+// What needs no more than opening again: directories, O_PATH descriptors, /dev/null and its kin,
+// and the kernel's files under /proc and /sys.
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+
+#include "ckpt/state/files/nameless.h"
+#include "ckpt/state/files/path_names.h"
+#include "ckpt/state/files/saved_file.h"
+#include "ckpt/sys/log.h"
+
+namespace cr {
+namespace {
+
+enum class Place : uint8_t {
+  kFileSystem = 0,  // The job needs it, and it moves with the job's directory.
+  kHost = 1,        // Another host may lack it.
+  kDeletedDirectory = 2,
+};
+
+struct Path {
+  OpenFileId id = kNoOpenFile;
+  String path;
+  Place place = Place::kFileSystem;
+  uint32_t type = 0;  // S_IFMT bits.
+  int64_t offset = 0;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "open_file", id);
+    v(2, "path", path);
+    v(3, "place", place);
+    v(4, "type", type);
+    v(5, "offset", offset);
+  }
+};
+
+Text stateless_device(const FileStatus& status) {
+  constexpr struct {
+    unsigned major, minor;
+    Text path;
+  } kDevices[] = {{1, 3, "/dev/null"},
+                  {1, 5, "/dev/zero"},
+                  {1, 7, "/dev/full"},
+                  {1, 8, "/dev/random"},
+                  {1, 9, "/dev/urandom"}};
+  if (!S_ISCHR(status.st_mode)) return {};
+  for (const auto& device : kDevices) {
+    if (status.st_rdev == makedev(device.major, device.minor)) return device.path;
+  }
+  return {};
+}
+
+// /proc/PID of one of the job's processes, whose id may have changed and whose other threads are
+// yet to start.
+String present_proc_path(Text path, const Restoration& restoration) {
+  if (!path.starts_with("/proc/")) return String(path);
+  Text rest = path.substr(Text("/proc/").size());
+  const auto pid = parse_signed(take_until(rest, '/'));
+  if (!pid || std::ranges::count(restoration.snapshot.processes, *pid, &Process::pid) == 0) {
+    return String(path);
+  }
+  const int64_t now = restoration.keep_ids ? *pid : own_pid();
+  if (!rest.starts_with("task/")) return cat("/proc/", now, "/", rest);
+  take_until(rest, '/');
+  take_until(rest, '/');
+  return cat("/proc/", now, "/task/", now, "/", rest);
+}
+
+Result<Fd> open_again(const Path& saved, int flags, const Restoration& restoration) {
+  flags = opening_flags(flags) | O_NONBLOCK | O_NOCTTY;
+  if (saved.type == S_IFDIR) flags |= O_DIRECTORY;
+  if (saved.type == S_IFLNK) flags |= O_NOFOLLOW;
+  if (saved.place == Place::kHost)
+    return open_file(present_proc_path(saved.path, restoration), flags);
+  const String path = restoration.relocate(saved.path);
+  if (saved.place == Place::kFileSystem) return open_file(path, flags);
+  return make_deleted_directory(directory_name(path), flags, restoration);
+}
+
+Result<Fd> open_or_substitute(const Path& saved, int flags, const Restoration& restoration) {
+  Result<Fd> file = open_again(saved, flags, restoration);
+  if (file.ok() || file.error().code == EMFILE) return file;
+  if (saved.place != Place::kHost && !restoration.context.settings.allow.files) return file;
+  log_warning(file.error().message, "; the job finds it empty");
+  if (saved.type == S_IFDIR) return make_deleted_directory("/tmp", O_RDONLY, restoration);
+  return open_file("/dev/null", opening_flags(flags));
+}
+
+struct Paths {
+  struct Record {
+    Vector<Path> paths;
+
+    template <class V>
+    void fields(V& v) {
+      v(1, "paths", paths);
+    }
+  };
+
+  static bool claims(const LiveFile& file) {
+    if (file.fd < 0 || !file.link.starts_with('/')) return false;
+    return S_ISDIR(file.status.st_mode) || (file.flags & O_PATH) != 0 ||
+           !stateless_device(file.status).empty() || is_kernel_view(file_system_of(file.fd));
+  }
+
+  static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
+    Record record;
+    for (const LiveFile& file : files) {
+      Path saved{.id = file.id, .path = file.link, .type = file.status.st_mode & S_IFMT};
+      if (const Text device = stateless_device(file.status); !device.empty()) {
+        saved.path = device;
+        saved.place = Place::kHost;
+      } else if (is_kernel_view(file_system_of(file.fd))) {
+        saved.path = without_deleted_mark(file.link);
+        saved.place = Place::kHost;
+      } else if (file.link.ends_with(" (deleted)") && !leads_to(file.link, file.status)) {
+        if (saved.type != S_IFDIR) {
+          return not_yet(name_holder(capture, file.holders[0]), " refers to ", quote(file.link),
+                         ", which cannot be made again; close it");
+        }
+        saved.path = without_deleted_mark(file.link);
+        saved.place = Place::kDeletedDirectory;
+      }
+      saved.offset = std::max(sys(SYS_lseek, file.fd, 0, SEEK_CUR), 0L);
+      record.paths.push_back(std::move(saved));
+    }
+    return record;
+  }
+
+  static Status check(const Record& record, const Restoration& restoration) {
+    std::optional<Vector<String>> put_back;
+    for (const Path& saved : record.paths) {
+      CR_TRY(check_saved_path(saved.path));
+      CR_ASSIGN(const OpenFile* file, saved_open_file(restoration.snapshot, saved.id));
+      if (saved.place != Place::kFileSystem || restoration.context.settings.allow.files) continue;
+      const Result<Fd> found = open_again(saved, file->flags, restoration);
+      if (found.ok()) continue;
+      if (!put_back) put_back = paths_that_come_back(restoration.snapshot);
+      const auto is_below = [&](const String& path) { return is_within(path, saved.path); };
+      if (found.error().code == ENOENT && std::ranges::any_of(*put_back, is_below)) continue;
+      return failure(found.error().message,
+                     "; the job had it open, so bring it back, or go on with --allow files");
+    }
+    return {};
+  }
+
+  static Status restore(const Record& record, Reopening& reopening) {
+    for (const Path& saved : record.paths) {
+      CR_ASSIGN(const OpenFile* description, reopening.saved(saved.id));
+      CR_ASSIGN(Fd file, open_or_substitute(saved, description->flags, reopening.restoration));
+      // What cannot seek here is made up anew for each reader anyway.
+      if (saved.offset != 0) sys(SYS_lseek, file.get(), saved.offset, SEEK_SET);
+      CR_TRY(reopening.provide(saved.id, std::move(file)));
+    }
+    return {};
+  }
+};
+
+}  // namespace
+
+extern const Kind kPathKind = make_kind<Paths>(3, "path");
+
+}  // namespace cr

@@ -1,0 +1,124 @@
+// Regular files, with and without names, and whatever the job has mapped from one.
+#include <algorithm>
+
+#include "ckpt/state/files/nameless.h"
+#include "ckpt/state/files/path_names.h"
+#include "ckpt/state/files/rollback.h"
+#include "ckpt/sys/log.h"
+
+namespace cr {
+namespace {
+
+// They look like files, but their bytes are not all there is to them.
+constexpr uint64_t kMessageQueues = 0x19800202;
+constexpr uint64_t kSecretMemory = 0x5345434d;
+constexpr uint64_t kDmaBuffers = 0x444d4142;
+constexpr uint64_t kNamespaces = 0x6e736673;
+
+Status check_record(const SavedFile& file, const Restoration& restoration) {
+  const ImageReader& image = restoration.image;
+  bool sound = file.role <= FileRole::kMemory && file.print.size <= INT64_MAX &&
+               file.print.depth <= Depth::kExtended;
+  for (const Piece& piece : file.pieces) {
+    sound = sound && piece.content != kNoContent && piece.content <= image.content_count() &&
+            piece.offset <= file.print.size &&
+            image.info(piece.content).size <= file.print.size - piece.offset;
+  }
+  if (!sound)
+    return failure("the image is damaged: its record of ", quote(file.path), " is unsound");
+  for (const Opening& opening : file.openings) {
+    CR_TRY(saved_open_file(restoration.snapshot, opening.id));
+  }
+  return file.role == FileRole::kMemory ? Status() : check_saved_path(file.path);
+}
+
+Status open_all(const SavedFile& file, const String& path, Reopening& reopening) {
+  for (const Opening& opening : file.openings) {
+    CR_ASSIGN(const OpenFile* saved, reopening.saved(opening.id));
+    CR_ASSIGN(Fd opened, open_despite_mode(path, opening_flags(saved->flags)));
+    if (opening.offset != 0) {
+      CR_TRY(check(sys(SYS_lseek, opened.get(), opening.offset, SEEK_SET), "cannot seek in ",
+                   quote(file.path)));
+    }
+    CR_TRY(reopening.provide(opening.id, std::move(opened)));
+  }
+  return {};
+}
+
+Status restore_nameless(const SavedFile& file, Reopening& reopening) {
+  if (file.out_of_reach && file.written) {
+    log_warning("the job was given ", quote(file.path),
+                " but cannot open it itself; what it writes there from now on is lost");
+  }
+  CR_ASSIGN(const Fd made, make_nameless_file(file, reopening.restoration));
+  CR_TRY(open_all(file, descriptor_path(made.get()), reopening));
+  return restore_mode_and_seals(file, made.get());
+}
+
+// For a missing file that --allow lets pass. Zeros keep a mapping of it from raising SIGBUS.
+Status substitute(const SavedFile& file, Reopening& reopening) {
+  CR_ASSIGN(const Fd made, make_memory_file(base_name(file.path)));
+  const auto is_mapped = [&](const Process& process) {
+    return std::ranges::any_of(process.mappings, [&](const Mapping& mapping) {
+      return std::ranges::count(file.openings, mapping.open_file, &Opening::id) != 0;
+    });
+  };
+  if (std::ranges::any_of(reopening.restoration.snapshot.processes, is_mapped)) {
+    sys(SYS_ftruncate, made.get(), file.print.size);
+  }
+  return open_all(file, descriptor_path(made.get()), reopening);
+}
+
+struct RegularFiles {
+  using Record = SavedFiles;
+
+  static bool claims(const LiveFile& file) {
+    if (file.fd < 0 || !S_ISREG(file.status.st_mode) || !file.link.starts_with('/')) return false;
+    if ((file.flags & O_PATH) != 0 && file.status.st_nlink > 0) return false;
+    const uint64_t type = file_system_of(file.fd);
+    return !is_kernel_view(type) && type != kMessageQueues && type != kSecretMemory &&
+           type != kDmaBuffers && type != kNamespaces;
+  }
+
+  static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
+    return capture_files(capture, files);
+  }
+
+  static Status check(const Record& record, const Restoration& restoration) {
+    for (const String& path : record.named_directories) CR_TRY(check_saved_path(path));
+    const Rollback rollback(restoration);
+    for (const SavedFile& file : record.files) {
+      CR_TRY(check_record(file, restoration));
+      if (file.has_name()) CR_TRY(rollback.check(file));
+    }
+    return {};
+  }
+
+  static Status restore(const Record& record, Reopening& reopening) {
+    // These touch nothing of the user's, so they are the first to find a disk full.
+    for (const SavedFile& file : record.files) {
+      if (!file.has_name()) CR_TRY(restore_nameless(file, reopening));
+    }
+    Rollback rollback(reopening.restoration);
+    CR_TRY(rollback.restore_tree(record));
+    for (const SavedFile& file : record.files) {
+      if (!file.has_name()) continue;
+      CR_ASSIGN(const String path, rollback.restore(file));
+      CR_TRY(path.empty() ? substitute(file, reopening) : open_all(file, path, reopening));
+    }
+    rollback.summarize();
+    return {};
+  }
+
+  static Status finish(const Record& record, const Restoration& /*restoration*/,
+                       const Process& process) {
+    for (const SavedFile& file : record.files) restore_last_seals(file, process);
+    return {};
+  }
+};
+
+}  // namespace
+
+extern const Kind kFileKind = make_kind<RegularFiles>(2, "file");
+
+}  // namespace cr

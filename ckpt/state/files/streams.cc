@@ -1,0 +1,241 @@
+#include "ckpt/state/files/streams.h"
+
+#include <poll.h>
+#include <sys/ioctl.h>
+
+#include "ckpt/state/files/inherited.h"
+#include "ckpt/state/files/path_names.h"
+#include "ckpt/sys/log.h"
+
+namespace cr {
+namespace {
+
+constexpr int kInput = 0;
+constexpr int kOutput = 1;
+constexpr int kErrors = 2;
+using StreamSet = unsigned;  // A bit for each.
+
+bool is_stream(const InheritedFile& stream, const LiveFile& file) {
+  if (file.fd < 0 || (file.flags & O_PATH) != 0 || !same_inode(stream, file.status)) return false;
+  const int access = file.flags & O_ACCMODE;
+  if (stream.mark != 0) return sys(SYS_fcntl, file.fd, F_GETSIG) == stream.mark;
+  return access == stream.access_mode || stream.access_mode == O_RDWR;
+}
+
+// As after opening /dev/stdout.
+bool reopens_output(const InheritedFile& stream, const LiveFile& file) {
+  return stream.number != kInput && same_inode(stream, file.status) &&
+         S_ISREG(file.status.st_mode) && (file.flags & O_ACCMODE) == O_WRONLY;
+}
+
+bool can_be_read_on(const LiveFile& file) {
+  if (S_ISREG(file.status.st_mode)) return true;
+  pollfd events{.fd = file.fd, .events = POLLIN};
+  return S_ISFIFO(file.status.st_mode) && sys_retry(SYS_poll, &events, 1, 0) == 1 &&
+         (events.revents & POLLHUP) != 0;
+}
+
+StreamSet streams_of(const Inheritance& inherited, const LiveFile& file) {
+  StreamSet same = 0;
+  StreamSet reopened = 0;
+  for (const InheritedFile& stream : inherited.files) {
+    if (stream.number > kErrors) continue;
+    if (is_stream(stream, file)) same |= 1U << stream.number;
+    if (reopens_output(stream, file)) reopened |= 1U << stream.number;
+  }
+  if (same == 1U << kInput && can_be_read_on(file)) return 0;
+  return same != 0 ? same : reopened;
+}
+
+// One description may be several streams, as a terminal is, or a file after 2>&1.
+int choose_stream(StreamSet streams, const LiveFile& file, Holder holder) {
+  if (holder.number <= kErrors && (streams >> holder.number & 1) != 0) return holder.number;
+  // A shell parks a stream at a high number while it has redirected the stream's own.
+  StreamSet parked = streams;
+  auto other = std::ranges::lower_bound(file.holders, holder.process, {}, &Holder::process);
+  for (;
+       other != file.holders.end() && other->process == holder.process && other->number <= kErrors;
+       ++other) {
+    parked &= ~(1U << other->number);
+  }
+  if (parked != 0) streams = parked;
+  for (const int number : {kOutput, kErrors}) {
+    if ((streams >> number & 1) != 0) return number;
+  }
+  return kInput;
+}
+
+const String& redirection(const Settings& settings, int number) {
+  return number == kOutput ? settings.stdout_file : settings.stderr_file;
+}
+
+// Opens the files of the restarter's --stdout and --stderr, which may be one, at their ends.
+class Redirections {
+ public:
+  explicit Redirections(const Settings& settings) : settings_(settings) {}
+
+  Result<Fd> open(int number) {
+    const String& path = redirection(settings_, number);
+    CR_ASSIGN(Fd file, open_file(path, O_WRONLY | O_CREAT | O_NOCTTY, DEFFILEMODE));
+    CR_ASSIGN(const FileStatus status, status_of(file.get()));
+    if (last_.valid() && same_inode(status, last_status_)) return duplicate(last_.get());
+    sys(SYS_lseek, file.get(), 0, SEEK_END);
+    last_ = std::move(file);
+    last_status_ = status;
+    return duplicate(last_.get());
+  }
+
+ private:
+  const Settings& settings_;
+  Fd last_;
+  FileStatus last_status_{};
+};
+
+struct Streams {
+  struct Stream {
+    OpenFileId id = kNoOpenFile;
+    int number = 0;
+    uint64_t file_size = 0;  // If it was a regular file.
+    uint64_t unread = 0;     // If it was a pipe that was still being fed.
+
+    template <class V>
+    void fields(V& v) {
+      v(1, "open_file", id);
+      v(2, "number", number);
+      v(3, "file_size", file_size);
+      v(4, "unread", unread);
+    }
+  };
+
+  struct Record {
+    Vector<Stream> streams;
+
+    template <class V>
+    void fields(V& v) {
+      v(1, "streams", streams);
+    }
+  };
+
+  static bool claims(const LiveFile& /*file*/) { return false; }  // See take_streams().
+
+  static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
+    Record record;
+    for (const LiveFile& file : files) {
+      const Holder holder = file.holders[0];
+      const Vector<Descriptor>& table = capture.snapshot.processes[holder.process].descriptors;
+      Stream stream{file.id, std::ranges::find(table, holder.number, &Descriptor::number)->stream};
+      if (S_ISREG(file.status.st_mode)) {
+        stream.file_size = file.status.st_size;
+        Result<Fd> again = open_file(descriptor_path(file.fd), O_RDONLY | O_NONBLOCK);
+        if (again.ok() && stream.file_size > 0 && !is_kernel_view(file_system_of(file.fd))) {
+          capture.to_sync.push_back(std::move(*again));
+        }
+      } else if (S_ISFIFO(file.status.st_mode) && stream.number == kInput) {
+        int unread = 0;
+        sys(SYS_ioctl, file.fd, FIONREAD, &unread);
+        stream.unread = unread;
+      }
+      record.streams.push_back(stream);
+    }
+    return record;
+  }
+
+  static Status check(const Record& record, const Restoration& restoration) {
+    for (const Stream& stream : record.streams) {
+      CR_TRY(saved_open_file(restoration.snapshot, stream.id));
+      if (stream.number < kInput || stream.number > kErrors) {
+        return failure("the image is damaged: there is no standard stream ", stream.number);
+      }
+    }
+    return {};
+  }
+
+  static void continue_old_file(const Stream& stream, const FileStatus& status) {
+    if (stream.number == kOutput && static_cast<uint64_t>(status.st_size) < stream.file_size) {
+      log_warning("standard output is the job's old file, but has been emptied of its ",
+                  human_size(stream.file_size),
+                  "; to keep earlier output, redirect with >> or use --stdout FILE");
+    }
+    // Opened with neither O_TRUNC nor O_APPEND, it would be overwritten from its start.
+    sys(SYS_lseek, stream.number, 0, SEEK_END);
+  }
+
+  static Result<Fd> take_over(const Stream& stream, const OpenFile& saved,
+                              const Restoration& restoration) {
+    if (!has_inherited(restoration.context, stream.number)) {
+      return open_file("/dev/null", stream.number == kInput ? O_RDONLY : O_WRONLY);
+    }
+    CR_ASSIGN(const FileStatus status, status_of(stream.number));
+    const bool is_old_file =
+        S_ISREG(status.st_mode) &&
+        (leads_to(saved.label, status) || leads_to(restoration.relocate(saved.label), status));
+    if (is_old_file && stream.number != kInput) continue_old_file(stream, status);
+    // An event loop counts on this. A terminal is left alone, since the user's shell shares it.
+    if ((saved.flags & O_NONBLOCK) != 0 && (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode))) {
+      sys(SYS_fcntl, stream.number, F_SETFL, sys(SYS_fcntl, stream.number, F_GETFL) | O_NONBLOCK);
+    }
+    if (stream.unread > 0) {
+      log_warning(
+          "standard input was a pipe that was still being fed, and the job now reads this "
+          "command's instead; to have it read on where it was, give it a file with <");
+    }
+    return duplicate(stream.number);
+  }
+
+  static Status restore(const Record& record, Reopening& reopening) {
+    const Settings& settings = reopening.restoration.context.settings;
+    Redirections redirections(settings);
+    for (const Stream& stream : record.streams) {
+      CR_ASSIGN(const OpenFile* saved, reopening.saved(stream.id));
+      const bool redirected =
+          stream.number != kInput && !redirection(settings, stream.number).empty();
+      CR_ASSIGN(Fd file, redirected ? redirections.open(stream.number)
+                                    : take_over(stream, *saved, reopening.restoration));
+      CR_TRY(reopening.provide(stream.id, std::move(file)));
+    }
+    return {};
+  }
+};
+
+}  // namespace
+
+extern const Kind kStreamKind = make_kind<Streams>(1, "stream");
+
+Vector<LiveStream> take_streams(const Capture& capture, Vector<LiveFile>& files) {
+  Vector<LiveStream> streams = {{kInput}, {kOutput}, {kErrors}};
+  std::erase_if(files, [&](const LiveFile& file) {
+    const StreamSet set = streams_of(capture.snapshot.context.inherited, file);
+    if (set == 0) return false;
+    for (const Holder holder : file.holders) {
+      LiveFile& stream = streams[choose_stream(set, file, holder)].file;
+      if (stream.holders.empty())
+        stream = {kNoOpenFile, file.fd, file.flags, file.status, file.link};
+      stream.holders.push_back(holder);
+    }
+    return true;
+  });
+  std::erase_if(streams, [](const LiveStream& stream) { return stream.file.holders.empty(); });
+  return streams;
+}
+
+Status follow_new_redirections(const Restoration& restoration, std::span<Fd> files) {
+  const JobContext& before = restoration.snapshot.context;
+  Redirections redirections(restoration.context.settings);
+  for (const int number : {kOutput, kErrors}) {
+    const String& was = redirection(before.settings, number);
+    const String& now = redirection(restoration.context.settings, number);
+    if (was.empty() || now.empty() || was == now) continue;
+    const Result<FileStatus> old =
+        status_of(restoration.relocate(join_path(before.directory, was)));
+    if (!old.ok() || leads_to(real_path(absolute_path(now).value_or({})), *old)) continue;
+    for (Fd& file : files) {
+      const Result<FileStatus> status = status_of(file.get());
+      const bool writes = (sys(SYS_fcntl, file.get(), F_GETFL) & O_ACCMODE) == O_WRONLY;
+      if (!writes || !status.ok() || !same_inode(*status, *old)) continue;
+      CR_ASSIGN(file, redirections.open(number));
+    }
+  }
+  return {};
+}
+
+}  // namespace cr

@@ -1,0 +1,11 @@
+// Refusals for what no kind can save.
+#pragma once
+
+#include "ckpt/state/kind.h"
+
+namespace cr {
+
+Error refuse_descriptor(const Capture& capture, const LiveFile& file);
+Error refuse_mapping(const Process& process, const Mapping& mapping);
+
+}  // namespace cr
