@@ -18,6 +18,7 @@ endif()
 include(cmake/Options.cmake)
 include(cmake/Core.cmake)
 include(cmake/Runtime.cmake)
+include(cmake/Languages.cmake)
 include(cmake/Command.cmake)
 include(cmake/Install.cmake)
 

@@ -1,0 +1,20 @@
+#include <ckpt/condor.h>
+
+#include "runtime/api.h"
+
+// Weak, since old sources may define it where they meant to declare it.
+[[gnu::weak, gnu::visibility("default")]] int condor_compress_ckpt = -1;
+
+namespace {
+
+// At every checkpoint, since a restart brings new settings.
+void apply_compression(void* /*data*/) {
+  if (condor_compress_ckpt < 0) return;
+  ckpt_set_option("compression", condor_compress_ckpt != 0 ? "auto" : "none");
+}
+
+[[gnu::constructor]] void watch_compression() {
+  ckpt_add_hooks(apply_compression, nullptr, nullptr);
+}
+
+}  // namespace
