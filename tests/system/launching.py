@@ -1,0 +1,49 @@
+"""Helpers for the tests of the command and of schedulers."""
+
+import shutil
+from pathlib import Path
+
+from harness import wait_until
+
+
+def install_lines(box, name="sim"):
+    """Copies the job in tests/jobs/lines.c to where a test may edit it."""
+    shutil.copy(box.job("lines"), box.dir / name)
+    return box.give(box.dir / name)
+
+
+def count_lines(path):
+    return path.read_bytes().count(b"\n") if path.exists() else 0
+
+
+def await_more_lines(path, process=None):
+    count = count_lines(path)
+    wait_until(lambda: count_lines(path) > count + 1, f"more lines in {path.name}", process)
+
+
+def assert_each_line_once(text):
+    *numbers, last = text.splitlines()
+    assert numbers
+    assert (numbers, last) == ([str(n + 1) for n in range(len(numbers))], "done")
+
+
+def state_of(pid):
+    """The letter that ps shows, or None once the process has ended."""
+    try:
+        state = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    return None if state in "ZX" else state
+
+
+def children_of(pid):
+    return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def keeper_and_leader(supervisor):
+    keeper = children_of(supervisor.pid)[-1]
+    return keeper, children_of(keeper)[0]
+
+
+def files_in(directory):
+    return sorted(path.name for path in directory.iterdir())
