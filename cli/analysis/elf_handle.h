@@ -18,8 +18,8 @@ inline ElfHandle begin_elf(int fd, Elf_Cmd command) {
 }
 
 inline Status unpack_symbol_file(const SavedJob& job, const SymbolFile& file, int fd) {
-  CR_TRY(check(sys(SYS_ftruncate, fd, job.info(file.content).size), "cannot unpack the symbols of ",
-               quote(file.name)));
+  CR_TRY(check(sys(SYS_ftruncate, fd, job.image.info(file.content).size),
+               "cannot unpack the symbols of ", quote(file.name)));
   return job.image.copy_to(file.content, fd, 0, file.name);
 }
 

@@ -41,7 +41,7 @@ Status add_carried_symbols(Vector<Function>& functions, const SavedJob& job, con
   for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf.get(), section)) != nullptr;) {
     GElf_Shdr header;
     if (gelf_getshdr(section, &header) == nullptr || header.sh_type != SHT_SYMTAB) continue;
-    if (header.sh_size > job.info(carried->content).data_bytes) break;
+    if (header.sh_size > job.image.info(carried->content).data_bytes) break;
     const ByteView strings = data_of(elf_getscn(elf.get(), header.sh_link));
     Elf_Data* table = elf_getdata(section, nullptr);
     GElf_Sym symbol;

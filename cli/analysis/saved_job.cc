@@ -8,11 +8,6 @@ Result<SavedJob> SavedJob::open(const std::string& path) {
   return SavedJob{std::move(image), std::move(snapshot)};
 }
 
-ContentInfo SavedJob::info(ContentId content) const {
-  if (content == kNoContent || content > image.content_count()) return {};
-  return image.info(content);
-}
-
 uint64_t SavedJob::file_size() const { return status_of(image.fd()).value_or({}).st_size; }
 
 const OpenFile* SavedJob::open_file(OpenFileId id) const {

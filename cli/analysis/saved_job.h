@@ -13,8 +13,6 @@ struct SavedJob {
 
   static Result<SavedJob> open(const std::string& path);
 
-  // All zero for an id that the image does not have.
-  ContentInfo info(ContentId content) const;
   uint64_t file_size() const;
   // Null for an id that the image does not have.
   const OpenFile* open_file(OpenFileId id) const;

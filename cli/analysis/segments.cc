@@ -60,7 +60,7 @@ Usage& Usage::operator+=(const Usage& other) {
 }
 
 Usage usage_of(const SavedJob& job, const Mapping& mapping) {
-  const ContentInfo content = job.info(mapping.content);
+  const ContentInfo content = job.image.info(mapping.content);
   const uint64_t resident = std::min(mapping.resident, mapping.range.size());
   const bool has_no_file =
       mapping.backing == Backing::kAnonymous || (mapping.shared && mapping.deleted);

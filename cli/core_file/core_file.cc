@@ -4,8 +4,10 @@
 
 #include <algorithm>
 
+#include "ckpt/sys/function_ref.h"
 #include "ckpt/sys/log.h"
 #include "cli/analysis/elf_handle.h"
+#include "cli/analysis/file_index.h"
 
 namespace cr {
 namespace {
@@ -14,7 +16,7 @@ Elf64_Phdr load_header(const Mapping& mapping, uint64_t offset) {
   const auto bit = [&](uint32_t protection, uint32_t flag) {
     return (mapping.protection & protection) != 0 ? flag : 0;
   };
-  const bool only_reserved = mapping.protection == PROT_NONE && mapping.resident == 0;
+  const bool only_reserved = mapping.protection == PROT_NONE && mapping.content == kNoContent;
   const bool left_out = only_reserved || mapping.has(kDontDump) ||
                         mapping.backing == Backing::kVdsoData ||
                         mapping.backing == Backing::kMarker;
@@ -48,33 +50,73 @@ Status write_headers(int fd, std::span<const Elf64_Phdr> headers, Text name) {
   return failure("cannot write ", quote(name), ": ", elf_errmsg(-1));
 }
 
-// A mapped file does not travel, so its bytes come from this host, as they are now.
-Status copy_mapped_file(const Mapping& mapping, int fd, uint64_t offset, Text name) {
-  const bool present = !mapping.deleted && S_ISREG(status_of(mapping.name).value_or({}).st_mode);
-  if (!present) return failure("it is not on this host");
-  CR_ASSIGN(const Fd file, open_file(mapping.name, O_RDONLY | O_NONBLOCK));
-  Bytes buffer(kMiB);
-  for (const Range part : subtract({0, mapping.range.size()}, mapping.changed)) {
-    for (uint64_t at = part.start; at < part.end; at += buffer.size()) {
-      const std::span piece = std::span(buffer).first(std::min(buffer.size(), part.end - at));
-      CR_ASSIGN(const size_t size, read_at(file.get(), piece, mapping.offset + at, mapping.name));
-      if (size == 0) return {};
-      CR_TRY(write_at(fd, piece.first(size), offset + at, name));
-    }
-  }
-  return {};
-}
+// Writes one mapping's bytes at their place in the core file.
+class MappingWriter {
+ public:
+  MappingWriter(const ImageReader& image, const Mapping& mapping, int fd, uint64_t position,
+                Text name)
+      : image_(image), mapping_(mapping), fd_(fd), position_(position), name_(name) {}
 
-Status write_mapping(const SavedJob& job, const Mapping& mapping, int fd, uint64_t offset,
-                     Text name) {
-  if (mapping.backing == Backing::kFile || mapping.backing == Backing::kSystemV) {
-    if (const Status copied = copy_mapped_file(mapping, fd, offset, name); !copied.ok()) {
-      log_warning(quote(mapping.name), " reads as zeros in the core: ", copied.error().message);
+  // `file` is what it maps, if that is not in its own content.
+  Status write(const SavedFile* file) {
+    if (file != nullptr && !file->carried) CR_TRY(copy_from_disk(file->path));
+    if (file != nullptr) {
+      for (const Piece& piece : file->pieces) CR_TRY(copy_piece(piece));
     }
+    if (mapping_.content == kNoContent) return {};
+    return image_.copy_to(mapping_.content, fd_, position_, name_);
   }
-  return mapping.content == kNoContent ? Status()
-                                       : job.image.copy_to(mapping.content, fd, offset, name);
-}
+
+ private:
+  using Source = FunctionRef<Status(uint64_t, std::span<uint8_t>)>;
+
+  // `available` and the offsets given to `read` are the mapped file's.
+  Status copy(Range available, Source read) {
+    const Range wanted{std::max(available.start, mapping_.offset),
+                       std::min(available.end, mapping_.offset + mapping_.range.size())};
+    if (wanted.empty()) return {};
+    const Range offsets{wanted.start - mapping_.offset, wanted.end - mapping_.offset};
+    for (const Range part : subtract(offsets, mapping_.changed)) {
+      for (uint64_t at = part.start; at < part.end; at += buffer_.size()) {
+        buffer_.resize(std::min(kMiB, part.end - at));
+        CR_TRY(read(mapping_.offset + at, buffer_));
+        CR_TRY(write_at(fd_, buffer_, position_ + at, name_));
+      }
+    }
+    return {};
+  }
+
+  Status copy_piece(const Piece& piece) {
+    for (const Range extent : image_.extents(piece.content)) {
+      CR_TRY(copy({piece.offset + extent.start, piece.offset + extent.end},
+                  [&](uint64_t offset, std::span<uint8_t> into) {
+                    return image_.read(piece.content, offset - piece.offset, into);
+                  }));
+    }
+    return {};
+  }
+
+  // The file did not travel, so its bytes are this host's, as they are now.
+  Status copy_from_disk(const String& path) {
+    const FileStatus status = status_of(path).value_or({});
+    const Fd file = S_ISREG(status.st_mode) ? open_file(path, O_RDONLY).value_or({}) : Fd();
+    if (!file.valid()) {
+      log_warning("cannot read the mapped file ", quote(path), "; it is zeros in the core");
+      return {};
+    }
+    return copy({0, static_cast<uint64_t>(status.st_size)},
+                [&](uint64_t offset, std::span<uint8_t> into) -> Status {
+                  return read_at(file.get(), into, offset, path);
+                });
+  }
+
+  const ImageReader& image_;
+  const Mapping& mapping_;
+  int fd_;
+  uint64_t position_;
+  Text name_;
+  Bytes buffer_;
+};
 
 // Sections whose bytes were left behind would read as zeros, which gdb takes for damage.
 Status hide_missing_sections(int fd, Text name) {
@@ -112,10 +154,12 @@ Status write_core(SavedMemory& memory, int fd, Text name) {
   CR_TRY(check(sys(SYS_ftruncate, fd, end), "cannot make ", quote(name), ' ', human_size(end),
                " long"));
   CR_TRY(write_at(fd, notes, notes_at, name));
+  const FileIndex files(memory.job.snapshot);
   for (size_t i = 0; i < mappings.size(); i++) {
     const Elf64_Phdr& header = headers[i + 1];
-    if (header.p_filesz > 0)
-      CR_TRY(write_mapping(memory.job, mappings[i], fd, header.p_offset, name));
+    if (header.p_filesz == 0) continue;
+    MappingWriter writer(memory.job.image, mappings[i], fd, header.p_offset, name);
+    CR_TRY(writer.write(files.file(mappings[i].open_file)));
   }
   return {};
 }

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <set>
 
 #include "ckpt/state/descriptors.h"
 
@@ -17,33 +16,30 @@ Storage measure_storage(const SavedJob& job) {
     storage.memory += total_usage(job, process).stored;
   }
   for (const SymbolFile& file : job.snapshot.symbols) {
-    storage.symbols += job.info(file.content).stored_bytes;
+    storage.symbols += job.image.info(file.content).stored_bytes;
   }
   uint64_t contents = 0;
   for (ContentId id = 1; id <= job.image.content_count(); id++)
-    contents += job.info(id).stored_bytes;
+    contents += job.image.info(id).stored_bytes;
   storage.files = rest_of(contents, storage.memory + storage.symbols);
   storage.other = rest_of(job.file_size(), contents);
   return storage;
 }
 
-Vector<String> list_needed_files(const SavedJob& job) {
-  std::set<String> paths;
-  const auto add = [&](OpenFileId id) {
-    const OpenFile* file = job.open_file(id);
-    if (file != nullptr && file->label.starts_with('/') && !file->label.ends_with(" (deleted)")) {
-      paths.insert(file->label);
+void list_files(Overview& overview) {
+  for (const SavedFile& file : overview.files.files()) {
+    if (!file.carried) {
+      overview.needed_files.push_back(file.path);
+      continue;
     }
-  };
-  for (const Process& process : job.snapshot.processes) {
-    for (const Descriptor& descriptor : process.descriptors) {
-      if (descriptor.stream < 0) add(descriptor.open_file);
-    }
-    for (const Mapping& mapping : process.mappings) {
-      if (!mapping.deleted) add(mapping.open_file);
+    overview.carried_files.push_back({file.path, file.print.size});
+    for (const Piece& piece : file.pieces) {
+      overview.carried_files.back().stored += overview.job.image.info(piece.content).stored_bytes;
     }
   }
-  return {paths.begin(), paths.end()};
+  std::sort(overview.needed_files.begin(), overview.needed_files.end());
+  std::stable_sort(overview.carried_files.begin(), overview.carried_files.end(),
+                   [](const CarriedFile& a, const CarriedFile& b) { return a.stored > b.stored; });
 }
 
 }  // namespace
@@ -51,9 +47,10 @@ Vector<String> list_needed_files(const SavedJob& job) {
 Result<Overview> make_overview(const SavedJob& job, bool with_backtraces) {
   Overview overview{
       .job = job,
+      .files = FileIndex(job.snapshot),
       .storage = measure_storage(job),
-      .needs_namespaces = job.snapshot.processes.size() > 1 || needs_private_ipc(job.snapshot),
-      .needed_files = list_needed_files(job)};
+      .needs_namespaces = job.snapshot.processes.size() > 1 || needs_private_ipc(job.snapshot)};
+  list_files(overview);
   for (const Process& process : job.snapshot.processes) {
     overview.memory_needed += total_usage(job, process).used;
     overview.processes.push_back({process});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/analysis/backtrace.h"
+#include "cli/analysis/file_index.h"
 #include "cli/analysis/segments.h"
 
 namespace cr {
@@ -20,12 +21,21 @@ struct Storage {
   uint64_t other = 0;  // The index, the record, and blocks that a later save has replaced.
 };
 
+// A file whose bytes are in the image.
+struct CarriedFile {
+  String path;
+  uint64_t size = 0;
+  uint64_t stored = 0;
+};
+
 struct Overview {
   const SavedJob& job;
+  FileIndex files;
   Storage storage;
   uint64_t memory_needed = 0;
   bool needs_namespaces = false;
-  Vector<String> needed_files;  // Paths that are opened again.
+  Vector<String> needed_files;
+  Vector<CarriedFile> carried_files;  // Largest first.
   Vector<ProcessOverview> processes;
 };
 

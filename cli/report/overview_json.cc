@@ -45,18 +45,20 @@ void put_thread(Json& json, const ProcessOverview& overview, const Thread& threa
   });
 }
 
-void put_descriptor(Json& json, const SavedJob& job, const Descriptor& descriptor) {
-  const OpenFile* file = job.open_file(descriptor.open_file);
+void put_descriptor(Json& json, const Overview& whole, const Descriptor& descriptor) {
+  const OpenFile* file = whole.job.open_file(descriptor.open_file);
   json.put("number", descriptor.number);
   json.put("kind", file != nullptr ? kind_name(file->kind) : "");
   json.put("name", file != nullptr ? file->label : "");
   json.put("mode", file != nullptr ? access_mode(*file) : "");
+  json.put("offset", whole.files.offset(descriptor.open_file).value_or(-1));
   json.put("close_on_exec", descriptor.close_on_exec);
   json.put("stream", descriptor.stream);
   json.put("open_file", descriptor.open_file);
 }
 
-void put_process(Json& json, const SavedJob& job, const ProcessOverview& overview) {
+void put_process(Json& json, const Overview& whole, const ProcessOverview& overview) {
+  const SavedJob& job = whole.job;
   const Process& process = overview.process;
   json.put("pid", process.pid);
   json.put("parent", process.parent);
@@ -69,7 +71,7 @@ void put_process(Json& json, const SavedJob& job, const ProcessOverview& overvie
   json.records("segments", overview.segments,
                [&](const Segment& segment) { put_segment(json, job, segment); });
   json.records("descriptors", process.descriptors,
-               [&](const Descriptor& descriptor) { put_descriptor(json, job, descriptor); });
+               [&](const Descriptor& descriptor) { put_descriptor(json, whole, descriptor); });
   json.records("threads", process.threads,
                [&](const Thread& thread) { put_thread(json, overview, thread); });
 }
@@ -113,8 +115,13 @@ Result<String> overview_json(const Overview& overview, bool all) {
     json.put("other", overview.storage.other);
   });
   put_job(json, overview);
+  json.records("carried_files", overview.carried_files, [&](const CarriedFile& file) {
+    json.put("path", file.path);
+    json.put("size", file.size);
+    json.put("stored", file.stored);
+  });
   json.records("processes", overview.processes,
-               [&](const ProcessOverview& process) { put_process(json, job, process); });
+               [&](const ProcessOverview& process) { put_process(json, overview, process); });
   if (all) {
     json.begin_record("details");
     for (const KindState& state : job.snapshot.kinds) {

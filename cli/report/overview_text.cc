@@ -71,6 +71,17 @@ String needs_text(const Overview& overview, bool all) {
   return out + more_line(files.size() - shown, kUnderValue);
 }
 
+String carried_files_text(std::span<const CarriedFile> files, bool all) {
+  if (files.empty()) return "";
+  const size_t shown = rows_to_show(files.size(), 5, all);
+  Table table("rrl");
+  table.add({"Size", "Stored", "Name"});
+  for (const CarriedFile& file : files.first(shown)) {
+    table.add({human_size(file.size), human_size(file.stored), printable(file.path)});
+  }
+  return cat("\nFiles in the image\n", table.render(), more_line(files.size() - shown));
+}
+
 String segment_label(const Segment& segment, bool all) {
   const bool is_code =
       segment.kind == "library" || segment.kind == "code" || segment.kind == "data";
@@ -121,26 +132,28 @@ String segments_text(const SavedJob& job, const ProcessOverview& overview, bool 
   return cat('\n', table.render());
 }
 
-String descriptors_text(const SavedJob& job, const Process& process, bool all) {
+String descriptors_text(const Overview& whole, const Process& process, bool all) {
   if (process.descriptors.empty()) return "";
   const size_t shown = rows_to_show(process.descriptors.size(), 12, all);
-  Table table("rlll");
-  table.add({"Descriptor", "Kind", "Mode", "Name"});
+  Table table("rllrl");
+  table.add({"Descriptor", "Kind", "Mode", "Offset", "Name"});
   std::map<Text, size_t> hidden;
   for (size_t i = 0; i < process.descriptors.size(); i++) {
     const Descriptor& descriptor = process.descriptors[i];
-    const OpenFile* file = job.open_file(descriptor.open_file);
+    const OpenFile* file = whole.job.open_file(descriptor.open_file);
     const Text kind = descriptor.stream >= 0 || file == nullptr ? "stream" : kind_name(file->kind);
     if (i >= shown) {
       hidden[kind]++;
     } else if (file == nullptr) {
       table.add({cat(descriptor.number), String(kind)});
     } else {
-      table.add({cat(descriptor.number), String(kind), access_mode(*file), printable(file->label)});
+      const std::optional<int64_t> offset = whole.files.offset(descriptor.open_file);
+      table.add({cat(descriptor.number), String(kind), access_mode(*file),
+                 offset ? cat(*offset) : "", printable(file->label)});
     }
   }
   for (const auto& [kind, count] : hidden) {
-    table.add({"...", String(kind), "", cat(count, " more (--all lists them)")});
+    table.add({"...", String(kind), "", "", cat(count, " more (--all lists them)")});
   }
   return cat('\n', table.render());
 }
@@ -155,7 +168,7 @@ String threads_text(const Process& process, bool all) {
   return cat('\n', table.render(), more_line(process.threads.size() - shown));
 }
 
-String process_text(const SavedJob& job, const ProcessOverview& overview, bool all) {
+String process_text(const Overview& whole, const ProcessOverview& overview, bool all) {
   const Process& process = overview.process;
   if (process.zombie) {
     const int status = process.wait_status;
@@ -166,8 +179,8 @@ String process_text(const SavedJob& job, const ProcessOverview& overview, bool a
   }
   return cat("\nProcess ", process.pid, ": ", printable(process.program), ", ",
              counted(process.threads.size(), "thread"), ", ", human_duration(process.cpu_time),
-             " of CPU time\n", segments_text(job, overview, all),
-             descriptors_text(job, process, all), threads_text(process, all),
+             " of CPU time\n", segments_text(whole.job, overview, all),
+             descriptors_text(whole, process, all), threads_text(process, all),
              backtraces_text(process, overview.backtraces, all));
 }
 
@@ -211,8 +224,8 @@ String tree_text(const SavedJob& job, bool all) {
 }  // namespace
 
 String overview_text(const Overview& overview, bool all) {
-  String out =
-      cat(job_text(overview, all), needs_text(overview, all), tree_text(overview.job, all));
+  String out = cat(job_text(overview, all), needs_text(overview, all),
+                   carried_files_text(overview.carried_files, all), tree_text(overview.job, all));
   const size_t count = overview.processes.size();
   const size_t shown = rows_to_show(count, 6, all);
   bool has_backtraces = false;
@@ -220,7 +233,7 @@ String overview_text(const Overview& overview, bool all) {
     const ProcessOverview& each = overview.processes[i];
     has_backtraces |= !each.backtraces.empty();
     if (i < shown) {
-      out += process_text(overview.job, each, all);
+      out += process_text(overview, each, all);
     } else if (!each.backtraces.empty()) {
       out += cat("\nProcess ", each.process.pid, ": ", printable(each.process.program), '\n',
                  backtraces_text(each.process, each.backtraces, all));
