@@ -8,6 +8,7 @@ endif()
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" ckpt_is_top_level)
 option(CKPT_BUILD_TESTS "Build the tests" OFF)
+option(CKPT_FUZZ "Build the fuzzers; see scripts/fuzz" OFF)
 option(CKPT_WERROR "Treat warnings as errors" OFF)
 option(CKPT_SANITIZE "Build the command and the unit tests with AddressSanitizer and UBSan" OFF)
 
@@ -24,4 +25,7 @@ include(cmake/Install.cmake)
 
 if(CKPT_BUILD_TESTS)
   include(cmake/Tests.cmake)
+endif()
+if(CKPT_FUZZ)
+  include(cmake/Fuzz.cmake)
 endif()

@@ -157,7 +157,11 @@ class Validator {
 }  // namespace
 
 Result<Snapshot> read_snapshot(const ImageReader& image) {
-  Result<Snapshot> snapshot = decode<Snapshot>(image.record());
+  return decode_snapshot(image.record(), image);
+}
+
+Result<Snapshot> decode_snapshot(ByteView record, const ImageReader& image) {
+  Result<Snapshot> snapshot = decode<Snapshot>(record);
   const char* fault = snapshot.ok() ? Validator(*snapshot, image).check_job() : "its record";
   if (fault == nullptr) return snapshot;
   return failure(quote(image.path()), " is damaged: ", fault,

@@ -5,8 +5,8 @@
 #include "ckpt/job/context.h"
 #include "ckpt/state/attributes.h"
 #include "ckpt/state/mapping.h"
-#include "ckpt/state/symbols.h"
 #include "ckpt/state/objects/system_v_use.h"
+#include "ckpt/state/symbols.h"
 #include "ckpt/state/thread.h"
 #include "ckpt/state/timers.h"
 #include "ckpt/state/x86_64/cpu.h"
@@ -146,5 +146,6 @@ struct Snapshot {
 // Decodes the image's record and checks that it is consistent and within the format's limits: every
 // id above refers to something, and every content has its mapping's size. Kinds check their own.
 Result<Snapshot> read_snapshot(const ImageReader& image);
+Result<Snapshot> decode_snapshot(ByteView record, const ImageReader& image);
 
 }  // namespace cr

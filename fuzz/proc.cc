@@ -1,0 +1,31 @@
+// Gives the input to every parser of /proc. A job chooses the names that appear there.
+#include "ckpt/state/objects/fdinfo.h"
+#include "ckpt/state/timers.h"
+#include "ckpt/sys/proc_maps.h"
+#include "ckpt/sys/proc_stat.h"
+#include "fuzz/expect.h"
+
+namespace cr {
+namespace {
+
+void fuzz(Text input) {
+  if (const auto entries = parse_maps(input); passed(entries)) {
+    for (const MapsEntry& entry : *entries) {
+      expect(!entry.range.empty(), "a mapping has a size");
+      std::ignore = entry.has_flag("gd");
+      expect_printable(printable(entry.name));
+    }
+  }
+  if (const auto stat = parse_stat(input); passed(stat)) expect_printable(printable(stat->name));
+  passed(parse_posix_timers(input));
+  number_field(input, "eventfd-count", 16);
+  number_after(input, "tfd:", 10);
+}
+
+}  // namespace
+}  // namespace cr
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  cr::fuzz(cr::text_of({data, size}));
+  return 0;
+}
