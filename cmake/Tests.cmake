@@ -1,11 +1,12 @@
 # The unit tests, and the jobs that the tests in tests/system checkpoint.
 
 find_package(GTest REQUIRED)
+find_library(CKPT_RAPIDCHECK rapidcheck REQUIRED)
 
 ckpt_sources(ckpt_unit_sources tests/unit)
 add_executable(ckpt_unit_tests ${ckpt_unit_sources})
 target_compile_options(ckpt_unit_tests PRIVATE -O0)
-target_link_libraries(ckpt_unit_tests PRIVATE ckpt_hosted GTest::gtest_main)
+target_link_libraries(ckpt_unit_tests PRIVATE ckpt_hosted GTest::gtest_main ${CKPT_RAPIDCHECK})
 
 # Each source in tests/jobs is one program. Those in tests/jobs/linked use the API.
 file(GLOB ckpt_job_sources CONFIGURE_DEPENDS
