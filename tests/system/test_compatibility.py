@@ -1,0 +1,57 @@
+"""Images that an older commit saved must resume with this build."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+from harness import EVICTED, SOURCE, require
+
+LISTED = re.sub("#.*", "", (SOURCE / "tests" / "releases.txt").read_text())
+COMMITS = os.environ.get("TEST_OLD_COMMITS", LISTED).split()
+NOTHING = pytest.param(None, marks=pytest.mark.skip(reason="no release is listed yet"))
+
+pytestmark = pytest.mark.xdist_group("compatibility")
+
+
+@pytest.fixture(scope="module", params=COMMITS or [NOTHING])
+def old_build(request, tmp_path_factory):
+    source = tmp_path_factory.mktemp("old")
+    archive = subprocess.check_output([require("git"), "-C", SOURCE, "archive", request.param])
+    subprocess.run(["tar", "-x"], input=archive, cwd=source, check=True)
+    for step in (["-S", "."], ["--build", ".", "--parallel", str(os.cpu_count())]):
+        subprocess.run(["cmake", *step], cwd=source, check=True)
+    return source
+
+
+@pytest.fixture
+def old_prefix(box, old_build):
+    prefix = box.root / "old"
+    subprocess.run(["cmake", "--install", old_build, "--prefix", prefix], check=True)
+    return prefix
+
+
+@pytest.mark.parametrize("scenario", ["threads", "tree", "holdings"])
+def test_a_job_saved_by_the_old_command_resumes(box, old_prefix, scenario):
+    old = old_prefix / "bin" / "ckpt"
+    job = box.start(old, "run", "--image", "job.ckpt", "--", box.job("inspected"), scenario)
+    box.await_file("ready", job)
+    box.run(old, "save", "--exit", job.pid)
+    job.expect(EVICTED)
+    shutil.rmtree(old_prefix)
+
+    box.run("ckpt", "verify", "job.ckpt")
+    # The old runtime is still in the job, and must now answer the new command.
+    box.evict(box.restart())
+    report = json.loads(box.run("ckpt", "inspect", "--json", "job.ckpt").stdout_text)
+    assert report["restart_count"] == 1
+    box.finish_scenario(box.restart())
+
+
+def test_a_program_linked_with_the_old_library_resumes(box, old_prefix):
+    box.write("job.c", (SOURCE / "tests" / "packaging" / "job.c").read_bytes())
+    box.run(old_prefix / "bin" / "ckpt", "compile", "cc", "job.c", "-o", "job")
+    assert box.run("./job", status=EVICTED).stdout_text == "started\n"
+    assert box.run("ckpt", "restart", "job.ckpt").stdout_text == "resumed 1\n"
