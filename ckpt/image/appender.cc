@@ -10,7 +10,6 @@ namespace {
 
 constexpr uint64_t kWritebackStep = 4 * kMiB;
 constexpr uint64_t kMostDirty = 32 * kMiB;
-constexpr int64_t kPressurePeriod = 250 * kMillisecond;
 
 long write_back(int fd, Range range, unsigned flags) {
   if (range.empty() || forced("no-sync-file-range")) return 0;
@@ -32,8 +31,10 @@ Fault Appender::append(ByteView bytes, uint64_t& position) {
   {
     const Locked locked(mutex_);
     position = end_;
+    const int64_t start = monotonic_now();
     result = await_old_writeback();
     if (result == 0) result = write(bytes);
+    gauge_.note_write(bytes.size(), start, monotonic_now());
     ripe = {started_, round_down(end_, kWritebackStep)};
     started_ = ripe.end;
   }
@@ -56,22 +57,9 @@ long Appender::await_old_writeback() {
   if (started_ - awaited_ < kMostDirty) return 0;
   const Range oldest{awaited_, started_ - kMostDirty + kWritebackStep};
   awaited_ = oldest.end;
-  const int64_t start = monotonic_now();
-  const long result =
-      write_back(fd_, oldest,
-                 SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
-  note_wait(start, monotonic_now());
-  return result;
-}
-
-void Appender::note_wait(int64_t start, int64_t end) {
-  waited_ += end - start;
-  const int64_t period = end - period_start_;
-  if (period < kPressurePeriod) return;
-  if (waited_ > period / 2 && pressure_ < kMostPressure) pressure_++;
-  if (waited_ < period / 10 && pressure_ > 0) pressure_--;
-  period_start_ = end;
-  waited_ = 0;
+  return write_back(
+      fd_, oldest,
+      SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
 }
 
 }  // namespace cr::storage

@@ -9,7 +9,9 @@
 namespace cr::storage {
 namespace {
 
-constexpr unsigned kBlocksPerTrial = 32;
+constexpr unsigned kShortestTerm = 8;
+constexpr unsigned kLongestTerm = 128;
+constexpr int kLevelForEffort[] = {1, 1, 3, 6};
 constexpr uint8_t kAllPlanes = 0xff;
 
 // The planes that look random in a sample, as the low bytes of floating-point numbers do. They are
@@ -56,11 +58,18 @@ size_t place_planes(uint8_t noisy_planes, size_t plane_size, Byte* noisy, Byte* 
 // A smaller gain would not repay the time to unpack it.
 size_t largest_worthwhile(size_t size) { return size - size / 16 - 1; }
 
+// zstd's time goes with the size of what it puts out. Numbers leave it little but runs.
+bool is_costly(Encoded encoded, ByteView data, uint8_t noisy_planes) {
+  if (encoded.codec == Codec::kSplit && noisy_planes != 0) return false;
+  return encoded.bytes.size() > data.size() / 8;
+}
+
 }  // namespace
 
-size_t Compressor::workspace_size(int highest_level) {
+size_t Compressor::workspace_size(int level) {
+  const int highest_level = level > 0 ? level : kLevelForEffort[static_cast<int>(Effort::kHighest)];
   size_t context = 0;
-  for (int level = 1; level <= std::max(highest_level, 1); level++) {
+  for (level = 1; level <= highest_level; level++) {
     for (size_t size : {16 * kKiB, uint64_t{kLargeBlockSize}}) {  // zstd has settings for each.
       context =
           std::max(context, ZSTD_estimateCCtxSize_usingCParams(ZSTD_getCParams(level, size, 0)));
@@ -75,17 +84,23 @@ Compressor::Compressor(const Kernels& kernels, std::span<uint8_t> workspace)
       rival_(planes_ + kLargeBlockSize),
       context_memory_(workspace.subspan(2 * size_t{kLargeBlockSize})) {}
 
-Encoded Compressor::encode_quickly(ByteView data, int level, uint8_t* out) {
+Encoded Compressor::encode_quickly(ByteView data, Effort effort, uint8_t* out) {
+  const int level = kLevelForEffort[static_cast<int>(effort)];
   const uint8_t noisy_planes = find_noisy_planes(data);
   Verdict& verdict = verdicts_[std::popcount(noisy_planes)];
   if (verdict.blocks_left > 0) {
     verdict.blocks_left--;
-    return encode(verdict.codec, data, noisy_planes, level, out);
+    if (verdict.costly && effort == Effort::kThrifty) return {Codec::kStored, data};
+    const Encoded encoded = encode(verdict.codec, data, noisy_planes, level, out);
+    verdict.costly = is_costly(encoded, data, noisy_planes);
+    if (encoded.codec != verdict.codec) verdict = {};
+    return encoded;
   }
   const Encoded best = best_of_all(data, noisy_planes, level, out);
+  unsigned term = std::clamp(2 * verdict.term, kShortestTerm, kLongestTerm);
   // One odd block must not keep its successors from being compressed.
-  const bool telling = best.codec != Codec::kStored || noisy_planes == kAllPlanes;
-  verdict = {best.codec, telling && data.size() % kPageSize == 0 ? kBlocksPerTrial : 0};
+  if (best.codec != verdict.codec) term = best.codec == Codec::kStored ? 0 : kShortestTerm;
+  verdict = {best.codec, is_costly(best, data, noisy_planes), term, term};
   return best;
 }
 

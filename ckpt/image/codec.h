@@ -2,6 +2,7 @@
 // thread.
 #pragma once
 
+#include "ckpt/image/effort.h"
 #include "ckpt/image/format.h"
 
 struct ZSTD_CCtx_s;
@@ -16,17 +17,20 @@ struct Encoded {
 
 class Compressor {
  public:
-  static size_t workspace_size(int highest_level);
+  // `level` is zstd's, or 0 if only encode_quickly() is used.
+  static size_t workspace_size(int level);
   Compressor(const Kernels& kernels, std::span<uint8_t> workspace);
 
   // Both return `data` itself, or something shorter in `out`, which has room for as much. The first
   // chooses from recent trials on similar blocks, and the second tries every codec.
-  Encoded encode_quickly(ByteView data, int level, uint8_t* out);
+  Encoded encode_quickly(ByteView data, Effort effort, uint8_t* out);
   Encoded encode_thoroughly(ByteView data, int level, uint8_t* out);
 
  private:
   struct Verdict {
-    Codec codec = Codec::kStored;
+    Codec codec = Codec::kZstd;
+    bool costly = false;
+    unsigned term = 0;  // Grows while trials agree.
     unsigned blocks_left = 0;
   };
 

@@ -81,6 +81,14 @@ const PendingContent& Draft::content_of(uint32_t pending_block) const {
   });
 }
 
+bool Draft::mark_if_twin(uint32_t place) {
+  const uint32_t first = table.enter(blocks, place);
+  if (first == place) return false;
+  blocks[place].position = first;
+  blocks[place].stored_size = 0;
+  return true;
+}
+
 uint64_t Draft::live_bytes() const {
   uint64_t bytes = sizeof(Header) + tables_size(contents.size(), 0);
   for (const Block& block : blocks) {

@@ -7,7 +7,7 @@
 
 namespace cr::storage {
 
-// The generation that an incremental save builds on.
+// The generation from which a save takes blocks over.
 struct Predecessor {
   Predecessor(const Header& its_header, Vector<Block> its_blocks);
 
@@ -44,6 +44,8 @@ struct Draft {
   // Gives the pending contents their entries and their blocks, which are still empty.
   Status lay_out_pending();
   const PendingContent& content_of(uint32_t pending_block) const;
+  // For a block that has its hash. Threads may call it at once.
+  bool mark_if_twin(uint32_t place);
   // What the blocks written so far, and the tables, would take in a file of their own.
   uint64_t live_bytes() const;
   void finish_tables();

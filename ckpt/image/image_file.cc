@@ -1,6 +1,8 @@
 #include "ckpt/image/image_file.h"
 
 #include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/statfs.h>
 
 #include <climits>
 
@@ -115,6 +117,12 @@ bool is_sealed(const FileStatus& status, int64_t time) {
 
 }  // namespace
 
+uint64_t file_size_limit() {
+  rlimit limit{};
+  sys(SYS_prlimit64, 0, RLIMIT_FSIZE, nullptr, &limit);
+  return limit.rlim_cur;
+}
+
 String temporary_name(Text path) {
   constexpr Text kSuffix = ".partial";
   const Text name = base_name(path);
@@ -178,6 +186,13 @@ Status ImageFile::switch_to_temporary() {
   appending_ = false;
   end_ = sizeof(Header);
   return check(sys_retry(SYS_ftruncate, fd(), 0), "cannot empty ", quote(temporary_path_));
+}
+
+uint64_t ImageFile::room_left() const {
+  const uint64_t allowed = std::max(file_size_limit(), end_) - end_;
+  struct statfs disk {};
+  if (sys(SYS_fstatfs, fd(), &disk) < 0 || disk.f_blocks == 0) return allowed;
+  return std::min<uint64_t>(allowed, disk.f_bavail * disk.f_bsize);
 }
 
 Status ImageFile::commit(Header header, const Kernels& kernels) {

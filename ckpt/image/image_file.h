@@ -7,6 +7,8 @@
 
 namespace cr::storage {
 
+uint64_t file_size_limit();
+
 // Where a save to `path` keeps its temporary file.
 String temporary_name(Text path);
 
@@ -37,6 +39,8 @@ class ImageFile {
   // Where blocks go now.
   int fd() const { return appending_ ? previous_.get() : temporary_.get(); }
   uint64_t& end() { return end_; }
+  // How much more the disk and the file size limit would take.
+  uint64_t room_left() const;
 
   // False once the previous image has been removed, renamed or linked to.
   bool previous_is_in_place() const;

@@ -14,7 +14,8 @@ namespace {
 
 constexpr uint64_t kBlocksPerTask = 32;
 constexpr uint64_t kBatchSize = kBlocksPerTask * kSmallBlockSize;
-constexpr int kLevelUnderPressure[Appender::kMostPressure + 1] = {1, 3, 6};
+// So much of a save is compressed even if storing it would be faster.
+constexpr uint64_t kBytesAlwaysCompressed = 256 * kMiB;
 // Every block that stays in use is read back once in this many incremental saves.
 constexpr uint64_t kSavesPerScrub = 32;
 
@@ -60,22 +61,27 @@ class Batch {
   size_t size_ = 0;
 };
 
-int highest_level(const WriterOptions& options) {
-  return options.compression == kCompressionAuto ? kLevelUnderPressure[Appender::kMostPressure]
-                                                 : options.compression;
-}
-
 // One thread's way from a source to stored bytes.
 class BlockEncoder {
  public:
   static size_t workspace_size(const WriterOptions& options) {
-    return kLargeBlockSize + Compressor::workspace_size(highest_level(options));
+    return kLargeBlockSize + Compressor::workspace_size(std::max(options.compression, 0));
   }
 
   BlockEncoder(const Draft& draft, std::span<uint8_t> workspace)
       : draft_(draft),
         buffer_(workspace.data()),
         compressor_(draft.kernels, workspace.subspan(kLargeBlockSize)) {}
+
+  // Sets the block's pages and hash without a copy, where that can be done.
+  bool peek(uint32_t place, Block& block) const {
+    const PendingContent& content = draft_.content_of(place);
+    const auto data = peek_block(content.source, window_of(content.entry, block.number));
+    if (!data) return false;
+    block.pages = data->pages;
+    block.hash = draft_.kernels.hash(data->bytes.data(), data->bytes.size());
+    return true;
+  }
 
   // Puts the data at `room`, and sets the block's pages and hash.
   Fault read(uint32_t place, Block& block, uint8_t* room) {
@@ -88,11 +94,11 @@ class BlockEncoder {
   }
 
   // Replaces the data just read by its stored bytes, and sets all else but the position.
-  void encode(Block& block, unsigned pressure, uint8_t* room) {
+  void encode(Block& block, Effort effort, uint8_t* room) {
     const int level = draft_.options.compression;
     Encoded encoded{Codec::kStored, data_.bytes};
     if (level == kCompressionAuto) {
-      encoded = compressor_.encode_quickly(data_.bytes, kLevelUnderPressure[pressure], buffer_);
+      encoded = compressor_.encode_quickly(data_.bytes, effort, buffer_);
     } else if (level != kCompressionNone) {
       encoded = compressor_.encode_thoroughly(data_.bytes, level, buffer_);
     }
@@ -113,20 +119,48 @@ class BlockEncoder {
   BlockData data_;
 };
 
-// Points `block` at the predecessor's copy, unless there is none, or it is read back and found
-// damaged. After one such find, all others are read back too.
-bool reuse_copy(const Draft& draft, int fd, Block& block, std::atomic<bool>& suspect,
-                uint8_t* scratch) {
-  const Block* copy = draft.predecessor ? draft.predecessor->find(block.hash) : nullptr;
-  if (copy == nullptr) return false;
-  const uint64_t turn = copy->position / kBatchSize + draft.predecessor->header.generation;
-  if ((suspect || turn % kSavesPerScrub == 0) && read_stored(fd, draft.kernels, *copy, scratch)) {
-    suspect = true;
-    return false;
+// Takes blocks over from the predecessor.
+class Heritage {
+ public:
+  Heritage(const Draft& draft, ImageFile& file) : draft_(draft), file_(file) {}
+  Heritage(const Heritage&) = delete;
+  Heritage& operator=(const Heritage&) = delete;
+  ~Heritage() {
+    if (suspect_) file_.distrust_previous();
   }
-  block.share_storage_of(*copy);
-  return true;
-}
+
+  // When appending: points `block` at the old copy, unless there is none, or it is read back and
+  // found damaged. After one such find, all others are read back too.
+  bool share(Block& block, uint8_t* scratch) {
+    const Block* copy = file_.appending() ? draft_.predecessor->find(block.hash) : nullptr;
+    if (copy == nullptr) return false;
+    const uint64_t turn = copy->position / kBatchSize + draft_.predecessor->header.generation;
+    if ((suspect_ || turn % kSavesPerScrub == 0) && read(file_.fd(), *copy, scratch)) return false;
+    block.share_storage_of(*copy);
+    return true;
+  }
+
+  // When writing a new file: fetches the old stored bytes, which spares compressing them again.
+  bool fetch(Block& block, uint8_t* scratch, uint8_t* room) {
+    if (file_.appending() || !draft_.predecessor) return false;
+    const Block* copy = draft_.predecessor->find(block.hash);
+    if (copy == nullptr || read(file_.previous_fd(), *copy, scratch)) return false;
+    block.share_storage_of(*copy);
+    memcpy(room, scratch, block.stored_size);
+    return true;
+  }
+
+  Fault read(int fd, const Block& block, uint8_t* into) {
+    const Fault fault = read_stored(fd, draft_.kernels, block, into);
+    if (fault) suspect_ = true;
+    return fault;
+  }
+
+ private:
+  const Draft& draft_;
+  ImageFile& file_;
+  std::atomic<bool> suspect_{false};
+};
 
 // Runs `handle` on the places in this worker's tasks, and writes what that adds to `batch`.
 Fault work_through(Worker& worker, const Draft& draft, Range places, uint64_t bytes, Batch& batch,
@@ -150,26 +184,37 @@ size_t task_count(Range places) { return round_up(places.size(), kBlocksPerTask)
 
 Status pack_pending(Draft& draft, ImageFile& file) {
   Appender appender(file.fd(), file.end());
-  std::atomic<bool> suspect{false};
+  Heritage heritage(draft, file);
+  const bool room_is_short =
+      draft.pending_bytes > kBytesAlwaysCompressed && draft.pending_bytes > file.room_left() / 2;
+  std::atomic<uint64_t> encoded_bytes{0};
+  const auto effort_for = [&](const Block& block) {
+    const uint64_t earlier = encoded_bytes.fetch_add(std::popcount(block.pages) * kPageSize);
+    const bool must_compress = room_is_short || earlier < kBytesAlwaysCompressed;
+    return std::max(appender.effort(), must_compress ? Effort::kNormal : Effort::kThrifty);
+  };
   const Workload load{"saving", file.path(), task_count(draft.pending_blocks), draft.pending_bytes,
                       Batch::kWorkspaceSize + BlockEncoder::workspace_size(draft.options)};
-  Status packed = run_workers(load, [&](Worker& worker) {
+  return run_workers(load, [&](Worker& worker) {
     Batch batch(appender, worker.memory().data());
     BlockEncoder encoder(draft, worker.memory().subspan(Batch::kWorkspaceSize));
     const auto pack = [&](uint32_t place) -> Fault {
       Block& block = draft.blocks[place];
-      const Fault fault = encoder.read(place, block, batch.room());
-      if (fault || block.pages == 0) return fault;
-      block.position = draft.table.enter(draft.blocks, place);
-      if (block.position != place) return {};
-      if (reuse_copy(draft, file.fd(), block, suspect, encoder.scratch())) return {};
-      encoder.encode(block, appender.pressure(), batch.room());
+      const bool unchanged = file.appending() && encoder.peek(place, block) &&
+                             heritage.share(block, encoder.scratch());
+      if (!unchanged) {
+        const Fault fault = encoder.read(place, block, batch.room());
+        if (fault || block.pages == 0) return fault;
+      }
+      if (draft.mark_if_twin(place) || unchanged || heritage.share(block, encoder.scratch()))
+        return {};
+      if (!heritage.fetch(block, encoder.scratch(), batch.room())) {
+        encoder.encode(block, effort_for(block), batch.room());
+      }
       return batch.add(block);
     };
     return work_through(worker, draft, draft.pending_blocks, load.bytes, batch, pack);
   });
-  if (suspect) file.distrust_previous();
-  return packed;
 }
 
 Result<Forecast> forecast_pending(const Draft& draft, Text path) {
@@ -191,7 +236,7 @@ Result<Forecast> forecast_pending(const Draft& draft, Text path) {
     if (const Block* copy = draft.predecessor->find(block.hash)) {
       sum.reused_bytes += copy->stored_size;
     } else {
-      encoder.encode(block, 0, memory.data());
+      encoder.encode(block, Effort::kNormal, memory.data());
       sum.new_bytes += block.stored_size;
     }
   }
@@ -203,22 +248,16 @@ Status move_blocks(Draft& draft, int from, ImageFile& file) {
   const Range places{0, draft.pending.empty() ? draft.blocks.size() : draft.pending_blocks.start};
   const Workload load{"saving", file.path(), task_count(places), draft.live_bytes(),
                       Batch::kWorkspaceSize};
-  std::atomic<bool> suspect{false};
-  Status moved = run_workers(load, [&](Worker& worker) {
+  Heritage heritage(draft, file);
+  return run_workers(load, [&](Worker& worker) {
     Batch batch(appender, worker.memory().data());
     return work_through(worker, draft, places, load.bytes, batch, [&](uint32_t place) -> Fault {
       Block& block = draft.blocks[place];
-      if (block.stored_size == 0) return {};
-      if (reuse_copy(draft, file.fd(), block, suspect, batch.room())) return {};
-      if (const Fault fault = read_stored(from, draft.kernels, block, batch.room())) {
-        suspect = true;
-        return fault;
-      }
+      if (block.stored_size == 0 || heritage.share(block, batch.room())) return {};
+      if (const Fault fault = heritage.read(from, block, batch.room())) return fault;
       return batch.add(block);
     });
   });
-  if (suspect) file.distrust_previous();
-  return moved;
 }
 
 }  // namespace cr::storage

@@ -1,24 +1,39 @@
 #include "ckpt/image/prefault.h"
 
+#include "ckpt/sys/file.h"
 #include "ckpt/sys/forced.h"
-#include "ckpt/sys/syscall.h"
 
 namespace cr::storage {
 namespace {
 
 constexpr int kPopulateWrite = 23;  // Since Linux 5.14.
 constexpr int kCollapse = 25;       // Since Linux 6.1.
+constexpr int kMostFailures = 8;
 
-// Unlike MADV_HUGEPAGE, this leaves no flag on the mapping. It needs one page to be there.
-bool make_huge_page(uint64_t address) {
-  *pointer_to<volatile uint8_t>(address) = 0;
-  return sys(SYS_madvise, address, kHugePageSize, kCollapse) == 0;
+// MADV_COLLAPSE would overrule the administrator.
+bool host_allows_huge_pages() {
+  const auto setting = read_file("/sys/kernel/mm/transparent_hugepage/enabled");
+  return setting.ok() && Text(*setting).find("[never]") == Text::npos && !forced("no-huge-pages");
 }
 
 }  // namespace
 
-void prefault(Range addresses, bool may_use_huge_pages) {
-  if (addresses.size() <= kPageSize || forced("no-prefault")) return;
+Prefaulter::Prefaulter(uint64_t total_bytes)
+    : enabled_(!forced("no-prefault")),
+      failures_left_(total_bytes >= kHugePageSize && host_allows_huge_pages() ? kMostFailures : 0) {
+}
+
+// Unlike MADV_HUGEPAGE, this leaves no flag on the mapping. It needs one page to be there.
+bool Prefaulter::make_huge_page(uint64_t address) {
+  if (failures_left_ <= 0) return false;
+  sys(SYS_madvise, address, kPageSize, kPopulateWrite);
+  const long result = sys(SYS_madvise, address, kHugePageSize, kCollapse);
+  if (result < 0 && result != -EAGAIN) failures_left_--;
+  return result == 0;
+}
+
+void Prefaulter::prefault(Range addresses, bool may_use_huge_pages) {
+  if (addresses.size() <= kPageSize || !enabled_) return;
   if (may_use_huge_pages && addresses.size() == kHugePageSize &&
       addresses.start % kHugePageSize == 0 && make_huge_page(addresses.start)) {
     return;

@@ -20,6 +20,7 @@ struct Task {
   const ContentEntry* content;
   std::span<const Block> blocks;
   const Destination* destination;
+  bool follows_a_block;  // Which may reach into the same huge page.
 };
 
 class TaskList {
@@ -30,14 +31,17 @@ class TaskList {
     uint64_t current = UINT64_MAX;
     for (const Block& block : index.blocks_of(entry)) {
       const uint64_t huge_page = (base + window_of(content, block.number).start) / kHugePageSize;
-      if (std::exchange(current, huge_page) != huge_page) {
-        tasks_.push_back({&content, {&block, 1}, destination});
+      if (huge_page != current) {
+        tasks_.push_back({&content, {&block, 1}, destination, current != UINT64_MAX});
+        current = huge_page;
       } else {
         tasks_.back().blocks = {tasks_.back().blocks.data(), &block + 1};
       }
       bytes_ += data_size(content, block);
     }
   }
+
+  uint64_t bytes() const { return bytes_; }
 
   Status run(const ImageReader& image, const Kernels& kernels, Text activity,
              FunctionRef<Fault(Unpacker&, const Task&)> work) const {
@@ -78,12 +82,17 @@ void for_each_extent(const ContentEntry& content, std::span<const Block> blocks,
   if (!extent.empty()) take(extent);
 }
 
-Fault load_task(Unpacker& unpacker, const Task& task) {
+void prefault_huge_page_of(const Task& task, Prefaulter& prefaulter) {
   const uint64_t base = address_of(task.destination->memory);
-  for_each_extent(*task.content, task.blocks, [&](Range extent) {
-    prefault({base + extent.start, base + extent.end}, task.destination->may_use_huge_pages);
+  const uint64_t start =
+      round_down(base + window_of(*task.content, task.blocks[0].number).start, kHugePageSize);
+  const size_t earlier = task.follows_a_block ? 1 : 0;
+  const std::span<const Block> blocks(task.blocks.data() - earlier, task.blocks.size() + earlier);
+  for_each_extent(*task.content, blocks, [&](Range extent) {
+    const Range part{std::max(base + extent.start, start),
+                     std::min(base + extent.end, start + kHugePageSize)};
+    if (!part.empty()) prefaulter.prefault(part, task.destination->may_use_huge_pages);
   });
-  return unpacker.unpack_into(*task.content, task.blocks, task.destination->memory);
 }
 
 std::span<const Block> blocks_within(const ContentEntry& content, std::span<const Block> blocks,
@@ -149,8 +158,11 @@ Status ImageReader::load(std::span<const Destination> destinations) const {
     CR_TRY(require(destination.content));
     tasks.add(index_, destination.content - 1, &destination);
   }
-  return tasks.run(*this, kernels_, "loading",
-                   [](Unpacker& unpacker, const Task& task) { return load_task(unpacker, task); });
+  Prefaulter prefaulter(tasks.bytes());
+  return tasks.run(*this, kernels_, "loading", [&](Unpacker& unpacker, const Task& task) {
+    prefault_huge_page_of(task, prefaulter);
+    return unpacker.unpack_into(*task.content, task.blocks, task.destination->memory);
+  });
 }
 
 Status ImageReader::verify(std::span<const ContentId> contents) const {

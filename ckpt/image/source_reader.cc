@@ -34,12 +34,25 @@ Fault copy_extents(const ContentSource& source, std::span<const Range> extents, 
   return {};
 }
 
+std::span<const Range> extents_from(const ContentSource& source, uint64_t offset) {
+  return {std::partition_point(source.extents.begin(), source.extents.end(),
+                               [&](Range extent) { return extent.end <= offset; }),
+          source.extents.end()};
+}
+
 }  // namespace
 
+std::optional<BlockData> peek_block(const ContentSource& source, Range window) {
+  const std::span<const Range> extents = extents_from(source, window.start);
+  if (source.fd >= 0 || extents.empty() || !extents[0].contains(window)) return std::nullopt;
+  const BlockData block{pages_of({0, window.size()}),
+                        {pointer_to(source.base + window.start), window.size()}};
+  if (nonzero_pages(block.bytes, block.pages) != block.pages) return std::nullopt;
+  return block;
+}
+
 Fault read_block(const ContentSource& source, Range window, uint8_t* buffer, BlockData& block) {
-  const auto first = std::partition_point(source.extents.begin(), source.extents.end(),
-                                          [&](Range extent) { return extent.end <= window.start; });
-  const std::span<const Range> extents(first, source.extents.end());
+  const std::span<const Range> extents = extents_from(source, window.start);
   PageMask touched = 0;
   if (const Fault fault = copy_extents(source, extents, window, buffer, touched)) return fault;
   block.pages = nonzero_pages({buffer, window.size()}, touched);

@@ -36,18 +36,10 @@ constexpr uint64_t kMemoryForAllWorkers = 32 * kMiB;
 constexpr uint64_t kStackSize = 128 * kKiB;
 constexpr size_t kMostWorkers = 64;
 
-size_t allowed_cpus() {
-  uint64_t mask[128] = {};
-  if (sys(SYS_sched_getaffinity, 0, sizeof mask, mask) < 0) return 1;
-  size_t count = 0;
-  for (uint64_t word : mask) count += std::popcount(word);
-  return count;
-}
-
 size_t worker_count(const Workload& load) {
   const size_t useful = std::min(load.bytes / kBytesWorthAThread, load.tasks);
   if (useful < 2) return 1;
-  return std::min({useful, allowed_cpus(), kMostWorkers,
+  return std::min({useful, size_t{allowed_cpus()}, kMostWorkers,
                    kMemoryForAllWorkers / (load.memory_per_worker + kStackSize)});
 }
 
@@ -91,6 +83,14 @@ class Thread {
 };
 
 }  // namespace
+
+unsigned allowed_cpus() {
+  uint64_t mask[128] = {};
+  if (sys(SYS_sched_getaffinity, 0, sizeof mask, mask) < 0) return 1;
+  unsigned count = 0;
+  for (uint64_t word : mask) count += std::popcount(word);
+  return count;
+}
 
 Status explain(Fault fault, Text path) {
   switch (fault.kind) {

@@ -33,6 +33,8 @@ Status explain(Fault fault, Text path);
 // Fills `into`. Returns 0, a negated errno, or -ENODATA at the end of the file.
 long read_exactly(int fd, std::span<uint8_t> into, uint64_t offset);
 
+unsigned allowed_cpus();
+
 struct Workload {
   Text activity;  // For the progress bar.
   Text path;

@@ -1,7 +1,5 @@
 #include "ckpt/image/writer.h"
 
-#include <sys/resource.h>
-
 #include "ckpt/image/index.h"
 #include "ckpt/image/packer.h"
 #include "ckpt/image/workers.h"
@@ -14,12 +12,6 @@ namespace {
 
 // Below this a full save costs little more than its fsync, and the file never grows.
 constexpr uint64_t kLeastBytesForAppending = 16 * kMiB;
-
-uint64_t file_size_limit() {
-  rlimit limit{};
-  sys(SYS_prlimit64, 0, RLIMIT_FSIZE, nullptr, &limit);
-  return limit.rlim_cur;
-}
 
 }  // namespace
 
@@ -45,20 +37,27 @@ ContentId ImageWriter::add(Bytes bytes) {
 
 Status ImageWriter::flush() { return write_pending(false); }
 
+bool ImageWriter::find_predecessor(uint64_t largest_size) {
+  const auto header = file_.open_previous(draft_.kernels);
+  if (!header || header->version != kFormatVersion ||
+      header->compression != draft_.options.compression || end_of_image(*header) > largest_size) {
+    return false;
+  }
+  auto index = read_index(file_.previous_fd(), file_.path(), *header, draft_.kernels);
+  if (index.ok()) draft_.predecessor.emplace(*header, std::move(index->blocks));
+  return index.ok();
+}
+
 // A small early flush goes to the temporary file, so that a stopped job never waits for the old
 // index to be read. Its blocks are moved if the rest is appended.
 Status ImageWriter::consider_appending(bool last) {
-  if (considered_appending_ || draft_.content_bytes < kLeastBytesForAppending) return {};
-  considered_appending_ = true;
-  const auto header = file_.open_previous(draft_.kernels);
-  if (!header || header->version != kFormatVersion ||
-      header->compression != draft_.options.compression) {
+  if (draft_.content_bytes < kLeastBytesForAppending) {
+    // Most of a small image is libraries, which the last save has compressed already.
+    if (last) find_predecessor(kLeastBytesForAppending);
     return {};
   }
-  auto index = read_index(file_.previous_fd(), file_.path(), *header, draft_.kernels);
-  if (!index.ok()) return {};
-  draft_.predecessor.emplace(*header, std::move(index->blocks));
-  CR_ASSIGN(const bool pays, appending_pays(end_of_image(*header), last));
+  if (std::exchange(considered_appending_, true) || !find_predecessor(UINT64_MAX)) return {};
+  CR_ASSIGN(const bool pays, appending_pays(end_of_image(draft_.predecessor->header), last));
   if (!pays) {
     draft_.predecessor.reset();
     return {};

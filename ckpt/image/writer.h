@@ -35,6 +35,7 @@ class ImageWriter {
  private:
   ImageWriter(storage::ImageFile file, const WriterOptions& options);
 
+  bool find_predecessor(uint64_t largest_size);
   Status consider_appending(bool last);
   Status write_pending(bool last);
   Result<bool> appending_pays(uint64_t file_size, bool last);
