@@ -1,13 +1,14 @@
 /* A signal that comes while the job is stopped must still end the wait that the checkpoint cut
  * short. Waits for System V objects are here too, since a signal is the only way out of them. */
 #include <ckpt.h>
+#include <dlfcn.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/msg.h>
 #include <sys/sem.h>
 #include <time.h>
 
-#include "tests/jobs/scenario.h"
+#include "scenario.h"
 
 static volatile sig_atomic_t handled;
 static int late_signal;
@@ -23,7 +24,8 @@ static void signal_on_last_checkpoint(int outcome, void* unused) {
 static void prepare(int signal) {
   late_signal = signal;
   sigaction(signal, &(struct sigaction){.sa_handler = note_signal, .sa_flags = SA_RESTART}, NULL);
-  EXPECT(ckpt_add_hooks(NULL, signal_on_last_checkpoint, NULL) == 0);
+  __typeof__(ckpt_add_hooks)* add_hooks = dlsym(RTLD_DEFAULT, "ckpt_add_hooks");
+  EXPECT(add_hooks && add_hooks(NULL, signal_on_last_checkpoint, NULL) == 0);
   declare_ready();
 }
 
