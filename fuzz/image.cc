@@ -1,5 +1,7 @@
 // Takes the input as an image file. Fuzzing builds accept every checksum, so mutations reach the
 // index and the codecs.
+#include <tuple>
+
 #include "ckpt/image/reader.h"
 #include "ckpt/sys/pages.h"
 #include "fuzz/expect.h"

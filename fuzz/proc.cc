@@ -1,4 +1,6 @@
 // Gives the input to every parser of /proc. A job chooses the names that appear there.
+#include <tuple>
+
 #include "ckpt/state/objects/fdinfo.h"
 #include "ckpt/state/timers.h"
 #include "ckpt/sys/proc_maps.h"
