@@ -15,8 +15,8 @@ using CpuMask = uint64_t[128];  // The kernel supports at most 8192 CPUs.
 // description is the standard stream. Neither kind of file sends the signal that is set here.
 static int mark_stream(int fd, const FileStatus& status) {
   constexpr int kFirstMark = 61;
-  const bool is_null = S_ISCHR(status.st_mode) && status.st_rdev == makedev(1, 3);
-  if (fd > 2 || !(is_null || S_ISREG(status.st_mode))) return 0;
+  const bool is_like_null = S_ISCHR(status.st_mode) && major(status.st_rdev) == 1;
+  if (fd > 2 || !(is_like_null || S_ISREG(status.st_mode))) return 0;
   if (sys(SYS_fcntl, fd, F_GETSIG) == 0) sys(SYS_fcntl, fd, F_SETSIG, kFirstMark + fd);
   return static_cast<int>(std::max(sys(SYS_fcntl, fd, F_GETSIG), 0L));
 }

@@ -23,6 +23,8 @@ bool writes_in_place(const FileUse& use) {
   return use.may_write() && (use.file == nullptr || (use.file->flags & O_APPEND) == 0);
 }
 
+bool reads(const FileUse& use) { return use.file == nullptr || use.file->readable(); }
+
 int64_t offset_of(const LiveFile& file) {
   return std::max(sys(SYS_lseek, file.fd, 0, SEEK_CUR), 0L);
 }
@@ -33,18 +35,17 @@ bool at_most_extends(const FileUse& use) {
 }
 
 // Through a description of the saver's own, so that nothing moves the job's offset.
-Result<ReadableFile> open_for_saving(const FileUses& uses, SavedFile& saved) {
+Result<ReadableFile> open_for_saving(const FileUses& uses, const SavedFile& saved) {
   const auto open = std::ranges::find_if(uses, [](const FileUse& u) { return u.file != nullptr; });
   Result<ReadableFile> again =
       open_readable(open != uses.end() ? descriptor_path(open->file->fd) : saved.path, saved.path);
   if (again.ok() || again.error().code != EACCES) return again;
-  // The job's caller may have opened what the job's user cannot.
+  // A file without a name is only read at given offsets, so the job's description will do.
   for (const FileUse& use : uses) {
-    if (use.file == nullptr || !use.file->readable()) continue;
+    if (uses[0].has_name || use.file == nullptr || !use.file->readable()) continue;
     ReadableFile shared{.status = use.status, .name = saved.path};
     append_range(shared.data, {0, shared.size()});
     CR_ASSIGN(shared.fd, duplicate(use.file->fd));
-    saved.out_of_reach = true;
     return shared;
   }
   return system_failure(-EACCES, "cannot read ", quote(saved.path));
@@ -98,15 +99,7 @@ class FileCapture {
       saved.mode = S_IRUSR | S_IWUSR;
       mapped_memory_.save(uses, saved);
     } else {
-      if (first.status.st_nlink > 0 && saved.written && !is_inherited(context(), first.status)) {
-        return not_yet("the job writes to a file that is no longer at ", quote(saved.path),
-                       " but has another name; open it by that name, or delete that too");
-      }
-      CR_ASSIGN(ReadableFile file, open_for_saving(uses, saved));
-      saved.out_of_reach = first.status.st_nlink > 0;
-      saved.print = size_and_dates(file.status);
-      saved.seals = static_cast<int>(std::max(sys(SYS_fcntl, file.fd.get(), F_GET_SEALS), 0L));
-      CR_TRY(carry(std::move(file), saved));
+      CR_TRY(save_through_descriptor(uses, saved));
     }
     if (saved.path.starts_with(kMemfdPrefix)) {
       saved.path.erase(0, kMemfdPrefix.size());
@@ -115,6 +108,22 @@ class FileCapture {
       saved.role = FileRole::kMemory;
     }
     return {};
+  }
+
+  Status save_through_descriptor(const FileUses& uses, SavedFile& saved) {
+    const FileStatus& status = uses[0].status;
+    saved.out_of_reach = status.st_nlink > 0;
+    const bool loses_output = saved.out_of_reach && saved.written;
+    if (loses_output && !is_inherited(context(), status)) {
+      return not_yet("the job writes to ", quote(saved.path),
+                     ", which still exists but cannot be opened by that name again; have the job "
+                     "open it by a name that lasts");
+    }
+    if (loses_output && !std::ranges::any_of(uses, reads)) return {};
+    CR_ASSIGN(ReadableFile file, open_for_saving(uses, saved));
+    saved.print = size_and_dates(file.status);
+    saved.seals = static_cast<int>(std::max(sys(SYS_fcntl, file.fd.get(), F_GET_SEALS), 0L));
+    return carry(std::move(file), saved);
   }
 
   // A deleted file on a disk may be larger than memory.
@@ -135,14 +144,8 @@ class FileCapture {
       saved.print = size_and_dates(uses[0].status);
       return {};
     }
-    if (saved.out_of_reach && !saved.written) {
-      saved.role = FileRole::kDeleted;
-      saved.carried = true;
-      saved.print = size_and_dates(file->status);
-      return carry(std::move(*file), saved);
-    }
     CR_ASSIGN(saved.print, fingerprint(*file, saved));
-    if (saved.written && !saved.out_of_reach) CR_TRY(sync_later(*file));
+    if (saved.written) CR_TRY(sync_later(*file));
     const bool in_shared_memory = directory_name(saved.path) == kSharedMemoryDirectory;
     const bool own = saved.role == FileRole::kOwn;
     saved.carried =

@@ -1,6 +1,7 @@
 #include "ckpt/state/files/file_uses.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <tuple>
@@ -55,12 +56,19 @@ class OtherNames {
   Vector<Listing> listings_;
 };
 
+// The job's caller may have opened for it what the job's user cannot.
+bool can_open_again(const LiveFile& file) {
+  const int access = (file.readable() ? R_OK : 0) | (file.writable() ? W_OK : 0);
+  return file.status.st_uid == sys(SYS_geteuid) ||
+         sys(SYS_faccessat, AT_FDCWD, file.link.c_str(), access) != -EACCES;
+}
+
 FileUse use_by_description(const LiveFile& file, OtherNames& other_names) {
   FileUse use{.status = file.status, .path = file.link, .file = &file};
   if (is_silly_name(file.link)) {
     use.status.st_nlink = 0;
   } else if (leads_to(file.link, file.status)) {
-    use.has_name = true;
+    use.has_name = can_open_again(file);
   } else {
     use.path = without_deleted_mark(file.link);
     if (file.status.st_nlink > 0) other_names.find(use);

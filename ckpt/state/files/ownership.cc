@@ -10,7 +10,9 @@ namespace {
 
 constexpr Text kDisplaced = ".displaced";
 // What ckpt keeps beside an image is named after it.
-constexpr Text kCompanions[] = {".partial", ".lock", ".done", kDisplaced};
+constexpr struct {
+  Text prefix, suffix;
+} kCompanions[] = {{"", ".partial"}, {"", kDisplaced}, {".", ".lock"}, {".", ".done"}};
 
 bool any_covers(std::span<const Glob> globs, Text path) {
   return std::ranges::any_of(globs, [&](const Glob& glob) { return glob.covers(path); });
@@ -37,15 +39,16 @@ Ownership::Ownership(const JobContext& context, std::span<const String> own, Tex
 }
 
 bool Ownership::is_ckpts(Text path) const {
-  // Other jobs, such as the tasks of an array, may keep their images in the same directory.
-  const auto is_image = [&](Text stem) {
-    return stem.ends_with(".ckpt") || std::ranges::count(images_, stem) != 0;
-  };
-  for (const Text suffix : kCompanions) {
-    if (path.ends_with(suffix) && is_image(path.substr(0, path.size() - suffix.size())))
-      return true;
-  }
   const Text directory = directory_name(path);
+  for (const auto& [prefix, suffix] : kCompanions) {
+    Text name = base_name(path);
+    if (!name.ends_with(suffix)) continue;
+    name.remove_suffix(suffix.size());
+    if (!name.starts_with(prefix)) continue;
+    const String image = join_path(directory, name.substr(prefix.size()));
+    // Other jobs, such as the tasks of an array, may keep their images in the same directory.
+    if (image.ends_with(".ckpt") || std::ranges::count(images_, image) != 0) return true;
+  }
   return std::ranges::count(images_, path) != 0 ||
          (directory.ends_with(kDisplaced) && is_ckpts(directory));
 }

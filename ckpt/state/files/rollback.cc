@@ -39,12 +39,13 @@ void restore_date(const SavedFile& file, int fd) {
 // since the checkpoint is left alone.
 Status check_access(const SavedFile& file, const String& path) {
   const Result<FileStatus> status = status_of(path);
-  if (!status.ok() || !file.written) return {};
-  const long access = sys(SYS_faccessat, AT_FDCWD, path.c_str(), W_OK);
+  if (!status.ok()) return {};
+  const int wanted = (file.written ? W_OK : 0) | (file.print.depth != Depth::kSizeOnly ? R_OK : 0);
+  const long access = sys(SYS_faccessat, AT_FDCWD, path.c_str(), wanted);
   const bool as_saved =
       status->st_uid == sys(SYS_geteuid) && (status->st_mode & ALLPERMS) == file.mode;
   return check(access == -EACCES && as_saved ? 0 : access, "cannot open ", quote(path),
-               " for writing, as the job had it");
+               " as the job had it");
 }
 
 Status check_creatable(Text path) {
