@@ -1,7 +1,8 @@
 // flock(), POSIX and open file description locks, on files of any kind.
+#include "ckpt/state/files/locks.h"
+
 #include <sys/file.h>
 
-#include "ckpt/state/files/saved_holder.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/log.h"
 
@@ -11,61 +12,25 @@ namespace {
 // The last run of the job may have been killed a moment ago, and still be letting go.
 constexpr int64_t kPatience = 2 * kSecond;
 
-enum class LockType : uint8_t { kFlock = 0, kPosix = 1, kDescription = 2 };
+struct flock range_of(const Lock& lock) {
+  return {.l_type = static_cast<short>(lock.exclusive ? F_WRLCK : F_RDLCK),
+          .l_whence = SEEK_SET,
+          .l_start = lock.start,
+          .l_len = lock.length};
+}
 
-struct Lock {
-  OpenFileId id = kNoOpenFile;
-  SavedHolder holder;
-  LockType type = LockType::kFlock;
-  bool exclusive = false;
-  int64_t start = 0;
-  int64_t length = 0;  // 0 reaches beyond any end.
-
-  template <class V>
-  void fields(V& v) {
-    v(1, "open_file", id);
-    v(2, "holder", holder);
-    v(3, "type", type);
-    v(4, "exclusive", exclusive);
-    v(5, "start", start);
-    v(6, "length", length);
+long take(const Lock& lock, int fd) {
+  if (lock.type == LockType::kFlock) {
+    return sys(SYS_flock, fd, (lock.exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB);
   }
+  const struct flock wanted = range_of(lock);
+  return sys(SYS_fcntl, fd, lock.type == LockType::kPosix ? F_SETLK : F_OFD_SETLK, &wanted);
+}
 
-  struct flock range() const {
-    return {.l_type = static_cast<short>(exclusive ? F_WRLCK : F_RDLCK),
-            .l_whence = SEEK_SET,
-            .l_start = start,
-            .l_len = length};
-  }
-
-  long take(int fd) const {
-    if (type == LockType::kFlock)
-      return sys(SYS_flock, fd, (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB);
-    const struct flock wanted = range();
-    return sys(SYS_fcntl, fd, type == LockType::kPosix ? F_SETLK : F_OFD_SETLK, &wanted);
-  }
-
-  bool is_held_by_another(int fd) const {
-    if (type == LockType::kFlock) return take(fd) == -EWOULDBLOCK;
-    struct flock found = range();
-    return sys(SYS_fcntl, fd, F_GETLK, &found) == 0 && found.l_type != F_UNLCK;
-  }
-};
-
-// "1: POSIX  ADVISORY  WRITE 412 fe:00:1234 0 EOF". Gives nothing for a lease.
-std::optional<Lock> parse_lock(Text line) {
-  Text words[8];
-  for (Text& word : words) word = take_word(line);
-  Lock lock{.exclusive = words[3] == "WRITE", .start = parse_signed(words[6]).value_or(0)};
-  if (const auto last = parse_signed(words[7])) lock.length = *last - lock.start + 1;
-  if (words[1] == "POSIX") {
-    lock.type = LockType::kPosix;
-  } else if (words[1] == "OFDLCK") {
-    lock.type = LockType::kDescription;
-  } else if (words[1] != "FLOCK") {
-    return std::nullopt;
-  }
-  return lock;
+bool is_held_by_another(const Lock& lock, int fd) {
+  if (lock.type == LockType::kFlock) return take(lock, fd) == -EWOULDBLOCK;
+  struct flock found = range_of(lock);
+  return sys(SYS_fcntl, fd, F_GETLK, &found) == 0 && found.l_type != F_UNLCK;
 }
 
 struct Locks {
@@ -120,7 +85,7 @@ struct Locks {
       if (!status.ok() || !(S_ISREG(status->st_mode) || S_ISDIR(status->st_mode))) continue;
       const Result<Fd> file = open_file(path, (saved->flags & O_ACCMODE) | O_NONBLOCK);
       while (file.ok() && !reopening.restoration.context.settings.allow.files &&
-             lock.is_held_by_another(file->get())) {
+             is_held_by_another(lock, file->get())) {
         if (monotonic_now() > deadline) {
           return failure("the job had a lock on ", quote(path),
                          ", which another process holds now; wait for it to finish, or go on "
@@ -137,7 +102,7 @@ struct Locks {
                        const Process& process) {
     for (const Lock& lock : record.locks) {
       if (lock.holder.pid != process.pid) continue;
-      const long result = lock.take(lock.holder.number);
+      const long result = take(lock, lock.holder.number);
       if (result == 0) continue;
       CR_ASSIGN(const OpenFile* saved, saved_open_file(restoration.snapshot, lock.id));
       Error error = system_failure(result, "cannot lock ", quote(saved->label), " again");
@@ -151,6 +116,23 @@ struct Locks {
 };
 
 }  // namespace
+
+std::optional<Lock> parse_lock(Text line) {
+  Text words[8];
+  for (Text& word : words) word = take_word(line);
+  Lock lock{.exclusive = words[3] == "WRITE", .start = parse_signed(words[6]).value_or(0)};
+  const int64_t last = parse_signed(words[7]).value_or(INT64_MAX);
+  if (lock.start < 0 || last < lock.start) return std::nullopt;
+  if (last != INT64_MAX) lock.length = last - lock.start + 1;
+  if (words[1] == "POSIX") {
+    lock.type = LockType::kPosix;
+  } else if (words[1] == "OFDLCK") {
+    lock.type = LockType::kDescription;
+  } else if (words[1] != "FLOCK") {
+    return std::nullopt;
+  }
+  return lock;
+}
 
 extern const Kind kLockKind = make_kind<Locks>(5, "locks");
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ckpt/image/image_file.h"
 #include "ckpt/image/reader.h"
 #include "ckpt/state/files/path_names.h"
 
@@ -35,6 +36,7 @@ Ownership::Ownership(const JobContext& context, std::span<const String> own, Tex
     const String path = absolute_path(image).value_or({});
     images_.push_back(join_path(real_path(directory_name(path)), base_name(path)));
     images_.push_back(real_path(path));
+    images_.push_back(storage::temporary_name(images_.back()));
   }
 }
 

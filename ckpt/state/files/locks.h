@@ -1,0 +1,32 @@
+// A lock on a file, as /proc/PID/fdinfo lists it.
+#pragma once
+
+#include "ckpt/state/files/saved_holder.h"
+
+namespace cr {
+
+enum class LockType : uint8_t { kFlock = 0, kPosix = 1, kDescription = 2 };
+
+struct Lock {
+  OpenFileId id = kNoOpenFile;
+  SavedHolder holder;
+  LockType type = LockType::kFlock;
+  bool exclusive = false;
+  int64_t start = 0;
+  int64_t length = 0;  // 0 reaches beyond any end.
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "open_file", id);
+    v(2, "holder", holder);
+    v(3, "type", type);
+    v(4, "exclusive", exclusive);
+    v(5, "start", start);
+    v(6, "length", length);
+  }
+};
+
+// "1: POSIX  ADVISORY  WRITE 412 fe:00:1234 0 EOF". Gives nothing for a lease.
+std::optional<Lock> parse_lock(Text line);
+
+}  // namespace cr
