@@ -21,16 +21,12 @@ void init_image_with_file_descriptor(int fd);
  * program exits with status 125. */
 void restart(void);
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): Condor chose these names. */
-
 /* As ckpt_disable() and ckpt_enable(). */
 void _condor_ckpt_disable(void);
 void _condor_ckpt_enable(void);
 
 /* Accepts any setting and returns 1. ckpt has none of Condor's warnings. */
 int _condor_warning_config(const char* kind, const char* mode);
-
-/* NOLINTEND(bugprone-reserved-identifier) */
 
 /* 1 compresses later images and 0 does not. It starts as -1, which leaves the choice to
  * CKPT_COMPRESSION. */

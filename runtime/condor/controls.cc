@@ -2,8 +2,6 @@
 
 #include "runtime/job.h"
 
-// NOLINTBEGIN(bugprone-reserved-identifier): Condor chose these names.
 CR_EXPORT void _condor_ckpt_disable() { ckpt_disable(); }
 CR_EXPORT void _condor_ckpt_enable() { ckpt_enable(); }
 CR_EXPORT int _condor_warning_config(const char* /*kind*/, const char* /*mode*/) { return 1; }
-// NOLINTEND(bugprone-reserved-identifier)

@@ -17,7 +17,7 @@ void report(Integer* status, int outcome) {
 // Without the module there is no telling whether a status was passed, so these take none.
 CR_EXPORT void ckpt_() { ckpt(); }
 CR_EXPORT void ckpt_and_exit_() { ckpt_and_exit(); }
-// NOLINTNEXTLINE(bugprone-reserved-identifier): as g77 and -ff2c spell it.
+// As g77 and -ff2c spell it.
 CR_EXPORT void ckpt_and_exit__() { ckpt_and_exit(); }
 
 CR_EXPORT void ckpt_fortran_save(int* status) { report(status, ckpt()); }

@@ -8,10 +8,9 @@
 #include "ckpt/sys/text.h"
 #include "runtime/wrappers/hooks.h"
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names.
+// The linker chooses these names.
 extern "C" [[gnu::visibility("hidden")]] cr::WrappedFunction __start_ckpt_wrapped[];
 extern "C" [[gnu::visibility("hidden")]] cr::WrappedFunction __stop_ckpt_wrapped[];
-// NOLINTEND(bugprone-reserved-identifier)
 
 // The linker would otherwise export them.
 asm(".hidden __start_ckpt_wrapped, __stop_ckpt_wrapped");

@@ -17,7 +17,7 @@ CR_WRAPPER int ppoll(pollfd* fds, nfds_t count, const timespec* timeout, const s
       timeout, [&](const timespec* left) { return CR_NEXT(ppoll)(fds, count, left, safe.get()); });
 }
 
-// NOLINTBEGIN(bugprone-reserved-identifier): what _FORTIFY_SOURCE turns the two above into.
+// _FORTIFY_SOURCE turns the two above into these.
 CR_WRAPPER int __poll_chk(pollfd* fds, nfds_t count, int timeout, size_t size) {
   return persist_for(timeout,
                      [&](int left) { return CR_NEXT(__poll_chk)(fds, count, left, size); });
@@ -30,7 +30,6 @@ CR_WRAPPER int __ppoll_chk(pollfd* fds, nfds_t count, const timespec* timeout, c
     return CR_NEXT(__ppoll_chk)(fds, count, left, safe.get(), size);
   });
 }
-// NOLINTEND(bugprone-reserved-identifier)
 
 // The kernel leaves the sets alone when it fails, but writes the time left into the timeout.
 CR_WRAPPER int select(int count, fd_set* readable, fd_set* writable, fd_set* exceptional,

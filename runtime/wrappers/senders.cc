@@ -3,6 +3,7 @@
 
 #include "ckpt/job/supervisor_link.h"
 #include "runtime/wrappers/next.h"
+#include "runtime/wrappers/thread_ids.h"
 
 namespace cr {
 namespace {
@@ -27,6 +28,7 @@ int send_as_member(pid_t target, int signal, Send send) {
 using namespace cr;
 
 CR_WRAPPER int kill(pid_t pid, int signal) {
+  pid = present_pid(pid);
   return send_as_member(pid, signal, [&] { return CR_NEXT(kill)(pid, signal); });
 }
 
@@ -35,6 +37,7 @@ CR_WRAPPER int killpg(pid_t group, int signal) {
 }
 
 CR_WRAPPER int sigqueue(pid_t pid, int signal, sigval value) {
+  pid = present_pid(pid);
   return send_as_member(pid, signal, [&] { return CR_NEXT(sigqueue)(pid, signal, value); });
 }
 

@@ -16,12 +16,10 @@
 #include "runtime/wrappers/launch.h"
 #include "runtime/wrappers/waits.h"
 
-// NOLINTBEGIN(bugprone-reserved-identifier)
 // Cleanup that needs no exceptions. Null before glibc 2.34 in a program without threads.
 extern "C" [[gnu::weak]] void _pthread_cleanup_push(_pthread_cleanup_buffer*, void (*)(void*),
                                                     void*);
 extern "C" [[gnu::weak]] void _pthread_cleanup_pop(_pthread_cleanup_buffer*, int);
-// NOLINTEND(bugprone-reserved-identifier)
 
 namespace cr {
 namespace {

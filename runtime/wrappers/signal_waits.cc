@@ -45,7 +45,7 @@ CR_WRAPPER int pause() {
   return result;
 }
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier): glibc's name for sigpause().
+// glibc's name for sigpause().
 CR_WRAPPER int __xpg_sigpause(int signal) {
   sigset_t mask = to_sigset(change_signal_mask(SIG_BLOCK, 0));
   return sigdelset(&mask, signal) != 0 ? -1 : suspend(&mask);

@@ -56,7 +56,7 @@ CR_WRAPPER ssize_t recvfrom(int fd, void* data, size_t size, int flags, sockaddr
                            peer_size);
 }
 
-// NOLINTBEGIN(bugprone-reserved-identifier): what _FORTIFY_SOURCE turns the two above into.
+// _FORTIFY_SOURCE turns the two above into these.
 CR_WRAPPER ssize_t __recv_chk(int fd, void* data, size_t size, size_t room, int flags) {
   return persist_on_socket(Direction::kIn, flags, CR_NEXT(__recv_chk), fd, data, size, room, flags);
 }
@@ -66,7 +66,6 @@ CR_WRAPPER ssize_t __recvfrom_chk(int fd, void* data, size_t size, size_t room, 
   return persist_on_socket(Direction::kIn, flags, CR_NEXT(__recvfrom_chk), fd, data, size, room,
                            flags, peer, peer_size);
 }
-// NOLINTEND(bugprone-reserved-identifier)
 
 CR_WRAPPER ssize_t recvmsg(int fd, msghdr* message, int flags) {
   return persist_on_socket(Direction::kIn, flags, CR_NEXT(recvmsg), fd, message, flags);

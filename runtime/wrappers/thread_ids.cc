@@ -1,6 +1,7 @@
 #include "runtime/wrappers/thread_ids.h"
 
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 #include <algorithm>
 
@@ -34,6 +35,10 @@ KnownThread first_threads[64];
 std::span<KnownThread> room = first_threads;
 size_t resumed_count = 0;
 constinit Mutex table_mutex;
+
+// Of the process that was restarted with a new id. Its children remember them too.
+int first_pid = 0;
+int first_pid_now = 0;
 
 std::atomic_ref<int> cached_id_in(pthread_t thread) {
   return std::atomic_ref(*pointer_to<int>(thread + cached_id_offset));
@@ -92,6 +97,14 @@ int register_cpu_clock(pthread_t thread, int id) {
   return id;
 }
 
+int present_pid(int pid) {
+  if (pid <= 0 || pid != first_pid || pid == own_pid() || pid == sys(SYS_getppid)) return pid;
+  siginfo_t unused;
+  const bool is_child =
+      sys(SYS_waitid, P_PID, pid, &unused, WEXITED | WNOHANG | WNOWAIT | __WALL, nullptr) == 0;
+  return is_child ? pid : first_pid_now;
+}
+
 void avoid_cached_ids() {
   const auto is_taken = [] { return !own_id.resumed && find_resumed(cached_id(pthread_self())); };
   if (!is_taken()) return;
@@ -117,6 +130,10 @@ void add_resumed_thread(int64_t cpu_time_offset) {
   const int id = cached_id_offset != 0 ? cached_id(pthread_self()) : kernel_id;
   own_id = {id != kernel_id ? kernel_id : 0, true};
   if (id != kernel_id) ids_have_moved = true;
+  if (kernel_id == own_pid() && (id != kernel_id || id == first_pid)) {
+    first_pid = id;
+    first_pid_now = kernel_id;
+  }
   const Locked locked(table_mutex);
   if (resumed_count == room.size()) grow_table();
   room[resumed_count++] = {id, kernel_id, cpu_time_offset};

@@ -30,6 +30,10 @@ KnownThread find_thread(int cached_id);
 // The id under which find_thread() knows a thread that has this cached id.
 int register_cpu_clock(pthread_t thread, int cached_id);
 
+// A job may have kept what getpid() first gave it, as a shell does in $$. A signal for that id is
+// meant for the job, not for whatever has the id now. Any other id comes back as it is.
+int present_pid(int pid);
+
 // For a new thread, before it takes any lock: gives it a cached id that no resumed thread has.
 void avoid_cached_ids();
 

@@ -118,8 +118,11 @@ static void* check_first_thread(void* first) {
 
 static void one_thread_that_makes_more(void) {
   pthread_t self = pthread_self();
+  const pid_t first_pid = getpid();
   await_checkpoints();
   finish(start(check_first_thread, &self));
+  EXPECT(sigqueue(first_pid, SIGHUP, (union sigval){7}) == 0 && sem_trywait(&answered) == 0);
+  EXPECT(kill(first_pid, SIGHUP) == 0 && sem_trywait(&answered) == 0);
   const pid_t child = fork();
   if (child == 0) {
     check_name(self, "first", "handles");

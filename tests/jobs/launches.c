@@ -63,9 +63,8 @@ static void execute(int form) {
 }
 
 static int execute_in_child(int form, bool share_memory) {
-  /* NOLINTNEXTLINE(clang-analyzer-security.insecureAPI.vfork): jobs use it. */
   const pid_t child = share_memory ? vfork() : fork();
-  if (child == 0) execute(form); /* NOLINT(clang-analyzer-unix.Vfork) */
+  if (child == 0) execute(form);
   return status_of(child);
 }
 

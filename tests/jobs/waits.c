@@ -16,10 +16,8 @@
 
 #include "scenario.h"
 
-/* NOLINTBEGIN(bugprone-reserved-identifier) */
 int __poll_chk(struct pollfd*, nfds_t, int, size_t);
 int __ppoll_chk(struct pollfd*, nfds_t, const struct timespec*, const sigset_t*, size_t);
-/* NOLINTEND(bugprone-reserved-identifier) */
 
 enum { FOR_EVER = 3600 * 1000 };
 
@@ -120,7 +118,7 @@ static struct Waiter waiters[] = {
     TIMED(recv),         TIMED(aio_suspend),   UNTIMED(pause),      UNTIMED(sigsuspend),
     UNTIMED(sigwaitinfo)};
 
-#define EACH_WAITER(waiter)                                                                  \
+#define EACH_WAITER                                                                          \
   for (struct Waiter* waiter = waiters; waiter < waiters + sizeof waiters / sizeof *waiters; \
        waiter++)
 
@@ -132,7 +130,7 @@ static void start_waiters(void* (*body)(void*)) {
   EXPECT(pipe(silent_pipe) == 0 && socketpair(AF_UNIX, SOCK_STREAM, 0, silent_socket) == 0);
   EXPECT((epoll = epoll_create1(0)) >= 0 && sem_init(&never_posted, 0, 0) == 0);
   sigaddset(&unsent, SIGURG);
-  EACH_WAITER(waiter) EXPECT(pthread_create(&waiter->thread, NULL, body, waiter) == 0);
+  EACH_WAITER EXPECT(pthread_create(&waiter->thread, NULL, body, waiter) == 0);
 }
 
 static void* time_out_again_and_again(void* argument) {
@@ -151,8 +149,8 @@ static void time_out_on_time(void) {
   start_waiters(time_out_again_and_again);
   declare_ready();
   while (!has_mark("storming")) usleep(1000);
-  EACH_WAITER(waiter) waiter->rounds = 0;
-  EACH_WAITER(waiter) while (waiter->timed && waiter->rounds < 2) usleep(1000);
+  EACH_WAITER waiter->rounds = 0;
+  EACH_WAITER while (waiter->timed && waiter->rounds < 2) usleep(1000);
   EXPECT(make_mark("done"));
   while (!may_proceed()) usleep(1000);
 }
@@ -180,7 +178,7 @@ static void outlast_a_jump_of_the_clock(void) {
   pthread_mutex_lock(&lock);
   declare_ready();
   EXPECT(pthread_cond_timedwait(&never_signalled, &lock, &deadline) == ETIMEDOUT);
-  EACH_WAITER(waiter) EXPECT(pthread_join(waiter->thread, NULL) == 0);
+  EACH_WAITER EXPECT(pthread_join(waiter->thread, NULL) == 0);
   while (!may_proceed()) usleep(1000);
 }
 
@@ -217,7 +215,7 @@ static void handle_signals_then(int signal) {
   sigaction(signal, &(struct sigaction){.sa_handler = note_signal}, NULL);
   start_waiters(be_interrupted);
   await_checkpoints();
-  EACH_WAITER(waiter) {
+  EACH_WAITER {
     while (!is_waiting(waiter)) usleep(1000);
     EXPECT(pthread_kill(waiter->thread, signal) == 0 && pthread_join(waiter->thread, NULL) == 0);
   }
@@ -235,7 +233,7 @@ static void* be_cancelled(void* argument) {
 static void cancelled_while_waiting(void) {
   start_waiters(be_cancelled);
   await_checkpoints();
-  EACH_WAITER(waiter) {
+  EACH_WAITER {
     void* result = NULL;
     EXPECT(pthread_cancel(waiter->thread) == 0 && pthread_join(waiter->thread, &result) == 0);
     expect_of(waiter, result == PTHREAD_CANCELED, "cancellation");
