@@ -59,23 +59,11 @@ bool names_open_file(const String& path, int fd) {
   return named.ok() && open.ok() && named->st_dev == open->st_dev && named->st_ino == open->st_ino;
 }
 
-Status redirect(int stream, const String& path, int flags) {
-  CR_ASSIGN(Fd file, open_file(path, O_WRONLY | O_CREAT | flags, 0666));
-  sys(SYS_lseek, file.get(), 0, SEEK_END);
+Status redirect(int stream, const String& path) {
+  CR_ASSIGN(Fd file, open_file(path, O_WRONLY | O_CREAT | O_TRUNC, 0666));
   const long placed = file.get() == stream ? sys(SYS_fcntl, file.release(), F_SETFD, 0)
                                            : sys(SYS_dup3, file.get(), stream, 0);
   return check(placed, "cannot redirect to ", quote(path));
-}
-
-Status redirect_both(const String& output, const String& errors, int flags) {
-  if (!output.empty()) CR_TRY(redirect(STDOUT_FILENO, output, flags));
-  if (errors.empty()) return {};
-  if (output.empty() || !names_open_file(errors, STDOUT_FILENO)) {
-    return redirect(STDERR_FILENO, errors, flags);
-  }
-  // With an offset each, the two would write over one another.
-  return check(sys(SYS_dup3, STDOUT_FILENO, STDERR_FILENO, 0), "cannot redirect to ",
-               quote(errors));
 }
 
 }  // namespace
@@ -106,15 +94,15 @@ Result<JobContext> resumed_context(const Invocation& invocation, const JobContex
 }
 
 Status redirect_streams(const Settings& settings) {
-  return redirect_both(settings.stdout_file, settings.stderr_file, O_TRUNC);
-}
-
-Status redirect_new_streams(const Settings& settings, const Settings& saved) {
-  const String errors = saved.stderr_file.empty() ? settings.stderr_file : String();
-  if (!errors.empty()) {
-    set_log_descriptor(static_cast<int>(sys(SYS_fcntl, log_descriptor(), F_DUPFD_CLOEXEC, 3)));
-  }
-  return redirect_both(saved.stdout_file.empty() ? settings.stdout_file : String(), errors, 0);
+  const String& output = settings.stdout_file;
+  const String& errors = settings.stderr_file;
+  if (!output.empty()) CR_TRY(redirect(STDOUT_FILENO, output));
+  if (errors.empty()) return {};
+  if (output.empty() || !names_open_file(errors, STDOUT_FILENO))
+    return redirect(STDERR_FILENO, errors);
+  // With an offset each, the two would write over one another.
+  return check(sys(SYS_dup3, STDOUT_FILENO, STDERR_FILENO, 0), "cannot redirect to ",
+               quote(errors));
 }
 
 }  // namespace cr

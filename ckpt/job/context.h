@@ -142,8 +142,4 @@ Result<JobContext> resumed_context(const Invocation& invocation, const JobContex
 // and so makes them the job's own files. The contexts above already leave them out of `inherited`.
 Status redirect_streams(const Settings& settings);
 
-// The same at a restart, for a stream that was still the caller's when the job was saved. The file
-// keeps what it holds, and ckpt's messages keep to the old stderr.
-Status redirect_new_streams(const Settings& settings, const Settings& saved);
-
 }  // namespace cr

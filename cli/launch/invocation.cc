@@ -42,7 +42,6 @@ Result<JobEnd> resume_job(Restoration& restoration) {
   change_signal_mask(SIG_BLOCK, context.settings.evict_on | context.settings.save_on);
   CR_ASSIGN(context.runtime_library, preloadable_runtime());
   CR_TRY(check_restart(restoration));
-  CR_TRY(redirect_new_streams(context.settings, restoration.snapshot.context.settings));
   return resume_supervised(restoration);
 }
 
