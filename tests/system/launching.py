@@ -3,7 +3,9 @@
 import shutil
 from pathlib import Path
 
-from harness import wait_until
+from harness import SOURCE, wait_until
+
+SCHEDULER_EXAMPLES = SOURCE / "examples" / "schedulers"
 
 
 def install_lines(box, name="sim"):
@@ -47,3 +49,9 @@ def keeper_and_leader(supervisor):
 
 def files_in(directory):
     return sorted(path.name for path in directory.iterdir())
+
+
+def install_example(box, name):
+    """Copies a file from examples/schedulers, with the job that it runs."""
+    install_lines(box)
+    return box.write(name, (SCHEDULER_EXAMPLES / name).read_text(), 0o755)

@@ -1,0 +1,22 @@
+#!/bin/bash
+# A requeued script starts from the top. Steps that have finished say so, and are not repeated.
+#SBATCH --time=4:00:00
+#SBATCH --signal=B:USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+# Slurm warns only this shell, and ends the job when the shell ends. So the shell passes signals on
+# and waits for the save. Its own status is that of the first step that did not finish.
+step() {
+  local pid status
+  ckpt run --requeue "$@" &
+  pid=$!
+  trap 'kill -USR1 "$pid"' USR1 TERM
+  while wait "$pid"; status=$?; kill -0 "$pid" 2>/dev/null; do :; done
+  trap - USR1 TERM
+  [ "$status" -eq 0 ] || exit "$status"
+}
+
+step --stdout started.txt -- date +%FT%T.%N
+step --stdout sim.out -- ./sim
+step --stdout result.txt -- tail -n 1 sim.out

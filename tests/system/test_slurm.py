@@ -1,0 +1,214 @@
+"""The scripts in examples/schedulers under a real Slurm.
+
+Slurm takes its time, so all cases run at once in one pool, and each test reports one of them.
+"""
+
+import contextlib
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from conftest import public_directory
+from harness import SOURCE, Sandbox, require
+from launching import assert_each_line_once, count_lines, install_example
+from netns import NetworkNamespace
+from slurm_pool import SlurmPool, poll_until
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+
+class Job:
+    """A submitted example, which prints until it is told to finish."""
+
+    def __init__(self, pool, box, *options, script="slurm.sbatch", edit=("", ""), output="sim.out"):
+        self.pool, self.box, self.output = pool, box, box.dir / output
+        path = install_example(box, script)
+        assert edit[0] in path.read_text()
+        path.write_text(path.read_text().replace(*edit))
+        self.id = pool.submit(box, *options, script)
+        self.await_progress()
+
+    def messages(self):
+        return "".join(path.read_text() for path in self.box.dir.glob("slurm-*.out"))
+
+    def images(self):
+        return sorted(self.box.dir.glob("*.ckpt"))
+
+    def await_progress(self):
+        count = count_lines(self.output)
+        poll_until(lambda: count_lines(self.output) > count, f"lines in {self.output}")
+
+    def await_restart(self, count):
+        poll_until(lambda: self.messages().count("ckpt: resum") >= count, f"restart {count}")
+        self.await_progress()
+
+    def finish(self, restarts):
+        self.await_restart(restarts)
+        self.box.write("finish", "")
+        self.pool.await_state(self.id, "COMPLETED")
+        assert self.pool.field(self.id, "Restarts") == str(restarts)
+        assert_each_line_once(self.output.read_text())
+        assert not self.images()
+
+    def cancel(self):
+        self.pool.command("scancel", self.id)
+        poll_until(lambda: "was cancelled" in self.messages(), "the job's last word")
+        self.pool.await_state(self.id, "CANCELLED")
+        assert self.pool.field(self.id, "Restarts") == "0"
+        assert len(self.images()) == 1
+
+
+class Preemption:
+    """Once its victims are running, submits a job that needs the CPUs of them all."""
+
+    def __init__(self, victims):
+        self.all_running = threading.Barrier(victims, timeout=100)
+
+    def submit_victim(self, pool, box, partition, **options):
+        job = Job(pool, box, f"--partition={partition}", "--cpus-per-task=20", **options)
+        if self.all_running.wait() == 0:
+            pool.submit(box, "--partition=high", "--cpus-per-task=81", "--wrap=true")
+        return job
+
+
+PREEMPTION = Preemption(victims=4)
+
+
+def preempted(pool, box):
+    PREEMPTION.submit_victim(pool, box, "low").finish(restarts=1)
+
+
+def preempted_by_a_site_that_cancels(pool, box):
+    PREEMPTION.submit_victim(pool, box, "doomed").finish(restarts=1)
+
+
+def given_grace_time(pool, box):
+    edit = ("exec ckpt", "exec srun ckpt")
+    PREEMPTION.submit_victim(pool, box, "grace", edit=edit).finish(restarts=1)
+
+
+def cancelled_in_its_grace_time(pool, box):
+    job = PREEMPTION.submit_victim(pool, box, "grace")
+    poll_until(lambda: pool.field(job.id, "PreemptTime") != "None", "the grace time")
+    job.cancel()
+
+
+def requeued_by_hand(pool, box):
+    job = Job(pool, box)
+    for count in (1, 2):
+        pool.command("scontrol", "requeue", job.id)
+        job.await_restart(count)
+    job.finish(restarts=2)
+
+
+def warned(pool, box):
+    Job(pool, box, "--time=2").finish(restarts=1)
+
+
+def out_of_time(pool, box):
+    job = Job(pool, box, edit=("#SBATCH --signal", "#"))
+    pool.command("scontrol", "update", f"JobId={job.id}", "EndTime=now+2")
+    poll_until(lambda: "asking Slurm" in job.messages(), "the time limit")
+    pool.await_state(job.id, "PENDING")
+    pool.command("scontrol", "update", f"JobId={job.id}", "TimeLimit=60")
+    job.finish(restarts=1)
+
+
+def cancelled(pool, box):
+    job = Job(pool, box)
+    job.cancel()
+    box.write("finish", "")
+    pool.await_state(pool.submit(box, "slurm.sbatch"), "COMPLETED")
+    assert_each_line_once(job.output.read_text())
+
+
+def suspended(pool, box):
+    job = Job(pool, box)
+    pool.command("scontrol", "suspend", job.id)
+    pool.await_state(job.id, "SUSPENDED")
+    pool.command("scontrol", "resume", job.id)
+    job.finish(restarts=0)
+    assert job.messages() == ""
+
+
+def array(pool, box):
+    job = Job(pool, box, script="slurm-array.sbatch", output="sim-3.out")
+    outputs = {f"{job.id}_{task}": box.dir / f"sim-{task}.out" for task in (1, 2, 3)}
+    poll_until(lambda: all(map(count_lines, outputs.values())), "every task")
+    # The last task has the whole array's id, yet must requeue only itself.
+    for task in (2, 3):
+        pool.command("scancel", "--batch", "--signal=USR1", f"{job.id}_{task}")
+    job.await_restart(2)
+    assert [image.stem[-6:] for image in job.images()] == ["-task2", "-task3"]
+    box.write("finish", "")
+    for task, output in outputs.items():
+        pool.await_state(task, "COMPLETED")
+        assert_each_line_once(output.read_text())
+    assert [pool.field(task, "Restarts") for task in outputs] == ["0", "1", "1"]
+
+
+def several_steps(pool, box):
+    job = Job(pool, box, script="slurm-steps.sbatch")
+    started = (box.dir / "started.txt").read_text()
+    pool.command("scancel", "--batch", "--signal=USR1", job.id)
+    job.await_restart(1)
+    pool.command("scontrol", "requeue", job.id)
+    job.finish(restarts=2)
+    assert (box.dir / "started.txt").read_text() == started
+    assert (box.dir / "result.txt").read_text() == "done\n"
+
+
+def linked_program(pool, box):
+    source = box.write("lines.c", (SOURCE / "tests/jobs/lines.c").read_text())
+    box.run("ckpt", "compile", require("cc"), "-o", "linked", source)
+    line = "[ -e linked.ckpt ] && set -- -_restart linked.ckpt\n"
+    line += 'CKPT_REQUEUE=1 CKPT_LOG=info exec ./linked "$@" >> sim.out #'
+    job = Job(pool, box, edit=("exec ckpt", line))
+    for count in (1, 2):
+        pool.command("scancel", "--batch", "--signal=USR1", job.id)
+        job.await_restart(count)
+    (box.dir / "linked.ckpt").unlink()
+    job.finish(restarts=2)
+
+
+CASES = [
+    preempted,
+    preempted_by_a_site_that_cancels,
+    given_grace_time,
+    cancelled_in_its_grace_time,
+    requeued_by_hand,
+    warned,
+    out_of_time,
+    cancelled,
+    suspended,
+    array,
+    several_steps,
+    linked_program,
+]
+
+
+@pytest.fixture(scope="module")
+def running_cases(prefix):
+    with contextlib.ExitStack() as stack:
+        root = public_directory()
+        stack.callback(shutil.rmtree, root)
+        pool = SlurmPool(root, stack.enter_context(NetworkNamespace()))
+        stack.callback(pool.stop)
+        pool.start()
+        threads = stack.enter_context(ThreadPoolExecutor(len(CASES)))
+        running = {}
+        for case in CASES:
+            (root / case.__name__).mkdir()
+            box = Sandbox(root / case.__name__, prefix)
+            running[case] = box, threads.submit(case, pool, box)
+        yield running
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_slurm(running_cases, case):
+    box, future = running_cases[case]
+    future.exception()
+    for path in box.dir.glob("slurm-*.out"):
+        print(path.read_text())
+    future.result()
