@@ -20,8 +20,8 @@ String slurm_job_id(Environment environment);
 
 enum class SlurmVerdict : uint8_t { kRequeue, kRequeuedAlready, kCancelled, kUnknown };
 
-// From the output of `scontrol show job`.
-SlurmVerdict judge_slurm_job(Text description, uint64_t restart_count);
+// From the output of `scontrol show job`, with times in seconds, and the partition's GraceTime.
+SlurmVerdict judge_slurm_job(Text description, uint64_t restart_count, uint64_t grace_time);
 
 // After an eviction with --requeue: has Slurm queue the job again, unless it was cancelled or has
 // been requeued already. Runs in the supervisor, or in the saver of a linked program.

@@ -60,7 +60,7 @@ Result<String> scontrol(const Vector<String>& command, Environment environment) 
   String output = read_until_closed(ends.first.fd(), static_cast<int>(child));
   int status = -1;
   sys_retry(SYS_wait4, child, &status, 0, nullptr);
-  if (status != 0) return failure("scontrol ", command[1], " failed: ", printable(trim(output)));
+  if (status != 0) return failure("scontrol failed: ", printable(trim(output)));
   return output;
 }
 
@@ -75,10 +75,32 @@ Text field_of(Text description, Text key) {
   return {};
 }
 
+std::optional<uint64_t> number_in(Text description, Text key) {
+  return parse_unsigned(field_of(description, key));
+}
+
+// A job that is cancelled within its grace time has been preempted too, but ends too early. Grace
+// time from a QOS does not show, so a job that had some counts as cancelled.
+bool ended_by_preemption(Text description, uint64_t grace_time) {
+  const std::optional<uint64_t> preempted = number_in(description, "PreemptTime");
+  const std::optional<uint64_t> ended = number_in(description, "EndTime");
+  if (!preempted || !ended) return false;
+  return grace_time > 0 ? *ended >= *preempted + grace_time : *ended <= *preempted + 1;
+}
+
+Result<uint64_t> grace_time_of(Text description, Environment environment) {
+  if (!number_in(description, "PreemptTime")) return 0;
+  const String name(field_of(description, "Partition"));
+  CR_ASSIGN(const String partition,
+            scontrol({"scontrol", "--all", "show", "partition", name}, environment));
+  return number_in(partition, "GraceTime").value_or(0);
+}
+
 Status requeue(const String& id, Environment environment) {
   CR_ASSIGN(const String description, scontrol({"scontrol", "show", "job", id}, environment));
   const Text restarts = find_variable(environment, "SLURM_RESTART_COUNT").value_or("");
-  switch (judge_slurm_job(description, parse_unsigned(restarts).value_or(0))) {
+  CR_ASSIGN(const uint64_t grace_time, grace_time_of(description, environment));
+  switch (judge_slurm_job(description, parse_unsigned(restarts).value_or(0), grace_time)) {
     case SlurmVerdict::kRequeuedAlready:
       log_info("Slurm has requeued job ", id);
       return {};
@@ -98,7 +120,7 @@ Status requeue(const String& id, Environment environment) {
 }  // namespace
 
 Vector<String> slurm_environment(Environment environment) {
-  Vector<String> entries;
+  Vector<String> entries = {"SLURM_TIME_FORMAT=%s"};
   Text names =
       "PATH LD_LIBRARY_PATH SLURM_CONF SLURM_CONF_SERVER SLURM_JOB_ID SLURM_JOBID "
       "SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID SLURM_RESTART_COUNT";
@@ -110,10 +132,10 @@ Vector<String> slurm_environment(Environment environment) {
   return entries;
 }
 
-SlurmVerdict judge_slurm_job(Text description, uint64_t restart_count) {
+SlurmVerdict judge_slurm_job(Text description, uint64_t restart_count, uint64_t grace_time) {
   const Text state = field_of(description, "JobState");
   if (state.empty()) return SlurmVerdict::kUnknown;
-  const uint64_t restarts = parse_unsigned(field_of(description, "Restarts")).value_or(0);
+  const uint64_t restarts = number_in(description, "Restarts").value_or(0);
   if (restarts > restart_count || state == "PENDING" || state.starts_with("REQUEUE")) {
     return SlurmVerdict::kRequeuedAlready;
   }
@@ -122,8 +144,7 @@ SlurmVerdict judge_slurm_job(Text description, uint64_t restart_count) {
     return SlurmVerdict::kRequeue;
   }
   // COMPLETING hides the state that the job will end in.
-  const Text preempted_at = field_of(description, "PreemptTime");
-  const bool preempted = !preempted_at.empty() && preempted_at != "None";
+  const bool preempted = ended_by_preemption(description, grace_time);
   const bool timed_out = field_of(description, "Reason") == "TimeLimit";
   return preempted || timed_out ? SlurmVerdict::kRequeue : SlurmVerdict::kCancelled;
 }

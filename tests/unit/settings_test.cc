@@ -136,9 +136,9 @@ TEST(CommandLines, LoseTheirDirectory) {
 }
 
 TEST(Slurm, IsAskedToRequeueAllButACancelledJob) {
-  const auto judge = [](Text fields, uint64_t restart_count = 0) {
+  const auto judge = [](Text fields, uint64_t restart_count = 0, uint64_t grace_time = 0) {
     const Text head = "JobId=3 JobName=a JobState=RUNNING\n   UserId=u(1) ";
-    return judge_slurm_job(cat(head, fields), restart_count);
+    return judge_slurm_job(cat(head, fields), restart_count, grace_time);
   };
   using enum SlurmVerdict;
   EXPECT_EQ(judge("JobState=RUNNING Reason=None Restarts=0"), kRequeue);
@@ -146,6 +146,10 @@ TEST(Slurm, IsAskedToRequeueAllButACancelledJob) {
   EXPECT_EQ(judge("JobState=COMPLETING Reason=BeginTime Restarts=3", 2), kRequeuedAlready);
   EXPECT_EQ(judge("JobState=COMPLETING Reason=None Restarts=2 PreemptTime=None", 2), kCancelled);
   EXPECT_EQ(judge("JobState=CANCELLED Reason=None Restarts=0"), kCancelled);
+  EXPECT_EQ(judge("JobState=COMPLETING EndTime=100 PreemptTime=100"), kRequeue);
+  EXPECT_EQ(judge("JobState=COMPLETING EndTime=135 PreemptTime=100", 0, 30), kRequeue);
+  EXPECT_EQ(judge("JobState=COMPLETING EndTime=129 PreemptTime=100", 0, 30), kCancelled);
+  EXPECT_EQ(judge("JobState=COMPLETING EndTime=129 PreemptTime=100"), kCancelled);
   EXPECT_EQ(judge(""), kUnknown);
 }
 
