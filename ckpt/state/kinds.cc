@@ -4,13 +4,16 @@ namespace cr {
 
 extern const Kind kLockKind, kSignalOwnerKind, kFileKind, kPathKind, kPipeKind, kStreamKind;
 extern const Kind kEventfdKind, kTimerfdKind, kSignalfdKind, kEpollKind, kPidfdKind;
-extern const Kind kSegmentsKind, kSemaphoresKind, kQueuesKind;
+extern const Kind kSegmentsKind, kSemaphoresKind, kQueuesKind, kPosixQueueKind;
+extern const Kind kInotifyKind, kTerminalKind;
+extern const Kind kUnixSocketKind, kTcpSocketKind, kUdpSocketKind, kNetlinkKind;
 
 std::span<const Kind* const> all_kinds() {
   // clang-format off
   static constexpr const Kind* kKinds[] = {
       &kLockKind,
       &kSignalOwnerKind,
+      &kPosixQueueKind,  // These look like regular files.
       &kFileKind,
       &kPathKind,
       &kPipeKind,
@@ -23,6 +26,12 @@ std::span<const Kind* const> all_kinds() {
       &kSegmentsKind,
       &kSemaphoresKind,
       &kQueuesKind,
+      &kTerminalKind,
+      &kUnixSocketKind,
+      &kTcpSocketKind,
+      &kUdpSocketKind,
+      &kNetlinkKind,  // Claims all other sockets.
+      &kInotifyKind,  // Last, so that it does not see the others make their files.
   };
   // clang-format on
   return kKinds;

@@ -52,6 +52,9 @@ Result<Vector<int>> make_ipc_objects_of(IpcType type, const Vector<Item>& items,
   return make_ipc_objects(type, objects, restoration);
 }
 
+// The content of the segment behind a mapping with Backing::kSystemV, if the image has it.
+ContentId saved_segment_content(const Snapshot& snapshot, const Mapping& mapping);
+
 // The part of a kind that has no descriptors.
 struct WithoutFiles {
   static bool claims(const LiveFile& /*file*/) { return false; }

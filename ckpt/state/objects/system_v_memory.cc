@@ -191,6 +191,16 @@ struct Segments : WithoutFiles {
 
 extern const Kind kSegmentsKind = make_kind<Segments>(kSegmentsKindId, "System V memory");
 
+ContentId saved_segment_content(const Snapshot& snapshot, const Mapping& mapping) {
+  const auto state = std::ranges::find(snapshot.kinds, kSegmentsKindId, &KindState::kind);
+  if (state == snapshot.kinds.end()) return kNoContent;
+  const auto record = decode<Segments::Record>(state->record).value_or({});
+  for (const Segment& segment : record.segments) {
+    if (segment.object.id == static_cast<int>(mapping.inode)) return segment.content;
+  }
+  return kNoContent;
+}
+
 Status attach_system_v(const Restoration& restoration, const Mapping& mapping, uint64_t address) {
   const int id = present_id(restoration, static_cast<int>(mapping.inode));
   const bool writable = mapping.has(kMayWrite) || (mapping.protection & PROT_WRITE) != 0;

@@ -1,0 +1,212 @@
+// Queued events can be neither peeked at nor put back. A queue that had some comes back with the
+// event for an overflow, which tells a program to look for itself.
+#include <sys/inotify.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "ckpt/state/kind.h"
+#include "ckpt/state/objects/fdinfo.h"
+#include "ckpt/state/objects/inode_search.h"
+#include "ckpt/state/objects/queries.h"
+#include "ckpt/sys/forced.h"
+#include "ckpt/sys/log.h"
+
+namespace cr {
+namespace {
+
+constexpr unsigned long kSetNextWatch = _IOW('I', 0, int32_t);
+constexpr uint32_t kKeptBits = IN_ALL_EVENTS | IN_EXCL_UNLINK | IN_ONESHOT;
+constexpr int kMostNumbersToSkip = 1 << 22;
+
+struct Watch {
+  int number = 0;
+  uint32_t mask = 0;
+  uint64_t inode = 0;
+  uint64_t device = 0;
+  String path;  // Empty if the file was deleted.
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "number", number);
+    v(2, "mask", mask);
+    v(3, "inode", inode);
+    v(4, "device", device);
+    v(5, "path", path);
+  }
+};
+
+struct Instance {
+  OpenFileId file = kNoOpenFile;
+  Vector<Watch> watches;  // In order of number.
+  bool had_events = false;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "file", file);
+    v(2, "watches", watches);
+    v(3, "had_events", had_events);
+  }
+};
+
+Vector<Watch> parse_watches(Text info) {
+  Vector<Watch> watches;
+  while (!info.empty()) {
+    const Text line = take_until(info, '\n');
+    if (!line.starts_with("inotify ")) continue;
+    const auto hex = [&](Text key) { return number_after(line, key, 16).value_or(0); };
+    watches.push_back({static_cast<int>(hex(" wd:")), static_cast<uint32_t>(hex(" mask:")),
+                       hex(" ino:"), hex(" sdev:")});
+  }
+  std::ranges::sort(watches, {}, &Watch::number);
+  return watches;
+}
+
+// Builds one instance. A scratch file stands in wherever a watch is needed only for its effect.
+class Builder {
+ public:
+  Builder(int fd, int scratch) : fd_(fd), scratch_(cat("/proc/thread-self/fd/", scratch)) {}
+
+  // Returns false if the file cannot be watched any more.
+  Result<bool> add(const Watch& watch, const String& path) {
+    CR_TRY(skip_to(watch.number));
+    const long number = sys(SYS_inotify_add_watch, fd_, path.c_str(),
+                            (watch.mask & kKeptBits) | IN_DONT_FOLLOW | IN_MASK_ADD);
+    if (number == -ENOSPC) {
+      return wrong_host(
+          "this host allows too few inotify watches; raise fs.inotify.max_user_watches");
+    }
+    if (number == watch.number) next_++;
+    return number == watch.number;
+  }
+
+  // Queues what the kernel sends when it drops a watch.
+  void announce_loss(int number) {
+    if (sys(SYS_ioctl, fd_, kSetNextWatch, number) == 0) {
+      use_number();
+    } else {
+      overflow();
+    }
+  }
+
+  void discard_events(size_t kept = 0) const {
+    uint8_t events[4096];
+    for (size_t size = unread_bytes(fd_); size > kept;) {
+      const long got = sys(SYS_read, fd_, events, std::min(sizeof events, size - kept));
+      if (got <= 0) return;
+      size -= got;
+    }
+  }
+
+  void overflow() const {
+    const long watch = sys(SYS_inotify_add_watch, fd_, scratch_.c_str(), IN_OPEN | IN_CLOSE);
+    const String limit = read_file("/proc/sys/fs/inotify/max_queued_events").value_or({});
+    // The limit is the one that held when the instance was made. Each round queues two events.
+    for (uint64_t left = parse_unsigned(trim(limit)).value_or(16384) / 2 + 1; left > 0; left--) {
+      ignore(open_file(scratch_, O_RDONLY));
+    }
+    sys(SYS_inotify_rm_watch, fd_, watch);
+    discard_events(sizeof(inotify_event));
+  }
+
+  Status skip_to(int number) {
+    if (number != next_ && !forced("no-inotify-next") &&
+        sys(SYS_ioctl, fd_, kSetNextWatch, number) == 0) {
+      next_ = number;
+    }
+    if (number < next_ || number - next_ > kMostNumbersToSkip) {
+      return wrong_host("this kernel cannot give inotify watch ", number, " its number back");
+    }
+    for (; next_ < number; next_++) use_number();
+    return {};
+  }
+
+ private:
+  void use_number() const {
+    sys(SYS_inotify_rm_watch, fd_, sys(SYS_inotify_add_watch, fd_, scratch_.c_str(), IN_ATTRIB));
+  }
+
+  int fd_;
+  String scratch_;
+  int next_ = 1;
+};
+
+Result<Fd> restore_instance(const Instance& instance, const Restoration& restoration) {
+  CR_ASSIGN(Fd fd, adopt(sys(SYS_inotify_init1, IN_CLOEXEC | IN_NONBLOCK),
+                         "cannot make an inotify instance"));
+  CR_ASSIGN(const Fd scratch, adopt(sys(SYS_memfd_create, "ckpt-inotify", MFD_CLOEXEC),
+                                    "cannot make a scratch file"));
+  Builder builder(fd.get(), scratch.get());
+  Vector<int> lost;
+  for (const Watch& watch : instance.watches) {
+    const String path = watch.path.empty() ? String() : restoration.relocate(watch.path);
+    CR_ASSIGN(const bool added, builder.add(watch, path));
+    if (added) continue;
+    lost.push_back(watch.number);
+    if (!path.empty()) log_warning("the job can no longer watch ", quote(path));
+  }
+  const int unused =
+      instance.watches.empty() ? 1 : std::min(instance.watches.back().number, INT32_MAX - 1) + 1;
+  CR_TRY(builder.skip_to(unused));
+  builder.discard_events();
+  if (instance.had_events) builder.overflow();
+  for (const int number : lost) builder.announce_loss(number);
+  sys(SYS_ioctl, fd.get(), kSetNextWatch, unused);
+  return fd;
+}
+
+struct Inotify {
+  struct Record {
+    Vector<Instance> instances;
+
+    template <class V>
+    void fields(V& v) {
+      v(1, "instances", instances);
+    }
+  };
+
+  static bool claims(const LiveFile& file) { return file.link == "anon_inode:inotify"; }
+
+  static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
+    Record record;
+    Vector<SoughtInode> sought;
+    for (const LiveFile& file : files) {
+      CR_ASSIGN(const String info, read_fdinfo(capture, file.holders[0]));
+      // Before the search, whose own reading of directories queues events.
+      record.instances.push_back({file.id, parse_watches(info), unread_bytes(file.fd) > 0});
+      for (const Watch& watch : record.instances.back().watches) {
+        sought.push_back({watch.inode, watch.device});
+      }
+    }
+    std::ranges::sort(sought, {}, &SoughtInode::inode);
+    search_inodes(capture, sought);
+    for (size_t i = 0; i < files.size(); i++) {
+      for (Watch& watch : record.instances[i].watches) {
+        auto found = std::ranges::lower_bound(sought, watch.inode, {}, &SoughtInode::inode);
+        while (found->device != watch.device) ++found;
+        if (found->path.empty() && !found->deleted) {
+          return failure("cannot find the file (inode ", watch.inode,
+                         ") that the inotify instance at ",
+                         name_holder(capture, files[i].holders[0]),
+                         " watches; keep it open, or work in a directory near it");
+        }
+        watch.path = found->path;
+      }
+    }
+    return record;
+  }
+
+  static Status restore(const Record& record, Reopening& reopening) {
+    for (const Instance& instance : record.instances) {
+      CR_ASSIGN(Fd fd, restore_instance(instance, reopening.restoration));
+      CR_TRY(reopening.provide(instance.file, std::move(fd)));
+    }
+    return {};
+  }
+};
+
+}  // namespace
+
+extern const Kind kInotifyKind = make_kind<Inotify>(24, "inotify");
+
+}  // namespace cr

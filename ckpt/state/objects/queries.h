@@ -1,0 +1,42 @@
+// Small questions to the kernel about a descriptor.
+#pragma once
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+
+#include "ckpt/sys/containers.h"
+#include "ckpt/sys/function_ref.h"
+#include "ckpt/sys/syscall.h"
+
+namespace cr {
+
+inline bool polls(int fd, short events, int milliseconds = 0) {
+  pollfd request{fd, events, 0};
+  sys(SYS_poll, &request, 1, milliseconds);
+  return (request.revents & events) != 0;
+}
+
+// The answer to an ioctl that gives a count, or 0.
+inline size_t ask_count(int fd, unsigned long request) {
+  int count = 0;
+  return sys(SYS_ioctl, fd, request, &count) < 0 || count < 0 ? 0 : count;
+}
+
+inline size_t unread_bytes(int fd) { return ask_count(fd, FIONREAD); }
+
+// For as long as the result lives.
+inline auto without_blocking(int fd) {
+  const long flags = sys(SYS_fcntl, fd, F_GETFL);
+  sys(SYS_fcntl, fd, F_SETFL, flags | O_NONBLOCK);
+  return AtScopeExit([=] { sys(SYS_fcntl, fd, F_SETFL, flags); });
+}
+
+// For a structure whose layout the kernel fixes.
+template <class T>
+Bytes raw_bytes(const T& value) {
+  const auto* first = reinterpret_cast<const uint8_t*>(&value);
+  return Bytes(first, first + sizeof value);
+}
+
+}  // namespace cr

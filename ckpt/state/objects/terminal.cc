@@ -1,0 +1,202 @@
+// Pseudo-terminals whose master the job holds, and descriptors for terminals outside it.
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "ckpt/state/kind.h"
+#include "ckpt/state/objects/queries.h"
+#include "ckpt/state/objects/terminal_queues.h"
+#include "ckpt/sys/log.h"
+
+namespace cr {
+namespace {
+
+constexpr unsigned kConsoleMajor = 4;
+constexpr unsigned kAliasMajor = 5;  // /dev/tty, /dev/console and /dev/ptmx.
+constexpr unsigned kMasterMinor = 2;
+constexpr unsigned kSlaveMajor = 136;
+constexpr int kPeerFlags = O_NOCTTY | O_CLOEXEC;
+
+struct Pty {
+  OpenFileId master = kNoOpenFile;  // None if it has been closed.
+  Vector<OpenFileId> slaves;
+  uint64_t device = 0;  // The slave's.
+  Bytes modes;
+  Bytes window;
+  TerminalQueues queues;
+  bool locked = false;
+  bool packet_mode = false;
+  bool slave_closed = false;
+  int foreground = 0;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "master", master);
+    v(2, "slaves", slaves);
+    v(3, "device", device);
+    v(4, "modes", modes);
+    v(5, "window", window);
+    v(6, "queues", queues);
+    v(7, "locked", locked);
+    v(8, "packet_mode", packet_mode);
+    v(9, "slave_closed", slave_closed);
+    v(10, "foreground", foreground);
+  }
+};
+
+bool is_master(const LiveFile& file) {
+  return file.status.st_rdev == makedev(kAliasMajor, kMasterMinor);
+}
+
+Result<Fd> open_slave(int master, int access) {
+  return adopt(sys(SYS_ioctl, master, TIOCGPTPEER, access | kPeerFlags),
+               "cannot open the slave of a pseudo-terminal");
+}
+
+Pty describe_master(const LiveFile& file) {
+  winsize window{};
+  sys(SYS_ioctl, file.fd, TIOCGWINSZ, &window);
+  return {.master = file.id,
+          .device = ask_count(file.fd, TIOCGDEV),
+          .modes = raw_bytes(read_modes(file.fd)),
+          .window = raw_bytes(window),
+          .locked = ask_count(file.fd, TIOCGPTLCK) != 0,
+          .packet_mode = ask_count(file.fd, TIOCGPKT) != 0,
+          .slave_closed = polls(file.fd, POLLHUP),
+          .foreground = static_cast<int>(ask_count(file.fd, TIOCGPGRP))};
+}
+
+Status capture_queues(Pty& pty, int master) {
+  // Opening and closing a slave that nobody has opened yet would hang up on the master.
+  if (pty.locked || (pty.slaves.empty() && !pty.slave_closed)) return {};
+  CR_ASSIGN(const Fd slave, open_slave(master, O_RDWR));
+  if (!polls(slave.get(), POLLOUT) && unread_bytes(master) < 4095 && polls(master, POLLIN)) {
+    return not_yet("the output of a pseudo-terminal is suspended; resume it with Ctrl-Q");
+  }
+  pty.queues = take_queues(master, slave.get());
+  return put_queues(master, slave.get(), pty.queues);
+}
+
+Status restore_settings(const Pty& pty, int master) {
+  TerminalModes modes;
+  if (pty.modes.size() != sizeof modes || pty.window.size() != sizeof(winsize)) {
+    return failure("the image is damaged: a pseudo-terminal has no settings");
+  }
+  std::memcpy(&modes, pty.modes.data(), sizeof modes);
+  CR_TRY(check(write_modes(master, modes), "cannot set the modes of a pseudo-terminal"));
+  sys(SYS_ioctl, master, TIOCSWINSZ, pty.window.data());
+  if (pty.slave_closed || !pty.slaves.empty()) {
+    CR_ASSIGN(const Fd slave, open_slave(master, O_RDWR));
+    CR_TRY(put_queues(master, slave.get(), pty.queues));
+  }
+  return {};
+}
+
+Status restore_pty(const Pty& pty, Reopening& reopening) {
+  CR_ASSIGN(Fd master, open_file("/dev/ptmx", O_RDWR | O_NOCTTY));
+  const auto set = [&](unsigned long request, int value) {
+    sys(SYS_ioctl, master.get(), request, &value);
+  };
+  set(TIOCSPTLCK, 0);
+  for (const OpenFileId id : pty.slaves) {
+    CR_ASSIGN(const OpenFile* saved, reopening.saved(id));
+    CR_ASSIGN(Fd slave, open_slave(master.get(), saved->flags & O_ACCMODE));
+    CR_TRY(reopening.provide(id, std::move(slave)));
+  }
+  if (pty.master == kNoOpenFile) return {};
+  CR_TRY(restore_settings(pty, master.get()));
+  set(TIOCSPTLCK, static_cast<int>(pty.locked));
+  set(TIOCPKT, static_cast<int>(pty.packet_mode));
+  return reopening.provide(pty.master, std::move(master));
+}
+
+Status restore_outside(OpenFileId id, Reopening& reopening) {
+  CR_ASSIGN(const OpenFile* saved, reopening.saved(id));
+  const int flags = (saved->flags & O_ACCMODE) | O_NOCTTY;
+  Result<Fd> file = open_file("/dev/tty", flags);
+  if (!file.ok()) {
+    log_warning("the job had the terminal ", quote(saved->label),
+                " open; there is none here, so it gets /dev/null");
+    file = open_file("/dev/null", flags);
+  }
+  CR_ASSIGN(Fd opened, std::move(file));
+  return reopening.provide(id, std::move(opened));
+}
+
+struct Terminals {
+  struct Record {
+    Vector<Pty> ptys;
+    Vector<OpenFileId> outside;
+
+    template <class V>
+    void fields(V& v) {
+      v(1, "ptys", ptys);
+      v(2, "outside", outside);
+    }
+  };
+
+  static bool claims(const LiveFile& file) {
+    constexpr unsigned kFirstSerialMinor = 64;
+    const unsigned kind = major(file.status.st_rdev);
+    const unsigned unit = minor(file.status.st_rdev);
+    return S_ISCHR(file.status.st_mode) &&
+           (kind == kSlaveMajor || (kind == kAliasMajor && unit <= kMasterMinor) ||
+            (kind == kConsoleMajor && unit < kFirstSerialMinor));
+  }
+
+  static Result<Record> capture(Capture& /*capture*/, std::span<const LiveFile> files) {
+    Record record;
+    Vector<int> masters;
+    for (const LiveFile& file : files) {
+      if (!is_master(file)) continue;
+      record.ptys.push_back(describe_master(file));
+      masters.push_back(file.fd);
+    }
+    Pty hung_up;
+    for (const LiveFile& file : files) {
+      if (is_master(file)) continue;
+      // This sees through /dev/tty, and fails once the terminal has hung up.
+      const uint64_t device = ask_count(file.fd, TIOCGDEV);
+      const auto pty = std::ranges::find(record.ptys, device, &Pty::device);
+      if (device == 0) {
+        hung_up.slaves.push_back(file.id);
+      } else {
+        (pty == record.ptys.end() ? record.outside : pty->slaves).push_back(file.id);
+      }
+    }
+    for (size_t i = 0; i < masters.size(); i++) CR_TRY(capture_queues(record.ptys[i], masters[i]));
+    if (!hung_up.slaves.empty()) record.ptys.push_back(std::move(hung_up));
+    return record;
+  }
+
+  static Status restore(const Record& record, Reopening& reopening) {
+    for (const Pty& pty : record.ptys) CR_TRY(restore_pty(pty, reopening));
+    for (const OpenFileId id : record.outside) CR_TRY(restore_outside(id, reopening));
+    return {};
+  }
+
+  // Only a session's leader can take a controlling terminal.
+  static Status finish(const Record& record, const Restoration& /*restoration*/,
+                       const Process& process) {
+    if (process.terminal == 0 || process.session != process.pid) return {};
+    const auto pty = std::ranges::find(record.ptys, process.terminal, &Pty::device);
+    if (pty == record.ptys.end()) return {};
+    for (const Descriptor& descriptor : process.descriptors) {
+      if (std::ranges::find(pty->slaves, descriptor.open_file) == pty->slaves.end() ||
+          sys(SYS_ioctl, descriptor.number, TIOCSCTTY, 0) < 0) {
+        continue;
+      }
+      sys(SYS_ioctl, descriptor.number, TIOCSPGRP, &pty->foreground);
+      return {};
+    }
+    log_warning(quote(process.name), " has lost its controlling terminal");
+    return {};
+  }
+};
+
+}  // namespace
+
+extern const Kind kTerminalKind = make_kind<Terminals>(30, "terminal");
+
+}  // namespace cr

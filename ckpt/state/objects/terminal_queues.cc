@@ -1,0 +1,185 @@
+#include "ckpt/state/objects/terminal_queues.h"
+
+#include <termios.h>
+
+#include <algorithm>
+
+#include "ckpt/state/objects/queries.h"
+#include "ckpt/sys/clock.h"
+#include "ckpt/sys/function_ref.h"
+
+namespace cr {
+namespace {
+
+constexpr unsigned long kGetModes = _IOR('T', 0x2A, TerminalModes);
+constexpr unsigned long kSetModes = _IOW('T', 0x2B, TerminalModes);
+
+// Bytes wait in a chain of buffers until a kernel worker moves them to the line discipline.
+constexpr size_t kDisciplineRoom = 4095;
+constexpr size_t kSmallBuffer = 256;
+constexpr size_t kLargeBuffer = 1792;
+constexpr int64_t kWorkerPatience = 5 * kSecond;
+
+// Runs `work` with the terminal changing nothing that passes through it.
+template <class Work>
+void with_plain_modes(int slave, const TerminalModes& modes, const Work& work) {
+  TerminalModes plain = modes;
+  plain.input = 0;
+  plain.output &= ~OPOST;
+  plain.local &= ICANON | EXTPROC;
+  plain.characters[VERASE] = plain.characters[VKILL] = 0;
+  write_modes(slave, plain);
+  work(plain);
+  write_modes(slave, modes);
+}
+
+bool is_canonical(const TerminalModes& modes) {
+  return (modes.local & (ICANON | EXTPROC)) == ICANON;
+}
+
+bool ends_line(const TerminalModes& modes, uint8_t letter) {
+  return letter == '\n' || (letter != 0 && letter == modes.characters[VEOL]);
+}
+
+void drain(int fd, Bytes& into) {
+  uint8_t buffer[4096];
+  for (long got = 0; (got = sys(SYS_read, fd, buffer, sizeof buffer)) > 0;) {
+    into.insert(into.end(), buffer, buffer + got);
+  }
+}
+
+void drain_lines(int slave, const TerminalModes& modes, Bytes& into) {
+  uint8_t line[4096];
+  for (long got = 0; (got = sys(SYS_read, slave, line, sizeof line)) >= 0;) {
+    into.insert(into.end(), line, line + got);
+    if (got == 0 || !ends_line(modes, line[got - 1])) into.push_back(modes.characters[VEOF]);
+    if (polls(slave, POLLHUP)) return;
+  }
+}
+
+void await_worker(int reader, size_t expected) {
+  polls(reader, POLLIN);  // Waits for the worker itself if nothing is readable yet.
+  const int64_t deadline = monotonic_now() + kWorkerPatience;
+  while (unread_bytes(reader) < expected && monotonic_now() < deadline)
+    sleep_for(50 * kMicrosecond);
+}
+
+void write_pieces(int writer, ByteView& rest, size_t piece) {
+  while (!rest.empty()) {
+    const long put = sys(SYS_write, writer, rest.data(), std::min(piece, rest.size()));
+    if (put <= 0) return;
+    rest = rest.subspan(put);
+  }
+}
+
+// How much fits depends on the sizes of the writes. Small ones leave the least room for the job to
+// add more. The most that can fit is large buffers up to the limit, followed by spare small ones,
+// which the kernel reuses beyond it.
+bool pack(ByteView bytes, FunctionRef<void(ByteView&)> put_head, int writer,
+          FunctionRef<void()> empty) {
+  for (const size_t piece : {kSmallBuffer, kLargeBuffer}) {
+    ByteView rest = bytes;
+    put_head(rest);
+    write_pieces(writer, rest, piece);
+    write_pieces(writer, rest, kSmallBuffer);
+    if (rest.empty()) return true;
+    if (piece == kSmallBuffer) empty();
+  }
+  return false;
+}
+
+// Writes as much as the line discipline takes, and returns that part.
+ByteView write_head(int writer, ByteView& rest, size_t most) {
+  ByteView head = rest.first(std::min(rest.size(), most));
+  ByteView unwritten = head;
+  write_pieces(writer, unwritten, kSmallBuffer);
+  head = head.first(head.size() - unwritten.size());
+  rest = rest.subspan(head.size());
+  return head;
+}
+
+size_t readable_part(const TerminalModes& modes, ByteView head) {
+  if (!is_canonical(modes)) return head.size();
+  size_t readable = 0;
+  size_t seen = 0;
+  for (const uint8_t letter : head) {
+    const bool is_end_of_file = letter != 0 && letter == modes.characters[VEOF];
+    if (!is_end_of_file) seen++;
+    if (is_end_of_file || ends_line(modes, letter)) readable = seen;
+  }
+  return readable;
+}
+
+Bytes take_input(int slave, const TerminalModes& modes) {
+  Bytes input;
+  with_plain_modes(slave, modes, [&](TerminalModes plain) {
+    if (is_canonical(modes)) drain_lines(slave, modes, input);
+    plain.local &= ~ICANON;  // Makes a half-typed line readable.
+    write_modes(slave, plain);
+    drain(slave, input);
+  });
+  return input;
+}
+
+bool put_output(int master, int slave, const TerminalModes& modes, ByteView output) {
+  bool fits = false;
+  const auto put_head = [&](ByteView& rest) {
+    await_worker(master, write_head(slave, rest, kDisciplineRoom).size());
+  };
+  with_plain_modes(slave, modes, [&](const TerminalModes& /*plain*/) {
+    fits = pack(output, put_head, slave, [&] {
+      Bytes discarded;
+      drain(master, discarded);
+    });
+  });
+  return fits;
+}
+
+// The head has been echoed and edited already. What waits behind it has not.
+bool put_input(int master, int slave, const TerminalModes& modes, ByteView input) {
+  const auto put_head = [&](ByteView& rest) {
+    with_plain_modes(slave, modes, [&](const TerminalModes& /*plain*/) {
+      await_worker(slave, readable_part(modes, write_head(master, rest, kDisciplineRoom)));
+    });
+  };
+  return pack(input, put_head, master, [&] { take_input(slave, modes); });
+}
+
+}  // namespace
+
+TerminalModes read_modes(int terminal) {
+  TerminalModes modes;
+  sys(SYS_ioctl, terminal, kGetModes, &modes);
+  return modes;
+}
+
+long write_modes(int terminal, const TerminalModes& modes) {
+  return sys(SYS_ioctl, terminal, kSetModes, &modes);
+}
+
+TerminalQueues take_queues(int master, int slave) {
+  const auto master_flags = without_blocking(master);
+  const auto slave_flags = without_blocking(slave);
+  TerminalQueues queues;
+  polls(slave, POLLIN);  // Lets the worker echo what it has.
+  queues.input = take_input(slave, read_modes(slave));
+  // In packet mode each read starts with a byte of status.
+  const int packets = static_cast<int>(ask_count(master, TIOCGPKT));
+  const int off = 0;
+  sys(SYS_ioctl, master, TIOCPKT, &off);
+  drain(master, queues.output);
+  sys(SYS_ioctl, master, TIOCPKT, &packets);
+  return queues;
+}
+
+Status put_queues(int master, int slave, const TerminalQueues& queues) {
+  const auto master_flags = without_blocking(master);
+  const auto slave_flags = without_blocking(slave);
+  const TerminalModes modes = read_modes(slave);
+  const bool output_fits = queues.output.empty() || put_output(master, slave, modes, queues.output);
+  const bool input_fits = queues.input.empty() || put_input(master, slave, modes, queues.input);
+  if (output_fits && input_fits) return {};
+  return failure("a pseudo-terminal did not take back all of the bytes that were in flight");
+}
+
+}  // namespace cr

@@ -1,0 +1,35 @@
+// An IP address and a port. IPv4 is held in its mapped form, so that the two ends of a connection
+// to a dual-stack listener compare equal.
+#pragma once
+
+#include <array>
+#include <compare>
+
+#include "ckpt/sys/result.h"
+
+namespace cr {
+
+struct Endpoint {
+  uint16_t port = 0;
+  std::array<uint8_t, 16> host{};
+  uint32_t scope = 0;
+
+  // From a sockaddr. Anything else gives the wildcard with no port.
+  static Endpoint of(const Bytes& address);
+  Bytes address(int family) const;
+
+  bool is_v4() const;
+  int family() const;  // The plainest that can hold it.
+  bool is_wildcard() const;
+  bool is_on_this_host() const;
+  Endpoint with_port(uint16_t other) const { return {other, host, scope}; }
+  Endpoint on_loopback() const;
+  String show() const;
+
+  auto operator<=>(const Endpoint&) const = default;
+};
+
+// Binds to `wanted`. If this host lacks the address, binds to loopback instead and warns.
+long bind_here(int fd, int family, const Endpoint& wanted);
+
+}  // namespace cr

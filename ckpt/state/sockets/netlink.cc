@@ -1,0 +1,89 @@
+// An idle netlink socket, as libc and interface monitors keep, comes back fresh. Every other family
+// that has no kind of its own is refused here.
+#include <linux/netlink.h>
+
+#include <cstring>
+
+#include "ckpt/state/objects/each_file.h"
+#include "ckpt/state/sockets/socket.h"
+
+namespace cr {
+namespace {
+
+Text family_name(int family) {
+  constexpr int kRds = 21;
+  constexpr int kInfiniBand = 27;
+  switch (family) {
+    case AF_INET:
+    case AF_INET6:
+      return "an IP socket that is neither TCP nor UDP";
+    case AF_PACKET:
+      return "a packet socket";
+    case AF_VSOCK:
+      return "a vsock socket";
+    case AF_ALG:
+      return "a kernel crypto socket";
+    case kRds:
+    case kInfiniBand:
+      return "an RDMA socket";
+    default:
+      return "a socket of an unusual family";
+  }
+}
+
+struct Netlink {
+  OpenFileId file = kNoOpenFile;
+  int protocol = 0;
+  uint32_t port = 0;
+  uint32_t groups = 0;
+  SocketOptions options;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "file", file);
+    v(2, "protocol", protocol);
+    v(3, "port", port);
+    v(4, "groups", groups);
+    v(5, "options", options);
+  }
+
+  static bool claims(const LiveFile& live) { return S_ISSOCK(live.status.st_mode); }
+
+  static Result<Netlink> capture(Capture& capture, const LiveFile& live) {
+    const String holder = name_holder(capture, live.holders[0]);
+    if (const int family = family_of(live); family != AF_NETLINK) {
+      return failure(holder, " is ", family_name(family), " (family ", family,
+                     "), which cannot be saved; close it before the checkpoint");
+    }
+    sockaddr_nl address{};
+    socklen_t size = sizeof address;
+    sys(SYS_getsockname, live.fd, &address, &size);
+    // Notices to a group describe this host, and may be dropped. An answer is being waited for.
+    if (address.nl_groups == 0 && polls(live.fd, POLLIN)) {
+      return not_yet(holder, " is a netlink socket with an unread answer, which cannot be saved");
+    }
+    set_label(capture, live, "netlink");
+    return Netlink{.protocol = int_option(live.fd, SOL_SOCKET, SO_PROTOCOL),
+                   .port = address.nl_pid,
+                   .groups = address.nl_groups,
+                   .options = OptionReader().read(live.fd)};
+  }
+
+  Result<Fd> restore(const Restoration& /*restoration*/) const {
+    CR_ASSIGN(Fd fd, new_socket(AF_NETLINK, SOCK_RAW, protocol));
+    sockaddr_nl address{.nl_family = AF_NETLINK, .nl_pid = port, .nl_groups = groups};
+    if (port != 0 && sys(SYS_bind, fd.get(), &address, sizeof address) < 0) {
+      address.nl_pid = 0;
+      CR_TRY(
+          check(sys(SYS_bind, fd.get(), &address, sizeof address), "cannot bind a netlink socket"));
+    }
+    apply_options(fd.get(), options, OptionStage::kLast);
+    return fd;
+  }
+};
+
+}  // namespace
+
+extern const Kind kNetlinkKind = make_kind<EachFile<Netlink>>(34, "netlink");
+
+}  // namespace cr

@@ -1,0 +1,206 @@
+#include "ckpt/state/sockets/tcp_buffers.h"
+
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <algorithm>
+
+#include "ckpt/state/sockets/socket.h"
+#include "ckpt/sys/clock.h"
+#include "ckpt/sys/forced.h"
+
+namespace cr {
+namespace {
+
+constexpr int kBufferLock = 72;  // SO_BUF_LOCK.
+constexpr int kSendLock = 1;
+constexpr int kReceiveLock = 2;
+constexpr int kUsualLargestBuffer = 2 * 212992;
+constexpr size_t kSegment = 64 * kKiB;
+constexpr int64_t kPause = 100 * kMicrosecond;
+
+int buffer_locks(int fd) {
+  return forced("no-buffer-lock") ? -1 : int_option(fd, SOL_SOCKET, kBufferLock);
+}
+
+size_t unacknowledged(int fd) { return ask_count(fd, SIOCOUTQ); }
+
+int size_after_asking_for_all(int set, int option) {
+  const Fd probe = new_socket(AF_INET, SOCK_STREAM).value_or({});
+  set_int_option(probe.get(), SOL_SOCKET, set, INT32_MAX / 2);
+  return int_option(probe.get(), SOL_SOCKET, option);
+}
+
+// The most that setsockopt() gives.
+int largest_settable(int option) {
+  const int largest = size_after_asking_for_all(option, option);
+  return forced("no-large-buffers") ? std::min(largest, kUsualLargestBuffer) : largest;
+}
+
+// Widens a buffer for a while. Were it left wide, the job would fill the new room, and each
+// checkpoint would need more than the last.
+class BorrowedRoom {
+ public:
+  BorrowedRoom(int fd, int option)
+      : fd_(fd),
+        option_(option),
+        size_(int_option(fd, SOL_SOCKET, option)),
+        locks_(buffer_locks(fd)) {}
+  BorrowedRoom(const BorrowedRoom&) = delete;
+  BorrowedRoom& operator=(const BorrowedRoom&) = delete;
+  ~BorrowedRoom() { give_back(); }
+
+  void widen_sender() {
+    const int largest = largest_settable(SO_SNDBUF);
+    if (size() < largest) set_size(largest);
+  }
+
+  void widen_receiver(size_t bytes) {
+    const int wanted = static_cast<int>(std::min<size_t>(bytes, INT32_MAX / 2));
+    if (locks_ >= 0) set_int_option(fd_, SOL_SOCKET, kBufferLock, locks_ & ~kReceiveLock);
+    // The kernel makes room for a low-water mark even beyond what SO_RCVBUF may ask for.
+    const int mark = int_option(fd_, SOL_SOCKET, SO_RCVLOWAT);
+    set_int_option(fd_, SOL_SOCKET, SO_RCVLOWAT, wanted);
+    set_int_option(fd_, SOL_SOCKET, SO_RCVLOWAT, mark);
+    const int settable = std::min(2 * wanted, largest_settable(SO_RCVBUF));
+    if (size() < wanted && size() < settable) set_size(settable);
+    announce_window();
+  }
+
+  void give_back() {
+    if (fd_ < 0) return;
+    // Setting a size fixes it, which only a newer kernel can undo.
+    if (size() != size_ && (locks_ >= 0 || fixed_) && size_ <= largest_settable(option_)) {
+      set_size(size_);
+    }
+    if (locks_ >= 0) set_int_option(fd_, SOL_SOCKET, kBufferLock, locks_);
+  }
+
+ private:
+  int size() const { return int_option(fd_, SOL_SOCKET, option_); }
+
+  void set_size(int bytes) {
+    set_int_option(fd_, SOL_SOCKET, option_, bytes / 2);
+    fixed_ = true;
+  }
+
+  // Any read does, even a peek.
+  void announce_window() const {
+    const int offset = int_option(fd_, SOL_SOCKET, SO_PEEK_OFF);
+    set_int_option(fd_, SOL_SOCKET, SO_PEEK_OFF, -1);
+    uint8_t first = 0;
+    if (unread_bytes(fd_) > 0) sys(SYS_recvfrom, fd_, &first, 1, MSG_PEEK | MSG_DONTWAIT, 0, 0);
+    set_int_option(fd_, SOL_SOCKET, SO_PEEK_OFF, offset);
+  }
+
+  int fd_;
+  int option_;
+  int size_;
+  int locks_;
+  bool fixed_ = false;
+};
+
+bool is_closed(int fd) { return polls(fd, POLLERR); }
+
+bool has_fin(int fd) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  sys(SYS_getsockopt, fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+  return info.tcpi_state != TCP_ESTABLISHED && info.tcpi_state != TCP_FIN_WAIT1 &&
+         info.tcpi_state != TCP_FIN_WAIT2;
+}
+
+bool make_room_until(int receiver, FunctionRef<bool()> done) {
+  BorrowedRoom room(receiver, SO_RCVBUF);
+  const int64_t deadline = monotonic_now() + 2 * kSecond;
+  while (!done() && monotonic_now() < deadline) {
+    room.widen_receiver(INT32_MAX);
+    sleep_for(kPause);
+  }
+  return done();
+}
+
+}  // namespace
+
+bool is_buffer_fixed(int fd, int option) {
+  const int locks = buffer_locks(fd);
+  if (locks < 0) return peer_address(fd).empty();
+  return (locks & (option == SO_SNDBUF ? kSendLock : kReceiveLock)) != 0;
+}
+
+bool settle(int sender, int receiver) {
+  if (unacknowledged(sender) == 0) return true;
+  const int no_delay = int_option(sender, IPPROTO_TCP, TCP_NODELAY);
+  set_int_option(sender, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_int_option(sender, IPPROTO_TCP, TCP_NODELAY, no_delay);
+  set_int_option(receiver, IPPROTO_TCP, TCP_QUICKACK, 1);
+  return unacknowledged(sender) == 0;
+}
+
+bool receive_to_the_end(int receiver) {
+  return make_room_until(receiver, [&] { return has_fin(receiver); });
+}
+
+void await_delivery(int sender, int receiver) {
+  make_room_until(receiver, [&] { return settle(sender, receiver); });
+}
+
+bool can_refill(int sender, int receiver) {
+  const size_t sending =
+      std::max(int_option(sender, SOL_SOCKET, SO_SNDBUF), largest_settable(SO_SNDBUF));
+  const bool may_be_fixed =
+      buffer_locks(receiver) < 0 &&
+      int_option(receiver, SOL_SOCKET, SO_RCVBUF) <= largest_settable(SO_RCVBUF);
+  const size_t receiving =
+      std::max(may_be_fixed ? 0 : size_after_asking_for_all(SO_RCVLOWAT, SO_RCVBUF),
+               largest_settable(SO_RCVBUF));
+  // Bookkeeping takes a share of each buffer.
+  return unacknowledged(sender) + unread_bytes(receiver) <= sending + receiving / 4 * 3;
+}
+
+Bytes drain(int sender, int receiver) {
+  // The kernel takes us for a fast reader, and would grow the buffer.
+  const BorrowedRoom room(receiver, SO_RCVBUF);
+  Bytes bytes;
+  bytes.reserve(unacknowledged(sender) + unread_bytes(receiver));
+  for (bool settled = false; !settled || unread_bytes(receiver) > 0;) {
+    const size_t before = bytes.size();
+    bytes.resize(before + unread_bytes(receiver));
+    const long got = before == bytes.size() ? 0
+                                            : sys(SYS_recvfrom, receiver, bytes.data() + before,
+                                                  bytes.size() - before, MSG_DONTWAIT, 0, 0);
+    bytes.resize(before + std::max(got, 0L));
+    settled = settle(sender, receiver) || is_closed(sender) || is_closed(receiver);
+    if (got <= 0 && !settled) sleep_for(kPause);
+  }
+  return bytes;
+}
+
+bool refill(int sender, int receiver, ByteView bytes) {
+  constexpr int64_t kPatience = 20 * kSecond;
+  if (send_some(sender, bytes) < 0) return false;
+  if (bytes.empty()) return true;
+  BorrowedRoom sender_room(sender, SO_SNDBUF);
+  BorrowedRoom receiver_room(receiver, SO_RCVBUF);
+  sender_room.widen_sender();
+  size_t slack = 0;
+  for (int64_t last_progress = monotonic_now(); monotonic_now() - last_progress < kPatience;) {
+    const size_t before = bytes.size();
+    if (send_some(sender, bytes) < 0) return false;
+    if (bytes.empty()) return true;
+    if (bytes.size() < before) last_progress = monotonic_now();
+    if (bytes.size() == before) slack += kSegment;
+    if (receiver >= 0) receiver_room.widen_receiver(unread_bytes(receiver) + bytes.size() + slack);
+    settle(sender, receiver);
+    sleep_for(kPause);
+  }
+  return false;
+}
+
+void reset_on_close(int fd) {
+  const linger at_once{1, 0};
+  sys(SYS_setsockopt, fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+}
+
+}  // namespace cr

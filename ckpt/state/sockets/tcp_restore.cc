@@ -1,0 +1,241 @@
+#include <netinet/tcp.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "ckpt/state/sockets/tcp.h"
+#include "ckpt/state/sockets/tcp_buffers.h"
+#include "ckpt/state/sockets/tcp_table.h"
+#include "ckpt/sys/clock.h"
+#include "ckpt/sys/log.h"
+
+namespace cr {
+namespace {
+
+bool needs_its_port(const TcpSocket& socket) {
+  return socket.local().port != 0 &&
+         (socket.state == TcpState::kListening || socket.state == TcpState::kUnconnected);
+}
+
+// Sockets share their ports until all are bound.
+Result<Fd> open_socket(int family, const SocketOptions& options) {
+  CR_ASSIGN(Fd fd, new_socket(family, SOCK_STREAM));
+  set_int_option(fd.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+  apply_options(fd.get(), options, OptionStage::kBeforeBinding);
+  return fd;
+}
+
+// A connection works under any address, though the job may remember the old one.
+long bind_near(int fd, int family, Endpoint wanted) {
+  if (bind_to(fd, wanted.address(family)) == 0) return 0;
+  if (!wanted.is_on_this_host()) wanted = wanted.on_loopback();
+  if (bind_to(fd, wanted.address(family)) == 0) return 0;
+  return bind_to(fd, wanted.with_port(0).address(family));
+}
+
+// TIME_WAIT that could not be ended lasts a minute.
+Status bind_exactly(int fd, const TcpSocket& socket) {
+  constexpr int64_t kPatience = 70 * kSecond;
+  const int64_t start = monotonic_now();
+  long result = bind_here(fd, socket.family, socket.local());
+  if (result == -EADDRINUSE) {
+    log_warning("waiting up to a minute for the job's TCP port ", socket.local().show());
+  }
+  const Endpoint local =
+      socket.local().is_on_this_host() ? socket.local() : socket.local().on_loopback();
+  while (result == -EADDRINUSE && monotonic_now() - start < kPatience) {
+    sleep_for(100 * kMillisecond);
+    result = bind_to(fd, local.address(socket.family));
+  }
+  if (result == 0) return {};
+  Error error = system_failure(result, "cannot bind the job's TCP port ", socket.local().show());
+  error.exit_status = kExitWrongHost;
+  return error;
+}
+
+Status connect_from(int fd, const TcpSocket& socket, const Endpoint& target) {
+  return check(connect_and_wait(fd, target.address(socket.family)),
+               "cannot connect the job's socket to ", target.show());
+}
+
+// Returns the ends for `server` and for `client`.
+Result<std::pair<Fd, Fd>> make_pair(const TcpSocket& server, const TcpSocket& client,
+                                    bool same_ports) {
+  const auto place = [&](const TcpSocket& s) {
+    return same_ports ? s.local() : s.local().with_port(0);
+  };
+  CR_ASSIGN(const Fd listener, open_socket(server.family, server.options));
+  CR_ASSIGN(Fd near, open_socket(client.family, client.options));
+  // Another program's port must not be shared with it.
+  set_int_option(listener.get(), SOL_SOCKET, SO_REUSEPORT, 0);
+  CR_TRY(check(bind_near(near.get(), client.family, place(client)), "cannot bind a TCP socket"));
+  CR_TRY(
+      check(bind_near(listener.get(), server.family, place(server)), "cannot bind a TCP socket"));
+  CR_TRY(check(sys(SYS_listen, listener.get(), 8), "cannot listen on a TCP socket"));
+  CR_TRY(connect_from(near.get(), client, Endpoint::of(local_address(listener.get()))));
+  for (;;) {
+    CR_ASSIGN(Fd far, accept_from(listener.get()));
+    if (Endpoint::of(peer_address(far.get())) == Endpoint::of(local_address(near.get()))) {
+      return std::pair(std::move(far), std::move(near));
+    }
+  }
+}
+
+Result<std::pair<Fd, Fd>> make_pair(const TcpSocket& server, const TcpSocket& client) {
+  auto pair = make_pair(server, client, true);
+  return pair.ok() ? std::move(pair) : make_pair(server, client, false);
+}
+
+class Rebuilder {
+ public:
+  Rebuilder(const Vector<TcpSocket>& sockets, const Restoration& restoration)
+      : sockets_(sockets), restoration_(restoration), fds_(sockets.size()) {}
+
+  Result<Vector<Fd>> run() {
+    clear_ports();
+    // A port can be shared only until something listens on it.
+    for (size_t i = 0; i < sockets_.size(); i++) CR_TRY(make(i));
+    for (size_t i = 0; i < sockets_.size(); i++) {
+      if (sockets_[i].state != TcpState::kListening) continue;
+      CR_TRY(check(sys(SYS_listen, fds_[i].get(), sockets_[i].backlog), "cannot listen on ",
+                   sockets_[i].local().show()));
+    }
+    CR_TRY(queue_clients());
+    for (size_t i = 0; i < sockets_.size(); i++) {
+      const int fd = fds_[i].get();
+      if (sockets_[i].writing_shut) sys(SYS_shutdown, fd, SHUT_WR);
+      if (sockets_[i].reading_shut) sys(SYS_shutdown, fd, SHUT_RD);
+      set_int_option(fd, SOL_SOCKET, SO_REUSEADDR, 0);
+      apply_options(fd, sockets_[i].options, OptionStage::kBeforeBinding);
+      apply_options(fd, sockets_[i].options, OptionStage::kLast);
+    }
+    return std::move(fds_);
+  }
+
+ private:
+  void clear_ports() const {
+    Vector<Endpoint> ports;
+    for (const TcpSocket& socket : sockets_) {
+      if (socket.local().port != 0) ports.push_back(socket.local());
+    }
+    std::ranges::sort(ports);
+    ports.erase(std::unique(ports.begin(), ports.end()), ports.end());
+    TcpTable table;
+    for (const Endpoint& port : ports) clear_time_wait(port, table);
+  }
+
+  Status resend(const TcpSocket& socket, int sender, int receiver) const {
+    CR_ASSIGN(const Bytes bytes, load_bytes(restoration_, socket.data));
+    if (refill(sender, receiver, bytes)) return {};
+    return wrong_host("this host's TCP buffers cannot hold the job's ", human_size(bytes.size()),
+                      " in flight; raise net.core.wmem_max");
+  }
+
+  Status make(size_t i) {
+    const TcpSocket& socket = sockets_[i];
+    if (fds_[i].valid()) return {};
+    switch (socket.state) {
+      case TcpState::kConnected:
+        return make_connection(i, socket.peer);
+      case TcpState::kPeerClosed:
+      case TcpState::kPeerOutside:
+      case TcpState::kReset:
+        return make_ended(i);
+      default:
+        break;
+    }
+    CR_ASSIGN(fds_[i], open_socket(socket.family, socket.options));
+    if (needs_its_port(socket)) return bind_exactly(fds_[i].get(), socket);
+    if (socket.state == TcpState::kWaiting) bind_near(fds_[i].get(), socket.family, socket.local());
+    return {};
+  }
+
+  Status make_connection(size_t a, size_t b) {
+    if (a == b) {
+      CR_ASSIGN(fds_[a], open_socket(sockets_[a].family, sockets_[a].options));
+      bind_near(fds_[a].get(), sockets_[a].family, sockets_[a].local());
+      CR_TRY(connect_from(fds_[a].get(), sockets_[a], Endpoint::of(local_address(fds_[a].get()))));
+    } else {
+      CR_ASSIGN(std::tie(fds_[a], fds_[b]), make_pair(sockets_[a], sockets_[b]));
+      CR_TRY(resend(sockets_[b], fds_[a].get(), fds_[b].get()));
+    }
+    return resend(sockets_[a], fds_[b].get(), fds_[a].get());
+  }
+
+  // A stand-in for the peer delivers what had arrived, and goes. It takes no port of the real
+  // one's.
+  Status make_ended(size_t i) {
+    const TcpSocket& socket = sockets_[i];
+    const Endpoint loopback = socket.local().on_loopback().with_port(0);
+    const TcpSocket near{.family = socket.family, .address = loopback.address(socket.family)};
+    Fd stand_in;
+    CR_ASSIGN(std::tie(stand_in, fds_[i]), make_pair(near, near));
+    CR_TRY(resend(socket, stand_in.get(), fds_[i].get()));
+    if (socket.state != TcpState::kPeerClosed) {
+      await_delivery(stand_in.get(), fds_[i].get());
+      reset_on_close(stand_in.get());
+      return {};
+    }
+    // A closed socket gives up on a reader that stalls.
+    sys(SYS_shutdown, stand_in.get(), SHUT_WR);
+    receive_to_the_end(fds_[i].get());
+    return {};
+  }
+
+  Status queue_clients() const {
+    Vector<size_t> clients;
+    for (size_t i = 0; i < sockets_.size(); i++) {
+      if (sockets_[i].state == TcpState::kWaiting) clients.push_back(i);
+    }
+    std::ranges::sort(clients, {}, [&](size_t i) { return sockets_[i].place; });
+    for (const size_t i : clients) {
+      Endpoint target = sockets_[i].remote();
+      if (!target.is_on_this_host()) target = target.on_loopback();
+      const bool is_ours = std::ranges::any_of(sockets_, [&](const TcpSocket& other) {
+        return other.state == TcpState::kListening && other.local().port == target.port;
+      });
+      if (!is_ours) return failure("the image is damaged: a TCP client waits for no listener");
+      CR_TRY(connect_from(fds_[i].get(), sockets_[i], target));
+      CR_TRY(resend(sockets_[i], fds_[i].get(), -1));
+    }
+    return {};
+  }
+
+  const Vector<TcpSocket>& sockets_;
+  const Restoration& restoration_;
+  Vector<Fd> fds_;
+};
+
+}  // namespace
+
+Status TcpSockets::check(const Record& record, const Restoration& /*restoration*/) {
+  TcpTable table;
+  for (const TcpSocket& socket : record.sockets) {
+    if (socket.peer >= record.sockets.size() ||
+        (socket.family != AF_INET && socket.family != AF_INET6)) {
+      return failure("the image is damaged: a TCP socket is malformed");
+    }
+    if (!needs_its_port(socket) || has_option(socket.options, SOL_SOCKET, SO_REUSEPORT)) continue;
+    CR_TRY(check_port(socket.family, socket.local(),
+                      has_option(socket.options, IPPROTO_IPV6, IPV6_V6ONLY), table));
+  }
+  return {};
+}
+
+Status TcpSockets::restore(const Record& record, Reopening& reopening) {
+  CR_ASSIGN(Vector<Fd> fds, Rebuilder(record.sockets, reopening.restoration).run());
+  for (size_t i = 0; i < fds.size(); i++) {
+    const TcpSocket& socket = record.sockets[i];
+    if (socket.state == TcpState::kPeerOutside) {
+      log_warning("the TCP connection to ", socket.remote().show(),
+                  ", which is outside the job, comes back reset");
+    } else if (socket.strangers != 0) {
+      log_warning("clients from outside the job that waited at ", socket.local().show(),
+                  " are gone");
+    }
+    CR_TRY(reopening.provide(socket.file, std::move(fds[i])));
+  }
+  return {};
+}
+
+}  // namespace cr

@@ -1,0 +1,74 @@
+// Unix sockets of all three types.
+#pragma once
+
+#include "ckpt/state/sockets/socket.h"
+
+namespace cr {
+
+enum class UnixState : uint8_t {
+  kUnconnected = 0,
+  kListening = 1,
+  kConnected = 2,  // To `peer`.
+  kWaiting = 3,    // For the listener `peer` to accept it.
+  kPeerClosed = 4,
+  kPeerOutside = 5,
+};
+
+struct UnixSocket {
+  OpenFileId file = kNoOpenFile;
+  int type = 0;
+  UnixState state = UnixState::kUnconnected;
+  uint32_t peer = 0;      // An index into the record's sockets.
+  String name;            // As it was bound. An abstract name starts with a zero byte.
+  String directory;       // Where a relative name starts.
+  bool has_file = false;  // The name still leads to it.
+  uint32_t mode = 0;
+  int backlog = 0;
+  uint32_t place = 0;  // In its listener's queue.
+  bool reading_shut = false;
+  bool writing_shut = false;
+  SocketOptions options;
+  SavedQueue queue;  // What it has yet to read.
+
+  bool has_path() const { return !name.empty() && name[0] != '\0'; }
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "file", file);
+    v(2, "type", type);
+    v(3, "state", state);
+    v(4, "peer", peer);
+    v(5, "name", name);
+    v(6, "directory", directory);
+    v(7, "has_file", has_file);
+    v(8, "mode", mode);
+    v(9, "backlog", backlog);
+    v(10, "place", place);
+    v(11, "reading_shut", reading_shut);
+    v(12, "writing_shut", writing_shut);
+    v(13, "options", options);
+    v(14, "queue", queue);
+  }
+};
+
+struct UnixSockets {
+  struct Record {
+    Vector<UnixSocket> sockets;
+
+    template <class V>
+    void fields(V& v) {
+      v(1, "sockets", sockets);
+    }
+  };
+
+  static bool claims(const LiveFile& file) { return family_of(file) == AF_UNIX; }
+  static Result<Record> capture(Capture& capture, std::span<const LiveFile> files);
+  static Status check(const Record& record, const Restoration& restoration);
+  static Status restore(const Record& record, Reopening& reopening);
+};
+
+String unix_name(const Bytes& address);
+Bytes unix_address(Text name);
+String show_unix_name(Text name);  // With "@" for the zero byte.
+
+}  // namespace cr

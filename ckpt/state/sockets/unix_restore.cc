@@ -1,0 +1,275 @@
+#include <algorithm>
+#include <tuple>
+
+#include "ckpt/state/sockets/unix_names.h"
+#include "ckpt/sys/log.h"
+
+namespace cr {
+namespace {
+
+using Pair = std::pair<Fd, Fd>;
+
+Result<Pair> make_pair(int type) {
+  int ends[2];
+  CR_TRY(check(sys(SYS_socketpair, AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends),
+               "cannot make a pair of sockets"));
+  return Pair(Fd(ends[0]), Fd(ends[1]));
+}
+
+bool has_lost_peer(const UnixSocket& socket) {
+  return socket.state == UnixState::kPeerClosed || socket.state == UnixState::kPeerOutside;
+}
+
+// Whether others find it by its name, as they do not an accepted connection.
+bool owns_name(const UnixSocket& socket) {
+  return !socket.name.empty() &&
+         (socket.type == SOCK_DGRAM || socket.state == UnixState::kListening ||
+          socket.state == UnixState::kUnconnected);
+}
+
+// Runs `send` with as much room as the host allows.
+Status send_with_room(int fd, FunctionRef<long()> send) {
+  const int room = int_option(fd, SOL_SOCKET, SO_SNDBUF);
+  set_int_option(fd, SOL_SOCKET, SO_SNDBUF, INT32_MAX / 2);
+  const long result = send();
+  set_int_option(fd, SOL_SOCKET, SO_SNDBUF, room / 2);
+  if (result == -EAGAIN || result == -EMSGSIZE) {
+    return wrong_host(
+        "this host's Unix sockets cannot hold the job's data in flight; raise "
+        "net.core.wmem_max and net.unix.max_dgram_qlen");
+  }
+  return check(result, "cannot put data back into a Unix socket");
+}
+
+class Rebuilder {
+ public:
+  Rebuilder(const Vector<UnixSocket>& sockets, const Restoration& restoration)
+      : sockets_(sockets),
+        restoration_(restoration),
+        fds_(sockets.size()),
+        stand_ins_(sockets.size()) {}
+
+  Result<Vector<Fd>> run() {
+    // Connections borrow their listeners' names, so they come first.
+    for (size_t i = 0; i < sockets_.size(); i++) CR_TRY(make_connection(i));
+    for (const bool has_file : {false, true}) {
+      for (size_t i = 0; i < sockets_.size(); i++) {
+        if (sockets_[i].has_file == has_file) CR_TRY(make_single(i));
+      }
+    }
+    for (size_t i = 0; i < sockets_.size(); i++) CR_TRY(refill(i));
+    for (size_t i = 0; i < sockets_.size(); i++) CR_TRY(direct(i));
+    for (size_t i = 0; i < sockets_.size(); i++) finish(i);
+    return std::move(fds_);
+  }
+
+ private:
+  UnixName name_of(size_t i) const { return {sockets_[i], restoration_}; }
+
+  bool is_mutual(size_t i) const {
+    const UnixSocket& socket = sockets_[i];
+    return socket.state == UnixState::kConnected && socket.peer != i &&
+           sockets_[socket.peer].state == UnixState::kConnected && sockets_[socket.peer].peer == i;
+  }
+
+  // An end that cannot have its name still works.
+  void offer_name(size_t i, int fd) const {
+    if (sockets_[i].name.empty() || !name_of(i).bind(fd).ok()) return;
+    if (!sockets_[i].has_file) name_of(i).remove_file();
+  }
+
+  // The first end shows the name without holding it, as an accepted socket does.
+  Result<Pair> accept_as(size_t i) const {
+    const int type = sockets_[i].type;
+    if (sockets_[i].name.empty() || type == SOCK_DGRAM) return make_pair(type);
+    const UnixName name = name_of(i);
+    CR_ASSIGN(const Fd listener, new_socket(AF_UNIX, type));
+    CR_ASSIGN(Fd client, new_socket(AF_UNIX, type));
+    if (!name.bind(listener.get()).ok()) return make_pair(type);
+    sys(SYS_listen, listener.get(), 1);
+    const long result = name.reach([&](const Bytes& to) { return connect_to(client.get(), to); });
+    if (!sockets_[i].has_file) name.remove_file();
+    if (result < 0) return make_pair(type);
+    CR_ASSIGN(Fd server, accept_from(listener.get()));
+    return Pair(std::move(server), std::move(client));
+  }
+
+  bool is_listened_on(const String& name) const {
+    return std::ranges::any_of(sockets_, [&](const UnixSocket& socket) {
+      return socket.state == UnixState::kListening && socket.name == name;
+    });
+  }
+
+  Status make_connection(size_t i) {
+    if (fds_[i].valid()) return {};
+    if (has_lost_peer(sockets_[i]) && !owns_name(sockets_[i])) {
+      CR_ASSIGN(std::tie(fds_[i], stand_ins_[i]), accept_as(i));
+    } else if (is_mutual(i)) {
+      size_t server = i;
+      size_t client = sockets_[i].peer;
+      const String& other = sockets_[client].name;
+      if (!other.empty() && (sockets_[i].name.empty() || is_listened_on(other))) {
+        std::swap(server, client);
+      }
+      CR_ASSIGN(std::tie(fds_[server], fds_[client]), accept_as(server));
+      if (sockets_[i].type != SOCK_DGRAM) offer_name(client, fds_[client].get());
+    }
+    return {};
+  }
+
+  Status make_single(size_t i) {
+    const UnixSocket& socket = sockets_[i];
+    if (socket.state == UnixState::kWaiting || (fds_[i].valid() && !owns_name(socket))) return {};
+    if (!fds_[i].valid()) {
+      CR_ASSIGN(fds_[i], new_socket(AF_UNIX, socket.type));
+    }
+    const bool hidden = socket.has_path() && !socket.has_file;
+    if (hidden && !name_of(i).check_free().ok()) {
+      CR_TRY(check(bind_to(fds_[i].get(), unix_address("")), "cannot bind a Unix socket"));
+    } else if (!socket.name.empty()) {
+      CR_TRY(name_of(i).bind(fds_[i].get()));
+    }
+    if (socket.state == UnixState::kListening) CR_TRY(listen(i));
+    if (!hidden || unix_name(local_address(fds_[i].get())).starts_with('\0')) return {};
+    // Its file goes, so whatever must find it by name does so now.
+    if (socket.type == SOCK_DGRAM) CR_TRY(serve_before_hiding(i));
+    name_of(i).remove_file();
+    return {};
+  }
+
+  Status serve_before_hiding(size_t i) {
+    for (size_t other = 0; other < sockets_.size(); other++) {
+      if (sockets_[other].state != UnixState::kConnected || sockets_[other].peer != i) continue;
+      if (!fds_[other].valid()) {
+        CR_ASSIGN(fds_[other], new_socket(AF_UNIX, SOCK_DGRAM));
+      }
+      CR_TRY(direct(other));
+    }
+    return refill(i);
+  }
+
+  long reach(size_t i, FunctionRef<long(const Bytes&)> call) const {
+    const Bytes address = local_address(fds_[i].get());
+    return unix_name(address).starts_with('\0') ? call(address) : name_of(i).reach(call);
+  }
+
+  Status listen(size_t listener) {
+    CR_TRY(check(sys(SYS_listen, fds_[listener].get(), sockets_[listener].backlog),
+                 "cannot listen on ", quote(show_unix_name(sockets_[listener].name))));
+    Vector<size_t> clients;
+    for (size_t i = 0; i < sockets_.size(); i++) {
+      if (sockets_[i].state == UnixState::kWaiting && sockets_[i].peer == listener) {
+        clients.push_back(i);
+      }
+    }
+    std::ranges::sort(clients, {}, [&](size_t i) { return sockets_[i].place; });
+    for (const size_t i : clients) {
+      CR_ASSIGN(fds_[i], new_socket(AF_UNIX, sockets_[i].type));
+      offer_name(i, fds_[i].get());
+      CR_TRY(connect(i, listener));
+    }
+    return {};
+  }
+
+  Status connect(size_t i, size_t target) const {
+    return check(reach(target, [&](const Bytes& to) { return connect_to(fds_[i].get(), to); }),
+                 "cannot connect to the job's socket ",
+                 quote(show_unix_name(sockets_[target].name)));
+  }
+
+  // A datagram goes out again from the socket that has its sender's name, or from one made for it.
+  Status send_datagram(size_t i, const Packet& packet) const {
+    const String name = unix_name(packet.sender);
+    const auto owner = std::ranges::find_if(sockets_, [&](const UnixSocket& socket) {
+      return socket.type == SOCK_DGRAM && socket.name == name;
+    });
+    int from = name.empty() || owner == sockets_.end() ? -1 : fds_[owner - sockets_.begin()].get();
+    Fd made;
+    if (from < 0) {
+      CR_ASSIGN(made, new_socket(AF_UNIX, SOCK_DGRAM));
+      if (name.starts_with('\0')) bind_to(made.get(), packet.sender);
+      from = made.get();
+    }
+    return send_with_room(from, [&] {
+      return reach(i, [&](const Bytes& to) { return send_packet(from, packet.body, to); });
+    });
+  }
+
+  Status refill(size_t i) {
+    if (std::exchange(refilled_[i], 1) != 0) return {};
+    CR_ASSIGN(const Vector<Packet> packets, load_packets(restoration_, sockets_[i].queue));
+    const int from = is_mutual(i) ? fds_[sockets_[i].peer].get() : stand_ins_[i].get();
+    if (from < 0) {
+      for (const Packet& packet : packets) {
+        if (sockets_[i].type == SOCK_DGRAM) CR_TRY(send_datagram(i, packet));
+      }
+      return {};
+    }
+    if (packets.empty()) return {};
+    return send_with_room(from, [&]() -> long {
+      for (const Packet& packet : packets) {
+        const long put = send_packet(from, packet.body);
+        if (put != static_cast<long>(packet.body.size())) return put < 0 ? put : -EAGAIN;
+      }
+      return 0;
+    });
+  }
+
+  // Gives a datagram socket its destination.
+  Status direct(size_t i) {
+    const UnixSocket& socket = sockets_[i];
+    if (socket.type != SOCK_DGRAM || !peer_address(fds_[i].get()).empty()) return {};
+    if (socket.state == UnixState::kConnected) return connect(i, socket.peer);
+    if (!has_lost_peer(socket)) return {};
+    CR_ASSIGN(stand_ins_[i], new_socket(AF_UNIX, SOCK_DGRAM));
+    bind_to(stand_ins_[i].get(), unix_address(""));
+    connect_to(fds_[i].get(), local_address(stand_ins_[i].get()));
+    return {};
+  }
+
+  void finish(size_t i) {
+    const UnixSocket& socket = sockets_[i];
+    const int fd = fds_[i].get();
+    if (socket.state == UnixState::kPeerOutside && socket.type == SOCK_STREAM) {
+      send_packet(fd, bytes_of("!"));  // Closing with unread data resets the connection.
+    }
+    stand_ins_[i].close();
+    if (socket.reading_shut) sys(SYS_shutdown, fd, SHUT_RD);
+    if (socket.writing_shut) sys(SYS_shutdown, fd, SHUT_WR);
+    apply_options(fd, socket.options, OptionStage::kBeforeBinding);
+    apply_options(fd, socket.options, OptionStage::kLast);
+  }
+
+  const Vector<UnixSocket>& sockets_;
+  const Restoration& restoration_;
+  Vector<Fd> fds_;
+  Vector<Fd> stand_ins_;  // For peers that are gone.
+  Bytes refilled_ = Bytes(sockets_.size());
+};
+
+}  // namespace
+
+Status UnixSockets::check(const Record& record, const Restoration& restoration) {
+  for (const UnixSocket& socket : record.sockets) {
+    if (socket.peer >= record.sockets.size()) {
+      return failure("the image is damaged: a Unix socket has no peer");
+    }
+    if (owns_name(socket) && socket.has_file) CR_TRY(UnixName(socket, restoration).check_free());
+  }
+  return {};
+}
+
+Status UnixSockets::restore(const Record& record, Reopening& reopening) {
+  CR_ASSIGN(Vector<Fd> fds, Rebuilder(record.sockets, reopening.restoration).run());
+  for (size_t i = 0; i < fds.size(); i++) {
+    CR_ASSIGN(const OpenFile* saved, reopening.saved(record.sockets[i].file));
+    if (record.sockets[i].state == UnixState::kPeerOutside) {
+      log_warning("the connection of ", printable(saved->label),
+                  " to a peer outside the job comes back reset");
+    }
+    CR_TRY(reopening.provide(record.sockets[i].file, std::move(fds[i])));
+  }
+  return {};
+}
+
+}  // namespace cr
