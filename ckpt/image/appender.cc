@@ -1,6 +1,8 @@
 #include "ckpt/image/appender.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/statfs.h>
 
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/range.h"
@@ -11,19 +13,27 @@ namespace {
 constexpr uint64_t kWritebackStep = 4 * kMiB;
 constexpr uint64_t kMostDirty = 32 * kMiB;
 
+// On an overlay the call succeeds, but does not reach the file underneath.
+bool can_sync_ranges(int fd) {
+  struct statfs disk {};
+  sys(SYS_fstatfs, fd, &disk);
+  return disk.f_type != OVERLAYFS_SUPER_MAGIC && !forced("no-sync-file-range") &&
+         sys(SYS_sync_file_range, fd, 0, 0, 0) == 0;
+}
+
+// An error of the disk is reported once only, so the final fsync() might not repeat it.
 long write_back(int fd, Range range, unsigned flags) {
-  if (range.empty() || forced("no-sync-file-range")) return 0;
-  const long result = sys_retry(SYS_sync_file_range, fd, range.start, range.size(), flags);
-  // An error of the disk is reported once only, so the final fsync() might not repeat it.
-  const bool unsupported = result == -ENOSYS || result == -EINVAL || result == -EOPNOTSUPP ||
-                           result == -ESPIPE || result == -EPERM;
-  return unsupported ? 0 : result;
+  return range.empty() ? 0 : sys_retry(SYS_sync_file_range, fd, range.start, range.size(), flags);
 }
 
 }  // namespace
 
 Appender::Appender(int fd, uint64_t& end)
-    : fd_(fd), end_(end), started_(round_down(end, kWritebackStep)), awaited_(started_) {}
+    : fd_(fd),
+      syncs_ranges_(can_sync_ranges(fd)),
+      end_(end),
+      started_(round_down(end, kWritebackStep)),
+      awaited_(started_) {}
 
 Fault Appender::append(ByteView bytes, uint64_t& position) {
   long result = 0;
@@ -38,7 +48,7 @@ Fault Appender::append(ByteView bytes, uint64_t& position) {
     ripe = {started_, round_down(end_, kWritebackStep)};
     started_ = ripe.end;
   }
-  if (result == 0) result = write_back(fd_, ripe, SYNC_FILE_RANGE_WRITE);
+  if (result == 0 && syncs_ranges_) result = write_back(fd_, ripe, SYNC_FILE_RANGE_WRITE);
   return result == 0 ? Fault{} : Fault{Fault::kImageUnwritable, result};
 }
 
@@ -55,6 +65,10 @@ long Appender::write(ByteView bytes) {
 // Dirty pages count against the job's cgroup, and cannot be reclaimed.
 long Appender::await_old_writeback() {
   if (started_ - awaited_ < kMostDirty) return 0;
+  if (!syncs_ranges_) {
+    awaited_ = started_;
+    return sys_retry(SYS_fdatasync, fd_);
+  }
   const Range oldest{awaited_, started_ - kMostDirty + kWritebackStep};
   awaited_ = oldest.end;
   return write_back(

@@ -22,6 +22,7 @@ class Appender {
   long await_old_writeback();
 
   int fd_;
+  bool syncs_ranges_;
   uint64_t& end_;
   Mutex mutex_;
   uint64_t started_;  // Writeback has been asked for up to here,

@@ -1,5 +1,7 @@
 #include "ckpt/image/encoding.h"
 
+#include "ckpt/sys/pages.h"
+
 namespace cr {
 namespace {
 
@@ -36,6 +38,9 @@ void Encoder::put_bytes(uint32_t tag, ByteView bytes) {
   put_varint(bytes.size());
   bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
 }
+
+// Twice the size, since an allocator may round up.
+bool can_allocate(uint64_t size) { return size < kMiB || Pages::map(2 * size).ok(); }
 
 bool take_field(ByteView& rest, WireField& field) {
   uint64_t key = 0;

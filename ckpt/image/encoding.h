@@ -7,6 +7,7 @@
 // the record gives it, and an unknown one is skipped. docs/image-format.md has the bytes.
 #pragma once
 
+#include <algorithm>
 #include <type_traits>
 #include <utility>
 
@@ -68,6 +69,9 @@ struct WireField {
 // Removes one field from `rest`. False if the bytes are malformed.
 bool take_field(ByteView& rest, WireField& field);
 
+// Allocation ends the process when it fails, so a size from an image is tried with this first.
+bool can_allocate(uint64_t size);
+
 // Gives one stored field to the member that has its tag.
 class Decoder {
  public:
@@ -105,6 +109,9 @@ class Decoder {
     } else if constexpr (List<T>) {
       if (budget_ < sizeof(typename T::value_type)) return false;
       budget_ -= sizeof(typename T::value_type);
+      const bool must_grow = value.size() == value.capacity();
+      if (must_grow && !can_allocate(2 * value.size() * sizeof(typename T::value_type)))
+        return false;
       return assign(value.emplace_back());
     } else {
       return !field_.is_number && decode(field_.bytes, value, budget_);
@@ -126,12 +133,13 @@ Bytes encode(const Record& record) {
 // Two bytes can stand for an empty record of hundreds. Sound records write every field, and so
 // never grow by more than this.
 inline constexpr uint64_t kMostGrowthInDecoding = 32;
+inline constexpr uint64_t kLargestDecodedRecord = uint64_t{1} << 30;
 
 template <class Record>
 Result<Record> decode(ByteView bytes) {
   Record record;
-  uint64_t budget = kMostGrowthInDecoding * bytes.size();
-  if (!Decoder::decode(bytes, record, budget)) return failure("a record is malformed");
+  uint64_t budget = std::min(kMostGrowthInDecoding * bytes.size(), kLargestDecodedRecord);
+  if (!Decoder::decode(bytes, record, budget)) return failure("a record is malformed or too large");
   return record;
 }
 

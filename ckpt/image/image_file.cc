@@ -131,6 +131,11 @@ String temporary_name(Text path) {
   return cat(path, Hex{checksum_of(kernels_for_this_cpu(), bytes_of(name))}, kSuffix);
 }
 
+void remove_unfinished_save(const String& path) {
+  if (const auto target = find_target(path); target.ok())
+    ignore(remove_leftover(temporary_name(*target)));
+}
+
 Result<ImageFile> ImageFile::open(const String& path) {
   ImageFile file;
   CR_ASSIGN(file.path_, find_target(path));
@@ -145,9 +150,14 @@ ImageFile::~ImageFile() {
     sys_retry(SYS_ftruncate, previous_.get(), end_of_image(previous_header_));
     if (trusted_) seal(previous_.get(), previous_header_.sealed_at);
   }
+  release_temporary();
+}
+
+void ImageFile::release_temporary() {
   if (temporary_.valid() && is_at(temporary_.get(), temporary_path_)) {
     sys(SYS_unlinkat, AT_FDCWD, temporary_path_.c_str(), 0);
   }
+  temporary_.close();
 }
 
 Vector<int> ImageFile::descriptors() const {
@@ -199,7 +209,9 @@ Status ImageFile::commit(Header header, const Kernels& kernels) {
   header.generation = appending_ ? previous_header_.generation + 1 : 1;
   header.sealed_at = read_clock(CLOCK_REALTIME);
   header.checksum = checksum_of(kernels, header);
-  return appending_ ? commit_in_place(header) : commit_by_renaming(header);
+  CR_TRY(appending_ ? commit_in_place(header) : commit_by_renaming(header));
+  release_temporary();
+  return {};
 }
 
 Status ImageFile::write_header(const Header& header) const {
@@ -217,6 +229,8 @@ Status ImageFile::sync_data() const {
 
 Status ImageFile::commit_by_renaming(const Header& header) {
   CR_TRY(write_header(header));
+  // Freeing a large file takes time, which can wait until the caller has reported the save.
+  if (!previous_.valid()) previous_ = open_file(path_, O_PATH | O_NOFOLLOW).value_or({});
   if (!is_at(fd(), temporary_path_)) {
     return failure(quote(temporary_path_), " was removed during the save; save again");
   }

@@ -12,6 +12,9 @@ uint64_t file_size_limit();
 // Where a save to `path` keeps its temporary file.
 String temporary_name(Text path);
 
+// Removes that file, if a killed save has left it.
+void remove_unfinished_save(const String& path);
+
 class ImageFile {
  public:
   // Creates and locks the temporary file, which also keeps other writers from appending.
@@ -51,6 +54,7 @@ class ImageFile {
  private:
   ImageFile() = default;
 
+  void release_temporary();
   Status commit_by_renaming(const Header& header);
   Status commit_in_place(const Header& header);
   Status write_header(const Header& header) const;

@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "ckpt/image/block_pages.h"
+#include "ckpt/image/encoding.h"
 #include "ckpt/sys/function_ref.h"
-#include "ckpt/sys/pages.h"
 
 namespace cr::storage {
 namespace {
@@ -139,8 +139,7 @@ Error truncated_image(Text path, Text what) {
 }
 
 Status check_room_for(uint64_t size, Text path) {
-  // Twice the size, since an allocator may round up.
-  if (size < kMiB || Pages::map(2 * size).ok()) return {};
+  if (can_allocate(size)) return {};
   return system_failure(-ENOMEM, "cannot get ", human_size(size), " to read ", quote(path));
 }
 

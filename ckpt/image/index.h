@@ -24,7 +24,7 @@ Result<Index> read_index(int fd, Text path, const Header& header, const Kernels&
 Error damaged_image(Text path, Text what);
 Error truncated_image(Text path, Text what);
 
-// Allocation ends the process when it fails, so a size from an image is tried with this first.
+// Refuses a size from an image that cannot be allocated.
 Status check_room_for(uint64_t size, Text path);
 
 }  // namespace cr::storage

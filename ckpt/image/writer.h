@@ -27,6 +27,7 @@ class ImageWriter {
   ContentId add(Bytes bytes);
   // Reads everything added so far.
   Status flush();
+  // The space of a replaced image is freed when the writer is dropped, which can take a while.
   Result<WriteTotals> commit(ByteView record);
 
   // The descriptors that the writer holds.
