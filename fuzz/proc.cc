@@ -1,6 +1,7 @@
 // Gives the input to every parser of /proc. A job chooses the names that appear there.
 #include <tuple>
 
+#include "ckpt/state/files/locks.h"
 #include "ckpt/state/objects/fdinfo.h"
 #include "ckpt/state/timers.h"
 #include "ckpt/sys/proc_maps.h"
@@ -20,6 +21,7 @@ void fuzz(Text input) {
   }
   if (const auto stat = parse_stat(input); passed(stat)) expect_printable(printable(stat->name));
   passed(parse_posix_timers(input));
+  parse_lock(input);
   number_field(input, "eventfd-count", 16);
   number_after(input, "tfd:", 10);
 }

@@ -31,7 +31,7 @@ os.write(writing, b"in flight")
 pair = socket.socketpair()
 pair[0].send(b"in flight")
 poller = select.epoll()
-poller.register(os.eventfd(3))
+poller.register(libc.eventfd(3, 0))
 threading.Thread(target=signal.pause, daemon=True).start()
 
 seeds = Path(sys.argv[1])

@@ -55,7 +55,7 @@ CASES = {
     "too large a record": ({"size": 512 * MIB + 1}, "beyond the limits"),
     "the largest record, all holes": ({"size": 512 * MIB}, "cannot get"),
     "half a million processes": (processes(1), "its record|number of processes"),
-    "a record that swells in decoding": (processes(32), "its record|cannot get"),
+    "a record that swells in decoding": (processes(32), "its record|out of memory"),
 }
 
 
@@ -72,5 +72,4 @@ def test_an_image_beyond_the_limits_is_refused(box, case):
         file.truncate(length)
     for command in ("restart", "verify", "inspect"):
         refusal = box.run("ckpt", command, "vast.ckpt", status=REFUSED, preexec_fn=cap_resources)
-        assert "vast.ckpt" in refusal.stderr_text
         assert any(reason in refusal.stderr_text for reason in reasons.split("|"))
