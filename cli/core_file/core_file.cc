@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ckpt/state/objects/system_v.h"
 #include "ckpt/sys/function_ref.h"
 #include "ckpt/sys/log.h"
 #include "cli/analysis/elf_handle.h"
@@ -57,8 +58,11 @@ class MappingWriter {
                 Text name)
       : image_(image), mapping_(mapping), fd_(fd), position_(position), name_(name) {}
 
-  // `file` is what it maps, if that is not in its own content.
-  Status write(const SavedFile* file) {
+  Status write(const Snapshot& snapshot, const FileIndex& files) {
+    if (mapping_.backing == Backing::kSystemV) {
+      return copy_piece({0, saved_segment_content(snapshot, mapping_)});
+    }
+    const SavedFile* file = files.file(mapping_.open_file);
     if (file != nullptr && !file->carried) CR_TRY(copy_from_disk(file->path));
     if (file != nullptr) {
       for (const Piece& piece : file->pieces) CR_TRY(copy_piece(piece));
@@ -159,7 +163,7 @@ Status write_core(SavedMemory& memory, int fd, Text name) {
     const Elf64_Phdr& header = headers[i + 1];
     if (header.p_filesz == 0) continue;
     MappingWriter writer(memory.job.image, mappings[i], fd, header.p_offset, name);
-    CR_TRY(writer.write(files.file(mappings[i].open_file)));
+    CR_TRY(writer.write(memory.job.snapshot, files));
   }
   return {};
 }

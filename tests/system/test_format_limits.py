@@ -55,7 +55,7 @@ CASES = {
     "too large a record": ({"size": 512 * MIB + 1}, "beyond the limits"),
     "the largest record, all holes": ({"size": 512 * MIB}, "cannot get"),
     "half a million processes": (processes(1), "its record|number of processes"),
-    "a record that swells in decoding": (processes(32), "its record|out of memory"),
+    "a record that swells in decoding": (processes(32), "its record"),
 }
 
 
