@@ -5,12 +5,13 @@ namespace cr {
 extern const Kind kLockKind, kSignalOwnerKind, kFileKind, kPathKind, kPipeKind, kStreamKind;
 extern const Kind kEventfdKind, kTimerfdKind, kSignalfdKind, kEpollKind, kPidfdKind;
 extern const Kind kSegmentsKind, kSemaphoresKind, kQueuesKind, kPosixQueueKind;
-extern const Kind kInotifyKind, kTerminalKind;
+extern const Kind kInotifyKind, kTerminalKind, kMpiKind;
 extern const Kind kUnixSocketKind, kTcpSocketKind, kUdpSocketKind, kNetlinkKind;
 
 std::span<const Kind* const> all_kinds() {
   // clang-format off
   static constexpr const Kind* kKinds[] = {
+      &kMpiKind,  // Its refusals explain more than those of the sockets would.
       &kLockKind,
       &kSignalOwnerKind,
       &kPosixQueueKind,  // These look like regular files.

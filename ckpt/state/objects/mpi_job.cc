@@ -1,0 +1,129 @@
+// Ranks outside the job would lose their connections at a restart, and the rest would wait for them
+// for ever. So such a job is refused while it can still go on.
+#include "ckpt/state/objects/mpi_job.h"
+
+#include <sys/prctl.h>
+
+#include <algorithm>
+
+#include "ckpt/state/kind.h"
+
+namespace cr {
+namespace {
+
+bool starts_with_any(Text name, std::initializer_list<Text> prefixes) {
+  return std::ranges::any_of(prefixes, [&](Text prefix) { return name.starts_with(prefix); });
+}
+
+bool is_any(Text name, std::initializer_list<Text> names) {
+  return std::ranges::count(names, name) > 0;
+}
+
+bool has_mpi_library(const Process& process) {
+  return std::ranges::any_of(process.mappings, [](const Mapping& mapping) {
+    return starts_with_any(base_name(mapping.name), {"libmpi.so", "libmpich.so", "libmpi_"});
+  });
+}
+
+bool has_launcher_as_parent(const Snapshot& snapshot, const Process& process) {
+  const auto parent = std::ranges::find(snapshot.processes, process.parent, &Process::pid);
+  return parent != snapshot.processes.end() && is_mpi_launcher(base_name(parent->program));
+}
+
+Status check_starters(const Snapshot& snapshot) {
+  for (const Process& process : snapshot.processes) {
+    if (process.zombie) continue;
+    const String who = cat(quote(process.name), " (process ", process.pid, ")");
+    if (is_any(process.name, {"srun", "blaunch", "pbs_tmrsh", "pbsdsh", "aprun", "jsrun"})) {
+      Error error = refuse_remote_starter(who);
+      error.transient = true;
+      return error;
+    }
+    if (is_any(process.name, {"ssh", "rsh", "qrsh"}) && has_launcher_as_parent(snapshot, process)) {
+      return failure(who,
+                     " runs MPI ranks on another node; a job that spans nodes cannot be saved, "
+                     "so run all ranks on this node");
+    }
+  }
+  return {};
+}
+
+// How many ranks the launcher that started the job has in all.
+uint64_t ranks_around(const LiveProcess& leader) {
+  const String environment = read_file(cat(leader.proc, "/environ")).value_or({});
+  for (Text rest = environment; !rest.empty();) {
+    Text entry = take_until(rest, '\0');
+    if (is_any(take_until(entry, '='), {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE"})) {
+      return parse_unsigned(entry).value_or(1);
+    }
+  }
+  if (environment.find("PMIX_NAMESPACE=slurm") == String::npos) return 1;
+  Text tasks = environment;
+  tasks.remove_prefix(std::min(tasks.find("SLURM_STEP_NUM_TASKS="), tasks.size()));
+  take_until(tasks, '=');
+  return parse_unsigned(take_until(tasks, '\0')).value_or(1);
+}
+
+struct MpiJob {
+  struct Record {
+    Vector<int> ranks;  // Process ids.
+
+    template <class V>
+    void fields(V& v) {
+      v(1, "ranks", ranks);
+    }
+  };
+
+  static bool claims(const LiveFile& /*file*/) { return false; }
+
+  static Result<Record> capture(Capture& capture, std::span<const LiveFile> /*files*/) {
+    const Snapshot& snapshot = capture.snapshot;
+    CR_TRY(check_starters(snapshot));
+    Record record;
+    bool has_launcher = false;
+    for (const Process& process : snapshot.processes) {
+      if (has_mpi_library(process)) record.ranks.push_back(process.pid);
+      has_launcher |= is_mpi_launcher(base_name(process.program));
+    }
+    if (record.ranks.empty() || has_launcher) return record;
+    if (const uint64_t ranks = ranks_around(capture.processes[0]); ranks > 1) {
+      return failure("the job is one of ", ranks,
+                     " MPI ranks, and the others are outside it; "
+                     "put the launcher inside, as in 'ckpt run -- mpiexec -n ",
+                     ranks, " PROGRAM'");
+    }
+    return record;
+  }
+
+  static Status restore(const Record& /*record*/, Reopening& /*reopening*/) { return {}; }
+
+  // Ranks copy large messages straight from each other's memory. Where Yama restricts that, each
+  // has given its permission, which cannot be read back. It now goes to the descendants of the
+  // job's init.
+  static Status finish(const Record& record, const Restoration& restoration,
+                       const Process& process) {
+    if (restoration.keep_ids && std::ranges::count(record.ranks, process.pid) > 0) {
+      sys(SYS_prctl, PR_SET_PTRACER, 1, 0, 0, 0);
+    }
+    return {};
+  }
+};
+
+}  // namespace
+
+bool is_mpi_launcher(Text program_name) {
+  return starts_with_any(program_name, {"mpiexec", "mpirun", "orterun", "prterun"}) ||
+         program_name == "prte";
+}
+
+Error refuse_remote_starter(Text who) {
+  return failure(
+      who,
+      " starts its tasks outside the job, perhaps on other nodes, where they cannot be "
+      "saved; start MPI ranks with mpiexec on one node, and other tasks with ckpt run inside, "
+      "as in 'srun ckpt run -- PROGRAM'");
+}
+
+extern const Kind kMpiKind = make_kind<MpiJob>(35, "MPI");
+
+}  // namespace cr

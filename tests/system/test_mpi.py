@@ -1,0 +1,175 @@
+"""Unmodified MPI libraries, on one node."""
+
+import re
+
+import pytest
+from harness import NOBODY, REFUSED, SOURCE, repeats, require, wait_until
+from netns import NetworkNamespace
+
+OPEN_MPI = {
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+}
+SETTINGS = {
+    ("mpich", "default"): {},
+    ("mpich", "tcp"): {"UCX_TLS": "tcp,self", "MPIR_CVAR_NOLOCAL": "1"},
+    ("openmpi", "default"): OPEN_MPI,
+    ("openmpi", "tcp"): {**OPEN_MPI, "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "tcp,self"},
+}
+RUN = ["ckpt", "run", "--image", "job.ckpt", "--"]
+
+MELT = """
+units lj
+lattice fcc 0.8442
+region box block 0 8 0 8 0 8
+create_box 1 box
+create_atoms 1 box
+mass 1 1.0
+velocity all create 3.0 87287 loop geom
+pair_style lj/cut 2.5
+pair_coeff 1 1 1.0 1.0 2.5
+fix 1 all nve
+thermo 50
+thermo_modify flush yes
+run 500
+shell mkdir third
+run 500
+shell mkdir two-thirds
+run 1500
+"""
+
+
+@pytest.fixture(autouse=True)
+def _loopback_only(box):
+    box.env["TMPDIR"] = str(box.mkdir("tmp"))
+    with NetworkNamespace() as net:
+        net.confine(box, NOBODY)
+        yield
+
+
+def build_exchange(box, library):
+    box.mkdir("mpi")
+    for name in ("scenario.h", "mpi/exchange.c"):
+        box.write(name, (SOURCE / "tests" / "jobs" / name).read_bytes())
+    box.run(require(f"mpicc.{library}"), "-O2", "-o", "exchange", "mpi/exchange.c")
+
+
+def await_progress(box, process, step):
+    box.mkdir(f"ask-{step}")
+    box.await_file(f"answer-{step}", process)
+
+
+def check_evictions(box, library, env, evictions):
+    build_exchange(box, library)
+    line = [*RUN, require(f"mpiexec.{library}"), "-n", 4, "./exchange"]
+    runs = [box.start(*line, env=env)]
+    await_progress(box, runs[-1], 0)
+    box.run("ckpt", "save", runs[-1].pid)
+    for step in range(1, evictions + 1):
+        box.evict(runs[-1])
+        runs.append(box.start(*line, env=env))
+        await_progress(box, runs[-1], step)
+    box.finish_scenario(runs[-1])
+    output = "".join(run.stdout_text for run in runs)
+    assert output == "".join(f"answer-{step}\n" for step in range(evictions + 1))
+    assert not any("warning" in run.stderr_text for run in runs)
+    return runs[0]
+
+
+@pytest.mark.parametrize(("library", "transport"), SETTINGS)
+def test_four_ranks_survive_evictions(box, library, transport):
+    check_evictions(box, library, SETTINGS[library, transport], repeats(2, 50))
+
+
+@pytest.mark.parametrize("library", ["mpich", "openmpi"])
+def test_transports_chosen_beside_rdma_work(box, library):
+    env = {**SETTINGS[library, "default"], "CKPT_FORCE": "rdma-present"}
+    first = check_evictions(box, library, env, 1)
+    assert "MPI will use shared memory and TCP" in first.stderr_text
+
+
+def thermo_lines(text):
+    return [line for line in text.splitlines() if re.fullmatch(r"\s*\d+(\s+[-+.\de]+){5}\s*", line)]
+
+
+def test_lammps_prints_the_same_numbers(box):
+    box.write("in.melt", MELT)
+    line = [require("mpiexec.openmpi"), "-n", 2, require("lmp"), "-in", "in.melt"]
+    expected = thermo_lines(box.run(*line, env=OPEN_MPI).stdout_text)
+    assert len(expected) == 53
+    marks = ("third", "two-thirds")
+    for mark in marks:
+        (box.dir / mark).rmdir()
+    runs = []
+    for mark in marks:
+        runs.append(box.start(*RUN, *line, env=OPEN_MPI))
+        box.await_file(mark, runs[-1])
+        box.evict(runs[-1])
+    runs.append(box.run(*RUN, *line, env=OPEN_MPI))
+    assert 0 < len(thermo_lines(runs[-1].stdout_text)) < len(expected)
+    assert thermo_lines("".join(run.stdout_text for run in runs)) == expected
+    assert thermo_lines((box.dir / "log.lammps").read_text()) == expected
+
+
+def write_program(box, name, body):
+    return box.write(name, f"#!/bin/sh\n{body}\n", 0o755)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "reason"),
+    [
+        (["-n", 2, "-hosts", "localhost,node7", "sim"], {}, "'node7'"),
+        (["--mca", "pml", "ob1", "--host=node7:4", "sim"], {}, "'node7'"),
+        (["-n", 1, "sim", ":", "--hostfile", "hosts", "sim"], {}, "'node8'"),
+        (["sim"], {"SLURM_JOB_NUM_NODES": "3"}, "3 nodes"),
+        (["sim"], {"PBS_NODEFILE": "hosts"}, "2 nodes"),
+        (["-H", "localhost:2,127.0.0.1", "sim"], {"SLURM_JOB_NUM_NODES": "3"}, None),
+        (["-n", 2, "sim", "-f", "hosts"], {}, None),
+    ],
+)
+def test_launcher_with_other_nodes_is_refused(box, arguments, env, reason):
+    launcher = write_program(box, "mpiexec", "mkdir launched")
+    box.write("hosts", "# two of them\nlocalhost slots=2\nnode8 slots=2\n")
+    process = box.run(*RUN, launcher, *arguments, env=env, status=REFUSED if reason else 0)
+    assert (box.dir / "launched").exists() == (reason is None)
+    if reason:
+        assert reason in process.stderr_text
+        assert "spans nodes" in process.stderr_text
+
+
+def test_ranks_stay_in_the_job_within_an_allocation(box):
+    script = write_program(box, "job.sh", "mpiexec.mpich -n 2 echo rank")
+    require("mpiexec.mpich")
+    write_program(box, "srun", "exit 1")
+    allocation = {
+        "SLURM_JOB_NUM_NODES": "1",
+        "SLURM_NODELIST": "localhost",
+        "SLURM_NNODES": "1",
+        "SLURM_TASKS_PER_NODE": "2",
+        "PATH": f"{box.dir}:{box.env['PATH']}",
+    }
+    assert box.run(*RUN, script, env=allocation).stdout_text == "rank\nrank\n"
+
+
+def test_remote_ranks_are_refused_at_the_checkpoint(box):
+    ssh = write_program(box, "ssh", "mkdir ready; while [ ! -d proceed ]; do sleep 0.1; done")
+    launcher = require("mpiexec.mpich")
+    line = f"{launcher} -launcher ssh -launcher-exec {ssh} -hosts 192.0.2.8 true"
+    process = box.start(*RUN, "sh", "-c", line)
+    box.await_file("ready", process)
+    refused = box.run("ckpt", "save", "--exit", process.pid, status=REFUSED)
+    assert re.search("'ssh'.*spans nodes", refused.stderr_text)
+    assert process.poll() is None
+    box.mkdir("proceed")
+
+
+def test_one_rank_of_several_is_refused(box):
+    build_exchange(box, "mpich")
+    rank = "echo $$ > pid-$PMI_RANK; exec ckpt run --image $PMI_RANK.ckpt -- ./exchange"
+    process = box.start(require("mpiexec.mpich"), "-n", 2, "sh", "-c", rank)
+    await_progress(box, process, 0)
+    wait_until((box.dir / "pid-1").read_text, "the second rank", process)
+    pid = (box.dir / "pid-1").read_text().strip()
+    assert "one of 2 MPI ranks" in box.run("ckpt", "save", pid, status=REFUSED).stderr_text
+    box.finish_scenario(process)
