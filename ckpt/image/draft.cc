@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ckpt/sys/forced.h"
 #include "ckpt/sys/function_ref.h"
 
 namespace cr::storage {
@@ -50,8 +51,8 @@ Status Draft::lay_out_pending() {
     for (Range extent : content.source.extents) pending_bytes += extent.size();
   }
   content_bytes += pending_bytes;
-  const uint32_t block_size =
-      content_bytes <= kMostBytesInSmallBlocks ? kSmallBlockSize : kLargeBlockSize;
+  const bool large = content_bytes > kMostBytesInSmallBlocks || forced("large-blocks");
+  const uint32_t block_size = large ? kLargeBlockSize : kSmallBlockSize;
 
   uint64_t total = blocks.size();
   for (const PendingContent& content : pending) {

@@ -15,6 +15,7 @@
 #include "ckpt/image/writer.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/function_ref.h"
+#include "ckpt/sys/log.h"
 #include "ckpt/sys/pages.h"
 
 namespace cr {
@@ -207,7 +208,7 @@ TEST_F(Image, AnyContentsComeBack) {
   const Fd own_memory = must(open_file("/proc/self/mem", O_RDONLY));
   const auto property = [&](const std::vector<uint64_t>& seeds, const std::string& record) {
     const int level = *rc::gen::element(kCompressionAuto, kCompressionAuto, kCompressionNone, 1, 7);
-    set_forced(*rc::gen::element<const char*>("", "no-avx2"));
+    set_forced(*rc::gen::element<const char*>("", "no-avx2", "large-blocks"));
     ImageWriter writer = must(ImageWriter::open(path, {.compression = level}));
     std::vector<Patchwork> contents(seeds.begin(), seeds.end());
     for (const Patchwork& content : contents) {
@@ -238,7 +239,7 @@ TEST_F(Image, LargeContentsComeBackWithAndWithoutThreads) {
   for (uint64_t piece = 0; piece < kLarge / kMiB; piece++) {
     fill({&bytes[piece * kMiB], kMiB}, static_cast<Filling>(piece / 4), piece);
   }
-  for (const char* fallback : {"", "no-worker-threads,no-sync-file-range,no-huge-pages"}) {
+  for (const char* fallback : {"", "large-blocks", "no-worker-threads,no-huge-pages"}) {
     set_forced(fallback);
     fs::remove(path.c_str());
     save(bytes);
@@ -572,6 +573,42 @@ TEST(Effort, FollowsTheSpeedOfStorage) {
   EXPECT_EQ(effort_after_two_seconds(50 * kMiB, 95), Effort::kHighest);
   EXPECT_EQ(effort_after_two_seconds(50 * kMiB, 50), Effort::kHighest);
   EXPECT_EQ(effort_after_two_seconds(50 * kMiB, 5), Effort::kThrifty);
+}
+
+TEST_F(Image, OnlyASlowSaveDrawsItsProgressAndThenWipesIt) {
+  const Fd terminal(posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK));
+  ASSERT_EQ(unlockpt(terminal.get()), 0);
+  const Fd screen = must(open_file(ptsname(terminal.get()), O_WRONLY | O_NOCTTY));
+  static int64_t delay;
+  const auto drawn_after = [&](int64_t time) {
+    delay = time;
+    set_log_descriptor(screen.get());
+    save(bytes_of("data"), {.abandoned = [] { return sleep_for(std::exchange(delay, 0)), false; }});
+    set_log_descriptor(STDERR_FILENO);
+    std::string drawn;
+    for (char letter = 0; read(terminal.get(), &letter, 1) == 1;) drawn += letter;
+    return drawn;
+  };
+  const std::string slow = drawn_after(kSecond);
+  EXPECT_TRUE(slow.starts_with("\rckpt: saving [####") && slow.ends_with(" left\x1b[K\r\x1b[K"))
+      << slow;
+  EXPECT_EQ(drawn_after(0), "");
+}
+
+TEST_F(Image, LoadingLeavesNoAdviceOnTheMapping) {
+  save(filled(3 * kHugePageSize, Filling::kNoise));
+  const Pages memory = loaded(must(ImageReader::open(path)), 1);
+  EXPECT_EQ(must(read_file("/proc/self/smaps")).find(" hg"), String::npos);
+}
+
+TEST_F(Image, ASaveBeyondTheBoundOnDirtyPagesComesBack) {
+  const Bytes bytes = filled(2 * kLarge, Filling::kNoise);
+  for (const char* fallback : {"", "no-sync-file-range"}) {
+    set_forced(fallback);
+    fs::remove(path.c_str());
+    save(bytes);
+    EXPECT_TRUE(holds(bytes));
+  }
 }
 
 TEST(Progress, ShowsRateAndTimeLeft) {
