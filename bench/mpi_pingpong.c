@@ -1,0 +1,36 @@
+/* Prints the latency of one byte in microseconds and the bandwidth of 1 MiB messages in MB/s, between
+ * two ranks. Each is the best of several batches, since noise only ever adds time. */
+#include <mpi.h>
+#include <stdio.h>
+
+enum { BATCHES = 40, LARGE = 1 << 20 };
+
+static char buffer[LARGE];
+
+static double seconds_one_way(int rank, int size, int trips) {
+  double best = 1e9;
+  for (int batch = 0; batch < BATCHES; batch++) {
+    const double start = MPI_Wtime();
+    for (int step = 0; step < 2 * trips; step++) {
+      if (step % 2 == rank) {
+        MPI_Send(buffer, size, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD);
+      } else {
+        MPI_Recv(buffer, size, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+      }
+    }
+    const double seconds = (MPI_Wtime() - start) / (2 * trips);
+    if (seconds < best) best = seconds;
+  }
+  return best;
+}
+
+int main(int argc, char** argv) {
+  int rank = 0;
+  MPI_Init(&argc, &argv);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  const double small = seconds_one_way(rank, 1, 2000);
+  const double large = seconds_one_way(rank, LARGE, 10);
+  if (rank == 0) printf("%.4f %.1f\n", small * 1e6, LARGE / large / 1e6);
+  MPI_Finalize();
+  return 0;
+}

@@ -1,0 +1,11 @@
+#!/bin/bash
+# An MPI job on one node. The launcher goes inside ckpt run, so that all ranks are in one image.
+# Build the program with: mpicc -O2 -o pi ../c/mpi_pi.c
+#SBATCH --nodes=1
+#SBATCH --ntasks=4
+#SBATCH --time=4:00:00
+#SBATCH --signal=B:USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+exec ckpt run --requeue --stdout pi.out -- mpiexec -n "$SLURM_NTASKS" ./pi
