@@ -13,7 +13,9 @@ list(FILTER ckpt_core_sources EXCLUDE REGEX "/restart/loader/")
 set_source_files_properties(${PROJECT_SOURCE_DIR}/ckpt/image/x86_64/avx2.cc
                             PROPERTIES COMPILE_OPTIONS -mavx2)
 
-add_library(ckpt_core STATIC ${ckpt_core_sources})
+include(${CMAKE_CURRENT_LIST_DIR}/Loader.cmake)
+
+add_library(ckpt_core STATIC ${ckpt_core_sources} $<TARGET_OBJECTS:ckpt_loader_blob>)
 target_link_libraries(ckpt_core PRIVATE ckpt_in_job PUBLIC ${CKPT_ZSTD_ARCHIVE})
 
 # The same for programs of our own, which may use malloc and the sanitizers.
@@ -23,7 +25,7 @@ add_library(ckpt_hosted INTERFACE)
 target_sources(ckpt_hosted INTERFACE $<TARGET_OBJECTS:ckpt_malloc_allocator>)
 target_link_libraries(ckpt_hosted INTERFACE ckpt_options ckpt_sanitizers)
 if(CKPT_SANITIZE)
-  add_library(ckpt_sanitized_core STATIC ${ckpt_core_sources})
+  add_library(ckpt_sanitized_core STATIC ${ckpt_core_sources} $<TARGET_OBJECTS:ckpt_loader_blob>)
   target_link_libraries(ckpt_sanitized_core PRIVATE ckpt_in_job ckpt_sanitizers
                         PUBLIC ${CKPT_ZSTD_ARCHIVE})
   target_link_libraries(ckpt_hosted INTERFACE ckpt_sanitized_core)

@@ -13,6 +13,8 @@ extern "C" {
 // CLONE_CHILD_CLEARTID. Returns the new id or a negated errno.
 long cr_clone(unsigned long flags, uint64_t stack_top, int (*entry)(void*), void* argument,
               void* tid);
+// The same through clone3(), for an `entry` that never returns.
+long cr_clone3(const void* arguments, size_t size, int (*entry)(void*), void* argument);
 void cr_call_on_stack(uint64_t stack_top, void (*entry)(void*), void* argument);
 }
 

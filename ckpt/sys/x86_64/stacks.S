@@ -1,4 +1,4 @@
-// The two ways in which ckpt changes stacks. Declared in ckpt/sys/task.h.
+// The ways in which ckpt changes stacks. Declared in ckpt/sys/task.h.
         .text
 
 // long cr_clone(flags, stack_top, entry, argument, int* tid)
@@ -29,6 +29,26 @@ cr_clone:
         ud2
         .cfi_endproc
         .size cr_clone, . - cr_clone
+
+// long cr_clone3(arguments, size, entry, argument)
+        .globl cr_clone3
+        .hidden cr_clone3
+        .type cr_clone3, @function
+cr_clone3:
+        .cfi_startproc
+        mov %rcx, %r8
+        mov $435, %eax          // SYS_clone3
+        syscall
+        test %rax, %rax
+        jz 1f
+        ret
+1:      .cfi_undefined rip
+        xor %ebp, %ebp
+        mov %r8, %rdi
+        call *%rdx
+        ud2
+        .cfi_endproc
+        .size cr_clone3, . - cr_clone3
 
 // void cr_call_on_stack(stack_top, entry, argument)
         .globl cr_call_on_stack

@@ -1,0 +1,32 @@
+// The program and its libraries travel in the image. Where the file on disk is still the same,
+// mapping it is quicker than unpacking the copy, shares its pages with other processes, and keeps
+// its name in /proc for debuggers.
+#pragma once
+
+#include "ckpt/state/restoration.h"
+
+namespace cr {
+
+class CarriedFiles {
+ public:
+  CarriedFiles(const Restoration& restoration, const Process& process)
+      : restoration_(restoration), may_warn_(&process == restoration.snapshot.processes.data()) {}
+
+  // `address` is free. If this returns false, the caller maps over whatever is left there.
+  bool map_if_unchanged(const Mapping& mapping, uint64_t address);
+
+ private:
+  void open(const String& name);
+  bool map_and_compare(const Mapping& mapping, uint64_t address) const;
+
+  const Restoration& restoration_;
+  bool may_warn_;
+  String name_;
+  Fd file_;
+  uint64_t size_ = 0;
+};
+
+// The path of the process's program, if the file there is still that program; otherwise empty.
+String find_unchanged_program(const Restoration& restoration, const Process& process);
+
+}  // namespace cr

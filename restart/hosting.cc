@@ -1,0 +1,131 @@
+#include "restart/hosting.h"
+
+#include <sys/wait.h>
+
+#include "ckpt/image/encoding.h"
+#include "ckpt/sys/channel.h"
+#include "ckpt/sys/forced.h"
+#include "ckpt/sys/task.h"
+#include "restart/carried_files.h"
+#include "restart/resume.h"
+
+namespace cr {
+namespace {
+
+// Its value is the descriptor of a channel to the keeper.
+constexpr Text kHostVariable = "CKPT_HOST";
+
+struct Assignment {
+  String image;
+  JobContext context;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "image", image);
+    v(2, "context", context);
+  }
+};
+
+// The dynamic linker ignores the preload for a privileged program, which would then start over.
+bool takes_preload(const String& program) {
+  const Result<FileStatus> status = status_of(program);
+  return status.ok() && (status->st_mode & (S_ISUID | S_ISGID)) == 0 &&
+         sys(SYS_getxattr, program.c_str(), "security.capability", nullptr, 0) < 0 &&
+         sys(SYS_getuid) == sys(SYS_geteuid) && sys(SYS_getgid) == sys(SYS_getegid);
+}
+
+String library_path_entry() {
+  constexpr Text kStart = "LD_LIBRARY_PATH=";
+  const String environment = read_file("/proc/self/environ").value_or({});
+  for (Text rest = environment; !rest.empty();) {
+    if (const Text entry = take_until(rest, '\0'); entry.starts_with(kStart)) return String(entry);
+  }
+  return String(kStart);
+}
+
+// The dynamic linker's complaint about a library that this node lacks would only mislead, so stderr
+// is closed; the runtime gets it back through the channel.
+[[noreturn]] void execute(const String& program, const String& runtime, int channel) {
+  const long inherited = sys(SYS_fcntl, channel, F_DUPFD, 3);
+  const String preload = cat("LD_PRELOAD=", runtime);
+  const String host = cat(kHostVariable, '=', inherited);
+  const String libraries = library_path_entry();
+  const char* const arguments[] = {program.c_str(), nullptr};
+  const char* const variables[] = {preload.c_str(), host.c_str(), libraries.c_str(), nullptr};
+  sys(SYS_close, 2);
+  if (inherited >= 0) sys(SYS_execve, program.c_str(), arguments, variables);
+  exit_process(kExitCannotRun);
+}
+
+// Returns 0 if the program did not get as far as the runtime.
+Result<int> try_program(const Restoration& restoration) {
+  const String& runtime = restoration.context.runtime_library;
+  if (runtime.empty() || forced("no-program-host") ||
+      sys(SYS_faccessat, AT_FDCWD, runtime.c_str(), R_OK) < 0)
+    return 0;
+  const String program = find_unchanged_program(restoration, restoration.snapshot.processes[0]);
+  if (program.empty() || !takes_preload(program)) return 0;
+
+  CR_ASSIGN(auto ends, Channel::pair());
+  const long child = raw_fork(SIGCHLD);
+  CR_TRY(check(child, "cannot start a process for the job"));
+  if (child == 0) execute(program, runtime, ends.second.fd());
+  ends.second = Channel();
+  const int log = 2;
+  const bool has_log = sys(SYS_fcntl, log, F_GETFD) == 0;
+  const Bytes assignment = encode(Assignment{restoration.image.path(), restoration.context});
+  if (ends.first.send(0, assignment, std::span(&log, has_log ? 1 : 0)).ok() &&
+      ends.first.receive().ok()) {
+    return static_cast<int>(child);
+  }
+  sys_retry(SYS_wait4, child, nullptr, 0, nullptr);
+  return 0;
+}
+
+Result<Assignment> accept_assignment(const Channel& keeper) {
+  CR_ASSIGN(Message message, keeper.receive());
+  // It lands on 2 by itself unless stdin or stdout is closed.
+  for (Fd& log : message.descriptors) {
+    if (log.get() == 2) {
+      sys(SYS_fcntl, log.release(), F_SETFD, 0);
+    } else {
+      sys(SYS_dup3, log.get(), 2, 0);
+    }
+  }
+  // With an older glibc, another library's constructor can come first and start threads.
+  CR_ASSIGN(const Vector<int> threads, list_numbered("/proc/self/task"));
+  if (threads.size() != 1) exit_process(kExitCannotRun);
+  CR_TRY(keeper.send(0));
+  return decode<Assignment>(message.body);
+}
+
+Error host_assignment(Channel keeper) {
+  CR_ASSIGN(Assignment assignment, accept_assignment(keeper));
+  keeper = Channel();
+  apply_diagnostics(assignment.context.settings);
+  CR_ASSIGN(ImageReader image, ImageReader::open(assignment.image));
+  CR_ASSIGN(Snapshot snapshot, read_snapshot(image));
+  const Restoration restoration{std::move(image), std::move(snapshot),
+                                std::move(assignment.context)};
+  return resume_in_place(restoration, static_cast<int>(sys(SYS_getppid)));
+}
+
+}  // namespace
+
+Result<int> start_host(const Restoration& restoration) {
+  CR_ASSIGN(const int host, try_program(restoration));
+  if (host != 0) return host;
+  const int keeper = own_pid();
+  const long child = raw_fork(SIGCHLD);
+  CR_TRY(check(child, "cannot start a process for the job"));
+  if (child == 0) exit_with(resume_in_place(restoration, keeper));
+  return static_cast<int>(child);
+}
+
+void serve_as_host(Environment environment) {
+  const std::optional<uint64_t> channel =
+      parse_unsigned(find_variable(environment, kHostVariable).value_or(""));
+  if (channel) exit_with(host_assignment(Channel(Fd(static_cast<long>(*channel)))));
+}
+
+}  // namespace cr

@@ -1,0 +1,143 @@
+#include "restart/namespaces.h"
+
+#include <linux/capability.h>
+#include <sys/mount.h>
+#include <sys/wait.h>
+
+#include "ckpt/sys/channel.h"
+#include "ckpt/sys/forced.h"
+#include "ckpt/sys/task.h"
+
+namespace cr {
+namespace {
+
+// The argument of clone3(), as of Linux 5.5.
+struct CloneArguments {
+  uint64_t flags, pidfd, child_tid, parent_tid, exit_signal, stack, stack_size, tls, ids, id_count;
+};
+static_assert(sizeof(CloneArguments) == 80);
+
+// The process in which capabilities were borrowed has handed them to its children. This is data of
+// the host, never of a resumed job.
+bool borrowed_capabilities = false;
+
+bool is_administrator() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct held[2] = {};
+  return sys(SYS_capget, &header, held) == 0 && (held[0].effective & 1U << CAP_SYS_ADMIN) != 0;
+}
+
+struct Owner {
+  long user = sys(SYS_geteuid);
+  long group = sys(SYS_getegid);
+};
+
+// Inside, the user is who it was outside.
+Status map_owner(Owner owner) {
+  borrowed_capabilities = true;
+  CR_TRY(write_file("/proc/self/setgroups", "deny"));
+  CR_TRY(write_file("/proc/self/uid_map", cat(owner.user, ' ', owner.user, " 1")));
+  return write_file("/proc/self/gid_map", cat(owner.group, ' ', owner.group, " 1"));
+}
+
+Status mount_own_proc() {
+  // The host's later mounts, such as an automounted home, must still arrive.
+  CR_TRY(check(sys(SYS_mount, nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr),
+               "cannot set mounts apart"));
+  return check(sys(SYS_mount, "proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr),
+               "cannot mount a private /proc");
+}
+
+Error cannot_unshare(long result) {
+  // A limit of zero namespaces shows as a full disk.
+  return system_failure(result == -ENOSPC ? -EPERM : result, "cannot make a user namespace");
+}
+
+Status set_next_id(int id) { return write_file("/proc/sys/kernel/ns_last_pid", cat(id - 1)); }
+
+bool lacks_chosen_ids(long clone3_result) {
+  return clone3_result == -ENOSYS || clone3_result == -E2BIG || clone3_result == -EPERM;
+}
+
+}  // namespace
+
+Status enter_user_namespace() {
+  if (is_administrator()) return {};
+  const Owner owner;
+  const long result = forced("no-userns") ? -EPERM : sys(SYS_unshare, CLONE_NEWUSER);
+  return result < 0 ? cannot_unshare(result) : map_owner(owner);
+}
+
+bool has_borrowed_capabilities() { return borrowed_capabilities; }
+
+Result<int> fork_into_namespaces(bool private_ipc) {
+  if (forced("no-userns")) return cannot_unshare(-EPERM);
+  const Owner owner;
+  const bool needs_user_namespace = !is_administrator();
+  CR_ASSIGN(auto ends, Channel::pair());
+  const long child =
+      raw_fork(CLONE_NEWPID | CLONE_NEWNS | (needs_user_namespace ? CLONE_NEWUSER : 0) |
+               (private_ipc ? CLONE_NEWIPC : 0) | SIGCHLD);
+  if (child < 0) return cannot_unshare(child);
+  if (child == 0) {
+    Status ready = needs_user_namespace ? map_owner(owner) : Status();
+    if (ready.ok()) ready = mount_own_proc();
+    const Status told = ends.second.send(0, bytes_of(ready.ok() ? Text() : ready.error().message));
+    if (!ready.ok() || !told.ok()) exit_process(kExitWrongHost);
+    return 0;
+  }
+  ends.second = Channel();
+  const Result<Message> report = ends.first.receive();
+  if (report.ok() && report->body.empty()) return static_cast<int>(child);
+  sys_retry(SYS_wait4, child, nullptr, __WALL, nullptr);
+  return report.ok() ? failure(text_of(report->body)) : report.error();
+}
+
+Status probe_namespaces() {
+  CR_ASSIGN(const int child, fork_into_namespaces(false));
+  if (child == 0) exit_process(0);
+  sys_retry(SYS_wait4, child, nullptr, __WALL, nullptr);
+  return {};
+}
+
+Status allow_ids_up_to(int highest) {
+  const String path = "/proc/sys/kernel/pid_max";
+  CR_ASSIGN(const String text, read_file(path));
+  const uint64_t limit = parse_unsigned(trim(text)).value_or(0);
+  if (static_cast<uint64_t>(highest) < limit) return {};
+  return wrong_host("the job has the id ", highest, ", and this host's ids end at ", limit,
+                    "; resume on a host with a larger kernel.pid_max");
+}
+
+long fork_with_id(int id, unsigned long flags, Mutex& lock) {
+  const CloneArguments arguments{.flags = flags & ~CSIGNAL,
+                                 .exit_signal = flags & CSIGNAL,
+                                 .ids = address_of(&id),
+                                 .id_count = 1};
+  long result = forced("no-set-tid") ? -ENOSYS : sys(SYS_clone3, &arguments, sizeof arguments);
+  if (!lacks_chosen_ids(result)) return result;
+  lock.lock();
+  result = set_next_id(id).ok() ? raw_fork(flags) : -EPERM;
+  if (result == 0) return 0;
+  lock.unlock();
+  return result < 0 || result == id ? result : -EEXIST;
+}
+
+long start_thread_with_id(int id, unsigned long flags, uint64_t stack_top, int (*entry)(void*),
+                          void* argument, Mutex& lock) {
+  const CloneArguments arguments{.flags = flags,
+                                 .stack = stack_top - kPageSize,
+                                 .stack_size = kPageSize,
+                                 .ids = address_of(&id),
+                                 .id_count = 1};
+  long result =
+      forced("no-set-tid") ? -ENOSYS : cr_clone3(&arguments, sizeof arguments, entry, argument);
+  if (!lacks_chosen_ids(result)) return result;
+  const Locked locked(lock);
+  result = set_next_id(id).ok() ? cr_clone(flags, stack_top, entry, argument, nullptr) : -EPERM;
+  return result < 0 || result == id ? result : -EEXIST;
+}
+
+void continue_ids_after(int id) { ignore(set_next_id(id + 1)); }
+
+}  // namespace cr

@@ -1,0 +1,35 @@
+// Private namespaces, in which a user without privileges may choose process ids.
+#pragma once
+
+#include "ckpt/sys/futex.h"
+#include "ckpt/sys/result.h"
+
+namespace cr {
+
+// Gives the calling process, which has one thread, every capability in a user namespace of its own,
+// unless it has them already.
+Status enter_user_namespace();
+
+// Whether it has done so, itself or through the fork below. The job must not keep those
+// capabilities.
+bool has_borrowed_capabilities();
+
+// Acts as fork() does. The child is the init of new pid and mount namespaces, with its own /proc.
+Result<int> fork_into_namespaces(bool private_ipc);
+
+// Whether that works on this host, found by trying.
+Status probe_namespaces();
+
+// Makes ids up to `highest` available in the new pid namespace.
+Status allow_ids_up_to(int highest);
+
+// These make a process or a thread with the given id, and return it or a negated errno. Older
+// kernels can only be told which id is next, so all callers in a namespace share `lock`.
+long fork_with_id(int id, unsigned long flags, Mutex& lock);
+long start_thread_with_id(int id, unsigned long flags, uint64_t stack_top, int (*entry)(void*),
+                          void* argument, Mutex& lock);
+
+// New processes get ids above `id`, and so not those that the job may remember.
+void continue_ids_after(int id);
+
+}  // namespace cr

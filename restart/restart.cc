@@ -1,0 +1,131 @@
+#include "restart/restart.h"
+
+#include <sys/prctl.h>
+
+#include "ckpt/job/request.h"
+#include "ckpt/state/descriptors.h"
+#include "ckpt/sys/forced.h"
+#include "ckpt/sys/task.h"
+#include "restart/family.h"
+#include "restart/hosting.h"
+#include "restart/namespaces.h"
+#include "restart/resume.h"
+
+namespace cr {
+namespace {
+
+// Resuming an image runs whatever code is in it.
+Status check_owner(const ImageReader& image) {
+  CR_ASSIGN(const FileStatus status, status_of(image.fd()));
+  if (status.st_uid != sys(SYS_geteuid)) {
+    return failure(quote(image.path()), " belongs to user ", status.st_uid,
+                   ", and resuming it would run that user's code as yours; if you trust it, use "
+                   "--allow owner");
+  }
+  if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    return failure("other users can write to ", quote(image.path()),
+                   "; if you trust it, chmod 600 it or use --allow owner");
+  }
+  return {};
+}
+
+Status check_kernel() {
+  unsigned size = 0;
+  if (!forced("no-mm-map") && sys(SYS_prctl, PR_SET_MM, PR_SET_MM_MAP_SIZE, &size, 0, 0) == 0)
+    return {};
+  return wrong_host(
+      "this kernel cannot give the job its heap back, as it lacks CONFIG_CHECKPOINT_RESTORE "
+      "or forbids PR_SET_MM; resume on another host");
+}
+
+Status check_directories(const Restoration& restoration) {
+  for (const Process& process : restoration.snapshot.processes) {
+    if (process.zombie || process.attributes.directory_deleted) continue;
+    const String directory = restoration.relocate(process.attributes.directory);
+    const long result = sys(SYS_faccessat, AT_FDCWD, cat(directory, "/.").c_str(), X_OK);
+    CR_TRY(
+        check(result, "the job works in ", quote(directory), ", which must be there to resume it"));
+  }
+  return {};
+}
+
+Status check_ids_can_be_kept(const Snapshot& snapshot) {
+  if (snapshot.processes[0].pid == 1) {
+    return wrong_host("its first process had the id 1; start it with ckpt run next time");
+  }
+  CR_TRY(allow_ids_up_to(highest_id(snapshot)));
+  const Status allowed = probe_namespaces();
+  if (allowed.ok()) return {};
+  return wrong_host("this host forbids the user namespace that it takes (", allowed.error().message,
+                    "); resume on a host that allows them");
+}
+
+Result<bool> choose_to_keep_ids(const Snapshot& snapshot, IdPolicy policy) {
+  const size_t processes = snapshot.processes.size();
+  if (policy == IdPolicy::kNew && processes > 1) {
+    return wrong_host("the job is a tree of ", processes,
+                      " processes, which need their old ids; resume it without --ids new");
+  }
+  const bool needed = processes > 1 || policy == IdPolicy::kKeep;
+  const Process& leader = snapshot.processes[0];
+  const bool wanted = leader.threads.size() > 1 || leader.threads[0].tid != leader.pid ||
+                      needs_private_ipc(snapshot);
+  if (!needed && (policy == IdPolicy::kNew || !wanted)) return false;
+
+  const Status possible = check_ids_can_be_kept(snapshot);
+  if (possible.ok()) return true;
+  if (needed) {
+    return wrong_host(processes > 1 ? "cannot resume a tree of processes without their old ids: "
+                                    : "cannot keep the job's ids: ",
+                      possible.error().message, processes > 1 ? "" : ", or use --ids new");
+  }
+  log_debug("the job gets new ids: ", possible.error().message);
+  return false;
+}
+
+}  // namespace
+
+Result<Restoration> open_for_restart(const String& image_path, const Invocation& invocation) {
+  // The saved options are not consulted: they come from the very file that is in doubt.
+  CR_ASSIGN(const Settings given,
+            parse_settings(invocation.options, invocation.launcher, invocation.environment));
+  apply_diagnostics(given);
+  CR_ASSIGN(ImageReader image, ImageReader::open(image_path));
+  if (!given.allow.owner) CR_TRY(check_owner(image));
+  CR_ASSIGN(Snapshot snapshot, read_snapshot(image));
+  CR_ASSIGN(JobContext context, resumed_context(invocation, snapshot.context, image_path));
+  apply_diagnostics(context.settings);
+  return Restoration{
+      .image = std::move(image), .snapshot = std::move(snapshot), .context = std::move(context)};
+}
+
+Status check_restart(Restoration& restoration) {
+  const Settings& settings = restoration.context.settings;
+  CR_TRY(check_kernel());
+  if (!settings.allow.cpu) CR_TRY(check_cpu(restoration.snapshot.host.cpu));
+  CR_ASSIGN(restoration.keep_ids, choose_to_keep_ids(restoration.snapshot, settings.ids));
+  CR_TRY(check_directories(restoration));
+  return check_descriptors(restoration);
+}
+
+Result<JobEnd> resume_supervised(Restoration& restoration) {
+  const auto fork_keeper = [&]() -> Result<int> {
+    if (restoration.keep_ids) return fork_into_namespaces(needs_private_ipc(restoration.snapshot));
+    const long keeper = raw_fork(SIGCHLD);
+    CR_TRY(check(keeper, "cannot start a process for the job"));
+    return static_cast<int>(keeper);
+  };
+  const auto start_leader = [&](SignalSet /*caller_mask*/) {
+    return restoration.keep_ids ? resume_with_kept_ids(restoration) : start_host(restoration);
+  };
+  return supervise(restoration.context, {fork_keeper, start_leader});
+}
+
+Error resume_here(Restoration& restoration) {
+  const SignalsBlocked blocked;
+  if (!restoration.keep_ids) return resume_in_place(restoration, 0);
+  CR_ASSIGN(const JobEnd end, resume_supervised(restoration));
+  end_like(end, restoration.context);
+}
+
+}  // namespace cr

@@ -1,0 +1,200 @@
+#include "restart/staging.h"
+
+#include <sys/mman.h>
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "ckpt/job/request.h"
+#include "ckpt/state/address_space.h"
+#include "ckpt/state/descriptors.h"
+#include "restart/carried_files.h"
+#include "restart/vdso_plan.h"
+#include "restart/x86_64/frames.h"
+
+namespace cr {
+namespace {
+
+constexpr int kReadWrite = PROT_READ | PROT_WRITE;
+constexpr int kMapDroppable = 0x08;
+constexpr int kSetVma = 0x53564d41;  // PR_SET_VMA
+
+Error cannot_map(long result, const Mapping& mapping) {
+  Error error = system_failure(result, "cannot map ", human_size(mapping.range.size()), " for ",
+                               mapping.name.empty() ? "the job's memory" : quote(mapping.name));
+  if (result == -ENOMEM) error.exit_status = kExitWrongHost;
+  return error;
+}
+
+void advise(const Mapping& mapping, uint64_t address) {
+  // Advice that this kernel does not know changes nothing that the job could compute.
+  for (Advice advice : advice_flags()) {
+    if (mapping.has(advice.flag)) sys(SYS_madvise, address, mapping.range.size(), advice.advice);
+  }
+  constexpr Text kNamed = "[anon:";
+  if (mapping.name.starts_with(kNamed)) {
+    const String name(mapping.name, kNamed.size(), mapping.name.size() - kNamed.size() - 1);
+    sys(SYS_prctl, kSetVma, 0, address, mapping.range.size(), name.c_str());
+  }
+}
+
+Status map_anonymous(const Mapping& mapping, uint64_t address) {
+  const int protection =
+      mapping.content != kNoContent ? kReadWrite : static_cast<int>(mapping.protection);
+  const int flags = MAP_ANONYMOUS | MAP_FIXED | (mapping.has(kGrowsDown) ? MAP_GROWSDOWN : 0) |
+                    (mapping.has(kNoReserve) ? MAP_NORESERVE : 0);
+  const auto map = [&](int more) {
+    return sys(SYS_mmap, address, mapping.range.size(), protection, flags | more, -1, 0);
+  };
+  long result = mapping.has(kDroppable) ? map(kMapDroppable) : -EINVAL;
+  if (result < 0) result = map(MAP_PRIVATE);
+  // What the kernel granted piece by piece, it may refuse in one.
+  if (result == -ENOMEM) result = map(MAP_PRIVATE | MAP_NORESERVE);
+  if (result < 0) return cannot_map(result, mapping);
+  advise(mapping, address);
+  return {};
+}
+
+// Until the files are open, a private mapping's changed pages wait in anonymous memory.
+Status map_file(const Mapping& mapping, uint64_t address, int file, Window& window) {
+  const uint64_t size = mapping.range.size();
+  uint64_t changed = 0;
+  if (mapping.content != kNoContent) {
+    changed = window.take(size).start;
+    CR_TRY(check(sys(SYS_mremap, address, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, changed),
+                 "cannot move the changed pages of ", quote(mapping.name)));
+  }
+  const int flags = MAP_FIXED | (mapping.shared ? MAP_SHARED : MAP_PRIVATE) |
+                    (mapping.has(kNoReserve) ? MAP_NORESERVE : 0);
+  const long result = sys(SYS_mmap, address, size, changed != 0 ? kReadWrite : mapping.protection,
+                          flags, file, mapping.offset);
+  if (result < 0) return cannot_map(result, mapping);
+  if (changed == 0) return {};
+  CR_ASSIGN(const FileStatus status, status_of(file));
+  const uint64_t end = round_up(status.st_size, kPageSize);
+  for (Range run : mapping.changed) {
+    if (mapping.offset + run.end > end)
+      return failure(quote(mapping.name),
+                     " is shorter than the job's mapping of it; put the file back");
+    std::memcpy(pointer_to(address + run.start), pointer_to(changed + run.start), run.size());
+    sys(SYS_madvise, changed + run.start, run.size(), MADV_DONTNEED);
+  }
+  sys(SYS_munmap, changed, size);
+  return {};
+}
+
+// Whole pages of scratch memory were not saved; this clears the odd bytes beside them.
+void clear_scratch(const Mapping& mapping, uint64_t address) {
+  for (Range range : mapping.scratch) {
+    const Range pages{round_up(range.start, kPageSize), round_down(range.end, kPageSize)};
+    for (Range edge : subtract(range, std::span(&pages, pages.empty() ? 0 : 1))) {
+      std::memset(pointer_to(address + edge.start), 0, edge.size());
+    }
+  }
+}
+
+Status protect(const StagedMapping& staged) {
+  const Mapping& mapping = *staged.saved;
+  if (mapping.content != kNoContent && mapping.protection != kReadWrite) {
+    CR_TRY(check(sys(SYS_mprotect, staged.address, mapping.range.size(), mapping.protection),
+                 "cannot protect the job's memory as it was"));
+  }
+  if (!mapping.has(kLocked)) return {};
+  const long locked =
+      sys(SYS_mlock2, staged.address, mapping.range.size(),
+          mapping.has(kLockedOnFault) || mapping.protection == PROT_NONE ? MLOCK_ONFAULT : 0);
+  if (locked < 0) {
+    log_warning("cannot lock ", human_size(mapping.range.size()),
+                " of the job's memory again, so it may be swapped; raise ulimit -l");
+  }
+  return {};
+}
+
+Status place_mappings(Staging& staging, const Restoration& restoration, const Process& process) {
+  CarriedFiles files(restoration, process);
+  Vector<Destination> destinations;
+  Vector<ContentId> found_on_disk;
+  for (const Mapping& mapping : process.mappings) {
+    StagedMapping& staged = staging.mappings.emplace_back(StagedMapping{&mapping});
+    staged.address = staging.window.take(mapping.range.size(), mapping.range.start).start;
+    if (mapping.backing == Backing::kMarker) {
+      CR_TRY(check(map_marker(staged.address), "cannot mark the process as a job"));
+    } else if (files.map_if_unchanged(mapping, staged.address)) {
+      advise(mapping, staged.address);
+      found_on_disk.push_back(mapping.content);
+    } else if (mapping.content != kNoContent ||
+               (mapping.backing != Backing::kFile && mapping.backing != Backing::kSystemV)) {
+      CR_TRY(map_anonymous(mapping, staged.address));
+      staged.is_anonymous = true;
+      if (mapping.content == kNoContent) continue;
+      const bool small_pages = mapping.has(kNoHugePages) || mapping.has(kGrowsDown) ||
+                               mapping.backing == Backing::kFile ||
+                               process.attributes.huge_pages_disabled;
+      destinations.push_back({mapping.content, pointer_to(staged.address), !small_pages});
+    }
+  }
+  CR_TRY(restoration.image.verify(found_on_disk));
+  return restoration.image.load(destinations);
+}
+
+}  // namespace
+
+std::span<uint8_t> Staging::memory_at(uint64_t address) const {
+  const auto staged =
+      std::partition_point(mappings.begin(), mappings.end(),
+                           [&](const StagedMapping& m) { return m.saved->range.end <= address; });
+  if (staged == mappings.end() || !staged->saved->range.contains(address) ||
+      !staged->is_anonymous || staged->saved->content == kNoContent) {
+    return {};
+  }
+  const Range range = staged->saved->range;
+  return {pointer_to(staged->address + (address - range.start)), range.end - address};
+}
+
+Result<Staging> stage_memory(const Restoration& restoration, const Process& process) {
+  CR_ASSIGN(const String text, read_maps("/proc/thread-self/maps"));
+  CR_ASSIGN(const Vector<MapsEntry> host, parse_maps(text));
+  CR_ASSIGN(const Window window, Window::find(process.mappings, host));
+  Staging staging{window};
+  CR_TRY(place_mappings(staging, restoration, process));
+  for (const StagedMapping& staged : staging.mappings) {
+    if (staged.is_anonymous && staged.saved->content != kNoContent)
+      clear_scratch(*staged.saved, staged.address);
+  }
+  CR_TRY(plan_vdso(staging, host));
+  CR_TRY(adapt_frames(staging, restoration, process));
+  return staging;
+}
+
+Status finish_staging(Staging& staging, const Restoration& restoration,
+                      std::span<const int> open_files) {
+  for (StagedMapping& staged : staging.mappings) {
+    const Mapping& mapping = *staged.saved;
+    if (staged.address == 0) continue;
+    if (mapping.backing == Backing::kFile || mapping.backing == Backing::kSystemV) {
+      CR_TRY(
+          mapping.backing == Backing::kFile
+              ? map_file(mapping, staged.address, open_files[mapping.open_file - 1], staging.window)
+              : attach_system_v(restoration, mapping, staged.address));
+      staged.is_anonymous = false;
+      advise(mapping, staged.address);
+    }
+    CR_TRY(protect(staged));
+    staging.moves.push_back({staged.address, mapping.range.start, mapping.range.size()});
+  }
+  return {};
+}
+
+Vector<Mapping> list_stand_ins(const Staging& staging) {
+  Vector<Mapping> stand_ins;
+  for (const StagedMapping& staged : staging.mappings) {
+    if (!staged.is_anonymous || staged.saved->backing == Backing::kAnonymous) continue;
+    Mapping& stand_in = stand_ins.emplace_back(*staged.saved);
+    stand_in.content = kNoContent;
+    stand_in.scratch.clear();
+  }
+  return stand_ins;
+}
+
+}  // namespace cr
