@@ -30,8 +30,9 @@ target_compile_options(ckpt_options INTERFACE -ffile-prefix-map=${PROJECT_SOURCE
 add_library(ckpt_in_job INTERFACE)
 target_link_libraries(ckpt_in_job INTERFACE ckpt_options)
 target_compile_options(ckpt_in_job INTERFACE
-  $<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions -fno-rtti -fno-threadsafe-statics
+  $<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-plt
                             -fvisibility-inlines-hidden>
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique>
   -fvisibility=hidden -fno-stack-protector -U_FORTIFY_SOURCE -ffunction-sections -fdata-sections)
 
 add_library(ckpt_sanitizers INTERFACE)

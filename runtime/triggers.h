@@ -13,6 +13,10 @@ void install_triggers();
 // Those that the job ignores. The kernel would not carry that across exec.
 SignalSet ignored_triggers();
 
+// The other end of that, before install_triggers(). Really ignoring them would discard one that is
+// pending.
+void assume_ignored(SignalSet triggers);
+
 bool is_trigger_from_outside(const siginfo_t& info);
 
 // For a signal that the job has taken without a handler: true if it was ours, and has been acted

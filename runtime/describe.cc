@@ -1,0 +1,126 @@
+#include "runtime/describe.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "ckpt/state/address_space.h"
+#include "ckpt/sys/arena.h"
+#include "ckpt/sys/task.h"
+#include "runtime/agenda.h"
+#include "runtime/job.h"
+#include "runtime/run_state.h"
+#include "runtime/scratch.h"
+#include "runtime/triggers.h"
+#include "runtime/x86_64/context.h"
+
+namespace cr {
+namespace {
+
+constexpr size_t kBorrowedStackSize = 64 * kKiB;
+
+// A trigger from outside is meant for this run, and would evict the next one at once.
+Vector<PendingSignal> without_triggers(Vector<PendingSignal> signals) {
+  std::erase_if(signals, [](const PendingSignal& pending) {
+    siginfo_t info;
+    std::memcpy(&info, pending.info.data(), sizeof info);
+    return is_trigger_from_outside(info);
+  });
+  return signals;
+}
+
+Result<Vector<PendingSignal>> pending_signals_of(StoppedThread& other) {
+  CR_ASSIGN(const SignalSet pending, pending_for_thread(other.tid));
+  Vector<PendingSignal> signals;
+  if ((pending & ~signal_bit(kControlSignal)) == 0) return signals;
+  const Bytes stack(kBorrowedStackSize);
+  Status status;
+  run_on_thread(other, [&](StoppedThread& /*thread*/) {
+    call_on_stack({address_of(stack.data()), address_of(stack.data()) + stack.size()}, [&] {
+      TakenSignals taken(TakenSignals::Queue::kThread);
+      status = taken.take();
+      signals = taken.signals();
+    });
+  });
+  CR_TRY(status);
+  return signals;
+}
+
+Status describe_threads(StoppedThread& self, const Inheritance& inherited, Process& process) {
+  TakenSignals own(TakenSignals::Queue::kThread);
+  TakenSignals shared(TakenSignals::Queue::kProcess);
+  CR_TRY(own.take());
+  CR_TRY(shared.take());
+  process.pending = without_triggers(shared.signals());
+  for (StoppedThread* stopped = &self; stopped != nullptr; stopped = stopped->next) {
+    Thread thread{.tid = stopped->tid,
+                  .frame = address_of(&stopped->frame),
+                  .resume_argument = stopped->resume_argument,
+                  .anchors = stopped->anchors,
+                  .cpu_time = stopped->clock.cpu_time};
+    CR_TRY(capture_scheduling(thread, inherited));
+    CR_ASSIGN(thread.pending, stopped == &self ? own.signals() : pending_signals_of(*stopped));
+    thread.pending = without_triggers(std::move(thread.pending));
+    process.threads.push_back(std::move(thread));
+  }
+  std::sort(process.threads.begin(), process.threads.end(), [&](const Thread& a, const Thread& b) {
+    return std::pair(a.tid != process.pid, a.tid) < std::pair(b.tid != process.pid, b.tid);
+  });
+  return {};
+}
+
+// The converted registers of the last restart have served once every thread has returned through
+// its frame.
+Status drop_vector_states(RunState& state, Pause& pause) {
+  if (state.vector_states.empty()) return {};
+  for (const StoppedThread* thread = &pause.self; thread != nullptr; thread = thread->next) {
+    if (thread->is_nested) return {};
+  }
+  const Range unused = std::exchange(state.vector_states, {});
+  std::erase(pause.working_memory, run_state_memory());
+  CR_TRY(adopt_run_state(state));
+  pause.working_memory.push_back(run_state_memory());
+  sys(SYS_munmap, unused.start, unused.size());
+  return {};
+}
+
+Result<Vector<Mapping>> describe_memory(const Pause& pause, Vector<Mapping> stand_ins, int memory) {
+  CR_ASSIGN(const String text, read_maps("/proc/thread-self/smaps"));
+  CR_ASSIGN(const Vector<MapsEntry> entries, parse_maps(text));
+  // The arena is asked after the kernel, since reading the list makes it grow.
+  AddressSpaceNotes notes{.not_the_jobs = arena_ranges(),
+                          .scratch = {scratch_ranges().begin(), scratch_ranges().end()},
+                          .stand_ins = std::move(stand_ins)};
+  notes.not_the_jobs.insert(notes.not_the_jobs.end(), pause.working_memory.begin(),
+                            pause.working_memory.end());
+  normalize(notes.not_the_jobs);
+  return describe_mappings(entries, notes, memory);
+}
+
+Result<String> find_program() {
+  constexpr Text kSuffix = " (deleted)";
+  CR_ASSIGN(String path, read_link("/proc/thread-self/exe"));
+  if (path.ends_with(kSuffix) && !status_of(path).ok()) path.resize(path.size() - kSuffix.size());
+  return path;
+}
+
+}  // namespace
+
+Result<Process> describe_process(Pause& pause, const Inheritance& inherited, int memory) {
+  CR_ASSIGN(RunState state, load_run_state());
+  CR_TRY(drop_vector_states(state, pause));
+  Process process{.pid = job.pid};
+  CR_ASSIGN(process.program, state.program.empty() ? find_program() : state.program);
+  // Signals come before timers, since taking a timer's signal sets it going again.
+  CR_TRY(describe_threads(pause.self, inherited, process));
+  CR_ASSIGN(process.timers, capture_timers(agenda_timer()));
+  process.actions = capture_signal_actions();
+  CR_ASSIGN(process.attributes, capture_attributes(inherited));
+  CR_ASSIGN(process.bounds, capture_memory_bounds());
+  process.system_v = capture_system_v_use();
+  process.cpu_time = note_process_stopped();
+  process.resume_entry = address_of(cr_resume_entry);
+  CR_ASSIGN(process.mappings, describe_memory(pause, std::move(state.stand_ins), memory));
+  return process;
+}
+
+}  // namespace cr

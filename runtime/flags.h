@@ -1,0 +1,20 @@
+// The flags of a linked program, which its main() never sees. Nothing here needs an allocator.
+#pragma once
+
+namespace cr {
+
+struct Flags {
+  const char* restart = nullptr;
+  const char* image = nullptr;
+  bool relocatable = false;
+  const char* incomplete = nullptr;  // A flag that lacks its value.
+  int word_count = 0;                // How many arguments they take up.
+};
+
+Flags find_flags(int argc, char** argv);
+
+// Moves the other arguments toward the end of argv, so that the environment still follows them, and
+// returns their new start.
+char** remove_flags(int& argc, char** argv);
+
+}  // namespace cr

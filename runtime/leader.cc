@@ -1,0 +1,195 @@
+#include "runtime/leader.h"
+
+#include <sys/wait.h>
+
+#include "ckpt/job/scheduler.h"
+#include "ckpt/job/supervisor_link.h"
+#include "ckpt/sys/arena.h"
+#include "ckpt/sys/pages.h"
+#include "ckpt/sys/task.h"
+#include "runtime/aside.h"
+#include "runtime/job.h"
+#include "runtime/last_error.h"
+#include "runtime/member.h"
+#include "runtime/report.h"
+#include "runtime/run_state.h"
+#include "runtime/saver/saver.h"
+#include "runtime/user_hooks.h"
+#include "runtime/x86_64/context.h"
+
+namespace cr {
+namespace {
+
+constexpr size_t kSaverStackSize = 512 * kKiB;
+// Well inside the 30 seconds that schedulers give.
+constexpr int64_t kLongestDelay = 8 * kSecond;
+
+// All of it belongs to the thread that has the turn. It is too large for the stack of an
+// interrupted one.
+struct Progress {
+  Order order;
+  int64_t started = 0;
+  unsigned attempts = 0;  // That have come to nothing since `delayed_since`.
+  int64_t delayed_since = 0;
+  std::atomic<int> writer = 0;
+};
+
+constinit Progress progress;
+
+Result<Verdict> save_through_saver(Pause& pause, const RunState& state) {
+  const int64_t patience = patience_for_attempt(progress.attempts);
+  CR_TRY(stop_other_threads(pause.self, patience));
+  if (are_checkpoints_disabled()) return held_off();
+
+  CR_ASSIGN(auto ends, Channel::pair());
+  CR_ASSIGN(const Pages stack, Pages::map(kSaverStackSize));
+  pause.working_memory.push_back(stack.range());
+  Commission commission{state, progress.order, progress.started, patience, ends.second.fd()};
+  const long saver =
+      cr_clone(CLONE_VM | kControlSignal, stack.range().end, run_saver, &commission, nullptr);
+  CR_TRY(check(saver, "cannot start a process to write the image (see ulimit -u)"));
+  ends.second = Channel();
+  Verdict verdict = serve_saver(ends.first, pause);
+
+  int status = 0;
+  sys_retry(SYS_wait4, saver, &status, __WALL, nullptr);
+  set_log_descriptor(2);
+  if (WIFSIGNALED(status) && verdict.outcome == Outcome::kFailed) {
+    return failure("the process that writes the image was killed by signal ", WTERMSIG(status),
+                   "; the job may be near its memory limit");
+  }
+  return verdict;
+}
+
+void give_up_if_delayed_too_long(Verdict& verdict) {
+  if (verdict.outcome == Outcome::kHeldOff || progress.attempts == 0)
+    progress.delayed_since = monotonic_now();
+  if (verdict.outcome == Outcome::kNotYet &&
+      monotonic_now() - progress.delayed_since > kLongestDelay) {
+    verdict.outcome = Outcome::kFailed;
+  }
+}
+
+[[noreturn]] void exit_evicted(const JobContext& context, const Verdict& verdict) {
+  run_aside([&] {
+    const JobLog log;
+    if (context.supervisor != 0) ignore(report_eviction(context.supervisor));
+    report_checkpoint(progress.order, true, verdict.message);
+    if (context.supervisor != 0 || !context.settings.requeue) return;
+    if (const Status requeued = requeue_after_eviction(context); !requeued.ok())
+      log_error(requeued.error());
+  });
+  exit_process(context.settings.exit_code);
+}
+
+void report_aside(bool saved, Text message) {
+  run_aside([&] {
+    const JobLog log;
+    report_checkpoint(progress.order, saved, message);
+  });
+}
+
+Outcome lead(Pause& pause, bool& is_reported) {
+  const RunState state = load_run_state().value_or({});
+  Result<Verdict> result = save_through_saver(pause, state);
+  Verdict verdict = result.ok() ? std::move(*result) : verdict_of(result.error());
+  give_up_if_delayed_too_long(verdict);
+  if (verdict.outcome == Outcome::kSaved && progress.order.exit)
+    exit_evicted(state.context, verdict);
+
+  release_other_threads(pause.self);
+  if (verdict.outcome != Outcome::kSaved) set_last_error(verdict.message);
+  progress.writer = verdict.writer;
+  if (verdict.outcome == Outcome::kFailed ||
+      (verdict.outcome == Outcome::kSaved && verdict.writer == 0)) {
+    report_aside(verdict.outcome == Outcome::kSaved, verdict.message);
+  }
+  is_reported = true;
+  return verdict.outcome;
+}
+
+Outcome attempt(ucontext_t& frame, bool called, bool exit) {
+  take_order(progress.order);
+  const bool others_want_exit = progress.order.exit;
+  progress.order.exit |= exit;
+  progress.order.in_foreground = called;
+  progress.started = monotonic_now();
+  bool is_reported = false;
+  const Outcome outcome =
+      pause_process(frame, called, [&](Pause& pause) { return lead(pause, is_reported); });
+  if (outcome == Outcome::kResumed) return outcome;
+
+  if (outcome == Outcome::kNotYet || outcome == Outcome::kHeldOff) {
+    progress.order.exit = others_want_exit;
+    const bool others_wait = !called || others_want_exit || progress.order.requester_count != 0;
+    if (others_wait) put_back(progress.order, patience_for_attempt(progress.attempts) / 4);
+    progress.attempts++;
+    return outcome;
+  }
+  // There was no memory even to reach the supervisor's log.
+  if (!is_reported) report_checkpoint(progress.order, false, last_error);
+  progress.attempts = 0;
+  if (progress.writer == 0) note_checkpoint_ended(monotonic_now() - progress.started);
+  return outcome;
+}
+
+void reap_background_writer() {
+  int status = 0;
+  if (progress.writer == 0 ||
+      sys(SYS_wait4, progress.writer.load(), &status, __WALL | WNOHANG, nullptr) == 0)
+    return;
+  progress.writer = 0;
+  note_checkpoint_ended(monotonic_now() - progress.started);
+  if (status == 0) return;
+  // A writer that lives to the end makes its own report.
+  if (WIFEXITED(status) && WEXITSTATUS(status) == kWriterFailed) {
+    return set_last_error("a save in the background failed; the reason is on stderr");
+  }
+  set_last_error(
+      "the process that was writing the image in the background was killed; the job may be near "
+      "its "
+      "memory limit");
+  report_aside(false, last_error);
+  release_arena();
+}
+
+bool may_begin() { return progress.writer == 0 && !are_checkpoints_disabled(); }
+
+// Whatever another thread noted while this one had the turn is seen here, after the turn has ended.
+void finish_turn() {
+  end_turn();
+  siginfo_t ended{};
+  const int writer = progress.writer;
+  if (writer != 0 &&
+      sys(SYS_waitid, P_PID, writer, &ended, WEXITED | WNOHANG | WNOWAIT | __WALL, nullptr) == 0 &&
+      ended.si_pid != 0) {
+    send_request(job.pid, {RequestKind::kNudge});
+  }
+  arm_agenda_timer(may_begin());
+}
+
+}  // namespace
+
+void serve_agenda(ucontext_t& frame) {
+  if (!try_take_turn()) return;
+  reap_background_writer();
+  if (is_checkpoint_due() && may_begin() && !is_in_vdso(interrupted_at(frame)))
+    attempt(frame, false, false);
+  finish_turn();
+}
+
+std::optional<Outcome> serve_call(ucontext_t& frame, bool exit) {
+  if (!try_take_turn()) return std::nullopt;
+  reap_background_writer();
+  const std::optional<Outcome> outcome =
+      may_begin() ? std::optional(attempt(frame, true, exit)) : std::nullopt;
+  finish_turn();
+  return outcome;
+}
+
+void forget_background_save() {
+  progress.writer = 0;
+  progress.attempts = 0;
+}
+
+}  // namespace cr

@@ -1,0 +1,165 @@
+#include "runtime/member.h"
+
+#include <poll.h>
+#include <sys/prctl.h>
+
+#include "ckpt/sys/arena.h"
+#include "runtime/aside.h"
+#include "runtime/describe.h"
+#include "runtime/helper_process.h"
+#include "runtime/last_error.h"
+#include "runtime/run_state.h"
+#include "runtime/user_hooks.h"
+#include "runtime/x86_64/context.h"
+
+namespace cr {
+namespace {
+
+uint64_t last_joined = 0;
+unsigned failed_joins = 0;
+std::atomic<uint64_t> deferred_join = 0;
+
+Status send_with_memory(const Channel& saver, Step step, ByteView body,
+                        const MemoryHandles& handles) {
+  const int descriptors[] = {handles.memory.get(), handles.pagemap.get()};
+  return saver.send(step, body, descriptors);
+}
+
+class Member {
+ public:
+  // A process that is not dumpable cannot read its own /proc.
+  Member(const Channel& saver, Pause& pause)
+      : saver_(saver), pause_(pause), dumpable_(sys(SYS_prctl, PR_GET_DUMPABLE) == 1) {
+    if (!dumpable_) sys(SYS_prctl, PR_SET_DUMPABLE, 1);
+  }
+  Member(const Member&) = delete;
+  Member& operator=(const Member&) = delete;
+  ~Member() {
+    if (!dumpable_) sys(SYS_prctl, PR_SET_DUMPABLE, 0);
+  }
+
+  Status answer(const Message& message) {
+    if (message.type == kDescribe) return describe(message.body);
+    if (message.type == kNextDescriptors) return send_descriptors();
+    if (message.type == kSnapshot) return leave_snapshot();
+    return failure("process ", own_pid(), " has a runtime that is too old for this checkpoint");
+  }
+
+ private:
+  Status describe(ByteView request) {
+    CR_ASSIGN(const Inheritance inherited, decode<Inheritance>(request));
+    CR_ASSIGN(descriptors_, list_own_descriptors());
+    std::erase(descriptors_, saver_.fd());
+    CR_ASSIGN(const MemoryHandles handles, open_own_memory());
+    CR_ASSIGN(process_, describe_process(pause_, inherited, handles.memory.get()));
+    process_.attributes.dumpable = dumpable_;
+    return send_with_memory(saver_, kDescription, encode(process_), handles);
+  }
+
+  Status send_batch(std::span<const int> numbers, bool with_duplicates) {
+    DescriptorBatch batch;
+    for (int number : numbers)
+      batch.descriptors.push_back({number, sys(SYS_fcntl, number, F_GETFD) == FD_CLOEXEC});
+    CR_TRY(saver_.send(kDescriptors, encode(batch), with_duplicates ? numbers : numbers.first(0)));
+    sent_ += numbers.size();
+    return {};
+  }
+
+  Status send_descriptors() {
+    const std::span<const int> rest = std::span(descriptors_).subspan(sent_);
+    Status sent = send_batch(rest.first(std::min(rest.size(), Channel::kMostDescriptors)), true);
+    // The kernel will not pass an io_uring, and does not say which descriptor it is.
+    const auto was_refused = [&] {
+      return !sent.ok() && (sent.error().code == EINVAL || sent.error().code == EBADF);
+    };
+    if (was_refused()) sent = send_batch(rest.first(1), true);
+    if (was_refused()) sent = send_batch(rest.first(1), false);
+    if (!sent.ok() && sent.error().code == ETOOMANYREFS) {
+      return not_yet(
+          "this user has too many descriptors in flight between processes; raise ulimit -n");
+    }
+    return sent;
+  }
+
+  // The copy only holds the memory, until the saver hangs up.
+  Status leave_snapshot() const {
+    const long copy = fork_snapshot(process_.mappings, 0);
+    if (copy != 0) return check(copy, "cannot fork a snapshot of process ", process_.pid);
+    const int kept = saver_.fd();
+    become_helper({&kept, 1});
+    const Result<MemoryHandles> handles = open_own_memory();
+    ignore(handles.ok() ? send_with_memory(saver_, kMemory, {}, *handles)
+                        : saver_.send(kTrouble, encode(verdict_of(handles.error()))));
+    pollfd hangup{.fd = kept};
+    sys_retry(SYS_ppoll, &hangup, 1, nullptr, nullptr, 0);
+    exit_process(0);
+  }
+
+  const Channel& saver_;
+  Pause& pause_;
+  bool dumpable_;
+  Process process_;
+  Vector<int> descriptors_;
+  size_t sent_ = 0;
+};
+
+// Aside, since other threads may still be running or the descriptor table may be full.
+void report_trouble(uint64_t nonce, const Error& error) {
+  run_aside([&] {
+    const Result<Channel> saver = Channel::connect(nonce);
+    if (saver.ok()) ignore(saver->send(kTrouble, encode(verdict_of(error))));
+  });
+}
+
+Result<Channel> stop_and_connect(Pause& pause, uint64_t nonce) {
+  CR_TRY(stop_other_threads(pause.self, patience_for_attempt(failed_joins++)));
+  failed_joins = 0;
+  if (are_checkpoints_disabled()) return held_off();
+  CR_ASSIGN(Channel saver, Channel::connect(nonce));
+  CR_TRY(saver.send(kStopped));
+  return saver;
+}
+
+Outcome attend(Pause& pause, uint64_t nonce) {
+  const Result<Channel> saver = stop_and_connect(pause, nonce);
+  if (!saver.ok()) {
+    report_trouble(nonce, saver.error());
+    return Outcome::kNotYet;
+  }
+  const Verdict verdict = serve_saver(*saver, pause);
+  if (verdict.outcome != Outcome::kSaved) set_last_error(verdict.message);
+  return verdict.outcome;
+}
+
+}  // namespace
+
+Verdict serve_saver(const Channel& saver, Pause& pause) {
+  Member member(saver, pause);
+  for (;;) {
+    const Result<Message> message = saver.receive();
+    if (!message.ok()) return {Outcome::kFailed, "the process that writes the image has died"};
+    if (message->type == kVerdict) {
+      return decode<Verdict>(message->body)
+          .value_or({Outcome::kFailed, "the saver's answer made no sense"});
+    }
+    if (const Status answered = member.answer(*message); !answered.ok()) {
+      ignore(saver.send(kTrouble, encode(verdict_of(answered.error()))));
+    }
+  }
+}
+
+void join_checkpoint(ucontext_t& frame, uint64_t nonce) {
+  if (nonce == last_joined || is_in_vdso(interrupted_at(frame)) || !try_take_turn()) return;
+  if (!are_checkpoints_disabled()) {
+    last_joined = nonce;
+    pause_process(frame, false, [&](Pause& pause) { return attend(pause, nonce); });
+  } else if (deferred_join.exchange(nonce) != nonce) {
+    run_aside([&] { report_trouble(nonce, held_off()); });
+    release_arena();
+  }
+  end_turn();
+}
+
+uint64_t take_deferred_join() { return deferred_join == 0 ? 0 : deferred_join.exchange(0); }
+
+}  // namespace cr

@@ -1,0 +1,114 @@
+#include "runtime/pause.h"
+
+#include <ckpt.h>
+#include <sys/mman.h>
+
+#include "ckpt/sys/arena.h"
+#include "ckpt/sys/task.h"
+#include "runtime/agenda.h"
+#include "runtime/job.h"
+#include "runtime/last_error.h"
+#include "runtime/leader.h"
+#include "runtime/run_state.h"
+#include "runtime/triggers.h"
+#include "runtime/user_hooks.h"
+#include "runtime/x86_64/context.h"
+
+namespace cr {
+namespace {
+
+constexpr size_t kWorkStackSize = 256 * kKiB;
+constexpr size_t kFirstArenaSize = 256 * kKiB;
+
+// Needs no allocator, since there may be no memory at all.
+class WorkStack {
+ public:
+  WorkStack()
+      : start_(sys(SYS_mmap, 0, kWorkStackSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+                   -1, 0)) {}
+
+  bool valid() const { return start_ >= 0; }
+  Range range() const { return {static_cast<uint64_t>(start_), start_ + kWorkStackSize}; }
+  // Not a destructor: after a restart the stack is gone, and its addresses may be another's.
+  void unmap() const {
+    if (valid()) sys(SYS_munmap, start_, kWorkStackSize);
+  }
+
+ private:
+  long start_;
+};
+
+Status take_over(const Handover& handover, StoppedThread& self) {
+  job.pid = own_pid();
+  CR_ASSIGN(const RunState state, decode<RunState>({pointer_to(handover.record), handover.size}));
+  CR_TRY(adopt_run_state(state));
+  note_process_resumed(state.monotonic_step);
+  const auto resume_thread = [](StoppedThread& thread) {
+    note_thread_resumed(thread.clock);
+    prepare_for_frame(thread.frame);
+  };
+  resume_thread(self);
+  // With that, every thread has shown that it has left the loader.
+  run_on_other_threads(self, resume_thread);
+  sys(SYS_munmap, state.loader.start, state.loader.size());
+  install_triggers();
+  forget_agenda();
+  forget_background_save();
+  if (job.pid == job.membership.leader) start_agenda(state.context);
+  return {};
+}
+
+// The image caught the runtime in mid-checkpoint, with pointers to memory that it left out.
+void resume_process(const Handover& handover, StoppedThread& self, bool had_tiles) {
+  forget_arena();
+  forget_run_state();
+  set_log_descriptor(2);
+  if (had_tiles) ask_for_tiles();
+  const WorkStack stack;
+  if (!stack.valid()) die("the resumed job has no memory to spare; raise ulimit -v");
+  call_on_stack(stack.range(), [&] {
+    if (const Status taken = take_over(handover, self); !taken.ok()) exit_with(taken.error());
+  });
+  stack.unmap();
+}
+
+int api_result(Outcome outcome) {
+  if (outcome == Outcome::kResumed) return CKPT_RESUMED;
+  return outcome == Outcome::kSaved ? CKPT_SAVED : CKPT_FAILED;
+}
+
+}  // namespace
+
+Outcome pause_process(ucontext_t& frame, bool called, FunctionRef<Outcome(Pause&)> work) {
+  const size_t hooks = run_before_hooks(called);
+  const bool has_tiles = may_use_tiles();
+  StoppedThread self(frame);
+  Outcome outcome = Outcome::kFailed;
+  const WorkStack stack;
+  const Handover* handover = nullptr;
+  if (stack.valid() && reserve_arena(kFirstArenaSize)) {
+    handover = run_resumable(self.resume_argument, stack.range().end, [&] {
+      Pause pause{self, {stack.range(), run_state_memory()}};
+      outcome = work(pause);
+    });
+  } else {
+    set_last_error(
+        "there is no memory to spare for a checkpoint; raise the memory limit (ulimit -v)");
+  }
+  if (handover != nullptr) {
+    resume_process(*handover, self, has_tiles);
+    outcome = Outcome::kResumed;
+  } else {
+    stack.unmap();
+  }
+  release_arena();
+  release_other_threads(self);
+  run_after_hooks(hooks, api_result(outcome), called);
+  return outcome;
+}
+
+int64_t patience_for_attempt(unsigned attempt) {
+  return 40 * kMillisecond << std::min(attempt, 4U);
+}
+
+}  // namespace cr

@@ -1,0 +1,77 @@
+// What the saver and the members of a job say to each other during a checkpoint. It is part of the
+// image format: a resumed job runs the runtime that saved it, and may start programs with a newer
+// one.
+//
+//   member: kStopped or kTrouble
+//   saver:  kDescribe     member: kDescription, then kDescriptors for each kNextDescriptors
+//   saver:  kSnapshot     a forked copy of the member: kMemory        (only for a background save)
+//   saver:  kVerdict
+//
+// A member may answer anything with kTrouble.
+#pragma once
+
+#include "ckpt/image/encoding.h"
+#include "ckpt/state/snapshot.h"
+#include "ckpt/sys/channel.h"
+
+namespace cr {
+
+enum Step : uint32_t {
+  kStopped = 1,
+  kTrouble = 2,      // A Verdict.
+  kDescribe = 3,     // The job's Inheritance.
+  kDescription = 4,  // A Process, with /proc/PID/mem and pagemap.
+  kNextDescriptors = 5,
+  kDescriptors = 6,  // A DescriptorBatch, with duplicates unless they cannot be passed.
+  kSnapshot = 7,
+  kMemory = 8,   // With the copy's /proc/PID/mem and pagemap.
+  kVerdict = 9,  // A Verdict.
+};
+
+enum class Outcome : uint8_t {
+  kSaved = 0,
+  kFailed = 1,
+  kNotYet = 2,   // Worth another try, for a bounded time.
+  kHeldOff = 3,  // By ckpt_disable(), for as long as that lasts.
+  kResumed = 4,
+};
+
+struct Verdict {
+  Outcome outcome = Outcome::kSaved;
+  String message;
+  int writer = 0;  // The process that goes on writing the image, if the save is in the background.
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "outcome", outcome);
+    v(2, "message", message);
+    v(3, "writer", writer);
+  }
+};
+
+// The last one is empty.
+struct DescriptorBatch {
+  Vector<Descriptor> descriptors;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "descriptors", descriptors);
+  }
+};
+
+inline Error held_off() {
+  return {
+      .message = "the program has disabled checkpoints", .code = EINPROGRESS, .transient = true};
+}
+
+inline Verdict verdict_of(const Error& error) {
+  if (!error.transient) return {Outcome::kFailed, error.message};
+  return {error.code == EINPROGRESS ? Outcome::kHeldOff : Outcome::kNotYet, error.message};
+}
+
+inline Error error_of(const Verdict& verdict) {
+  if (verdict.outcome == Outcome::kHeldOff) return held_off();
+  return {.message = verdict.message, .transient = verdict.outcome == Outcome::kNotYet};
+}
+
+}  // namespace cr

@@ -1,0 +1,26 @@
+// Tells the user and those who asked how a checkpoint has ended.
+#pragma once
+
+#include "runtime/agenda.h"
+#include "runtime/protocol.h"
+
+namespace cr {
+
+// While this lives, messages go to the supervisor's stderr if there is one. The caller has a
+// descriptor table of its own.
+class JobLog {
+ public:
+  JobLog();
+  JobLog(const JobLog&) = delete;
+  JobLog& operator=(const JobLog&) = delete;
+  ~JobLog();
+
+ private:
+  Fd supervisors_;
+  int previous_;
+};
+
+// Needs no allocator.
+void report_checkpoint(const Order& order, bool saved, Text message);
+
+}  // namespace cr

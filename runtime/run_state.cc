@@ -1,0 +1,80 @@
+#include "runtime/run_state.h"
+
+#include <elf.h>
+#include <sys/auxv.h>
+
+#include <atomic>
+#include <cstring>
+
+#include "ckpt/image/encoding.h"
+#include "ckpt/sys/pages.h"
+#include "runtime/job.h"
+
+namespace cr {
+
+constinit Job job;
+
+namespace {
+
+Range memory;
+size_t encoded_size = 0;
+std::atomic<int> turn_holder = 0;
+Range first_vdso;
+Range kernel_vdso;
+
+}  // namespace
+
+Status adopt_run_state(const RunState& state) {
+  const Bytes encoded = encode(state);
+  CR_ASSIGN(Pages pages, Pages::map(encoded.size()));
+  std::memcpy(pages.data(), encoded.data(), encoded.size());
+  if (!memory.empty()) sys(SYS_munmap, memory.start, memory.size());
+  memory = pages.release();
+  encoded_size = encoded.size();
+  kernel_vdso = state.kernel_vdso;
+
+  const JobContext& context = state.context;
+  apply_diagnostics(context.settings);
+  job.membership = {.leader = state.leader,
+                    .keeper = state.keeper,
+                    .supervisor = context.supervisor,
+                    .evict_on = context.settings.evict_on,
+                    .save_on = context.settings.save_on,
+                    .restart_count = context.restart_count};
+  job.membership_entry = format_membership(job.membership);
+  job.runtime_library[context.runtime_library.copy(job.runtime_library,
+                                                   sizeof job.runtime_library - 1)] = '\0';
+  return {};
+}
+
+Result<RunState> load_run_state() {
+  return decode<RunState>({pointer_to(memory.start), encoded_size});
+}
+
+Range run_state_memory() { return memory; }
+
+void forget_run_state() {
+  memory = {};
+  encoded_size = 0;
+  turn_holder = own_tid();
+}
+
+bool try_take_turn() {
+  int nobody = 0;
+  return turn_holder.compare_exchange_strong(nobody, own_tid());
+}
+
+void end_turn() { turn_holder = 0; }
+bool has_turn() { return turn_holder == own_tid(); }
+void reset_turn_after_fork() { turn_holder = 0; }
+
+bool is_in_vdso(uint64_t address) {
+  return first_vdso.contains(address) || kernel_vdso.contains(address);
+}
+
+void note_first_vdso() {
+  const uint64_t start = getauxval(AT_SYSINFO_EHDR);
+  if (start != 0) first_vdso = {start, start + pointer_to<Elf64_Ehdr>(start)->e_shoff};
+}
+
+}  // namespace cr

@@ -1,0 +1,91 @@
+#include "runtime/saver/interview.h"
+
+namespace cr {
+namespace {
+
+Result<MemoryHandles> take_memory(Message& message) {
+  if (message.descriptors.size() != 2) return failure("a process did not hand over its memory");
+  return MemoryHandles{std::move(message.descriptors[0]), std::move(message.descriptors[1])};
+}
+
+Result<Vector<LiveDescriptor>> collect_descriptors(const TreeMember& member) {
+  Vector<LiveDescriptor> descriptors;
+  for (;;) {
+    CR_TRY(member.channel.send(kNextDescriptors));
+    CR_ASSIGN(Message message, member.expect(kDescriptors));
+    CR_ASSIGN(const DescriptorBatch batch, decode<DescriptorBatch>(message.body));
+    if (batch.descriptors.empty()) return descriptors;
+    message.descriptors.resize(batch.descriptors.size());
+    for (size_t i = 0; i < batch.descriptors.size(); i++) {
+      const Descriptor& descriptor = batch.descriptors[i];
+      descriptors.push_back(
+          {descriptor.number, descriptor.close_on_exec, std::move(message.descriptors[i])});
+    }
+  }
+}
+
+// `outside` is a process in the session and group that the job was started in.
+void note_family(Process& process, const TreeMember& member, bool is_leader, int keeper,
+                 const ProcessStat& outside) {
+  const ProcessStat& stat = member.stat;
+  process.pid = member.pid;
+  process.name = stat.name;
+  process.parent = is_leader || stat.parent == keeper ? 0 : stat.parent;
+  process.group = stat.group == outside.group ? 0 : stat.group;
+  process.session = stat.session == outside.session ? 0 : stat.session;
+  process.terminal = stat.terminal;
+  process.zombie = member.is_zombie();
+  if (process.zombie) process.wait_status = stat.wait_status;
+}
+
+}  // namespace
+
+Result<Interviews> interview_members(std::span<const TreeMember> members, int keeper,
+                                     const Inheritance& inherited) {
+  CR_ASSIGN(const ProcessStat outside, keeper != 0 ? read_stat(keeper) : members[0].stat);
+  const Bytes question = encode(inherited);
+  // All are asked first, so that they work at the same time.
+  for (const TreeMember& member : members) {
+    if (!member.is_zombie()) CR_TRY(member.channel.send(kDescribe, question));
+  }
+  Interviews interviews;
+  for (const TreeMember& member : members) {
+    Process& process = interviews.processes.emplace_back();
+    LiveProcess& live = interviews.live.emplace_back();
+    Fd& pagemap = interviews.pagemaps.emplace_back();
+    if (!member.is_zombie()) {
+      CR_ASSIGN(Message message, member.expect(kDescription));
+      CR_ASSIGN(process, decode<Process>(message.body));
+      CR_ASSIGN(MemoryHandles handles, take_memory(message));
+      CR_ASSIGN(live.descriptors, collect_descriptors(member));
+      live.proc = cat("/proc/", member.pid, "/task/", process.threads[0].tid);
+      live.memory = std::move(handles.memory);
+      pagemap = std::move(handles.pagemap);
+    }
+    note_family(process, member, &member == members.data(), keeper, outside);
+  }
+  return interviews;
+}
+
+Result<Vector<MemoryHandles>> snapshot_members(std::span<const TreeMember> members) {
+  for (const TreeMember& member : members.subspan(1)) {
+    if (!member.is_zombie()) CR_TRY(member.channel.send(kSnapshot));
+  }
+  // Every answer is read, even after a failure, so that the save can go on in the foreground.
+  Vector<MemoryHandles> snapshots(members.size());
+  Status status;
+  for (size_t i = 1; i < members.size(); i++) {
+    if (members[i].is_zombie()) continue;
+    Result<Message> message = members[i].expect(kMemory);
+    Result<MemoryHandles> handles = message.ok() ? take_memory(*message) : message.error();
+    if (handles.ok()) {
+      snapshots[i] = std::move(*handles);
+    } else {
+      status = handles.error();
+    }
+  }
+  CR_TRY(status);
+  return snapshots;
+}
+
+}  // namespace cr

@@ -1,0 +1,198 @@
+#include "runtime/saver/saver.h"
+
+#include <sys/prctl.h>
+
+#include "ckpt/job/inheritance.h"
+#include "ckpt/state/descriptors.h"
+#include "ckpt/state/host.h"
+#include "ckpt/state/private_memory.h"
+#include "ckpt/sys/clock.h"
+#include "ckpt/sys/forced.h"
+#include "ckpt/sys/task.h"
+#include "restart/namespaces.h"
+#include "runtime/job.h"
+#include "runtime/report.h"
+#include "runtime/saver/headroom.h"
+#include "runtime/saver/interview.h"
+
+namespace cr {
+namespace {
+
+// What the writer needs beside the pages that the job may copy.
+constexpr uint64_t kWritersOwnMemory = 64 * kMiB;
+
+// A killed process holds its files and ports until it has given back its memory.
+constexpr int64_t kMembersLastBreath = 10 * kSecond;
+
+// The run in which this host was last tried for namespaces.
+int64_t probed_in_run = 0;
+
+bool has_job_ended() { return sys(SYS_getppid) != job.pid; }
+
+void warn_if_tree_cannot_resume_here(const RunState& state) {
+  const bool is_in_namespace = state.keeper == 1;
+  if (is_in_namespace ||
+      std::exchange(probed_in_run, state.context.run_started) == state.context.run_started)
+    return;
+  const Status allowed = probe_namespaces();
+  if (allowed.ok()) return;
+  log_warning("this host could not resume the job: a tree of processes needs a user namespace (",
+              allowed.error().message, "). Resume it on a host that allows them");
+}
+
+bool has_room_for_snapshots(const Snapshot& snapshot) {
+  uint64_t needed = kWritersOwnMemory;
+  for (const Process& process : snapshot.processes) {
+    for (const Mapping& mapping : process.mappings) {
+      if (!mapping.shared && !mapping.has(kPristine)) needed += mapping.resident;
+    }
+  }
+  return !forced("no-headroom") && needed <= memory_headroom();
+}
+
+class Saver {
+ public:
+  explicit Saver(const Commission& commission)
+      : commission_(commission), context_(commission.state.context) {
+    members_.push_back({.pid = job.pid, .channel = Channel(Fd(commission.leader_channel))});
+  }
+
+  void run() {
+    Result<Verdict> result = save();
+    const Verdict verdict = result.ok() ? std::move(*result) : verdict_of(result.error());
+    if (verdict.outcome == Outcome::kSaved && commission_.order.exit) end_other_members();
+    release_members(verdict);
+  }
+
+ private:
+  Result<Verdict> save() {
+    CR_ASSIGN(members_[0].stat, read_stat(job.pid));
+    CR_TRY(stop_tree(members_, commission_.state.keeper, commission_.patience));
+    CR_ASSIGN(Interviews interviews,
+              interview_members(members_, commission_.state.keeper, context_.inherited));
+    if (members_.size() > 1) warn_if_tree_cannot_resume_here(commission_.state);
+    // Not until the leader has listed its mappings, which would show the writer's buffers.
+    CR_ASSIGN(ImageWriter image,
+              ImageWriter::open(context_.image, {context_.settings.compression, has_job_ended}));
+    CR_TRY(capture_shared_state(std::move(interviews), image));
+
+    const Order& order = commission_.order;
+    if (!order.exit && !order.in_foreground && has_room_for_snapshots(snapshot_)) {
+      if (const int writer = start_background_writer(image); writer > 0) {
+        release_members({.writer = writer});
+        exit_process(0);  // At once: the image is the writer's now, and must not be cleaned up.
+      }
+    }
+    CR_ASSIGN(String summary, write_image(image));
+    return Verdict{.message = std::move(summary)};
+  }
+
+  // Everything that a fork would not preserve. The duplicates of the job's descriptors end with it.
+  Status capture_shared_state(Interviews interviews, ImageWriter& image) {
+    const Cpu* earlier = context_.restart_count != 0 ? &commission_.state.earlier_cpu : nullptr;
+    Capture capture{.snapshot = {.context = context_,
+                                 .host = capture_host(context_.origin.cpu, earlier),
+                                 .processes = std::move(interviews.processes)},
+                    .processes = std::move(interviews.live),
+                    .image = image};
+    CR_TRY(capture_descriptors(capture));
+    CR_ASSIGN(capture.snapshot.symbols, capture_symbols(capture));
+    CR_TRY(image.flush());
+    for (size_t i = 0; i < members_.size(); i++) {
+      memories_.push_back(
+          {std::move(capture.processes[i].memory), std::move(interviews.pagemaps[i])});
+    }
+    snapshot_ = std::move(capture.snapshot);
+    to_sync_ = std::move(capture.to_sync);
+    return {};
+  }
+
+  // Returns its id, or 0 if the save must stay in the foreground.
+  int start_background_writer(ImageWriter& image) {
+    Result<Vector<MemoryHandles>> snapshots = snapshot_members(members_);
+    if (!snapshots.ok()) return 0;
+    // The writer is the leader's child, and is itself the leader's snapshot.
+    const long writer =
+        forced("no-fork") ? -EAGAIN : fork_snapshot(snapshot_.processes[0].mappings, CLONE_PARENT);
+    if (writer != 0) return static_cast<int>(std::max(writer, 0L));
+
+    members_[0].channel = Channel();
+    memories_ = std::move(*snapshots);
+    const bool saved = finish_in_background(std::move(image));
+    exit_process(saved ? 0 : kWriterFailed);
+  }
+
+  bool finish_in_background(ImageWriter&& started) {
+    const Result<String> summary = [&]() -> Result<String> {
+      ImageWriter image = std::move(started);
+      CR_ASSIGN(memories_[0], open_own_memory());
+      return write_image(image);
+    }();
+    if (summary.ok() || !has_job_ended()) {
+      report_checkpoint(commission_.order, summary.ok(),
+                        summary.ok() ? *summary : summary.error().message);
+    }
+    return summary.ok();
+  }
+
+  Result<String> write_image(ImageWriter& image) {
+    for (size_t i = 0; i < members_.size(); i++) {
+      const MemorySource source{memories_[i].pagemap.get(), memories_[i].memory.get(), i == 0};
+      CR_TRY(add_private_memory(snapshot_.processes[i].mappings, source, image));
+    }
+    for (const Fd& file : to_sync_) {
+      const long synced = sys_retry(SYS_fsync, file.get());
+      if (synced == -EINVAL || synced == -EROFS) continue;  // It has no disk.
+      CR_TRY(check(synced, "cannot sync ",
+                   quote(read_link(cat("/proc/self/fd/", file.get())).value_or({}))));
+    }
+    CR_ASSIGN(const WriteTotals totals, image.commit(encode(snapshot_)));
+    return cat("saved ", quote(base_name(context_.origin.command[0])), " to ",
+               quote(context_.image), " (", human_size(totals.content_bytes), " in memory, ",
+               human_size(totals.written_bytes), totals.incremental ? " added" : " on disk", ", ",
+               human_duration(monotonic_now() - commission_.started), ")",
+               commission_.order.exit ? "; the job exits" : "");
+  }
+
+  // They must not take another step, since the image has them as they are now.
+  void end_other_members() const {
+    for (const TreeMember& member : std::span(members_).subspan(1)) {
+      if (!member.is_zombie()) sys(SYS_kill, member.pid, SIGKILL);
+    }
+    for (const TreeMember& member : std::span(members_).subspan(1)) {
+      if (!member.is_zombie()) wait_readable(member.channel.fd(), kMembersLastBreath);
+    }
+  }
+
+  void release_members(const Verdict& verdict) const {
+    const Bytes encoded = encode(verdict);
+    for (const TreeMember& member : members_) {
+      if (!member.is_zombie()) ignore(member.channel.send(kVerdict, encoded));
+    }
+  }
+
+  const Commission& commission_;
+  const JobContext& context_;
+  Vector<TreeMember> members_;
+  Snapshot snapshot_;
+  Vector<MemoryHandles> memories_;  // In the members' order.
+  Vector<Fd> to_sync_;
+};
+
+}  // namespace
+
+int run_saver(void* commission) {
+  const Commission& given = *static_cast<const Commission*>(commission);
+  sys(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
+  if (has_job_ended()) return 0;
+  const int kept[] = {given.leader_channel, log_descriptor()};
+  become_helper(kept);
+  const JobLog log;
+  if (log_descriptor() != kept[1] && kept[1] != kept[0]) sys(SYS_close, kept[1]);
+  // The thread that leads may be pinned to one CPU.
+  allow_cpus(0, given.state.context.inherited.cpus);
+  Saver(given).run();
+  return 0;
+}
+
+}  // namespace cr

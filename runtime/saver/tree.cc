@@ -1,0 +1,198 @@
+#include "runtime/saver/tree.h"
+
+#include <linux/kcmp.h>
+
+#include <algorithm>
+
+#include "ckpt/job/request.h"
+#include "ckpt/sys/clock.h"
+
+namespace cr {
+namespace {
+
+constexpr int64_t kRecheckInterval = kMillisecond;
+
+// The /proc folder of a thread that still has memory: the first may have exited.
+String living_thread(int pid, const ProcessStat& stat) {
+  const Vector<int> threads =
+      stat.state == 'Z' ? list_numbered(cat("/proc/", pid, "/task")).value_or({}) : Vector<int>();
+  const auto other =
+      std::find_if(threads.begin(), threads.end(), [&](int tid) { return tid != pid; });
+  return cat("/proc/", pid, "/task/", other == threads.end() ? pid : *other);
+}
+
+enum class Readiness : uint8_t { kAsk, kAsked, kForeign, kSharesMemory };
+
+// The control signal would kill a process that does not have the runtime.
+Readiness readiness_of(int pid, const ProcessStat& stat) {
+  if (sys(SYS_kcmp, pid, stat.parent, KCMP_VM, 0, 0) == 0 && stat.state != 'Z')
+    return Readiness::kSharesMemory;
+  const String folder = living_thread(pid, stat);
+  const String status = read_file(cat(folder, "/status")).value_or({});
+  const auto has_control = [&](Text field) {
+    return has_signal(parse_unsigned(find_field(status, field).value_or(""), 16).value_or(0),
+                      kControlSignal);
+  };
+  if (has_control("ShdPnd")) return Readiness::kAsked;
+  // The maps of a process that is not dumpable are closed to us. A handler shows that it is safe to
+  // ask.
+  const Result<String> maps = read_file(cat(folder, "/maps"));
+  const bool safe = maps.ok() ? maps->find(kMarkerPath) != String::npos : has_control("SigCgt");
+  return safe ? Readiness::kAsk : Readiness::kForeign;
+}
+
+Error name_straggler(int pid) {
+  const ProcessStat stat = read_stat(pid).value_or({});
+  const Readiness readiness = readiness_of(pid, stat);
+  Text reason = "it does not answer, and may be stuck in the kernel or block signal 33";
+  if (stat.state == 'T' || stat.state == 't') reason = "it is stopped; let it continue";
+  if (readiness == Readiness::kSharesMemory) reason = "it shares its parent's memory";
+  if (readiness == Readiness::kForeign) {
+    reason =
+        "it does not have ckpt's runtime. It is a static, 32-bit or set-uid program, or the job "
+        "was not "
+        "started with ckpt run";
+  }
+  return not_yet("cannot save the child process ", pid, " (", quote(stat.name), "): ", reason);
+}
+
+class TreeStopper {
+ public:
+  TreeStopper(Vector<TreeMember>& members, int keeper, int64_t patience)
+      : members_(members), keeper_(keeper), patience_(patience), known_{own_pid(), members[0].pid} {
+    std::sort(known_.begin(), known_.end());
+  }
+
+  Status run() {
+    renew_deadline();
+    // A process that dies leaves its children to the keeper or to a subreaper, behind our backs. So
+    // the work is done only when a whole pass has nothing to wait for.
+    for (;;) {
+      CR_ASSIGN(const bool settled, find_newcomers());
+      if (settled && waiting_.empty()) return {};
+      if (monotonic_now() > deadline_ && waiting_.empty())
+        return not_yet("the job's processes came and went too fast to be stopped");
+      CR_TRY(await_newcomers());
+    }
+  }
+
+ private:
+  struct Newcomer {
+    int pid;
+    bool is_disabled = false;
+  };
+
+  void renew_deadline() { deadline_ = monotonic_now() + patience_; }
+
+  void admit(TreeMember member) {
+    known_.insert(std::lower_bound(known_.begin(), known_.end(), member.pid), member.pid);
+    members_.push_back(std::move(member));
+    renew_deadline();
+  }
+
+  Result<Vector<int>> unknown_children_of(int parent) const {
+    CR_ASSIGN(Vector<int> children, list_children(parent));
+    std::erase_if(children,
+                  [&](int pid) { return std::binary_search(known_.begin(), known_.end(), pid); });
+    return children;
+  }
+
+  // False if the keeper's list may have skipped a process, as it can while the keeper reaps.
+  Result<bool> find_newcomers() {
+    for (size_t i = 0; i < members_.size(); i++) {
+      if (members_[i].is_zombie()) continue;
+      CR_ASSIGN(const Vector<int> children, unknown_children_of(members_[i].pid));
+      for (int pid : children) waiting_.push_back({pid});
+    }
+    if (keeper_ == 0) return true;
+    CR_ASSIGN(const Vector<int> orphans, unknown_children_of(keeper_));
+    for (int pid : orphans) waiting_.push_back({pid});
+    CR_ASSIGN(const Vector<int> again, unknown_children_of(keeper_));
+    return again == orphans;
+  }
+
+  // True once there is nothing more to wait for from this process.
+  Result<bool> attend_to(int pid) {
+    Result<ProcessStat> stat = read_stat(pid);
+    if (!stat.ok())
+      return stat.error().code == ENOENT || stat.error().code == ESRCH ? Result<bool>(true)
+                                                                       : stat.error();
+    const bool is_helper = stat->exit_signal == kControlSignal;
+    if (stat->has_ended()) {
+      if (stat->parent == keeper_ || stat->state == 'X') return false;  // It is about to be reaped.
+      if (is_helper) {
+        known_.insert(std::lower_bound(known_.begin(), known_.end(), pid), pid);
+      } else {
+        admit({pid, std::move(*stat)});
+      }
+      return true;
+    }
+    if (is_helper || readiness_of(pid, *stat) != Readiness::kAsk) return false;
+    if (!listener_.valid()) {
+      CR_ASSIGN(listener_, Channel::listen(nonce_));
+    }
+    send_request(pid, {RequestKind::kJoin, nonce_});
+    return false;
+  }
+
+  Status accept_one() {
+    Result<Channel> channel = Channel::accept(listener_.get());
+    if (!channel.ok()) return channel.error().code == EPERM ? Status() : channel.error();
+    TreeMember member{.pid = channel->peer_pid(), .channel = std::move(*channel)};
+    const auto newcomer = std::find_if(waiting_.begin(), waiting_.end(),
+                                       [&](Newcomer n) { return n.pid == member.pid; });
+    if (newcomer == waiting_.end()) return {};
+    const Result<Message> greeting = member.expect(kStopped);
+    // It joins by itself if it enables checkpoints in time.
+    newcomer->is_disabled =
+        !greeting.ok() && verdict_of(greeting.error()).outcome == Outcome::kHeldOff;
+    if (newcomer->is_disabled) return {};
+    if (!greeting.ok()) return greeting.error();
+    CR_ASSIGN(member.stat, read_stat(member.pid));
+    waiting_.erase(newcomer);
+    admit(std::move(member));
+    return {};
+  }
+
+  Status await_newcomers() {
+    while (!waiting_.empty()) {
+      for (size_t i = waiting_.size(); i-- > 0;) {
+        CR_ASSIGN(const bool done, attend_to(waiting_[i].pid));
+        if (done) waiting_.erase(waiting_.begin() + static_cast<long>(i));
+      }
+      while (!waiting_.empty() && wait_readable(listener_.get(), kRecheckInterval))
+        CR_TRY(accept_one());
+      if (waiting_.empty() || monotonic_now() <= deadline_) continue;
+      const bool disabled =
+          std::any_of(waiting_.begin(), waiting_.end(), [](Newcomer n) { return n.is_disabled; });
+      return disabled ? held_off() : name_straggler(waiting_[0].pid);
+    }
+    return {};
+  }
+
+  Vector<TreeMember>& members_;
+  int keeper_;
+  int64_t patience_;
+  int64_t deadline_ = 0;
+  Vector<int> known_;
+  Vector<Newcomer> waiting_;
+  uint64_t nonce_ = random_nonce();
+  Fd listener_;
+};
+
+}  // namespace
+
+Result<Message> TreeMember::expect(Step expected) const {
+  Result<Message> message = channel.receive();
+  if (!message.ok() && message.error().code == EPIPE)
+    return not_yet("process ", pid, " was killed during the checkpoint");
+  if (!message.ok() || message->type == expected) return message;
+  CR_ASSIGN(const Verdict trouble, decode<Verdict>(message->body));
+  return error_of(trouble);
+}
+
+Status stop_tree(Vector<TreeMember>& members, int keeper, int64_t patience) {
+  return TreeStopper(members, keeper, patience).run();
+}
+
+}  // namespace cr

@@ -1,0 +1,23 @@
+// Stops every process of the job, from the top down.
+#pragma once
+
+#include "ckpt/sys/proc_stat.h"
+#include "runtime/protocol.h"
+
+namespace cr {
+
+struct TreeMember {
+  int pid = 0;
+  ProcessStat stat;
+  Channel channel;  // Not open for a zombie.
+
+  bool is_zombie() const { return channel.fd() < 0; }
+  // Receives the answer `expected`, or returns the member's trouble.
+  Result<Message> expect(Step expected) const;
+};
+
+// `members` starts with the leader, which has stopped. Parents come to precede their children.
+// Those that have joined stay in it after a failure, to be released.
+Status stop_tree(Vector<TreeMember>& members, int keeper, int64_t patience);
+
+}  // namespace cr

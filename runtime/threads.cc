@@ -1,0 +1,195 @@
+#include "runtime/threads.h"
+
+#include <algorithm>
+
+#include "ckpt/job/request.h"
+#include "ckpt/sys/file.h"
+#include "ckpt/sys/proc_stat.h"
+#include "runtime/aside.h"
+#include "runtime/job.h"
+#include "runtime/run_state.h"
+#include "runtime/x86_64/context.h"
+
+namespace cr {
+namespace {
+
+enum Command : uint32_t { kWait, kRunTask, kLeave };
+
+constexpr int64_t kRecountInterval = kMillisecond;
+
+// The head of the list of stopped threads while more may join it, and otherwise null.
+std::atomic<StoppedThread*> gate = nullptr;
+FutexWord answers_due = 0;
+const ThreadTask* current_task = nullptr;
+FutexWord tasks_running = 0;
+CR_THREAD_LOCAL int handler_depth = 0;
+
+void answer() {
+  if (--answers_due == 0) futex_wake_all(answers_due);
+}
+
+bool pass_gate(StoppedThread& self) {
+  self.next = gate;
+  while (self.next != nullptr && !gate.compare_exchange_weak(self.next, &self)) {
+  }
+  return self.next != nullptr;
+}
+
+void obey_until_released(StoppedThread& self) {
+  for (uint32_t command = kWait; (command = self.command.exchange(kWait)) != kLeave;) {
+    if (command == kWait) {
+      futex_wait(self.command, kWait);
+      continue;
+    }
+    (*current_task)(self);
+    if (--tasks_running == 0) futex_wake_all(tasks_running);
+  }
+}
+
+// Once told to leave, the thread may reuse its stack before it is woken. That is harmless: futex
+// waiters must expect to wake for nothing.
+void command_thread(StoppedThread& thread, Command command) {
+  thread.command = command;
+  futex_wake_all(thread.command);
+}
+
+void await_tasks() {
+  for (uint32_t running = 0; (running = tasks_running) != 0;) futex_wait(tasks_running, running);
+}
+
+size_t count_threads() {
+  const Result<FileStatus> status = status_of("/proc/self/task");
+  return status.ok() ? status->st_nlink - 2 : 0;
+}
+
+// The threads that still run, or nothing if all have stopped.
+Result<std::optional<Vector<int>>> find_running() {
+  // In this order: a thread that had stopped before the listing cannot have made one that it
+  // misses.
+  Vector<int> stopped{own_tid()};
+  for (StoppedThread* thread = gate; thread != nullptr; thread = thread->next)
+    stopped.push_back(thread->tid);
+  std::sort(stopped.begin(), stopped.end());
+  CR_ASSIGN(Vector<int> running, list_numbered("/proc/self/task"));
+  // The listing skips entries when threads exit during it.
+  const bool complete = running.size() == count_threads();
+  std::erase_if(running, [&](int tid) {
+    if (std::binary_search(stopped.begin(), stopped.end(), tid)) return true;
+    return tid == job.pid && read_stat(tid).value_or({}).state == 'Z';
+  });
+  if (complete && running.empty()) return std::optional<Vector<int>>();
+  return std::optional(std::move(running));
+}
+
+Error name_straggler(const Vector<int>& running) {
+  if (running.empty()) return not_yet("the job's threads came and went too fast to be stopped");
+  const ProcessStat stat = read_stat(job.pid, running[0]).value_or({});
+  const Text reason = stat.state == 'D' ? "it is stuck in the kernel, for instance on a file server"
+                      : stat.state == 't'
+                          ? "a debugger holds it"
+                          : "it blocks signal 33 by a raw system call, or is the kernel's own";
+  return not_yet("cannot stop thread ", running[0], " (", quote(stat.name), "): ", reason,
+                 "; try again once it has moved on");
+}
+
+// A thread that was in the vDSO has let the signal pass, and glibc's own handler can swallow it.
+bool needs_asking(int tid, Vector<int>& asked) {
+  const auto place = std::lower_bound(asked.begin(), asked.end(), tid);
+  if (place == asked.end() || *place != tid) {
+    asked.insert(place, tid);
+    return true;
+  }
+  return !has_signal(pending_for_thread(tid).value_or(kAllSignals), kControlSignal);
+}
+
+Status gather(int64_t patience) {
+  Vector<int> asked;
+  size_t fewest_running = SIZE_MAX;
+  for (int64_t deadline = 0;;) {
+    CR_ASSIGN(const std::optional<Vector<int>> running, find_running());
+    if (!running) return {};
+    if (running->size() < fewest_running) {
+      fewest_running = running->size();
+      deadline = monotonic_now() + patience;
+    } else if (monotonic_now() > deadline) {
+      return name_straggler(*running);
+    }
+    answers_due = static_cast<uint32_t>(running->size());
+    for (int tid : *running) {
+      if (needs_asking(tid, asked)) send_request_to_thread(tid, {RequestKind::kPark});
+    }
+    if (const uint32_t due = answers_due; due != 0) futex_wait(answers_due, due, kRecountInterval);
+  }
+}
+
+}  // namespace
+
+StoppedThread::StoppedThread(ucontext_t& signal_frame)
+    : frame(signal_frame),
+      tid(own_tid()),
+      is_nested(handler_depth > 1),
+      anchors(capture_anchors()),
+      clock(note_thread_stopped()) {}
+
+InHandler::InHandler() : saved_errno_(errno) { handler_depth++; }
+
+InHandler::~InHandler() {
+  handler_depth--;
+  errno = saved_errno_;
+}
+
+bool park_if_asked(ucontext_t& frame) {
+  if (gate == nullptr) return false;
+  if (is_in_vdso(interrupted_at(frame))) {
+    answer();
+    return true;
+  }
+  StoppedThread self(frame);
+  const Handover* resumed = run_resumable(self.resume_argument, 0, [&] {
+    if (!pass_gate(self)) return;
+    answer();
+    obey_until_released(self);
+  });
+  if (resumed != nullptr) obey_until_released(self);
+  return true;
+}
+
+Status stop_other_threads(StoppedThread& self, int64_t patience) {
+  if (count_threads() == 1) return {};
+  gate = &self;
+  Status gathered;
+  run_aside([&] { gathered = gather(patience); });
+  // The list ends with `self`, which now moves to its head.
+  for (StoppedThread* thread = gate.exchange(nullptr); thread != &self;) {
+    StoppedThread* const following = thread->next;
+    thread->next = std::exchange(self.next, thread);
+    thread = following;
+  }
+  return gathered;
+}
+
+void release_other_threads(StoppedThread& self) {
+  for (StoppedThread* thread = std::exchange(self.next, nullptr); thread != nullptr;) {
+    command_thread(*std::exchange(thread, thread->next), kLeave);
+  }
+}
+
+void run_on_thread(StoppedThread& thread, ThreadTask task) {
+  current_task = &task;
+  tasks_running = 1;
+  command_thread(thread, kRunTask);
+  await_tasks();
+}
+
+void run_on_other_threads(StoppedThread& self, ThreadTask task) {
+  current_task = &task;
+  for (StoppedThread* thread = self.next; thread != nullptr; thread = thread->next) {
+    tasks_running++;
+    command_thread(*thread, kRunTask);
+  }
+  await_tasks();
+}
+
+void reset_threads_after_fork() { gate = nullptr; }
+
+}  // namespace cr

@@ -1,0 +1,176 @@
+#include "runtime/triggers.h"
+
+#include <new>
+
+#include "ckpt/job/request.h"
+#include "ckpt/job/supervisor_link.h"
+#include "ckpt/sys/proc_stat.h"
+#include "runtime/aside.h"
+#include "runtime/control.h"
+#include "runtime/job.h"
+#include "runtime/threads.h"
+#include "runtime/x86_64/context.h"
+
+namespace cr {
+namespace {
+
+using Handler = void(int, siginfo_t*, void*);
+
+constinit Mutex mutex;
+KernelAction job_actions[kLastSignal + 1];
+SignalSet installed = 0;
+SignalSet ignored_before_exec = 0;
+
+void on_trigger(int signal, siginfo_t* info, void* frame);
+void on_trigger_without_action(int signal, siginfo_t* info, void* frame);
+
+bool is_function(uint64_t handler) {
+  return handler != kDefaultHandler && handler != kIgnoreHandler;
+}
+
+// Always with SA_RESTART, so that a trigger from outside interrupts as little as it can.
+void install(int signal, Handler* handler, const KernelAction& behind) {
+  const uint64_t stack = is_function(behind.handler) ? behind.flags & SA_ONSTACK : SA_ONSTACK;
+  const uint64_t of_children = behind.flags & (SA_NOCLDSTOP | SA_NOCLDWAIT);
+  set_action(signal,
+             with_restorer({address_of(handler), SA_SIGINFO | SA_RESTART | stack | of_children, 0,
+                            kAllSignals}));
+}
+
+// The kernel sends these for the job's own timers and descriptors; others come from a terminal or a
+// limit.
+bool is_jobs_own_kernel_signal(int signal) {
+  return signal == SIGALRM || signal == SIGVTALRM || signal == SIGPROF || signal == SIGIO ||
+         signal == SIGURG;
+}
+
+bool is_sender_outside(int sender) {
+  const Membership& membership = job.membership;
+  if (sender == 0) return true;  // Outside the job's pid namespace.
+  if (sender == own_pid()) return false;
+  bool outside = false;
+  run_aside([&] {
+    const Kinship kin = kinship(sender, membership.ancestor());
+    outside = kin == Kinship::kStranger ||
+              (kin == Kinship::kGone &&
+               (membership.supervisor == 0 || !was_signal_sender(membership.supervisor, sender)));
+  });
+  return outside;
+}
+
+void act_by_default(int signal, const siginfo_t& info) {
+  const KernelAction ours = get_action(signal);
+  set_action(signal, {});
+  sys(SYS_rt_tgsigqueueinfo, own_pid(), own_tid(), signal, &info);
+  change_signal_mask(SIG_UNBLOCK, signal_bit(signal));
+  // The process lives on if the default is to stop or to do nothing.
+  change_signal_mask(SIG_BLOCK, signal_bit(signal));
+  set_action(signal, ours);
+}
+
+// Does what the kernel would have done with the job's own action.
+void deliver(const KernelAction& action, int signal, siginfo_t& info, ucontext_t& frame) {
+  if (!is_function(action.handler)) {
+    if (action.handler == kDefaultHandler) act_by_default(signal, info);
+    return excuse_interruption(frame);
+  }
+  if ((action.flags & SA_RESETHAND) != 0) {
+    const KernelAction none;
+    exchange_trigger_action(signal, &none, nullptr);
+  }
+  if ((action.flags & SA_RESTART) == 0) cancel_restart_of_call(frame);
+  const SignalSet itself = (action.flags & SA_NODEFER) != 0 ? 0 : signal_bit(signal);
+  change_signal_mask(
+      SIG_SETMASK, (interrupted_mask(frame) | action.mask | itself) & ~signal_bit(kControlSignal));
+  pointer_to<Handler>(action.handler)(signal, &info, &frame);
+}
+
+void handle(int signal, siginfo_t& info, ucontext_t& frame, bool has_action) {
+  if (divert_trigger(info)) return excuse_interruption(frame);
+  KernelAction action;
+  if (has_action) exchange_trigger_action(signal, nullptr, &action);
+  deliver(action, signal, info, frame);
+}
+
+void on_trigger(int signal, siginfo_t* info, void* frame) {
+  handle(signal, *info, *static_cast<ucontext_t*>(frame), true);
+}
+
+void on_trigger_without_action(int signal, siginfo_t* info, void* frame) {
+  handle(signal, *info, *static_cast<ucontext_t*>(frame), false);
+}
+
+// A child of vfork() shares job_actions with its parent, so only the kernel's table may change.
+void exchange_in_borrowed_memory(int signal, const KernelAction* action, KernelAction* previous) {
+  KernelAction present = get_action(signal);
+  if (present.handler == address_of(on_trigger)) present = job_actions[signal];
+  if (present.handler == address_of(on_trigger_without_action)) present = {};
+  if (action != nullptr && action->handler == kDefaultHandler) {
+    install(signal, on_trigger_without_action, *action);
+  } else if (action != nullptr) {
+    set_action(signal, with_restorer(*action));
+  }
+  if (previous != nullptr) *previous = present;
+}
+
+}  // namespace
+
+void install_triggers() {
+  const SignalSet wanted = job.membership.triggers();
+  for (int signal = 1; signal <= kLastSignal; signal++) {
+    if (has_signal(wanted & ~installed, signal)) {
+      job_actions[signal] = get_action(signal);
+      if (has_signal(ignored_before_exec, signal)) job_actions[signal].handler = kIgnoreHandler;
+      install(signal, on_trigger, job_actions[signal]);
+    } else if (has_signal(installed & ~wanted, signal)) {
+      set_action(signal, with_restorer(job_actions[signal]));
+    }
+  }
+  installed = wanted;
+  ignored_before_exec = 0;
+}
+
+void assume_ignored(SignalSet triggers) { ignored_before_exec = triggers; }
+
+SignalSet ignored_triggers() {
+  SignalSet ignored = 0;
+  for (int signal = 1; signal <= kLastSignal; signal++) {
+    KernelAction action;
+    if (has_signal(installed, signal)) exchange_trigger_action(signal, nullptr, &action);
+    if (action.handler == kIgnoreHandler) ignored |= signal_bit(signal);
+  }
+  return ignored;
+}
+
+bool is_trigger_from_outside(const siginfo_t& info) {
+  if (!job.active || !has_signal(job.membership.triggers(), info.si_signo)) return false;
+  if (info.si_code == SI_KERNEL) return !is_jobs_own_kernel_signal(info.si_signo);
+  const bool is_sent =
+      info.si_code == SI_USER || info.si_code == SI_QUEUE || info.si_code == SI_TKILL;
+  return is_sent && is_sender_outside(info.si_pid);
+}
+
+bool divert_trigger(const siginfo_t& info) {
+  return is_trigger_from_outside(info) &&
+         pass_to_leader({RequestKind::kSignalled, static_cast<uint64_t>(info.si_signo)});
+}
+
+void exchange_trigger_action(int signal, const KernelAction* action, KernelAction* previous) {
+  if (own_pid() != job.pid) return exchange_in_borrowed_memory(signal, action, previous);
+  const SignalsBlocked blocked;
+  const Locked locked(mutex);
+  // A restart may have ended the signal's time as a trigger since the caller looked.
+  const KernelAction present =
+      has_signal(installed, signal) ? job_actions[signal] : get_action(signal);
+  if (action != nullptr && !has_signal(installed, signal)) {
+    set_action(signal, with_restorer(*action));
+  } else if (action != nullptr) {
+    job_actions[signal] = *action;
+    install(signal, on_trigger, *action);
+  }
+  if (previous != nullptr) *previous = present;
+}
+
+void reset_triggers_after_fork() { new (&mutex) Mutex; }
+
+}  // namespace cr

@@ -1,0 +1,86 @@
+#include "runtime/user_hooks.h"
+
+#include <sys/mman.h>
+
+#include <new>
+
+#include "ckpt/sys/futex.h"
+#include "ckpt/sys/signals.h"
+#include "ckpt/sys/task.h"
+#include "runtime/job.h"
+
+namespace cr {
+namespace {
+
+constexpr size_t kHookStackSize = 8 * kMiB;
+
+constinit Mutex adding;
+UserHook hooks[256];
+std::atomic<size_t> hook_count = 0;
+std::atomic<int> disable_depth = 0;
+CR_THREAD_LOCAL int own_disable_depth = 0;
+
+// An interrupted thread may have only a few KiB of stack left.
+void run_with_room(bool called, FunctionRef<void()> work) {
+  const long stack = called ? -1
+                            : sys(SYS_mmap, 0, kHookStackSize, PROT_READ | PROT_WRITE,
+                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+  if (stack < 0) return work();
+  call_on_stack({static_cast<uint64_t>(stack), stack + kHookStackSize}, work);
+  sys(SYS_munmap, stack, kHookStackSize);
+}
+
+}  // namespace
+
+bool add_user_hook(const UserHook& hook) {
+  const SignalsBlocked blocked;
+  const Locked locked(adding);
+  if (hook_count == std::size(hooks)) return false;
+  hooks[hook_count] = hook;
+  hook_count++;
+  return true;
+}
+
+size_t run_before_hooks(bool called) {
+  const size_t count = hook_count;
+  if (count == 0) return 0;
+  run_with_room(called, [&] {
+    for (const UserHook& hook : std::span(hooks, count)) {
+      if (hook.before != nullptr) hook.before(hook.data);
+    }
+  });
+  return count;
+}
+
+void run_after_hooks(size_t count, int outcome, bool called) {
+  if (count == 0) return;
+  run_with_room(called, [&] {
+    for (size_t i = count; i-- > 0;) {
+      if (hooks[i].after != nullptr) hooks[i].after(outcome, hooks[i].data);
+    }
+  });
+}
+
+void disable_checkpoints() {
+  disable_depth++;
+  own_disable_depth++;
+}
+
+bool enable_checkpoints() {
+  if (own_disable_depth > 0) own_disable_depth--;
+  int depth = disable_depth;
+  while (depth > 0 && !disable_depth.compare_exchange_weak(depth, depth - 1)) {
+  }
+  return depth == 1;
+}
+
+bool are_checkpoints_disabled() { return disable_depth > 0; }
+
+bool has_this_thread_disabled_checkpoints() { return own_disable_depth > 0 && disable_depth > 0; }
+
+void reset_user_hooks_after_fork() {
+  new (&adding) Mutex;
+  disable_depth = own_disable_depth;
+}
+
+}  // namespace cr
