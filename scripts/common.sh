@@ -7,7 +7,8 @@ build_dir=$source_dir/build
 
 build_packages=(
   g++ gfortran cmake ninja-build pkg-config
-  libzstd-dev libxxhash-dev libelf-dev libunwind-dev libcli11-dev libfmt-dev nlohmann-json3-dev
+  libzstd-dev libxxhash-dev libelf-dev libunwind-dev zlib1g-dev liblzma-dev
+  libcli11-dev nlohmann-json3-dev
 )
 test_build_packages=(libgtest-dev libgmock-dev librapidcheck-dev)
 # The programs that the system tests checkpoint, and the tools that they use.
@@ -17,7 +18,7 @@ test_packages=(
   mpich libmpich-dev openmpi-bin libopenmpi-dev lammps
   slurmctld slurmd slurm-client munge iproute2
   qemu-system-x86 busybox-static cpio
-  clang libclang-rt-dev gcc-multilib gdb file git dpkg-dev
+  clang libclang-rt-dev gcc-multilib gdb file git dpkg-dev binutils groff-base
 )
 lint_packages=(clang-format clang-tidy shellcheck mypy python3-matplotlib)
 # Packages that the tests start by themselves, as an unconnected cluster of one node.
