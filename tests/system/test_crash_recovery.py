@@ -21,7 +21,7 @@ def progress(path):
 
 
 def run_with_kills(box, options, command, output, final_size):
-    """Kills by the job's progress rather than by the clock, so that a slow machine sees them all."""
+    """Kills by the job's progress, not by the clock, so that a slow machine sees them all."""
     chance = random.Random()
     line = ["ckpt", "run", "--image", "job.ckpt", "--every", "0.02s", *options, "--", *command]
     for kill in range(KILLS):

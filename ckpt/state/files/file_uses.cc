@@ -19,6 +19,15 @@ bool is_silly_name(Text path) {
          name.find_first_not_of("0123456789abcdef", 4) == Text::npos;
 }
 
+// libc holds these open after getpwuid(). They differ on every node, and its clients let go of one
+// that has been deleted or has expired.
+bool is_name_service_cache(Text path) {
+  constexpr Text kCaches[] = {"/var/lib/sss/mc", "/var/db/nscd", "/var/cache/nscd", "/run/nscd"};
+  return std::ranges::count(kCaches, directory_name(path)) != 0;
+}
+
+bool counts_as_deleted(Text path) { return is_silly_name(path) || is_name_service_cache(path); }
+
 // The kernel shows a file as deleted if the name that it was opened by is gone, even if it has been
 // linked to another. sem_open() and users of O_TMPFILE do that, within one directory.
 class OtherNames {
@@ -65,7 +74,7 @@ bool can_open_again(const LiveFile& file) {
 
 FileUse use_by_description(const LiveFile& file, OtherNames& other_names) {
   FileUse use{.status = file.status, .path = file.link, .file = &file};
-  if (is_silly_name(file.link)) {
+  if (counts_as_deleted(file.link)) {
     use.status.st_nlink = 0;
   } else if (leads_to(file.link, file.status)) {
     use.has_name = can_open_again(file);
@@ -86,7 +95,7 @@ Result<FileUse> use_by_mapping(const Process& process, Mapping& mapping, OtherNa
   }
   CR_ASSIGN(use.status, status_of(mapping.name));
   if (!S_ISREG(use.status.st_mode)) return refuse_mapping(process, mapping);
-  use.has_name = !is_silly_name(use.path);
+  use.has_name = !counts_as_deleted(use.path);
   if (!use.has_name) use.status.st_nlink = 0;
   return use;
 }

@@ -224,8 +224,9 @@ Status Rollback::put_back(const SavedFile& file, const String& path, State state
             state == State::kMissing ? String() : empty_for_rewriting(file, path));
   CR_TRY(make_directories(directory_name(path)));
   CR_ASSIGN(Fd writer, open_file(path, O_WRONLY | O_CREAT, S_IRUSR | S_IWUSR));
-  CR_TRY(write_saved_bytes(file, writer.get(), restoration_.image));
+  // First, since a restart that is killed after the last byte leaves the next nothing to do.
   sys(SYS_fchmod, writer.get(), file.mode & ACCESSPERMS);
+  CR_TRY(write_saved_bytes(file, writer.get(), restoration_.image));
   restore_date(file, writer.get());
   CR_TRY(cr::check(writer.close(), "cannot write ", quote(path)));
   if (kept.empty()) {
