@@ -5,6 +5,10 @@ set(ckpt_generated ${PROJECT_BINARY_DIR}/packaging)
 
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ DESTINATION include)
 
+# A project that takes ours in through FetchContent gets the names that the package has.
+add_library(ckpt::static ALIAS ckpt_static)
+add_executable(ckpt::command ALIAS ckpt_command)
+
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(${ckpt_generated}/ckptConfigVersion.cmake
                                  VERSION ${PROJECT_VERSION} COMPATIBILITY SameMajorVersion)
