@@ -5,10 +5,9 @@
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/forced.h"
+#include "restart/namespaces.h"
 
 namespace cr {
-
-Status enter_user_namespace();
 
 namespace {
 
