@@ -1,0 +1,159 @@
+"""Each experiment yields one figure for each of its rows and runs."""
+
+import contextlib
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools import Job, ToolFailedError, sync_disk_of
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    unit: str  # "ratio", "percent", "ms" or "MiB"
+    target: float | None = None
+
+
+@dataclass(frozen=True)
+class Figure:
+    row: Row
+    value: float
+    baseline: float | None = None  # The seconds that a ratio is of.
+
+
+@dataclass(frozen=True)
+class Setup:
+    tool: type[Job]
+    workload: Path
+    directory: Path
+    size: int
+    runs: int
+
+    @contextlib.contextmanager
+    def fresh_job(self) -> Iterator[Job]:
+        with tempfile.TemporaryDirectory(prefix="ckpt-bench-", dir=self.directory) as directory:
+            job = self.tool(Path(directory))
+            try:
+                yield job
+            finally:
+                job.stop()
+
+    @contextlib.contextmanager
+    def running(self, kind: str, size: int | None = None) -> Iterator[Job]:
+        with self.fresh_job() as job:
+            job.start([self.workload, "job", kind, size or self.size])
+            yield job
+
+
+def ratio(name: str, seconds: float, baseline: float, target: float | None) -> Figure:
+    return Figure(Row(name, "ratio", target), seconds / baseline, baseline)
+
+
+def drop_from_cache(paths: list[Path]) -> None:
+    for path in paths:
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def meminfo() -> dict[str, int]:
+    lines = Path("/proc/meminfo").read_text().splitlines()
+    return {line.split(":")[0]: int(line.split()[1]) * 1024 for line in lines}
+
+
+def evict_and_restart(
+    setup: Setup,
+    kind: str,
+    label: str,
+    targets: tuple[float | None, float | None, float | None] = (None, None, None),
+    cold: bool = False,
+) -> Iterator[Figure]:
+    """A full save and a restart, each beside plain I/O of the same heap."""
+    # A file and its copy in memory must fit, with room to spare, for the cache to count as warm.
+    cold = cold or 3.5 * setup.size > meminfo()["MemTotal"]
+    with setup.running(kind) as job:
+        plain, expected = job.directory / "plain", job.ask("sum")
+        for _ in range(setup.runs):
+            job.remove_image()
+            writing = job.ask(f"write {plain}")
+            drop_from_cache([plain] if cold else [])
+            yield ratio(f"Evict {label}", job.save(and_exit=True), writing, targets[0])
+            drop_from_cache(job.image_files() if cold else [])
+            reading = float(job.run(setup.workload, "read", plain))
+            plain.unlink()
+            sync_disk_of(job.directory)
+            name = f"Restart {label}{', not cached' if cold else ''}"
+            yield ratio(name, job.restart(), reading, targets[1])
+            yield Figure(
+                Row(f"Size of {label}", "ratio", targets[2]), job.image_size() / setup.size
+            )
+            if job.ask("sum") != expected:
+                raise ToolFailedError("the heap has changed across a restart")
+
+
+def save_and_go_on(setup: Setup) -> Iterator[Figure]:
+    with setup.running("random") as job:
+        for _ in range(setup.runs):
+            job.remove_image()
+            job.ask("pause")
+            first = job.save(and_exit=False)
+            pause = job.ask("pause")
+            yield Figure(
+                Row("Pause in a save that goes on", "percent", 3), 100 * pause / first, first
+            )
+            job.ask("change")
+            yield ratio("Second save, 1% changed", job.save(and_exit=False), first, 0.2)
+
+
+def peaks_during(action: Callable[[], object]) -> tuple[int, int]:
+    """The peaks of anonymous memory, beyond that before and after, and of dirty cache."""
+    samples, done = [meminfo()], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.005):
+            samples.append(meminfo())
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        action()
+    finally:
+        done.set()
+        watcher.join()
+    samples.append(meminfo())
+    anonymous = [sample["AnonPages"] for sample in samples]
+    dirty = [sample["Dirty"] + sample["Writeback"] for sample in samples]
+    return max(anonymous) - max(anonymous[0], anonymous[-1]), max(dirty) - dirty[0]
+
+
+def memory(setup: Setup) -> Iterator[Figure]:
+    """The worst of a full save, an incremental one and a restart, once: it hardly varies."""
+    with setup.running("doubles") as job:
+        sync_disk_of(job.directory)
+        peaks = [peaks_during(lambda: job.save(and_exit=False))]
+        job.ask("change")
+        peaks += [peaks_during(lambda: job.save(and_exit=True)), peaks_during(job.restart)]
+    bound = 64 + setup.size / MIB / 1000
+    yield Figure(Row("Memory beyond the job's", "MiB", bound), max(peak[0] for peak in peaks) / MIB)
+    yield Figure(Row("Dirty page cache", "MiB"), max(peak[1] for peak in peaks) / MIB)
+
+
+def tiny_job(setup: Setup) -> Iterator[Figure]:
+    with setup.running("random", 4096) as job:
+        for _ in range(5 * setup.runs):
+            yield Figure(Row("Evict a tiny job", "ms"), 1000 * job.save(and_exit=True))
+            yield Figure(Row("Restart a tiny job", "ms", 5), 1000 * job.restart())
+
+
+def call_overhead(setup: Setup) -> Iterator[Figure]:
+    for calls, name in (("malloc", "malloc and free"), ("open", "open and close")):
+        for _ in range(setup.runs):
+            with setup.fresh_job() as job:
+                native = float(job.run(setup.workload, calls))
+                wrapped = float(job.run(*job.wrap([setup.workload, calls])))
+            yield ratio(name, wrapped, native, 1.02)

@@ -1,0 +1,5 @@
+# What scripts/bench measures.
+
+add_executable(ckpt_workload EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/workload.c)
+set_target_properties(ckpt_workload PROPERTIES OUTPUT_NAME workload)
+target_link_libraries(ckpt_workload PRIVATE ckpt_warnings m)
