@@ -16,6 +16,7 @@
 #include "cli/launch/program.h"
 #include "cli/launch/start.h"
 #include "cli/launch/steps.h"
+#include "cli/mpi.h"
 #include "restart/restart.h"
 
 namespace cr {
@@ -76,10 +77,9 @@ Result<JobEnd> resume(JobContext& context, Invocation invocation) {
   return resume_job(restoration);
 }
 
-// A killed save leaves its temporary file.
 Status remove_image(const String& path) {
   const String image = behind_links(path);
-  unlink(storage::temporary_name(image).c_str());
+  storage::remove_unfinished_save(image);
   const long result = sys(SYS_unlinkat, AT_FDCWD, image.c_str(), 0);
   return check(result == -ENOENT ? 0 : result, "cannot remove the image ", quote(image));
 }
@@ -92,6 +92,7 @@ Result<String> checked_program(const String& name) {
 
 Result<JobEnd> start(JobContext& context, const Launch& launch, bool fresh) {
   CR_ASSIGN(const String program, checked_program(context.origin.command[0]));
+  CR_TRY(prepare_for_mpi(program, context.origin.command));
   CR_ASSIGN(context.runtime_library, preloadable_runtime());
   if (fresh) {
     // At once, or a requeue before the first save would resume the old image.
