@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "ckpt/state/objects/terminal.h"
 #include "restart/namespaces.h"
 
 namespace cr {
@@ -28,7 +29,8 @@ constexpr unsigned long kForkFlags = CLONE_FILES | SIGCHLD;
 // several processes, and self_ says which one it is.
 class Family {
  public:
-  Family(const Snapshot& snapshot, Crew& crew) : processes_(snapshot.processes), crew_(crew) {
+  Family(const Snapshot& snapshot, Crew& crew)
+      : snapshot_(snapshot), processes_(snapshot.processes), crew_(crew) {
     for (const Process& process : processes_) {
       used_ids_.insert(used_ids_.end(), {process.pid, process.group, process.session});
       for (const Thread& thread : process.threads) used_ids_.push_back(thread.tid);
@@ -128,6 +130,7 @@ class Family {
     CR_TRY(fork_each([&](const Process& p) { return is_child(p) && p.session != self.pid; }));
     if (self_ != &self) return {};
     CR_TRY(check(sys(SYS_setsid), "cannot make session ", self.pid, " again"));
+    take_controlling_terminal(snapshot_, self);
     CR_TRY(fork_each([&](const Process& p) { return is_child(p) && p.session == self.pid; }));
     const bool has_orphans =
         std::any_of(processes_.begin(), processes_.end(),
@@ -185,6 +188,7 @@ class Family {
     sys(SYS_rt_sigtimedwait, &child_signal, nullptr, &at_once, sizeof child_signal);
   }
 
+  const Snapshot& snapshot_;
   const Vector<Process>& processes_;
   Crew& crew_;
   Vector<int> used_ids_;

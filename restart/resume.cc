@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include "ckpt/state/descriptors.h"
+#include "ckpt/state/objects/terminal.h"
 #include "restart/carried_files.h"
 #include "restart/clocks.h"
 #include "restart/family.h"
@@ -83,6 +84,7 @@ Result<Launch> prepare_in_place(const Restoration& restoration, int keeper) {
   CR_ASSIGN(Staging staging, stage_memory(restoration, process));
   CR_TRY(verify_other_contents(restoration));
   restore_leadership(process);
+  take_controlling_terminal(restoration.snapshot, process);
   CR_ASSIGN(Vector<Fd> files, restore_open_files(restoration));
   Vector<int> numbers;
   for (Fd& file : files) numbers.push_back(file.release());

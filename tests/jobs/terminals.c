@@ -76,22 +76,32 @@ static void tree_streams_through_a_pty(void) {
   check_stream_from_child(pty.master, pty.slave);
 }
 
-static void tree_has_a_controlling_terminal(void) {
-  const struct Pty pty = new_pty(false);
+/* As a shell does, the session's leader runs a child in the foreground. */
+static void lead_session(int slave) {
+  EXPECT(setsid() > 0 && ioctl(slave, TIOCSCTTY, 0) == 0);
   const pid_t child = fork();
   if (child == 0) {
-    EXPECT(close(pty.master) == 0 && setsid() > 0 && ioctl(pty.slave, TIOCSCTTY, 0) == 0);
     const int alias = open("/dev/tty", O_RDWR);
+    while (tcgetpgrp(alias) != getpid()) usleep(1000);
     await_checkpoints();
-    EXPECT(tcgetpgrp(pty.slave) == getpid() && open("/dev/tty", O_RDWR) >= 0);
+    EXPECT(tcgetpgrp(open("/dev/tty", O_RDWR)) == getpid());
     say(alias, "here");
     for (;;) pause();
   }
   int status = 0;
+  EXPECT(setpgid(child, child) == 0 && tcsetpgrp(slave, child) == 0);
+  EXPECT(waitpid(child, &status, 0) == child && WTERMSIG(status) == SIGINT);
+  _exit(0);
+}
+
+static void tree_has_a_controlling_terminal(void) {
+  const struct Pty pty = new_pty(false);
+  const pid_t leader = fork();
+  if (leader == 0) lead_session(pty.slave);
   while (!may_proceed()) usleep(1000);
   EXPECT(hears(pty.master, "here"));
   say(pty.master, "Q");
-  EXPECT(waitpid(child, &status, 0) == child && WTERMSIG(status) == SIGINT);
+  expect_success(leader);
 }
 
 RUN_SCENARIOS(SCENARIO(typed_lines_and_their_echo), SCENARIO(full_of_small_writes),

@@ -1,4 +1,6 @@
 // Pseudo-terminals whose master the job holds, and descriptors for terminals outside it.
+#include "ckpt/state/objects/terminal.h"
+
 #include <sys/sysmacros.h>
 
 #include <algorithm>
@@ -12,6 +14,7 @@
 namespace cr {
 namespace {
 
+constexpr uint32_t kTerminalKindId = 30;
 constexpr unsigned kConsoleMajor = 4;
 constexpr unsigned kAliasMajor = 5;  // /dev/tty, /dev/console and /dev/ptmx.
 constexpr unsigned kMasterMinor = 2;
@@ -29,6 +32,7 @@ struct Pty {
   bool packet_mode = false;
   bool slave_closed = false;
   int foreground = 0;
+  int session = 0;  // The one that it controls.
 
   template <class V>
   void fields(V& v) {
@@ -42,11 +46,12 @@ struct Pty {
     v(8, "packet_mode", packet_mode);
     v(9, "slave_closed", slave_closed);
     v(10, "foreground", foreground);
+    v(11, "session", session);
   }
 };
 
-bool is_master(const LiveFile& file) {
-  return file.status.st_rdev == makedev(kAliasMajor, kMasterMinor);
+bool is_master(const FileStatus& status) {
+  return status.st_rdev == makedev(kAliasMajor, kMasterMinor);
 }
 
 Result<Fd> open_slave(int master, int access) {
@@ -64,7 +69,8 @@ Pty describe_master(const LiveFile& file) {
           .locked = ask_count(file.fd, TIOCGPTLCK) != 0,
           .packet_mode = ask_count(file.fd, TIOCGPKT) != 0,
           .slave_closed = polls(file.fd, POLLHUP),
-          .foreground = static_cast<int>(ask_count(file.fd, TIOCGPGRP))};
+          .foreground = static_cast<int>(ask_count(file.fd, TIOCGPGRP)),
+          .session = static_cast<int>(ask_count(file.fd, TIOCGSID))};
 }
 
 Status capture_queues(Pty& pty, int master) {
@@ -93,8 +99,21 @@ Status restore_settings(const Pty& pty, int master) {
   return {};
 }
 
+Result<Fd> open_master() { return open_file("/dev/ptmx", O_RDWR | O_NOCTTY); }
+
+// The one that take_controlling_terminal() has made, or a new one.
+Result<Fd> find_master(const Pty& pty, const Restoration& restoration) {
+  if (pty.session == 0) return open_master();
+  const size_t session = restoration.keep_ids ? pty.session : own_pid();
+  for (const int fd : list_own_descriptors().value_or({})) {
+    const auto status = status_of(fd);
+    if (status.ok() && is_master(*status) && ask_count(fd, TIOCGSID) == session) return Fd(fd);
+  }
+  return open_master();
+}
+
 Status restore_pty(const Pty& pty, Reopening& reopening) {
-  CR_ASSIGN(Fd master, open_file("/dev/ptmx", O_RDWR | O_NOCTTY));
+  CR_ASSIGN(Fd master, find_master(pty, reopening.restoration));
   const auto set = [&](unsigned long request, int value) {
     sys(SYS_ioctl, master.get(), request, &value);
   };
@@ -149,13 +168,13 @@ struct Terminals {
     Record record;
     Vector<int> masters;
     for (const LiveFile& file : files) {
-      if (!is_master(file)) continue;
+      if (!is_master(file.status)) continue;
       record.ptys.push_back(describe_master(file));
       masters.push_back(file.fd);
     }
     Pty hung_up;
     for (const LiveFile& file : files) {
-      if (is_master(file)) continue;
+      if (is_master(file.status)) continue;
       // This sees through /dev/tty, and fails once the terminal has hung up.
       const uint64_t device = ask_count(file.fd, TIOCGDEV);
       const auto pty = std::ranges::find(record.ptys, device, &Pty::device);
@@ -176,27 +195,29 @@ struct Terminals {
     return {};
   }
 
-  // Only a session's leader can take a controlling terminal.
+  // Only a process that the terminal controls can choose its foreground group.
   static Status finish(const Record& record, const Restoration& /*restoration*/,
                        const Process& process) {
-    if (process.terminal == 0 || process.session != process.pid) return {};
-    const auto pty = std::ranges::find(record.ptys, process.terminal, &Pty::device);
+    const auto pty = std::ranges::find(record.ptys, process.pid, &Pty::session);
     if (pty == record.ptys.end()) return {};
-    for (const Descriptor& descriptor : process.descriptors) {
-      if (std::ranges::find(pty->slaves, descriptor.open_file) == pty->slaves.end() ||
-          sys(SYS_ioctl, descriptor.number, TIOCSCTTY, 0) < 0) {
-        continue;
-      }
-      sys(SYS_ioctl, descriptor.number, TIOCSPGRP, &pty->foreground);
-      return {};
-    }
-    log_warning(quote(process.name), " has lost its controlling terminal");
+    const Fd terminal = open_file("/dev/tty", O_RDWR).value_or({});
+    if (!terminal.valid()) log_warning(quote(process.name), " has lost its controlling terminal");
+    sys(SYS_ioctl, terminal.get(), TIOCSPGRP, &pty->foreground);
     return {};
   }
 };
 
 }  // namespace
 
-extern const Kind kTerminalKind = make_kind<Terminals>(30, "terminal");
+extern const Kind kTerminalKind = make_kind<Terminals>(kTerminalKindId, "terminal");
+
+void take_controlling_terminal(const Snapshot& snapshot, const Process& leader) {
+  const auto state = std::ranges::find(snapshot.kinds, kTerminalKindId, &KindState::kind);
+  if (leader.terminal == 0 || state == snapshot.kinds.end()) return;
+  const auto record = decode<Terminals::Record>(state->record).value_or({});
+  if (std::ranges::count(record.ptys, leader.pid, &Pty::session) == 0) return;
+  Fd master = open_master().value_or({});
+  if (sys(SYS_ioctl, master.get(), TIOCSCTTY, 0) == 0) master.release();
+}
 
 }  // namespace cr

@@ -64,38 +64,32 @@ void await_worker(int reader, size_t expected) {
     sleep_for(50 * kMicrosecond);
 }
 
-void write_pieces(int writer, ByteView& rest, size_t piece) {
-  while (!rest.empty()) {
-    const long put = sys(SYS_write, writer, rest.data(), std::min(piece, rest.size()));
-    if (put <= 0) return;
-    rest = rest.subspan(put);
+// Writes up to `most` bytes from the start of `rest`, and returns them.
+ByteView write_pieces(int writer, ByteView& rest, size_t piece, size_t most) {
+  most = std::min(most, rest.size());
+  size_t done = 0;
+  while (done < most) {
+    const long put = sys(SYS_write, writer, rest.data() + done, std::min(piece, most - done));
+    if (put <= 0) break;
+    done += put;
   }
+  return std::exchange(rest, rest.subspan(done)).first(done);
 }
 
-// How much fits depends on the sizes of the writes. Small ones leave the least room for the job to
-// add more. The most that can fit is large buffers up to the limit, followed by spare small ones,
-// which the kernel reuses beyond it.
+// How much fits depends on the sizes of the writes: the kernel limits new buffers, but reuses spare
+// small ones beyond that limit. So each large buffer at the start makes more room. As few as
+// possible are used, or the job would fill what is left, and the next checkpoint need more still.
 bool pack(ByteView bytes, FunctionRef<void(ByteView&)> put_head, int writer,
           FunctionRef<void()> empty) {
-  for (const size_t piece : {kSmallBuffer, kLargeBuffer}) {
+  constexpr size_t kMostLargeBuffers = 40;
+  for (size_t large = 0;; large++) {
     ByteView rest = bytes;
     put_head(rest);
-    write_pieces(writer, rest, piece);
-    write_pieces(writer, rest, kSmallBuffer);
-    if (rest.empty()) return true;
-    if (piece == kSmallBuffer) empty();
+    write_pieces(writer, rest, kLargeBuffer, large * kLargeBuffer);
+    write_pieces(writer, rest, kSmallBuffer, rest.size());
+    if (rest.empty() || large == kMostLargeBuffers) return rest.empty();
+    empty();
   }
-  return false;
-}
-
-// Writes as much as the line discipline takes, and returns that part.
-ByteView write_head(int writer, ByteView& rest, size_t most) {
-  ByteView head = rest.first(std::min(rest.size(), most));
-  ByteView unwritten = head;
-  write_pieces(writer, unwritten, kSmallBuffer);
-  head = head.first(head.size() - unwritten.size());
-  rest = rest.subspan(head.size());
-  return head;
 }
 
 size_t readable_part(const TerminalModes& modes, ByteView head) {
@@ -124,7 +118,7 @@ Bytes take_input(int slave, const TerminalModes& modes) {
 bool put_output(int master, int slave, const TerminalModes& modes, ByteView output) {
   bool fits = false;
   const auto put_head = [&](ByteView& rest) {
-    await_worker(master, write_head(slave, rest, kDisciplineRoom).size());
+    await_worker(master, write_pieces(slave, rest, kSmallBuffer, kDisciplineRoom).size());
   };
   with_plain_modes(slave, modes, [&](const TerminalModes& /*plain*/) {
     fits = pack(output, put_head, slave, [&] {
@@ -139,7 +133,8 @@ bool put_output(int master, int slave, const TerminalModes& modes, ByteView outp
 bool put_input(int master, int slave, const TerminalModes& modes, ByteView input) {
   const auto put_head = [&](ByteView& rest) {
     with_plain_modes(slave, modes, [&](const TerminalModes& /*plain*/) {
-      await_worker(slave, readable_part(modes, write_head(master, rest, kDisciplineRoom)));
+      await_worker(slave,
+                   readable_part(modes, write_pieces(master, rest, kSmallBuffer, kDisciplineRoom)));
     });
   };
   return pack(input, put_head, master, [&] { take_input(slave, modes); });
