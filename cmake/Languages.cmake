@@ -4,7 +4,7 @@ ckpt_sources(ckpt_condor_sources runtime/condor)
 add_library(ckpt_condor STATIC ${ckpt_condor_sources})
 add_library(ckpt::condor ALIAS ckpt_condor)
 set_target_properties(ckpt_condor PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-target_link_libraries(ckpt_condor PRIVATE ckpt_in_job INTERFACE $<TARGET_NAME_IF_EXISTS:ckpt::ckpt>)
+target_link_libraries(ckpt_condor PRIVATE ckpt_in_job INTERFACE ckpt::ckpt)
 install(TARGETS ckpt_condor DESTINATION lib)
 
 # The module holds only interfaces, so nothing of Fortran's is linked and the language need not be

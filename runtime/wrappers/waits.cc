@@ -2,24 +2,50 @@
 
 #include <utility>
 
+#include "runtime/triggers.h"
 #include "runtime/wrappers/hooks.h"
 #include "runtime/wrappers/x86_64/frame.h"
 
 namespace cr {
 namespace {
 
+constexpr int kFirstRealTimeSignal = 32;
+
 CR_THREAD_LOCAL bool clock_was_set_back = false;
 
-// Lets in the signals that came while ckpt's handler had them blocked, and says whether a handler
-// of the job's ran. Looking at the pending set would not do: another thread might take the signal.
-bool ran_handler_of_job(SignalSet mask) {
-  mask |= signal_bit(kControlSignal);
-  for (;;) {
-    timespec no_time{};
-    wait_state = WaitState::kOpen;
-    if (sys(SYS_ppoll, nullptr, 0, &no_time, &mask, sizeof mask) != -EINTR) return false;
-    if (wait_state != WaitState::kExcused) return true;
+bool has_handler_of_job(int signal) {
+  KernelAction action = get_action(signal);
+  if (has_signal(job.membership.triggers(), signal)) {
+    exchange_trigger_action(signal, nullptr, &action);
   }
+  return action.handler != kDefaultHandler && action.handler != kIgnoreHandler;
+}
+
+// A signal for the whole process might go to another thread, so this moves it to the caller's own
+// queue. Real-time signals stay where they are, since that could change their order.
+bool claim_for_job(int signal) {
+  if (signal >= kFirstRealTimeSignal) return true;
+  const SignalSet wanted = signal_bit(signal);
+  const timespec no_time{};
+  siginfo_t info;
+  if (sys(SYS_rt_sigtimedwait, &wanted, &info, &no_time, sizeof wanted) != signal) return false;
+  if (divert_trigger(info)) return false;
+  sys(SYS_rt_tgsigqueueinfo, own_pid(), own_tid(), signal, &info);
+  return true;
+}
+
+// Signals may have come while ckpt's handler had them blocked. Their handlers must not run within
+// that one, since they might never return.
+bool is_handler_of_job_next(SignalSet mask) {
+  SignalSet pending = 0;
+  sys(SYS_rt_sigpending, &pending, sizeof pending);
+  pending &= ~mask & ~signal_bit(kControlSignal);
+  for (int signal = 1; signal <= kLastSignal; signal++) {
+    if (has_signal(pending, signal) && has_handler_of_job(signal) && claim_for_job(signal)) {
+      return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace
@@ -35,7 +61,7 @@ void excuse_interruption(ucontext_t& frame) {
     if (set_back && is_futex_wait_until_monotonic_time(frame)) set_call_result(frame, -ETIMEDOUT);
     return;
   }
-  const bool by_job = ran_handler_of_job(signals_in(frame.uc_sigmask));
+  const bool by_job = is_handler_of_job_next(signals_in(frame.uc_sigmask));
   wait_state = by_job ? WaitState::kClosed : WaitState::kExcused;
 }
 
