@@ -85,12 +85,12 @@ Status check_numbers(const Snapshot& snapshot, const Process& process) {
 Status restore_status_flags(int fd, const OpenFile& saved) {
   // Not every file system has these, and the job works the same without them.
   constexpr int kAdvice = O_DIRECT | O_NOATIME;
-  constexpr int kSettable = O_APPEND | O_NONBLOCK | O_ASYNC | kAdvice;
+  constexpr int kSettable = O_APPEND | O_NONBLOCK | kAdvice;  // O_ASYNC is the signal owners' part.
   const long now = sys(SYS_fcntl, fd, F_GETFL);
   if ((now & O_PATH) != 0 || ((now ^ saved.flags) & kSettable) == 0) return {};
-  if (sys(SYS_fcntl, fd, F_SETFL, saved.flags) == 0) return {};
-  return check(sys(SYS_fcntl, fd, F_SETFL, saved.flags & ~kAdvice), "cannot set the flags of ",
-               quote(saved.label));
+  if (sys(SYS_fcntl, fd, F_SETFL, saved.flags & kSettable) == 0) return {};
+  return check(sys(SYS_fcntl, fd, F_SETFL, saved.flags & kSettable & ~kAdvice),
+               "cannot set the flags of ", quote(saved.label));
 }
 
 int lowest_unused_number(const Process& process) {

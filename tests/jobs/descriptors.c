@@ -38,12 +38,12 @@ static void flags(void) {
   EXPECT(writes(truncating, "on") && file_holds("once", "kept on") && mode_of(truncating) == 0444);
 }
 
-/* Fills the table to its soft limit, in an order that the restart's is not. */
+/* Nearly fills the table, in an order that the restart's is not. */
 static void many_descriptors(void) {
   struct rlimit limit;
   EXPECT(getrlimit(RLIMIT_NOFILE, &limit) == 0);
   const int count = limit.rlim_max < 10200 ? (int)limit.rlim_max - 200 : 10000;
-  limit.rlim_cur = count;
+  limit.rlim_cur = count + 8;
   EXPECT(setrlimit(RLIMIT_NOFILE, &limit) == 0);
   close(make_file("data", "", O_RDONLY));
   for (int fd = 3; fd < count; fd++) {
@@ -61,7 +61,7 @@ static void many_descriptors(void) {
     if (has_twin) EXPECT(lseek(fd, 1, SEEK_SET) == 1 && lseek(fd + 1, 0, SEEK_CUR) == 1);
     if (has_twin) EXPECT(lseek(fd, fd + 1, SEEK_SET) > 0);
   }
-  EXPECT(dup(0) == -1 && errno == EMFILE);
+  for (int fd = count; fd < count + 8; fd++) EXPECT(dup(0) == fd);
 }
 
 static void awkward_names(void) {

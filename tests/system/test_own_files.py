@@ -92,15 +92,13 @@ def test_hash_of_a_large_sequential_file_is_carried_forward(box, rewritten_at):
     big = large_file(box, "big", 300 * MIB)
     with open(os.open(big, os.O_WRONLY), "wb", buffering=0) as file:
         file.seek(0, os.SEEK_END)
-        job = start_steps(box, "wait", pass_fds=[file.fileno()])
+        job = start_steps(box, "wait", "--log", "debug", pass_fds=[file.fileno()])
         box.run("ckpt", "save", job.pid)
         overwrite(big, 2, b"a new header")
         box.run("ckpt", "save", job.pid)
         file.write(b"y" * 100_000)
         box.evict(job)
-    assert '"depth":3' in box.run("ckpt", "inspect", "--json", "job.ckpt").stdout_text.replace(
-        " ", ""
-    )
+    assert job.stderr_text.count("hashing only what was added") == 1
     append(big, b"later")
     if rewritten_at is None:
         finish(box)

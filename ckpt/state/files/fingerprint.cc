@@ -9,6 +9,7 @@
 
 #include "ckpt/state/files/path_names.h"
 #include "ckpt/sys/clock.h"
+#include "ckpt/sys/log.h"
 
 namespace cr {
 namespace {
@@ -152,6 +153,7 @@ Result<Fingerprint> extend_fingerprint(const ReadableFile& file, const Fingerpri
   if (!only_grown || earlier.depth < Depth::kWhole || !has_samples(earlier)) {
     return take_fingerprint(file, Depth::kWhole);
   }
+  log_debug("hashing only what was added to ", quote(file.name));
   CR_ASSIGN(Fingerprint print, start_fingerprint(file, Depth::kExtended));
   CR_ASSIGN(print.blocks,
             hash_part(file, {whole_blocks(earlier.size).end, whole_blocks(print.size).end}));
