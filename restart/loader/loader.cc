@@ -72,12 +72,20 @@ CR_STEP void rebuild_heap(LoaderPlan& plan) {
   require(plan, result);
 }
 
+CR_STEP void drop_capabilities(const LoaderPlan& plan) {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct none[2] = {};
+  require(plan, sys(SYS_capset, &header, none));
+}
+
 CR_STEP void load_process(LoaderPlan& plan) {
   await_zero(&plan.threads_to_enter);
   unmap_host(plan);
   move_all(plan, plan.moves);
   rebuild_heap(plan);
-  // Processes may read each other's memory, so none runs before all have theirs.
+  // Processes may read each other's memory, so none runs before all have theirs, nor while one has
+  // capabilities, which close it to the others.
+  if (plan.drop_capabilities) drop_capabilities(plan);
   if (plan.processes_loading != nullptr) {
     // The keeper waits for the count to reach one, and takes the last step.
     if (__atomic_sub_fetch(plan.processes_loading, 1, __ATOMIC_SEQ_CST) == 1) {
@@ -88,12 +96,6 @@ CR_STEP void load_process(LoaderPlan& plan) {
   sys(SYS_close, plan.log);
   plan.log = -1;
   count_down(&plan.memory_is_missing);
-}
-
-CR_STEP void drop_capabilities(const LoaderPlan& plan) {
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  __user_cap_data_struct none[2] = {};
-  require(plan, sys(SYS_capset, &header, none));
 }
 
 CR_STEP void become(const LoaderThread& thread) {
@@ -121,10 +123,10 @@ extern "C" [[noreturn]] void cr_loader(const LoaderThread* thread) {
   if (thread->is_first) {
     load_process(plan);
   } else {
+    if (plan.drop_capabilities) drop_capabilities(plan);
     count_down(&plan.threads_to_enter);
     await_zero(&plan.memory_is_missing);
   }
-  if (plan.drop_capabilities) drop_capabilities(plan);
   if (!thread->is_saved) {
     sys(SYS_prctl, PR_SET_NAME, thread->name);
     sys(SYS_set_robust_list, 0, thread->robust_list_size);
