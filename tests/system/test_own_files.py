@@ -149,6 +149,18 @@ def test_own_covers_closed_files_and_moves_later_ones_away(box):
     assert (box.dir / "unrelated").exists()
 
 
+def test_later_file_that_cannot_be_moved_is_refused_first(box):
+    state = box.mkdir("state")
+    evict_steps(box, "wait", "--own", "state", "--own", "z*")
+    box.write("state/later", "later")
+    box.write("zebra", "later")
+    state.chmod(0o555)
+    assert "cannot move" in refusal(box)
+    assert (box.dir / "zebra").exists()
+    finish(box, "--shared", "state/later")
+    state.chmod(0o755)
+
+
 def test_pattern_that_matched_nothing_yet(box):
     evict_steps(box, "wait", "--own", "*.tmp")
     box.write("later.tmp", "later")
@@ -161,7 +173,7 @@ def test_patterns_never_cover_ckpts_own_files(box):
     box.run("ckpt", "save", job.pid)
     for later in (b"one", b"two"):
         box.evict(job)
-        shutil.copy(box.dir / "job.ckpt", box.dir / "another.ckpt")
+        box.give(shutil.copy(box.dir / "job.ckpt", box.dir / "another.ckpt"))
         append(box.dir / "out", later)
         job = box.restart()
     box.finish_scenario(job)

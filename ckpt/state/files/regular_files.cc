@@ -91,7 +91,7 @@ struct RegularFiles {
       CR_TRY(check_record(file, restoration));
       if (file.has_name()) CR_TRY(rollback.check(file));
     }
-    return {};
+    return rollback.check_tree(record);
   }
 
   static Status restore(const Record& record, Reopening& reopening) {

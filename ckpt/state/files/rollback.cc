@@ -130,26 +130,50 @@ Status Rollback::check(const SavedFile& file) const {
                  "; bring back the file that the job had, or go on with --allow files");
 }
 
-Status Rollback::restore_tree(const SavedFiles& saved) {
+Vector<Ownership::Entry> Rollback::find_latecomers(const SavedFiles& saved) const {
   if (!saved.has_patterns) return {};
   Vector<String> known;
-  for (const String& path : saved.named) known.push_back(restoration_.relocate(path));
-  for (const SavedFile& file : saved.files) {
-    if (file.has_name()) known.push_back(restoration_.relocate(file.path));
-  }
-  for (const String& path : saved.named_directories) {
+  const auto add = [&](Text path) {
     known.push_back(restoration_.relocate(path));
-    if (!now_.excludes(known.back())) CR_TRY(make_directories(known.back()));
-  }
-  // The patterns give paths without symbolic links, and a directory may have become one.
-  for (size_t i = 0, count = known.size(); i < count; i++) {
-    known.push_back(real_path(known[i]));
+    // The patterns give paths without symbolic links, and a directory may have become one.
+    known.push_back(real_path(known.back()));
+  };
+  for (const String& path : saved.named) add(path);
+  for (const String& path : saved.named_directories) add(path);
+  for (const SavedFile& file : saved.files) {
+    if (file.has_name()) add(file.path);
   }
   std::ranges::sort(known);
-  const Vector<Ownership::Entry> found = then_.list_named();
-  for (auto entry = found.rbegin(); entry != found.rend(); ++entry) {
-    if (std::ranges::binary_search(known, entry->path)) continue;
-    if (!is_inherited(restoration_.context, entry->status)) CR_TRY(move_away(*entry));
+  Vector<Ownership::Entry> found = then_.list_named();
+  std::erase_if(found, [&](const Ownership::Entry& entry) {
+    return std::ranges::binary_search(known, entry.path) ||
+           is_inherited(restoration_.context, entry.status);
+  });
+  std::ranges::reverse(found);
+  return found;
+}
+
+Status Rollback::check_tree(const SavedFiles& saved) const {
+  for (const Ownership::Entry& entry : find_latecomers(saved)) {
+    if (!S_ISREG(entry.status.st_mode)) continue;
+    long access = sys(SYS_faccessat, AT_FDCWD, String(directory_name(entry.path)).c_str(), W_OK);
+    if (access == 0 && entry.status.st_uid != sys(SYS_geteuid)) {
+      access = sys(SYS_faccessat, AT_FDCWD, entry.path.c_str(), R_OK);
+    }
+    if (access == 0 || access == -ENOENT) continue;
+    return failure(system_failure(access, "cannot move ", quote(entry.path),
+                                  " away, which --own covers and the checkpoint did not see")
+                       .message,
+                   ", or leave it be with --shared");
+  }
+  return {};
+}
+
+Status Rollback::restore_tree(const SavedFiles& saved) {
+  for (const Ownership::Entry& entry : find_latecomers(saved)) CR_TRY(move_away(entry));
+  for (const String& directory : saved.named_directories) {
+    const String path = restoration_.relocate(directory);
+    if (!now_.excludes(path)) CR_TRY(make_directories(path));
   }
   return {};
 }

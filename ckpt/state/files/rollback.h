@@ -12,8 +12,9 @@ class Rollback {
  public:
   explicit Rollback(const Restoration& restoration);
 
-  // Refuses a file that the job cannot go on with. Changes nothing.
+  // These refuse what the job cannot go on with, and change nothing.
   Status check(const SavedFile& file) const;
+  Status check_tree(const SavedFiles& saved) const;
 
   // Moves away what --own covers and the checkpoint did not see, and makes missing directories.
   Status restore_tree(const SavedFiles& saved);
@@ -31,6 +32,8 @@ class Rollback {
   Result<State> examine(const SavedFile& file, const String& path) const;
   String describe(const SavedFile& file, Text path, State state) const;
 
+  // What --own covers and the checkpoint did not see. A directory follows what is in it.
+  Vector<Ownership::Entry> find_latecomers(const SavedFiles& saved) const;
   Status move_away(const Ownership::Entry& entry);
   Status cut_back(const SavedFile& file, const String& path);
   Status put_back(const SavedFile& file, const String& path, State state);
