@@ -109,11 +109,6 @@ Result<JobEnd> start(JobContext& context, const Launch& launch, bool fresh) {
 Result<bool> image_exists(const String& image) {
   Result<FileStatus> status = status_of(image);
   if (!status.ok() && status.error().code != ENOENT) return status.error();
-  if (status.ok() && !S_ISREG(status->st_mode)) {
-    return failure(quote(image),
-                   S_ISDIR(status->st_mode) ? " is a directory" : " is a special file",
-                   "; give --image the name of an ordinary file");
-  }
   return status.ok();
 }
 

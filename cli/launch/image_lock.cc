@@ -79,6 +79,11 @@ String file_beside(Text image, Text suffix) {
 }
 
 Result<ImageLock> ImageLock::take(const String& image) {
+  if (const auto status = status_of(image); status.ok() && !S_ISREG(status->st_mode)) {
+    return failure(quote(image),
+                   S_ISDIR(status->st_mode) ? " is a directory" : " is a special file",
+                   "; an image is an ordinary file");
+  }
   ImageLock lock;
   lock.path_ = file_beside(behind_links(image), "lock");
   const int64_t began = monotonic_now();
