@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ckpt/job/command_line.h"
+#include "ckpt/job/htcondor.h"
 #include "ckpt/job/inheritance.h"
 #include "ckpt/job/scheduler.h"
 #include "ckpt/sys/clock.h"
@@ -72,6 +73,7 @@ Result<JobContext> new_context(const Invocation& invocation, Vector<String> comm
                                Text default_image) {
   CR_ASSIGN(JobContext context, context_for_run(invocation, {}, default_image));
   CR_ASSIGN(context.directory, current_directory());
+  CondorJob(invocation.environment).warn_of_lost_images(context);
   Origin& origin = context.origin;
   origin.relative_command = relative_command(command, context.directory, invocation.environment);
   origin.command = std::move(command);

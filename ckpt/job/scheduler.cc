@@ -1,6 +1,6 @@
 #include "ckpt/job/scheduler.h"
 
-#include "ckpt/sys/file.h"
+#include "ckpt/job/htcondor.h"
 
 namespace cr {
 namespace {
@@ -12,20 +12,6 @@ std::optional<uint64_t> first_number(Environment environment, Text names) {
     if (const std::optional<uint64_t> number = parse_unsigned(value)) return number;
   }
   return std::nullopt;
-}
-
-// HTCondor describes a job in a file of `Name = value` lines.
-String condor_attribute(Environment environment, Text name) {
-  const std::optional<Text> path = find_variable(environment, "_CONDOR_JOB_AD");
-  const String description = path ? read_file(String(*path)).value_or({}) : String();
-  for (Text rest = description; !rest.empty();) {
-    Text line = take_until(rest, '\n');
-    if (trim(take_until(line, '=')) != name) continue;
-    String value(trim(line));
-    std::erase(value, '"');
-    return value;
-  }
-  return {};
 }
 
 }  // namespace
@@ -40,7 +26,7 @@ String slurm_job_id(Environment environment) {
 
 String scheduler_job(Environment environment) {
   // HTCondor comes first, since its pools also run as jobs of the others.
-  if (const String id = condor_attribute(environment, "GlobalJobId"); !id.empty()) {
+  if (const String id = CondorJob(environment).attribute("GlobalJobId"); !id.empty()) {
     return cat("HTCondor job ", printable(id));
   }
   if (const String id = slurm_job_id(environment); !id.empty()) {
@@ -58,7 +44,7 @@ String scheduler_job(Environment environment) {
 String task_suffix(Environment environment) {
   std::optional<uint64_t> task = first_number(
       environment, "SLURM_ARRAY_TASK_ID PBS_ARRAY_INDEX PBS_ARRAYID SGE_TASK_ID LSB_JOBINDEX");
-  if (!task) task = parse_unsigned(condor_attribute(environment, "ProcId"));
+  if (!task) task = parse_unsigned(CondorJob(environment).attribute("ProcId"));
   std::optional<uint64_t> rank =
       first_number(environment, "OMPI_COMM_WORLD_RANK PMIX_RANK PMI_RANK");
   if (!rank) {

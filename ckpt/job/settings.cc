@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "ckpt/job/htcondor.h"
 #include "ckpt/job/option_values.h"
 #include "ckpt/sys/forced.h"
 
@@ -34,7 +35,7 @@ Text take_glob(Text& rest) {
 Settings default_settings(Launcher launcher, Environment environment) {
   Settings settings{.evict_on = signal_bit(SIGTERM) | signal_bit(SIGUSR1),
                     .save_on = signal_bit(SIGUSR2)};
-  settings.periodic_saves_exit = find_variable(environment, "_CONDOR_SCRATCH_DIR").has_value();
+  settings.periodic_saves_exit = CondorJob(environment).restarts_after_checkpoint();
   if (launcher == Launcher::kCommand) {
     settings.every = kEveryAuto;
     settings.log = LogLevel::kInfo;

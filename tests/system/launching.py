@@ -1,5 +1,6 @@
 """Helpers for the tests of the command and of schedulers."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -45,6 +46,12 @@ def children_of(pid):
 def keeper_and_leader(supervisor):
     keeper = children_of(supervisor.pid)[-1]
     return keeper, children_of(keeper)[0]
+
+
+def working_in(directory):
+    """The processes whose current directory this is."""
+    links = Path("/proc").glob("[0-9]*/cwd")
+    return [int(link.parent.name) for link in links if os.path.realpath(link) == str(directory)]
 
 
 def files_in(directory):

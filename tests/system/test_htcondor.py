@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import NOBODY, lacking
+from harness import EVICTED, NOBODY, lacking
 from launching import assert_each_line_once, count_lines, install_example
 from netns import NetworkNamespace
 from slurm_pool import poll_until
@@ -101,7 +101,9 @@ class CondorPool:
         poll_until(lambda: "Job terminated" in self.log(), "the job's end")
         assert "return value 0" in self.log()
         assert_each_line_once((self.box.dir / "sim.out").read_text())
-        return (self.box.dir / "sim.err").read_text()
+        messages = (self.box.dir / "sim.err").read_text()
+        assert "warning" not in messages
+        return messages
 
     def stop(self):
         self.master.send_signal(signal.SIGQUIT)
@@ -115,6 +117,36 @@ def pool(box):
         condor = CondorPool(network.confine(box, NOBODY), Path(master))
         yield condor
         condor.stop()
+
+
+@pytest.mark.parametrize(
+    ("attribute", "value", "advice"),
+    [
+        ("SuccessCheckpointExitCode", "", "checkpoint_exit_code = 85"),
+        ("SuccessCheckpointExitCode", "77", "checkpoint_exit_code = 85"),
+        ("WhenToTransferOutput", '"ON_EXIT"', "ON_EXIT_OR_EVICT"),
+        ("TransferOutput", '"out,my-i"', "transfer_output_files"),
+        ("TransferCheckpoint", '"out"', "transfer_checkpoint_files"),
+    ],
+)
+def test_a_submit_file_that_loses_images_gets_a_warning(box, attribute, value, advice):
+    sound = {
+        "ShouldTransferFiles": '"YES"',
+        "SuccessCheckpointExitCode": "85",
+        "WhenToTransferOutput": '"ON_EXIT_OR_EVICT"',
+        "TransferCheckpoint": '"out, i"',
+    }
+
+    def run(attributes, *command, **options):
+        ad = box.write("ad", "".join(f"{k} = {v}\n" for k, v in attributes.items() if v))
+        env = {"_CONDOR_SCRATCH_DIR": str(box.dir), "_CONDOR_JOB_AD": str(ad)}
+        return box.run("ckpt", "run", "--image", "i", "--fresh", *command, env=env, **options)
+
+    assert run(sound, "true").stderr_text == ""
+    # A periodic checkpoint exits only if HTCondor would then start the job again.
+    status = 0 if value == "" else EVICTED
+    process = run({**sound, attribute: value}, "--every", "0.02", "sleep", "1", status=status)
+    assert advice in process.stderr_text
 
 
 def test_vacated_twice(pool):

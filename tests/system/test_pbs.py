@@ -56,8 +56,9 @@ def test_hooks(box, server):
     torque = server == "Torque"
     where = [JOB_ID, user.pw_name if torque else user.pw_uid, user.pw_gid, directory, "image"]
     line = [hooks / "run", install_lines(box)]
-    job = box.start(*(line if torque else ["sh", "-c", '"$@"; exit $?', "sh", *line]),
-                    env={"PBS_JOBID": JOB_ID})
+    job = box.start(
+        *(line if torque else ["sh", "-c", '"$@"; exit $?', "sh", *line]), env={"PBS_JOBID": JOB_ID}
+    )
 
     printed = ""
     for _ in range(2):

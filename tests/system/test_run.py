@@ -7,7 +7,14 @@ import signal
 
 import pytest
 from harness import EVICTED, REFUSED, wait_until
-from launching import assert_each_line_once, await_more_lines, files_in, install_lines
+from launching import (
+    assert_each_line_once,
+    await_more_lines,
+    files_in,
+    install_lines,
+    state_of,
+    working_in,
+)
 
 SLURM_JOB = {"SLURM_JOB_ID": "7"}
 
@@ -60,10 +67,18 @@ def test_default_names_keep_lines_tasks_and_ranks_apart(box):
 
 
 def test_the_image_stays_unless_the_job_succeeds(box):
-    script = 'ckpt save $$; test -e succeed'
+    script = "ckpt save $$; test -e succeed"
     line = ["ckpt", "run", "--image", "job.ckpt", "sh", "-c", script]
     box.run(*line, status=1)
     assert files_in(box.dir) == ["job.ckpt", "sim"]
+
+
+def test_a_save_in_progress_does_not_outlive_the_job(box):
+    script = "import os, time; data = os.urandom(1 << 24); time.sleep(0.1)"
+    options = ["--every", "0.01", "--compression", "19", "--image", "i"]
+    box.run("ckpt", "run", *options, "/usr/bin/python3", "-c", script)
+    assert files_in(box.dir) == ["sim"]
+    assert not [pid for pid in working_in(box.dir) if state_of(pid)]
 
 
 def test_an_eviction_with_exit_code_0_keeps_the_image(box):
