@@ -5,6 +5,7 @@
 
 #include <bit>
 
+#include "ckpt/job/request.h"
 #include "runtime/triggers.h"
 #include "runtime/wrappers/stack_text.h"
 #include "runtime/wrappers/waits.h"
@@ -15,6 +16,7 @@ namespace {
 constexpr Text kPreloadVariable = "LD_PRELOAD";
 constexpr Text kRuntimeName = "libckpt.so";
 constexpr size_t kAddedVariables = 3;
+constexpr SignalSet kControl = signal_bit(kControlSignal);
 
 // A trigger that the job ignores has ckpt's handler, which exec would reset to the default. A child
 // of vfork() may have asked for just that.
@@ -38,6 +40,8 @@ int while_ignoring(SignalSet signals, FunctionRef<int()> start) {
   const int result = while_ignoring(signals & ~signal_bit(signal), start);
   // Otherwise another thread is here too, and will put the handler back.
   if (previous.handler != kIgnoreHandler) set_action(signal, previous);
+  // The exec has failed, and the timer's signal may have been dropped meanwhile.
+  if (signal == kControlSignal) send_request_to_thread(own_tid(), {RequestKind::kNudge});
   return result;
 }
 
@@ -98,7 +102,7 @@ int with_runtime(char* const* environment, ProgramKind kind, const char* unblock
 }
 
 SignalWishes wishes_in(const posix_spawnattr_t& attributes) {
-  SignalWishes wishes;
+  SignalWishes wishes{.spawns = true};
   short flags = 0;
   sigset_t set;
   posix_spawnattr_getflags(&attributes, &flags);
@@ -114,25 +118,28 @@ SignalWishes wishes_in(const posix_spawnattr_t& attributes) {
 int launch(FunctionRef<ProgramKind()> find_kind, char* const* environment, SignalWishes wishes,
            FunctionRef<int(const Launch&)> start) {
   if (!job.active) return start({environment, 0});
-  // This also keeps a request, or the runtime's timer, from killing a program with no handler.
-  constexpr SignalSet kControl = signal_bit(kControlSignal);
   const SignalsBlocked control_blocked(kControl);
-  const SignalSet ignored = triggers_to_ignore() & ~wishes.defaults;
-  if (job.runtime_library[0] == '\0') {
-    return while_ignoring(ignored, [&] { return start({environment, kControl}); });
-  }
-
+  const bool joins_job = job.runtime_library[0] != '\0';
   const ProgramKind kind = find_kind();
-  const bool enterable = kind == ProgramKind::kEnterable;
-  const SignalSet carried = kControl | (enterable ? job.membership.triggers() : 0);
+  const bool has_runtime = joins_job && kind == ProgramKind::kEnterable;
+  const SignalSet ignored = triggers_to_ignore() & ~wishes.defaults;
+  // Without the runtime, blocking would last only until the program sets its mask. glibc's spawn
+  // has the child ignore the control signal already.
+  const SignalSet shield = wishes.spawns || kind == ProgramKind::kMissing ? 0 : kControl;
+  const SignalSet carried = kControl | (has_runtime ? job.membership.triggers() : 0);
+  const auto start_with = [&](char* const* entries) {
+    return while_ignoring(has_runtime ? 0 : ignored | shield, [&] {
+      return start({entries, carried});
+    });
+  };
+  if (!joins_job) return start_with(environment);
+
   change_signal_mask(SIG_BLOCK, carried);
   const SignalSet wanted = wishes.mask.value_or(control_blocked.previous());
   StackText<64> unblock;
   unblock.add(kUnblockVariable).add("=").add_number(kControl | (carried & ~wanted), 16);
-  if (enterable && ignored != 0) unblock.add(":").add_number(ignored, 16);
-  return with_runtime(environment, kind, unblock.c_str(), [&](char* const* entries) {
-    return while_ignoring(enterable ? 0 : ignored, [&] { return start({entries, carried}); });
-  });
+  if (has_runtime && ignored != 0) unblock.add(":").add_number(ignored, 16);
+  return with_runtime(environment, kind, unblock.c_str(), start_with);
 }
 
 int spawn(Lookup lookup, pid_t* pid, const char* program, const posix_spawn_file_actions_t* actions,
@@ -140,7 +147,8 @@ int spawn(Lookup lookup, pid_t* pid, const char* program, const posix_spawn_file
   const bool search = lookup == Lookup::kInPath;
   const auto next = search ? CR_NEXT(posix_spawnp, kInLibc, "GLIBC_2.15")
                            : CR_NEXT(posix_spawn, kInLibc, "GLIBC_2.15");
-  const SignalWishes wishes = attributes != nullptr ? wishes_in(*attributes) : SignalWishes{};
+  const SignalWishes wishes =
+      attributes != nullptr ? wishes_in(*attributes) : SignalWishes{.spawns = true};
   return launch(
       [&] { return search ? kind_of_command(program) : kind_of_program(AT_FDCWD, program); },
       environment, wishes,

@@ -19,6 +19,7 @@ struct Launch {
 
 // What the job has asked of posix_spawn().
 struct SignalWishes {
+  bool spawns = false;            // Or else it calls exec.
   std::optional<SignalSet> mask;  // Or else the calling thread's.
   SignalSet defaults = 0;
 };

@@ -1,6 +1,8 @@
 // How a wrapper reaches the function that it wraps.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <atomic>
 #include <cstdint>
 
@@ -65,6 +67,11 @@ inline int with_errno(long result) {
   if (result >= 0) return static_cast<int>(result);
   errno = static_cast<int>(-result);
   return -1;
+}
+
+// Wrappers have no allocator. Returns the address or a negated errno.
+inline long map_anonymous(size_t size) {
+  return sys(SYS_mmap, 0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 
 }  // namespace cr

@@ -26,14 +26,6 @@ bool is_executable_file(int directory, const char* path) {
          (status.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH)) != 0;
 }
 
-// Opens nothing but regular files: opening a FIFO or a device has effects.
-Fd open_program(int directory, const char* path) {
-  StackText<32> by_number;
-  if (*path == '\0') path = by_number.add("/proc/self/fd/").add_number(directory).c_str();
-  if (!is_executable_file(directory, path)) return {};
-  return Fd(sys(SYS_openat, directory, path, O_RDONLY | O_CLOEXEC));
-}
-
 bool gains_privilege(int fd) {
   FileStatus status{};
   sys(SYS_fstat, fd, &status);
@@ -67,8 +59,13 @@ ProgramKind kind_of_elf(int fd, const Elf64_Ehdr& header) {
 
 ProgramKind kind_of_program(int directory, const char* path) {
   char start[kFirstLineSize + 1];
-  for (int depth = 0; path != nullptr && depth <= kMostInterpreters; depth++) {
-    const Fd file = open_program(directory, path);
+  StackText<32> by_number;
+  if (path == nullptr) return ProgramKind::kMissing;
+  if (*path == '\0') path = by_number.add("/proc/self/fd/").add_number(directory).c_str();
+  for (int depth = 0; depth <= kMostInterpreters; depth++) {
+    // First, since opening a FIFO or a device has effects.
+    if (!is_executable_file(directory, path)) return ProgramKind::kMissing;
+    const Fd file(sys(SYS_openat, directory, path, O_RDONLY | O_CLOEXEC));
     std::memset(start, 0, sizeof start);
     if (sys(SYS_pread64, file.get(), start, kFirstLineSize, 0) <= 0) break;
     if (std::memcmp(start, ELFMAG, SELFMAG) == 0) {
@@ -92,13 +89,13 @@ ProgramKind kind_of_command(const char* name) {
     const Text directory = take_until(rest, ':');
     StackText<PATH_MAX / 4> candidate;  // The caller may be a thread with the smallest stack.
     candidate.add(directory.empty() ? "." : directory).add("/").add(name);
-    if (candidate.full()) break;
+    if (candidate.full()) return ProgramKind::kClosed;
     if (is_executable_file(AT_FDCWD, candidate.c_str()) &&
         sys(SYS_access, candidate.c_str(), X_OK) == 0) {
       return kind_of_program(AT_FDCWD, candidate.c_str());
     }
   }
-  return ProgramKind::kClosed;
+  return ProgramKind::kMissing;
 }
 
 }  // namespace cr

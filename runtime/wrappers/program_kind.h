@@ -6,6 +6,7 @@
 namespace cr {
 
 enum class ProgramKind : uint8_t {
+  kMissing,  // The call will fail, as it does for most directories in PATH.
   kEnterable,
   kClosed,   // Static, set-uid, or not to be read. It ignores LD_PRELOAD, but may pass it on.
   kForeign,  // 32-bit, or for another libc. Its loader would complain of the runtime.

@@ -2,6 +2,7 @@
 // each under its cached id, so once ids have moved this file does it in glibc's place.
 #include "runtime/wrappers/set_id.h"
 
+#include <ckpt.h>
 #include <dirent.h>
 #include <grp.h>
 #include <unistd.h>
@@ -16,7 +17,6 @@
 #include "runtime/wrappers/next.h"
 #include "runtime/wrappers/stack_text.h"
 #include "runtime/wrappers/thread_ids.h"
-#include "runtime/wrappers/timeline.h"
 
 namespace cr {
 namespace {
@@ -65,24 +65,24 @@ bool has_ended(int tid) {
   return result == -ENOENT || result == -ESRCH;
 }
 
-void change_in_thread(int tid, uint32_t serial) {
+void change_in_thread(int tid) {
   if (++last_ticket == 0) last_ticket++;
   open_ticket = last_ticket;
-  while (open_ticket != 0 && serial == resume_serial && !has_ended(tid)) {
+  while (open_ticket != 0 && !has_ended(tid)) {
     send_request_to_thread(tid, {RequestKind::kSetId, last_ticket});
     futex_wait(open_ticket, last_ticket, kAskAgainAfter);
   }
   open_ticket = 0;
 }
 
-void change_in_listed_threads(int directory, uint32_t serial) {
+void change_in_listed_threads(int directory) {
   alignas(dirent64) char entries[1024];
   long size = 0;
   while ((size = sys(SYS_getdents64, directory, entries, sizeof entries)) > 0) {
     for (long offset = 0; offset < size;) {
       const auto* entry = reinterpret_cast<const dirent64*>(entries + offset);
       const auto tid = static_cast<int>(parse_unsigned(entry->d_name).value_or(0));
-      if (tid != 0 && tid != own_tid()) change_in_thread(tid, serial);
+      if (tid != 0 && tid != own_tid()) change_in_thread(tid);
       offset += entry->d_reclen;
     }
   }
@@ -93,27 +93,43 @@ long change_in_all_threads(const Change& change) {
   const Locked locked(change_mutex);
   current_change = change;
   for (bool first = true;; first = false) {
-    const uint32_t serial = resume_serial;
     const long fd = sys(SYS_open, "/proc/self/task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0) return fd;
     const Fd directory(fd);
     if (const long result = first ? change.make() : 0; result < 0) return result;
     any_changed = false;
-    change_in_listed_threads(directory.get(), serial);
-    if (!any_changed && serial == resume_serial) return 0;
+    change_in_listed_threads(directory.get());
+    if (!any_changed) return 0;
   }
 }
 
-bool glibc_reaches_all_threads() { return !ids_have_moved || own_pid() != job.pid; }
+// Checkpoints wait meanwhile: the signals that are on their way would not outlive a restart.
+template <class Usual, class Direct>
+int with_every_thread(Usual usual, Direct direct) {
+  if (!job.active || own_pid() != job.pid) return usual();
+  ckpt_disable();
+  const int result = ids_have_moved ? with_errno(direct()) : usual();
+  const int error = errno;
+  ckpt_enable();
+  errno = error;
+  return result;
+}
 
 template <class Usual, class... Args>
 int set_id(Usual usual, long call, Args... args) {
-  if (glibc_reaches_all_threads()) {
-    const int result = usual();
-    // Or else a restart came in between.
-    if (result != 0 || glibc_reaches_all_threads()) return result;
-  }
-  return with_errno(change_in_all_threads({call, syscall_word(args)...}));
+  return with_every_thread(usual, [&] {
+    return change_in_all_threads({call, syscall_word(args)...});
+  });
+}
+
+long set_groups_of(const char* user, gid_t group) {
+  gid_t first = 0;
+  int count = 1;
+  getgrouplist(user, group, &first, &count);
+  const int room = count = std::min(count, NGROUPS_MAX);
+  auto* groups = static_cast<gid_t*>(alloca(room * sizeof(gid_t)));
+  getgrouplist(user, group, groups, &count);
+  return change_in_all_threads({SYS_setgroups, std::min(count, room), syscall_word(groups)});
 }
 
 }  // namespace
@@ -176,13 +192,6 @@ CR_WRAPPER int setgroups(size_t count, const gid_t* groups) {
 }
 
 CR_WRAPPER int initgroups(const char* user, gid_t group) {
-  if (glibc_reaches_all_threads()) return CR_NEXT(initgroups)(user, group);
-  gid_t first = 0;
-  int count = 1;
-  getgrouplist(user, group, &first, &count);
-  const int room = count = std::min(count, NGROUPS_MAX);
-  auto* groups = static_cast<gid_t*>(alloca(room * sizeof(gid_t)));
-  getgrouplist(user, group, groups, &count);
-  return with_errno(
-      change_in_all_threads({SYS_setgroups, std::min(count, room), syscall_word(groups)}));
+  return with_every_thread([&] { return CR_NEXT(initgroups)(user, group); },
+                           [&] { return set_groups_of(user, group); });
 }

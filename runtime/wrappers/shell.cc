@@ -1,5 +1,5 @@
 // system() and popen(). glibc's start the shell where no wrapper can reach, and with `environ`,
-// which cannot be swapped under other threads. Like glibc's, this popen() calls malloc.
+// which cannot be swapped under other threads.
 #include "runtime/wrappers/shell.h"
 
 #include <paths.h>
@@ -27,6 +27,7 @@ namespace {
 constexpr int kShellNotRun = W_EXITCODE(127, 0);
 constexpr int kKeyboardSignals[] = {SIGINT, SIGQUIT};
 
+// Each has a page of its own, which costs little beside starting a shell.
 struct PipedCommand {
   PipedCommand* next;
   FILE* stream;
@@ -141,21 +142,21 @@ FILE* open_piped_command(const char* command, bool reading, bool close_on_exec) 
   if (stream == nullptr) return nullptr;
   const int fd = near_end.release();
 
-  auto* record = static_cast<PipedCommand*>(std::malloc(sizeof(PipedCommand)));
+  const long page = map_anonymous(kPageSize);
   const Locked locked(shell_mutex);
   pid_t pid = 0;
-  const int error = record == nullptr ? ENOMEM
-                                      : start_piped_shell(&pid, command, far_end.get(),
-                                                          reading ? STDOUT_FILENO : STDIN_FILENO);
+  const int error = page < 0 ? ENOMEM
+                             : start_piped_shell(&pid, command, far_end.get(),
+                                                 reading ? STDOUT_FILENO : STDIN_FILENO);
   if (error != 0) {
-    std::free(record);
+    if (page >= 0) sys(SYS_munmap, page, kPageSize);
     std::fclose(stream);
     errno = error;
     return nullptr;
   }
   if (!close_on_exec) sys(SYS_fcntl, fd, F_SETFD, 0);
-  *record = {piped_commands, stream, fd, inode_of(fd), pid};
-  piped_commands = record;
+  piped_commands =
+      new (pointer_to(page)) PipedCommand{piped_commands, stream, fd, inode_of(fd), pid};
   return stream;
 }
 
@@ -166,7 +167,7 @@ pid_t forget_piped_command(const FILE* stream) {
     if ((*link)->stream != stream) continue;
     PipedCommand* record = std::exchange(*link, (*link)->next);
     const pid_t pid = record->pid;
-    std::free(record);
+    sys(SYS_munmap, record, kPageSize);
     return pid;
   }
   return 0;

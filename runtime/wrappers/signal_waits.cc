@@ -13,13 +13,23 @@ int suspend(const sigset_t* mask) {
   return persist([&](bool) { return CR_NEXT(sigsuspend)(safe.get()); });
 }
 
+// `serial` and `pid` are from before the signal was taken. A restart since then came of an
+// eviction, which the same signal must not bring about again.
+bool is_meant_for_ckpt(const siginfo_t& info, uint32_t serial, int pid) {
+  if (!job.active || !has_signal(job.membership.triggers(), info.si_signo)) return false;
+  const SignalsBlocked blocked;
+  if (serial == resume_serial) return divert_trigger(info);
+  return info.si_pid != pid && is_trigger_from_outside(info);
+}
+
 int take_signal(const sigset_t* set, siginfo_t* info, const timespec* timeout) {
   const WithoutControlSignal safe(set);
   siginfo_t taken;
   const int signal = persist_for(timeout, [&](const timespec* left) {
+    const uint32_t serial = resume_serial;
+    const int pid = job.pid;
     const int result = CR_NEXT(sigtimedwait)(safe.get(), &taken, left);
-    if (!job.active || !has_signal(job.membership.triggers(), result)) return result;
-    if (!divert_trigger(taken)) return result;
+    if (result < 0 || !is_meant_for_ckpt(taken, serial, pid)) return result;
     wait_state = WaitState::kExcused;
     return with_errno(-EINTR);
   });

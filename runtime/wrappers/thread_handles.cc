@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "ckpt/sys/file.h"
-#include "ckpt/sys/pages.h"
 #include "ckpt/sys/task.h"
 #include "runtime/wrappers/next.h"
 #include "runtime/wrappers/stack_text.h"
@@ -62,8 +61,7 @@ int cancel(pthread_t thread) { return CR_NEXT(pthread_cancel, kInPthread)(thread
 // everything with the caller but its process id, that signal finds nobody.
 int cancel_from_outside(pthread_t thread) {
   constexpr size_t kStackSize = 256 << 10;  // glibc may load its unwinder.
-  const long stack = sys(SYS_mmap, 0, kStackSize, PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+  const long stack = map_anonymous(kStackSize);
   if (stack < 0) return EAGAIN;
   const SignalsBlocked blocked;
   const long pid = cr_clone(

@@ -1,6 +1,5 @@
 #include "runtime/wrappers/thread_ids.h"
 
-#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -8,7 +7,7 @@
 #include "ckpt/state/thread.h"
 #include "ckpt/sys/futex.h"
 #include "ckpt/sys/log.h"
-#include "runtime/job.h"
+#include "runtime/wrappers/next.h"
 #include "runtime/wrappers/timeline.h"
 
 namespace cr {
@@ -47,8 +46,7 @@ std::atomic_ref<int> cached_id_in(pthread_t thread) {
 // The old table stays mapped, since a thread may have been stopped while reading it.
 void grow_table() {
   const size_t size = room.size() * 16;
-  const long start = sys(SYS_mmap, 0, size * sizeof(KnownThread), PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const long start = map_anonymous(size * sizeof(KnownThread));
   if (start < 0) die("no memory is left for the table of the job's threads");
   std::ranges::copy(room, pointer_to<KnownThread>(start));
   room = {pointer_to<KnownThread>(start), size};

@@ -100,7 +100,7 @@ int main(int argc, char** argv) {
   if (chdir("/") != 0 || (fd == 0 && chdir(getenv("HOME")) != 0)) return 1;
   if (resume) restart();
   if (argc > 3) condor_compress_ckpt = atoi(argv[3]);
-  memset(filler, 'x', sizeof filler);
+  for (int i = 0; i < sizeof filler; i += 16) sprintf(filler + i, "xxxxx%d", i);
   _condor_warning_config("READWRITE", "ONCE");
   _condor_ckpt_disable();
   _condor_ckpt_enable();
