@@ -76,18 +76,25 @@ ByteView write_pieces(int writer, ByteView& rest, size_t piece, size_t most) {
   return std::exchange(rest, rest.subspan(done)).first(done);
 }
 
-// How much fits depends on the sizes of the writes: the kernel limits new buffers, but reuses spare
-// small ones beyond that limit. So each large buffer at the start makes more room. As few as
-// possible are used, or the job would fill what is left, and the next checkpoint need more still.
+// How much fits depends on the sizes of the writes. The kernel limits new buffers but reuses spare
+// small ones beyond that limit, so each large buffer at the start makes more room. As few as
+// possible are used, since the job will fill what is left. With enough of them, the terminal takes
+// as much as any sequence of writes can have put there.
 bool pack(ByteView bytes, FunctionRef<void(ByteView&)> put_head, int writer,
           FunctionRef<void()> empty) {
-  constexpr size_t kMostLargeBuffers = 40;
-  for (size_t large = 0;; large++) {
+  constexpr size_t kMostLargeWrites = 60;
+  for (size_t large = 0;; large += 2) {
     ByteView rest = bytes;
     put_head(rest);
     write_pieces(writer, rest, kLargeBuffer, large * kLargeBuffer);
     write_pieces(writer, rest, kSmallBuffer, rest.size());
-    if (rest.empty() || large == kMostLargeBuffers) return rest.empty();
+    // The worker has yet to free the head's last buffer, and nothing tells when it has.
+    for (size_t wait = 0;
+         !rest.empty() && rest.size() <= 2 * kSmallBuffer && wait < 20 + large * large; wait++) {
+      sleep_for(kMillisecond);
+      write_pieces(writer, rest, kSmallBuffer, rest.size());
+    }
+    if (rest.empty() || large == kMostLargeWrites) return rest.empty();
     empty();
   }
 }
