@@ -288,6 +288,7 @@ static void cpu_time_never_goes_back(void) {
                                 (ticks.tms_utime + ticks.tms_stime) * 10000,
                                 (ticks.tms_cutime + ticks.tms_cstime) * 10000};
     for (int i = 0; i < 10; i++) {
+      if (readings[i] < before[i]) dprintf(2, "%d: %ld after %ld\n", i, readings[i], before[i]);
       EXPECT(readings[i] >= before[i] && readings[i] > BURN_MS * 500L);
       before[i] = readings[i];
     }

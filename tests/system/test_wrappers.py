@@ -16,13 +16,18 @@ FRESH_PIDS = [*UNSHARE, "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 def weather(box, job, scenario, ids, **options):
     """Saves and evicts the job again and again."""
+
+    def save(*flags):
+        saver = box.start("ckpt", "save", *flags, process.pid, **options)
+        assert saver.wait(PATIENCE) == 0, saver.stderr_text + process.stderr_text
+
     process = box.start_scenario(job, scenario, "--every", "0.02s", "--ids", ids, **options)
     for _ in range(repeats(3, 100)):
-        box.run("ckpt", "save", process.pid, **options)
-        box.run("ckpt", "save", "--exit", process.pid, **options)
+        save()
+        save("--exit")
         process.expect(EVICTED)
         process = box.restart("--every", "0.02s", "--ids", ids, **options)
-    box.run("ckpt", "save", process.pid, **options)
+    save()
     box.finish_scenario(process)
 
 
