@@ -1,9 +1,9 @@
-/* Prints the latency of one byte in microseconds and the bandwidth of 1 MiB messages in MB/s, between
- * two ranks. Each is the best of several batches, since noise only ever adds time. */
+/* Prints the seconds that 1 byte and 1 MiB take from one rank to the other. Each is the best of
+ * several batches, since noise only ever adds time. */
 #include <mpi.h>
 #include <stdio.h>
 
-enum { BATCHES = 40, LARGE = 1 << 20 };
+enum { BATCHES = 200, LARGE = 1 << 20 };
 
 static char buffer[LARGE];
 
@@ -28,9 +28,9 @@ int main(int argc, char** argv) {
   int rank = 0;
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  const double small = seconds_one_way(rank, 1, 2000);
-  const double large = seconds_one_way(rank, LARGE, 10);
-  if (rank == 0) printf("%.4f %.1f\n", small * 1e6, LARGE / large / 1e6);
+  const double small = seconds_one_way(rank, 1, 200);
+  const double large = seconds_one_way(rank, LARGE, 2);
+  if (rank == 0) printf("%g %g\n", small, large);
   MPI_Finalize();
   return 0;
 }

@@ -8,6 +8,8 @@ from netns import NetworkNamespace
 
 OPEN_MPI = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
     "OMPI_MCA_oob_tcp_if_include": "lo",
     "OMPI_MCA_btl_tcp_if_include": "lo",
 }
@@ -30,13 +32,16 @@ velocity all create 3.0 87287 loop geom
 pair_style lj/cut 2.5
 pair_coeff 1 1 1.0 1.0 2.5
 fix 1 all nve
-thermo 50
+thermo 20
 thermo_modify flush yes
-run 500
-shell mkdir third
-run 500
-shell mkdir two-thirds
-run 1500
+run 100
+shell mkdir first
+run 200
+shell sh gate first
+shell mkdir second
+run 200
+shell sh gate second
+run 100
 """
 
 
@@ -96,9 +101,12 @@ def thermo_lines(text):
 def test_lammps_prints_the_same_numbers(box):
     box.write("in.melt", MELT)
     line = [require("mpiexec.openmpi"), "-n", 2, require("lmp"), "-in", "in.melt"]
+    box.write("gate", "")
     expected = thermo_lines(box.run(*line, env=OPEN_MPI).stdout_text)
-    assert len(expected) == 53
-    marks = ("third", "two-thirds")
+    assert len(expected) == 34
+    # A fast host must not finish before it is evicted.
+    box.write("gate", 'while [ ! -d "$1/evicted" ]; do sleep 0.01; done')
+    marks = ("first", "second")
     for mark in marks:
         (box.dir / mark).rmdir()
     runs = []
@@ -106,6 +114,7 @@ def test_lammps_prints_the_same_numbers(box):
         runs.append(box.start(*RUN, *line, env=OPEN_MPI))
         box.await_file(mark, runs[-1])
         box.evict(runs[-1])
+        box.mkdir(f"{mark}/evicted")
     runs.append(box.run(*RUN, *line, env=OPEN_MPI))
     assert 0 < len(thermo_lines(runs[-1].stdout_text)) < len(expected)
     assert thermo_lines("".join(run.stdout_text for run in runs)) == expected
