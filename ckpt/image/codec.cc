@@ -85,8 +85,9 @@ Compressor::Compressor(const Kernels& kernels, std::span<uint8_t> workspace)
       context_memory_(workspace.subspan(2 * size_t{kLargeBlockSize})) {}
 
 Encoded Compressor::encode_quickly(ByteView data, Effort effort, uint8_t* out) {
-  const int level = kLevelForEffort[static_cast<int>(effort)];
   const uint8_t noisy_planes = find_noisy_planes(data);
+  // No level finds more in noise than its repeats.
+  const int level = noisy_planes == kAllPlanes ? 1 : kLevelForEffort[static_cast<int>(effort)];
   Verdict& verdict = verdicts_[std::popcount(noisy_planes)];
   if (verdict.blocks_left > 0) {
     verdict.blocks_left--;

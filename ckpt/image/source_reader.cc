@@ -45,10 +45,8 @@ std::span<const Range> extents_from(const ContentSource& source, uint64_t offset
 std::optional<BlockData> peek_block(const ContentSource& source, Range window) {
   const std::span<const Range> extents = extents_from(source, window.start);
   if (source.fd >= 0 || extents.empty() || !extents[0].contains(window)) return std::nullopt;
-  const BlockData block{pages_of({0, window.size()}),
-                        {pointer_to(source.base + window.start), window.size()}};
-  if (nonzero_pages(block.bytes, block.pages) != block.pages) return std::nullopt;
-  return block;
+  return BlockData{pages_of({0, window.size()}),
+                   {pointer_to(source.base + window.start), window.size()}};
 }
 
 Fault read_block(const ContentSource& source, Range window, uint8_t* buffer, BlockData& block) {

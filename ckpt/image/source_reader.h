@@ -16,8 +16,8 @@ struct BlockData {
 // stopped.
 Fault read_block(const ContentSource& source, Range window, uint8_t* buffer, BlockData& block);
 
-// The same without a copy, if the block lies in memory in one piece. The bytes may change, and so
-// are good only for recognising a block that is stored already.
+// All of the window without a copy, if it lies in memory in one piece. The bytes may change or hold
+// zero pages, and so are good only for recognising a block that is stored already.
 std::optional<BlockData> peek_block(const ContentSource& source, Range window);
 
 }  // namespace cr::storage
