@@ -13,6 +13,13 @@ list(FILTER ckpt_core_sources EXCLUDE REGEX "/restart/loader/")
 set_source_files_properties(${PROJECT_SOURCE_DIR}/ckpt/image/x86_64/avx2.cc
                             PROPERTIES COMPILE_OPTIONS -mavx2)
 
+# The runtime is part of every image, and only the page pipeline is worth space for speed.
+function(ckpt_optimise_for_size)
+  list(FILTER ARGN EXCLUDE REGEX "/ckpt/image/")
+  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+endfunction()
+ckpt_optimise_for_size(${ckpt_core_sources})
+
 include(${CMAKE_CURRENT_LIST_DIR}/Loader.cmake)
 
 add_library(ckpt_core STATIC ${ckpt_core_sources} $<TARGET_OBJECTS:ckpt_loader_blob>)

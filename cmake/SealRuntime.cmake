@@ -3,7 +3,8 @@
 string(REPLACE "|" ";" objects "${OBJECTS}")
 set(ENV{LC_ALL} C)
 set(stubs)
-foreach(function malloc calloc free)
+foreach(function malloc calloc free ZSTD_trace_compress_begin ZSTD_trace_compress_end
+                 ZSTD_trace_decompress_begin ZSTD_trace_decompress_end)
   list(APPEND stubs --wrap=${function})
 endforeach()
 

@@ -2,8 +2,11 @@
 
 #include <sys/prctl.h>
 
-#include "ckpt/job/request.h"
+#include <algorithm>
+
 #include "ckpt/state/descriptors.h"
+#include "ckpt/state/files/path_names.h"
+#include "ckpt/state/files/saved_file.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/task.h"
 #include "restart/family.h"
@@ -38,11 +41,20 @@ Status check_kernel() {
       "or forbids PR_SET_MM; resume on another host");
 }
 
+bool is_made_again(Text directory, const Snapshot& snapshot) {
+  const Vector<String> paths = paths_that_come_back(snapshot);
+  return std::any_of(paths.begin(), paths.end(),
+                     [&](const String& path) { return is_within(path, directory); });
+}
+
 Status check_directories(const Restoration& restoration) {
   for (const Process& process : restoration.snapshot.processes) {
     if (process.zombie || process.attributes.directory_deleted) continue;
     const String directory = restoration.relocate(process.attributes.directory);
     const long result = sys(SYS_faccessat, AT_FDCWD, cat(directory, "/.").c_str(), X_OK);
+    if (result == -ENOENT && is_made_again(process.attributes.directory, restoration.snapshot)) {
+      continue;
+    }
     CR_TRY(
         check(result, "the job works in ", quote(directory), ", which must be there to resume it"));
   }

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 
 #include "ckpt/sys/arena.h"
 #include "runtime/aside.h"
@@ -41,6 +42,7 @@ class Member {
   Status answer(const Message& message) {
     if (message.type == kDescribe) return describe(message.body);
     if (message.type == kNextDescriptors) return send_descriptors();
+    if (message.type == kAskEnd) return tell_end(message.body);
     if (message.type == kSnapshot) return leave_snapshot();
     return failure("process ", own_pid(), " has a runtime that is too old for this checkpoint");
   }
@@ -79,6 +81,16 @@ class Member {
           "this user has too many descriptors in flight between processes; raise ulimit -n");
     }
     return sent;
+  }
+
+  Status tell_end(ByteView request) const {
+    CR_ASSIGN(ChildsEnd child, decode<ChildsEnd>(request));
+    siginfo_t end{};
+    sys(SYS_waitid, P_PID, child.pid, &end, WEXITED | WNOHANG | WNOWAIT | __WALL, nullptr);
+    if (end.si_pid == 0)
+      return not_yet("process ", child.pid, " has ended, but a debugger still holds it");
+    child.wait_status = end.si_code == CLD_EXITED ? W_EXITCODE(end.si_status, 0) : end.si_status;
+    return saver_.send(kEnd, encode(child));
   }
 
   // The copy only holds the memory, until the saver hangs up.

@@ -4,8 +4,9 @@
 //
 //   member: kStopped or kTrouble
 //   saver:  kDescribe     member: kDescription, then kDescriptors for each kNextDescriptors
-//   saver:  kSnapshot     a forked copy of the member: kMemory        (only for a background save)
-//   saver:  kVerdict
+//   saver:  kAskEnd       member: kEnd                               (for each child that is a
+//   zombie) saver:  kSnapshot     a forked copy of the member: kMemory        (only for a
+//   background save) saver:  kVerdict
 //
 // A member may answer anything with kTrouble.
 #pragma once
@@ -26,6 +27,8 @@ enum Step : uint32_t {
   kSnapshot = 7,
   kMemory = 8,   // With the copy's /proc/PID/mem and pagemap.
   kVerdict = 9,  // A Verdict.
+  kAskEnd = 10,  // A ChildsEnd with only the id.
+  kEnd = 11,     // A ChildsEnd.
 };
 
 enum class Outcome : uint8_t {
@@ -46,6 +49,18 @@ struct Verdict {
     v(1, "outcome", outcome);
     v(2, "message", message);
     v(3, "writer", writer);
+  }
+};
+
+// Only its parent can learn how a zombie ended.
+struct ChildsEnd {
+  int pid = 0;
+  int wait_status = 0;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "pid", pid);
+    v(2, "wait_status", wait_status);
   }
 };
 

@@ -1,7 +1,6 @@
 #include "runtime/start.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <pthread.h>
 #include <sys/auxv.h>
 
@@ -14,6 +13,7 @@
 #include "runtime/flags.h"
 #include "runtime/job.h"
 #include "runtime/linked_program.h"
+#include "runtime/loaded_objects.h"
 #include "runtime/run_state.h"
 #include "runtime/triggers.h"
 #include "runtime/wrappers/hooks.h"
@@ -21,33 +21,8 @@
 namespace cr {
 namespace {
 
-constexpr Text kLibraryName = "libckpt.so";
-
 bool second_copy = false;
 bool hides_flags = false;
-
-// Without dlsym(), which calls malloc when it finds nothing.
-const link_map* find_loaded_library() {
-  for (const link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
-    if (object->l_name != nullptr && base_name(object->l_name) == kLibraryName) return object;
-  }
-  return nullptr;
-}
-
-bool program_needs_library() {
-  const link_map& program = *_r_debug.r_map;
-  uint64_t names = 0;
-  for (const ElfW(Dyn)* entry = program.l_ld; entry->d_tag != DT_NULL; entry++) {
-    if (entry->d_tag == DT_STRTAB) names = entry->d_un.d_ptr;
-  }
-  if (names < program.l_addr) names += program.l_addr;
-  for (const ElfW(Dyn)* entry = program.l_ld; entry->d_tag != DT_NULL; entry++) {
-    if (entry->d_tag == DT_NEEDED &&
-        base_name(pointer_to<char>(names + entry->d_un.d_val)) == kLibraryName)
-      return true;
-  }
-  return false;
-}
 
 char** find_entry(char** environment, Text name) {
   for (; *environment != nullptr; environment++) {
@@ -83,9 +58,8 @@ Status join_job(const Membership& membership, Environment environment) {
   if (job.pid != membership.leader || sys(SYS_getppid) != membership.keeper) {
     if (job.pid == membership.leader)
       job.membership.leader = membership.keeper;  // A namesake on another host.
-    const link_map* library = find_loaded_library();
-    if (library != nullptr && find_variable(environment, "LD_PRELOAD")) {
-      Text(library->l_name).copy(job.runtime_library, sizeof job.runtime_library - 1);
+    if (find_variable(environment, "LD_PRELOAD")) {
+      loaded_library_path().copy(job.runtime_library, sizeof job.runtime_library - 1);
     }
     return {};
   }
@@ -119,7 +93,7 @@ Status enter_job(Flavour flavour, int argc, char** argv, char** environment,
 void start_runtime(Flavour flavour, int argc, char** argv, char** environment) {
   resolve_wrapped_functions();
   if (getauxval(AT_SECURE) != 0) return;
-  second_copy = flavour == Flavour::kInProgram && find_loaded_library() != nullptr;
+  second_copy = flavour == Flavour::kInProgram && !loaded_library_path().empty();
   hides_flags = second_copy;
   if (second_copy) return;
 

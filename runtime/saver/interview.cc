@@ -1,5 +1,7 @@
 #include "runtime/saver/interview.h"
 
+#include <algorithm>
+
 namespace cr {
 namespace {
 
@@ -24,6 +26,17 @@ Result<Vector<LiveDescriptor>> collect_descriptors(const TreeMember& member) {
   }
 }
 
+Result<int> ask_parent_for_end(const TreeMember& zombie, std::span<const TreeMember> members) {
+  const auto parent = std::find_if(members.begin(), members.end(), [&](const TreeMember& member) {
+    return member.pid == zombie.stat.parent;
+  });
+  if (parent == members.end()) return not_yet("the parent of process ", zombie.pid, " was killed");
+  CR_TRY(parent->channel.send(kAskEnd, encode(ChildsEnd{zombie.pid})));
+  CR_ASSIGN(const Message answer, parent->expect(kEnd));
+  CR_ASSIGN(const ChildsEnd end, decode<ChildsEnd>(answer.body));
+  return end.wait_status;
+}
+
 // `outside` is a process in the session and group that the job was started in.
 void note_family(Process& process, const TreeMember& member, bool is_leader, int keeper,
                  const ProcessStat& outside) {
@@ -35,7 +48,6 @@ void note_family(Process& process, const TreeMember& member, bool is_leader, int
   process.session = stat.session == outside.session ? 0 : stat.session;
   process.terminal = stat.terminal;
   process.zombie = member.is_zombie();
-  if (process.zombie) process.wait_status = stat.wait_status;
 }
 
 }  // namespace
@@ -53,7 +65,9 @@ Result<Interviews> interview_members(std::span<const TreeMember> members, int ke
     Process& process = interviews.processes.emplace_back();
     LiveProcess& live = interviews.live.emplace_back();
     Fd& pagemap = interviews.pagemaps.emplace_back();
-    if (!member.is_zombie()) {
+    if (member.is_zombie()) {
+      CR_ASSIGN(process.wait_status, ask_parent_for_end(member, members));
+    } else {
       CR_ASSIGN(Message message, member.expect(kDescription));
       CR_ASSIGN(process, decode<Process>(message.body));
       CR_ASSIGN(MemoryHandles handles, take_memory(message));
