@@ -1,0 +1,222 @@
+/* The API, one scenario at a time. A scenario that exits with 85 is restarted by its test. */
+#include <ckpt.h>
+#include <dirent.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "../scenario.h"
+
+static bool exists(const char* path) { return access(path, F_OK) == 0; }
+
+static void saves_and_goes_on(void) {
+  EXPECT(ckpt_restart_count() == 0 && ckpt_last_error()[0] == '\0');
+  errno = EDOM;
+  EXPECT(ckpt() == CKPT_SAVED && errno == EDOM && exists("api.ckpt"));
+  EXPECT(ckpt_and_exit() == CKPT_RESUMED && ckpt_restart_count() == 1);
+}
+
+static char trace[64];
+
+static void note(const char* text) { strncat(trace, text, sizeof trace - strlen(trace) - 1); }
+static void before(void* name) { note(name); }
+
+static void after(int outcome, void* name) {
+  note(name);
+  note(outcome == CKPT_SAVED ? "s" : outcome == CKPT_RESUMED ? "r" : "f");
+}
+
+static void call_from_hook(void* unused) { EXPECT(unused == NULL && ckpt() == CKPT_FAILED); }
+
+static void hooks_nest(void) {
+  EXPECT(ckpt_add_hooks(before, after, "A") == 0 && ckpt_add_hooks(before, after, "B") == 0);
+  EXPECT(ckpt_add_hooks(call_from_hook, NULL, NULL) == 0 && ckpt() == CKPT_SAVED);
+  EXPECT(ckpt_set_image("missing/image") == 0 && ckpt() == CKPT_FAILED);
+  EXPECT(strstr(ckpt_last_error(), "missing/image") != NULL);
+  EXPECT(ckpt_set_image("api.ckpt") == 0 && ckpt_and_exit() == CKPT_RESUMED);
+  EXPECT(strcmp(trace, "ABBsAsABBfAfABBrAr") == 0);
+}
+
+static bool is_zero(const char* bytes, size_t size) {
+  return bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0;
+}
+
+static void scratch_is_left_out(void) {
+  const size_t size = 32 << 20;
+  char* block = malloc(size);
+  write_pattern(block, size, 1);
+  EXPECT(ckpt_exclude(block + 5, size - 10) == 0 && ckpt_include(block + 10000, 100) == 0);
+  EXPECT(ckpt_exclude(NULL, 4096) == CKPT_FAILED && ckpt_exclude(block, SIZE_MAX) == CKPT_FAILED);
+  EXPECT(ckpt() == CKPT_SAVED && has_pattern(block, size, 1));
+  struct stat image;
+  EXPECT(stat("api.ckpt", &image) == 0 && (size_t)image.st_size < size / 4);
+  EXPECT(ckpt_and_exit() == CKPT_RESUMED);
+  EXPECT(has_pattern(block, 5, 1) && is_zero(block + 5, 9995) &&
+         is_zero(block + 10100, size - 10105));
+  for (size_t i = 10000; i < 10100; i++) EXPECT((uint8_t)block[i] == pattern_byte(i, 1));
+  EXPECT((uint8_t)block[size - 5] == pattern_byte(size - 5, 1));
+}
+
+static void full_descriptor_table(void) {
+  EXPECT(ckpt() == CKPT_SAVED && link("api.ckpt", "first") == 0);
+  EXPECT(setrlimit(RLIMIT_NOFILE, &(struct rlimit){32, 32}) == 0);
+  while (open("/dev/null", O_RDONLY) >= 0) {
+  }
+  EXPECT(ckpt_and_exit() == CKPT_FAILED &&
+         strstr(ckpt_last_error(), "Too many open files") != NULL);
+  struct stat image;
+  EXPECT(stat("api.ckpt", &image) == 0 && image.st_nlink == 2);
+  for (int fd = 16; fd < 32; fd++) close(fd);
+  EXPECT(ckpt_and_exit() == CKPT_RESUMED);
+}
+
+static void no_memory_to_spare(void) {
+  struct rlimit before_squeeze;
+  getrlimit(RLIMIT_AS, &before_squeeze);
+  unsigned long pages = 0;
+  FILE* statm = fopen("/proc/self/statm", "r");
+  EXPECT(fscanf(statm, "%lu", &pages) == 1 && fclose(statm) == 0);
+  /* Whichever allocation it is that fails, the job must live. */
+  for (rlim_t spare = 0; spare < 1500 << 10; spare += 100 << 10) {
+    EXPECT(setrlimit(RLIMIT_AS, &(struct rlimit){pages * 4096 + spare, before_squeeze.rlim_max}) ==
+           0);
+    EXPECT(ckpt_and_exit() == CKPT_FAILED && strstr(ckpt_last_error(), "memory") != NULL);
+  }
+  EXPECT(setrlimit(RLIMIT_AS, &before_squeeze) == 0 && ckpt_and_exit() == CKPT_RESUMED);
+}
+
+static void* call_a_few_times(void* unused) {
+  for (int i = 0; i < 3; i++) EXPECT(ckpt() == CKPT_SAVED);
+  return unused;
+}
+
+static void threads_call_at_once(void) {
+  pthread_t threads[4];
+  for (int i = 0; i < 4; i++)
+    EXPECT(pthread_create(&threads[i], NULL, call_a_few_times, NULL) == 0);
+  for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
+  EXPECT(ckpt_and_exit() == CKPT_RESUMED);
+}
+
+static void child_calls_for_the_tree(void) {
+  const pid_t child = fork();
+  if (child == 0) _exit(ckpt() == CKPT_SAVED && ckpt_and_exit() == CKPT_RESUMED ? 7 : 1);
+  int status = 0;
+  EXPECT(waitpid(child, &status, 0) == child && WEXITSTATUS(status) == 7 &&
+         ckpt_restart_count() == 1);
+}
+
+/* The test sends TERM once the job is ready. */
+static void disabled_until_told(void) {
+  ckpt_disable();
+  ckpt_disable();
+  EXPECT(ckpt() == CKPT_FAILED);
+  await_checkpoints();
+  ckpt_enable();
+  usleep(20000);
+  EXPECT(!exists("api.ckpt"));
+  ckpt_enable();
+  EXPECT(ckpt_restart_count() == 1);
+}
+
+static void child_disabled_until_told(void) {
+  const pid_t child = fork();
+  if (child == 0) {
+    ckpt_disable();
+    await_checkpoints();
+    EXPECT(!exists("api.ckpt"));
+    ckpt_enable();
+    while (ckpt_restart_count() == 0) usleep(1000);
+    _exit(7);
+  }
+  int status = 0;
+  EXPECT(waitpid(child, &status, 0) == child && WEXITSTATUS(status) == 7);
+}
+
+static void record_save(int outcome, void* unused) {
+  (void)unused;
+  const int file = open("saves", O_WRONLY | O_CREAT | O_APPEND, 0600);
+  EXPECT(write(file, outcome == CKPT_SAVED ? "s" : outcome == CKPT_RESUMED ? "r" : "f", 1) == 1);
+  close(file);
+}
+
+static void abort_on_signal(int signal) { EXPECT(signal == 0); }
+
+static void waits_for_signals(void) {
+  signal(SIGTERM, abort_on_signal);
+  signal(SIGUSR2, abort_on_signal);
+  ckpt_add_hooks(NULL, record_save, NULL);
+  await_checkpoints();
+}
+
+static void tree_waits_for_signals(void) {
+  for (int i = 0; i < 5; i++) {
+    if (fork() != 0) continue;
+    while (!may_proceed()) usleep(2000);
+    _exit(0);
+  }
+  waits_for_signals();
+  for (int i = 0, status = 0; i < 5; i++) EXPECT(wait(&status) > 0 && status == 0);
+}
+
+/* Reads without malloc, which would change what is measured. */
+static size_t read_whole(const char* path, char* text, size_t size) {
+  const int file = open(path, O_RDONLY);
+  size_t used = 0;
+  for (ssize_t got = 0; (got = read(file, text + used, size - 1 - used)) > 0;) used += got;
+  close(file);
+  text[used] = '\0';
+  return used;
+}
+
+struct Footprint {
+  char maps[16384];
+  long anonymous_kib;
+  uint64_t open_descriptors;
+};
+
+static void measure(struct Footprint* footprint) {
+  static char rollup[4096];
+  read_whole("/proc/self/maps", footprint->maps, sizeof footprint->maps);
+  read_whole("/proc/self/smaps_rollup", rollup, sizeof rollup);
+  footprint->anonymous_kib = strtol(strstr(rollup, "\nAnonymous:") + 11, NULL, 10);
+  footprint->open_descriptors = 0;
+  for (int fd = 0; fd < 64; fd++)
+    footprint->open_descriptors |= (uint64_t)(fcntl(fd, F_GETFD) >= 0) << fd;
+}
+
+static volatile sig_atomic_t saves;
+
+static void count_save(int outcome, void* unused) {
+  EXPECT(outcome == CKPT_SAVED && unused == NULL);
+  saves++;
+}
+
+static void periodic_saves_leave_no_trace(void) {
+  static struct Footprint first;
+  static struct Footprint last;
+  measure(&first);
+  measure(&last);
+  const long wanted = strtol(getenv("SAVES"), NULL, 10);
+  ckpt_add_hooks(NULL, count_save, NULL);
+  while (saves < 1) usleep(200);
+  ckpt_disable();
+  measure(&first);
+  ckpt_enable();
+  while (saves < wanted) usleep(200);
+  ckpt_disable();
+  measure(&last);
+  EXPECT(strcmp(first.maps, last.maps) == 0 && first.open_descriptors == last.open_descriptors);
+  /* A few pages of the stack and of the runtime's tables are first touched by a later save. */
+  EXPECT(last.anonymous_kib <= first.anonymous_kib + 16);
+}
+
+RUN_SCENARIOS(SCENARIO(saves_and_goes_on), SCENARIO(hooks_nest), SCENARIO(scratch_is_left_out),
+              SCENARIO(full_descriptor_table), SCENARIO(no_memory_to_spare),
+              SCENARIO(threads_call_at_once), SCENARIO(child_calls_for_the_tree),
+              SCENARIO(disabled_until_told), SCENARIO(child_disabled_until_told),
+              SCENARIO(waits_for_signals), SCENARIO(tree_waits_for_signals),
+              SCENARIO(periodic_saves_leave_no_trace))

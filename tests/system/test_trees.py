@@ -1,0 +1,91 @@
+"""Process trees are stopped as a whole and forked again in their old shape."""
+
+import os
+import random
+import signal
+import time
+
+import pytest
+from harness import EVICTED, REFUSED, WRONG_HOST, repeats, require, scenarios
+
+# Any command that a checkpoint disturbs changes the sum or ends the script.
+BUSY_SCRIPT = """
+set -euo pipefail
+mkdir started ready
+sum=0 rounds=0
+until [[ -e proceed ]]; do
+  rounds=$((rounds + 1))
+  env -i /bin/true &
+  sum=$((sum + $(seq 1 100 | tac | head -n 100 | wc -l)))
+  sh -c 'exec /bin/true'
+  wait $!
+done
+((sum == 100 * rounds)) && mkdir passed
+"""
+
+
+@pytest.mark.parametrize("force", ["", "no-set-tid,no-children-file,no-fork"])
+@pytest.mark.parametrize("scenario", scenarios("families"))
+def test_family_comes_back(box, scenario, force):
+    box.check_scenario("families", scenario, env={"CKPT_FORCE": force})
+
+
+def test_busy_script_survives_evictions_at_random_moments(box):
+    chance = random.Random(6)
+    box.write("busy.sh", BUSY_SCRIPT)
+    line = ["ckpt", "run", "--ids", "keep", "--", "bash", "busy.sh"]
+    job = box.start(*line)
+    box.await_file("ready", job)
+    for eviction in range(repeats(40, 1000)):
+        if eviction % 2:
+            time.sleep(chance.uniform(0, 0.05))
+            box.evict(job)
+        else:
+            # The save shows that the job is up, so that TERM does not find the command starting.
+            box.run("ckpt", "save", job.pid)
+            time.sleep(chance.uniform(0, 0.02))
+            os.killpg(job.pid, signal.SIGTERM)
+            job.expect(EVICTED)
+        job = box.start(*line)
+    box.finish_scenario(job)
+
+
+def start_with_static_child(box):
+    box.write(
+        "lump.c",
+        "#include <sys/stat.h>\n#include <unistd.h>\n"
+        'int main(void) { mkdir("ready", 0777); while (access("release", 0)) usleep(1000); }',
+    )
+    box.run(require("cc"), "-static", "lump.c", "-o", "lump")
+    script = "mkdir started && ./lump && until [ -e proceed ]; do :; done && mkdir passed"
+    job = box.start("ckpt", "run", "--image", "job.ckpt", "--", "sh", "-c", script)
+    box.await_file("ready", job)
+    return job
+
+
+def test_static_child_delays_the_checkpoint(box):
+    job = start_with_static_child(box)
+    request = box.start("ckpt", "save", "--exit", job.pid)
+    time.sleep(0.3)
+    assert request.poll() is None
+    box.mkdir("release")
+    request.expect(0)
+    job.expect(EVICTED)
+    box.finish_scenario(box.restart())
+
+
+def test_static_child_that_stays_fails_it_by_name(box):
+    job = start_with_static_child(box)
+    message = box.run("ckpt", "save", "--exit", job.pid, status=REFUSED).stderr_text
+    assert "'lump'" in message and "static" in message
+    box.mkdir("release")
+    box.finish_scenario(job)
+
+
+def test_tree_needs_a_host_with_user_namespaces(box):
+    forbidden = {"CKPT_FORCE": "no-userns"}
+    job = box.start_scenario("families", "zombies", env=forbidden)
+    assert "this host could not resume the job" in box.evict(job).stderr_text
+    assert "user namespace" in box.restart(env=forbidden).expect(WRONG_HOST).stderr_text
+    assert "--ids new" in box.restart("--ids", "new").expect(WRONG_HOST).stderr_text
+    box.finish_scenario(box.restart(env={"CKPT_FORCE": "nothing"}))
