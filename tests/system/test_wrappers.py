@@ -19,7 +19,8 @@ def weather(box, job, scenario, ids, **options):
 
     def save(*flags):
         saver = box.start("ckpt", "save", *flags, process.pid, **options)
-        assert saver.wait(PATIENCE) == 0, saver.stderr_text + process.stderr_text
+        saved = saver.wait(PATIENCE) == 0
+        assert saved, f"{saver.stderr_text}exit {process.poll()}: {process.stderr_text}"
 
     process = box.start_scenario(job, scenario, "--every", "0.02s", "--ids", ids, **options)
     for _ in range(repeats(3, 100)):
