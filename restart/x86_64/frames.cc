@@ -2,10 +2,11 @@
 
 #include <ucontext.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "ckpt/sys/forced.h"
-#include "restart/x86_64/lazy_binding.h"
+#include "restart/x86_64/outer_frames.h"
 
 namespace cr {
 namespace {
@@ -13,42 +14,86 @@ namespace {
 constexpr uint64_t kStateAlignment = 64;
 constexpr size_t kStatePointerOffset = offsetof(ucontext_t, uc_mcontext.fpregs);
 
+// Converted vector states, and the frames that are to point at them.
+class Conversions {
+ public:
+  Conversions(Staging& staging, const Cpu& saved, const VectorLayout& layout)
+      : staging_(staging), saved_(saved), layout_(layout) {}
+
+  Status add(uint64_t frame, bool may_drop) {
+    const std::span<uint8_t> pointer = staging_.memory_at(frame + kStatePointerOffset);
+    uint64_t address = 0;
+    if (pointer.size() >= sizeof address) std::memcpy(&address, pointer.data(), sizeof address);
+    if (address == 0) {
+      return wrong_host(
+          "a thread's stack is in shared memory, so its registers cannot be converted "
+          "for this CPU; resume on a host like ",
+          quote(saved_.model));
+    }
+    CR_ASSIGN(const Bytes state,
+              convert_vector_state(saved_.layout, layout_, staging_.memory_at(address), may_drop));
+    pointers_.emplace_back(pointer.data(), states_.size());
+    states_.insert(states_.end(), state.begin(), state.end());
+    states_.resize(round_up(states_.size(), kStateAlignment));
+    return {};
+  }
+
+  Result<Range> install() {
+    if (states_.empty()) return Range{};
+    CR_ASSIGN(const Range place, staging_.window.map(states_.size()));
+    std::memcpy(pointer_to(place.start), states_.data(), states_.size());
+    for (const auto& [pointer, offset] : pointers_) {
+      const uint64_t address = place.start + offset;
+      std::memcpy(pointer, &address, sizeof address);
+    }
+    return place;
+  }
+
+ private:
+  Staging& staging_;
+  const Cpu& saved_;
+  const VectorLayout& layout_;
+  Bytes states_;
+  Vector<std::pair<uint8_t*, uint64_t>> pointers_;
+};
+
+// Each once, although stacks that share a mapping are searched past their ends.
+Vector<uint64_t> list_outer_frames(const Process& process, StagedMemory memory) {
+  Vector<uint64_t> frames;
+  Vector<uint64_t> innermost;
+  for (const Thread& thread : process.threads) {
+    const Vector<uint64_t> found = find_outer_frames(thread.frame, memory);
+    frames.insert(frames.end(), found.begin(), found.end());
+    innermost.push_back(thread.frame);
+  }
+  std::ranges::sort(frames);
+  std::ranges::sort(innermost);
+  frames.erase(std::unique(frames.begin(), frames.end()), frames.end());
+  std::erase_if(frames,
+                [&](uint64_t frame) { return std::ranges::binary_search(innermost, frame); });
+  return frames;
+}
+
 }  // namespace
 
 Status adapt_frames(Staging& staging, const Restoration& restoration, const Process& process) {
   const Cpu& saved = restoration.snapshot.host.cpu;
   if (!vector_layout_differs(saved) && !forced("convert-vector-state")) return {};
   const VectorLayout layout = host_vector_layout();
-  widen_lazy_binding(
-      process.mappings, [&](uint64_t address) { return staging.memory_at(address); }, layout);
+  const auto memory = [&](uint64_t address) { return staging.memory_at(address); };
+  widen_lazy_binding(process.mappings, memory, layout);
 
-  Bytes states;
-  Vector<std::pair<uint8_t*, uint64_t>> pointers;
+  Conversions innermost(staging, saved, layout);
   for (const Thread& thread : process.threads) {
-    const std::span<uint8_t> pointer = staging.memory_at(thread.frame + kStatePointerOffset);
-    uint64_t address = 0;
-    if (pointer.size() >= sizeof address) std::memcpy(&address, pointer.data(), sizeof address);
-    if (address == 0) {
-      return wrong_host("the stack of thread ", quote(thread.name),
-                        " is in shared memory, so its registers "
-                        "cannot be converted for this CPU; resume on a host like ",
-                        quote(saved.model));
-    }
-    CR_ASSIGN(const Bytes state,
-              convert_vector_state(saved.layout, layout, staging.memory_at(address),
-                                   restoration.context.settings.allow.cpu));
-    pointers.emplace_back(pointer.data(), states.size());
-    states.insert(states.end(), state.begin(), state.end());
-    states.resize(round_up(states.size(), kStateAlignment));
+    CR_TRY(innermost.add(thread.frame, restoration.context.settings.allow.cpu));
   }
-
-  CR_ASSIGN(staging.vector_states, staging.window.map(states.size()));
-  std::memcpy(pointer_to(staging.vector_states.start), states.data(), states.size());
-  for (const auto& [pointer, offset] : pointers) {
-    const uint64_t address = staging.vector_states.start + offset;
-    std::memcpy(pointer, &address, sizeof address);
+  Conversions outer(staging, saved, layout);
+  for (const uint64_t frame : list_outer_frames(process, memory)) {
+    // One that is left over may hold anything, so none is a reason to refuse.
+    ignore(outer.add(frame, true));
   }
-  return {};
+  CR_ASSIGN(staging.vector_states, innermost.install());
+  return outer.install();  // These stay, since a handler may take any time to return.
 }
 
 }  // namespace cr

@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ckpt/sys/forced.h"
 #include "ckpt/sys/syscall.h"
 #include "restart/x86_64/vdso_symbols.h"
 
@@ -107,9 +106,7 @@ void drop_sections_beyond(std::span<uint8_t> image, uint64_t limit) {
 
 }  // namespace
 
-bool same_vdso(ByteView saved, ByteView present) {
-  return text_of(saved) == text_of(present) && !forced("no-same-vdso");
-}
+bool same_vdso(ByteView saved, ByteView present) { return text_of(saved) == text_of(present); }
 
 Status redirect_vdso(std::span<uint8_t> saved, uint64_t /*saved_address*/, ByteView present,
                      uint64_t present_address) {

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -12,7 +13,7 @@
 
 enum { kWaitNanoseconds = 10 * 1000 * 1000, kSecond = 1000 * 1000 * 1000 };
 
-static atomic_int finishing;
+static atomic_int finishing, holders, handlers;
 static atomic_uint condition_waits, sleeps;
 
 static struct timespec soon(void) {
@@ -57,11 +58,11 @@ static void* sleep_to_deadlines(void* unused) {
       "ldmxcsr %[control]\n fldt %[real]\n"                                                  \
       ".irp n," numbers "\n" move " 64*\\n(%[in]), %%" kind                                  \
       "\\n\n .endr\n"                                                                        \
-      "1: mov %[call], %%eax\n syscall\n cmpl $0, %[stop]\n je 1b\n"                         \
+      "lock incl %[holders]\n 1: mov %[call], %%eax\n syscall\n cmpl $0, %[stop]\n je 1b\n"  \
       ".irp n," numbers "\n" move " %%" kind                                                 \
       "\\n, 64*\\n(%[out])\n .endr\n"                                                        \
       "stmxcsr %[control]\n fstpt %[real]\n"                                                 \
-      : [control] "+m"(control), [real] "+m"(real)                                           \
+      : [control] "+m"(control), [real] "+m"(real), [holders] "+m"(holders)                  \
       : [in] "r"(in), [out] "r"(out), [stop] "m"(finishing), [call] "i"(SYS_nanosleep),      \
         "D"(&pause), "S"(0L)                                                                 \
       : "rax", "rcx", "r11", "memory", "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", \
@@ -132,11 +133,36 @@ __attribute__((noinline)) static void bind_lazily(void) {
   EXPECT(has_pattern(guard, sizeof guard, 2));
 }
 
+static void stay_in_handler(int signal) {
+  (void)signal;
+  handlers++;
+  while (!finishing) usleep(10000);
+}
+
+/* The registers of these threads are in a second signal frame, on their stack or an alternate one.
+ */
+static void* hold_registers_beneath_handler(void* width) {
+  const stack_t stack = {.ss_sp = malloc(1 << 16), .ss_size = 1 << 16};
+  EXPECT(sigaltstack(&stack, NULL) == 0);
+  return hold_vector_registers(width);
+}
+
+static void interrupt(pthread_t thread, int signal, int flags) {
+  const struct sigaction action = {.sa_handler = stay_in_handler, .sa_flags = flags};
+  EXPECT(sigaction(signal, &action, NULL) == 0 && pthread_kill(thread, signal) == 0);
+}
+
 static void travel(size_t vector_width, bool clocks_are_steady) {
-  pthread_t threads[3];
-  EXPECT(pthread_create(&threads[0], NULL, hold_vector_registers, (void*)vector_width) == 0);
-  EXPECT(pthread_create(&threads[1], NULL, wait_on_condition, NULL) == 0);
-  EXPECT(pthread_create(&threads[2], NULL, sleep_to_deadlines, NULL) == 0);
+  void* (*const bodies[])(void*) = {hold_registers_beneath_handler, hold_registers_beneath_handler,
+                                    hold_vector_registers, wait_on_condition, sleep_to_deadlines};
+  enum { kThreads = sizeof bodies / sizeof *bodies };
+  pthread_t threads[kThreads];
+  for (int i = 0; i < kThreads; i++)
+    EXPECT(pthread_create(&threads[i], NULL, bodies[i], (void*)vector_width) == 0);
+  while (holders < 3) usleep(1000);
+  interrupt(threads[0], SIGURG, 0);
+  interrupt(threads[1], SIGWINCH, SA_ONSTACK);
+  while (handlers < 2) usleep(1000);
   do {
     if (clocks_are_steady) check_steady_clocks();
     if (!has_mark("lap")) run_lap();
@@ -144,7 +170,7 @@ static void travel(size_t vector_width, bool clocks_are_steady) {
   } while (!may_proceed());
   bind_lazily();
   finishing = 1;
-  for (int i = 0; i < 3; i++) EXPECT(pthread_join(threads[i], NULL) == 0);
+  for (int i = 0; i < kThreads; i++) EXPECT(pthread_join(threads[i], NULL) == 0);
 }
 
 static void with_sse(void) { travel(16, true); }

@@ -61,7 +61,7 @@ def test_waits_end_where_the_clock_cannot_be_set(box, forced):
 @pytest.mark.parametrize("ids", ["keep", "new"])
 def test_converted_registers_and_redirected_vdso_last_for_generations(box, ids):
     evict_after_lap(box, start_traveller(box, "with_widest_registers"))
-    for forced in ["no-same-cpu,no-same-vdso"] * 2 + [""]:
+    for forced in ["convert-vector-state,foreign-vdso"] * 2 + [""]:
         evict_after_lap(box, box.restart("--ids", ids, env={"CKPT_FORCE": forced}))
     finish_after_lap(box, box.restart("--ids", ids, env={"CKPT_FORCE": ""}))
 

@@ -6,7 +6,6 @@
 #include "ckpt/state/x86_64/cpu.h"
 #include "ckpt/state/x86_64/cpu_frame.h"
 #include "ckpt/state/x86_64/cpuid.h"
-#include "ckpt/sys/forced.h"
 
 namespace cr {
 namespace {
@@ -119,9 +118,7 @@ VectorLayout host_vector_layout() {
   return layout;
 }
 
-bool vector_layout_differs(const Cpu& saved) {
-  return saved.layout != host_vector_layout() || forced("no-same-cpu");
-}
+bool vector_layout_differs(const Cpu& saved) { return saved.layout != host_vector_layout(); }
 
 Result<Bytes> convert_vector_state(const VectorLayout& from, const VectorLayout& to, ByteView area,
                                    bool may_drop) {
@@ -131,7 +128,8 @@ Result<Bytes> convert_vector_state(const VectorLayout& from, const VectorLayout&
   LegacyArea legacy = state.legacy;
   legacy.mxcsr &= to.mxcsr_mask;  // Another vendor's bit would fault.
   legacy.mxcsr_mask = to.mxcsr_mask;
-  legacy.sizes = to.enabled != 0 ? size_words(to, state.room) : FrameSizeWords{};
+  legacy.sizes = to.enabled != 0 ? size_words(to, state.room)
+                                 : FrameSizeWords{.magic = FrameSizeWords::kMagic};
   Bytes converted(std::max<size_t>(legacy.sizes.extended_size, sizeof legacy));
   store(converted, 0, legacy);
   if (to.enabled == 0) return converted;
