@@ -1,6 +1,6 @@
 ! Writes a formatted and an unformatted sequential file, and opens and deletes scratch files on the
 ! way. Its arguments are the number of steps and the microseconds to rest after each. It fails if
-! it is started a second time.
+! it is started a second time, and ends only once "proceed" exists.
 program trajectory
   use iso_c_binding, only: c_int
   implicit none
@@ -12,6 +12,7 @@ program trajectory
   end interface
   integer :: step, steps, rest, text, binary, scratch
   double precision :: state(8)
+  logical :: may_proceed
   character(20) :: argument
 
   call get_command_argument(1, argument)
@@ -34,5 +35,10 @@ program trajectory
     write (text, '(i8, 2es25.16)') step, state(1), sum(state)
     write (binary) step, state
     if (mod(step, 3) == 0) flush (text)
+  end do
+  do
+    inquire (file='proceed', exist=may_proceed)
+    if (may_proceed) exit
+    if (usleep(1000) /= 0) error stop 'a sleep was interrupted'
   end do
 end program

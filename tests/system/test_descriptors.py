@@ -117,3 +117,22 @@ def test_descriptor_above_the_hard_limit_is_a_wrong_host(box):
     assert "ulimit" in refused.stderr_text
     finish(box, preexec_fn=limit_descriptors(501))
     assert (box.dir / "out").read_text() == "line\n"
+
+
+def test_proc_file_of_a_process_that_has_gone_comes_back_empty(box):
+    stranger = box.start("sleep", "600")
+    evict_steps(box, f"3</proc/{stranger.pid}/stat wait 3:9")
+    stranger.kill()
+    stranger.wait()
+    resumed = finish(box)
+    assert resumed.stdout_text == ""
+    assert f"warning: cannot open '/proc/{stranger.pid}/stat'" in resumed.stderr_text
+
+
+def test_log_that_only_the_caller_can_open_does_not_stop_a_checkpoint(box):
+    hidden = box.mkdir("hidden")
+    with open(hidden / "log", "w") as log:
+        hidden.chmod(0)
+        evict_steps(box, f"wait {log.fileno()}+line", pass_fds=[log.fileno()])
+    hidden.chmod(0o755)
+    assert "cannot open it itself" in finish(box).stderr_text

@@ -300,3 +300,15 @@ def test_file_that_has_been_protected_since_is_refused(box, steps, mode):
     evict_steps(box, steps)
     data.chmod(mode)
     assert "data' as the job had it: Permission denied" in refusal(box)
+
+
+def test_file_stays_as_found_if_its_bytes_cannot_be_kept(box):
+    evict_steps(box, WRITER)
+    append(box.dir / "out", b"more\n")
+    keep = box.mkdir("job.ckpt.displaced")
+    keep.chmod(0o500)
+    assert "job.ckpt.displaced" in refusal(box)
+    assert (box.dir / "out").read_text() == "before\nmore\n"
+    keep.chmod(0o700)
+    finish(box)
+    assert displaced(box) == [b"more\n"]

@@ -98,3 +98,10 @@ def test_restarter_redirects_without_losing_anything(box, first_options):
     assert (box.dir / "new").read_text() == "earlier\ntwo\nthree\n"
     if first_options:
         assert (box.dir / "old").read_text() == "one\n"
+
+
+def test_jobs_own_open_of_dev_stdout_is_the_stream(box):
+    out = box.write("out", "")
+    with open(out, "w") as stdout:
+        evict_steps(box, "3>/dev/stdout 3+one wait 3+two", stdout=stdout)
+    assert (finish(box).stdout_text, out.read_text()) == ("two\n", "one\n")

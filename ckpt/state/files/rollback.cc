@@ -253,10 +253,10 @@ Status Rollback::put_back(const SavedFile& file, const String& path, State state
   CR_TRY(write_saved_bytes(file, writer.get(), restoration_.image));
   restore_date(file, writer.get());
   CR_TRY(cr::check(writer.close(), "cannot write ", quote(path)));
-  if (kept.empty()) {
-    log_info(quote(path), " was put back from the image");
-  } else {
+  if (!kept.empty()) {
     report(cat(quote(path), " was put back from the image; what it held is in ", quote(kept)));
+  } else if (++harmless_changes_ <= kMostMessages) {
+    log_info(quote(path), " was put back from the image");
   }
   return {};
 }
@@ -266,6 +266,9 @@ void Rollback::report(const String& change) {
 }
 
 void Rollback::summarize() const {
+  if (harmless_changes_ > kMostMessages) {
+    log_info(harmless_changes_ - kMostMessages, " more files were put back from the image");
+  }
   if (changes_ <= kMostMessages) return;
   write_log_line(
       "", cat(changes_ - kMostMessages, " more files went back in time; what they held is in ",

@@ -45,6 +45,7 @@ class Rollback {
   Ownership now_;   // With the restarter's.
   Displaced displaced_;
   size_t changes_ = 0;
+  size_t harmless_changes_ = 0;  // Those that displaced nothing.
 };
 
 }  // namespace cr
