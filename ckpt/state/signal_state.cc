@@ -30,6 +30,11 @@ long queue_for_thread(const PendingSignal& pending) {
   return sys(SYS_rt_tgsigqueueinfo, own_pid(), own_tid(), pending.signal, &info);
 }
 
+Result<SignalSet> read_pending(int tid, Text field) {
+  CR_ASSIGN(const String status, read_file(cat("/proc/self/task/", tid, "/status")));
+  return parse_unsigned(find_field(status, field).value_or(""), 16).value_or(0);
+}
+
 }  // namespace
 
 Vector<SignalAction> capture_signal_actions() {
@@ -52,18 +57,16 @@ Status restore_signal_actions(std::span<const SignalAction> actions) {
   return {};
 }
 
-Result<SignalSet> pending_for_thread(int tid) {
-  CR_ASSIGN(const String status, read_file(cat("/proc/self/task/", tid, "/status")));
-  return parse_unsigned(find_field(status, "SigPnd").value_or(""), 16).value_or(0);
-}
+Result<SignalSet> pending_for_thread(int tid) { return read_pending(tid, "SigPnd"); }
 
 Status TakenSignals::take() {
   SignalSet finished = kNeverSaved;
   for (;;) {
     SignalSet waiting = 0;
     sys(SYS_rt_sigpending, &waiting, sizeof waiting);
-    if ((waiting & ~finished) != 0 && queue_ == Queue::kThread) {
-      CR_ASSIGN(waiting, pending_for_thread(own_tid()));
+    // That call lumps both queues together, and a timer may refill the thread's at any time.
+    if ((waiting & ~finished) != 0) {
+      CR_ASSIGN(waiting, read_pending(own_tid(), queue_ == Queue::kThread ? "SigPnd" : "ShdPnd"));
     }
     waiting &= ~finished;
     if (waiting == 0) return {};
