@@ -11,6 +11,7 @@
 #include "runtime/run_state.h"
 #include "runtime/scratch.h"
 #include "runtime/triggers.h"
+#include "runtime/wrappers/cpu_time.h"
 #include "runtime/x86_64/context.h"
 
 namespace cr {
@@ -52,6 +53,7 @@ Status describe_threads(StoppedThread& self, const Inheritance& inherited, Proce
   CR_TRY(shared.take());
   process.pending = without_triggers(shared.signals());
   for (StoppedThread* stopped = &self; stopped != nullptr; stopped = stopped->next) {
+    reread_thread_clock(stopped->clock, stopped->tid, stopped->anchors.thread_pointer);
     Thread thread{.tid = stopped->tid,
                   .frame = address_of(&stopped->frame),
                   .resume_argument = stopped->resume_argument,

@@ -16,6 +16,7 @@ constexpr int64_t kTick = kSecond / 100;  // The unit of times(), which the kern
 constexpr int kIdShift = 3;
 constexpr int kThreadBit = 4;
 constexpr int kTypeMask = 3;
+constexpr int kScheduledType = 2;
 constexpr int kDeviceType = 3;
 
 constexpr int owner_of(clockid_t clock) { return ~(clock >> kIdShift); }
@@ -92,6 +93,11 @@ CpuClock find_cpu_clock(clockid_t clock) {
 ThreadClockState stop_thread_clock() {
   return {read_clock(CLOCK_THREAD_CPUTIME_ID) + thread_offsets.cpu_time,
           kernel_usage(RUSAGE_THREAD) + thread_offsets.usage};
+}
+
+void reread_thread_clock(ThreadClockState& state, int tid, pthread_t thread) {
+  const int64_t now = read_clock(with_owner(kThreadBit | kScheduledType, tid));
+  state.cpu_time = std::max(state.cpu_time, now + copy_of(thread_offsets, thread).cpu_time);
 }
 
 int64_t resume_thread_clock(const ThreadClockState& state) {

@@ -1,6 +1,8 @@
 // A restarted process is new to the kernel. The job's CPU-time clocks carry on by an offset.
 #pragma once
 
+#include <pthread.h>
+
 #include <ctime>
 
 #include "runtime/wrappers/hooks.h"
@@ -23,6 +25,8 @@ struct CpuClock {
 CpuClock find_cpu_clock(clockid_t clock);
 
 ThreadClockState stop_thread_clock();
+// With all threads stopped. Until then, another may have read a later time than the thread noted.
+void reread_thread_clock(ThreadClockState& state, int tid, pthread_t thread);
 int64_t resume_thread_clock(const ThreadClockState& state);  // Returns the new offset.
 int64_t stop_process_clocks();
 void resume_process_clocks();

@@ -22,11 +22,6 @@ struct OwnId {
 };
 CR_THREAD_LOCAL OwnId own_id;
 
-// The runtime's thread-local data is at the same distance from every thread's descriptor.
-OwnId& id_of(pthread_t thread) {
-  return *pointer_to<OwnId>(address_of(&own_id) - pthread_self() + thread);
-}
-
 std::atomic<uint64_t> cached_id_offset = 0;  // Within a descriptor.
 
 // The threads that the last restart brought back. It is written only while all are stopped.
@@ -77,7 +72,7 @@ int cached_id(pthread_t thread) { return cached_id_in(thread); }
 // The kernel clears the cached id when a thread ends.
 int moved_id(pthread_t thread) {
   if (!ids_have_moved || cached_id(thread) <= 0) return 0;
-  return std::atomic_ref(id_of(thread).kernel_id);
+  return std::atomic_ref(copy_of(own_id, thread).kernel_id);
 }
 
 KnownThread find_thread(int id) {
@@ -88,7 +83,7 @@ KnownThread find_thread(int id) {
 }
 
 int register_cpu_clock(pthread_t thread, int id) {
-  if (resume_serial == 0 || id_of(thread).resumed) return id;
+  if (resume_serial == 0 || copy_of(own_id, thread).resumed) return id;
   if (ids_have_moved) return unused_id(id);  // It may not have got to avoid_cached_ids() yet.
   // It has the id of a resumed thread that has ended since.
   if (KnownThread* ended = find_resumed(id)) ended->cpu_time_offset = 0;

@@ -13,6 +13,13 @@ namespace cr {
 // Whether any thread's two ids may differ. While not, every wrapper passes its call on.
 extern std::atomic<bool> ids_have_moved;
 
+// Another thread's copy of a thread-local variable of the runtime's, which is at the same distance
+// from every thread's descriptor.
+template <class T>
+T& copy_of(T& own, pthread_t thread) {
+  return *pointer_to<T>(address_of(&own) - pthread_self() + thread);
+}
+
 // The kernel's id of a running thread if glibc has another, or else 0.
 int moved_id(pthread_t thread);
 
