@@ -2,15 +2,17 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tools import Job, ToolFailedError, sync_disk_of
 
 MIB = 1 << 20
+TMPFS = Path("/dev/shm")
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,11 @@ def meminfo() -> dict[str, int]:
     return {line.split(":")[0]: int(line.split()[1]) * 1024 for line in lines}
 
 
+def fits_in_cache(size: int) -> bool:
+    """The heap, the plain file and the image, with room to spare."""
+    return 3.5 * size < meminfo()["MemTotal"]
+
+
 def evict_and_restart(
     setup: Setup,
     kind: str,
@@ -74,8 +81,7 @@ def evict_and_restart(
     cold: bool = False,
 ) -> Iterator[Figure]:
     """A full save and a restart, each beside plain I/O of the same heap."""
-    # A file and its copy in memory must fit, with room to spare, for the cache to count as warm.
-    cold = cold or 3.5 * setup.size > meminfo()["MemTotal"]
+    cold = cold or not fits_in_cache(setup.size)
     with setup.running(kind) as job:
         plain, expected = job.directory / "plain", job.ask("sum")
         for _ in range(setup.runs):
@@ -88,12 +94,24 @@ def evict_and_restart(
             plain.unlink()
             sync_disk_of(job.directory)
             name = f"Restart {label}{', not cached' if cold else ''}"
-            yield ratio(name, job.restart(), reading, targets[1])
+            yield ratio(name, job.restart(), reading, None if cold else targets[1])
             yield Figure(
                 Row(f"Size of {label}", "ratio", targets[2]), job.image_size() / setup.size
             )
             if job.ask("sum") != expected:
                 raise ToolFailedError("the heap has changed across a restart")
+
+
+def on_tmpfs(setup: Setup) -> Iterator[Figure]:
+    # The plain file, the image and the heap are all in memory at once.
+    if 4 * setup.size < min(meminfo()["MemAvailable"], shutil.disk_usage(TMPFS).free):
+        yield from evict_and_restart(replace(setup, directory=TMPFS), "doubles", "doubles, tmpfs")
+
+
+def cold_restart(setup: Setup) -> Iterator[Figure]:
+    if fits_in_cache(setup.size):  # Otherwise every restart is cold.
+        figures = evict_and_restart(setup, "random", "random bytes", cold=True)
+        yield from (figure for figure in figures if figure.row.name.startswith("Restart"))
 
 
 def save_and_go_on(setup: Setup) -> Iterator[Figure]:
@@ -110,8 +128,7 @@ def save_and_go_on(setup: Setup) -> Iterator[Figure]:
             yield ratio("Second save, 1% changed", job.save(and_exit=False), first, 0.2)
 
 
-def peaks_during(action: Callable[[], object]) -> tuple[int, int]:
-    """The peaks of anonymous memory, beyond that before and after, and of dirty cache."""
+def most_dirty_cache_during(action: Callable[[], object]) -> int:
     samples, done = [meminfo()], threading.Event()
 
     def watch() -> None:
@@ -125,22 +142,28 @@ def peaks_during(action: Callable[[], object]) -> tuple[int, int]:
     finally:
         done.set()
         watcher.join()
-    samples.append(meminfo())
-    anonymous = [sample["AnonPages"] for sample in samples]
     dirty = [sample["Dirty"] + sample["Writeback"] for sample in samples]
-    return max(anonymous) - max(anonymous[0], anonymous[-1]), max(dirty) - dirty[0]
+    return max(dirty) - dirty[0]
 
 
 def memory(setup: Setup) -> Iterator[Figure]:
     """The worst of a full save, an incremental one and a restart, once: it hardly varies."""
     with setup.running("doubles") as job:
         sync_disk_of(job.directory)
-        peaks = [peaks_during(lambda: job.save(and_exit=False))]
-        job.ask("change")
-        peaks += [peaks_during(lambda: job.save(and_exit=True)), peaks_during(job.restart)]
+        own = job.ask("peak")
+        dirty = most_dirty_cache_during(lambda: job.save(and_exit=False))
+        # A writer counts once it has been reaped, which the next save waits for.
+        for _ in range(2):
+            job.ask("change")
+            job.save(and_exit=False)
+        saving = job.ask("peak")
+        job.save(and_exit=True)
+        job.restart()
+        restarting = job.ask("peak")
     bound = 64 + setup.size / MIB / 1000
-    yield Figure(Row("Memory beyond the job's", "MiB", bound), max(peak[0] for peak in peaks) / MIB)
-    yield Figure(Row("Dirty page cache", "MiB"), max(peak[1] for peak in peaks) / MIB)
+    yield Figure(Row("Extra memory in a save", "MiB", bound), (saving - own) / MIB)
+    yield Figure(Row("Extra memory in a restart", "MiB", bound), (restarting - own) / MIB)
+    yield Figure(Row("Dirty page cache in a save", "MiB"), dirty / MIB)
 
 
 def tiny_job(setup: Setup) -> Iterator[Figure]:

@@ -6,32 +6,27 @@ import platform
 import re
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import experiments
+import mpi
 from experiments import Figure, Setup, evict_and_restart
 from report import Results, plot, table
-from tools import TOOLS, Ckpt, ToolFailedError
+from tools import TOOLS, Ckpt, Dmtcp, ToolFailedError
 
-TMPFS = Path("/dev/shm")
 EXPERIMENTS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "random": lambda s: evict_and_restart(s, "random", "random bytes", (0.9, 0.7, None)),
     "doubles": lambda s: evict_and_restart(s, "doubles", "doubles", (1.0, 0.9, 0.68)),
     "objects": lambda s: evict_and_restart(s, "objects", "small objects"),
     "sparse": lambda s: evict_and_restart(s, "sparse", "a sparse heap"),
-    "cold": lambda s: (
-        figure
-        for figure in evict_and_restart(s, "random", "random bytes", cold=True)
-        if figure.row.name.startswith("Restart")
-    ),
-    "tmpfs": lambda s: evict_and_restart(replace(s, directory=TMPFS), "doubles", "doubles, tmpfs"),
+    "cold": experiments.cold_restart,
+    "tmpfs": experiments.on_tmpfs,
     "saves": experiments.save_and_go_on,
     "memory": experiments.memory,
     "tiny": experiments.tiny_job,
     "calls": experiments.call_overhead,
+    "mpi": mpi.ping_pong,
 }
-# With gzip, the others would take a quarter of an hour.
 FOR_PEERS = {"random", "doubles", "saves", "tiny", "calls"}
 
 
@@ -73,7 +68,8 @@ def main() -> None:
     for name in arguments.only:
         for tool in tools if name in FOR_PEERS else [Ckpt]:
             print(f"Measuring {name} with {tool.name}", file=sys.stderr)
-            setup = Setup(tool, build / "bin/workload", directory, arguments.size, arguments.runs)
+            runs = 1 if tool is Dmtcp else arguments.runs  # gzip takes half a minute for each.
+            setup = Setup(tool, build / "bin/workload", directory, arguments.size, runs)
             try:
                 for figure in EXPERIMENTS[name](setup):
                     results.add(tool.name, figure)

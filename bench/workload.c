@@ -14,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -151,6 +152,13 @@ static double read_plainly(const char* path) {
   return now() - start;
 }
 
+/* In bytes. A save's writer is a child with a copy of the heap. */
+static double peak_of_memory(void) {
+  struct rusage own, children;
+  require(getrusage(RUSAGE_SELF, &own) == 0 && getrusage(RUSAGE_CHILDREN, &children) == 0, "usage");
+  return 1024 * fmax((double)own.ru_maxrss, (double)children.ru_maxrss);
+}
+
 static bool take_request(char* request, size_t room) {
   const int fd = open("request", O_RDONLY);
   if (fd < 0) return false;
@@ -179,6 +187,7 @@ static void serve(void) {
     }
     double value = now();
     if (strcmp(request, "pause") == 0) value = longest_pause;
+    if (strcmp(request, "peak") == 0) value = peak_of_memory();
     if (strcmp(request, "sum") == 0) value = sum_of_heap();
     if (strcmp(request, "change") == 0) change_one_page_in_100();
     if (strncmp(request, "write ", 6) == 0) value = write_plainly(request + 6);
