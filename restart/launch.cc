@@ -67,10 +67,10 @@ prctl_mm_map bounds_of(const MemoryBounds& bounds, Desk& desk) {
           .exe_fd = ~0U};
 }
 
-void describe_thread(const Thread& saved, LoaderThread& thread, Desk& desk) {
+void describe_thread(const Thread& saved, int saved_pid, LoaderThread& thread, Desk& desk) {
   const std::span<siginfo_t> pending = desk.make<siginfo_t>(saved.pending.size());
   for (size_t i = 0; i < pending.size(); i++) {
-    std::memcpy(&pending[i], saved.pending[i].info.data(), sizeof(siginfo_t));
+    pending[i] = restored_info(saved.pending[i], saved_pid);
   }
   thread = {.is_saved = true,
             .thread_pointer = saved.anchors.thread_pointer,
@@ -161,7 +161,7 @@ Result<Launch> Launch::prepare(Staging& staging, const Process& process, RunStat
   launch.threads_[0].robust_list_size = kRobustListHeadSize;
   process.name.copy(launch.threads_[0].name, sizeof launch.threads_[0].name - 1);
   for (size_t i = 0; i < process.threads.size(); i++) {
-    describe_thread(process.threads[i], launch.threads_[i + exited], desk);
+    describe_thread(process.threads[i], process.pid, launch.threads_[i + exited], desk);
   }
   for (LoaderThread& thread : launch.threads_) thread.plan = &plan;
   launch.threads_[0].is_first = true;

@@ -71,7 +71,7 @@ Result<Launch> furnish(const Restoration& restoration, const Process& process, S
   restore_heritable_attributes(process.attributes);
   CR_TRY(launch.start_threads(restoration.context.inherited));
   CR_TRY(restore_signal_actions(process.actions));
-  CR_TRY(restore_pending_signals(process.pending));
+  CR_TRY(restore_pending_signals(process.pending, process.pid));
   CR_TRY(restore_timers(process.timers, [&](int id) { return launch.new_id(id); }));
   CR_TRY(restore_attributes(process.attributes, restoration.context.inherited));
   return launch;

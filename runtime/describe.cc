@@ -19,14 +19,18 @@ namespace {
 
 constexpr size_t kBorrowedStackSize = 64 * kKiB;
 
-// A trigger from outside is meant for this run, and would evict the next one at once.
-Vector<PendingSignal> without_triggers(Vector<PendingSignal> signals) {
-  std::erase_if(signals, [](const PendingSignal& pending) {
-    siginfo_t info;
-    std::memcpy(&info, pending.info.data(), sizeof info);
-    return is_trigger_from_outside(info);
-  });
-  return signals;
+// A trigger from outside is meant for this run, and would evict the next one at once. So would one
+// of the job's own whose sender has exited, since the next run could not tell whose it is.
+Vector<PendingSignal> keep_the_jobs_own(const Vector<PendingSignal>& signals) {
+  Vector<PendingSignal> kept;
+  for (const PendingSignal& pending : signals) {
+    siginfo_t info = restored_info(pending, job.pid);
+    if (is_trigger_from_outside(info)) continue;
+    if (has_signal(job.membership.triggers(), pending.signal) && has_sender(info))
+      info.si_pid = job.pid;
+    std::memcpy(kept.emplace_back(pending).info.data(), &info, sizeof info);
+  }
+  return kept;
 }
 
 Result<Vector<PendingSignal>> pending_signals_of(StoppedThread& other) {
@@ -51,7 +55,7 @@ Status describe_threads(StoppedThread& self, const Inheritance& inherited, Proce
   TakenSignals shared(TakenSignals::Queue::kProcess);
   CR_TRY(own.take());
   CR_TRY(shared.take());
-  process.pending = without_triggers(shared.signals());
+  process.pending = keep_the_jobs_own(shared.signals());
   for (StoppedThread* stopped = &self; stopped != nullptr; stopped = stopped->next) {
     reread_thread_clock(stopped->clock, stopped->tid, stopped->anchors.thread_pointer);
     Thread thread{.tid = stopped->tid,
@@ -61,7 +65,7 @@ Status describe_threads(StoppedThread& self, const Inheritance& inherited, Proce
                   .cpu_time = stopped->clock.cpu_time};
     CR_TRY(capture_scheduling(thread, inherited));
     CR_ASSIGN(thread.pending, stopped == &self ? own.signals() : pending_signals_of(*stopped));
-    thread.pending = without_triggers(std::move(thread.pending));
+    thread.pending = keep_the_jobs_own(thread.pending);
     process.threads.push_back(std::move(thread));
   }
   std::sort(process.threads.begin(), process.threads.end(), [&](const Thread& a, const Thread& b) {

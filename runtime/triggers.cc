@@ -145,9 +145,7 @@ SignalSet ignored_triggers() {
 bool is_trigger_from_outside(const siginfo_t& info) {
   if (!job.active || !has_signal(job.membership.triggers(), info.si_signo)) return false;
   if (info.si_code == SI_KERNEL) return !is_jobs_own_kernel_signal(info.si_signo);
-  const bool is_sent =
-      info.si_code == SI_USER || info.si_code == SI_QUEUE || info.si_code == SI_TKILL;
-  return is_sent && is_sender_outside(info.si_pid);
+  return has_sender(info) && is_sender_outside(info.si_pid);
 }
 
 bool divert_trigger(const siginfo_t& info) {

@@ -20,14 +20,12 @@ siginfo_t info_of(const PendingSignal& pending) {
 
 // Only a thread that names itself may queue a signal that looks like the kernel's or like kill()'s.
 // Given a thread's id, this call still addresses the whole process.
-long queue_for_process(const PendingSignal& pending) {
-  const siginfo_t info = info_of(pending);
-  return sys(SYS_rt_sigqueueinfo, own_tid(), pending.signal, &info);
+long queue_for_process(const siginfo_t& info) {
+  return sys(SYS_rt_sigqueueinfo, own_tid(), info.si_signo, &info);
 }
 
-long queue_for_thread(const PendingSignal& pending) {
-  const siginfo_t info = info_of(pending);
-  return sys(SYS_rt_tgsigqueueinfo, own_pid(), own_tid(), pending.signal, &info);
+long queue_for_thread(const siginfo_t& info) {
+  return sys(SYS_rt_tgsigqueueinfo, own_pid(), own_tid(), info.si_signo, &info);
 }
 
 Result<SignalSet> read_pending(int tid, Text field) {
@@ -95,14 +93,25 @@ Status TakenSignals::take() {
 
 TakenSignals::~TakenSignals() {
   for (const PendingSignal& pending : signals_) {
-    (queue_ == Queue::kThread ? queue_for_thread : queue_for_process)(pending);
+    (queue_ == Queue::kThread ? queue_for_thread : queue_for_process)(info_of(pending));
   }
 }
 
-Status restore_pending_signals(std::span<const PendingSignal> signals) {
+bool has_sender(const siginfo_t& info) {
+  return info.si_code == SI_USER || info.si_code == SI_QUEUE || info.si_code == SI_TKILL;
+}
+
+siginfo_t restored_info(const PendingSignal& pending, int saved_pid) {
+  siginfo_t info = info_of(pending);
+  info.si_signo = pending.signal;
+  if (has_sender(info) && info.si_pid == saved_pid) info.si_pid = own_pid();
+  return info;
+}
+
+Status restore_pending_signals(std::span<const PendingSignal> signals, int saved_pid) {
   for (const PendingSignal& pending : signals) {
-    CR_TRY(check(queue_for_process(pending), "cannot queue signal ", pending.signal,
-                 " again (see ulimit -i)"));
+    CR_TRY(check(queue_for_process(restored_info(pending, saved_pid)), "cannot queue signal ",
+                 pending.signal, " again (see ulimit -i)"));
   }
   return {};
 }

@@ -59,7 +59,12 @@ class TakenSignals {
   Vector<PendingSignal> signals_;
 };
 
+bool has_sender(const siginfo_t& info);
+
+// A signal that the process sent to itself as `saved_pid` comes from its present id.
+siginfo_t restored_info(const PendingSignal& pending, int saved_pid);
+
 // Queues them for the calling process.
-Status restore_pending_signals(std::span<const PendingSignal> signals);
+Status restore_pending_signals(std::span<const PendingSignal> signals, int saved_pid);
 
 }  // namespace cr

@@ -122,17 +122,18 @@ class Saver {
     exit_process(saved ? 0 : kWriterFailed);
   }
 
-  bool finish_in_background(ImageWriter&& started) {
-    const Result<String> summary = [&]() -> Result<String> {
-      ImageWriter image = std::move(started);
-      CR_ASSIGN(memories_[0], open_own_memory());
-      return write_image(image);
-    }();
-    if (summary.ok() || !has_job_ended()) {
-      report_checkpoint(commission_.order, summary.ok(),
-                        summary.ok() ? *summary : summary.error().message);
+  bool finish_in_background(ImageWriter image) {
+    Result<MemoryHandles> own = open_own_memory();
+    if (own.ok()) memories_[0] = std::move(*own);
+    const Result<String> summary = own.ok() ? write_image(image) : own.error();
+    // Dropping the writer frees the replaced image, which is slow; or cleans up, which comes first.
+    if (summary.ok()) {
+      report_checkpoint(commission_.order, true, *summary);
+      return true;
     }
-    return summary.ok();
+    { const ImageWriter dropped = std::move(image); }
+    if (!has_job_ended()) report_checkpoint(commission_.order, false, summary.error().message);
+    return false;
   }
 
   Result<String> write_image(ImageWriter& image) {
