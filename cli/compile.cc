@@ -25,6 +25,12 @@ bool is_bare_linker(Text program) {
   return name == "ld" || name.starts_with("ld.") || name.ends_with("-ld");
 }
 
+bool is_build_tool(Text program) {
+  const Text name = base_name(program);
+  return name == "make" || name == "gmake" || name == "cmake" || name == "ninja" ||
+         name == "configure";
+}
+
 Status add_runtime(Vector<String>& line) {
   // The runtime takes over the start of a program, so a library finds it there.
   const bool is_program = !has_any(line, {"-shared", "-r"});
@@ -45,6 +51,8 @@ Status add_runtime(Vector<String>& line) {
   // The line's own -lckpt would bring a second copy of the runtime.
   std::erase_if(line,
                 [](const String& word) { return word == "-lckpt" || word == "-lckpt_condor"; });
+  // Without this, a line that names -lc itself would leave the runtime out.
+  line.insert(line.end(), {"-u", "ckpt_restart_count"});
   line.insert(line.end(), {condor, runtime, "-ldl", "-lpthread"});
   return {};
 }
@@ -52,6 +60,10 @@ Status add_runtime(Vector<String>& line) {
 Result<int> compile(const Arguments& arguments) {
   Vector<String> line;
   for (const std::string& word : arguments.values.at("CC")) line.emplace_back(word);
+  if (is_build_tool(line[0])) {
+    return failure(quote(line[0]), " is not a compiler; give it one that adds the runtime, as in ",
+                   "make CC='ckpt compile cc'");
+  }
   CR_ASSIGN(const String compiler, find_program(line[0]));
   if (has_input(line)) {
     if (!has_any(line, {"-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"})) CR_TRY(add_runtime(line));

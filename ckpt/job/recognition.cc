@@ -4,6 +4,18 @@
 #include "ckpt/sys/file.h"
 
 namespace cr {
+namespace {
+
+bool is_in_sets(int pid, Text names) {
+  const String status = read_file(cat("/proc/", pid, "/status")).value_or({});
+  SignalSet signals = 0;
+  while (!names.empty()) {
+    signals |= parse_unsigned(find_field(status, take_word(names)).value_or(""), 16).value_or(0);
+  }
+  return has_signal(signals, kControlSignal);
+}
+
+}  // namespace
 
 Marker look_for_marker(int pid) {
   const String line_end = cat(' ', kMarkerPath, '\n');
@@ -17,12 +29,8 @@ Marker look_for_marker(int pid) {
   return Marker::kAbsent;
 }
 
-bool takes_control_signal(int pid) {
-  const String status = read_file(cat("/proc/", pid, "/status")).value_or({});
-  const auto set_named = [&](Text key) {
-    return parse_unsigned(find_field(status, key).value_or(""), 16).value_or(0);
-  };
-  return has_signal(set_named("SigCgt") | set_named("SigBlk"), kControlSignal);
-}
+bool takes_control_signal(int pid) { return is_in_sets(pid, "SigCgt SigBlk"); }
+
+bool catches_control_signal(int pid) { return is_in_sets(pid, "SigCgt"); }
 
 }  // namespace cr

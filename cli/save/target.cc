@@ -74,7 +74,7 @@ Status Target::await_job() {
     const bool is_last_look = monotonic_now() > deadline && deadline != began;
     const Marker marker = look_for_marker(pid_);
     proven_ = marker == Marker::kPresent;
-    if (proven_ || (marker == Marker::kHidden && takes_control_signal(pid_))) return {};
+    if (proven_ || (marker == Marker::kHidden && catches_control_signal(pid_))) return {};
     if (is_last_look) return not_a_job();
     deadline = std::max(deadline, began + patience());
     sleep_for(pause);
@@ -98,7 +98,8 @@ bool Target::is_stopped() const {
 }
 
 bool Target::send(Request request) const {
-  if (has_ended() || !takes_control_signal(pid_)) return false;
+  const bool is_safe = proven_ ? takes_control_signal(pid_) : catches_control_signal(pid_);
+  if (!is_safe || has_ended()) return false;
   const siginfo_t info = request_info(request);
   if (!pidfd_.valid()) return send_request(pid_, request) == 0;
   return sys(SYS_pidfd_send_signal, pidfd_.get(), kControlSignal, &info, 0) == 0;

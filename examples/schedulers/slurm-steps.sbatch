@@ -7,13 +7,16 @@
 
 # Slurm warns only this shell, and ends the job when the shell ends. So the shell passes signals on
 # and waits for the save. Its own status is that of the first step that did not finish.
+trap 'warned=yes; kill -USR1 "$pid"' USR1
+trap 'ending=yes; kill -USR1 "$pid"' TERM
 step() {
-  local pid status
+  local status
+  # The step before may have finished just as the signal came.
+  [ -z "$ending" ] || exit 143
+  [ -z "$warned" ] || exec scontrol requeue "$SLURM_JOB_ID"
   ckpt run --requeue "$@" &
   pid=$!
-  trap 'kill -USR1 "$pid"' USR1 TERM
   while wait "$pid"; status=$?; kill -0 "$pid" 2>/dev/null; do :; done
-  trap - USR1 TERM
   [ "$status" -eq 0 ] || exit "$status"
 }
 

@@ -18,7 +18,7 @@ constexpr int64_t kSenderMemory = kMinute;
 constexpr int64_t kFirstRepeat = kSecond;
 constexpr int64_t kLongestRepeat = 10 * kMinute;
 // For the runtime to start in a leader that has called exec.
-constexpr int64_t kRuntimePatience = 10 * kSecond;
+constexpr int64_t kRuntimePatience = 5 * kSecond;
 constexpr int64_t kRuntimePoll = 2 * kMillisecond;
 
 }  // namespace

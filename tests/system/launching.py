@@ -7,6 +7,7 @@ from pathlib import Path
 from harness import SOURCE, wait_until
 
 SCHEDULER_EXAMPLES = SOURCE / "examples" / "schedulers"
+LINES = SOURCE / "tests" / "jobs" / "lines.c"
 
 
 def install_lines(box, name="sim"):

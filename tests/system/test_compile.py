@@ -2,6 +2,7 @@
 
 import pytest
 from harness import EVICTED, REFUSED, require
+from launching import LINES, assert_each_line_once, await_more_lines
 
 C_SOURCE = """#include <ckpt.h>
 #include <stdio.h>
@@ -41,9 +42,25 @@ def test_as_a_makefiles_compiler(box):
     check_resumes(box)
 
 
+@pytest.mark.parametrize("flags", ["-lc", "-O2 -flto -Wl,--gc-sections,--as-needed"])
+def test_a_program_that_calls_nothing_gets_the_runtime(box, flags):
+    box.run(
+        "ckpt", "compile", "cc", box.write("job.c", LINES.read_text()), *flags.split(), "-o", "job"
+    )
+    process = box.start("./job")
+    await_more_lines(process.stdout_path, process)
+    printed = box.evict(process).stdout_text
+    printed += box.evict(box.start("./job", "-_restart", "job.ckpt")).stdout_text
+    box.write("finish", "")
+    assert_each_line_once(
+        printed + box.run("ckpt", "run", "--image", "job.ckpt", "./job").stdout_text
+    )
+
+
 def test_failures(box):
     box.write("job.c", C_SOURCE)
     refused = box.run("ckpt", "compile", "cc", "-static", "job.c", status=REFUSED)
     assert "leave out -static" in refused.stderr_text
+    assert "CC=" in box.run("ckpt", "compile", "make", "job", status=REFUSED).stderr_text
     box.run("ckpt", "compile", "cc", "none.c", status=1)
     box.run("ckpt", "compile", "no-such-compiler", "job.c", status=127)

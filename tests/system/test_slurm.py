@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import public_directory
-from harness import SOURCE, Sandbox, require
-from launching import assert_each_line_once, count_lines, install_example
+from harness import Sandbox, require
+from launching import LINES, assert_each_line_once, count_lines, install_example
 from netns import NetworkNamespace
 from slurm_pool import SlurmPool, poll_until
 
@@ -160,7 +160,7 @@ def several_steps(pool, box):
 
 
 def linked_program(pool, box):
-    source = box.write("lines.c", (SOURCE / "tests/jobs/lines.c").read_text())
+    source = box.write("lines.c", LINES.read_text())
     box.run("ckpt", "compile", require("cc"), "-o", "linked", source)
     line = "[ -e linked.ckpt ] && set -- -_restart linked.ckpt\n"
     line += 'CKPT_REQUEUE=1 CKPT_LOG=info exec ./linked "$@" >> sim.out #'

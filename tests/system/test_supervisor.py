@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import EVICTED, wait_until
-from launching import children_of, count_lines, keeper_and_leader, state_of
+from harness import EVICTED, REFUSED, require, wait_until
+from launching import LINES, await_more_lines, children_of, count_lines, keeper_and_leader, state_of
 
 # Gives the command a process group that is not orphaned, as an interactive shell does.
 AS_FOREGROUND_JOB = {"start_new_session": False, "process_group": 0}
@@ -95,6 +95,18 @@ def test_a_trigger_during_a_restart_is_served_afterwards(box):
         assert process.poll() is None
     process.terminate()
     process.expect(EVICTED)
+
+
+def test_a_job_that_became_a_static_program_can_still_be_ended(box):
+    source = box.write("static.c", LINES.read_text())
+    box.run(require("cc"), "-static", "-o", "static", source)
+    process = box.start("ckpt", "run", "sh", "-c", "exec ./static")
+    await_more_lines(process.stdout_path, process)
+    saving = box.start("ckpt", "save", process.pid)
+    assert "'static'" in saving.expect(REFUSED).stderr_text
+    await_more_lines(process.stdout_path, process)
+    process.terminate()
+    assert "'static'" in process.expect(-signal.SIGTERM).stderr_text
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGSEGV, signal.SIGKILL])
