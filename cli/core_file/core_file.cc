@@ -13,19 +13,26 @@
 namespace cr {
 namespace {
 
-Elf64_Phdr load_header(const Mapping& mapping, uint64_t offset) {
+// A debugger takes the rest of a mapping for zeros.
+uint64_t size_in_core(const ImageReader& image, const Mapping& mapping) {
+  if (mapping.has(kDontDump) || mapping.backing == Backing::kVdsoData ||
+      mapping.backing == Backing::kMarker) {
+    return 0;
+  }
+  if (mapping.backing != Backing::kAnonymous) return mapping.range.size();
+  const Vector<Range> extents = image.extents(mapping.content);
+  return extents.empty() ? 0 : extents.back().end;
+}
+
+Elf64_Phdr load_header(const ImageReader& image, const Mapping& mapping, uint64_t offset) {
   const auto bit = [&](uint32_t protection, uint32_t flag) {
     return (mapping.protection & protection) != 0 ? flag : 0;
   };
-  const bool only_reserved = mapping.protection == PROT_NONE && mapping.content == kNoContent;
-  const bool left_out = only_reserved || mapping.has(kDontDump) ||
-                        mapping.backing == Backing::kVdsoData ||
-                        mapping.backing == Backing::kMarker;
   return {.p_type = PT_LOAD,
           .p_flags = bit(PROT_READ, PF_R) | bit(PROT_WRITE, PF_W) | bit(PROT_EXEC, PF_X),
           .p_offset = offset,
           .p_vaddr = mapping.range.start,
-          .p_filesz = left_out ? 0 : mapping.range.size(),
+          .p_filesz = size_in_core(image, mapping),
           .p_memsz = mapping.range.size(),
           .p_align = kPageSize};
 }
@@ -151,7 +158,7 @@ Status write_core(SavedMemory& memory, int fd, Text name) {
       {.p_type = PT_NOTE, .p_offset = notes_at, .p_filesz = notes.size(), .p_align = 4}};
   uint64_t end = round_up(notes_at + notes.size(), kPageSize);
   for (const Mapping& mapping : mappings) {
-    headers.push_back(load_header(mapping, end));
+    headers.push_back(load_header(memory.job.image, mapping, end));
     end += headers.back().p_filesz;
   }
   CR_TRY(write_headers(fd, headers, name));

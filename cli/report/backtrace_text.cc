@@ -20,7 +20,11 @@ String stack_text(const Backtrace& frames, bool all) {
   Vector<Vector<String>> rows;
   for (size_t i = 0, next = 0; i < frames.size(); i = next) {
     next = i + 1;
-    if (!all && frames[i].in_runtime) continue;
+    if (!all && frames[i].in_runtime) {
+      while (next < frames.size() && frames[next].in_runtime) next++;
+      rows.push_back({cat('#', i), "(ckpt's runtime)"});
+      continue;
+    }
     while (!all && next < frames.size() && frames[next] == frames[i]) next++;
     const String repeats = next - i > 1 ? cat("  (", next - i, " times)") : "";
     rows.push_back({cat('#', i), cat(frame_line(frames[i]), repeats)});

@@ -4,8 +4,8 @@
 
 namespace cr {
 
-// Unless `all` is set, threads with the same stack share one, recursion is folded, and the
-// runtime's own frames are left out.
+// Unless `all` is set, threads with the same stack share one, and recursion and the
+// runtime's own frames are folded.
 String backtraces_text(const Process& process, std::span<const Backtrace> backtraces, bool all);
 
 }  // namespace cr

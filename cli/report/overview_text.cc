@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "ckpt/state/descriptors.h"
 #include "ckpt/sys/clock.h"
@@ -39,7 +40,9 @@ String storage_text(const Overview& overview) {
                                    {"other", storage.other}}) {
     if (size > 0) parts.push_back(cat(name, ' ', human_size(size)));
   }
-  return cat(human_size(overview.job.file_size()), ": ", joined(parts, ", "));
+  const uint64_t size = overview.job.file_size();
+  const bool shares = storage.memory + storage.files + storage.symbols > size;
+  return cat(human_size(size), shares ? ", with repeats stored once: " : ": ", joined(parts, ", "));
 }
 
 String job_text(const Overview& overview, bool all) {
@@ -221,25 +224,35 @@ String tree_text(const SavedJob& job, bool all) {
   return cat('\n', order.size(), " processes\n", table.render(), more_line(order.size() - shown));
 }
 
+std::set<int> largest_processes(const SavedJob& job, bool all) {
+  Vector<std::pair<uint64_t, int>> sizes;
+  for (const Process& process : job.snapshot.processes) {
+    sizes.emplace_back(total_usage(job, process).used, process.pid);
+  }
+  std::sort(sizes.rbegin(), sizes.rend());
+  sizes.resize(rows_to_show(sizes.size(), 3, all));
+  std::set<int> pids;
+  for (const auto& [size, pid] : sizes) pids.insert(pid);
+  return pids;
+}
+
 }  // namespace
 
 String overview_text(const Overview& overview, bool all) {
   String out = cat(job_text(overview, all), needs_text(overview, all),
                    carried_files_text(overview.carried_files, all), tree_text(overview.job, all));
-  const size_t count = overview.processes.size();
-  const size_t shown = rows_to_show(count, 6, all);
-  bool has_backtraces = false;
-  for (size_t i = 0; i < count; i++) {
-    const ProcessOverview& each = overview.processes[i];
-    has_backtraces |= !each.backtraces.empty();
-    if (i < shown) {
+  const std::set<int> in_detail = largest_processes(overview.job, all);
+  for (const ProcessOverview& each : overview.processes) {
+    if (in_detail.contains(each.process.pid)) {
       out += process_text(overview, each, all);
     } else if (!each.backtraces.empty()) {
       out += cat("\nProcess ", each.process.pid, ": ", printable(each.process.program), '\n',
                  backtraces_text(each.process, each.backtraces, all));
     }
   }
-  return has_backtraces || shown == count ? out : cat(out, '\n', more_line(count - shown, ""));
+  if (in_detail.size() == overview.processes.size()) return out;
+  return cat(out, "\nOnly the ", in_detail.size(),
+             " largest processes are shown in full; see --all.\n");
 }
 
 }  // namespace cr

@@ -138,6 +138,7 @@ void holdings() {
   EXPECT(ftruncate(memory_file, 8192) == 0);
   const int segment = shmget(IPC_PRIVATE, 4096, 0600);
   texts[0] = map_text("sparse", 4096 * kMiB, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+  texts[0][4000 * kMiB] = 1;
   texts[1] = map_text("mapped file", 4096, MAP_SHARED, file);
   texts[2] = map_text("shared", 4096, MAP_SHARED | MAP_ANONYMOUS, -1);
   texts[3] = map_text("memory file", 4096, MAP_SHARED, memory_file, 4096);

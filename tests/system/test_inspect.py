@@ -168,6 +168,33 @@ def test_backtraces_and_gdb_show_a_threaded_job(box, fate):
     assert "xstate" not in shown and "may not match" not in shown
 
 
+def test_names_come_from_a_program_replaced_before_its_first_checkpoint(box):
+    box.write("sim", box.job("inspected").read_bytes(), 0o755)
+    job = box.start("ckpt", "run", "--image", "job.ckpt", "--", "./sim", "threads")
+    box.await_file("ready", job)
+    replace_program(box, "rebuilt")
+    box.evict(job)
+    assert_threaded_stacks(stacks(box))
+
+
+@pytest.mark.parametrize("flags", ["-no-pie", "-Wl,--build-id=none", "-fuse-ld=gold", "large"])
+def test_gdb_names_functions_of_a_removed_program_however_it_was_built(box, flags):
+    source = """#include <ckpt.h>
+        static int buried(void) { return ckpt_and_exit(); }
+        int main(void) { return buried(); }
+    """
+    if flags == "large":  # Too much debug information to travel.
+        source += 'asm(".pushsection .debug_ranges; .zero 2000000; .popsection");'
+    box.write("sim.c", source)
+    box.run("ckpt", "compile", "cc", "-g", flags.replace("large", "-O0"), "sim.c", "-o", "sim")
+    box.run("./sim", status=EVICTED)
+    replace_program(box, "removed")
+    assert_in_order(stacks(box, "sim.ckpt")["sim"], "buried", "main")
+    shown = gdb(box, "bt", image="sim.ckpt")
+    assert_in_order(shown.splitlines(), "buried ()", "main ()")
+    assert ("sim.c:2" in shown) == (flags != "large")
+
+
 def test_names_outlive_the_program_through_later_generations(box):
     save(box, "threads")
     replace_program(box, "rebuilt")
@@ -207,13 +234,19 @@ def test_a_tree_is_shown_and_core_picks_a_process(box):
 
 def test_a_core_is_private_sparse_and_has_every_kind_of_memory(box):
     save(box, "holdings")
-    shown = gdb(box, "print texts")
+    shown = gdb(
+        box,
+        "print texts",
+        "x/2db texts[0] + 4000UL * 1024 * 1024",
+        "x/db texts[0] + 4090UL * 1024 * 1024",
+    )
+    assert re.search(r":\s1\s0\n.*:\s0\n", shown)
     assert re.findall(r'0x\w+ "([a-z ]+)"', shown)[-5:] == [
         *("sparse", "mapped file", "shared", "memory file", "segment")
     ]
     status = (box.dir / "job.core").stat()
     assert status.st_mode & 0o777 == 0o600
-    assert status.st_size > 4096 * MIB and status.st_blocks * 512 < 64 * MIB
+    assert status.st_size > 4000 * MIB and status.st_blocks * 512 < 64 * MIB
 
 
 def test_a_core_that_cannot_be_written_leaves_nothing(box):
