@@ -72,7 +72,8 @@ void compare_threads(Turnover& turnover, Side before, Side after) {
   const auto keys = [&](Side side) {
     Vector<uint64_t> made;
     for (const Thread& thread : side.process->threads) {
-      made.push_back(same_run ? thread.tid : thread.anchors.thread_pointer);
+      const uint64_t identity = same_run ? thread.tid : thread.anchors.thread_pointer;
+      made.push_back(thread.tid == side.process->pid ? 0 : identity);
     }
     return made;
   };

@@ -62,11 +62,14 @@ def test_the_deb_works_once_dpkg_has_installed_it(box):
     assert "libc6" in subprocess.check_output(["dpkg-deb", "--field", deb, "Depends"], text=True)
     root = box.mkdir(box.root / "root")
     box.run("mkdir", "-p", root / "var/lib/dpkg/updates")
-    private = [f"--root={root}", f"--log={root}/log", "--force-not-root", "--force-bad-path"]
+    private = [f"--root={root}", f"--log={root}/log", "--force-not-root,bad-path,script-chrootless"]
+    # The package's scripts call ldconfig, which must leave the host's cache alone.
+    box.write("ldconfig", "#!/bin/sh\n", 0o755)
+    tools = {"PATH": f"{box.dir}:/usr/bin:/bin"}
     # The private root has no record of the host's libc.
-    box.run("dpkg", *private, "--force-depends", "--install", deb)
+    box.run("dpkg", *private, "--force-depends", "--install", deb, env=tools)
     check_installation(box, root / "usr")
-    box.run("dpkg", *private, "--purge", "ckpt")
+    box.run("dpkg", *private, "--purge", "ckpt", env=tools)
     assert not (root / "usr").exists()
 
 
