@@ -2,8 +2,10 @@
 // `ckpt inspect`, `diff` and `core` would.
 #include <cstdlib>
 
+#include "ckpt/state/descriptors.h"
 #include "cli/analysis/comparison.h"
 #include "cli/core_file/core_file.h"
+#include "cli/report/json.h"
 #include "cli/report/overview.h"
 #include "fuzz/expect.h"
 
@@ -34,9 +36,16 @@ void fuzz(ByteView input) {
   const Result<Snapshot> second = decode_snapshot(again, mutant.image);
   expect(second.ok() && encode(*second) == again, "a sound record survives a round trip");
 
+  for (const KindState& state : snapshot->kinds) {
+    Json json;
+    passed(describe_kind(state, json));
+  }
+
+  // Reports are slow, and stacks and symbols slower still, so each gets a share of the inputs.
+  const size_t lot = std::hash<Text>()(text_of(input));
+  if (lot % 8 != 0) return;
+  const bool thorough = lot % 64 == 0;
   mutant.snapshot = std::move(*snapshot);
-  // Reading stacks and symbols is slow, so a share of the inputs do it.
-  const bool thorough = input.size() % 8 == 0;
   show(mutant, thorough);
   if (!thorough) return;
   passed(compare(real, mutant));
