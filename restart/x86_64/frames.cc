@@ -81,7 +81,12 @@ Status adapt_frames(Staging& staging, const Restoration& restoration, const Proc
   if (!vector_layout_differs(saved) && !forced("convert-vector-state")) return {};
   const VectorLayout layout = host_vector_layout();
   const auto memory = [&](uint64_t address) { return staging.memory_at(address); };
-  widen_lazy_binding(process.mappings, memory, layout);
+  for (const StagedMapping& staged : staging.mappings) {
+    if (!is_dynamic_linker_code(*staged.saved)) continue;
+    // Unlike its data, the code may be mapped from this host's file.
+    const ByteView code(pointer_to(staged.address), staged.saved->range.size());
+    widen_lazy_binding(*staged.saved, code, memory, layout);
+  }
 
   Conversions innermost(staging, saved, layout);
   for (const Thread& thread : process.threads) {

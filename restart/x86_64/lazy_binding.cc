@@ -26,12 +26,6 @@ uint64_t room_needed(const VectorLayout& layout) {
   return round_up(end, kAlignment) + kRoomForIntegerRegisters;
 }
 
-bool is_dynamic_linker_code(const Mapping& mapping) {
-  const Text name = base_name(mapping.name);
-  return (mapping.protection & PROT_EXEC) != 0 &&
-         (name.starts_with("ld-linux") || name.starts_with("ld-2.") || name.starts_with("ld.so"));
-}
-
 void raise_size(std::span<uint8_t> variable, uint64_t needed) {
   uint64_t size = 0;
   if (variable.size() < sizeof size) return;
@@ -43,19 +37,22 @@ void raise_size(std::span<uint8_t> variable, uint64_t needed) {
 
 }  // namespace
 
-void widen_lazy_binding(std::span<const Mapping> mappings, StagedMemory memory,
+bool is_dynamic_linker_code(const Mapping& mapping) {
+  const Text name = base_name(mapping.name);
+  return mapping.backing == Backing::kCarried && mapping.protection == (PROT_READ | PROT_EXEC) &&
+         (name.starts_with("ld-linux") || name.starts_with("ld-2.") || name.starts_with("ld.so"));
+}
+
+void widen_lazy_binding(const Mapping& linker, ByteView linker_code, StagedMemory memory,
                         const VectorLayout& layout) {
   const uint64_t needed = room_needed(layout);
-  for (const Mapping& mapping : mappings) {
-    if (!is_dynamic_linker_code(mapping)) continue;
-    const Text code = text_of(memory(mapping.range.start));
-    for (size_t at = code.find(kPrologue); at != Text::npos; at = code.find(kPrologue, at + 1)) {
-      int32_t distance = 0;
-      const size_t next = at + kPrologue.size() + sizeof distance;
-      if (next > code.size()) break;
-      std::memcpy(&distance, &code[at + kPrologue.size()], sizeof distance);
-      raise_size(memory(mapping.range.start + next + distance), needed);
-    }
+  const Text code = text_of(linker_code);
+  for (size_t at = code.find(kPrologue); at != Text::npos; at = code.find(kPrologue, at + 1)) {
+    int32_t distance = 0;
+    const size_t next = at + kPrologue.size() + sizeof distance;
+    if (next > code.size()) break;
+    std::memcpy(&distance, &code[at + kPrologue.size()], sizeof distance);
+    raise_size(memory(linker.range.start + next + distance), needed);
   }
 }
 

@@ -11,8 +11,10 @@ namespace cr {
 // The job's memory from `address` to the end of its mapping; empty where there is none.
 using StagedMemory = FunctionRef<std::span<uint8_t>(uint64_t address)>;
 
+bool is_dynamic_linker_code(const Mapping& mapping);
+
 // Raises the size that the job's dynamic linker has noted, if a CPU with `layout` needs more.
-void widen_lazy_binding(std::span<const Mapping> mappings, StagedMemory memory,
+void widen_lazy_binding(const Mapping& linker, ByteView linker_code, StagedMemory memory,
                         const VectorLayout& layout);
 
 }  // namespace cr

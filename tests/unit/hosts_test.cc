@@ -142,14 +142,17 @@ TEST(LazyBinding, GetsRoomForTheNewCpusRegisters) {
     uint8_t code[16] = {0x48, 0x83, 0xe4, 0xc0, 0x48, 0x2b, 0x25, 5, 0, 0, 0};
     uint64_t size = 896;
   } linker;
-  const Mapping mapping{
-      .range = {0, sizeof linker}, .protection = PROT_EXEC, .name = "/lib/ld-2.28.so"};
+  const Mapping mapping{.range = {0, sizeof linker},
+                        .protection = PROT_READ | PROT_EXEC,
+                        .backing = Backing::kCarried,
+                        .name = "/lib/ld-2.28.so"};
+  EXPECT_TRUE(is_dynamic_linker_code(mapping));
   const auto memory = [&](uint64_t address) {
     return std::span(reinterpret_cast<uint8_t*>(&linker), sizeof linker).subspan(address);
   };
-  widen_lazy_binding({&mapping, 1}, memory, sapphire_rapids());
+  widen_lazy_binding(mapping, linker.code, memory, sapphire_rapids());
   EXPECT_EQ(linker.size, 2816U + 128);
-  widen_lazy_binding({&mapping, 1}, memory, haswell());
+  widen_lazy_binding(mapping, linker.code, memory, haswell());
   EXPECT_EQ(linker.size, 2816U + 128);
 }
 
