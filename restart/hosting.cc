@@ -105,14 +105,13 @@ Error host_assignment(Channel keeper) {
   apply_diagnostics(assignment.context.settings);
   CR_ASSIGN(ImageReader image, ImageReader::open(assignment.image));
   CR_ASSIGN(Snapshot snapshot, read_snapshot(image));
-  const Restoration restoration{std::move(image), std::move(snapshot),
-                                std::move(assignment.context)};
+  Restoration restoration{std::move(image), std::move(snapshot), std::move(assignment.context)};
   return resume_in_place(restoration, static_cast<int>(sys(SYS_getppid)));
 }
 
 }  // namespace
 
-Result<int> start_host(const Restoration& restoration) {
+Result<int> start_host(Restoration& restoration) {
   CR_ASSIGN(const int host, try_program(restoration));
   if (host != 0) return host;
   const int keeper = own_pid();

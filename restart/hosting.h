@@ -9,7 +9,7 @@ namespace cr {
 
 // In the keeper: returns the leader's id. If the program cannot host the restart, a fork of the
 // caller does.
-Result<int> start_host(const Restoration& restoration);
+Result<int> start_host(Restoration& restoration);
 
 // In the runtime: resumes the job if this process was started for that, and otherwise returns.
 void serve_as_host(Environment environment);

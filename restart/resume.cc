@@ -13,9 +13,13 @@
 namespace cr {
 namespace {
 
-void keep_clocks_from_running_backwards(const Host& saved) {
+void keep_clocks_from_running_backwards(Restoration& restoration) {
+  const Host& saved = restoration.snapshot.host;
   if (!clocks_are_behind(saved)) return;
+  const int64_t run_time = monotonic_now() - restoration.context.run_started;
   const Status entered = enter_time_namespace(saved);
+  // Otherwise --every and --stop-after would take the clock's leap for time that the job has run.
+  restoration.context.run_started = monotonic_now() - run_time;
   if (entered.ok()) return;
   log_warning("this host's monotonic clock is ", human_duration(saved.monotonic - monotonic_now()),
               " behind the job's, and a time namespace would have mended that (",
@@ -77,10 +81,10 @@ Result<Launch> furnish(const Restoration& restoration, const Process& process, S
   return launch;
 }
 
-Result<Launch> prepare_in_place(const Restoration& restoration, int keeper) {
+Result<Launch> prepare_in_place(Restoration& restoration, int keeper) {
   const Process& process = restoration.snapshot.processes[0];
   raise_descriptor_limit();
-  keep_clocks_from_running_backwards(restoration.snapshot.host);
+  keep_clocks_from_running_backwards(restoration);
   CR_ASSIGN(Staging staging, stage_memory(restoration, process));
   CR_TRY(verify_other_contents(restoration));
   restore_leadership(process);
@@ -114,17 +118,17 @@ Status provide_files(const Restoration& restoration, Crew& crew) {
 
 }  // namespace
 
-Error resume_in_place(const Restoration& restoration, int keeper) {
+Error resume_in_place(Restoration& restoration, int keeper) {
   const Result<Launch> launch = prepare_in_place(restoration, keeper);
   if (!launch.ok()) return launch.error();
   log_resumption(restoration);
   launch->enter();
 }
 
-Result<int> resume_with_kept_ids(const Restoration& restoration) {
+Result<int> resume_with_kept_ids(Restoration& restoration) {
   const Snapshot& snapshot = restoration.snapshot;
   raise_descriptor_limit();
-  keep_clocks_from_running_backwards(snapshot.host);
+  keep_clocks_from_running_backwards(restoration);
   CR_ASSIGN(Crew crew, Crew::assemble(snapshot));
   CR_ASSIGN(const Process* self, fork_family(snapshot, crew));
   if (self != nullptr) {

@@ -74,7 +74,11 @@ bool is_in_vdso(uint64_t address) {
 
 void note_first_vdso() {
   const uint64_t start = getauxval(AT_SYSINFO_EHDR);
-  if (start != 0) first_vdso = {start, start + pointer_to<Elf64_Ehdr>(start)->e_shoff};
+  if (start == 0) return;
+  // To the end of its last page, where a restart on another kernel puts code.
+  const Elf64_Ehdr& header = *pointer_to<Elf64_Ehdr>(start);
+  const uint64_t size = header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr);
+  first_vdso = {start, start + round_up(size, kPageSize)};
 }
 
 }  // namespace cr

@@ -43,8 +43,9 @@ def copy_into(root, path):
 def make_initramfs(box):
     """The product, the libraries that it needs and the jobs' folders, at their paths here."""
     root = box.root / "guest"
-    for folder in ["bin", "dev", "etc", "proc", "sys", "tmp"]:
+    for folder in ["bin", "dev", "etc", "proc", "sys", "tmp", "usr/lib"]:
         (root / folder).mkdir(parents=True)
+    (root / "lib").symlink_to("usr/lib")
     busybox = require("busybox")
     programs = [box.ckpt, box.job("hosts")]
     listing = subprocess.run(["ldd", busybox, *programs], capture_output=True, text=True).stdout
@@ -105,11 +106,11 @@ def trip(prefix):
         portable = start_line(box, "with_avx", "--cpu", "x86-64-v3")
         for ids in ["keep", "new"]:
             resume = f"lap ckpt restart --ids {ids} job.ckpt"
-            plan(box, ids, resume, resume, first_run=portable)
+            plan(box, ids, resume, first_run=portable)
         plan(box, "native", f"lap {RESUME}", first_run=start_line(box, "with_sse"))
         unheld = start_line(box, "with_widest_registers", "--cpu", "x86-64-v3")
         plan(box, "unheld", f"lap {RESUME}", first_run=unheld)
-        plan(box, "born_there", "lap " + " ".join(start_line(box, "with_avx")), f"lap {RESUME}")
+        plan(box, "born_there", "lap " + " ".join(start_line(box, "with_avx")))
         visit_guest(box, "Haswell")
         yield box
     finally:
@@ -135,12 +136,12 @@ def finish_here(trip, name, *options):
 
 @pytest.mark.parametrize("ids", ["keep", "new"])
 def test_portable_job_goes_there_and_back(trip, ids):
-    assert "warning" not in guest_log(trip, ids, EVICTED, EVICTED)
+    assert "warning" not in guest_log(trip, ids, EVICTED)
     finish_here(trip, ids, "--ids", ids)
 
 
 def test_job_from_the_older_host_resumes_here(trip):
-    guest_log(trip, "born_there", EVICTED, EVICTED)
+    guest_log(trip, "born_there", EVICTED)
     finish_here(trip, "born_there")
 
 

@@ -46,8 +46,8 @@ def test_clocks_carry_on_where_the_uptime_is_less(box, ids):
     evict_after_lap(box, start_traveller(box, "with_sse", launcher=with_uptime(30 * DAY)))
     # This restarter is itself in a time namespace, whose offsets a new one does not add to.
     evict_after_lap(box, box.start(*with_uptime(DAY), "ckpt", "restart", "--ids", ids, "job.ckpt"))
-    process = finish_after_lap(box, box.restart("--ids", ids))
-    assert "warning" not in process.stderr_text
+    process = finish_after_lap(box, box.restart("--ids", ids, "--stop-after", "1h"))
+    assert "warning" not in process.stderr_text and "ckpt: saved" not in process.stderr_text
 
 
 @pytest.mark.parametrize("forced", ["no-timens", "no-userns"])
