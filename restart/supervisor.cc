@@ -97,6 +97,8 @@ class Supervisor {
 void bear_marker() {
   static bool mapped = false;
   change_signal_mask(SIG_BLOCK, signal_bit(kControlSignal));
+  // posix_spawn() leaves it ignored, which would pass for a program without the runtime.
+  if (get_action(kControlSignal).handler == kIgnoreHandler) set_action(kControlSignal, {});
   if (!mapped) mapped = map_marker() >= 0;
 }
 

@@ -6,13 +6,11 @@
 namespace cr {
 namespace {
 
-bool is_in_sets(int pid, Text names) {
-  const String status = read_file(cat("/proc/", pid, "/status")).value_or({});
-  SignalSet signals = 0;
-  while (!names.empty()) {
-    signals |= parse_unsigned(find_field(status, take_word(names)).value_or(""), 16).value_or(0);
-  }
-  return has_signal(signals, kControlSignal);
+String status_text(int pid) { return read_file(cat("/proc/", pid, "/status")).value_or({}); }
+
+bool lists_control_signal(Text status, Text key) {
+  const SignalSet set = parse_unsigned(find_field(status, key).value_or(""), 16).value_or(0);
+  return has_signal(set, kControlSignal);
 }
 
 }  // namespace
@@ -29,8 +27,13 @@ Marker look_for_marker(int pid) {
   return Marker::kAbsent;
 }
 
-bool takes_control_signal(int pid) { return is_in_sets(pid, "SigCgt SigBlk"); }
+bool takes_control_signal(int pid) {
+  const String status = status_text(pid);
+  // A program that the runtime cannot enter is started with it both blocked and ignored.
+  return lists_control_signal(status, "SigCgt") ||
+         (lists_control_signal(status, "SigBlk") && !lists_control_signal(status, "SigIgn"));
+}
 
-bool catches_control_signal(int pid) { return is_in_sets(pid, "SigCgt"); }
+bool catches_control_signal(int pid) { return lists_control_signal(status_text(pid), "SigCgt"); }
 
 }  // namespace cr

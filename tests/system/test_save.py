@@ -21,6 +21,15 @@ def test_any_of_a_jobs_ids_will_do(box, scenario):
     box.finish_scenario(process)
 
 
+def test_a_command_started_by_posix_spawn(box):
+    script = "import os, sys; print(os.posix_spawnp('ckpt', sys.argv[1:], os.environ)); os.wait()"
+    line = ["ckpt", "run", "--image", "job.ckpt", box.job("awkward_target"), "plain"]
+    parent = box.start("/usr/bin/python3", "-uc", script, *line)
+    wait_until(lambda: parent.stdout_text.endswith("\n"), "the command's id", parent)
+    box.run("ckpt", "save", "--exit", parent.stdout_text.strip())
+    box.finish_scenario(box.restart())
+
+
 def test_without_pidfd(box):
     process = box.start_scenario("awkward_target", "plain")
     box.run("ckpt", "save", "--exit", process.pid, env={"CKPT_FORCE": "no-pidfd"})

@@ -102,8 +102,7 @@ def test_a_job_that_became_a_static_program_can_still_be_ended(box):
     box.run(require("cc"), "-static", "-o", "static", source)
     process = box.start("ckpt", "run", "sh", "-c", "exec ./static")
     await_more_lines(process.stdout_path, process)
-    saving = box.start("ckpt", "save", process.pid)
-    assert "'static'" in saving.expect(REFUSED).stderr_text
+    assert "'static'" in box.run("ckpt", "save", process.pid, status=REFUSED).stderr_text
     await_more_lines(process.stdout_path, process)
     process.terminate()
     assert "'static'" in process.expect(-signal.SIGTERM).stderr_text
