@@ -6,6 +6,7 @@
 
 #include "ckpt/job/supervisor_link.h"
 #include "ckpt/sys/arena.h"
+#include "ckpt/sys/forced.h"
 #include "ckpt/sys/proc_stat.h"
 #include "restart/hosting.h"
 #include "runtime/agenda.h"
@@ -91,8 +92,10 @@ Status enter_job(Flavour flavour, int argc, char** argv, char** environment,
 }  // namespace
 
 void start_runtime(Flavour flavour, int argc, char** argv, char** environment) {
+  const bool is_set_uid = getauxval(AT_SECURE) != 0;
+  if (!is_set_uid) set_forced(find_variable(environment, "CKPT_FORCE").value_or(""));
   resolve_wrapped_functions();
-  if (getauxval(AT_SECURE) != 0) return;
+  if (is_set_uid) return;
   second_copy = flavour == Flavour::kInProgram && !loaded_library_path().empty();
   hides_flags = second_copy;
   if (second_copy) return;
