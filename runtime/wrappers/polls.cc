@@ -12,9 +12,9 @@ CR_WRAPPER int poll(pollfd* fds, nfds_t count, int timeout) {
 }
 
 CR_WRAPPER int ppoll(pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* mask) {
-  const WithoutControlSignal safe(mask);
+  const MaskedWait wait(mask);
   return persist_for(
-      timeout, [&](const timespec* left) { return CR_NEXT(ppoll)(fds, count, left, safe.get()); });
+      timeout, [&](const timespec* left) { return CR_NEXT(ppoll)(fds, count, left, wait.mask()); });
 }
 
 // _FORTIFY_SOURCE turns the two above into these.
@@ -25,9 +25,9 @@ CR_WRAPPER int __poll_chk(pollfd* fds, nfds_t count, int timeout, size_t size) {
 
 CR_WRAPPER int __ppoll_chk(pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* mask,
                            size_t size) {
-  const WithoutControlSignal safe(mask);
+  const MaskedWait wait(mask);
   return persist_for(timeout, [&](const timespec* left) {
-    return CR_NEXT(__ppoll_chk)(fds, count, left, safe.get(), size);
+    return CR_NEXT(__ppoll_chk)(fds, count, left, wait.mask(), size);
   });
 }
 
@@ -48,9 +48,9 @@ CR_WRAPPER int select(int count, fd_set* readable, fd_set* writable, fd_set* exc
 
 CR_WRAPPER int pselect(int count, fd_set* readable, fd_set* writable, fd_set* exceptional,
                        const timespec* timeout, const sigset_t* mask) {
-  const WithoutControlSignal safe(mask);
+  const MaskedWait wait(mask);
   return persist_for(timeout, [&](const timespec* left) {
-    return CR_NEXT(pselect)(count, readable, writable, exceptional, left, safe.get());
+    return CR_NEXT(pselect)(count, readable, writable, exceptional, left, wait.mask());
   });
 }
 
@@ -61,15 +61,16 @@ CR_WRAPPER int epoll_wait(int fd, epoll_event* events, int count, int timeout) {
 
 CR_WRAPPER int epoll_pwait(int fd, epoll_event* events, int count, int timeout,
                            const sigset_t* mask) {
-  const WithoutControlSignal safe(mask);
-  return persist_for(
-      timeout, [&](int left) { return CR_NEXT(epoll_pwait)(fd, events, count, left, safe.get()); });
+  const MaskedWait wait(mask);
+  return persist_for(timeout, [&](int left) {
+    return CR_NEXT(epoll_pwait)(fd, events, count, left, wait.mask());
+  });
 }
 
 CR_WRAPPER int epoll_pwait2(int fd, epoll_event* events, int count, const timespec* timeout,
                             const sigset_t* mask) {
-  const WithoutControlSignal safe(mask);
+  const MaskedWait wait(mask);
   return persist_for(timeout, [&](const timespec* left) {
-    return CR_NEXT(epoll_pwait2, Home{35})(fd, events, count, left, safe.get());
+    return CR_NEXT(epoll_pwait2, Home{35})(fd, events, count, left, wait.mask());
   });
 }

@@ -9,8 +9,8 @@ namespace cr {
 namespace {
 
 int suspend(const sigset_t* mask) {
-  const WithoutControlSignal safe(mask);
-  return persist([&](bool) { return CR_NEXT(sigsuspend)(safe.get()); });
+  const MaskedWait wait(mask);
+  return persist([&](bool) { return CR_NEXT(sigsuspend)(wait.mask()); });
 }
 
 // `serial` and `pid` are from before the signal was taken. A restart since then came of an

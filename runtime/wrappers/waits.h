@@ -11,8 +11,8 @@
 
 namespace cr {
 
-// kClosed is also what a wait finds once a handler of the job's has made a wait of its own. No
-// state needs undoing, so cancellation and longjmp() may leave a wrapper at any point.
+// kClosed is also what a wait finds once a handler of the job's has made a wait of its own. The
+// state needs no undoing, so cancellation and longjmp() may leave a wrapper at any point.
 enum class WaitState : uint8_t { kClosed, kOpen, kExcused };
 extern CR_THREAD_LOCAL volatile WaitState wait_state;
 
@@ -101,6 +101,29 @@ class WithoutControlSignal {
  private:
   const sigset_t* set_;
   sigset_t copy_;
+};
+
+// For a wait that sets a signal mask, and so promises to end once a handler has run. If a signal of
+// ckpt's came as that handler returned, it would look like the cause. So they are let
+// in only during the wait itself.
+class MaskedWait {
+ public:
+  explicit MaskedWait(const sigset_t* mask) : mask_(mask) {
+    if (mask == nullptr || !job.active) return;
+    const SignalSet ours = signal_bit(kControlSignal) | job.membership.triggers();
+    held_ = ours & ~change_signal_mask(SIG_BLOCK, ours);
+  }
+  MaskedWait(const MaskedWait&) = delete;
+  MaskedWait& operator=(const MaskedWait&) = delete;
+  ~MaskedWait() {
+    if (held_ != 0) change_signal_mask(SIG_UNBLOCK, held_);
+  }
+
+  const sigset_t* mask() const { return mask_.get(); }
+
+ private:
+  WithoutControlSignal mask_;
+  SignalSet held_ = 0;
 };
 
 }  // namespace cr

@@ -240,6 +240,25 @@ static void cancelled_while_waiting(void) {
   }
 }
 
+/* A wait that unblocks a signal must end when its handler has run, even if a checkpoint comes just
+ * as that handler returns. */
+static void no_wakeup_is_lost(void) {
+  sigset_t hangup;
+  sigemptyset(&hangup);
+  sigaddset(&hangup, SIGHUP);
+  sigprocmask(SIG_BLOCK, &hangup, NULL);
+  sigaction(SIGHUP, &(struct sigaction){.sa_handler = note_signal}, NULL);
+  EXPECT(pipe(silent_pipe) == 0 && (epoll = epoll_create1(0)) >= 0);
+  int (*const waits[])(int) = {in_sigsuspend, in_ppoll, in_pselect, in_epoll_pwait};
+  declare_ready();
+  while (!may_proceed()) {
+    for (int i = 0; i < 400; i++) {
+      handled = 0;
+      EXPECT(raise(SIGHUP) == 0 && waits[i % 4](FOR_EVER) == EINTR && handled);
+    }
+  }
+}
+
 static void* suspend_with_every_bit_set(void* unused) {
   sigset_t all;
   memset(&all, 0xff, sizeof all);
@@ -277,4 +296,4 @@ static void takes_triggers_with_sigwait(void) {
 RUN_SCENARIOS(SCENARIO(time_out_on_time), SCENARIO(outlast_a_jump_of_the_clock),
               SCENARIO(interrupted_by_own_signal), SCENARIO(interrupted_by_own_trigger),
               SCENARIO(cancelled_while_waiting), SCENARIO(masks_with_every_bit_set),
-              SCENARIO(takes_triggers_with_sigwait))
+              SCENARIO(no_wakeup_is_lost), SCENARIO(takes_triggers_with_sigwait))

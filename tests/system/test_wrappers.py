@@ -76,6 +76,13 @@ def test_waits_keep_their_other_ways_out(box, scenario, ids):
     box.check_scenario("waits", scenario, env={"CKPT_IDS": ids})
 
 
+def test_no_wakeup_is_lost(box):
+    process = box.start_scenario("waits", "no_wakeup_is_lost")
+    for _ in range(repeats(30, 2000)):
+        box.run("ckpt", "save", process.pid)
+    box.finish_scenario(process)
+
+
 @pytest.mark.parametrize("scenario", scenarios("late_signal"))
 def test_signal_during_a_checkpoint_ends_the_wait(box, scenario):
     process = box.start_scenario("late_signal", scenario)
@@ -143,6 +150,16 @@ def test_started_programs(box, scenario):
     weather(box, "launches", scenario, "keep")
 
 
+def test_signal_to_every_process_kills_none_that_is_starting(box):
+    process = box.start_scenario("launches", "every_form_with_a_cleared_environment")
+    for _ in range(repeats(10, 300)):
+        box.run("ckpt", "save", process.pid)
+        os.killpg(process.pid, signal.SIGTERM)
+        process.expect(EVICTED)
+        process = box.restart()
+    box.finish_scenario(process)
+
+
 def build(box, name, source, *flags):
     box.write(f"{name}.c", source)
     box.run(require("cc"), *flags, f"{name}.c", "-o", name)
@@ -166,6 +183,15 @@ def test_program_without_the_runtime_gets_the_signals_that_the_job_wanted(box, p
     script = f"trap '' USR1; PATH=$PATH:. env {program}"
     process = box.run("ckpt", "run", "--log", "quiet", "--", "bash", "-c", script)
     assert (process.stdout_text, process.stderr_text) == ("blocked 0 ignored 1\n", "")
+
+
+def test_program_for_another_libc_is_not_preloaded(box):
+    """Its loader would stop at the runtime. This one is glibc's under musl's name."""
+    loader = box.dir / "ld-musl-x86_64.so.1"
+    loader.symlink_to("/lib64/ld-linux-x86-64.so.2")
+    source = '#include <stdlib.h>\nint main(void) { return getenv("LD_PRELOAD") ? 1 : 7; }\n'
+    build(box, "foreign", source, f"-Wl,--dynamic-linker={loader}")
+    box.run("ckpt", "run", "--", "sh", "-c", "./foreign; exit $?", status=7)
 
 
 def test_linked_program_starts_others_unharmed(box):
