@@ -123,6 +123,7 @@ Result<Process> describe_process(Pause& pause, const Inheritance& inherited, int
   CR_ASSIGN(process.attributes, capture_attributes(inherited));
   CR_ASSIGN(process.bounds, capture_memory_bounds());
   process.system_v = capture_system_v_use();
+  pause.habits = note_process_habits();
   process.cpu_time = note_process_stopped();
   process.resume_entry = address_of(cr_resume_entry);
   CR_ASSIGN(process.mappings, describe_memory(pause, std::move(state.stand_ins), memory));

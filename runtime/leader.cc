@@ -54,6 +54,10 @@ Result<Verdict> save_through_saver(Pause& pause, const RunState& state) {
   int status = 0;
   sys_retry(SYS_wait4, saver, &status, __WALL, nullptr);
   set_log_descriptor(2);
+  if (WIFEXITED(status) && WEXITSTATUS(status) == kExitFailed) {
+    return failure(
+        "the process that writes the image ran out of memory; raise the memory limit (ulimit -v)");
+  }
   if (WIFSIGNALED(status) && verdict.outcome == Outcome::kFailed) {
     return failure("the process that writes the image was killed by signal ", WTERMSIG(status),
                    "; the job may be near its memory limit");

@@ -12,13 +12,13 @@
 #include "runtime/run_state.h"
 #include "runtime/triggers.h"
 #include "runtime/user_hooks.h"
+#include "runtime/working_memory.h"
 #include "runtime/x86_64/context.h"
 
 namespace cr {
 namespace {
 
 constexpr size_t kWorkStackSize = 256 * kKiB;
-constexpr size_t kFirstArenaSize = 256 * kKiB;
 
 // Needs no allocator, since there may be no memory at all.
 class WorkStack {
@@ -45,6 +45,7 @@ Status take_over(const Handover& handover, StoppedThread& self) {
   note_process_resumed(state.monotonic_step);
   const auto resume_thread = [](StoppedThread& thread) {
     note_thread_resumed(thread.clock);
+    restore_thread_habits(thread.habits, job.pid == job.membership.leader);
     prepare_for_frame(thread.frame);
   };
   resume_thread(self);
@@ -59,11 +60,11 @@ Status take_over(const Handover& handover, StoppedThread& self) {
 }
 
 // The image caught the runtime in mid-checkpoint, with pointers to memory that it left out.
-void resume_process(const Handover& handover, StoppedThread& self, bool had_tiles) {
+void resume_process(const Handover& handover, StoppedThread& self, const ProcessHabits& habits) {
   forget_arena();
   forget_run_state();
   set_log_descriptor(2);
-  if (had_tiles) ask_for_tiles();
+  restore_process_habits(habits);
   const WorkStack stack;
   if (!stack.valid()) die("the resumed job has no memory to spare; raise ulimit -v");
   call_on_stack(stack.range(), [&] {
@@ -81,22 +82,26 @@ int api_result(Outcome outcome) {
 
 Outcome pause_process(ucontext_t& frame, bool called, FunctionRef<Outcome(Pause&)> work) {
   const size_t hooks = run_before_hooks(called);
-  const bool has_tiles = may_use_tiles();
+  ProcessHabits habits;
   StoppedThread self(frame);
   Outcome outcome = Outcome::kFailed;
   const WorkStack stack;
   const Handover* handover = nullptr;
-  if (stack.valid() && reserve_arena(kFirstArenaSize)) {
+  bool has_memory = false;
+  if (stack.valid()) {
     handover = run_resumable(self.resume_argument, stack.range().end, [&] {
-      Pause pause{self, {stack.range(), run_state_memory()}};
+      has_memory = reserve_working_memory();
+      if (!has_memory) return;
+      Pause pause{self, habits, {stack.range(), run_state_memory()}};
       outcome = work(pause);
     });
-  } else {
+  }
+  if (!has_memory) {
     set_last_error(
         "there is no memory to spare for a checkpoint; raise the memory limit (ulimit -v)");
   }
   if (handover != nullptr) {
-    resume_process(*handover, self, has_tiles);
+    resume_process(*handover, self, habits);
     outcome = Outcome::kResumed;
   } else {
     stack.unmap();
@@ -108,7 +113,7 @@ Outcome pause_process(ucontext_t& frame, bool called, FunctionRef<Outcome(Pause&
 }
 
 int64_t patience_for_attempt(unsigned attempt) {
-  return 40 * kMillisecond << std::min(attempt, 4U);
+  return 50 * kMillisecond << std::min(attempt, 4U);
 }
 
 }  // namespace cr

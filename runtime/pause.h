@@ -9,6 +9,7 @@ namespace cr {
 
 struct Pause {
   StoppedThread& self;
+  ProcessHabits& habits;
   Vector<Range> working_memory;  // Beside the arena; none of it is the job's.
 };
 

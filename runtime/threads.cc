@@ -102,6 +102,12 @@ bool needs_asking(int tid, Vector<int>& asked) {
   return !has_signal(pending_for_thread(tid).value_or(kAllSignals), kControlSignal);
 }
 
+bool is_any_on_its_way(const Vector<int>& running) {
+  return running.empty() || std::any_of(running.begin(), running.end(), [](int tid) {
+           return read_stat(job.pid, tid).value_or({.state = 'R'}).state == 'R';
+         });
+}
+
 Status gather(int64_t patience) {
   Vector<int> asked;
   size_t fewest_running = SIZE_MAX;
@@ -111,7 +117,8 @@ Status gather(int64_t patience) {
     if (running->size() < fewest_running) {
       fewest_running = running->size();
       deadline = monotonic_now() + patience;
-    } else if (monotonic_now() > deadline) {
+    } else if (const int64_t late = monotonic_now() - deadline;
+               late > kGraceUnderLoad || (late > 0 && !is_any_on_its_way(*running))) {
       return name_straggler(*running);
     }
     answers_due = static_cast<uint32_t>(running->size());
@@ -129,7 +136,8 @@ StoppedThread::StoppedThread(ucontext_t& signal_frame)
       tid(own_tid()),
       is_nested(handler_depth > 1),
       anchors(capture_anchors()),
-      clock(note_thread_stopped()) {}
+      clock(note_thread_stopped()),
+      habits(note_thread_habits()) {}
 
 InHandler::InHandler() : saved_errno_(errno) { handler_depth++; }
 

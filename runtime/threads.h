@@ -7,6 +7,7 @@
 #include "ckpt/state/thread.h"
 #include "ckpt/sys/function_ref.h"
 #include "ckpt/sys/futex.h"
+#include "runtime/habits.h"
 #include "runtime/wrappers/hooks.h"
 
 namespace cr {
@@ -20,6 +21,7 @@ struct StoppedThread {
   bool is_nested;  // It has another frame of ours still to return through.
   ThreadAnchors anchors;
   ThreadClockState clock;
+  ThreadHabits habits;
   uint64_t resume_argument = 0;
   StoppedThread* next = nullptr;
   FutexWord command{0};
@@ -36,6 +38,10 @@ class [[nodiscard]] InHandler {
  private:
   int saved_errno_;
 };
+
+// How much longer than its patience a checkpoint waits for a thread or process that only lacks a
+// CPU.
+inline constexpr int64_t kGraceUnderLoad = 2 * kSecond;
 
 // If another thread is stopping the process, waits here until it is released and returns true.
 bool park_if_asked(ucontext_t& frame);

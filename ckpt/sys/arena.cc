@@ -15,82 +15,110 @@ namespace {
 constexpr size_t kSmallestBlock = 16;
 constexpr size_t kSmallestRegion = 256 * kKiB;
 constexpr size_t kWorthReturning = 256 * kKiB;
-
-struct FreeBlock {
-  FreeBlock* next;
-};
-
-// Regions are never unmapped one by one, so a list of mappings that was read a moment ago holds no
-// arena memory that arena_ranges() does not cover.
-struct Arena {
-  Mutex mutex;
-  Range regions[64];
-  size_t region_count = 0;
-  Range unused;
-  FreeBlock* free_by_size_class[64] = {};
-};
-
-constinit Arena arena;
+constexpr size_t kMostRegions = 64;
 
 size_t size_class(size_t size) { return std::bit_width(std::max(size, kSmallestBlock) - 1); }
 
-bool grow(size_t needed) {
-  if (arena.unused.size() >= needed) return true;
-  if (arena.region_count == std::size(arena.regions)) return false;
-  const size_t size =
-      std::max(round_up(needed, kPageSize), kSmallestRegion << arena.region_count / 2);
-  const long start = sys(SYS_mmap, 0, size, PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (start < 0) return false;
-  arena.unused = {static_cast<uint64_t>(start), start + size};
-  arena.regions[arena.region_count++] = arena.unused;
-  return true;
+// Regions are never unmapped one by one, so a list of mappings that was read a moment ago holds no
+// arena memory that regions() does not cover.
+class Arena {
+ public:
+  bool reserve(size_t size) {
+    const Locked locked(mutex_);
+    return grow(size);
+  }
+
+  void* allocate(size_t size) {
+    const size_t index = size_class(size);
+    const Locked locked(mutex_);
+    if (FreeBlock* block = free_by_size_class_[index]) {
+      free_by_size_class_[index] = block->next;
+      return block;
+    }
+    const size_t rounded = size_t{1} << index;
+    if (!grow(rounded)) return nullptr;
+    return pointer_to(std::exchange(unused_.start, unused_.start + rounded));
+  }
+
+  void deallocate(void* block, size_t size) {
+    const Locked locked(mutex_);
+    FreeBlock*& first = free_by_size_class_[size_class(size)];
+    first = new (block) FreeBlock{first};
+  }
+
+  std::span<const Range> regions() const { return {regions_, region_count_}; }
+
+ private:
+  struct FreeBlock {
+    FreeBlock* next;
+  };
+
+  bool grow(size_t needed) {
+    if (unused_.size() >= needed) return true;
+    if (region_count_ == kMostRegions) return false;
+    const size_t size = std::max(round_up(needed, kPageSize), kSmallestRegion << region_count_ / 2);
+    const long start = sys(SYS_mmap, 0, size, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start < 0) return false;
+    unused_ = {static_cast<uint64_t>(start), start + size};
+    regions_[region_count_] = unused_;
+    region_count_++;
+    return true;
+  }
+
+  Mutex mutex_;
+  Range regions_[kMostRegions];
+  size_t region_count_ = 0;
+  Range unused_;
+  FreeBlock* free_by_size_class_[64] = {};
+};
+
+constinit Arena arenas[2];
+int reserving_process = 0;
+
+Arena& own_arena() {
+  return arenas[reserving_process == 0 || reserving_process == own_pid() ? 0 : 1];
 }
 
 }  // namespace
 
 void* allocate(size_t size) {
-  const size_t index = size_class(size);
-  const Locked locked(arena.mutex);
-  if (FreeBlock* block = arena.free_by_size_class[index]) {
-    arena.free_by_size_class[index] = block->next;
-    return block;
-  }
-  const size_t rounded = size_t{1} << index;
-  if (!grow(rounded)) die("out of memory; raise the memory limit (ulimit -v)");
-  return pointer_to(std::exchange(arena.unused.start, arena.unused.start + rounded));
+  void* block = own_arena().allocate(size);
+  if (block == nullptr) die("out of memory; raise the memory limit (ulimit -v)");
+  return block;
 }
 
 void deallocate(void* block, size_t size) {
   if (size >= kWorthReturning) {
-    const uint64_t start = round_up(address_of(block) + sizeof(FreeBlock), kPageSize);
+    const uint64_t start = round_up(address_of(block), kPageSize);
     sys(SYS_madvise, start, round_down(address_of(block) + size, kPageSize) - start, MADV_DONTNEED);
   }
-  const Locked locked(arena.mutex);
-  FreeBlock*& first = arena.free_by_size_class[size_class(size)];
-  first = new (block) FreeBlock{first};
+  own_arena().deallocate(block, size);
 }
 
 bool reserve_arena(size_t size) {
-  const Locked locked(arena.mutex);
-  return grow(size);
+  reserving_process = own_pid();
+  return own_arena().reserve(size);
 }
 
 Vector<Range> arena_ranges() {
   Vector<Range> ranges;
-  ranges.reserve(std::size(arena.regions));
-  const Locked locked(arena.mutex);
-  ranges.assign(arena.regions, arena.regions + arena.region_count);
+  ranges.reserve(std::size(arenas) * kMostRegions);
+  for (const Arena& arena : arenas)
+    ranges.insert(ranges.end(), arena.regions().begin(), arena.regions().end());
   return ranges;
 }
 
 void release_arena() {
-  for (Range region : std::span(arena.regions, arena.region_count)) {
-    sys(SYS_munmap, region.start, region.size());
+  for (const Arena& arena : arenas) {
+    for (Range region : arena.regions()) sys(SYS_munmap, region.start, region.size());
   }
   forget_arena();
 }
 
-void forget_arena() { new (&arena) Arena; }
+void forget_arena() {
+  for (Arena& arena : arenas) new (&arena) Arena;
+  reserving_process = 0;
+}
 
 }  // namespace cr

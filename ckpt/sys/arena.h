@@ -6,9 +6,12 @@
 
 namespace cr {
 
-// Maps at least `size` bytes ahead, so that small allocations cannot fail. False if refused.
+// Maps at least `size` bytes ahead, so that allocations up to that total cannot fail. False if
+// refused. From here on a helper process that shares this memory allocates apart: whether it runs
+// out or is killed, the caller can go on.
 bool reserve_arena(size_t size);
 
+// The helper's too, which must not be allocating.
 Vector<Range> arena_ranges();
 
 // Unmaps everything.

@@ -52,6 +52,7 @@ Result<ProcessStat> parse_stat(Text text) {
                      .session = static_cast<int>(field[6]),
                      .terminal = field[7],
                      .thread_count = static_cast<int>(field[20]),
+                     .cpu_ticks = field[14] + field[15],
                      .start_ticks = field[22],
                      .code = {field[26], field[27]},
                      .data = {field[45], field[46]},

@@ -14,6 +14,7 @@ struct ProcessStat {
   int session = 0;
   uint64_t terminal = 0;
   int thread_count = 0;
+  uint64_t cpu_ticks = 0;
   uint64_t start_ticks = 0;
   Range code, data, arguments, environment;
   uint64_t stack_start = 0;

@@ -56,8 +56,11 @@ Result<Interviews> interview_members(std::span<const TreeMember> members, int ke
                                      const Inheritance& inherited) {
   CR_ASSIGN(const ProcessStat outside, keeper != 0 ? read_stat(keeper) : members[0].stat);
   const Bytes question = encode(inherited);
-  // All are asked first, so that they work at the same time.
-  for (const TreeMember& member : members) {
+  // The leader lists memory that it shares with this process, which must hold still meanwhile. The
+  // others work at the same time.
+  CR_TRY(members[0].channel.send(kDescribe, question));
+  wait_readable(members[0].channel.fd(), -1);
+  for (const TreeMember& member : members.subspan(1)) {
     if (!member.is_zombie()) CR_TRY(member.channel.send(kDescribe, question));
   }
   Interviews interviews;

@@ -6,6 +6,7 @@
 
 #include "ckpt/job/request.h"
 #include "ckpt/sys/clock.h"
+#include "runtime/threads.h"
 
 namespace cr {
 namespace {
@@ -39,6 +40,18 @@ Readiness readiness_of(int pid, const ProcessStat& stat) {
   const Result<String> maps = read_file(cat(folder, "/maps"));
   const bool safe = maps.ok() ? maps->find(kMarkerPath) != String::npos : has_control("SigCgt");
   return safe ? Readiness::kAsk : Readiness::kForeign;
+}
+
+// One with the runtime answers sooner or later, if only to say that its threads will not stop. So
+// does one that is still being loaded, which has had next to no CPU time.
+bool is_on_its_way(int pid) {
+  constexpr uint64_t kTicksOfAStart = 5;
+  const Result<ProcessStat> stat = read_stat(pid);
+  if (!stat.ok() || stat->has_ended()) return true;
+  if (stat->state == 'T' || stat->state == 't') return false;
+  const Readiness readiness = readiness_of(pid, *stat);
+  return readiness == Readiness::kAsk || (stat->state != 'S' && stat->cpu_ticks < kTicksOfAStart) ||
+         (readiness == Readiness::kAsked && stat->state == 'R');
 }
 
 Error name_straggler(int pid) {
@@ -127,6 +140,8 @@ class TreeStopper {
       }
       return true;
     }
+    // A writer from before the leader's last exec: the leader no longer knows to wait for it.
+    if (is_helper && stat->parent == members_[0].pid) return held_off();
     if (is_helper || readiness_of(pid, *stat) != Readiness::kAsk) return false;
     if (!listener_.valid()) {
       CR_ASSIGN(listener_, Channel::listen(nonce_));
@@ -163,9 +178,14 @@ class TreeStopper {
       while (!waiting_.empty() && wait_readable(listener_.get(), kRecheckInterval))
         CR_TRY(accept_one());
       if (waiting_.empty() || monotonic_now() <= deadline_) continue;
-      const bool disabled =
-          std::any_of(waiting_.begin(), waiting_.end(), [](Newcomer n) { return n.is_disabled; });
-      return disabled ? held_off() : name_straggler(waiting_[0].pid);
+      for (const Newcomer& newcomer : waiting_) {
+        if (newcomer.is_disabled) return held_off();
+      }
+      for (const Newcomer& newcomer : waiting_) {
+        if (monotonic_now() > deadline_ + kGraceUnderLoad || !is_on_its_way(newcomer.pid)) {
+          return name_straggler(newcomer.pid);
+        }
+      }
     }
     return {};
   }

@@ -1,9 +1,11 @@
 /* Signals, timers and the small settings of a process. */
 #include <dirent.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -120,6 +122,16 @@ static void settings(void) {
   EXPECT(prctl(PR_GET_NAME, name) == 0 && strcmp(name, "re) named") == 0);
 }
 
+static void kernel_habits(void) {
+  enum { kBarrier = 1 << 3, kRegisterBarrier = 1 << 4 };
+  EXPECT(syscall(SYS_membarrier, kRegisterBarrier, 0, 0) == 0 &&
+         prctl(PR_SET_TIMERSLACK, 1234) == 0);
+  EXPECT(sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0}) == 0);
+  await_checkpoints();
+  EXPECT(syscall(SYS_membarrier, kBarrier, 0, 0) == 0 && prctl(PR_GET_TIMERSLACK) == 1234);
+  EXPECT(sched_getscheduler(0) == SCHED_BATCH);
+}
+
 static void deleted_directory(void) {
   EXPECT(mkdir("gone", 0700) == 0 && chdir("gone") == 0 && rmdir("../gone") == 0);
   await_checkpoints();
@@ -151,4 +163,4 @@ static void nothing_shows(void) {
 
 RUN_SCENARIOS(SCENARIO(pending_signals), SCENARIO(pending_trigger_is_the_jobs),
               SCENARIO(own_triggers_act_as_usual), SCENARIO(timers), SCENARIO(settings),
-              SCENARIO(deleted_directory), SCENARIO(nothing_shows))
+              SCENARIO(kernel_habits), SCENARIO(deleted_directory), SCENARIO(nothing_shows))

@@ -38,6 +38,7 @@ def test_state_comes_back(box, job, scenario, ids):
         ("no-fork", "memory", "advice"),
         ("foreign-vdso", "memory", "clock_in_a_tight_loop"),
         ("no-timer-ids", "process", "timers"),
+        ("no-barrier-list", "process", "kernel_habits"),
         ("no-close-range", "process", "nothing_shows"),
         ("convert-vector-state", "threads", "smallest_stacks"),
         ("no-set-tid,no-tid-address", "threads", "churn"),

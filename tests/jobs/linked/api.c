@@ -74,18 +74,22 @@ static void full_descriptor_table(void) {
 }
 
 static void no_memory_to_spare(void) {
-  struct rlimit before_squeeze;
-  getrlimit(RLIMIT_AS, &before_squeeze);
+  const size_t page = 4096;
+  char* many = mmap(NULL, 2000 * page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  for (size_t i = 0; i < 2000; i += 2) EXPECT(mprotect(many + i * page, page, PROT_NONE) == 0);
+  struct rlimit limit;
+  getrlimit(RLIMIT_AS, &limit);
   unsigned long pages = 0;
   FILE* statm = fopen("/proc/self/statm", "r");
   EXPECT(fscanf(statm, "%lu", &pages) == 1 && fclose(statm) == 0);
-  /* Whichever allocation it is that fails, the job must live. */
-  for (rlim_t spare = 0; spare < 1500 << 10; spare += 100 << 10) {
-    EXPECT(setrlimit(RLIMIT_AS, &(struct rlimit){pages * 4096 + spare, before_squeeze.rlim_max}) ==
-           0);
-    EXPECT(ckpt_and_exit() == CKPT_FAILED && strstr(ckpt_last_error(), "memory") != NULL);
+  /* Whichever allocation it is that fails, the job must live, until there is room enough. */
+  int outcome = CKPT_FAILED;
+  for (rlim_t spare = 0; outcome == CKPT_FAILED; spare += 200 << 10) {
+    EXPECT(spare < 64 << 20 && (spare == 0 || strstr(ckpt_last_error(), "memory") != NULL));
+    EXPECT(setrlimit(RLIMIT_AS, &(struct rlimit){pages * page + spare, limit.rlim_max}) == 0);
+    outcome = ckpt_and_exit();
+    EXPECT(spare != 0 || outcome == CKPT_FAILED);
   }
-  EXPECT(setrlimit(RLIMIT_AS, &before_squeeze) == 0 && ckpt_and_exit() == CKPT_RESUMED);
 }
 
 static void* call_a_few_times(void* unused) {
