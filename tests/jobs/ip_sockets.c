@@ -1,6 +1,8 @@
 /* TCP and UDP on loopback. */
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "peers.h"
@@ -177,6 +179,31 @@ static void tree_streams_through_tcp(void) {
   check_stream_from_child(ends.server, ends.client);
 }
 
+static void thousands_of_connections(void) {
+  enum { MOST = 2000 };
+  static struct Ends ends[MOST];
+  struct rlimit limit;
+  EXPECT(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+  limit.rlim_cur = limit.rlim_max;
+  EXPECT(setrlimit(RLIMIT_NOFILE, &limit) == 0);
+  const int count = limit.rlim_max / 5 < MOST ? (int)limit.rlim_max / 5 : MOST;
+  const int listener = bound(SOCK_STREAM, "127.0.0.1"), set = epoll_create1(0);
+  for (int i = 0; i < count; i++) {
+    int pair[2];
+    EXPECT(i % 2 == 0 || socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
+    ends[i] = i % 2 == 0 ? connect_through(listener) : (struct Ends){pair[0], pair[1]};
+    struct epoll_event event = {EPOLLIN, {.fd = i}};
+    EXPECT(epoll_ctl(set, EPOLL_CTL_ADD, ends[i].server, &event) == 0);
+  }
+  await_checkpoints();
+  for (int i = 0; i < count; i++) {
+    struct epoll_event event;
+    say(ends[i].client, "you");
+    EXPECT(epoll_wait(set, &event, 1, -1) == 1 && event.data.fd == i &&
+           hears(ends[i].server, "you"));
+  }
+}
+
 static void special_outside_peer(void) {
   const int fd = dial(SOCK_STREAM, parse("127.0.0.1", htons(atoi(getenv("PORT")))));
   await_checkpoints();
@@ -196,5 +223,5 @@ static void special_address_of_the_host(void) {
 RUN_SCENARIOS(SCENARIO(same_addresses_and_options), SCENARIO(full_both_ways),
               SCENARIO(full_with_fixed_buffers), SCENARIO(closed_with_bytes_to_deliver),
               SCENARIO(not_yet_accepted), SCENARIO(ipv6_and_dual_stack), SCENARIO(udp_datagrams),
-              SCENARIO(tree_streams_through_tcp), SCENARIO(special_outside_peer),
-              SCENARIO(special_address_of_the_host))
+              SCENARIO(tree_streams_through_tcp), SCENARIO(thousands_of_connections),
+              SCENARIO(special_outside_peer), SCENARIO(special_address_of_the_host))

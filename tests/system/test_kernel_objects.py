@@ -148,6 +148,7 @@ def test_address_that_the_host_lacks_becomes_loopback(box, net):
     ("job", "scenario"),
     [
         ("ip_sockets", "same_addresses_and_options"),
+        ("ip_sockets", "udp_datagrams"),
         ("unix_sockets", "listeners_and_their_connections"),
     ],
 )

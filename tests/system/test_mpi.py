@@ -1,18 +1,23 @@
 """Unmodified MPI libraries, on one node."""
 
+import contextlib
+import os
 import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
 
 import pytest
-from harness import NOBODY, REFUSED, SOURCE, repeats, require, wait_until
+from harness import EVICTED, NOBODY, REFUSED, SOURCE, repeats, require, wait_until
 from netns import NetworkNamespace
 
-OPEN_MPI = {
+CROWDED = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_hwloc_base_binding_policy": "none",
-    "OMPI_MCA_oob_tcp_if_include": "lo",
-    "OMPI_MCA_btl_tcp_if_include": "lo",
 }
+OPEN_MPI = {**CROWDED, "OMPI_MCA_oob_tcp_if_include": "lo", "OMPI_MCA_btl_tcp_if_include": "lo"}
 SETTINGS = {
     ("mpich", "default"): {},
     ("mpich", "tcp"): {"UCX_TLS": "tcp,self", "MPIR_CVAR_NOLOCAL": "1"},
@@ -46,11 +51,11 @@ run 100
 
 
 @pytest.fixture(autouse=True)
-def _loopback_only(box):
-    box.env["TMPDIR"] = str(box.mkdir("tmp"))
-    with NetworkNamespace() as net:
-        net.confine(box, NOBODY)
-        yield
+def net(box):
+    box.env["TMPDIR"] = str(box.mkdir(box.root / "tmp"))
+    with NetworkNamespace() as namespace:
+        namespace.confine(box, NOBODY)
+        yield namespace
 
 
 def build_exchange(box, library):
@@ -63,6 +68,12 @@ def build_exchange(box, library):
 def await_progress(box, process, step):
     box.mkdir(f"ask-{step}")
     box.await_file(f"answer-{step}", process)
+
+
+def descendants(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(word) for path in lists for word in path.read_text().split()]
+    return children + [further for child in children for further in descendants(child)]
 
 
 def check_evictions(box, library, env, evictions):
@@ -92,6 +103,33 @@ def test_transports_chosen_beside_rdma_work(box, library):
     env = {**SETTINGS[library, "default"], "CKPT_FORCE": "rdma-present"}
     first = check_evictions(box, library, env, 1)
     assert "MPI will use shared memory and TCP" in first.stderr_text
+
+
+@pytest.mark.parametrize("library", ["mpich", "openmpi"])
+def test_job_moves_to_a_node_with_other_addresses_and_an_empty_tmp(box, net, library):
+    def ip(line):
+        subprocess.run([*net.enter(), "ip", *line.split()], check=True)
+
+    ip("link add eth0 type veth peer name eth1")
+    ip("address add 192.0.2.1/24 dev eth0")
+    ip("link set eth0 up")
+    ip("link set eth1 up")
+    build_exchange(box, library)
+    line = [*RUN, require(f"mpiexec.{library}"), "-n", 2, "./exchange"]
+    first = box.start(*line, env=CROWDED)
+    await_progress(box, first, 0)
+    # As Slurm evicts: every process gets the signal.
+    for pid in [first.pid, *descendants(first.pid)]:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+    first.expect(EVICTED)
+    ip("address del 192.0.2.1/24 dev eth0")
+    ip("address add 192.0.2.2/24 dev eth0")
+    shutil.rmtree(box.root / "tmp")
+    box.mkdir(box.root / "tmp")
+    second = box.start(*line, env=CROWDED)
+    await_progress(box, second, 1)
+    box.finish_scenario(second)
 
 
 def thermo_lines(text):

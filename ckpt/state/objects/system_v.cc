@@ -90,6 +90,8 @@ Vector<int> ids_held(const Snapshot& snapshot, IpcType type) {
 bool used_by_job(const IpcStatus& status, const Snapshot& snapshot) {
   // An older object names some earlier holder of the process id.
   if (status.changed_at < snapshot.context.origin.started_at / kSecond) return false;
+  // What a restart has made again bears the id of the job's init.
+  if (snapshot.context.restart_count > 0 && status.users[0] == 1) return true;
   return std::ranges::any_of(snapshot.processes, [&](const Process& process) {
     return process.pid == status.users[0] || process.pid == status.users[1];
   });

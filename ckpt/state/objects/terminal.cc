@@ -77,9 +77,6 @@ Status capture_queues(Pty& pty, int master) {
   // Opening and closing a slave that nobody has opened yet would hang up on the master.
   if (pty.locked || (pty.slaves.empty() && !pty.slave_closed)) return {};
   CR_ASSIGN(const Fd slave, open_slave(master, O_RDWR));
-  if (!polls(slave.get(), POLLOUT) && unread_bytes(master) < 4095 && polls(master, POLLIN)) {
-    return not_yet("the output of a pseudo-terminal is suspended; resume it with Ctrl-Q");
-  }
   pty.queues = take_queues(master, slave.get());
   return put_queues(master, slave.get(), pty.queues);
 }

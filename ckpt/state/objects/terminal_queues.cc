@@ -83,6 +83,7 @@ ByteView write_pieces(int writer, ByteView& rest, size_t piece, size_t most) {
 bool pack(ByteView bytes, FunctionRef<void(ByteView&)> put_head, int writer,
           FunctionRef<void()> empty) {
   constexpr size_t kMostLargeWrites = 60;
+  sys(SYS_ioctl, writer, TCXONC, TCOON);  // A suspended terminal takes nothing.
   for (size_t large = 0;; large += 2) {
     ByteView rest = bytes;
     put_head(rest);

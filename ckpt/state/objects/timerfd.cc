@@ -96,8 +96,25 @@ struct Timerfd {
   }
 };
 
+struct Timerfds : EachFile<Timerfd> {
+  // A timer that is due but whose interrupt has not been served yet looks like one that is not set.
+  static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
+    constexpr int64_t kInterruptLatency = 2 * kMillisecond;
+    CR_ASSIGN(Record record, EachFile::capture(capture, files));
+    bool waited = false;
+    for (size_t i = 0; i < files.size(); i++) {
+      Timerfd& timer = record.files[i];
+      if (timer.remaining != 0 || timer.ticks != 0) continue;
+      if (!std::exchange(waited, true)) sleep_for(kInterruptLatency);
+      CR_ASSIGN(timer, Timerfd::capture(capture, files[i]));
+      timer.file = files[i].id;
+    }
+    return record;
+  }
+};
+
 }  // namespace
 
-extern const Kind kTimerfdKind = make_kind<EachFile<Timerfd>>(21, "timerfd");
+extern const Kind kTimerfdKind = make_kind<Timerfds>(21, "timerfd");
 
 }  // namespace cr

@@ -162,6 +162,7 @@ Vector<Packet> peek_packets(int fd) {
   while (!may_end || left > 0) {
     Packet packet;
     const long size = peek_into(fd, packet, kUsualSize, MSG_TRUNC);
+    if (size == -ECONNRESET) continue;  // Reported once, ahead of the packets.
     if (size < 0) break;
     if (packet.body.size() < static_cast<size_t>(size)) peek_into(fd, packet, size - kUsualSize, 0);
     packet.body.shrink_to_fit();

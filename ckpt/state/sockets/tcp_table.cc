@@ -4,8 +4,8 @@
 #include <netinet/tcp.h>
 
 #include <algorithm>
-#include <tuple>
 #include <cstring>
+#include <tuple>
 
 #include "ckpt/state/sockets/socket.h"
 

@@ -30,19 +30,20 @@ struct UdpSocket {
   }
 };
 
-Result<Fd> open_socket(const UdpSocket& socket) {
+Result<Fd> open_unbound(const UdpSocket& socket) {
   CR_ASSIGN(Fd fd, new_socket(socket.family, SOCK_DGRAM));
   apply_options(fd.get(), socket.options, OptionStage::kBeforeBinding);
   apply_options(fd.get(), socket.options, OptionStage::kLast);
+  return fd;
+}
+
+Result<Fd> open_socket(const UdpSocket& socket) {
+  CR_ASSIGN(Fd fd, open_unbound(socket));
   const Endpoint local = Endpoint::of(socket.address);
   if (local.port == 0) return fd;
   if (socket.peer_address.empty()) {
-    const long result = bind_here(fd.get(), socket.family, local);
-    if (result == -EADDRINUSE) {
-      return wrong_host("another program is using the job's UDP port ", local.show(),
-                        "; stop it, or restart on another host");
-    }
-    CR_TRY(check(result, "cannot bind the job's UDP port ", local.show()));
+    CR_TRY(check(bind_here(fd.get(), socket.family, local), "cannot bind the job's UDP port ",
+                 local.show()));
     return fd;
   }
   bind_to(fd.get(), socket.address);  // Otherwise connecting chooses one.
@@ -100,12 +101,24 @@ struct UdpSockets {
     return record;
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
-    Vector<Fd> fds;
+  static Status check(const Record& record, const Restoration& /*restoration*/) {
     for (const UdpSocket& socket : record.sockets) {
       if (socket.family != AF_INET && socket.family != AF_INET6) {
         return failure("the image is damaged: a UDP socket is malformed");
       }
+      CR_ASSIGN(const Fd probe, open_unbound(socket));
+      if (socket.peer_address.empty() && bind_to(probe.get(), socket.address) == -EADDRINUSE) {
+        return wrong_host("another program is using the job's UDP port ",
+                          Endpoint::of(socket.address).show(),
+                          "; stop it, or restart on another host");
+      }
+    }
+    return {};
+  }
+
+  static Status restore(const Record& record, Reopening& reopening) {
+    Vector<Fd> fds;
+    for (const UdpSocket& socket : record.sockets) {
       CR_ASSIGN(fds.emplace_back(), open_socket(socket));
     }
     for (size_t i = 0; i < fds.size(); i++) {

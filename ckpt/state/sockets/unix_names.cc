@@ -13,7 +13,7 @@ void make_directories(Text path) {
 }  // namespace
 
 UnixName::UnixName(const UnixSocket& socket, const Restoration& restoration)
-    : name_(socket.name), mode_(socket.mode & 0777) {
+    : name_(socket.name), mode_(socket.mode & 0777), type_(socket.type) {
   if (!socket.has_path()) return;
   if (name_.starts_with('/')) {
     name_ = path_ = restoration.relocate(name_);
@@ -32,8 +32,16 @@ long UnixName::reach(FunctionRef<long(const Bytes& address)> call) const {
   return result;
 }
 
+Error UnixName::in_use() const {
+  return wrong_host("another program is using the job's socket ",
+                    quote(path_.empty() ? show_unix_name(name_) : path_), "; stop it first");
+}
+
 Status UnixName::check_free() const {
-  if (path_.empty()) return {};
+  if (path_.empty()) {
+    CR_ASSIGN(const Fd probe, new_socket(AF_UNIX, type_));
+    return bind_to(probe.get(), unix_address(name_)) == -EADDRINUSE ? in_use() : Status();
+  }
   const auto status = status_of(path_, AT_SYMLINK_NOFOLLOW);
   if (!status.ok()) return {};
   if (!S_ISSOCK(status->st_mode)) {
@@ -41,9 +49,8 @@ Status UnixName::check_free() const {
   }
   // A live socket notices nothing: it is of another type, or this only chooses a destination.
   CR_ASSIGN(const Fd probe, new_socket(AF_UNIX, SOCK_DGRAM));
-  if (reach([&](const Bytes& to) { return connect_to(probe.get(), to); }) == -ECONNREFUSED)
-    return {};
-  return wrong_host("another program is using the job's socket ", quote(path_), "; stop it first");
+  const long result = reach([&](const Bytes& to) { return connect_to(probe.get(), to); });
+  return result == -ECONNREFUSED ? Status() : in_use();
 }
 
 Status UnixName::bind(int fd) const {
@@ -51,10 +58,6 @@ Status UnixName::bind(int fd) const {
   remove_file();
   if (!path_.empty()) make_directories(directory_name(path_));
   const long result = reach([&](const Bytes& address) { return bind_to(fd, address); });
-  if (result == -EADDRINUSE) {
-    return wrong_host("another program is using the job's socket ", quote(show_unix_name(name_)),
-                      "; stop it first");
-  }
   CR_TRY(check(result, "cannot bind a socket to ", quote(show_unix_name(name_))));
   if (!path_.empty()) sys(SYS_fchmodat, AT_FDCWD, path_.c_str(), mode_ | 0600);
   return {};

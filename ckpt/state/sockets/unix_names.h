@@ -20,10 +20,13 @@ class UnixName {
   long reach(FunctionRef<long(const Bytes& address)> call) const;
 
  private:
+  Error in_use() const;
+
   String name_;
   String directory_;
   String path_;  // Empty for an abstract name.
   uint32_t mode_;
+  int type_;
 };
 
 }  // namespace cr

@@ -254,7 +254,9 @@ Status UnixSockets::check(const Record& record, const Restoration& restoration) 
     if (socket.peer >= record.sockets.size()) {
       return failure("the image is damaged: a Unix socket has no peer");
     }
-    if (owns_name(socket) && socket.has_file) CR_TRY(UnixName(socket, restoration).check_free());
+    if (owns_name(socket) && (socket.has_file || !socket.has_path())) {
+      CR_TRY(UnixName(socket, restoration).check_free());
+    }
   }
   return {};
 }
