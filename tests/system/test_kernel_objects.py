@@ -3,6 +3,7 @@
 import re
 import socket
 import subprocess
+import time
 
 import pytest
 from harness import NOBODY, REFUSED, WRONG_HOST, repeats, scenarios
@@ -67,6 +68,7 @@ def test_fallbacks_for_older_kernels(box, forced, job, scenario, request):
     [
         ("ip_sockets", "full_both_ways", ""),
         ("ip_sockets", "full_both_ways", "no-large-buffers"),
+        ("ip_sockets", "full_both_ways", "no-large-buffers,no-buffer-lock"),
         ("ip_sockets", "not_yet_accepted", ""),
         ("terminals", "full_of_small_writes", ""),
         ("terminals", "full_of_large_writes", ""),
@@ -78,6 +80,7 @@ def test_bytes_taken_out_always_fit_back(box, job, scenario, forced):
     process = box.start_scenario(job, scenario, env={"CKPT_FORCE": forced})
     for _ in range(repeats(8, 300)):
         box.run("ckpt", "save", process.pid)
+        time.sleep(0.03)  # The job fills any room that the checkpoint has left.
     box.finish_scenario(process)
 
 

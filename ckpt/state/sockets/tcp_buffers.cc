@@ -26,15 +26,15 @@ int buffer_locks(int fd) {
 
 size_t unacknowledged(int fd) { return ask_count(fd, SIOCOUTQ); }
 
-int size_after_asking_for_all(int set, int option) {
+int largest_value(int option) {
   const Fd probe = new_socket(AF_INET, SOCK_STREAM).value_or({});
-  set_int_option(probe.get(), SOL_SOCKET, set, INT32_MAX / 2);
+  set_int_option(probe.get(), SOL_SOCKET, option, INT32_MAX / 2);
   return int_option(probe.get(), SOL_SOCKET, option);
 }
 
 // The most that setsockopt() gives.
 int largest_settable(int option) {
-  const int largest = size_after_asking_for_all(option, option);
+  const int largest = largest_value(option);
   return forced("no-large-buffers") ? std::min(largest, kUsualLargestBuffer) : largest;
 }
 
@@ -51,6 +51,15 @@ class BorrowedRoom {
   BorrowedRoom& operator=(const BorrowedRoom&) = delete;
   ~BorrowedRoom() { give_back(); }
 
+  // Before Linux 5.14 this lasts, so it is done only while room remains that can be borrowed.
+  void hold_receiver() {
+    if (locks_ >= 0) {
+      set_int_option(fd_, SOL_SOCKET, kBufferLock, locks_ | kReceiveLock);
+    } else if (size_ <= largest_settable(SO_RCVBUF) / 2) {
+      set_size(size_);
+    }
+  }
+
   void widen_sender() {
     const int largest = largest_settable(SO_SNDBUF);
     if (size() < largest) set_size(largest);
@@ -63,17 +72,16 @@ class BorrowedRoom {
     const int mark = int_option(fd_, SOL_SOCKET, SO_RCVLOWAT);
     set_int_option(fd_, SOL_SOCKET, SO_RCVLOWAT, wanted);
     set_int_option(fd_, SOL_SOCKET, SO_RCVLOWAT, mark);
-    const int settable = std::min(2 * wanted, largest_settable(SO_RCVBUF));
-    if (size() < wanted && size() < settable) set_size(settable);
+    const int settable = std::min(wanted, largest_settable(SO_RCVBUF));
+    if (size() < settable) set_size(settable);
     announce_window();
   }
 
   void give_back() {
     if (fd_ < 0) return;
     // Setting a size fixes it, which only a newer kernel can undo.
-    if (size() != size_ && (locks_ >= 0 || fixed_) && size_ <= largest_settable(option_)) {
-      set_size(size_);
-    }
+    if (size() != size_ && (locks_ >= 0 || fixed_))
+      set_size(std::min(size_, largest_settable(option_)));
     if (locks_ >= 0) set_int_option(fd_, SOL_SOCKET, kBufferLock, locks_);
   }
 
@@ -153,15 +161,15 @@ bool can_refill(int sender, int receiver) {
       buffer_locks(receiver) < 0 &&
       int_option(receiver, SOL_SOCKET, SO_RCVBUF) <= largest_settable(SO_RCVBUF);
   const size_t receiving =
-      std::max(may_be_fixed ? 0 : size_after_asking_for_all(SO_RCVLOWAT, SO_RCVBUF),
-               largest_settable(SO_RCVBUF));
+      std::max(may_be_fixed ? 0 : largest_value(SO_RCVLOWAT), largest_settable(SO_RCVBUF));
   // Bookkeeping takes a share of each buffer.
-  return unacknowledged(sender) + unread_bytes(receiver) <= sending + receiving / 4 * 3;
+  return unacknowledged(sender) + unread_bytes(receiver) <= sending / 64 * 63 + receiving / 4 * 3;
 }
 
 Bytes drain(int sender, int receiver) {
   // The kernel takes us for a fast reader, and would grow the buffer.
-  const BorrowedRoom room(receiver, SO_RCVBUF);
+  BorrowedRoom room(receiver, SO_RCVBUF);
+  room.hold_receiver();
   Bytes bytes;
   bytes.reserve(unacknowledged(sender) + unread_bytes(receiver));
   for (bool settled = false; !settled || unread_bytes(receiver) > 0;) {
@@ -184,14 +192,15 @@ bool refill(int sender, int receiver, ByteView bytes) {
   BorrowedRoom sender_room(sender, SO_SNDBUF);
   BorrowedRoom receiver_room(receiver, SO_RCVBUF);
   sender_room.widen_sender();
-  size_t slack = 0;
+  size_t wanted = 0;
   for (int64_t last_progress = monotonic_now(); monotonic_now() - last_progress < kPatience;) {
     const size_t before = bytes.size();
     if (send_some(sender, bytes) < 0) return false;
     if (bytes.empty()) return true;
     if (bytes.size() < before) last_progress = monotonic_now();
-    if (bytes.size() == before) slack += kSegment;
-    if (receiver >= 0) receiver_room.widen_receiver(unread_bytes(receiver) + bytes.size() + slack);
+    // In small steps: whatever is too much, the job will fill.
+    if (bytes.size() == before) wanted += std::max(kSegment / 2, bytes.size() / 8);
+    if (receiver >= 0) receiver_room.widen_receiver(wanted);
     settle(sender, receiver);
     sleep_for(kPause);
   }
