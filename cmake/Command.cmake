@@ -20,3 +20,12 @@ endif()
 set_source_files_properties(${PROJECT_SOURCE_DIR}/cli/main.cc PROPERTIES COMPILE_OPTIONS -O1)
 
 install(TARGETS ckpt_command DESTINATION bin)
+
+# So that `ckpt compile` works from the build tree too.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include)
+if(NOT PROJECT_BINARY_DIR STREQUAL PROJECT_SOURCE_DIR)
+  foreach(entry ckpt.h ckpt)
+    file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include/${entry} ${PROJECT_BINARY_DIR}/include/${entry}
+         SYMBOLIC)
+  endforeach()
+endif()
