@@ -55,8 +55,16 @@ def test_calls_reach_the_command_that_started_the_program(box):
 def test_main_never_sees_the_flags(box):
     flags = ["-_ckpt", "x", "a", "-_condor_D_ALL", "-_condor_warning", "all", "on", "b"]
     flags += ["-_condor_nowarn", "-_condor_relocatable", "-_condor_ckpt", "y", "--", "-_ckpt", "c"]
-    assert box.run(box.job("arguments"), *flags).stdout_text.split() == ["a", "b", "--", "-_ckpt", "c"]
-    assert "lacks its value" in box.run(box.job("arguments"), "-_restart", status=REFUSED).stderr_text
+    assert box.run(box.job("arguments"), *flags).stdout_text.split() == [
+        "a",
+        "b",
+        "--",
+        "-_ckpt",
+        "c",
+    ]
+    assert (
+        "lacks its value" in box.run(box.job("arguments"), "-_restart", status=REFUSED).stderr_text
+    )
 
 
 def test_unmodified_program_keeps_such_arguments(box):

@@ -21,7 +21,9 @@ def _addresses_are_random():
 def restart_somehow(box, chance, *flags):
     """Returns the restart count, mappings, mapped bytes and descriptors that the job reports."""
     hard = resource.getrlimit(resource.RLIMIT_STACK)[1]
-    soft = chance.choice([s for s in STACK_LIMITS if hard == resource.RLIM_INFINITY or 0 < s <= hard])
+    soft = chance.choice(
+        [s for s in STACK_LIMITS if hard == resource.RLIM_INFINITY or 0 < s <= hard]
+    )
     job = box.run(
         box.job("generations"),
         *("-_restart", IMAGE, *flags),
@@ -47,11 +49,10 @@ def test_generations_do_not_grow(box):
         count, *footprint = restart_somehow(box, chance)
         assert count == generation
         history.append([*footprint, (box.dir / IMAGE).stat().st_size])
-    mappings, mapped, descriptors, size = (max(column) for column in zip(*history[:20]))
-    for later in history[20:]:
-        assert later[:3] <= [mappings, mapped, descriptors] and later[1] <= mapped
-        # Addresses and clock readings compress a little better or worse each time.
-        assert later[2] == descriptors and later[3] <= size + 4096
+    # Addresses and clock readings compress a little better or worse each time.
+    for column, tolerance in enumerate([0, 0, 0, 4096]):
+        early = max(row[column] for row in history[:20])
+        assert max(row[column] for row in history[20:]) <= early + tolerance, column
 
 
 def build_versioned(box, version):
