@@ -1,7 +1,8 @@
 """Moves jobs to a second host and back: a QEMU guest with another kernel, vDSO, CPU and uptime.
 
-The guest has no network. It boots once for all of these tests."""
+The guest has no network. It boots once for each kind of CPU."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -65,7 +66,7 @@ def make_initramfs(box):
     return box.root / "initramfs"
 
 
-def visit_guest(box, cpu):
+def visit_guest(box, cpu, kernel_options=""):
     """Carries out the plans in the job's folders, and brings back what they leave."""
     disk = box.root / "disk"
     with open(disk, "wb") as file:
@@ -75,7 +76,7 @@ def visit_guest(box, cpu):
             *(require("qemu-system-x86_64"), "-nodefaults", "-nic", "none", "-no-reboot"),
             *("-accel", "tcg", "-cpu", cpu, "-m", "1G", "-display", "none", "-serial", "stdio"),
             *("-kernel", KERNEL, "-initrd", make_initramfs(box)),
-            *("-append", "console=ttyS0 quiet panic=-1 mitigations=off"),
+            *("-append", f"console=ttyS0 quiet panic=-1 mitigations=off {kernel_options}"),
             *("-drive", f"file={disk},format=raw,if=none,id=disk"),
             *("-device", "nvme,serial=1,drive=disk"),
         ],
@@ -94,28 +95,35 @@ def plan(box, name, *lines, first_run=None):
     box.write(f"{name}/plan", "".join(f"{line}\n" for line in lines))
 
 
-@pytest.fixture(scope="module")
-def trip(prefix):
-    """A sandbox whose folders have been to the guest and back."""
+@contextlib.contextmanager
+def sandbox_for_trip(prefix):
     if not KERNEL.exists():
         lacking("a kernel for the guest, which scripts/test fetches")
     if not host_has("avx2"):
         lacking("a CPU that can stand in for a Haswell")
     box = Sandbox(public_directory(), prefix)
     try:
-        portable = start_line(box, "with_avx", "--cpu", "x86-64-v3")
-        for ids in ["keep", "new"]:
-            resume = f"lap ckpt restart --ids {ids} job.ckpt"
-            plan(box, ids, resume, first_run=portable)
-        plan(box, "native", f"lap {RESUME}", first_run=start_line(box, "with_sse"))
-        unheld = start_line(box, "with_widest_registers", "--cpu", "x86-64-v3")
-        plan(box, "unheld", f"lap {RESUME}", first_run=unheld)
-        plan(box, "born_there", "lap " + " ".join(start_line(box, "with_avx")))
-        visit_guest(box, "Haswell")
         yield box
     finally:
         box.close()
         shutil.rmtree(box.root, ignore_errors=True)
+
+
+@pytest.fixture(scope="module")
+def trip(prefix):
+    """A sandbox whose folders have been to a Haswell and back."""
+    with sandbox_for_trip(prefix) as box:
+        portable = start_line(box, "with_avx", "--cpu", "x86-64-v3")
+        for ids in ["keep", "new"]:
+            plan(box, ids, f"lap ckpt restart --ids {ids} job.ckpt", first_run=portable)
+        plan(box, "stays", f"mkdir proceed && {RESUME}", first_run=portable)
+        plan(box, "native", f"lap {RESUME}", first_run=start_line(box, "with_sse"))
+        unheld = start_line(box, "with_widest_registers", "--cpu", "x86-64-v3")
+        allowed = "lap ckpt restart --allow cpu job.ckpt"
+        plan(box, "unheld", f"lap {RESUME}", allowed, first_run=unheld)
+        plan(box, "born_there", "lap " + " ".join(start_line(box, "with_avx")))
+        visit_guest(box, "Haswell")
+        yield box
 
 
 def guest_log(trip, name, *statuses):
@@ -140,6 +148,11 @@ def test_portable_job_goes_there_and_back(trip, ids):
     finish_here(trip, ids, "--ids", ids)
 
 
+def test_portable_job_finishes_there(trip):
+    guest_log(trip, "stays", 0)
+    assert (trip.dir / "stays" / "passed").exists()
+
+
 def test_job_from_the_older_host_resumes_here(trip):
     guest_log(trip, "born_there", EVICTED)
     finish_here(trip, "born_there")
@@ -153,7 +166,19 @@ def test_native_job_is_refused_there_by_name(trip):
     assert (" avx512f" in log) == host_has("avx512f")
 
 
-def test_job_that_went_beyond_its_level_is_refused_there(trip):
+def test_job_that_went_beyond_its_level_is_refused_there_unless_allowed(trip):
     if not host_has("avx512f"):
         lacking("AVX-512", allowed_in_ci=True)
-    assert "AVX-512" in guest_log(trip, "unheld", WRONG_HOST)
+    assert "AVX-512" in guest_log(trip, "unheld", WRONG_HOST, EVICTED)
+
+
+def test_job_visits_a_host_with_neither_xsave_nor_a_vdso(prefix):
+    with sandbox_for_trip(prefix) as box:
+        portable = start_line(box, "with_sse", "--cpu", "x86-64-v2")
+        plan(box, "back", f"lap {RESUME}", first_run=portable)
+        plan(box, "stays", f"mkdir proceed && {RESUME}", first_run=portable)
+        visit_guest(box, "Nehalem", "vdso=0")
+        guest_log(box, "stays", 0)
+        assert (box.dir / "stays" / "passed").exists()
+        guest_log(box, "back", EVICTED)
+        finish_here(box, "back")
