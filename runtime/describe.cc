@@ -89,17 +89,25 @@ Status drop_vector_states(RunState& state, Pause& pause) {
   return {};
 }
 
-Result<Vector<Mapping>> describe_memory(const Pause& pause, Vector<Mapping> stand_ins, int memory) {
+Result<Vector<Mapping>> describe_memory(const Pause& pause, const Vector<Mapping>& stand_ins,
+                                        int memory) {
+  // The arena is asked after the kernel, since reading the list makes it grow.
+  const auto take_notes = [&] {
+    AddressSpaceNotes notes{.not_the_jobs = arena_ranges(),
+                            .scratch = {scratch_ranges().begin(), scratch_ranges().end()},
+                            .stand_ins = stand_ins};
+    notes.not_the_jobs.insert(notes.not_the_jobs.end(), pause.working_memory.begin(),
+                              pause.working_memory.end());
+    normalize(notes.not_the_jobs);
+    return notes;
+  };
+  if (pause.skim != nullptr) {
+    if (std::optional<Vector<Mapping>> skimmed = pause.skim->take(take_notes, memory))
+      return std::move(*skimmed);
+  }
   CR_ASSIGN(const String text, read_maps("/proc/thread-self/smaps"));
   CR_ASSIGN(const Vector<MapsEntry> entries, parse_maps(text));
-  // The arena is asked after the kernel, since reading the list makes it grow.
-  AddressSpaceNotes notes{.not_the_jobs = arena_ranges(),
-                          .scratch = {scratch_ranges().begin(), scratch_ranges().end()},
-                          .stand_ins = std::move(stand_ins)};
-  notes.not_the_jobs.insert(notes.not_the_jobs.end(), pause.working_memory.begin(),
-                            pause.working_memory.end());
-  normalize(notes.not_the_jobs);
-  return describe_mappings(entries, notes, memory);
+  return describe_mappings(entries, take_notes(), memory);
 }
 
 Result<String> find_program() {
@@ -126,7 +134,7 @@ Result<Process> describe_process(Pause& pause, const Inheritance& inherited, int
   pause.habits = note_process_habits();
   process.cpu_time = note_process_stopped();
   process.resume_entry = address_of(cr_resume_entry);
-  CR_ASSIGN(process.mappings, describe_memory(pause, std::move(state.stand_ins), memory));
+  CR_ASSIGN(process.mappings, describe_memory(pause, state.stand_ins, memory));
   return process;
 }
 

@@ -29,7 +29,8 @@ long fork_snapshot(std::span<const Mapping> mappings, unsigned long flags) {
   const long child = raw_fork(flags | kControlSignal);
   if (child == 0) {
     // If copy-on-write runs the job out of memory, it is the save that should be lost.
-    ignore(write_file("/proc/self/oom_score_adj", "1000"));
+    const Fd score(sys(SYS_openat, AT_FDCWD, "/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC));
+    sys(SYS_write, score.get(), "1000", 4);
     return 0;
   }
   advise_all(mappings, kDontFork, MADV_DONTFORK);

@@ -32,6 +32,7 @@ struct Progress {
   unsigned attempts = 0;  // That have come to nothing since `delayed_since`.
   int64_t delayed_since = 0;
   std::atomic<int> writer = 0;
+  bool skimming_falls_short = false;
 };
 
 constinit Progress progress;
@@ -44,7 +45,13 @@ Result<Verdict> save_through_saver(Pause& pause, const RunState& state) {
   CR_ASSIGN(auto ends, Channel::pair());
   CR_ASSIGN(const Pages stack, Pages::map(kSaverStackSize));
   pause.working_memory.push_back(stack.range());
-  Commission commission{state, progress.order, progress.started, patience, ends.second.fd()};
+  Skim skim;
+  const Order& order = progress.order;
+  // Whatever has undone an attempt, the next takes the careful way.
+  if (!order.exit && !order.in_foreground && !progress.skimming_falls_short &&
+      progress.attempts == 0)
+    pause.skim = &skim;
+  Commission commission{state, order, progress.started, patience, ends.second.fd(), skim};
   const long saver =
       cr_clone(CLONE_VM | kControlSignal, stack.range().end, run_saver, &commission, nullptr);
   CR_TRY(check(saver, "cannot start a process to write the image (see ulimit -u)"));
@@ -143,6 +150,10 @@ void reap_background_writer() {
       sys(SYS_wait4, progress.writer.load(), &status, __WALL | WNOHANG, nullptr) == 0)
     return;
   progress.writer = 0;
+  if (WIFEXITED(status) && WEXITSTATUS(status) == kWriterNeedsFlags) {
+    progress.skimming_falls_short = true;
+    return put_back(progress.order, 0);
+  }
   note_checkpoint_ended(monotonic_now() - progress.started);
   if (status == 0) return;
   // A writer that lives to the end makes its own report.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/protocol.h"
+#include "runtime/skim.h"
 #include "runtime/threads.h"
 
 namespace cr {
@@ -11,6 +12,7 @@ struct Pause {
   StoppedThread& self;
   ProcessHabits& habits;
   Vector<Range> working_memory;  // Beside the arena; none of it is the job's.
+  Skim* skim = nullptr;          // Set if the mappings may be skimmed.
 };
 
 // The caller has the turn. `work` runs on a large stack with the arena at hand, and stops the other

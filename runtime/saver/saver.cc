@@ -24,6 +24,8 @@ constexpr uint64_t kWritersOwnMemory = 64 * kMiB;
 // A killed process holds its files and ports until it has given back its memory.
 constexpr int64_t kMembersLastBreath = 10 * kSecond;
 
+constexpr int kSkimFellShort = -1;  // An Error::code that no errno is.
+
 // The run in which this host was last tried for namespaces.
 int64_t probed_in_run = 0;
 
@@ -40,8 +42,8 @@ void warn_if_tree_cannot_resume_here(const RunState& state) {
               allowed.error().message, "). Resume it on a host that allows them");
 }
 
-bool has_room_for_snapshots(const Snapshot& snapshot) {
-  uint64_t needed = kWritersOwnMemory;
+bool has_room_for_snapshots(const Snapshot& snapshot, const Skim& skim) {
+  uint64_t needed = kWritersOwnMemory + skim.resident();
   for (const Process& process : snapshot.processes) {
     for (const Mapping& mapping : process.mappings) {
       if (!mapping.shared && !mapping.has(kPristine)) needed += mapping.resident;
@@ -77,12 +79,14 @@ class Saver {
     CR_TRY(capture_shared_state(std::move(interviews), image));
 
     const Order& order = commission_.order;
-    if (!order.exit && !order.in_foreground && has_room_for_snapshots(snapshot_)) {
+    if (!order.exit && !order.in_foreground &&
+        has_room_for_snapshots(snapshot_, commission_.skim)) {
       if (const int writer = start_background_writer(image); writer > 0) {
         release_members({.writer = writer});
         exit_process(0);  // At once: the image is the writer's now, and must not be cleaned up.
       }
     }
+    CR_TRY(complete_skimmed_mappings(false));
     CR_ASSIGN(String summary, write_image(image));
     return Verdict{.message = std::move(summary)};
   }
@@ -118,22 +122,36 @@ class Saver {
 
     members_[0].channel = Channel();
     memories_ = std::move(*snapshots);
-    const bool saved = finish_in_background(std::move(image));
-    exit_process(saved ? 0 : kWriterFailed);
+    exit_process(finish_in_background(std::move(image)));
   }
 
-  bool finish_in_background(ImageWriter image) {
-    Result<MemoryHandles> own = open_own_memory();
-    if (own.ok()) memories_[0] = std::move(*own);
-    const Result<String> summary = own.ok() ? write_image(image) : own.error();
+  // Returns the writer's exit status.
+  int finish_in_background(ImageWriter image) {
+    if (!are_all_mapped(snapshot_.processes[0].mappings)) return kWriterNeedsFlags;
+    const Result<String> summary = [&]() -> Result<String> {
+      CR_ASSIGN(memories_[0], open_own_memory());
+      CR_TRY(complete_skimmed_mappings(true));
+      return write_image(image);
+    }();
     // Dropping the writer frees the replaced image, which is slow; or cleans up, which comes first.
     if (summary.ok()) {
       report_checkpoint(commission_.order, true, *summary);
-      return true;
+      return 0;
     }
     { const ImageWriter dropped = std::move(image); }
+    if (summary.error().code == kSkimFellShort) return kWriterNeedsFlags;
     if (!has_job_ended()) report_checkpoint(commission_.order, false, summary.error().message);
-    return false;
+    return kWriterFailed;
+  }
+
+  Status complete_skimmed_mappings(bool is_forked) {
+    if (!commission_.skim.was_taken()) return {};
+    CR_ASSIGN(const bool is_whole, commission_.skim.complete(snapshot_.processes[0].mappings,
+                                                             memories_[0].memory.get(), is_forked));
+    if (is_whole) return {};
+    return Error{.message = "the job's mappings need a closer look",
+                 .code = kSkimFellShort,
+                 .transient = true};
   }
 
   Result<String> write_image(ImageWriter& image) {

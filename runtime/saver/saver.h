@@ -4,6 +4,7 @@
 
 #include "restart/handover.h"
 #include "runtime/agenda.h"
+#include "runtime/skim.h"
 
 namespace cr {
 
@@ -13,10 +14,12 @@ struct Commission {
   int64_t started;
   int64_t patience;
   int leader_channel;
+  Skim& skim;
 };
 
-// The exit status of a background writer that has reported its own failure.
-inline constexpr int kWriterFailed = 1;
+// Exit statuses of a background writer.
+inline constexpr int kWriterFailed = 1;      // It has reported that itself.
+inline constexpr int kWriterNeedsFlags = 2;  // See Skim::complete().
 
 // Takes a Commission.
 int run_saver(void* commission);

@@ -73,6 +73,25 @@ static void advice(void) {
   }
 }
 
+/* Large enough that a save in the background puts off reading the flags of its mappings. */
+static void large_with_advice(int kind) {
+  const size_t size = 40 * kMiB;
+  char* plain = map_pattern(size, 1);
+  char* advised = map_pattern(256 << 10, 2);
+  char before[128];
+  char after[128];
+  EXPECT(madvise(advised, 256 << 10, kind) == 0);
+  describe_mapping(advised, before, sizeof before);
+  await_checkpoints();
+  describe_mapping(advised, after, sizeof after);
+  EXPECT(has_pattern(plain, size, 1) && has_pattern(advised, 256 << 10, 2) &&
+         strcmp(before, after) == 0);
+}
+
+static void large_not_dumped(void) { large_with_advice(MADV_DONTDUMP); }
+static void large_not_forked(void) { large_with_advice(MADV_DONTFORK); }
+static void large_wiped_on_fork(void) { large_with_advice(MADV_WIPEONFORK); }
+
 static void guarded_data(void) {
   char* hidden = map_pattern(3 * kPage, 1);
   char* vast = map(kMiB << 16, PROT_NONE, 0);
@@ -190,7 +209,8 @@ static void clock_in_a_tight_loop(void) {
   }
 }
 
-RUN_SCENARIOS(SCENARIO(advice), SCENARIO(guarded_data), SCENARIO(thirty_thousand_mappings),
-              SCENARIO(changed_file_pages), SCENARIO(heap_moves_both_ways),
-              SCENARIO(aligned_blocks), SCENARIO(proc_shows_the_job),
-              SCENARIO(clock_in_a_tight_loop))
+RUN_SCENARIOS(SCENARIO(advice), SCENARIO(large_not_dumped), SCENARIO(large_not_forked),
+              SCENARIO(large_wiped_on_fork), SCENARIO(guarded_data),
+              SCENARIO(thirty_thousand_mappings), SCENARIO(changed_file_pages),
+              SCENARIO(heap_moves_both_ways), SCENARIO(aligned_blocks),
+              SCENARIO(proc_shows_the_job), SCENARIO(clock_in_a_tight_loop))

@@ -12,7 +12,7 @@ CASES = [
     (job, scenario)
     for job in ("memory", "process", "threads")
     for scenario in scenarios(job)
-    if scenario != "unstoppable"
+    if scenario != "unstoppable" and not scenario.startswith("large")
 ]
 
 
@@ -47,6 +47,26 @@ def test_state_comes_back(box, job, scenario, ids):
 )
 def test_fallback(box, force, job, scenario):
     box.check_scenario(job, scenario, env={"CKPT_FORCE": force})
+
+
+@pytest.mark.parametrize(
+    ("job", "scenario", "force"),
+    [
+        ("memory", "advice", ""),
+        ("memory", "large_not_dumped", ""),
+        ("memory", "large_not_forked", ""),
+        ("memory", "large_wiped_on_fork", ""),
+        ("memory", "large_wiped_on_fork", "no-fork"),
+        ("threads", "churn", ""),
+        ("families", "sessions_and_orphans", ""),
+    ],
+)
+def test_image_written_in_the_background_resumes(box, job, scenario, force):
+    process = box.start_scenario(job, scenario, env={"CKPT_FORCE": force})
+    box.run("ckpt", "save", process.pid)
+    process.kill()
+    process.wait()
+    box.finish_scenario(box.restart())
 
 
 def test_glibc_checks_its_heap(box):
