@@ -81,7 +81,8 @@ int api_result(Outcome outcome) {
 }  // namespace
 
 Outcome pause_process(ucontext_t& frame, bool called, FunctionRef<Outcome(Pause&)> work) {
-  const size_t hooks = run_before_hooks(called);
+  const SignalSet hook_mask = called ? interrupted_mask(frame) : kAllSignals;
+  const size_t hooks = run_before_hooks(hook_mask);
   ProcessHabits habits;
   StoppedThread self(frame);
   Outcome outcome = Outcome::kFailed;
@@ -108,7 +109,7 @@ Outcome pause_process(ucontext_t& frame, bool called, FunctionRef<Outcome(Pause&
   }
   release_arena();
   release_other_threads(self);
-  run_after_hooks(hooks, api_result(outcome), called);
+  run_after_hooks(hooks, api_result(outcome), hook_mask);
   return outcome;
 }
 

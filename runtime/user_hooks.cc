@@ -5,7 +5,6 @@
 #include <new>
 
 #include "ckpt/sys/futex.h"
-#include "ckpt/sys/signals.h"
 #include "ckpt/sys/task.h"
 #include "runtime/job.h"
 
@@ -20,13 +19,22 @@ std::atomic<size_t> hook_count = 0;
 std::atomic<int> disable_depth = 0;
 CR_THREAD_LOCAL int own_disable_depth = 0;
 
-// An interrupted thread may have only a few KiB of stack left.
-void run_with_room(bool called, FunctionRef<void()> work) {
-  const long stack = called ? -1
-                            : sys(SYS_mmap, 0, kHookStackSize, PROT_READ | PROT_WRITE,
-                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
-  if (stack < 0) return work();
-  call_on_stack({static_cast<uint64_t>(stack), stack + kHookStackSize}, work);
+// The handler may be on an alternate stack, or have only a few KiB left.
+void run_with_room(SignalSet mask, FunctionRef<void()> hooks_in_turn) {
+  const long stack = sys(SYS_mmap, 0, kHookStackSize, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+  const auto run_unblocked = [&] {
+    // Another signal would start at the top of the alternate stack, over our frame. Returning
+    // through that frame brings the stack back.
+    const stack_t none{.ss_flags = SS_DISABLE};
+    if (stack >= 0) sys(SYS_sigaltstack, &none, nullptr);
+    // A thread that a hook starts inherits this mask, and must be able to stop.
+    change_signal_mask(SIG_SETMASK, mask & ~signal_bit(kControlSignal));
+    hooks_in_turn();
+    change_signal_mask(SIG_SETMASK, kAllSignals);
+  };
+  if (stack < 0) return run_unblocked();
+  call_on_stack({static_cast<uint64_t>(stack), stack + kHookStackSize}, run_unblocked);
   sys(SYS_munmap, stack, kHookStackSize);
 }
 
@@ -41,10 +49,10 @@ bool add_user_hook(const UserHook& hook) {
   return true;
 }
 
-size_t run_before_hooks(bool called) {
+size_t run_before_hooks(SignalSet mask) {
   const size_t count = hook_count;
   if (count == 0) return 0;
-  run_with_room(called, [&] {
+  run_with_room(mask, [&] {
     for (const UserHook& hook : std::span(hooks, count)) {
       if (hook.before != nullptr) hook.before(hook.data);
     }
@@ -52,9 +60,9 @@ size_t run_before_hooks(bool called) {
   return count;
 }
 
-void run_after_hooks(size_t count, int outcome, bool called) {
+void run_after_hooks(size_t count, int outcome, SignalSet mask) {
   if (count == 0) return;
-  run_with_room(called, [&] {
+  run_with_room(mask, [&] {
     for (size_t i = count; i-- > 0;) {
       if (hooks[i].after != nullptr) hooks[i].after(outcome, hooks[i].data);
     }

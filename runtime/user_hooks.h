@@ -1,7 +1,7 @@
 // What the program has asked of checkpoints through the API: to call its hooks, and to hold off.
 #pragma once
 
-#include "ckpt/sys/range.h"
+#include "ckpt/sys/signals.h"
 
 namespace cr {
 
@@ -13,10 +13,9 @@ struct UserHook {
 
 bool add_user_hook(const UserHook& hook);  // False if there are too many.
 
-// `called` says that the thread is inside ckpt(), so its own stack will do. The first returns how
-// many hooks it saw, for the second.
-size_t run_before_hooks(bool called);
-void run_after_hooks(size_t count, int outcome, bool called);
+// Hooks run with the signals in `mask` blocked. The first returns how many it saw, for the second.
+size_t run_before_hooks(SignalSet mask);
+void run_after_hooks(size_t count, int outcome, SignalSet mask);
 
 void disable_checkpoints();
 bool enable_checkpoints();  // True if that was the last one.

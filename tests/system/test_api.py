@@ -12,6 +12,7 @@ from harness import EVICTED, REFUSED, repeats, wait_until
 SELF_EVICTING = [
     "saves_and_goes_on",
     "hooks_nest",
+    "hooks_have_room_and_may_start_threads",
     "scratch_is_left_out",
     "full_descriptor_table",
     "no_memory_to_spare",

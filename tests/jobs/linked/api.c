@@ -40,6 +40,32 @@ static void hooks_nest(void) {
   EXPECT(strcmp(trace, "ABBsAsABBfAfABBrAr") == 0);
 }
 
+static void* idle(void* unused) {
+  for (;;) pause();
+  return unused;
+}
+
+static void start_thread_and_use_stack(int outcome, void* unused) {
+  char deep[200000];
+  write_pattern(deep, sizeof deep, outcome);
+  pthread_t thread;
+  EXPECT(pthread_create(&thread, NULL, idle, unused) == 0);
+}
+
+static void hooks_have_room_and_may_start_threads(void) {
+  static struct {
+    char neighbour[300000];
+    char alternate[16384];
+  } memory;
+  write_pattern(memory.neighbour, sizeof memory.neighbour, 9);
+  stack_t alternate = {.ss_sp = memory.alternate, .ss_size = sizeof memory.alternate};
+  EXPECT(sigaltstack(&alternate, NULL) == 0 &&
+         ckpt_add_hooks(NULL, start_thread_and_use_stack, NULL) == 0);
+  EXPECT(ckpt() == CKPT_SAVED && ckpt_and_exit() == CKPT_RESUMED);
+  EXPECT(has_pattern(memory.neighbour, sizeof memory.neighbour, 9));
+  EXPECT(sigaltstack(NULL, &alternate) == 0 && alternate.ss_sp == memory.alternate);
+}
+
 static bool is_zero(const char* bytes, size_t size) {
   return bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0;
 }
@@ -218,7 +244,8 @@ static void periodic_saves_leave_no_trace(void) {
   EXPECT(last.anonymous_kib <= first.anonymous_kib + 16);
 }
 
-RUN_SCENARIOS(SCENARIO(saves_and_goes_on), SCENARIO(hooks_nest), SCENARIO(scratch_is_left_out),
+RUN_SCENARIOS(SCENARIO(saves_and_goes_on), SCENARIO(hooks_nest),
+              SCENARIO(hooks_have_room_and_may_start_threads), SCENARIO(scratch_is_left_out),
               SCENARIO(full_descriptor_table), SCENARIO(no_memory_to_spare),
               SCENARIO(threads_call_at_once), SCENARIO(child_calls_for_the_tree),
               SCENARIO(disabled_until_told), SCENARIO(child_disabled_until_told),
