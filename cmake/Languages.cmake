@@ -22,3 +22,10 @@ if(CKPT_GFORTRAN)
 else()
   message(STATUS "No gfortran: ckpt_module.f90 is installed, but not compiled")
 endif()
+
+# The tests build the examples as a user would. This only tells the linter and editors their flags.
+if(CKPT_BUILD_TESTS)
+  add_library(ckpt_examples OBJECT EXCLUDE_FROM_ALL
+              ${PROJECT_SOURCE_DIR}/examples/c/primes.c ${PROJECT_SOURCE_DIR}/examples/cpp/collatz.cc)
+  target_link_libraries(ckpt_examples PRIVATE ckpt_options)
+endif()
