@@ -25,6 +25,13 @@ def await_more_lines(path, process=None):
     wait_until(lambda: count_lines(path) > count + 1, f"more lines in {path.name}", process)
 
 
+def await_marker(process):
+    """Returns, as soon as can be, once the command has begun to hold signals back for its job."""
+    maps = Path(f"/proc/{process.pid}/maps")
+    while "memfd:ckpt-job" not in maps.read_text():
+        assert process.poll() is None, process.stderr_text
+
+
 def assert_each_line_once(text):
     *numbers, last = text.splitlines()
     assert numbers

@@ -1,14 +1,17 @@
 """`ckpt run` never starts over in silence and never resumes the wrong job."""
 
 import os
+import random
 import re
 import shutil
 import signal
+import time
 
 import pytest
-from harness import EVICTED, REFUSED, wait_until
+from harness import EVICTED, REFUSED, repeats, wait_until
 from launching import (
     assert_each_line_once,
+    await_marker,
     await_more_lines,
     files_in,
     install_lines,
@@ -54,6 +57,21 @@ def test_the_same_line_starts_and_resumes(box):
     box.write(files_in(box.dir)[1] + ".partial", "left by a killed save")
     assert_each_line_once(printed + finish(box, "./sim"))
     assert files_in(box.dir) == ["finish", "sim"]
+
+
+def test_evictions_by_signal_at_any_moment_lose_nothing(box):
+    moments = random.Random(1)
+    for _ in range(repeats(15, 1000)):
+        process = box.start("ckpt", "run", "--stdout", "log", "./sim")
+        await_marker(process)
+        time.sleep(moments.choice([0, 0.002, 0.03]) * moments.random())
+        moments.choice([os.kill, os.killpg])(process.pid, signal.SIGTERM)
+        process.expect(EVICTED)
+    process = box.start("ckpt", "run", "--stdout", "log", "./sim")
+    await_more_lines(box.dir / "log", process)
+    box.write("finish", "")
+    assert "ckpt: resum" in process.expect(0).stderr_text
+    assert_each_line_once((box.dir / "log").read_text())
 
 
 def test_default_names_keep_lines_tasks_and_ranks_apart(box):

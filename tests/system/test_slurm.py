@@ -159,6 +159,18 @@ def several_steps(pool, box):
     assert (box.dir / "result.txt").read_text() == "done\n"
 
 
+def tree(pool, box):
+    box.write("steps.sh", "#!/bin/bash\n./sim | cat\n", 0o755)
+    job = Job(pool, box, edit=("-- ./sim", "-- ./steps.sh"))
+    pool.command("scancel", "--batch", "--signal=USR2", job.id)
+    poll_until(job.images, "a save that goes on")
+    pool.command("scontrol", "requeue", job.id)
+    job.await_restart(1)
+    pool.command("scontrol", "requeue", job.id)
+    job.finish(restarts=2)
+    assert job.messages().count("ckpt: saved") == 3
+
+
 def linked_program(pool, box):
     source = box.write("lines.c", LINES.read_text())
     box.run("ckpt", "compile", require("cc"), "-o", "linked", source)
@@ -184,6 +196,7 @@ CASES = [
     suspended,
     array,
     several_steps,
+    tree,
     linked_program,
 ]
 

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 from harness import EVICTED, REFUSED, require, wait_until
@@ -83,18 +82,6 @@ time.sleep(0.3)
 def test_a_trigger_from_a_member_that_has_exited_is_the_jobs(box):
     script = "trap 'echo got it' TERM; /bin/sh -c 'kill -TERM 0'; sleep 0.3"
     assert box.run("ckpt", "run", "sh", "-c", script).stdout_text == "got it\n"
-
-
-def test_a_trigger_during_a_restart_is_served_afterwards(box):
-    process = box.start("ckpt", "run", "--image", "job.ckpt", box.job("signal_log"))
-    box.await_file("ready", process)
-    box.evict(process)
-    process = box.restart()
-    maps = Path(f"/proc/{process.pid}/maps")
-    while "memfd:ckpt-job" not in maps.read_text():
-        assert process.poll() is None
-    process.terminate()
-    process.expect(EVICTED)
 
 
 def test_a_job_that_became_a_static_program_can_still_be_ended(box):
