@@ -2,6 +2,9 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <cstring>
+
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/pages.h"
 
@@ -24,9 +27,48 @@ void CarriedFiles::open(const String& name) {
   size_ = regular ? round_up(status->st_size, kPageSize) : 0;
 }
 
+bool CarriedFiles::covers(const Mapping& mapping) const {
+  return file_.valid() && mapping.offset <= size_ && mapping.range.size() <= size_ - mapping.offset;
+}
+
+// The segments of a program or library lie side by side.
+bool CarriedFiles::is_code(const Mapping& mapping) const {
+  constexpr ptrdiff_t kNeighbours = 8;
+  const std::span<const Mapping> all = process_.mappings;
+  const ptrdiff_t index = &mapping - all.data();
+  return std::any_of(all.begin() + std::max(index - kNeighbours, 0L),
+                     all.begin() + std::min(index + kNeighbours, std::ssize(all)),
+                     [&](const Mapping& other) {
+                       return (other.protection & PROT_EXEC) != 0 && other.name == mapping.name;
+                     });
+}
+
+bool CarriedFiles::lay_over_file(const Mapping& mapping, uint64_t address, Window& window) {
+  if (mapping.backing != Backing::kCarried || mapping.has(kPristine) || mapping.deleted ||
+      mapping.shared || mapping.content == kNoContent || is_code(mapping)) {
+    return false;
+  }
+  open(mapping.name);
+  if (!covers(mapping)) return false;
+  const uint64_t size = mapping.range.size();
+  const uint64_t overlay = window.take(size).start;
+  if (sys(SYS_mmap, overlay, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, file_.get(),
+          mapping.offset) < 0)
+    return false;
+  for (uint64_t at = 0; at < size; at += kPageSize) {
+    const uint8_t* saved = pointer_to(address + at);
+    uint8_t* page = pointer_to(overlay + at);
+    if (std::memcmp(page, saved, kPageSize) != 0) std::memcpy(page, saved, kPageSize);
+  }
+  if (sys(SYS_mremap, overlay, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, address) >= 0)
+    return true;
+  sys(SYS_munmap, overlay, size);
+  return false;
+}
+
 bool CarriedFiles::map_and_compare(const Mapping& mapping, uint64_t address) const {
   const uint64_t size = mapping.range.size();
-  if (!file_.valid() || mapping.offset > size_ || size > size_ - mapping.offset) return false;
+  if (!covers(mapping)) return false;
   const int flags = MAP_FIXED | MAP_POPULATE | (mapping.shared ? MAP_SHARED : MAP_PRIVATE);
   return sys(SYS_mmap, address, size, PROT_READ, flags, file_.get(), mapping.offset) >= 0 &&
          restoration_.image.matches(mapping.content, {pointer_to(address), size}) &&

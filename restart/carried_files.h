@@ -4,22 +4,32 @@
 #pragma once
 
 #include "ckpt/state/restoration.h"
+#include "restart/window.h"
 
 namespace cr {
 
 class CarriedFiles {
  public:
   CarriedFiles(const Restoration& restoration, const Process& process)
-      : restoration_(restoration), may_warn_(&process == restoration.snapshot.processes.data()) {}
+      : restoration_(restoration),
+        process_(process),
+        may_warn_(&process == restoration.snapshot.processes.data()) {}
 
   // `address` is free. If this returns false, the caller maps over whatever is left there.
   bool map_if_unchanged(const Mapping& mapping, uint64_t address);
 
+  // For data that the job had changed, and that is now at `address` as anonymous memory: lays it
+  // over its file, if that is there, so that discarding a page uncovers the file's as before.
+  bool lay_over_file(const Mapping& mapping, uint64_t address, Window& window);
+
  private:
   void open(const String& name);
+  bool covers(const Mapping& mapping) const;
+  bool is_code(const Mapping& mapping) const;
   bool map_and_compare(const Mapping& mapping, uint64_t address) const;
 
   const Restoration& restoration_;
+  const Process& process_;
   bool may_warn_;
   String name_;
   Fd file_;

@@ -65,7 +65,7 @@ RunState run_state_for(const Restoration& restoration, const Process& process,
 Result<Launch> furnish(const Restoration& restoration, const Process& process, Staging& staging,
                        std::span<const int> open_files, int keeper, const Crew* crew) {
   const String program = crew != nullptr ? find_unchanged_program(restoration, process) : String();
-  CR_TRY(finish_staging(staging, restoration, open_files));
+  CR_TRY(finish_staging(staging, restoration, process, open_files));
   CR_TRY(restore_directory(process.attributes, restoration.relocate(process.attributes.directory)));
   CR_ASSIGN(Launch launch,
             Launch::prepare(staging, process, run_state_for(restoration, process, staging, keeper),

@@ -94,6 +94,17 @@ void clear_scratch(const Mapping& mapping, uint64_t address) {
   }
 }
 
+// Where the pages come from a file or are shared, all of it must be written. A file on disk is left
+// alone.
+void wipe_scratch(const Mapping& mapping, uint64_t address) {
+  if ((mapping.protection & PROT_WRITE) == 0 || (mapping.shared && !mapping.deleted)) return;
+  const Fd zeros = mapping.scratch.empty() ? Fd() : open_file("/dev/zero", O_RDONLY).value_or({});
+  // By read(), which stops at the end of the file where memset() would raise SIGBUS.
+  for (Range range : mapping.scratch) {
+    ignore(read_at(zeros.get(), {pointer_to(address + range.start), range.size()}, 0, "/dev/zero"));
+  }
+}
+
 Status protect(const StagedMapping& staged) {
   const Mapping& mapping = *staged.saved;
   if (mapping.content != kNoContent && mapping.protection != kReadWrite) {
@@ -167,8 +178,9 @@ Result<Staging> stage_memory(const Restoration& restoration, const Process& proc
   return staging;
 }
 
-Status finish_staging(Staging& staging, const Restoration& restoration,
+Status finish_staging(Staging& staging, const Restoration& restoration, const Process& process,
                       std::span<const int> open_files) {
+  CarriedFiles files(restoration, process);
   for (StagedMapping& staged : staging.mappings) {
     const Mapping& mapping = *staged.saved;
     if (staged.address == 0) continue;
@@ -177,6 +189,11 @@ Status finish_staging(Staging& staging, const Restoration& restoration,
           mapping.backing == Backing::kFile
               ? map_file(mapping, staged.address, open_files[mapping.open_file - 1], staging.window)
               : attach_system_v(restoration, mapping, staged.address));
+      staged.is_anonymous = false;
+      advise(mapping, staged.address);
+      wipe_scratch(mapping, staged.address);
+    } else if (staged.is_anonymous &&
+               files.lay_over_file(mapping, staged.address, staging.window)) {
       staged.is_anonymous = false;
       advise(mapping, staged.address);
     }

@@ -30,7 +30,7 @@ struct Staging {
 Result<Staging> stage_memory(const Restoration& restoration, const Process& process);
 
 // Maps what needs the job's open files, and gives everything its protection and advice.
-Status finish_staging(Staging& staging, const Restoration& restoration,
+Status finish_staging(Staging& staging, const Restoration& restoration, const Process& process,
                       std::span<const int> open_files);
 
 // The staged mappings that are anonymous although the job's were not.

@@ -122,6 +122,7 @@ CR_EXPORT int ckpt_resume_from(const char* path) {
 
 CR_EXPORT void ckpt_disable() {
   CR_DEFER_TO_PRELOADED(ckpt_disable);
+  let_waiting_checkpoint_through();
   disable_checkpoints();
 }
 

@@ -9,6 +9,7 @@
 #include "runtime/job.h"
 #include "runtime/last_error.h"
 #include "runtime/leader.h"
+#include "runtime/member.h"
 #include "runtime/run_state.h"
 #include "runtime/triggers.h"
 #include "runtime/user_hooks.h"
@@ -17,6 +18,7 @@ namespace cr {
 namespace {
 
 constexpr int64_t kPollInterval = 2 * kMillisecond;
+constexpr int64_t kLongestCourtesy = 250 * kMillisecond;
 constexpr int64_t kRepeatInterval = 500 * kMillisecond;
 
 struct Call {
@@ -28,6 +30,7 @@ CR_THREAD_LOCAL Call* current_call = nullptr;
 FutexWord answer_count = 0;
 std::atomic<Reply> last_answer = Reply::kFailed;
 std::atomic<uint32_t> call_count = 0;
+std::atomic<int64_t> last_call_turned_away = 0;
 
 int fail(Text reason) {
   set_last_error(reason);
@@ -46,8 +49,15 @@ int call_as_leader(bool exit) {
     if (call.outcome == Outcome::kSaved) return CKPT_SAVED;
     if (call.outcome == Outcome::kResumed) return CKPT_RESUMED;
     if (call.outcome == Outcome::kFailed) return CKPT_FAILED;
+    if (!call.outcome) last_call_turned_away = monotonic_now();
     if (call.outcome) delay = std::min(2 * delay, kRepeatInterval);
   }
+}
+
+bool is_checkpoint_waiting() {
+  const int64_t turned_away = last_call_turned_away;
+  return is_checkpoint_wanted() || has_deferred_join() ||
+         (turned_away != 0 && monotonic_now() - turned_away < 10 * kPollInterval);
 }
 
 // Nothing if the job has gone.
@@ -74,6 +84,7 @@ std::optional<int> call_as_member(bool exit) {
 }  // namespace
 
 int call_for_checkpoint(bool exit) {
+  reset_after_fork();  // _Fork() runs no handlers.
   if (has_turn()) return fail("a checkpoint cannot be made from one of its own hooks");
   if (has_this_thread_disabled_checkpoints()) {
     return fail("this thread has disabled checkpoints; call ckpt_enable() first");
@@ -84,6 +95,19 @@ int call_for_checkpoint(bool exit) {
       return CKPT_FAILED;
   }
   return call_as_leader(exit);
+}
+
+void let_waiting_checkpoint_through() {
+  if (!are_checkpoints_disabled() || has_this_thread_disabled_checkpoints() ||
+      !is_checkpoint_waiting() || has_turn())
+    return;
+  const int64_t start = monotonic_now();
+  // The clock may be behind after a restart.
+  for (int64_t waited = 0; waited >= 0 && waited < kLongestCourtesy;
+       waited = monotonic_now() - start) {
+    if (!is_checkpoint_waiting() && !is_turn_taken()) return;
+    sleep_for(kPollInterval);
+  }
 }
 
 void carry_out_call(ucontext_t& frame) {

@@ -13,6 +13,11 @@ namespace cr {
 // Returns the API's result.
 int call_for_checkpoint(bool exit);
 
+// Before ckpt_disable(). Threads whose disabled stretches overlap would hold a checkpoint off for
+// ever, so a new stretch waits for it: briefly, since this thread may hold a lock that the others
+// need.
+void let_waiting_checkpoint_through();
+
 // In the handler, for RequestKind::kCall and kAnswer.
 void carry_out_call(ucontext_t& frame);
 void note_answer(Reply reply);

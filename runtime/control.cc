@@ -21,7 +21,10 @@ namespace {
 
 using Handler = void(int, siginfo_t*, void*);
 
+constexpr size_t kRoomBesideFrame = 2048;
+
 std::atomic<Handler*> glibc_handler = nullptr;
+std::atomic<bool> has_tiny_alternate_stack = false;
 
 bool is_leader() { return own_pid() == job.membership.leader; }
 
@@ -78,15 +81,31 @@ void on_control_signal(int signal, siginfo_t* info, void* frame) {
   excuse_interruption(*static_cast<ucontext_t*>(frame));
 }
 
+void install_control_handler() {
+  set_action(kControlSignal,
+             with_restorer({address_of(on_control_signal),
+                            SA_SIGINFO | SA_RESTART | alternate_stack_flag(), 0, kAllSignals}));
+}
+
 }  // namespace
+
+void note_alternate_stack(size_t size) {
+  if (!job.active || size >= kUsualFrameSize + kRoomBesideFrame ||
+      has_tiny_alternate_stack.exchange(true))
+    return;
+  claim_control_signal();
+  install_control_handler();
+  reinstall_triggers();
+}
+
+uint64_t alternate_stack_flag() { return has_tiny_alternate_stack ? 0 : SA_ONSTACK; }
 
 void claim_control_signal() {
   const KernelAction present = get_action(kControlSignal);
   if (!job.active || present.handler == address_of(on_control_signal)) return;
   const bool was_taken = present.handler != kDefaultHandler && present.handler != kIgnoreHandler;
   if (was_taken) glibc_handler = pointer_to<Handler>(present.handler);
-  set_action(kControlSignal, with_restorer({address_of(on_control_signal),
-                                            SA_SIGINFO | SA_RESTART | SA_ONSTACK, 0, kAllSignals}));
+  install_control_handler();
   // glibc's handler may have swallowed the timer's signal meanwhile.
   if (was_taken && agenda_timer() >= 0) send_request_to_thread(own_tid(), {RequestKind::kNudge});
 }

@@ -10,6 +10,11 @@ namespace cr {
 // well.
 void claim_control_signal();
 
+// Our handlers use a thread's alternate stack, since its own may be nearly full. That ends for good
+// once the job sets up one that is too small for them.
+void note_alternate_stack(size_t size);
+uint64_t alternate_stack_flag();
+
 // False if this process has outlived its job, or has only inherited the job's environment.
 bool pass_to_leader(Request request);
 

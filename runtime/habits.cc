@@ -9,6 +9,8 @@
 namespace cr {
 namespace {
 
+constexpr int kOneThread = 1;  // IOPRIO_WHO_PROCESS
+
 // membarrier()'s commands. The one that registers for a barrier is the next bit up.
 constexpr int kPrivateBarriers[] = {1 << 3, 1 << 5, 1 << 7};
 constexpr int kListRegistrations = 1 << 9;  // From Linux 6.3.
@@ -30,6 +32,7 @@ ThreadHabits note_thread_habits() {
   ThreadHabits habits;
   sys(SYS_prctl, PR_GET_PDEATHSIG, &habits.parent_death_signal);
   habits.scheduling_policy = static_cast<int>(sys(SYS_sched_getscheduler, 0));
+  habits.io_priority = static_cast<int>(sys(SYS_ioprio_get, kOneThread, 0));
   habits.timer_slack = sys(SYS_prctl, PR_GET_TIMERSLACK);
   return habits;
 }
@@ -42,6 +45,7 @@ void restore_thread_habits(const ThreadHabits& habits, bool is_leader) {
     const sched_param no_priority{};
     sys(SYS_sched_setscheduler, 0, habits.scheduling_policy, &no_priority);
   }
+  if (habits.io_priority > 0) sys(SYS_ioprio_set, kOneThread, 0, habits.io_priority);
   sys(SYS_prctl, PR_SET_TIMERSLACK, habits.timer_slack);
 }
 

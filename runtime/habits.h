@@ -9,6 +9,7 @@ namespace cr {
 struct ThreadHabits {
   int parent_death_signal = 0;
   int scheduling_policy = 0;
+  int io_priority = 0;
   uint64_t timer_slack = 0;
 };
 

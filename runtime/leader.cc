@@ -40,7 +40,7 @@ constinit Progress progress;
 Result<Verdict> save_through_saver(Pause& pause, const RunState& state) {
   const int64_t patience = patience_for_attempt(progress.attempts);
   CR_TRY(stop_other_threads(pause.self, patience));
-  if (are_checkpoints_disabled()) return held_off();
+  if (have_other_threads_disabled_checkpoints()) return held_off();
 
   CR_ASSIGN(auto ends, Channel::pair());
   CR_ASSIGN(const Pages stack, Pages::map(kSaverStackSize));

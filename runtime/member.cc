@@ -126,7 +126,7 @@ void report_trouble(uint64_t nonce, const Error& error) {
 Result<Channel> stop_and_connect(Pause& pause, uint64_t nonce) {
   CR_TRY(stop_other_threads(pause.self, patience_for_attempt(failed_joins++)));
   failed_joins = 0;
-  if (are_checkpoints_disabled()) return held_off();
+  if (have_other_threads_disabled_checkpoints()) return held_off();
   CR_ASSIGN(Channel saver, Channel::connect(nonce));
   CR_TRY(saver.send(kStopped));
   return saver;
@@ -171,6 +171,8 @@ void join_checkpoint(ucontext_t& frame, uint64_t nonce) {
   }
   end_turn();
 }
+
+bool has_deferred_join() { return deferred_join != 0; }
 
 uint64_t take_deferred_join() { return deferred_join == 0 ? 0 : deferred_join.exchange(0); }
 

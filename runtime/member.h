@@ -14,5 +14,6 @@ void join_checkpoint(ucontext_t& frame, uint64_t nonce);
 
 // The nonce of a saver that was turned away by ckpt_disable(), once; or 0.
 uint64_t take_deferred_join();
+bool has_deferred_join();
 
 }  // namespace cr

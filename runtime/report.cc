@@ -1,17 +1,35 @@
 #include "runtime/report.h"
 
+#include <algorithm>
+
 #include "ckpt/job/supervisor_link.h"
 #include "runtime/job.h"
+#include "runtime/run_state.h"
 
 namespace cr {
+
+namespace {
+
+// The job may have closed its stderr, and the number may now be a data file's or one of ours.
+bool is_fit_for_messages(int fd) {
+  const Result<FileStatus> status = status_of(fd);
+  if (!status.ok() || sys(SYS_fcntl, fd, F_GETFD) != 0) return false;
+  const JobContext context = load_run_state().value_or({}).context;
+  const Vector<InheritedFile>& inherited = context.inherited.files;
+  return !S_ISREG(status->st_mode) || !context.settings.stderr_file.empty() ||
+         std::any_of(inherited.begin(), inherited.end(), [&](const InheritedFile& file) {
+           return file.device == status->st_dev && file.inode == status->st_ino;
+         });
+}
+
+}  // namespace
 
 JobLog::JobLog() : previous_(log_descriptor()) {
   if (job.membership.supervisor != 0)
     supervisors_ = fetch_log(job.membership.supervisor).value_or({});
   if (supervisors_.valid()) {
     set_log_descriptor(supervisors_.get());
-  } else if (job.membership.supervisor != 0 || sys(SYS_fcntl, previous_, F_GETFD) != 0) {
-    // The job has closed its stderr, and the number is now a file's or one of ours.
+  } else if (job.membership.supervisor != 0 || !is_fit_for_messages(previous_)) {
     set_log_descriptor(-1);
   }
 }

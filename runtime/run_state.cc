@@ -28,9 +28,10 @@ Status adopt_run_state(const RunState& state) {
   const Bytes encoded = encode(state);
   CR_ASSIGN(Pages pages, Pages::map(encoded.size()));
   std::memcpy(pages.data(), encoded.data(), encoded.size());
-  if (!memory.empty()) sys(SYS_munmap, memory.start, memory.size());
-  memory = pages.release();
+  // In this order, since another thread may fork at any moment.
+  const Range replaced = std::exchange(memory, pages.release());
   encoded_size = encoded.size();
+  if (!replaced.empty()) sys(SYS_munmap, replaced.start, replaced.size());
   kernel_vdso = state.kernel_vdso;
 
   const JobContext& context = state.context;
@@ -66,6 +67,7 @@ bool try_take_turn() {
 
 void end_turn() { turn_holder = 0; }
 bool has_turn() { return turn_holder == own_tid(); }
+bool is_turn_taken() { return turn_holder != 0; }
 void reset_turn_after_fork() { turn_holder = 0; }
 
 bool is_in_vdso(uint64_t address) {

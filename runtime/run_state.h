@@ -22,6 +22,7 @@ void forget_run_state();
 bool try_take_turn();
 void end_turn();
 bool has_turn();
+bool is_turn_taken();
 void reset_turn_after_fork();
 
 // Whether code at `address` belongs to a vDSO, where a thread must not stop: on another kernel it

@@ -1,6 +1,7 @@
 // libc's ways to set a signal's action. For a trigger they set the action that the job is shown.
 #include <csignal>
 
+#include "runtime/control.h"
 #include "runtime/job.h"
 #include "runtime/triggers.h"
 #include "runtime/wrappers/next.h"
@@ -80,6 +81,14 @@ CR_WRAPPER sighandler_t __sysv_signal(int number, sighandler_t handler) noexcept
   return cr::set_system_v_handler(number, handler);
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
+CR_WRAPPER int sigaltstack(const stack_t* stack, stack_t* previous) noexcept {
+  const int result = CR_NEXT(sigaltstack)(stack, previous);
+  stack_t present{};
+  cr::sys(SYS_sigaltstack, nullptr, &present);
+  if ((present.ss_flags & SS_DISABLE) == 0) cr::note_alternate_stack(present.ss_size);
+  return result;
+}
 
 CR_WRAPPER int sigignore(int number) noexcept {
   if (!cr::is_trigger(number)) return CR_NEXT(sigignore)(number);

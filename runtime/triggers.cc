@@ -30,7 +30,8 @@ bool is_function(uint64_t handler) {
 
 // Always with SA_RESTART, so that a trigger from outside interrupts as little as it can.
 void install(int signal, Handler* handler, const KernelAction& behind) {
-  const uint64_t stack = is_function(behind.handler) ? behind.flags & SA_ONSTACK : SA_ONSTACK;
+  const uint64_t stack =
+      is_function(behind.handler) ? behind.flags & SA_ONSTACK : alternate_stack_flag();
   const uint64_t of_children = behind.flags & (SA_NOCLDSTOP | SA_NOCLDWAIT);
   set_action(signal,
              with_restorer({address_of(handler), SA_SIGINFO | SA_RESTART | stack | of_children, 0,
@@ -128,6 +129,14 @@ void install_triggers() {
   }
   installed = wanted;
   ignored_before_exec = 0;
+}
+
+void reinstall_triggers() {
+  const SignalsBlocked blocked;
+  const Locked locked(mutex);
+  for (int signal = 1; signal <= kLastSignal; signal++) {
+    if (has_signal(installed, signal)) install(signal, on_trigger, job_actions[signal]);
+  }
 }
 
 void assume_ignored(SignalSet triggers) { ignored_before_exec = triggers; }

@@ -10,6 +10,9 @@ namespace cr {
 // Takes over job.membership's triggers, and gives back any that are no longer among them.
 void install_triggers();
 
+// After alternate_stack_flag() has changed.
+void reinstall_triggers();
+
 // Those that the job ignores. The kernel would not carry that across exec.
 SignalSet ignored_triggers();
 

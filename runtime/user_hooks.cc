@@ -86,6 +86,8 @@ bool are_checkpoints_disabled() { return disable_depth > 0; }
 
 bool has_this_thread_disabled_checkpoints() { return own_disable_depth > 0 && disable_depth > 0; }
 
+bool have_other_threads_disabled_checkpoints() { return disable_depth > own_disable_depth; }
+
 void reset_user_hooks_after_fork() {
   new (&adding) Mutex;
   disable_depth = own_disable_depth;

@@ -21,6 +21,7 @@ void disable_checkpoints();
 bool enable_checkpoints();  // True if that was the last one.
 bool are_checkpoints_disabled();
 bool has_this_thread_disabled_checkpoints();
+bool have_other_threads_disabled_checkpoints();
 
 void reset_user_hooks_after_fork();
 

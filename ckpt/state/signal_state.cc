@@ -82,7 +82,14 @@ Status TakenSignals::take() {
       return info_of(taken).si_code == SI_TIMER && info_of(taken).si_timerid == info.si_timerid;
     };
     // Taking a timer's signal lets it fire again, which could go on for ever.
-    if (info.si_code == SI_TIMER && std::any_of(signals_.begin(), signals_.end(), is_same_timer)) {
+    const auto earlier = info.si_code == SI_TIMER
+                             ? std::find_if(signals_.begin(), signals_.end(), is_same_timer)
+                             : signals_.end();
+    if (earlier != signals_.end()) {
+      siginfo_t both = info_of(*earlier);
+      both.si_overrun = static_cast<int>(
+          std::min<int64_t>(INT32_MAX, int64_t{both.si_overrun} + 1 + info.si_overrun));
+      std::memcpy(earlier->info.data(), &both, sizeof both);
       finished |= only;
       continue;
     }

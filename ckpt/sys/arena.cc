@@ -46,6 +46,15 @@ class Arena {
     first = new (block) FreeBlock{first};
   }
 
+  // Each is forgotten before it is unmapped. Other threads may be running, and a child that one of
+  // them forks releases what is still listed, which by then could be the job's.
+  void unmap_regions() {
+    while (region_count_ != 0) {
+      const Range region = regions_[--region_count_];
+      sys(SYS_munmap, region.start, region.size());
+    }
+  }
+
   std::span<const Range> regions() const { return {regions_, region_count_}; }
 
  private:
@@ -68,7 +77,7 @@ class Arena {
 
   Mutex mutex_;
   Range regions_[kMostRegions];
-  size_t region_count_ = 0;
+  std::atomic<size_t> region_count_ = 0;
   Range unused_;
   FreeBlock* free_by_size_class_[64] = {};
 };
@@ -110,9 +119,7 @@ Vector<Range> arena_ranges() {
 }
 
 void release_arena() {
-  for (const Arena& arena : arenas) {
-    for (Range region : arena.regions()) sys(SYS_munmap, region.start, region.size());
-  }
+  for (Arena& arena : arenas) arena.unmap_regions();
   forget_arena();
 }
 

@@ -22,7 +22,9 @@ constexpr Meaning kMeanings[] = {
     {ENOEXEC, "Exec format error"},
     {EBADF, "Bad file descriptor"},
     {ECHILD, "No child processes"},
-    {EAGAIN, "Resource temporarily unavailable"},
+    {EAGAIN,
+     "Resource temporarily unavailable; see the limits on processes and locked memory (ulimit -u, "
+     "-l)"},
     {ENOMEM, "Cannot allocate memory; raise the memory limit (ulimit -v, or the job's request)"},
     {EACCES, "Permission denied; check its owner and mode"},
     {EFAULT, "Bad address"},

@@ -25,6 +25,9 @@ inline const Handover* run_resumable(uint64_t& resume_argument, uint64_t stack_t
       [](void* argument) { (*static_cast<FunctionRef<void()>*>(argument))(); }, &work);
 }
 
+// With AVX-512 and without AMX, whose users must have larger stacks.
+inline constexpr size_t kUsualFrameSize = 3632;
+
 inline KernelAction with_restorer(KernelAction action) {
   constexpr uint64_t kHasRestorer = 0x04000000;  // SA_RESTORER
   action.flags |= kHasRestorer;

@@ -137,6 +137,7 @@ static void changed_file_pages(void) {
   for (int i = 0; i < 2; i++) {
     EXPECT(maps[i][0] == 0 && maps[i][kPage - 1] == 0 && has_pattern(maps[i] + kPage, kPage, 8));
     EXPECT(has_pattern(maps[i] + kMiB, kMiB, 7));
+    EXPECT(madvise(maps[i], 2 * kPage, MADV_DONTNEED) == 0 && has_pattern(maps[i], kMiB, 7));
   }
 }
 

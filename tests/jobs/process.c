@@ -132,6 +132,14 @@ static void kernel_habits(void) {
   EXPECT(sched_getscheduler(0) == SCHED_BATCH);
 }
 
+static void tiny_alternate_stack(void) {
+  static char memory[16384];
+  write_pattern(memory, sizeof memory, 3);
+  EXPECT(sigaltstack(&(stack_t){.ss_sp = memory + 8192, .ss_size = 2048}, NULL) == 0);
+  await_checkpoints();
+  EXPECT(has_pattern(memory, sizeof memory, 3));
+}
+
 static void deleted_directory(void) {
   EXPECT(mkdir("gone", 0700) == 0 && chdir("gone") == 0 && rmdir("../gone") == 0);
   await_checkpoints();
@@ -163,4 +171,5 @@ static void nothing_shows(void) {
 
 RUN_SCENARIOS(SCENARIO(pending_signals), SCENARIO(pending_trigger_is_the_jobs),
               SCENARIO(own_triggers_act_as_usual), SCENARIO(timers), SCENARIO(settings),
-              SCENARIO(kernel_habits), SCENARIO(deleted_directory), SCENARIO(nothing_shows))
+              SCENARIO(tiny_alternate_stack), SCENARIO(kernel_habits), SCENARIO(deleted_directory),
+              SCENARIO(nothing_shows))

@@ -12,6 +12,8 @@ from harness import EVICTED, REFUSED, repeats, wait_until
 SELF_EVICTING = [
     "saves_and_goes_on",
     "hooks_nest",
+    "overlapping_disables_do_not_starve",
+    "thread_forks_around_checkpoints",
     "hooks_have_room_and_may_start_threads",
     "scratch_is_left_out",
     "full_descriptor_table",

@@ -131,6 +131,60 @@ static void threads_call_at_once(void) {
   EXPECT(ckpt_and_exit() == CKPT_RESUMED);
 }
 
+static void* stay_mostly_disabled(void* unused) {
+  while (ckpt_restart_count() == 0) {
+    ckpt_disable();
+    usleep(10000);
+    ckpt_enable();
+  }
+  return unused;
+}
+
+static void disable_in_hook(void* unused) {
+  (void)unused;
+  ckpt_disable();
+}
+
+static void enable_in_hook(int outcome, void* unused) {
+  (void)outcome, (void)unused;
+  ckpt_enable();
+}
+
+static void overlapping_disables_do_not_starve(void) {
+  pthread_t threads[4];
+  EXPECT(ckpt_add_hooks(disable_in_hook, enable_in_hook, NULL) == 0);
+  for (int i = 0; i < 4; i++) {
+    EXPECT(pthread_create(&threads[i], NULL, stay_mostly_disabled, NULL) == 0);
+    usleep(2500);
+  }
+  EXPECT(ckpt_and_exit() == CKPT_RESUMED);
+  for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
+}
+
+/* A child must not give back what was the runtime's a moment ago and is the job's now. */
+static void* map_and_fork(void* stop) {
+  while (!*(volatile bool*)stop) {
+    const size_t size = 200 << 20;
+    char* memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    memory[size - 1] = 7;
+    const pid_t child = fork();
+    if (child == 0) _exit(memory[size - 1]);
+    int status = 0;
+    EXPECT(waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) == 7);
+    munmap(memory, size);
+  }
+  return NULL;
+}
+
+static void thread_forks_around_checkpoints(void) {
+  static bool stop;
+  pthread_t thread;
+  EXPECT(pthread_create(&thread, NULL, map_and_fork, &stop) == 0);
+  for (int i = 0; i < 60; i++) EXPECT(ckpt() == CKPT_SAVED);
+  *(volatile bool*)&stop = true;
+  EXPECT(pthread_join(thread, NULL) == 0 && ckpt_and_exit() == CKPT_RESUMED);
+}
+
 static void child_calls_for_the_tree(void) {
   const pid_t child = fork();
   if (child == 0) _exit(ckpt() == CKPT_SAVED && ckpt_and_exit() == CKPT_RESUMED ? 7 : 1);
@@ -245,6 +299,8 @@ static void periodic_saves_leave_no_trace(void) {
 }
 
 RUN_SCENARIOS(SCENARIO(saves_and_goes_on), SCENARIO(hooks_nest),
+              SCENARIO(overlapping_disables_do_not_starve),
+              SCENARIO(thread_forks_around_checkpoints),
               SCENARIO(hooks_have_room_and_may_start_threads), SCENARIO(scratch_is_left_out),
               SCENARIO(full_descriptor_table), SCENARIO(no_memory_to_spare),
               SCENARIO(threads_call_at_once), SCENARIO(child_calls_for_the_tree),
