@@ -91,3 +91,19 @@ def test_cpu_level_holds_numpy_and_openblas(box, level, core):
     features = process.stdout_text
     assert "AVX512" not in features and "X86_V4" not in features
     assert ("AVX2" in features or "X86_V3" in features) == (level == "x86-64-v3")
+
+
+def test_linked_program_holds_itself_to_its_cpu_level(box):
+    require_level("x86-64-v3")
+    box.write(
+        "level.c",
+        """#include <stdio.h>
+        #include <sys/platform/x86.h>
+        int main(int argc, char** argv) {
+          printf("%d %s %d", argc, argv[1], CPU_FEATURE_ACTIVE(AVX2));
+        }""",
+    )
+    box.run("ckpt", "compile", require("cc"), "level.c", "-o", "level")
+    line = ["./level", "-_ckpt", "job.ckpt", "word"]
+    assert box.run(*line).stdout_text == "2 word 1"
+    assert box.run(*line, env={"CKPT_CPU": "x86-64-v2"}).stdout_text == "2 word 0"
