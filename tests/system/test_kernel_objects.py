@@ -136,7 +136,9 @@ def test_unix_peer_outside_the_job_comes_back_reset(box):
 
 def test_address_that_the_host_lacks_becomes_loopback(box, net):
     def change_address(verb):
-        subprocess.run([*net.enter(), "ip", "address", verb, "192.0.2.7/32", "dev", "lo"], check=True)
+        subprocess.run(
+            [*net.enter(), "ip", "address", verb, "192.0.2.7/32", "dev", "lo"], check=True
+        )
 
     change_address("add")
     env = {"ADDRESS": "192.0.2.7"}

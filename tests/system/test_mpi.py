@@ -20,7 +20,8 @@ CROWDED = {
 OPEN_MPI = {**CROWDED, "OMPI_MCA_oob_tcp_if_include": "lo", "OMPI_MCA_btl_tcp_if_include": "lo"}
 SETTINGS = {
     ("mpich", "default"): {},
-    ("mpich", "tcp"): {"UCX_TLS": "tcp,self", "MPIR_CVAR_NOLOCAL": "1"},
+    # On TCP, MPI_Finalize() of MPICH 4.0 sometimes hangs, without ckpt too.
+    ("mpich", "tcp"): {"UCX_TLS": "tcp,self", "MPIR_CVAR_NOLOCAL": "1", "END_BY_ABORT": "1"},
     ("openmpi", "default"): OPEN_MPI,
     ("openmpi", "tcp"): {**OPEN_MPI, "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "tcp,self"},
 }

@@ -74,7 +74,11 @@ int main(int argc, char** argv) {
   MPI_Comm copy;
   MPI_Comm_dup(MPI_COMM_WORLD, &copy);
   MPI_Barrier(copy);
-  MPI_Finalize();
   EXPECT(rank != 0 || make_mark("passed"));
+  if (getenv("END_BY_ABORT") != NULL) {
+    if (rank == 0) MPI_Abort(MPI_COMM_WORLD, 0);
+    for (;;) pause();
+  }
+  MPI_Finalize();
   return 0;
 }
