@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "ckpt/image/block_pages.h"
+#include "ckpt/image/x86_64/copy.h"
 #include "ckpt/sys/syscall.h"
 
 namespace cr::storage {
@@ -25,7 +26,7 @@ Fault copy_extents(const ContentSource& source, std::span<const Range> extents, 
 
     const uint64_t from = source.base + window.start + part.start;
     if (source.fd < 0) {
-      memcpy(buffer + part.start, pointer_to(from), part.size());
+      copy_from_job(buffer + part.start, pointer_to(from), part.size());
     } else if (const long result =
                    read_exactly(source.fd, {buffer + part.start, part.size()}, from)) {
       return {Fault::kSourceUnreadable, result, from};
