@@ -63,9 +63,13 @@ String loader_of(Elf* elf) {
   return {};
 }
 
-Status check_elf(int fd, const String& path, Text what) {
+std::unique_ptr<Elf, decltype(&elf_end)> open_elf(int fd) {
   elf_version(EV_CURRENT);
-  const std::unique_ptr<Elf, decltype(&elf_end)> elf(elf_begin(fd, ELF_C_READ, nullptr), elf_end);
+  return {elf_begin(fd, ELF_C_READ, nullptr), elf_end};
+}
+
+Status check_elf(int fd, const String& path, Text what) {
+  const auto elf = open_elf(fd);
   GElf_Ehdr header{};
   if (gelf_getehdr(elf.get(), &header) == nullptr) return cannot_run(ENOEXEC, what);
   if (gelf_getclass(elf.get()) == ELFCLASS32) {
@@ -139,6 +143,23 @@ Result<String> find_program(const String& name) {
 }
 
 Status check_program(const String& path) { return check_file(path, quote(path), 0); }
+
+bool needs_library(const String& path, Text prefix) {
+  const Fd file = open_file(path, O_RDONLY).value_or({});
+  const auto elf = open_elf(file.get());
+  for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf.get(), section)) != nullptr;) {
+    GElf_Shdr header{};
+    if (gelf_getshdr(section, &header) == nullptr || header.sh_type != SHT_DYNAMIC) continue;
+    Elf_Data* entries = elf_getdata(section, nullptr);
+    GElf_Dyn entry{};
+    for (int i = 0; gelf_getdyn(entries, i, &entry) != nullptr; i++) {
+      if (entry.d_tag != DT_NEEDED) continue;
+      const char* name = elf_strptr(elf.get(), header.sh_link, entry.d_un.d_val);
+      if (name != nullptr && Text(name).starts_with(prefix)) return true;
+    }
+  }
+  return false;
+}
 
 Error execute(const String& path, const Vector<String>& command) {
   Vector<char*> arguments;

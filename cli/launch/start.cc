@@ -20,6 +20,20 @@ void preload(const String& library) {
   setenv("LD_PRELOAD", cat(entries, entries.empty() ? "" : ":", library).c_str(), 1);
 }
 
+// AddressSanitizer ends a program in which any library comes before it, though the runtime leaves
+// malloc alone. Its memcpy and memcmp would also end a save, which reads the sanitizer's own
+// memory.
+void appease_sanitizer(const String& program) {
+  if (!needs_library(program, "libasan.so") && !needs_library(program, "libclang_rt.asan")) return;
+  log_warning("so that ", quote(program),
+              " can be saved, AddressSanitizer will not check its calls ",
+              "to memcpy, memmove, memset and memcmp");
+  const char* given = std::getenv("ASAN_OPTIONS");
+  const String options = cat(given != nullptr ? given : "",
+                             ":verify_asan_link_order=0:replace_intrin=0:intercept_memcmp=0");
+  setenv("ASAN_OPTIONS", options.c_str(), 1);
+}
+
 Error become_leader(const String& program, const JobContext& context, const Launch& launch) {
   // For a leader that leaves the process group, which may then be killed with both its guardians.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -31,6 +45,7 @@ Error become_leader(const String& program, const JobContext& context, const Laun
   MembershipEntry entry = format_membership(membership);
   putenv(entry.data());
   preload(context.runtime_library);
+  appease_sanitizer(program);
 
   // Until the runtime has its handlers in place, these would kill the program.
   const SignalSet held = (membership.triggers() & ~launch.caller_mask) | signal_bit(kControlSignal);

@@ -8,8 +8,9 @@ import signal
 import time
 
 import pytest
-from harness import EVICTED, REFUSED, repeats, wait_until
+from harness import EVICTED, REFUSED, repeats, require, wait_until
 from launching import (
+    LINES,
     assert_each_line_once,
     await_marker,
     await_more_lines,
@@ -259,6 +260,13 @@ def test_a_run_inside_a_job_joins_it(box):
     printed = run_and_evict(box, *line)
     assert files_in(box.dir) == ["i", "sim"]
     assert_each_line_once(printed + finish(box, *line))
+
+
+def test_a_program_built_with_address_sanitizer(box):
+    source = box.write("checked.c", LINES.read_text())
+    box.run(require("cc"), "-fsanitize=address", "-o", "checked", source)
+    printed = run_and_evict(box, "./checked")
+    assert_each_line_once(printed + finish(box, "./checked"))
 
 
 def test_an_installation_at_an_awkward_path(box):
