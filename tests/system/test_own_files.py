@@ -312,3 +312,32 @@ def test_file_stays_as_found_if_its_bytes_cannot_be_kept(box):
     keep.chmod(0o700)
     finish(box)
     assert displaced(box) == [b"more\n"]
+
+
+def test_directory_that_own_cannot_list_fails_the_checkpoint(box):
+    box.mkdir("out").chmod(0o300)
+    job = box.start_scenario("process", "nothing_shows", "--own", "out")
+    assert "/out'" in box.run("ckpt", "save", job.pid, status=125).stderr_text
+    box.finish_scenario(job)
+
+
+WAITING_SCRIPT = "#!/bin/bash\nmkdir ready || exit\nuntil [ -e go ]; do sleep 0.01; done\necho old\n"
+
+
+def test_edited_script_goes_on_with_its_old_text(box):
+    box.write("job.sh", WAITING_SCRIPT, mode=0o755)
+    job = box.start("ckpt", "run", "--", "./job.sh")
+    box.await_file("ready", job)
+    box.evict(job)
+    box.write("job.sh", WAITING_SCRIPT.replace("old", "new"), mode=0o755)
+    box.mkdir("go")
+    assert box.run("ckpt", "run", "--allow", "program", "--", "./job.sh").stdout_text == "old\n"
+    assert "new" in (box.dir / "job.sh").read_text()
+
+
+def test_lock_that_the_caller_takes_for_the_job_is_no_obstacle(box):
+    box.write("job.sh", WAITING_SCRIPT, mode=0o755)
+    line = ["flock", "lock", "ckpt", "run", "--", "./job.sh"]
+    box.run(*line, env={"CKPT_STOP_AFTER": "0.5"}, status=85)
+    box.mkdir("go")
+    assert box.run(*line, env={"CKPT_STOP_AFTER": "never"}).stdout_text == "old\n"

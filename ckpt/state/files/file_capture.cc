@@ -148,9 +148,26 @@ class FileCapture {
     if (saved.written) CR_TRY(sync_later(*file));
     const bool in_shared_memory = directory_name(saved.path) == kSharedMemoryDirectory;
     const bool own = saved.role == FileRole::kOwn;
+    saved.is_script = !own && !saved.written && is_script(*file);
     saved.carried =
-        !excluded && (in_shared_memory || named || (own && file->size() <= kMostCarriedOwn));
+        saved.is_script ||
+        (!excluded && (in_shared_memory || named || (own && file->size() <= kMostCarriedOwn)));
     return saved.carried ? carry(std::move(*file), saved) : Status();
+  }
+
+  // A shell reads its script as it goes, so the script travels as a program does.
+  bool is_script(const ReadableFile& file) const {
+    const Vector<Input>& inputs = context().origin.inputs;
+    const auto is_this = [&](const Input& input) {
+      return base_name(input.path) == base_name(file.name) &&
+             leads_to(input.path.starts_with('/') ? input.path
+                                                  : join_path(context().directory, input.path),
+                      file.status);
+    };
+    if (file.size() > kSmallFile || std::ranges::none_of(inputs, is_this)) return false;
+    uint8_t start[2] = {};
+    ignore(read_at(file.fd.get(), start, 0, file.name));
+    return is_this(inputs[0]) || text_of(start) == "#!" || file.name.ends_with(".sh");
   }
 
   Result<Fingerprint> fingerprint(const ReadableFile& file, const SavedFile& saved) {
@@ -226,7 +243,10 @@ class FileCapture {
 Result<SavedFiles> capture_files(Capture& capture, std::span<const LiveFile> files) {
   const JobContext& context = capture.snapshot.context;
   const Ownership ownership(context, context.settings.own);
-  const Vector<Ownership::Entry> named = ownership.list_named();
+  // A restart would take what was missed for files that had come later.
+  Status listed;
+  const Vector<Ownership::Entry> named = ownership.list_named(listed);
+  CR_TRY(listed);
   SavedFiles record{.has_patterns = !context.settings.own.empty()};
   for (const Ownership::Entry& entry : named) {
     (S_ISDIR(entry.status.st_mode) ? record.named_directories : record.named).push_back(entry.path);

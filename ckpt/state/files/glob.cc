@@ -109,16 +109,21 @@ void Glob::visit_all(Visitor visit) const { visit_from(0, base_, visit); }
 
 void Glob::visit_from(size_t part, const String& path, Visitor visit) const {
   const Result<FileStatus> status = status_of(path, AT_SYMLINK_NOFOLLOW);
-  if (!status.ok()) return;
+  const auto note_trouble = [&](const Error& error) {
+    if (error.code != ENOENT && error.code != ENOTDIR) visit.unreadable(path, error);
+  };
+  if (!status.ok()) return note_trouble(status.error());
   const bool covered = part == parts_.size();
   const bool any_depth = !covered && parts_[part] == "**";
-  if (covered) visit(path, *status);
+  if (covered) visit.found(path, *status);
   if (any_depth) visit_from(part + 1, path, visit);
   // Without a bound on the depth, links could lead round in a circle.
   const bool follows = S_ISLNK(status->st_mode) && !covered && !any_depth;
   if (!S_ISDIR(status->st_mode) && !follows) return;
   const String directory = follows ? real_path(path) : path;
-  for (const String& name : list_directory(directory).value_or({})) {
+  const Result<Vector<String>> names = list_directory(directory);
+  if (!names.ok()) return note_trouble(names.error());
+  for (const String& name : *names) {
     if (covered || (any_depth && part + 1 < parts_.size() && !name.starts_with('.'))) {
       visit_from(part, join_path(directory, name), visit);
     } else if (!any_depth && matches_name(parts_[part], name)) {

@@ -14,7 +14,11 @@ bool matches_name(Text pattern, Text name);
 // a directory covers everything below it.
 class Glob {
  public:
-  using Visitor = FunctionRef<void(const String& path, const FileStatus& status)>;
+  struct Visitor {
+    FunctionRef<void(const String& path, const FileStatus& status)> found;
+    // For a path that exists, or may, but that cannot be examined or listed.
+    FunctionRef<void(const String& path, const Error& error)> unreadable;
+  };
 
   // A relative pattern starts in `directory`.
   Glob(Text pattern, Text directory);

@@ -3,6 +3,7 @@
 
 #include <sys/file.h>
 
+#include "ckpt/state/files/inherited.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/log.h"
 
@@ -31,6 +32,11 @@ bool is_held_by_another(const Lock& lock, int fd) {
   if (lock.type == LockType::kFlock) return take(lock, fd) == -EWOULDBLOCK;
   struct flock found = range_of(lock);
   return sys(SYS_fcntl, fd, F_GETLK, &found) == 0 && found.l_type != F_UNLCK;
+}
+
+// As in `flock FILE ckpt run ...`, where the restarter has taken the lock anew for the job.
+bool is_callers(const Lock& lock, const FileStatus& status, const Restoration& restoration) {
+  return lock.type != LockType::kPosix && is_inherited(restoration.context, status);
 }
 
 struct Locks {
@@ -83,6 +89,7 @@ struct Locks {
       const String path = reopening.restoration.relocate(saved->label);
       const Result<FileStatus> status = status_of(path);
       if (!status.ok() || !(S_ISREG(status->st_mode) || S_ISDIR(status->st_mode))) continue;
+      if (is_callers(lock, *status, reopening.restoration)) continue;
       const Result<Fd> file = open_file(path, (saved->flags & O_ACCMODE) | O_NONBLOCK);
       while (file.ok() && !reopening.restoration.context.settings.allow.files &&
              is_held_by_another(lock, file->get())) {
@@ -103,7 +110,8 @@ struct Locks {
     for (const Lock& lock : record.locks) {
       if (lock.holder.pid != process.pid) continue;
       const long result = take(lock, lock.holder.number);
-      if (result == 0) continue;
+      if (result == 0 || is_callers(lock, status_of(lock.holder.number).value_or({}), restoration))
+        continue;
       CR_ASSIGN(const OpenFile* saved, saved_open_file(restoration.snapshot, lock.id));
       Error error = system_failure(result, "cannot lock ", quote(saved->label), " again");
       if (!restoration.context.settings.allow.files) {

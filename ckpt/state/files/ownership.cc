@@ -59,13 +59,16 @@ bool Ownership::excludes(Text path) const { return is_ckpts(path) || any_covers(
 
 bool Ownership::names(Text path) const { return any_covers(own_, path) && !excludes(path); }
 
-Vector<Ownership::Entry> Ownership::list_named() const {
+Vector<Ownership::Entry> Ownership::list_named(Status& trouble) const {
   Vector<Entry> entries;
-  for (const Glob& glob : own_) {
-    glob.visit_all([&](const String& path, const FileStatus& status) {
-      if (!excludes(path) && !is_some_image(path, status)) entries.push_back({path, status});
-    });
-  }
+  const auto found = [&](const String& path, const FileStatus& status) {
+    if (!excludes(path) && !is_some_image(path, status)) entries.push_back({path, status});
+  };
+  const auto unreadable = [&](const String& path, const Error& error) {
+    if (!excludes(path))
+      trouble = failure(error.message, ", or take it out of --own with --shared");
+  };
+  for (const Glob& glob : own_) glob.visit_all({found, unreadable});
   std::ranges::sort(entries, {}, &Entry::path);
   const auto same_path = [](const Entry& a, const Entry& b) { return a.path == b.path; };
   entries.erase(std::unique(entries.begin(), entries.end(), same_path), entries.end());

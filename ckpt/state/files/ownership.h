@@ -20,7 +20,8 @@ class Ownership {
   bool excludes(Text path) const;
   bool names(Text path) const;
   // Everything that --own covers and that is not excluded, in order of path.
-  Vector<Entry> list_named() const;
+  // `trouble` is set if some of it could not be seen.
+  Vector<Entry> list_named(Status& trouble) const;
 
  private:
   bool is_ckpts(Text path) const;

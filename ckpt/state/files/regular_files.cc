@@ -103,6 +103,10 @@ struct RegularFiles {
     CR_TRY(rollback.restore_tree(record));
     for (const SavedFile& file : record.files) {
       if (!file.has_name()) continue;
+      if (rollback.is_edited_script(file)) {
+        CR_TRY(restore_nameless(file, reopening));
+        continue;
+      }
       CR_ASSIGN(const String path, rollback.restore(file));
       CR_TRY(path.empty() ? substitute(file, reopening) : open_all(file, path, reopening));
     }

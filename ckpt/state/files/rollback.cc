@@ -115,7 +115,12 @@ String Rollback::describe(const SavedFile& file, Text path, State state) const {
              " it was too large to travel in the image without --own");
 }
 
+bool Rollback::is_edited_script(const SavedFile& file) const {
+  return file.is_script && examine(file, locate(file)).value_or(State::kMissing) != State::kSame;
+}
+
 Status Rollback::check(const SavedFile& file) const {
+  if (is_edited_script(file)) return {};
   const String path = locate(file);
   CR_TRY(check_access(file, path));
   const Result<FileStatus> status = status_of(path);
@@ -144,7 +149,8 @@ Vector<Ownership::Entry> Rollback::find_latecomers(const SavedFiles& saved) cons
     if (file.has_name()) add(file.path);
   }
   std::ranges::sort(known);
-  Vector<Ownership::Entry> found = then_.list_named();
+  Status unseen;  // What cannot be seen cannot be moved either.
+  Vector<Ownership::Entry> found = then_.list_named(unseen);
   std::erase_if(found, [&](const Ownership::Entry& entry) {
     return std::ranges::binary_search(known, entry.path) ||
            is_inherited(restoration_.context, entry.status);

@@ -23,6 +23,8 @@ class Rollback {
   // Accounts for the changes that had no message of their own.
   void summarize() const;
 
+  bool is_edited_script(const SavedFile& file) const;
+
  private:
   enum class State : uint8_t { kSame, kGrown, kMissing, kShorter, kDifferent };
 

@@ -51,6 +51,7 @@ struct SavedFile {
   bool standard_input = false;
   bool out_of_reach = false;  // It has a name, but not one that the job could open.
   int seals = 0;
+  bool is_script = false;  // Carried. If the file has changed, the job reads on in a copy.
 
   bool has_name() const { return role == FileRole::kOther || role == FileRole::kOwn; }
 
@@ -68,6 +69,7 @@ struct SavedFile {
     v(10, "standard_input", standard_input);
     v(11, "out_of_reach", out_of_reach);
     v(12, "seals", seals);
+    v(13, "is_script", is_script);
   }
 };
 
