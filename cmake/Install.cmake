@@ -8,6 +8,12 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ DESTINATION include)
 # A project that takes ours in through FetchContent gets the names that the package has.
 add_library(ckpt::static ALIAS ckpt_static)
 add_executable(ckpt::command ALIAS ckpt_command)
+if(NOT ckpt_is_top_level AND TARGET ckpt_fortran_module)
+  foreach(library ckpt_shared ckpt_static)
+    add_dependencies(${library} ckpt_fortran_module)
+    target_include_directories(${library} INTERFACE ${PROJECT_BINARY_DIR}/include)
+  endforeach()
+endif()
 
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(${ckpt_generated}/ckptConfigVersion.cmake
