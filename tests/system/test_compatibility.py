@@ -21,7 +21,8 @@ def old_build(request, tmp_path_factory):
     source = tmp_path_factory.mktemp("old")
     archive = subprocess.check_output([require("git"), "-C", SOURCE, "archive", request.param])
     subprocess.run(["tar", "-x"], input=archive, cwd=source, check=True)
-    for step in (["-S", ".", "-B", "build"], ["--build", "build", "--parallel", str(os.cpu_count())]):
+    compile_step = ["--build", "build", "--parallel", str(os.cpu_count())]
+    for step in (["-S", ".", "-B", "build"], compile_step):
         subprocess.run(["cmake", *step], cwd=source, check=True)
     return source / "build"
 
