@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -131,6 +132,24 @@ def test_job_moves_to_a_node_with_other_addresses_and_an_empty_tmp(box, net, lib
     second = box.start(*line, env=CROWDED)
     await_progress(box, second, 1)
     box.finish_scenario(second)
+
+
+def test_eviction_waits_for_open_mpi_to_start(box):
+    build_exchange(box, "openmpi")
+    # The first rank has its segment while the second has yet to begin.
+    rank = "[ $OMPI_COMM_WORLD_RANK = 0 ] || until [ -d go ]; do sleep 0.01; done; exec ./exchange"
+    line = [*RUN, require("mpiexec.openmpi"), "-n", 2, "sh", "-c", rank]
+    env = {**OPEN_MPI, "OMPI_MCA_btl_vader_backing_directory": str(box.dir)}
+    first = box.start(*line, env=env)
+    wait_until(lambda: any(box.dir.glob("vader_segment.*")), "a segment", first)
+    saving = box.start("ckpt", "save", "--exit", first.pid)
+    time.sleep(0.5)
+    box.mkdir("go")
+    saving.expect(0)
+    first.expect(EVICTED)
+    second = box.start(*line, env=env)
+    await_progress(box, second, 0)
+    assert "namespace" not in box.finish_scenario(second).stderr_text
 
 
 def thermo_lines(text):

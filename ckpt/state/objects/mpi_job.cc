@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "ckpt/state/kind.h"
+#include "ckpt/sys/clock.h"
 
 namespace cr {
 namespace {
@@ -48,6 +49,32 @@ Status check_starters(const Snapshot& snapshot) {
   return {};
 }
 
+// In MPI_Init, each rank of Open MPI makes a segment, notes its user namespace, and then attaches
+// the others' segments and compares. A restart in between changes the namespace, and ranks that
+// then disagree on how to copy large messages wait for each other for ever.
+Status check_not_starting(const Snapshot& snapshot) {
+  // With some transports the others' segments are never attached.
+  constexpr int64_t kLongestStart = 4 * kSecond;
+  size_t fewest = SIZE_MAX;
+  size_t ranks = 0;
+  bool any_new = false;
+  for (const Process& process : snapshot.processes) {
+    size_t segments = 0;
+    for (const Mapping& mapping : process.mappings) {
+      if (!starts_with_any(base_name(mapping.name), {"vader_segment.", "sm_segment."})) continue;
+      if (segments++ > 0) continue;
+      const auto status = status_of(mapping.name);
+      any_new |= status.ok() &&
+                 read_clock(CLOCK_REALTIME) - to_nanoseconds(status->st_mtim) < kLongestStart;
+    }
+    if (segments == 0) continue;
+    ranks++;
+    fewest = std::min(fewest, segments);
+  }
+  if (!any_new || fewest >= std::max<size_t>(ranks, 2)) return {};
+  return not_yet("the job's Open MPI ranks are still in MPI_Init; save once they have started");
+}
+
 // How many ranks the launcher that started the job has in all.
 uint64_t ranks_around(const LiveProcess& leader) {
   const String environment = read_file(cat(leader.proc, "/environ")).value_or({});
@@ -79,6 +106,7 @@ struct MpiJob {
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> /*files*/) {
     const Snapshot& snapshot = capture.snapshot;
     CR_TRY(check_starters(snapshot));
+    CR_TRY(check_not_starting(snapshot));
     Record record;
     bool has_launcher = false;
     for (const Process& process : snapshot.processes) {
