@@ -35,6 +35,9 @@ target_compile_options(ckpt_in_job INTERFACE
   $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique>
   -fvisibility=hidden -fno-stack-protector -U_FORTIFY_SOURCE -ffunction-sections -fdata-sections)
 
+# Unoptimised, std::basic_string keeps calls to operator new, which the runtime does not have.
+target_compile_options(ckpt_in_job INTERFACE $<$<NOT:$<CONFIG:Release>>:-O2>)
+
 add_library(ckpt_sanitizers INTERFACE)
 if(CKPT_SANITIZE)
   set(ckpt_sanitizer_flags -fsanitize=address,undefined -fno-sanitize-recover=all)
