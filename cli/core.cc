@@ -26,7 +26,7 @@ Result<const Process*> choose_process(const Snapshot& snapshot, const Arguments&
 
 // The file appears whole or not at all, and only its owner can read it, like the image.
 Status write_private_file(const SavedJob& job, const String& path, FunctionRef<Status(int)> write) {
-  if (const Result<FileStatus> old = status_of(path); old.ok()) {
+  if (const Result<FileStatus> old = status_of(path, AT_SYMLINK_NOFOLLOW); old.ok()) {
     CR_ASSIGN(const FileStatus image, status_of(job.image.fd()));
     if (old->st_dev == image.st_dev && old->st_ino == image.st_ino) {
       return failure(quote(path), " is the image itself; give -o another name");
@@ -63,9 +63,21 @@ Result<String> provide_program(SavedMemory& memory, const String& core_path) {
   return program;
 }
 
+// A slip after -o must not cost the user an image or a program.
+Status check_replaceable(const String& path) {
+  const FileStatus status = status_of(path).value_or({});
+  if (!S_ISREG(status.st_mode) || status.st_size == 0) return {};
+  CR_ASSIGN(const Fd file, open_file(path, O_RDONLY));
+  Elf64_Ehdr header{};
+  CR_TRY(read_at(file.get(), {reinterpret_cast<uint8_t*>(&header), sizeof header}, 0, path));
+  if (text_of(header.e_ident).starts_with(ELFMAG) && header.e_type == ET_CORE) return {};
+  return failure(quote(path), " exists and is not a core file; remove it, or give -o another name");
+}
+
 Result<int> core(const Arguments& arguments) {
   if (!arguments.has("output")) return failure("name the core file: ckpt core IMAGE -o FILE");
   const String path(arguments.last("output"));
+  CR_TRY(check_replaceable(path));
   CR_ASSIGN(const SavedJob job, SavedJob::open(arguments.last("IMAGE")));
   CR_ASSIGN(const Process* process, choose_process(job.snapshot, arguments));
   std::ignore =

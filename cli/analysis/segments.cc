@@ -18,8 +18,13 @@ class Classifier {
   explicit Classifier(SavedMemory& memory)
       : process_(memory.process), modules_(read_modules(memory)) {
     for (const Thread& thread : process_.threads) {
-      if (const auto registers = read_registers(memory, thread)) {
-        stacks_.insert(memory.mapping_at(registers->stack_pointer()));
+      const auto registers = read_registers(memory, thread);
+      const Mapping* mapping = registers ? memory.mapping_at(registers->stack_pointer()) : nullptr;
+      // glibc puts a thread's TLS at the top of its stack. Any other stack is part of the heap.
+      const uint64_t tls = thread.anchors.thread_pointer;
+      if (mapping != nullptr && mapping->range.contains(tls) &&
+          mapping->range.end - tls <= 64 * kKiB) {
+        stacks_.insert(mapping);
       }
     }
   }

@@ -255,7 +255,7 @@ def test_a_core_that_cannot_be_written_leaves_nothing(box):
 
     save(box, "threads")
     before = sorted(os.listdir(box.dir))
-    for target in ("job.ckpt", "missing/core", "ready"):
+    for target in ("job.ckpt", "sim", "missing/core", "ready"):
         assert (
             target in box.run("ckpt", "core", "job.ckpt", "-o", target, status=REFUSED).stderr_text
         )
