@@ -4,13 +4,15 @@
 #include <algorithm>
 #include <cctype>
 
-#include "ckpt/image/image_file.h"
 #include "ckpt/job/command_line.h"
 #include "ckpt/job/scheduler.h"
+#include "ckpt/state/files/path_names.h"
 #include "cli/commands.h"
 #include "cli/launch/enclosing_job.h"
 #include "cli/launch/hash.h"
+#include "cli/launch/identity.h"
 #include "cli/launch/image_lock.h"
+#include "cli/launch/image_removal.h"
 #include "cli/launch/inputs.h"
 #include "cli/launch/installation.h"
 #include "cli/launch/program.h"
@@ -23,7 +25,6 @@ namespace cr {
 namespace {
 
 constexpr size_t kLongestProgramName = 100;
-constexpr size_t kLongestQuotedLine = 200;
 
 // Such as "sim-9f86d081884c-task5.ckpt".
 Result<String> default_image(const Vector<String>& command) {
@@ -37,26 +38,6 @@ Result<String> default_image(const Vector<String>& command) {
   return cat(name, '-', Hex{shown}, task_suffix(environ), ".ckpt");
 }
 
-// An argument agrees if it names the same place, or the same place within the job's directory.
-bool is_same_line(const Origin& saved, const Origin& given) {
-  const size_t count = given.command.size();
-  if (saved.command.size() != count || saved.relative_command.size() != count) return false;
-  for (size_t i = 0; i < count; i++) {
-    if (saved.command[i] != given.command[i] &&
-        saved.relative_command[i] != given.relative_command[i]) {
-      return false;
-    }
-  }
-  return true;
-}
-
-String quote_line(const Vector<String>& command) {
-  String line;
-  for (const String& word : command) line += cat(line.empty() ? "" : " ", word);
-  if (line.size() > kLongestQuotedLine) line = cat(Text(line).substr(0, kLongestQuotedLine), "...");
-  return quote(line);
-}
-
 Result<JobEnd> resume(JobContext& context, Invocation invocation) {
   invocation.options.push_back({"here", ""});
   Result<Restoration> opened = open_for_restart(context.image, invocation);
@@ -65,23 +46,30 @@ Result<JobEnd> resume(JobContext& context, Invocation invocation) {
     return opened.error();
   }
   Restoration& restoration = *opened;
-  const Origin& saved = restoration.snapshot.context.origin;
-  if (!is_same_line(saved, context.origin)) {
-    return failure(quote(context.image), " was made by another command line, ",
-                   quote_line(saved.command), "; choose another --image, start over with --fresh, ",
-                   "or resume it with 'ckpt restart'");
-  }
+  CR_TRY(check_same_job(restoration.snapshot.context, context));
   CR_TRY(check_inputs(restoration));
   restoration.context.lock_descriptor = context.lock_descriptor;
   context = restoration.context;
   return resume_job(restoration);
 }
 
-Status remove_image(const String& path) {
-  const String image = behind_links(path);
-  storage::remove_unfinished_save(image);
-  const long result = sys(SYS_unlinkat, AT_FDCWD, image.c_str(), 0);
-  return check(result == -ENOENT ? 0 : result, "cannot remove the image ", quote(image));
+Status check_image_is_no_stream(const JobContext& context) {
+  const auto place_of = [](const String& path) {
+    const String target = behind_links(absolute_path(path).value_or(path));
+    return cat(real_path(directory_name(target)), '/', base_name(target));
+  };
+  for (const String& stream : {context.settings.stdout_file, context.settings.stderr_file}) {
+    if (stream.empty() || place_of(stream) != place_of(context.image)) continue;
+    return failure(quote(stream), " cannot be both the image and the job's output; rename one");
+  }
+  return {};
+}
+
+// Whoever expects a resume is told that there is none.
+void report_lost_run(const JobContext& context, const ImageLock& lock) {
+  const Text requeues = find_variable(environ, "SLURM_RESTART_COUNT").value_or("");
+  if (!lock.was_left_behind() && parse_unsigned(requeues).value_or(0) == 0) return;
+  log_info("there is no image ", quote(context.image), "; starting from the beginning");
 }
 
 Result<String> checked_program(const String& name) {
@@ -96,8 +84,7 @@ Result<JobEnd> start(JobContext& context, const Launch& launch, bool fresh) {
   CR_ASSIGN(context.runtime_library, preloadable_runtime());
   if (fresh) {
     // At once, or a requeue before the first save would resume the old image.
-    if (status_of(context.image).ok()) log_info("--fresh: discarding ", quote(context.image));
-    CR_TRY(remove_image(context.image));
+    CR_TRY(make_room_for_image(context.image));
     CR_TRY(StepRecord(context).add(StepRecord::kStartedFresh));
   }
   context.origin.inputs = note_inputs(program, context);
@@ -138,6 +125,8 @@ Result<int> run(const Arguments& arguments) {
   CR_ASSIGN(const Launch launch, begin_launch(arguments));
   CR_ASSIGN(const String image, default_image(command));
   CR_ASSIGN(JobContext context, new_context(launch.invocation, command, image));
+  note_circumstances(context);
+  CR_TRY(check_image_is_no_stream(context));
   CR_ASSIGN(ImageLock lock, ImageLock::take(context.image));
   context.lock_descriptor = lock.fd();
   CR_ASSIGN(const bool has_image, image_exists(context.image));
@@ -149,6 +138,7 @@ Result<int> run(const Arguments& arguments) {
                            "; to run it again, remove ", quote(steps.path())));
     return 0;
   }
+  if (!has_image && !fresh) report_lost_run(context, lock);
   CR_ASSIGN(const JobEnd end, has_image && !fresh ? resume(context, launch.invocation)
                                                   : start(context, launch, fresh));
   if (end.wait_status == 0 && !end.evicted) finish(context, steps);

@@ -40,6 +40,16 @@ std::optional<Text> logical_name(const String& directory, Environment environmen
 
 }  // namespace
 
+String path_within(Text path, const String& directory, Environment environment) {
+  for (Text name : {Text(directory), logical_name(directory, environment).value_or(directory)}) {
+    if (!cat(path, '/').starts_with(cat(name, '/'))) continue;
+    path.remove_prefix(name.size());
+    while (path.starts_with('/')) path.remove_prefix(1);
+    return String(path.empty() ? "." : path);
+  }
+  return String(path);
+}
+
 Vector<String> relative_command(const Vector<String>& command, const String& directory,
                                 Environment environment) {
   const std::optional<Text> logical = logical_name(directory, environment);

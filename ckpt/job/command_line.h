@@ -5,6 +5,14 @@
 
 namespace cr {
 
+// Parts of how a job was first started that are not on its command line. They stay among its
+// options through every restart, and set nothing.
+inline constexpr Text kTaskOption = "task";
+inline constexpr Text kStdinOption = "stdin";
+
+// Relative to `directory` if it is under it, and otherwise as it is.
+String path_within(Text path, const String& directory, Environment environment);
+
 // Writes each path under `directory` relative to it, also within an argument such as --in=PATH.
 Vector<String> relative_command(const Vector<String>& command, const String& directory,
                                 Environment environment);

@@ -49,6 +49,24 @@ Result<JobContext> context_for_run(const Invocation& invocation, Vector<Option> 
   return context;
 }
 
+// A path under the job's directory must move with it, or resuming a copy would alter the original.
+void make_paths_relative(JobContext& context, const String& directory, Environment environment) {
+  const auto shorten = [&](String& path) { path = path_within(path, directory, environment); };
+  Settings& settings = context.settings;
+  std::for_each(settings.own.begin(), settings.own.end(), shorten);
+  std::for_each(settings.shared.begin(), settings.shared.end(), shorten);
+  // Streams are opened from the current directory.
+  const bool with_streams = current_directory().value_or({}) == context.directory;
+  if (with_streams) {
+    shorten(settings.stdout_file);
+    shorten(settings.stderr_file);
+  }
+  for (auto& [name, value] : context.options) {
+    const bool is_stream = name == "stdout" || name == "stderr";
+    if (name == "own" || name == "shared" || (is_stream && with_streams)) shorten(value);
+  }
+}
+
 bool is_directory(const String& path) {
   const Result<FileStatus> status = status_of(path);
   return status.ok() && S_ISDIR(status->st_mode);
@@ -73,6 +91,7 @@ Result<JobContext> new_context(const Invocation& invocation, Vector<String> comm
                                Text default_image) {
   CR_ASSIGN(JobContext context, context_for_run(invocation, {}, default_image));
   CR_ASSIGN(context.directory, current_directory());
+  make_paths_relative(context, context.directory, invocation.environment);
   CondorJob(invocation.environment).warn_of_lost_images(context);
   Origin& origin = context.origin;
   origin.relative_command = relative_command(command, context.directory, invocation.environment);
@@ -92,6 +111,12 @@ Result<JobContext> resumed_context(const Invocation& invocation, const JobContex
   if (context.settings.here || !is_directory(saved.directory)) {
     CR_ASSIGN(context.directory, current_directory());
   }
+  make_paths_relative(context, context.directory, invocation.environment);
+  make_paths_relative(context, saved.directory, invocation.environment);
+  for (const Option& option : saved.options) {
+    if (option.name == kTaskOption || option.name == kStdinOption)
+      context.options.push_back(option);
+  }
   return context;
 }
 
@@ -100,8 +125,7 @@ Status redirect_streams(const Settings& settings) {
   const String& errors = settings.stderr_file;
   if (!output.empty()) CR_TRY(redirect(STDOUT_FILENO, output));
   if (errors.empty()) return {};
-  if (output.empty() || !names_open_file(errors, STDOUT_FILENO))
-    return redirect(STDERR_FILENO, errors);
+  if (!names_open_file(errors, STDOUT_FILENO)) return redirect(STDERR_FILENO, errors);
   // With an offset each, the two would write over one another.
   return check(sys(SYS_dup3, STDOUT_FILENO, STDERR_FILENO, 0), "cannot redirect to ",
                quote(errors));

@@ -34,6 +34,16 @@ Status set_path(Settings& settings, Text value) {
   return {};
 }
 
+// A stream's own name leaves it the caller's.
+template <String Settings::*path, int number>
+Status set_stream(Settings& settings, Text value) {
+  const bool is_itself = value == (number == 1 ? "/dev/stdout" : "/dev/stderr") || value == "-" ||
+                         value == cat("/dev/fd/", number) || value == cat("/proc/self/fd/", number);
+  if (!is_itself) return set_path<path>(settings, value);
+  (settings.*path).clear();
+  return {};
+}
+
 template <Vector<String> Settings::*globs>
 Status add_glob(Settings& settings, Text value) {
   if (value.empty()) return failure("give a name or a pattern, such as 'out/*.dat'");
@@ -147,9 +157,9 @@ constexpr OptionSpec kOptions[] = {
     {"exit-code", "N", "Exit status after an eviction (default: 85)", kCarried, kSingle,
      set_exit_code},
     {"stdout", "FILE", "Send standard output to a file of the job's own", kCarried, kSingle,
-     set_path<&Settings::stdout_file>},
+     set_stream<&Settings::stdout_file, 1>},
     {"stderr", "FILE", "Send standard error to a file of the job's own", kCarried, kSingle,
-     set_path<&Settings::stderr_file>},
+     set_stream<&Settings::stderr_file, 2>},
     {"own", "GLOB", "These files go back in time with the job; may be repeated", kCarried, kList,
      add_glob<&Settings::own>},
     {"shared", "GLOB", "These files are never altered by a restart; may be repeated", kCarried,

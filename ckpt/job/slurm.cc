@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "ckpt/job/option_values.h"
 #include "ckpt/job/scheduler.h"
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/clock.h"
@@ -31,7 +32,7 @@ Result<String> find_scontrol(Environment environment) {
 String read_until_closed(int fd, int writer) {
   String output;
   char piece[1024];
-  while (wait_readable(fd, kPatience)) {
+  while (wait_readable(fd, kPatience / 3)) {
     const long got = sys_retry(SYS_read, fd, piece, sizeof piece);
     if (got <= 0) return output;
     output.append(piece, got);
@@ -117,6 +118,27 @@ Status requeue(const String& id, Environment environment) {
   return scontrol({"scontrol", "requeue", id}, environment);
 }
 
+// Slurm's words for a controller that is busy or out of reach. Its other errors will not pass.
+bool may_pass(const Error& error) {
+  const String message = lower_case(error.message);
+  for (Text sign : {"timed out", "timeout", "unable to contact", "connect", "zero bytes",
+                    "temporarily", "try again", "standby", "backup", "no answer"}) {
+    if (message.find(sign) != String::npos) return true;
+  }
+  return false;
+}
+
+// Each try looks at the job again: it may have been cancelled, or a requeue may have gone through.
+Status requeue_patiently(const String& id, Environment environment) {
+  const int64_t deadline = monotonic_now() + kPatience;
+  for (int64_t pause = 250 * kMillisecond;; pause = std::min(2 * pause, 15 * kSecond)) {
+    Status requeued = requeue(id, environment);
+    if (requeued.ok() || !may_pass(requeued.error()) || monotonic_now() > deadline) return requeued;
+    log_warning(requeued.error().message, "; trying again");
+    sleep_for(pause);
+  }
+}
+
 }  // namespace
 
 Vector<String> slurm_environment(Environment environment) {
@@ -157,7 +179,7 @@ Status requeue_after_eviction(const JobContext& context) {
     log_warning("--requeue does nothing outside a Slurm job; start the job again to resume it");
     return {};
   }
-  const Status requeued = requeue(id, environment.data());
+  const Status requeued = requeue_patiently(id, environment.data());
   if (requeued.ok()) return {};
   return failure("cannot requeue job ", id, ": ", requeued.error().message,
                  "; the image is on disk, so submit the job again to resume it");

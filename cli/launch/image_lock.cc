@@ -107,6 +107,7 @@ Result<ImageLock> ImageLock::take(const String& image) {
       sleep_for(2 * kMillisecond);
     }
   }
+  lock.was_left_behind_ = holder_of(lock.fd()).pid != 0;
   // Only for messages, so a full disk or a file size limit may prevent it.
   const auto size_signal = signal(SIGXFSZ, SIG_IGN);
   ignore(write_at(lock.fd(), bytes_of(cat(getpid(), ' ', host_name(), '\n')), 0, lock.path_));

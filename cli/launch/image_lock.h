@@ -24,12 +24,15 @@ class ImageLock {
   ~ImageLock() { release(); }
 
   int fd() const { return file_.get(); }
+  // By a job that was killed.
+  bool was_left_behind() const { return was_left_behind_; }
   // Removes the file too.
   void release();
 
  private:
   String path_;
   Fd file_;
+  bool was_left_behind_ = false;
 };
 
 }  // namespace cr

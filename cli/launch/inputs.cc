@@ -1,12 +1,10 @@
 #include "cli/launch/inputs.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
-#include <climits>
-#include <cstdlib>
 #include <set>
 
+#include "ckpt/state/files/ownership.h"
+#include "ckpt/state/files/path_names.h"
 #include "ckpt/sys/clock.h"
 #include "cli/launch/hash.h"
 #include "cli/launch/program.h"
@@ -22,10 +20,7 @@ constexpr int64_t kFileClockLag = 20 * kMillisecond;  // File dates come from a 
 constexpr Text kSourceSuffixes =
     "py pl pm sh bash zsh csh ksh r R jl js mjs rb lua tcl m awk bc sql php jar class";
 
-String real_path(const String& path) {
-  char resolved[PATH_MAX];
-  return realpath(path.c_str(), resolved) != nullptr ? String(resolved) : path;
-}
+String resolved(const String& path) { return real_path(absolute_path(path).value_or(path)); }
 
 // Nothing if it is not a readable file with lasting content.
 std::optional<Input> fingerprint(const String& path) {
@@ -54,17 +49,13 @@ bool is_source_code(Text path) {
   return false;
 }
 
+// Code stays the user's even under --own '*'.
 bool is_named_own(const String& path, const JobContext& context) {
-  const String absolute = absolute_path(path).value_or(path);
-  return std::any_of(
-      context.settings.own.begin(), context.settings.own.end(), [&](const String& glob) {
-        return fnmatch(glob.c_str(), path.c_str(), 0) == 0 ||
-               fnmatch(absolute_path(glob).value_or(glob).c_str(), absolute.c_str(), 0) == 0;
-      });
+  return !is_source_code(path) && Ownership(context, context.settings.own).names(resolved(path));
 }
 
 bool is_open_for_writing(const String& path, const Restoration& restoration) {
-  const String real = real_path(path);
+  const String real = resolved(path);
   const Vector<OpenFile>& files = restoration.snapshot.open_files;
   return std::any_of(files.begin(), files.end(), [&](const OpenFile& file) {
     return (file.flags & O_ACCMODE) != O_RDONLY && restoration.relocate(file.label) == real;
@@ -82,9 +73,15 @@ bool changed_during_run(const Input& input, const Snapshot& snapshot) {
 }
 
 bool is_written_by_job(const Input& input, const Restoration& restoration) {
-  return is_named_own(input.path, restoration.context) ||
-         is_open_for_writing(input.path, restoration) ||
-         changed_during_run(input, restoration.snapshot);
+  if (is_named_own(input.path, restoration.context) ||
+      is_open_for_writing(input.path, restoration)) {
+    return true;
+  }
+  if (!changed_during_run(input, restoration.snapshot)) return false;
+  log_warning("the input ", quote(input.path),
+              " changed while the job ran, which is taken for the ",
+              "job's own doing; if it was edited, start over with --fresh");
+  return true;
 }
 
 Status judge_edit(Input& input, Input now, Text role, const Restoration& restoration) {

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "cli/launch/hash.h"
+#include "cli/launch/identity.h"
 #include "cli/launch/image_lock.h"
 
 namespace cr {
@@ -10,7 +10,7 @@ namespace cr {
 StepRecord::StepRecord(const JobContext& context)
     : path_(file_beside(context.image, "done")),
       job_(context.scheduler_job),
-      command_hash_(hash_of(context.origin.relative_command)) {}
+      command_hash_(hash_of_step(context)) {}
 
 bool StepRecord::has(Text event) const {
   return !job_.empty() && read_file(path_).value_or({}).find(line_for(event)) != String::npos;

@@ -25,6 +25,13 @@ def await_more_lines(path, process=None):
     wait_until(lambda: count_lines(path) > count + 1, f"more lines in {path.name}", process)
 
 
+def run_and_evict(box, *line, **options):
+    """Returns what the job printed."""
+    process = box.start("ckpt", "run", *line, **options)
+    await_more_lines(process.stdout_path, process)
+    return box.evict(process).stdout_text
+
+
 def await_marker(process):
     """Returns, as soon as can be, once the command has begun to hold signals back for its job."""
     maps = Path(f"/proc/{process.pid}/maps")

@@ -16,18 +16,12 @@ from launching import (
     await_more_lines,
     files_in,
     install_lines,
+    run_and_evict,
     state_of,
     working_in,
 )
 
 SLURM_JOB = {"SLURM_JOB_ID": "7"}
-
-
-def run_and_evict(box, *line, **options):
-    """Returns what the job printed."""
-    process = box.start("ckpt", "run", *line, **options)
-    await_more_lines(process.stdout_path, process)
-    return box.evict(process).stdout_text
 
 
 def finish(box, *line, **options):

@@ -1,0 +1,94 @@
+#include "cli/launch/identity.h"
+
+#include <unistd.h>
+
+#include "ckpt/job/command_line.h"
+#include "ckpt/job/scheduler.h"
+#include "ckpt/sys/file.h"
+#include "cli/launch/hash.h"
+
+namespace cr {
+namespace {
+
+constexpr size_t kLongestQuotedLine = 200;
+
+String circumstance(const JobContext& context, Text name) {
+  for (const Option& option : context.options) {
+    if (option.name == name) return option.value;
+  }
+  return {};
+}
+
+// An argument agrees if it names the same place, or the same place within the job's directory.
+bool is_same_line(const Origin& saved, const Origin& given) {
+  const size_t count = given.command.size();
+  if (saved.command.size() != count || saved.relative_command.size() != count) return false;
+  for (size_t i = 0; i < count; i++) {
+    if (saved.command[i] != given.command[i] &&
+        saved.relative_command[i] != given.relative_command[i]) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// What only one side has cannot disagree: a task may be resumed by hand, or without srun's rank.
+bool is_same_task(const String& saved, const String& given) {
+  return cat(saved, '-').starts_with(cat(given, '-')) || given.starts_with(cat(saved, '-'));
+}
+
+bool is_same_input(const JobContext& saved, const JobContext& given) {
+  const String before = circumstance(saved, kStdinOption);
+  const String now = circumstance(given, kStdinOption);
+  const auto absolute = [](const String& path, const JobContext& context) {
+    return path.starts_with('/') ? path : cat(context.directory, '/', path);
+  };
+  return before.empty() || now.empty() || before == now ||
+         absolute(before, saved) == absolute(now, given);
+}
+
+}  // namespace
+
+void note_circumstances(JobContext& context) {
+  context.options.push_back({String(kTaskOption), task_suffix(environ)});
+  // A here-document is a deleted file, with a new name each time.
+  const Result<FileStatus> input = status_of(STDIN_FILENO);
+  if (!input.ok() || !S_ISREG(input->st_mode) || input->st_nlink == 0) return;
+  const String path = read_link("/proc/self/fd/0").value_or({});
+  context.options.push_back({String(kStdinOption), path_within(path, context.directory, environ)});
+}
+
+Status check_same_job(const JobContext& saved, const JobContext& given) {
+  const auto made_by = [&](const auto&... other) {
+    return failure(quote(given.image), " was made by ", other...,
+                   "; choose another --image, start over with --fresh, ",
+                   "or resume it with 'ckpt restart'");
+  };
+  if (!is_same_line(saved.origin, given.origin)) {
+    return made_by("another command line, ", quote_line(saved.origin.command));
+  }
+  const String task = circumstance(saved, kTaskOption);
+  if (!is_same_task(task, circumstance(given, kTaskOption))) {
+    return made_by("another task or rank, ", quote(Text(task).substr(task.empty() ? 0 : 1)));
+  }
+  if (!is_same_input(saved, given)) {
+    return made_by("a job with another standard input, ", quote(circumstance(saved, kStdinOption)));
+  }
+  return {};
+}
+
+uint64_t hash_of_step(const JobContext& context) {
+  Vector<String> words = context.origin.relative_command;
+  words.insert(words.end(), {circumstance(context, kTaskOption),
+                             circumstance(context, kStdinOption), context.settings.stdout_file});
+  return hash_of(words);
+}
+
+String quote_line(const Vector<String>& command) {
+  String line;
+  for (const String& word : command) line += cat(line.empty() ? "" : " ", word);
+  if (line.size() > kLongestQuotedLine) line = cat(Text(line).substr(0, kLongestQuotedLine), "...");
+  return quote(line);
+}
+
+}  // namespace cr
