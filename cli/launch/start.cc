@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "ckpt/job/membership.h"
-#include "cli/cpu_level.h"
+#include "cli/launch/cpu_level.h"
 #include "cli/launch/program.h"
 
 namespace cr {
