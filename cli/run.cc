@@ -15,10 +15,10 @@
 #include "cli/launch/image_removal.h"
 #include "cli/launch/inputs.h"
 #include "cli/launch/installation.h"
+#include "cli/launch/mpi.h"
 #include "cli/launch/program.h"
 #include "cli/launch/start.h"
 #include "cli/launch/steps.h"
-#include "cli/mpi.h"
 #include "restart/restart.h"
 
 namespace cr {

@@ -220,7 +220,8 @@ def test_ranks_stay_in_the_job_within_an_allocation(box):
 
 
 def test_remote_ranks_are_refused_at_the_checkpoint(box):
-    ssh = write_program(box, "ssh", "mkdir ready; while [ ! -d proceed ]; do sleep 0.1; done")
+    # It is in a session of its own, so it ends when the test's directory goes.
+    ssh = write_program(box, "ssh", "mkdir ready; while [ -d ready ]; do sleep 0.1; done")
     launcher = require("mpiexec.mpich")
     line = f"{launcher} -launcher ssh -launcher-exec {ssh} -hosts 192.0.2.8 true"
     process = box.start(*RUN, "sh", "-c", line)
@@ -228,7 +229,6 @@ def test_remote_ranks_are_refused_at_the_checkpoint(box):
     refused = box.run("ckpt", "save", "--exit", process.pid, status=REFUSED)
     assert re.search("'ssh'.*spans nodes", refused.stderr_text)
     assert process.poll() is None
-    box.mkdir("proceed")
 
 
 def test_one_rank_of_several_is_refused(box):

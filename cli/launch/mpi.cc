@@ -1,4 +1,4 @@
-#include "cli/mpi.h"
+#include "cli/launch/mpi.h"
 
 #include <glob.h>
 #include <netdb.h>
