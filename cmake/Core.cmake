@@ -10,20 +10,18 @@ ckpt_sources(ckpt_core_sources ckpt restart)
 list(FILTER ckpt_core_sources EXCLUDE REGEX "/ckpt/sys/(arena|malloc_allocator)\\.cc$")
 list(FILTER ckpt_core_sources EXCLUDE REGEX "/restart/loader/")
 
-set_source_files_properties(${PROJECT_SOURCE_DIR}/ckpt/image/x86_64/avx2.cc
-                            PROPERTIES COMPILE_OPTIONS -mavx2)
-
 # The runtime is part of every image, and only the page pipeline is worth space for speed.
-function(ckpt_optimise_for_size)
-  list(FILTER ARGN EXCLUDE REGEX "/ckpt/image/")
-  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
-endfunction()
-ckpt_optimise_for_size(${ckpt_core_sources})
+ckpt_sources(ckpt_pipeline_sources ckpt/image)
+set_source_files_properties(${ckpt_pipeline_sources} PROPERTIES
+                            COMPILE_OPTIONS $<$<CONFIG:Release>:-O2> SKIP_PRECOMPILE_HEADERS ON)
+set_property(SOURCE ${PROJECT_SOURCE_DIR}/ckpt/image/x86_64/avx2.cc
+             APPEND PROPERTY COMPILE_OPTIONS -mavx2)
 
 include(${CMAKE_CURRENT_LIST_DIR}/Loader.cmake)
 
 add_library(ckpt_core STATIC ${ckpt_core_sources} $<TARGET_OBJECTS:ckpt_loader_blob>)
 target_link_libraries(ckpt_core PRIVATE ckpt_in_job PUBLIC ${CKPT_ZSTD_ARCHIVE})
+ckpt_precompile(ckpt_core)
 
 # The same for programs of our own, which may use malloc and the sanitizers.
 add_library(ckpt_malloc_allocator OBJECT ${PROJECT_SOURCE_DIR}/ckpt/sys/malloc_allocator.cc)
@@ -35,6 +33,7 @@ if(CKPT_SANITIZE)
   add_library(ckpt_sanitized_core STATIC ${ckpt_core_sources} $<TARGET_OBJECTS:ckpt_loader_blob>)
   target_link_libraries(ckpt_sanitized_core PRIVATE ckpt_in_job ckpt_sanitizers
                         PUBLIC ${CKPT_ZSTD_ARCHIVE})
+  ckpt_precompile(ckpt_sanitized_core)
   target_link_libraries(ckpt_hosted INTERFACE ckpt_sanitized_core)
 else()
   target_link_libraries(ckpt_hosted INTERFACE ckpt_core)

@@ -33,15 +33,16 @@ target_compile_options(ckpt_in_job INTERFACE
   $<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-plt
                             -fvisibility-inlines-hidden>
   $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique>
+  $<$<CONFIG:Release>:-Os>
   -fvisibility=hidden -fno-stack-protector -U_FORTIFY_SOURCE -ffunction-sections -fdata-sections)
 
 # Unoptimised, std::basic_string keeps calls to operator new, which the runtime does not have.
-target_compile_options(ckpt_in_job INTERFACE $<$<NOT:$<CONFIG:Release>>:-O2>)
+target_compile_options(ckpt_in_job INTERFACE $<$<NOT:$<CONFIG:Release>>:-O1>)
 
 add_library(ckpt_sanitizers INTERFACE)
 if(CKPT_SANITIZE)
   set(ckpt_sanitizer_flags -fsanitize=address,undefined -fno-sanitize-recover=all)
-  target_compile_options(ckpt_sanitizers INTERFACE ${ckpt_sanitizer_flags} -O1 -g1)
+  target_compile_options(ckpt_sanitizers INTERFACE ${ckpt_sanitizer_flags} -O0 -g1)
   target_link_options(ckpt_sanitizers INTERFACE ${ckpt_sanitizer_flags})
 endif()
 
@@ -53,4 +54,11 @@ function(ckpt_sources variable)
   endforeach()
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
   set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
+# Most sources spend more time in these headers than in their own code.
+function(ckpt_precompile target)
+  foreach(header algorithm array atomic cstring ckpt/state/kind.h ${ARGN})
+    target_precompile_headers(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<${header}$<ANGLE-R>>")
+  endforeach()
 endfunction()

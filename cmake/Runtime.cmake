@@ -2,9 +2,9 @@
 
 ckpt_sources(ckpt_runtime_sources runtime)
 list(FILTER ckpt_runtime_sources EXCLUDE REGEX "/runtime/(condor|entry)/")
-ckpt_optimise_for_size(${ckpt_runtime_sources})
 add_library(ckpt_runtime OBJECT ${ckpt_runtime_sources} ${PROJECT_SOURCE_DIR}/ckpt/sys/arena.cc)
 target_link_libraries(ckpt_runtime PRIVATE ckpt_in_job)
+ckpt_precompile(ckpt_runtime)
 
 # Links the runtime, the core and zstd into one object in which only the API and the wrappers are
 # global, so that it cannot clash with a job's own zstd or C++ library. zstd's references to malloc,

@@ -1,6 +1,7 @@
 # Makes OUTPUT from OBJECTS, CORE and ZSTD. See Runtime.cmake.
 
 string(REPLACE "|" ";" objects "${OBJECTS}")
+list(FILTER objects INCLUDE REGEX "\\.o$")  # Not the precompiled header.
 set(ENV{LC_ALL} C)
 set(stubs)
 foreach(function malloc calloc free ZSTD_trace_compress_begin ZSTD_trace_compress_end

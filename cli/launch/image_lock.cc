@@ -27,7 +27,7 @@ String host_name() {
   return names.nodename;
 }
 
-struct Holder {
+struct LockHolder {
   uint64_t pid = 0;
   String host;
 
@@ -38,13 +38,13 @@ struct Holder {
   }
 };
 
-Holder holder_of(int lock) {
+LockHolder holder_of(int lock) {
   uint8_t bytes[128];
   Text rest = text_of({bytes, read_at(lock, bytes, 0, "").value_or(0)});
   return {parse_unsigned(take_word(rest)).value_or(0), String(take_word(rest))};
 }
 
-Error in_use(const String& image, const Holder& holder) {
+Error in_use(const String& image, const LockHolder& holder) {
   const String who = holder.pid == 0
                          ? String()
                          : cat(" (process ", holder.pid, " on ", printable(holder.host), ")");
@@ -101,7 +101,7 @@ Result<ImageLock> ImageLock::take(const String& image) {
                   " has no locks; do not start this job twice");
       lock.file_ = std::move(*file);
     } else {
-      const Holder holder = holder_of(file->get());
+      const LockHolder holder = holder_of(file->get());
       const int64_t patience = holder.has_ended() ? kWaitForDying : kWaitForLiving;
       if (monotonic_now() - began > patience) return in_use(image, holder);
       sleep_for(2 * kMillisecond);

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import tempfile
@@ -19,6 +20,8 @@ def prefix():
     path = public_directory()
     subprocess.run(["cmake", "--install", BUILD, "--prefix", path], check=True, capture_output=True)
     shutil.copytree(BUILD / "jobs", path / "jobs")
+    if command := os.environ.get("TEST_COMMAND"):  # Such as one built with sanitizers.
+        shutil.copy(command, path / "bin" / "ckpt")
     yield path
     shutil.rmtree(path)
 
