@@ -37,7 +37,17 @@ Status write_private_file(const SavedJob& job, const String& path, FunctionRef<S
   Fd file(mkostemp(temporary.data(), O_CLOEXEC));
   if (!file.valid()) return system_failure(-errno, "cannot create ", quote(path));
   const AtScopeExit remove_if_left([&] { unlink(temporary.c_str()); });
-  CR_TRY(write(file.get()));
+  // Where the file system allows, the file has no name while it is written, so Ctrl-C leaves
+  // nothing large.
+  Fd nameless =
+      open_file(String(directory_name(path)), O_RDWR | O_TMPFILE, S_IRUSR | S_IWUSR).value_or({});
+  if (nameless.valid()) unlink(temporary.c_str());
+  CR_TRY(write(nameless.valid() ? nameless.get() : file.get()));
+  if (nameless.valid()) {
+    CR_TRY(check(sys(SYS_linkat, AT_FDCWD, cat("/proc/self/fd/", nameless.get()).c_str(), AT_FDCWD,
+                     temporary.c_str(), AT_SYMLINK_FOLLOW),
+                 "cannot create ", quote(path)));
+  }
   CR_TRY(check(file.close(), "cannot write ", quote(path)));
   return check(sys(SYS_rename, temporary.c_str(), path.c_str()), "cannot create ", quote(path));
 }

@@ -19,7 +19,7 @@ constexpr const char* kGuide = R"(
 Examples:
   ckpt run -- ./sim input.dat        start a job, or resume it if it has an image
   ckpt save --exit 4242              evict the job with this process id
-  ckpt restart sim.ckpt              resume an image
+  ckpt restart IMAGE                 resume an image
 
 'ckpt COMMAND --help' says more.
 

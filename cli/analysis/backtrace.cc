@@ -8,6 +8,10 @@
 namespace cr {
 namespace {
 
+bool is_runtime_function(Text name) {
+  return name.starts_with("cr::") || name == "cr_run_resumable" || name == "cr_return_from_signal";
+}
+
 class FrameNamer {
  public:
   FrameNamer(SavedMemory& memory, std::span<const Module> modules)
@@ -27,7 +31,9 @@ class FrameNamer {
       frame.function_offset = code.address - function->range.start;
     }
     // The library's exports are what the job called, and its other functions have no names here.
-    frame.in_runtime = is_runtime_library(module->name) && frame.function.empty();
+    // In a program with libckpt.a they do.
+    frame.in_runtime = is_runtime_library(module->name) ? frame.function.empty()
+                                                        : is_runtime_function(frame.function);
     return frame;
   }
 
