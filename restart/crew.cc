@@ -32,7 +32,8 @@ Result<Crew> Crew::assemble(const Snapshot& snapshot) {
   const auto living =
       static_cast<uint32_t>(std::count_if(snapshot.processes.begin(), snapshot.processes.end(),
                                           [](const Process& p) { return !p.zombie; }));
-  for (Stage stage : {Stage::kBorn, Stage::kGrouped}) board.missing_from(stage) = all;
+  for (Stage stage : {Stage::kBorn, Stage::kJoined, Stage::kGrouped})
+    board.missing_from(stage) = all;
   for (Stage stage : {Stage::kStaged, Stage::kDetached, Stage::kReady})
     board.missing_from(stage) = living;
   board.missing_from(Stage::kOpened) = 1;

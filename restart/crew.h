@@ -12,7 +12,8 @@ class Crew {
   // Each is over when everyone who has a part in it has arrived.
   enum class Stage : uint8_t {
     kBorn,      // Every process, zombies too, exists.
-    kGrouped,   // And is in its group.
+    kJoined,    // All who founded no group are in theirs.
+    kGrouped,   // So are the founders, some of whom had moved on.
     kStaged,    // Every living process has unpacked its memory.
     kOpened,    // The keeper has opened the job's files.
     kDetached,  // Every living process has a descriptor table of its own.

@@ -157,14 +157,21 @@ class Family {
       return std::find_if(processes_.begin(), processes_.end(),
                           [&](const Process& process) { return process.group == group; });
     };
-    if (self.session != self.pid && first_in(self.pid) != processes_.end()) sys(SYS_setpgid, 0, 0);
+    const bool is_founder = self.session != self.pid && first_in(self.pid) != processes_.end();
+    if (is_founder) sys(SYS_setpgid, 0, 0);
     if (self.group != 0 && self.group != self.session && find(self.group) == nullptr &&
         &*first_in(self.group) == &self) {
       CR_TRY(refound_group(self.group));
     }
     crew_.arrive(Crew::Stage::kBorn);
     crew_.await(Crew::Stage::kBorn);
-    if (self.group != 0 && sys(SYS_getpgid, 0) != self.group) sys(SYS_setpgid, 0, self.group);
+    const auto move_to_group = [&] {
+      if (self.group != 0 && sys(SYS_getpgid, 0) != self.group) sys(SYS_setpgid, 0, self.group);
+    };
+    if (!is_founder) move_to_group();
+    crew_.arrive(Crew::Stage::kJoined);
+    crew_.await(Crew::Stage::kJoined);
+    if (is_founder) move_to_group();
     if (!self.zombie && (sys(SYS_getpgid, 0) != self.group || sys(SYS_getsid, 0) != self.session)) {
       log_warning("process ", self.pid, " (", quote(self.name),
                   ") could not rejoin its session or group, "

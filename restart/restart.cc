@@ -81,7 +81,7 @@ Result<bool> choose_to_keep_ids(const Snapshot& snapshot, IdPolicy policy) {
   const bool needed = processes > 1 || policy == IdPolicy::kKeep;
   const Process& leader = snapshot.processes[0];
   const bool wanted = leader.threads.size() > 1 || leader.threads[0].tid != leader.pid ||
-                      needs_private_ipc(snapshot);
+                      leader.attributes.has_mutexes_that_need_ids || needs_private_ipc(snapshot);
   if (!needed && (policy == IdPolicy::kNew || !wanted)) return false;
 
   const Status possible = check_ids_can_be_kept(snapshot);

@@ -1,6 +1,7 @@
 #include "restart/resume.h"
 
 #include <sched.h>
+#include <sys/prctl.h>
 
 #include "ckpt/state/descriptors.h"
 #include "ckpt/state/objects/terminal.h"
@@ -87,6 +88,8 @@ Result<Launch> prepare_in_place(Restoration& restoration, int keeper) {
   keep_clocks_from_running_backwards(restoration);
   CR_ASSIGN(Staging staging, stage_memory(restoration, process));
   CR_TRY(verify_other_contents(restoration));
+  // The job may leave the group that a SIGKILL is sent to.
+  if (keeper != 0) sys(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
   restore_leadership(process);
   take_controlling_terminal(restoration.snapshot, process);
   CR_ASSIGN(Vector<Fd> files, restore_open_files(restoration));

@@ -12,6 +12,7 @@
 #include "runtime/scratch.h"
 #include "runtime/triggers.h"
 #include "runtime/wrappers/cpu_time.h"
+#include "runtime/wrappers/mutex_kinds.h"
 #include "runtime/x86_64/context.h"
 
 namespace cr {
@@ -129,6 +130,7 @@ Result<Process> describe_process(Pause& pause, const Inheritance& inherited, int
   CR_ASSIGN(process.timers, capture_timers(agenda_timer()));
   process.actions = capture_signal_actions();
   CR_ASSIGN(process.attributes, capture_attributes(inherited));
+  process.attributes.has_mutexes_that_need_ids = has_mutexes_that_need_ids();
   CR_ASSIGN(process.bounds, capture_memory_bounds());
   process.system_v = capture_system_v_use();
   pause.habits = note_process_habits();

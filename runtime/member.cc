@@ -43,6 +43,7 @@ class Member {
     if (message.type == kDescribe) return describe(message.body);
     if (message.type == kNextDescriptors) return send_descriptors();
     if (message.type == kAskEnd) return tell_end(message.body);
+    if (message.type == kFarewell) return prepare_to_end();
     if (message.type == kSnapshot) return leave_snapshot();
     return failure("process ", own_pid(), " has a runtime that is too old for this checkpoint");
   }
@@ -93,10 +94,22 @@ class Member {
     return saver_.send(kEnd, encode(child));
   }
 
+  // The kernel would mark each held robust mutex as abandoned, in mapped files too. Their owners
+  // live on in the image.
+  Status prepare_to_end() const {
+    const auto forget_robust_list = [](StoppedThread& thread) {
+      sys(SYS_set_robust_list, 0, thread.anchors.robust_list_size);
+    };
+    forget_robust_list(pause_.self);
+    run_on_other_threads(pause_.self, forget_robust_list);
+    return saver_.send(kStopped);
+  }
+
   // The copy only holds the memory, until the saver hangs up.
   Status leave_snapshot() const {
     const long copy = fork_snapshot(process_.mappings, 0);
     if (copy != 0) return check(copy, "cannot fork a snapshot of process ", process_.pid);
+    sys(SYS_setpgid, 0, 0);  // The job may kill the group that it came from.
     const int kept = saver_.fd();
     become_helper({&kept, 1});
     const Result<MemoryHandles> handles = open_own_memory();

@@ -4,9 +4,10 @@
 //
 //   member: kStopped or kTrouble
 //   saver:  kDescribe     member: kDescription, then kDescriptors for each kNextDescriptors
-//   saver:  kAskEnd       member: kEnd                               (for each child that is a
-//   zombie) saver:  kSnapshot     a forked copy of the member: kMemory        (only for a
-//   background save) saver:  kVerdict
+//   saver:  kAskEnd       member: kEnd, for each child that is a zombie
+//   saver:  kSnapshot     a forked copy of the member: kMemory, for a background save
+//   saver:  kFarewell     member: kStopped, for an eviction
+//   saver:  kVerdict
 //
 // A member may answer anything with kTrouble.
 #pragma once
@@ -29,6 +30,7 @@ enum Step : uint32_t {
   kVerdict = 9,  // A Verdict.
   kAskEnd = 10,  // A ChildsEnd with only the id.
   kEnd = 11,     // A ChildsEnd.
+  kFarewell = 12,
 };
 
 enum class Outcome : uint8_t {

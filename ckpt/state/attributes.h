@@ -15,6 +15,7 @@ struct Attributes {
   bool no_new_privileges = false;
   bool huge_pages_disabled = false;
   uint32_t personality = 0;
+  bool has_mutexes_that_need_ids = false;
 
   template <class V>
   void fields(V& v) {
@@ -27,6 +28,7 @@ struct Attributes {
     v(7, "no_new_privileges", no_new_privileges);
     v(8, "huge_pages_disabled", huge_pages_disabled);
     v(9, "personality", personality);
+    v(10, "has_mutexes_that_need_ids", has_mutexes_that_need_ids);
   }
 };
 

@@ -12,7 +12,6 @@ namespace {
 constexpr int kHighestId = 1 << 22;  // The kernel's PID_MAX_LIMIT.
 constexpr int kHighestDescriptor = 1 << 30;
 constexpr int kHighestTimerId = 1 << 26;
-constexpr size_t kMostProcesses = 1 << 16;
 
 bool is_id(int id) { return id > 0 && id <= kHighestId; }
 bool is_id_or_outside(int id) { return id == 0 || is_id(id); }

@@ -124,6 +124,8 @@ struct Host {
   }
 };
 
+inline constexpr size_t kMostProcesses = 1 << 16;
+
 struct Snapshot {
   JobContext context;
   Host host;

@@ -59,7 +59,7 @@ Result<Interviews> interview_members(std::span<const TreeMember> members, int ke
   // The leader lists memory that it shares with this process, which must hold still meanwhile. The
   // others work at the same time.
   CR_TRY(members[0].channel.send(kDescribe, question));
-  wait_readable(members[0].channel.fd(), -1);
+  CR_TRY(members[0].await_answer());
   for (const TreeMember& member : members.subspan(1)) {
     if (!member.is_zombie()) CR_TRY(member.channel.send(kDescribe, question));
   }

@@ -2,6 +2,8 @@
 
 #include <sys/prctl.h>
 
+#include <algorithm>
+
 #include "ckpt/job/inheritance.h"
 #include "ckpt/state/descriptors.h"
 #include "ckpt/state/host.h"
@@ -42,6 +44,13 @@ void warn_if_tree_cannot_resume_here(const RunState& state) {
               allowed.error().message, "). Resume it on a host that allows them");
 }
 
+// A subreaper's wait() would return the snapshot of a member that ends during the save.
+bool would_adopt_snapshots(const Snapshot& snapshot) {
+  return snapshot.processes.size() > 1 &&
+         std::any_of(snapshot.processes.begin(), snapshot.processes.end(),
+                     [](const Process& process) { return process.attributes.subreaper; });
+}
+
 bool has_room_for_snapshots(const Snapshot& snapshot, const Skim& skim) {
   uint64_t needed = kWritersOwnMemory + skim.resident();
   for (const Process& process : snapshot.processes) {
@@ -72,6 +81,10 @@ class Saver {
     CR_TRY(stop_tree(members_, commission_.state.keeper, commission_.patience));
     CR_ASSIGN(Interviews interviews,
               interview_members(members_, commission_.state.keeper, context_.inherited));
+    if (members_.size() > kMostProcesses) {
+      return failure("the job has more than ", kMostProcesses,
+                     " processes, which is more than an image holds");
+    }
     if (members_.size() > 1) warn_if_tree_cannot_resume_here(commission_.state);
     // Not until the leader has listed its mappings, which would show the writer's buffers.
     CR_ASSIGN(ImageWriter image,
@@ -79,7 +92,7 @@ class Saver {
     CR_TRY(capture_shared_state(std::move(interviews), image));
 
     const Order& order = commission_.order;
-    if (!order.exit && !order.in_foreground &&
+    if (!order.exit && !order.in_foreground && !would_adopt_snapshots(snapshot_) &&
         has_room_for_snapshots(snapshot_, commission_.skim)) {
       if (const int writer = start_background_writer(image); writer > 0) {
         release_members({.writer = writer});
@@ -175,6 +188,10 @@ class Saver {
 
   // They must not take another step, since the image has them as they are now.
   void end_other_members() const {
+    for (const TreeMember& member : members_) {
+      if (!member.is_zombie() && member.channel.send(kFarewell).ok())
+        ignore(member.expect(kStopped));
+    }
     for (const TreeMember& member : std::span(members_).subspan(1)) {
       if (!member.is_zombie()) sys(SYS_kill, member.pid, SIGKILL);
     }

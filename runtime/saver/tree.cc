@@ -12,6 +12,7 @@ namespace cr {
 namespace {
 
 constexpr int64_t kRecheckInterval = kMillisecond;
+constexpr int64_t kStopCheckInterval = 50 * kMillisecond;
 
 // The /proc folder of a thread that still has memory: the first may have exited.
 String living_thread(int pid, const ProcessStat& stat) {
@@ -202,7 +203,20 @@ class TreeStopper {
 
 }  // namespace
 
+Status TreeMember::await_answer() const {
+  // Whoever stopped it may be stopped for the checkpoint, and so never let it continue.
+  while (!wait_readable(channel.fd(), kStopCheckInterval)) {
+    const char state = read_stat(pid).value_or({}).state;
+    if (state == 'T' || state == 't') {
+      return not_yet("cannot save process ", pid, " (", quote(stat.name),
+                     "): it is stopped; let it continue");
+    }
+  }
+  return {};
+}
+
 Result<Message> TreeMember::expect(Step expected) const {
+  CR_TRY(await_answer());
   Result<Message> message = channel.receive();
   if (!message.ok() && message.error().code == EPIPE)
     return not_yet("process ", pid, " was killed during the checkpoint");

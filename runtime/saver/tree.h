@@ -12,6 +12,7 @@ struct TreeMember {
   Channel channel;  // Not open for a zombie.
 
   bool is_zombie() const { return channel.fd() < 0; }
+  Status await_answer() const;
   // Receives the answer `expected`, or returns the member's trouble.
   Result<Message> expect(Step expected) const;
 };

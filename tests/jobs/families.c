@@ -113,6 +113,28 @@ static void zombies(void) {
   EXPECT(child_signals == 0 && wait(NULL) < 0);
 }
 
+/* As cpulimit does it. A checkpoint may find the worker stopped and its throttler about to stop
+ * too. */
+static void throttled_worker(void) {
+  const pid_t worker = fork();
+  if (worker == 0) {
+    while (!may_proceed()) usleep(1000);
+    _exit(7);
+  }
+  const pid_t throttler = fork();
+  if (throttler == 0) {
+    while (!may_proceed()) {
+      EXPECT(kill(worker, SIGSTOP) == 0 && usleep(100) == 0 && kill(worker, SIGCONT) == 0);
+      usleep(1000);
+    }
+    _exit(7);
+  }
+  await_checkpoints();
+  int status = 0;
+  EXPECT(waitpid(throttler, &status, 0) == throttler && WEXITSTATUS(status) == 7);
+  EXPECT(waitpid(worker, &status, 0) == worker && WEXITSTATUS(status) == 7);
+}
+
 static void child_with_cleared_environment(void) {
   char* const arguments[] = {"sh", "-c",
                              "x=$$; until [ -e proceed ]; do :; done; [ $x = $$ ] && exit 7", NULL};
@@ -125,4 +147,4 @@ static void child_with_cleared_environment(void) {
 }
 
 RUN_SCENARIOS(SCENARIO(sessions_and_orphans), SCENARIO(group_without_leader), SCENARIO(zombies),
-              SCENARIO(child_with_cleared_environment))
+              SCENARIO(throttled_worker), SCENARIO(child_with_cleared_environment))

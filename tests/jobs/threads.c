@@ -1,9 +1,11 @@
 /* Threads that are hard to stop or to bring back. */
+#include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <time.h>
 
@@ -141,6 +143,42 @@ static void churn(void) {
   EXPECT(ledger != 0 && ledger == totals[0] + totals[1] + totals[2]);
 }
 
+static void make_held_mutex(pthread_mutex_t* mutex, int (*set)(pthread_mutexattr_t*, int),
+                            int kind) {
+  pthread_mutexattr_t attributes;
+  pthread_mutexattr_init(&attributes);
+  EXPECT(set(&attributes, kind) == 0 && pthread_mutex_init(mutex, &attributes) == 0);
+  EXPECT(pthread_mutex_lock(mutex) == 0);
+}
+
+static void* take_and_return(void* mutex) {
+  running++;
+  EXPECT(pthread_mutex_lock(mutex) == 0 && pthread_mutex_unlock(mutex) == 0);
+  return NULL;
+}
+
+static void inheriting_mutex_made_later(void) {
+  static pthread_mutex_t mutex;
+  await_checkpoints();
+  make_held_mutex(&mutex, pthread_mutexattr_setprotocol, PTHREAD_PRIO_INHERIT);
+  const pthread_t waiter = start_with(NULL, take_and_return, &mutex);
+  await_running(1);
+  usleep(20000);
+  EXPECT(pthread_mutex_unlock(&mutex) == 0);
+  finish(&waiter, 1);
+}
+
+/* The file is too large to be put back, so an eviction must leave it untouched. */
+static void robust_mutex_in_a_large_file(void) {
+  const size_t size = 20 << 20;
+  const int file = open("database", O_RDWR | O_CREAT, 0600);
+  EXPECT(ftruncate(file, (off_t)size) == 0);
+  pthread_mutex_t* mutex = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  make_held_mutex(mutex, pthread_mutexattr_setrobust, PTHREAD_MUTEX_ROBUST);
+  await_checkpoints();
+  EXPECT(pthread_mutex_unlock(mutex) == 0);
+}
+
 static void* block_everything_raw(void* unused) {
   const uint64_t all = ~(uint64_t)0;
   pthread_setname_np(pthread_self(), "stubborn");
@@ -158,4 +196,5 @@ static void unstoppable(void) {
 }
 
 RUN_SCENARIOS(SCENARIO(smallest_stacks), SCENARIO(outlives_main), SCENARIO(each_keeps_its_own),
-              SCENARIO(churn), SCENARIO(unstoppable))
+              SCENARIO(churn), SCENARIO(inheriting_mutex_made_later),
+              SCENARIO(robust_mutex_in_a_large_file), SCENARIO(unstoppable))

@@ -1,0 +1,33 @@
+// Robust and priority-inheritance mutexes hand their owner's cached id to the kernel, which must
+// know it.
+#include "runtime/wrappers/mutex_kinds.h"
+
+#include "runtime/wrappers/next.h"
+#include "runtime/wrappers/thread_ids.h"
+
+namespace cr {
+namespace {
+
+std::atomic<bool> asked_for = false;
+
+}  // namespace
+
+bool has_mutexes_that_need_ids() { return asked_for; }
+
+}  // namespace cr
+
+CR_WRAPPER int pthread_mutexattr_setprotocol(pthread_mutexattr_t* attributes,
+                                             int protocol) noexcept {
+  if (protocol == PTHREAD_PRIO_INHERIT) {
+    cr::asked_for = true;
+    // Waiters for a resumed thread would hang. Without inheritance the mutex still excludes.
+    if (cr::ids_have_moved) protocol = PTHREAD_PRIO_NONE;
+  }
+  return CR_NEXT(pthread_mutexattr_setprotocol, cr::kInPthread)(attributes, protocol);
+}
+
+CR_WRAPPER int pthread_mutexattr_setrobust(pthread_mutexattr_t* attributes,
+                                           int robustness) noexcept {
+  if (robustness == PTHREAD_MUTEX_ROBUST) cr::asked_for = true;
+  return CR_NEXT(pthread_mutexattr_setrobust, cr::kInPthread)(attributes, robustness);
+}
