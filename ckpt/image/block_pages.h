@@ -7,6 +7,9 @@
 
 namespace cr::storage {
 
+// For contents that are held in memory in one piece.
+inline constexpr uint64_t kLargestWholeRead = kGiB;
+
 // The offsets that a block covers. The last block of a content may be short.
 inline Range window_of(const ContentEntry& content, uint32_t number) {
   const uint64_t start = uint64_t{number} * content.block_size;

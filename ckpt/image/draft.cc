@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ckpt/image/block_pages.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/function_ref.h"
 
@@ -44,7 +45,7 @@ Predecessor::Predecessor(const Header& its_header, Vector<Block> its_blocks)
 Status Draft::lay_out_pending() {
   pending_bytes = 0;
   for (const PendingContent& content : pending) {
-    if (content.source.size > kLargestContent) {
+    if (content.source.size > kLargestContent || content.kept.size() > kLargestWholeRead) {
       return failure("a file of ", human_size(content.source.size), " is too large for an image");
     }
     if (!is_sound(content.source)) return failure("the extents of a content are out of order");

@@ -146,7 +146,7 @@ Result<ImageFile> ImageFile::open(const String& path) {
 }
 
 ImageFile::~ImageFile() {
-  if (previous_.valid() && has_tail_) {
+  if (previous_.valid() && has_tail_ && previous_has_its_header()) {
     sys_retry(SYS_ftruncate, previous_.get(), end_of_image(previous_header_));
     if (trusted_) seal(previous_.get(), previous_header_.sealed_at);
   }
@@ -199,10 +199,20 @@ Status ImageFile::switch_to_temporary() {
 }
 
 uint64_t ImageFile::room_left() const {
-  const uint64_t allowed = std::max(file_size_limit(), end_) - end_;
+  return std::min(std::max(file_size_limit(), end_) - end_, room_on_disk());
+}
+
+uint64_t ImageFile::room_on_disk() const {
   struct statfs disk {};
-  if (sys(SYS_fstatfs, fd(), &disk) < 0 || disk.f_blocks == 0) return allowed;
-  return std::min<uint64_t>(allowed, disk.f_bavail * disk.f_bsize);
+  if (sys(SYS_fstatfs, fd(), &disk) < 0 || disk.f_blocks == 0) return UINT64_MAX;
+  return disk.f_bavail * disk.f_bsize;
+}
+
+// `cp` onto the image keeps its inode.
+bool ImageFile::previous_has_its_header() const {
+  Header found;
+  const long got = sys_retry(SYS_pread64, previous_.get(), &found, sizeof found, 0);
+  return got == sizeof found && found.checksum == previous_header_.checksum;
 }
 
 Status ImageFile::commit(Header header, const Kernels& kernels) {
@@ -241,6 +251,9 @@ Status ImageFile::commit_by_renaming(const Header& header) {
 
 Status ImageFile::commit_in_place(const Header& header) {
   CR_TRY(sync_data());
+  if (!previous_has_its_header()) {
+    return failure("the image ", quote(path_), " was overwritten during the save; save again");
+  }
   // From here on the disk may hold either header, so both generations must stay.
   has_tail_ = false;
   Status written = write_header(header);

@@ -44,6 +44,7 @@ class ImageFile {
   uint64_t& end() { return end_; }
   // How much more the disk and the file size limit would take.
   uint64_t room_left() const;
+  uint64_t room_on_disk() const;
 
   // False once the previous image has been removed, renamed or linked to.
   bool previous_is_in_place() const;
@@ -55,6 +56,7 @@ class ImageFile {
   ImageFile() = default;
 
   void release_temporary();
+  bool previous_has_its_header() const;
   Status commit_by_renaming(const Header& header);
   Status commit_in_place(const Header& header);
   Status write_header(const Header& header) const;

@@ -135,7 +135,8 @@ class Heritage {
     const Block* copy = file_.appending() ? draft_.predecessor->find(block.hash) : nullptr;
     if (copy == nullptr) return false;
     const uint64_t turn = copy->position / kBatchSize + draft_.predecessor->header.generation;
-    if ((suspect_ || turn % kSavesPerScrub == 0) && read(file_.fd(), *copy, scratch)) return false;
+    const bool due = draft_.options.is_last_save || suspect_ || turn % kSavesPerScrub == 0;
+    if (due && read(file_.fd(), *copy, scratch)) return false;
     block.share_storage_of(*copy);
     return true;
   }

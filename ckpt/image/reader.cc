@@ -13,8 +13,6 @@ using namespace storage;
 
 namespace {
 
-constexpr uint64_t kLargestWholeRead = kGiB;
-
 // The blocks of one content that begin within one huge page of its destination.
 struct Task {
   const ContentEntry* content;

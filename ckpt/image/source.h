@@ -23,6 +23,8 @@ struct WriterOptions {
   int compression = kCompressionAuto;  // Or a zstd level.
   // Asked often, from any thread. If it says yes, the save is given up.
   bool (*abandoned)() = nullptr;
+  // Reads back every block that is kept from the previous image: no later save could mend one.
+  bool is_last_save = false;
 };
 
 }  // namespace cr

@@ -13,6 +13,9 @@ namespace {
 // Below this a full save costs little more than its fsync, and the file never grows.
 constexpr uint64_t kLeastBytesForAppending = 16 * kMiB;
 
+// With a margin, since the size is a forecast.
+bool fits_in(uint64_t room, uint64_t size) { return size + size / 8 <= room; }
+
 }  // namespace
 
 ImageWriter::ImageWriter(ImageFile file, const WriterOptions& options)
@@ -72,9 +75,16 @@ Result<bool> ImageWriter::appending_pays(uint64_t file_size, bool last) {
   const uint64_t tables = tables_size(draft_.contents.size(), draft_.pending_blocks.size());
   const uint64_t future_size = file_size + forecast.new_bytes + tables;
   const uint64_t kept = draft_.live_bytes() + forecast.reused_bytes;
-  if (forecast.new_bytes > kept || future_size > file_size_limit()) return false;
+  if (future_size > file_size_limit()) return false;
+  const uint64_t appended = forecast.new_bytes + tables;
+  const uint64_t room = file_.room_on_disk();
+  if (!fits_in(room, kept + appended) && fits_in(room, appended)) return true;
+  if (forecast.new_bytes > kept) return false;
+  if (!last) return true;
+  // The file must not grow into the room that compacting it will take.
+  if (fits_in(room, kept + appended) && !fits_in(room - appended, kept + appended)) return false;
   // The margin makes it rare that a commit finds the file too large, and has to copy it.
-  return !last || future_size < (kept + forecast.new_bytes + tables) * 7 / 4;
+  return future_size < (kept + appended) * 7 / 4;
 }
 
 Status ImageWriter::compact() {
@@ -125,7 +135,9 @@ Result<WriteTotals> ImageWriter::commit(ByteView record) {
   CR_TRY(write_pending(true));
   if (file_.appending()) {
     const uint64_t size = file_.end() + tables_size(draft_.contents.size(), draft_.blocks.size());
-    if (size >= 2 * draft_.live_bytes() || !file_.previous_is_in_place()) CR_TRY(compact());
+    const uint64_t live = draft_.live_bytes();
+    if ((size >= 2 * live && fits_in(file_.room_on_disk(), live)) || !file_.previous_is_in_place())
+      CR_TRY(compact());
   }
   CR_ASSIGN(const Header header, write_tables());
   if (draft_.options.abandoned != nullptr && draft_.options.abandoned()) {

@@ -88,7 +88,8 @@ class Saver {
     if (members_.size() > 1) warn_if_tree_cannot_resume_here(commission_.state);
     // Not until the leader has listed its mappings, which would show the writer's buffers.
     CR_ASSIGN(ImageWriter image,
-              ImageWriter::open(context_.image, {context_.settings.compression, has_job_ended}));
+              ImageWriter::open(context_.image, {context_.settings.compression, has_job_ended,
+                                                 commission_.order.exit}));
     CR_TRY(capture_shared_state(std::move(interviews), image));
 
     const Order& order = commission_.order;

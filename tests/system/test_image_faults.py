@@ -186,6 +186,32 @@ def test_a_full_disk_fails_the_save(box, small_disk, saves):
     expect_failures_to_lose_nothing(job, "No space left", lambda: box.run("rm", filler))
 
 
+def test_appending_leaves_room_to_compact(box, small_disk):
+    job = Churn(box, "incremental", small_disk)
+    disk = os.statvfs(small_disk)
+    room = job.image.stat().st_size * 5 // 4
+    box.run("fallocate", "--length", disk.f_bavail * disk.f_bsize - room, small_disk / "filler")
+    generations = []
+    for _ in range(12):
+        job.save()
+        generations.append(job.generation())
+        job.change()
+    assert 1 in generations and 2 in generations
+    job.finish()
+
+
+def test_an_eviction_mends_damage_by_the_disk(box):
+    job = Churn(box, "incremental")
+    before = job.image.stat()
+    damaged = flipped(job.image.read_bytes(), before.st_size // 2)
+    job.image.write_bytes(damaged)
+    os.utime(job.image, ns=(before.st_atime_ns, before.st_mtime_ns))
+    job.save_as_named("--exit")
+    job.process.expect(EVICTED)
+    job.restart()
+    job.finish()
+
+
 @pytest.mark.parametrize("saves", SAVES)
 def test_an_unwritable_directory_fails_the_save(box, saves):
     directory = box.mkdir("images")

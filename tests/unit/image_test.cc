@@ -553,6 +553,20 @@ TEST_F(Incremental, AFileThatWasWrittenToIsNotBuiltOn) {
   EXPECT_TRUE(holds(bytes));
 }
 
+TEST_F(Incremental, AJobsLastSaveMendsSilentDamageAtOnce) {
+  flip_unnoticed(kLarge / 2);
+  EXPECT_TRUE(save(bytes, {.is_last_save = true}).incremental);
+  EXPECT_TRUE(holds(bytes));
+}
+
+TEST_F(Incremental, AnImageThatIsOverwrittenMeanwhileFailsTheSave) {
+  ImageWriter writer = must(ImageWriter::open(path, {}));
+  writer.add(whole(bytes));
+  ASSERT_TRUE(writer.flush().ok());
+  std::ofstream(path.c_str()) << "another file";
+  EXPECT_REFUSAL(writer.commit({}), "overwritten");
+}
+
 TEST_F(Incremental, SilentDamageIsMendedWithin32Saves) {
   flip_unnoticed(kLarge / 2);
   for (int round = 0; round < 32 && !verify().ok(); round++) save(bytes);
