@@ -170,6 +170,20 @@ void avoid_devices() {
   if (!kept.empty()) log_warning("your own ", kept, " may still choose ", *device);
 }
 
+// Where Slurm's name for the node is not its host name, Open MPI takes it for another and calls
+// srun.
+void keep_open_mpi_local() {
+  const char* node = getenv("SLURMD_NODENAME");
+  const char* tasks = getenv("SLURM_TASKS_PER_NODE");
+  char own[HOST_NAME_MAX + 1] = {};
+  gethostname(own, HOST_NAME_MAX);
+  Text host = own;
+  if (node == nullptr || tasks == nullptr || host == node || take_until(host, '.') == node) return;
+  for (const char* name : {"OMPI_MCA_ras", "PRTE_MCA_ras"}) setenv(name, "^slurm", 0);
+  for (const char* name : {"OMPI_MCA_orte_set_default_slots", "PRTE_MCA_prte_set_default_slots"})
+    setenv(name, tasks, 0);
+}
+
 }  // namespace
 
 Status prepare_for_mpi(const String& program, const Vector<String>& command) {
@@ -187,6 +201,7 @@ Status prepare_for_mpi(const String& program, const Vector<String>& command) {
     // Slurm adds arguments for srun here.
     unsetenv("HYDRA_LAUNCHER_EXTRA_ARGS");
     unsetenv("I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS");
+    keep_open_mpi_local();
   }
   avoid_devices();
   return {};

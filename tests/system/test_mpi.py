@@ -231,6 +231,15 @@ def test_remote_ranks_are_refused_at_the_checkpoint(box):
     assert process.poll() is None
 
 
+def test_tasks_that_slurm_starts_are_refused(box):
+    srun = write_program(box, "srun", "mkdir ready; while [ -d ready ]; do sleep 0.1; done")
+    assert "srun ckpt run" in box.run(*RUN, srun, "./sim", status=REFUSED).stderr_text
+    process = box.start(*RUN, "sh", "-c", f"{srun} ./sim; true")
+    box.await_file("ready", process)
+    assert "'srun'" in box.run("ckpt", "save", process.pid, status=REFUSED).stderr_text
+    assert process.poll() is None
+
+
 def test_one_rank_of_several_is_refused(box):
     build_exchange(box, "mpich")
     rank = "echo $$ > pid-$PMI_RANK; exec ckpt run --image $PMI_RANK.ckpt -- ./exchange"

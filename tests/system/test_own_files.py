@@ -321,7 +321,9 @@ def test_directory_that_own_cannot_list_fails_the_checkpoint(box):
     box.finish_scenario(job)
 
 
-WAITING_SCRIPT = "#!/bin/bash\nmkdir ready || exit\nuntil [ -e go ]; do sleep 0.01; done\necho old\n"
+WAITING_SCRIPT = (
+    "#!/bin/bash\nmkdir ready || exit\nuntil [ -e go ]; do sleep 0.01; done\necho old\n"
+)
 
 
 def test_edited_script_goes_on_with_its_old_text(box):

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import public_directory
-from harness import Sandbox, require
+from harness import SOURCE, Sandbox, require
 from launching import LINES, assert_each_line_once, count_lines, install_example
 from netns import NetworkNamespace
 from slurm_pool import SlurmPool, poll_until
@@ -184,6 +184,22 @@ def linked_program(pool, box):
     job.finish(restarts=2)
 
 
+def mpi(pool, box):
+    source = box.write("pi.c", (SOURCE / "examples" / "c" / "mpi_pi.c").read_text())
+    box.run(require("mpicc"), "-O2", "-o", "pi", source)
+    # The pool's network has only loopback, which Open MPI leaves out unless told.
+    loopback = "OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl_tcp_if_include=lo "
+    edit = ("exec ckpt", loopback + "OMPI_MCA_hwloc_base_binding_policy=none exec ckpt")
+    job = Job(pool, box, "--ntasks=2", script="slurm-mpi.sbatch", edit=edit, output="pi.out")
+    pool.command("scancel", "--batch", "--signal=USR1", job.id)
+    job.await_restart(1)
+    job.await_progress()
+    pool.command("scancel", job.id)
+    pool.await_state(job.id, "CANCELLED")
+    rounds = [line.partition(":")[0] for line in job.output.read_text().splitlines()]
+    assert rounds == [f"round {n + 1}" for n in range(len(rounds))]
+
+
 CASES = [
     preempted,
     preempted_by_a_site_that_cancels,
@@ -198,6 +214,7 @@ CASES = [
     several_steps,
     tree,
     linked_program,
+    mpi,
 ]
 
 
