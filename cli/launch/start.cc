@@ -21,16 +21,11 @@ void preload(const String& library) {
 }
 
 // AddressSanitizer ends a program in which any library comes before it, though the runtime leaves
-// malloc alone. Its memcpy and memcmp would also end a save, which reads the sanitizer's own
-// memory.
+// malloc alone.
 void appease_sanitizer(const String& program) {
   if (!needs_library(program, "libasan.so") && !needs_library(program, "libclang_rt.asan")) return;
-  log_warning("so that ", quote(program),
-              " can be saved, AddressSanitizer will not check its calls ",
-              "to memcpy, memmove, memset and memcmp");
   const char* given = std::getenv("ASAN_OPTIONS");
-  const String options = cat(given != nullptr ? given : "",
-                             ":verify_asan_link_order=0:replace_intrin=0:intercept_memcmp=0");
+  const String options = cat(given != nullptr ? given : "", ":verify_asan_link_order=0");
   setenv("ASAN_OPTIONS", options.c_str(), 1);
 }
 
