@@ -7,17 +7,20 @@ import shutil
 import subprocess
 
 import pytest
-from harness import EVICTED, SOURCE, require
+from harness import BUILD, EVICTED, SOURCE, require
 
 LISTED = re.sub("#.*", "", (SOURCE / "tests" / "releases.txt").read_text())
 COMMITS = os.environ.get("TEST_OLD_COMMITS", LISTED).split()
-NOTHING = pytest.param(None, marks=pytest.mark.skip(reason="no release is listed yet"))
+# Until a release is listed, these tests move jobs between two installed copies of this build.
+THIS_BUILD = "this-build"
 
 pytestmark = pytest.mark.xdist_group("compatibility")
 
 
-@pytest.fixture(scope="module", params=COMMITS or [NOTHING])
+@pytest.fixture(scope="module", params=COMMITS or [THIS_BUILD])
 def old_build(request, tmp_path_factory):
+    if request.param == THIS_BUILD:
+        return BUILD
     source = tmp_path_factory.mktemp("old")
     archive = subprocess.check_output([require("git"), "-C", SOURCE, "archive", request.param])
     subprocess.run(["tar", "-x"], input=archive, cwd=source, check=True)
