@@ -30,7 +30,7 @@ CR_THREAD_LOCAL Call* current_call = nullptr;
 FutexWord answer_count = 0;
 std::atomic<Reply> last_answer = Reply::kFailed;
 std::atomic<uint32_t> call_count = 0;
-std::atomic<int64_t> last_call_turned_away = 0;
+std::atomic<int> callers_waiting = 0;
 
 int fail(Text reason) {
   set_last_error(reason);
@@ -38,6 +38,8 @@ int fail(Text reason) {
 }
 
 int call_as_leader(bool exit) {
+  callers_waiting++;
+  const AtScopeExit served([] { callers_waiting--; });
   for (int64_t delay = kPollInterval;; sleep_for(delay)) {
     Call call{exit};
     current_call = &call;
@@ -49,15 +51,12 @@ int call_as_leader(bool exit) {
     if (call.outcome == Outcome::kSaved) return CKPT_SAVED;
     if (call.outcome == Outcome::kResumed) return CKPT_RESUMED;
     if (call.outcome == Outcome::kFailed) return CKPT_FAILED;
-    if (!call.outcome) last_call_turned_away = monotonic_now();
-    if (call.outcome) delay = std::min(2 * delay, kRepeatInterval);
+    delay = call.outcome == Outcome::kNotYet ? std::min(2 * delay, kRepeatInterval) : kPollInterval;
   }
 }
 
 bool is_checkpoint_waiting() {
-  const int64_t turned_away = last_call_turned_away;
-  return is_checkpoint_wanted() || has_deferred_join() ||
-         (turned_away != 0 && monotonic_now() - turned_away < 10 * kPollInterval);
+  return is_checkpoint_wanted() || has_deferred_join() || callers_waiting > 0;
 }
 
 // Nothing if the job has gone.
@@ -109,6 +108,8 @@ void let_waiting_checkpoint_through() {
     sleep_for(kPollInterval);
   }
 }
+
+void reset_calls_after_fork() { callers_waiting = 0; }
 
 void carry_out_call(ucontext_t& frame) {
   if (Call* call = current_call) call->outcome = serve_call(frame, call->exit);

@@ -18,6 +18,8 @@ int call_for_checkpoint(bool exit);
 // need.
 void let_waiting_checkpoint_through();
 
+void reset_calls_after_fork();
+
 // In the handler, for RequestKind::kCall and kAnswer.
 void carry_out_call(ucontext_t& frame);
 void note_answer(Reply reply);

@@ -131,6 +131,7 @@ void reset_after_fork() {
   reset_threads_after_fork();
   reset_triggers_after_fork();
   reset_user_hooks_after_fork();
+  reset_calls_after_fork();
   reset_scratch_after_fork();
   reset_wrappers_after_fork();
   forget_agenda();
