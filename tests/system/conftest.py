@@ -1,11 +1,18 @@
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 from harness import BUILD, Sandbox
+
+
+def pytest_configure():
+    # A shell's background commands ignore these, and every job would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 def public_directory():
