@@ -59,7 +59,9 @@ class Churn:
         found = []
         for stat in Path("/proc").glob("[0-9]*/stat"):
             with contextlib.suppress(OSError):
-                state, _, _, session = stat.read_text(errors="replace").rpartition(")")[2].split()[:4]
+                state, _, _, session = (
+                    stat.read_text(errors="replace").rpartition(")")[2].split()[:4]
+                )
                 if int(session) == self.process.pid and state != "Z":
                     found.append(int(stat.parent.name))
         return found

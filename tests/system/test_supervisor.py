@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from harness import EVICTED, REFUSED, require, wait_until
@@ -38,6 +39,16 @@ def await_logged(process, count):
     wait_until(lambda: count_lines(process.stdout_path) >= count, "a signal", process)
 
 
+def await_taken(process, number):
+    """Until then the kernel would merge a second signal of that number into the first."""
+
+    def is_taken():
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        return not int(status.partition("ShdPnd:")[2].split()[0], 16) >> (number - 1) & 1
+
+    wait_until(is_taken, "the command to take a signal", process)
+
+
 def test_each_signal_arrives_once(box, launch):
     process = launch(box.job("signal_log"))
     sent = [signal.SIGHUP, signal.SIGINT, signal.SIGRTMIN]
@@ -45,6 +56,7 @@ def test_each_signal_arrives_once(box, launch):
     for count, (send, number) in enumerate(deliveries, 1):
         send(process.pid, number)
         await_logged(process, count)
+        await_taken(process, number)
     assert signals_logged(process) == [number for _, number in deliveries]
 
 

@@ -105,7 +105,8 @@ TEST(EncodingProperties, ARecordCutShortIsNeverTakenForTheWhole) {
     Bytes bytes = encode(snapshot);
     bytes.resize(*rc::gen::inRange<size_t>(0, bytes.size()));
     const Result<Snapshot> decoded = decode<Snapshot>(bytes);
-    RC_ASSERT(!decoded.ok() || Listing::of(*decoded) != Listing::of(snapshot));
+    // RC_ASSERT evaluates both sides of ||.
+    if (decoded.ok()) RC_ASSERT(Listing::of(*decoded) != Listing::of(snapshot));
   });
 }
 
@@ -116,7 +117,7 @@ TEST(EncodingProperties, ANumberTooWideForItsFieldIsRefused) {
     encoder(1, "number", number);
     const Result<Descriptor> decoded = decode<Descriptor>(encoder.take());
     RC_ASSERT(decoded.ok() == (number >= INT32_MIN && number <= INT32_MAX));
-    RC_ASSERT(!decoded.ok() || decoded->number == number);
+    if (decoded.ok()) RC_ASSERT(decoded->number == number);
   });
 }
 
