@@ -28,11 +28,11 @@ String growth_text(const Comparison& comparison, bool is_tree, bool all) {
              ", or ", signed_size(comparison.per_hour(comparison.growth())), " per hour.\n");
 }
 
-String arrivals_text(Text title, const Vector<Arrival>& arrivals, bool with_pid, bool all) {
+String arrivals_text(Text title, const Vector<TurnoverItem>& arrivals, bool with_pid, bool all) {
   if (arrivals.empty()) return "";
   const size_t shown = rows_to_show(arrivals.size(), 10, all);
   Table table("rll");
-  for (const Arrival& each : std::span(arrivals).first(shown)) {
+  for (const TurnoverItem& each : std::span(arrivals).first(shown)) {
     table.add(
         {cat(each.number), printable(each.name), with_pid ? cat("in process ", each.pid) : ""});
   }
@@ -51,7 +51,7 @@ String comparison_text(const Comparison& comparison, bool is_tree, bool all) {
 }
 
 void put_turnover(Json& json, Text name, Text number_key, const Turnover& turnover) {
-  const auto put_arrival = [&](const Arrival& each) {
+  const auto put_arrival = [&](const TurnoverItem& each) {
     json.put("pid", each.pid);
     json.put(number_key, each.number);
     json.put("name", each.name);

@@ -8,7 +8,7 @@
 #include "restart/carried_files.h"
 #include "restart/clocks.h"
 #include "restart/family.h"
-#include "restart/launch.h"
+#include "restart/loader_call.h"
 #include "restart/namespaces.h"
 
 namespace cr {
@@ -63,26 +63,26 @@ RunState run_state_for(const Restoration& restoration, const Process& process,
 }
 
 // Everything between staging and the loader. The process has a descriptor table of its own.
-Result<Launch> furnish(const Restoration& restoration, const Process& process, Staging& staging,
-                       std::span<const int> open_files, int keeper, const Crew* crew) {
+Result<LoaderCall> furnish(const Restoration& restoration, const Process& process, Staging& staging,
+                           std::span<const int> open_files, int keeper, const Crew* crew) {
   const String program = crew != nullptr ? find_unchanged_program(restoration, process) : String();
   CR_TRY(finish_staging(staging, restoration, process, open_files));
   CR_TRY(restore_directory(process.attributes, restoration.relocate(process.attributes.directory)));
-  CR_ASSIGN(Launch launch,
-            Launch::prepare(staging, process, run_state_for(restoration, process, staging, keeper),
-                            crew));
+  CR_ASSIGN(LoaderCall loader,
+            LoaderCall::prepare(staging, process,
+                                run_state_for(restoration, process, staging, keeper), crew));
   CR_TRY(install_descriptors(restoration, process, open_files));
-  if (!program.empty()) launch.set_program(open_file(program, O_RDONLY).value_or({}));
+  if (!program.empty()) loader.set_program(open_file(program, O_RDONLY).value_or({}));
   restore_heritable_attributes(process.attributes);
-  CR_TRY(launch.start_threads(restoration.context.inherited));
+  CR_TRY(loader.start_threads(restoration.context.inherited));
   CR_TRY(restore_signal_actions(process.actions));
   CR_TRY(restore_pending_signals(process.pending, process.pid));
-  CR_TRY(restore_timers(process.timers, [&](int id) { return launch.new_id(id); }));
+  CR_TRY(restore_timers(process.timers, [&](int id) { return loader.new_id(id); }));
   CR_TRY(restore_attributes(process.attributes, restoration.context.inherited));
-  return launch;
+  return loader;
 }
 
-Result<Launch> prepare_in_place(Restoration& restoration, int keeper) {
+Result<LoaderCall> prepare_in_place(Restoration& restoration, int keeper) {
   const Process& process = restoration.snapshot.processes[0];
   raise_descriptor_limit();
   keep_clocks_from_running_backwards(restoration);
@@ -98,7 +98,8 @@ Result<Launch> prepare_in_place(Restoration& restoration, int keeper) {
   return furnish(restoration, process, staging, numbers, keeper, nullptr);
 }
 
-Result<Launch> prepare_in_crew(const Restoration& restoration, const Process& process, Crew& crew) {
+Result<LoaderCall> prepare_in_crew(const Restoration& restoration, const Process& process,
+                                   Crew& crew) {
   CR_ASSIGN(Staging staging, stage_memory(restoration, process));
   crew.arrive(Crew::Stage::kStaged);
   crew.await(Crew::Stage::kOpened);
@@ -122,10 +123,10 @@ Status provide_files(const Restoration& restoration, Crew& crew) {
 }  // namespace
 
 Error resume_in_place(Restoration& restoration, int keeper) {
-  const Result<Launch> launch = prepare_in_place(restoration, keeper);
-  if (!launch.ok()) return launch.error();
+  const Result<LoaderCall> loader = prepare_in_place(restoration, keeper);
+  if (!loader.ok()) return loader.error();
   log_resumption(restoration);
-  launch->enter();
+  loader->enter();
 }
 
 Result<int> resume_with_kept_ids(Restoration& restoration) {
@@ -135,10 +136,10 @@ Result<int> resume_with_kept_ids(Restoration& restoration) {
   CR_ASSIGN(Crew crew, Crew::assemble(snapshot));
   CR_ASSIGN(const Process* self, fork_family(snapshot, crew));
   if (self != nullptr) {
-    const Result<Launch> launch = prepare_in_crew(restoration, *self, crew);
-    if (!launch.ok()) crew.fail(launch.error());
+    const Result<LoaderCall> loader = prepare_in_crew(restoration, *self, crew);
+    if (!loader.ok()) crew.fail(loader.error());
     crew.arrive(Crew::Stage::kReady);
-    launch->enter();
+    loader->enter();
   }
   CR_TRY(provide_files(restoration, crew));
   CR_TRY(crew.oversee(Crew::Stage::kReady));

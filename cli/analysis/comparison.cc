@@ -15,8 +15,8 @@ struct Side {
   const Process* process;
 };
 
-Vector<Arrival> descriptors_of(Side side) {
-  Vector<Arrival> list;
+Vector<TurnoverItem> descriptors_of(Side side) {
+  Vector<TurnoverItem> list;
   for (const Descriptor& descriptor : side.process->descriptors) {
     const OpenFile* file = side.job.open_file(descriptor.open_file);
     // A standard stream is the same one, whatever each restarter had there.
@@ -26,8 +26,8 @@ Vector<Arrival> descriptors_of(Side side) {
   return list;
 }
 
-Vector<Arrival> threads_of(Side side) {
-  Vector<Arrival> list;
+Vector<TurnoverItem> threads_of(Side side) {
+  Vector<TurnoverItem> list;
   for (const Thread& thread : side.process->threads) {
     list.push_back({side.process->pid, thread.tid, thread.name});
   }
@@ -36,8 +36,8 @@ Vector<Arrival> threads_of(Side side) {
 
 // Those of `these` whose key is not among `others`.
 template <class Key>
-void add_missing(Vector<Arrival>& to, const Vector<Arrival>& these, const Vector<Key>& their_keys,
-                 const Vector<Key>& others) {
+void add_missing(Vector<TurnoverItem>& to, const Vector<TurnoverItem>& these,
+                 const Vector<Key>& their_keys, const Vector<Key>& others) {
   const std::set<Key> known(others.begin(), others.end());
   for (size_t i = 0; i < these.size(); i++) {
     if (!known.contains(their_keys[i])) to.push_back(these[i]);
@@ -45,23 +45,24 @@ void add_missing(Vector<Arrival>& to, const Vector<Arrival>& these, const Vector
 }
 
 template <class Key>
-void add_turnover(Turnover& turnover, const Vector<Arrival>& before, const Vector<Key>& old_keys,
-                  const Vector<Arrival>& after, const Vector<Key>& new_keys) {
+void add_turnover(Turnover& turnover, const Vector<TurnoverItem>& before,
+                  const Vector<Key>& old_keys, const Vector<TurnoverItem>& after,
+                  const Vector<Key>& new_keys) {
   add_missing(turnover.added, after, new_keys, old_keys);
   add_missing(turnover.removed, before, old_keys, new_keys);
 }
 
 void compare_descriptors(Turnover& turnover, Side before, Side after) {
-  const auto keys = [](const Vector<Arrival>& list) {
+  const auto keys = [](const Vector<TurnoverItem>& list) {
     Vector<String> made;
-    for (const Arrival& each : list) {
+    for (const TurnoverItem& each : list) {
       // A restart gives pipes and sockets new inodes, which the kernel prints as "pipe:[123]".
       made.push_back(cat(each.number, ' ', Text(each.name).substr(0, each.name.find(":["))));
     }
     return made;
   };
-  const Vector<Arrival> old_list = descriptors_of(before);
-  const Vector<Arrival> new_list = descriptors_of(after);
+  const Vector<TurnoverItem> old_list = descriptors_of(before);
+  const Vector<TurnoverItem> new_list = descriptors_of(after);
   add_turnover(turnover, old_list, keys(old_list), new_list, keys(new_list));
 }
 

@@ -17,15 +17,15 @@ struct SegmentChange {
 };
 
 // A descriptor, thread or process that only one of the images has.
-struct Arrival {
+struct TurnoverItem {
   int pid = 0;
   int number = 0;  // The descriptor's, the thread's or again the process's.
   String name;
 };
 
 struct Turnover {
-  Vector<Arrival> added;
-  Vector<Arrival> removed;
+  Vector<TurnoverItem> added;
+  Vector<TurnoverItem> removed;
 };
 
 struct Comparison {

@@ -8,11 +8,11 @@
 
 namespace cr {
 
-class Launch {
+class LoaderCall {
  public:
   // `crew` is null for a process that resumes in place.
-  static Result<Launch> prepare(Staging& staging, const Process& process, RunState state,
-                                const Crew* crew);
+  static Result<LoaderCall> prepare(Staging& staging, const Process& process, RunState state,
+                                    const Crew* crew);
 
   // The threads wait in the loader. They share what the caller has now, such as its descriptor
   // table.
@@ -27,7 +27,7 @@ class Launch {
   [[noreturn]] void enter() const;
 
  private:
-  Launch(const Process& process, const Crew* crew) : process_(&process), crew_(crew) {}
+  LoaderCall(const Process& process, const Crew* crew) : process_(&process), crew_(crew) {}
   uint64_t stack_top(size_t index) const;
 
   const Process* process_;

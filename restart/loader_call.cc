@@ -1,4 +1,4 @@
-#include "restart/launch.h"
+#include "restart/loader_call.h"
 
 #include <algorithm>
 #include <cstring>
@@ -122,19 +122,19 @@ Result<uint32_t*> share_with_loader(const FutexWord& word, Window& window) {
 
 }  // namespace
 
-Result<Launch> Launch::prepare(Staging& staging, const Process& process, RunState state,
-                               const Crew* crew) {
-  Launch launch(process, crew);
+Result<LoaderCall> LoaderCall::prepare(Staging& staging, const Process& process, RunState state,
+                                       const Crew* crew) {
+  LoaderCall loader(process, crew);
   const size_t exited = first_thread_has_exited(process) ? 1 : 0;
   const size_t thread_count = process.threads.size() + exited;
   CR_ASSIGN(const Range code, copy_loader(staging.window));
   CR_ASSIGN(const Range stacks, staging.window.map(thread_count * kLoaderStackSize));
   CR_ASSIGN(const Range memory, staging.window.map(room_for_plan(staging, process, state)));
-  launch.code_ = code.start;
-  launch.stacks_ = stacks.start;
+  loader.code_ = code.start;
+  loader.stacks_ = stacks.start;
 
   Desk desk(memory);
-  LoaderPlan& plan = *(launch.plan_ = desk.make<LoaderPlan>(1).data());
+  LoaderPlan& plan = *(loader.plan_ = desk.make<LoaderPlan>(1).data());
   if (crew != nullptr) {
     CR_ASSIGN(plan.processes_loading, share_with_loader(crew->processes_loading(), staging.window));
   }
@@ -157,20 +157,22 @@ Result<Launch> Launch::prepare(Staging& staging, const Process& process, RunStat
   plan.first_thread_lingers = static_cast<uint32_t>(exited);
   plan.failure_size = static_cast<uint32_t>(kLoaderFailure.copy(plan.failure, sizeof plan.failure));
 
-  launch.threads_ = desk.make<LoaderThread>(thread_count);
-  launch.threads_[0].robust_list_size = kRobustListHeadSize;
-  process.name.copy(launch.threads_[0].name, sizeof launch.threads_[0].name - 1);
+  loader.threads_ = desk.make<LoaderThread>(thread_count);
+  loader.threads_[0].robust_list_size = kRobustListHeadSize;
+  process.name.copy(loader.threads_[0].name, sizeof loader.threads_[0].name - 1);
   for (size_t i = 0; i < process.threads.size(); i++) {
-    describe_thread(process.threads[i], process.pid, launch.threads_[i + exited], desk);
+    describe_thread(process.threads[i], process.pid, loader.threads_[i + exited], desk);
   }
-  for (LoaderThread& thread : launch.threads_) thread.plan = &plan;
-  launch.threads_[0].is_first = true;
-  return launch;
+  for (LoaderThread& thread : loader.threads_) thread.plan = &plan;
+  loader.threads_[0].is_first = true;
+  return loader;
 }
 
-uint64_t Launch::stack_top(size_t index) const { return stacks_ + (index + 1) * kLoaderStackSize; }
+uint64_t LoaderCall::stack_top(size_t index) const {
+  return stacks_ + (index + 1) * kLoaderStackSize;
+}
 
-Status Launch::start_threads(const Inheritance& inherited) {
+Status LoaderCall::start_threads(const Inheritance& inherited) {
   const auto entry = pointer_to<int(void*)>(code_);
   size_t index = threads_.size() - process_->threads.size();
   for (const Thread& thread : process_->threads) {
@@ -192,7 +194,7 @@ Status Launch::start_threads(const Inheritance& inherited) {
   return {};
 }
 
-int Launch::new_id(int saved_id) const {
+int LoaderCall::new_id(int saved_id) const {
   if (saved_id == process_->pid) return own_pid();
   for (size_t i = 0; i < new_ids_.size(); i++) {
     if (process_->threads[i].tid == saved_id) return new_ids_[i];
@@ -200,9 +202,9 @@ int Launch::new_id(int saved_id) const {
   return 0;
 }
 
-void Launch::set_program(Fd program) { plan_->bounds.exe_fd = program.release(); }
+void LoaderCall::set_program(Fd program) { plan_->bounds.exe_fd = program.release(); }
 
-void Launch::enter() const {
+void LoaderCall::enter() const {
   plan_->log = log_descriptor();
   // The host's alternate stack is about to go; each thread's own comes back with its frame.
   const stack_t none{.ss_flags = SS_DISABLE};
