@@ -142,7 +142,7 @@ static void posix_queues(void) {
   EXPECT(mq_send(writer, "b", 2, 1) == 0 && mq_send(writer, "c", 2, 1) == 0);
   EXPECT(mq_send(writer, "a", 2, 9) == 0);
   await_checkpoints();
-  for (char letter = 'a'; letter <= 'c'; letter++) {
+  for (int letter = 'a'; letter <= 'c'; letter++) {
     EXPECT(mq_receive(reader, got, sizeof got, NULL) == 2 && got[0] == letter);
   }
   EXPECT(mq_receive(reader, got, sizeof got, NULL) == -1 && errno == EAGAIN);

@@ -38,7 +38,9 @@ static void typed_lines_and_their_echo(void) {
   const char* output = "out\r\none\r\ntwohalf";
   await_unread(pty.master, (int)strlen(output));
   await_checkpoints();
-  EXPECT(tcgetattr(pty.slave, &after) == 0 && memcmp(&before, &after, sizeof before) == 0);
+  EXPECT(tcgetattr(pty.slave, &after) == 0 && memcmp(before.c_cc, after.c_cc, NCCS) == 0);
+  EXPECT(before.c_iflag == after.c_iflag && before.c_oflag == after.c_oflag);
+  EXPECT(before.c_cflag == after.c_cflag && before.c_lflag == after.c_lflag);
   EXPECT(ioctl(pty.slave, TIOCGWINSZ, &window) == 0 && window.ws_row == 31 && window.ws_col == 97);
   EXPECT(hears(pty.master, output));
   EXPECT(hears(pty.slave, "one\n") && hears(pty.slave, "two") && hears(pty.slave, ""));
