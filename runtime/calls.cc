@@ -97,9 +97,10 @@ int call_for_checkpoint(bool exit) {
 }
 
 void let_waiting_checkpoint_through() {
-  if (!are_checkpoints_disabled() || has_this_thread_disabled_checkpoints() ||
-      !is_checkpoint_waiting() || has_turn())
-    return;
+  // The last ckpt_enable() serves a request itself, but a caller in another thread needs a gap.
+  const bool would_starve =
+      callers_waiting > 0 || (are_checkpoints_disabled() && is_checkpoint_waiting());
+  if (!would_starve || has_this_thread_disabled_checkpoints() || has_turn()) return;
   const int64_t start = monotonic_now();
   // The clock may be behind after a restart.
   for (int64_t waited = 0; waited >= 0 && waited < kLongestCourtesy;
