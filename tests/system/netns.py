@@ -2,8 +2,9 @@
 
 import os
 import subprocess
+from pathlib import Path
 
-from harness import lacking, require
+from harness import lacking, require, wait_until
 
 # Slurm resolves no address, not even 127.0.0.1, while loopback has only that one.
 SET_UP = 'set -e; "$0" link set lo up; "$0" address add 127.0.0.2/8 dev lo; echo up; exec cat'
@@ -32,7 +33,15 @@ class NetworkNamespace:
         start = box.start
 
         def start_inside(*command, **options):
-            return start(*self.enter(user), *command, **{**options, "user": 0})
+            process = start(*self.enter(user), *command, **{**options, "user": 0})
+
+            # Until nsenter has dropped root, the user could not ask the process for a checkpoint.
+            def is_the_users():
+                status = Path(f"/proc/{process.pid}/status").read_text(errors="replace")
+                return f"\nUid:\t{user}\t" in status
+
+            wait_until(lambda: process.poll() is not None or is_the_users(), "nsenter")
+            return process
 
         box.start = start_inside
         return box
