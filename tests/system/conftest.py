@@ -1,3 +1,4 @@
+import ctypes
 import os
 import shutil
 import signal
@@ -11,8 +12,10 @@ from harness import BUILD, Sandbox
 
 def pytest_configure():
     # A shell's background commands ignore these, and every job would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+    # Through libc, since Python allows it only on the main thread, and a worker may be on another.
+    for number in (signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            ctypes.CDLL(None).signal(int(number), None)
 
 
 def public_directory():
