@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "ckpt/state/address_space.h"
+#include "ckpt/state/files/path_names.h"
 #include "ckpt/sys/arena.h"
 #include "ckpt/sys/task.h"
 #include "runtime/agenda.h"
@@ -112,9 +113,9 @@ Result<Vector<Mapping>> describe_memory(const Pause& pause, const Vector<Mapping
 }
 
 Result<String> find_program() {
-  constexpr Text kSuffix = " (deleted)";
   CR_ASSIGN(String path, read_link("/proc/thread-self/exe"));
-  if (path.ends_with(kSuffix) && !status_of(path).ok()) path.resize(path.size() - kSuffix.size());
+  const size_t unmarked = without_deleted_mark(path).size();
+  if (unmarked != path.size() && !status_of(path).ok()) path.resize(unmarked);
   return path;
 }
 

@@ -5,13 +5,13 @@
 #include <algorithm>
 
 #include "ckpt/job/request.h"
+#include "ckpt/state/files/path_names.h"
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/proc_stat.h"
 
 namespace cr {
 namespace {
 
-constexpr Text kDeletedSuffix = " (deleted)";
 // Larger mapped data stays where it is, as the job's open files do.
 constexpr uint64_t kMostCarriedData = 16 * kMiB;
 constexpr uint64_t kMostCarriedSystemData = 512 * kMiB;
@@ -45,7 +45,8 @@ String unescape_newlines(Text name) {
 // A file may really be called "a\012b" or "c (deleted)". Its inode tells.
 void resolve_path(const MapsEntry& entry, Mapping& mapping) {
   mapping.name = unescape_newlines(entry.name);
-  if (mapping.name == entry.name && !entry.name.ends_with(kDeletedSuffix)) return;
+  const bool is_marked = without_deleted_mark(entry.name) != entry.name;
+  if (mapping.name == entry.name && !is_marked) return;
   for (const String& candidate : {mapping.name, String(entry.name)}) {
     const Result<FileStatus> status = status_of(candidate);
     if (status.ok() && status->st_ino == entry.inode) {
@@ -53,8 +54,8 @@ void resolve_path(const MapsEntry& entry, Mapping& mapping) {
       return;
     }
   }
-  mapping.deleted = entry.name.ends_with(kDeletedSuffix);
-  if (mapping.deleted) mapping.name.resize(mapping.name.size() - kDeletedSuffix.size());
+  mapping.deleted = is_marked;
+  mapping.name.resize(without_deleted_mark(mapping.name).size());
 }
 
 Status check_supported(const MapsEntry& entry) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "ckpt/job/inheritance.h"
+#include "ckpt/state/files/path_names.h"
 #include "ckpt/sys/channel.h"
 
 namespace cr {
@@ -16,14 +17,12 @@ constexpr uint32_t kReadPersonality = 0xffffffff;
 long control(int option, long value = 0) { return sys(SYS_prctl, option, value, 0, 0, 0); }
 
 Status capture_directory(Attributes& attributes) {
-  constexpr Text kSuffix = " (deleted)";
   const String link = "/proc/thread-self/cwd";
   CR_ASSIGN(attributes.directory, read_link(link));
+  const size_t unmarked = without_deleted_mark(attributes.directory).size();
   attributes.directory_deleted =
-      attributes.directory.ends_with(kSuffix) && sys(SYS_getcwd, nullptr, 0) == -ENOENT;
-  if (attributes.directory_deleted) {
-    attributes.directory.resize(attributes.directory.size() - kSuffix.size());
-  }
+      unmarked != attributes.directory.size() && sys(SYS_getcwd, nullptr, 0) == -ENOENT;
+  if (attributes.directory_deleted) attributes.directory.resize(unmarked);
   return {};
 }
 
