@@ -1,33 +1,38 @@
-// Adds to the end of a file from several threads, and keeps the disk busy meanwhile.
+// Adds to the end of a file from several threads.
 #pragma once
 
-#include "ckpt/image/effort.h"
-#include "ckpt/image/workers.h"
-#include "ckpt/sys/futex.h"
+#include "ckpt/image/cached_appender.h"
+#include "ckpt/image/direct_appender.h"
 
 namespace cr::storage {
 
 class Appender {
  public:
-  // `end` follows the file's end.
-  Appender(int fd, uint64_t& end);
+  // `end` follows the file's end. `direct` is the same file, or no descriptor.
+  Appender(int fd, Fd direct, uint64_t& end) {
+    if (direct.valid()) {
+      direct_.emplace(fd, std::move(direct), end);
+    } else {
+      cached_.emplace(fd, end);
+    }
+  }
 
-  // Tells where the bytes went.
-  Fault append(ByteView bytes, uint64_t& position);
+  bool is_direct() const { return direct_.has_value(); }
 
-  Effort effort() const { return gauge_.effort(); }
+  // Tells where the bytes went, and spoils them. They start on a page, and have a page of room
+  // behind them.
+  Fault append(std::span<uint8_t> bytes, uint64_t& position) {
+    return direct_ ? direct_->append(bytes, position) : cached_->append(bytes, position);
+  }
+
+  // Until then the file may lack some of the bytes.
+  Fault finish() { return direct_ ? direct_->finish() : Fault{}; }
+
+  Effort effort() const { return direct_ ? direct_->effort() : cached_->effort(); }
 
  private:
-  long write(ByteView bytes);
-  long await_old_writeback();
-
-  int fd_;
-  bool syncs_ranges_;
-  uint64_t& end_;
-  Mutex mutex_;
-  uint64_t started_;  // Writeback has been asked for up to here,
-  uint64_t awaited_;  // and has ended up to here.
-  EffortGauge gauge_{allowed_cpus(), monotonic_now()};
+  std::optional<CachedAppender> cached_;
+  std::optional<DirectAppender> direct_;
 };
 
 }  // namespace cr::storage

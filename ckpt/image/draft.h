@@ -30,6 +30,7 @@ struct PendingContent {
 struct Draft {
   Kernels kernels;
   WriterOptions options;
+  bool keeps_in_cache = false;
   std::optional<Predecessor> predecessor;
 
   Vector<ContentEntry> contents;

@@ -5,8 +5,8 @@
 #include "ckpt/image/appender.h"
 #include "ckpt/image/block_pages.h"
 #include "ckpt/image/codec.h"
+#include "ckpt/image/heritage.h"
 #include "ckpt/image/source_reader.h"
-#include "ckpt/image/unpacker.h"
 #include "ckpt/sys/pages.h"
 
 namespace cr::storage {
@@ -16,13 +16,11 @@ constexpr uint64_t kBlocksPerTask = 32;
 constexpr uint64_t kBatchSize = kBlocksPerTask * kSmallBlockSize;
 // So much of a save is compressed even if storing it would be faster.
 constexpr uint64_t kBytesAlwaysCompressed = 256 * kMiB;
-// Every block that stays in use is read back once in this many incremental saves.
-constexpr uint64_t kSavesPerScrub = 32;
 
 // Collects stored blocks, and appends them with one call.
 class Batch {
  public:
-  static constexpr size_t kWorkspaceSize = kBatchSize + kLargeBlockSize;
+  static constexpr size_t kWorkspaceSize = kBatchSize + kLargeBlockSize + kDirectAlignment;
 
   Batch(Appender& appender, uint8_t* workspace) : appender_(appender), buffer_(workspace) {}
 
@@ -109,9 +107,6 @@ class BlockEncoder {
     if (!stored) memcpy(room, encoded.bytes.data(), encoded.bytes.size());
   }
 
-  // Has room for the largest block, and is free outside encode().
-  uint8_t* scratch() const { return buffer_; }
-
  private:
   const Draft& draft_;
   uint8_t* buffer_;
@@ -119,59 +114,16 @@ class BlockEncoder {
   BlockData data_;
 };
 
-// Takes blocks over from the predecessor.
-class Heritage {
- public:
-  Heritage(const Draft& draft, ImageFile& file) : draft_(draft), file_(file) {}
-  Heritage(const Heritage&) = delete;
-  Heritage& operator=(const Heritage&) = delete;
-  ~Heritage() {
-    if (suspect_) file_.distrust_previous();
-  }
-
-  // When appending: points `block` at the old copy, unless there is none, or it is read back and
-  // found damaged. After one such find, all others are read back too.
-  bool share(Block& block, uint8_t* scratch) {
-    const Block* copy = file_.appending() ? draft_.predecessor->find(block.hash) : nullptr;
-    if (copy == nullptr) return false;
-    const uint64_t turn = copy->position / kBatchSize + draft_.predecessor->header.generation;
-    const bool due = draft_.options.is_last_save || suspect_ || turn % kSavesPerScrub == 0;
-    if (due && read(file_.fd(), *copy, scratch)) return false;
-    block.share_storage_of(*copy);
-    return true;
-  }
-
-  // When writing a new file: fetches the old stored bytes, which spares compressing them again.
-  bool fetch(Block& block, uint8_t* scratch, uint8_t* room) {
-    if (file_.appending() || !draft_.predecessor) return false;
-    const Block* copy = draft_.predecessor->find(block.hash);
-    if (copy == nullptr || read(file_.previous_fd(), *copy, scratch)) return false;
-    block.share_storage_of(*copy);
-    memcpy(room, scratch, block.stored_size);
-    return true;
-  }
-
-  Fault read(int fd, const Block& block, uint8_t* into) {
-    const Fault fault = read_stored(fd, draft_.kernels, block, into);
-    if (fault) suspect_ = true;
-    return fault;
-  }
-
- private:
-  const Draft& draft_;
-  ImageFile& file_;
-  std::atomic<bool> suspect_{false};
-};
-
-// Runs `handle` on the places in this worker's tasks, and writes what that adds to `batch`.
+// Runs `handle` on the places in this worker's tasks, and writes what that adds to `batch`. It
+// also gets the number of places from there to the end of the task.
 Fault work_through(Worker& worker, const Draft& draft, Range places, uint64_t bytes, Batch& batch,
-                   FunctionRef<Fault(uint32_t)> handle) {
+                   FunctionRef<Fault(uint32_t, size_t)> handle) {
   while (const auto task = worker.take_task()) {
     if (draft.options.abandoned != nullptr && draft.options.abandoned()) return {Fault::kAbandoned};
     const uint64_t first = places.start + *task * kBlocksPerTask;
     const uint64_t end = std::min(first + kBlocksPerTask, places.end);
     for (uint64_t place = first; place < end; place++) {
-      if (const Fault fault = handle(place)) return fault;
+      if (const Fault fault = handle(place, end - place)) return fault;
     }
     if (const Fault fault = batch.end_task()) return fault;
     worker.count_progress(bytes / places.size() * (end - first));
@@ -181,10 +133,15 @@ Fault work_through(Worker& worker, const Draft& draft, Range places, uint64_t by
 
 size_t task_count(Range places) { return round_up(places.size(), kBlocksPerTask) / kBlocksPerTask; }
 
+Appender appender_for(const Draft& draft, ImageFile& file, uint64_t bytes) {
+  return {file.fd(), draft.keeps_in_cache ? Fd() : open_for_direct_writing(file.fd(), bytes),
+          file.end()};
+}
+
 }  // namespace
 
 Status pack_pending(Draft& draft, ImageFile& file) {
-  Appender appender(file.fd(), file.end());
+  Appender appender = appender_for(draft, file, draft.pending_bytes);
   Heritage heritage(draft, file);
   const bool room_is_short =
       draft.pending_bytes > kBytesAlwaysCompressed && draft.pending_bytes > file.room_left() / 2;
@@ -194,28 +151,34 @@ Status pack_pending(Draft& draft, ImageFile& file) {
     const bool must_compress = room_is_short || earlier < kBytesAlwaysCompressed;
     return std::max(appender.effort(), must_compress ? Effort::kNormal : Effort::kThrifty);
   };
-  const Workload load{"saving", file.path(), task_count(draft.pending_blocks), draft.pending_bytes,
-                      Batch::kWorkspaceSize + BlockEncoder::workspace_size(draft.options)};
-  return run_workers(load, [&](Worker& worker) {
+  const size_t for_encoder = BlockEncoder::workspace_size(draft.options);
+  const Workload load{"saving",
+                      file.path(),
+                      task_count(draft.pending_blocks),
+                      draft.pending_bytes,
+                      Batch::kWorkspaceSize + for_encoder + heritage.workspace_size(),
+                      appender.is_direct() || heritage.reads_directly()};
+  CR_TRY(run_workers(load, [&](Worker& worker) {
     Batch batch(appender, worker.memory().data());
-    BlockEncoder encoder(draft, worker.memory().subspan(Batch::kWorkspaceSize));
-    const auto pack = [&](uint32_t place) -> Fault {
+    BlockEncoder encoder(draft, worker.memory().subspan(Batch::kWorkspaceSize, for_encoder));
+    Heir heir(heritage, worker.memory().subspan(Batch::kWorkspaceSize + for_encoder));
+    const auto pack = [&](uint32_t place, size_t ahead) -> Fault {
       Block& block = draft.blocks[place];
-      const bool unchanged = file.appending() && encoder.peek(place, block) &&
-                             heritage.share(block, encoder.scratch());
+      const bool unchanged =
+          file.appending() && encoder.peek(place, block) && heir.share(block, ahead);
       if (!unchanged) {
         const Fault fault = encoder.read(place, block, batch.room());
         if (fault || block.pages == 0) return fault;
       }
-      if (draft.mark_if_twin(place) || unchanged || heritage.share(block, encoder.scratch()))
-        return {};
-      if (!heritage.fetch(block, encoder.scratch(), batch.room())) {
+      if (draft.mark_if_twin(place) || unchanged || heir.share(block, ahead)) return {};
+      if (!heir.copy(block, ahead, batch.room())) {
         encoder.encode(block, effort_for(block), batch.room());
       }
       return batch.add(block);
     };
     return work_through(worker, draft, draft.pending_blocks, load.bytes, batch, pack);
-  });
+  }));
+  return explain(appender.finish(), file.path());
 }
 
 Result<Forecast> forecast_pending(const Draft& draft, Text path) {
@@ -245,20 +208,36 @@ Result<Forecast> forecast_pending(const Draft& draft, Text path) {
 }
 
 Status move_blocks(Draft& draft, int from, ImageFile& file) {
-  Appender appender(file.fd(), file.end());
   const Range places{0, draft.pending.empty() ? draft.blocks.size() : draft.pending_blocks.start};
-  const Workload load{"saving", file.path(), task_count(places), draft.live_bytes(),
-                      Batch::kWorkspaceSize};
+  const uint64_t bytes = draft.live_bytes();
+  Appender appender = appender_for(draft, file, bytes);
   Heritage heritage(draft, file);
-  return run_workers(load, [&](Worker& worker) {
+  const StoredFile source(from, bytes);
+  const size_t for_reader = StoredReader::workspace_size(source);
+  const Workload load{"saving",
+                      file.path(),
+                      task_count(places),
+                      bytes,
+                      Batch::kWorkspaceSize + for_reader + heritage.workspace_size(),
+                      appender.is_direct() || source.direct.valid()};
+  CR_TRY(run_workers(load, [&](Worker& worker) {
     Batch batch(appender, worker.memory().data());
-    return work_through(worker, draft, places, load.bytes, batch, [&](uint32_t place) -> Fault {
+    StoredReader reader(source, draft.kernels, worker.memory().subspan(Batch::kWorkspaceSize));
+    Heir heir(heritage, worker.memory().subspan(Batch::kWorkspaceSize + for_reader));
+    const auto move = [&](uint32_t place, size_t ahead) -> Fault {
       Block& block = draft.blocks[place];
-      if (block.stored_size == 0 || heritage.share(block, batch.room())) return {};
-      if (const Fault fault = heritage.read(from, block, batch.room())) return fault;
+      if (block.stored_size == 0 || heir.share(block, ahead)) return {};
+      ByteView stored;
+      if (const Fault fault = reader.fetch({&block, ahead}, stored)) {
+        heritage.note_damage();
+        return fault;
+      }
+      memcpy(batch.room(), stored.data(), stored.size());
       return batch.add(block);
-    });
-  });
+    };
+    return work_through(worker, draft, places, bytes, batch, move);
+  }));
+  return explain(appender.finish(), file.path());
 }
 
 }  // namespace cr::storage

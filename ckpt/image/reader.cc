@@ -43,9 +43,12 @@ class TaskList {
 
   Status run(const ImageReader& image, const Kernels& kernels, Text activity,
              FunctionRef<Fault(Unpacker&, const Task&)> work) const {
-    const Workload load{activity, image.path(), tasks_.size(), bytes_, Unpacker::workspace_size()};
+    const StoredFile file(image.fd(), bytes_);
+    const Workload load{
+        activity,           image.path(), tasks_.size(), bytes_, Unpacker::workspace_size(file),
+        file.direct.valid()};
     return run_workers(load, [&](Worker& worker) -> Fault {
-      Unpacker unpacker(image.fd(), kernels, worker.memory());
+      Unpacker unpacker(file, kernels, worker.memory());
       while (const auto number = worker.take_task()) {
         const Task& task = tasks_[*number];
         if (const Fault fault = work(unpacker, task)) return fault;
@@ -208,13 +211,14 @@ Status ImageReader::read_entry(size_t entry, uint64_t offset, std::span<uint8_t>
   }
   if (into.empty()) return {};
   memset(into.data(), 0, into.size());
-  CR_ASSIGN(const Pages workspace, Pages::map(Unpacker::workspace_size()));
+  const StoredFile file(fd());
+  CR_ASSIGN(const Pages workspace, Pages::map(Unpacker::workspace_size(file)));
   const auto copy_overlap = [&](uint64_t start, ByteView data) {
     const Range part{std::max(start, wanted.start), std::min(start + data.size(), wanted.end)};
     if (!part.empty()) memcpy(&into[part.start - offset], &data[part.start - start], part.size());
   };
   const auto blocks = blocks_within(content, index_.blocks_of(entry), wanted);
-  Unpacker unpacker(fd(), kernels_, workspace.bytes());
+  Unpacker unpacker(file, kernels_, workspace.bytes());
   return explain(unpacker.unpack_each(content, blocks, copy_overlap), path_);
 }
 
@@ -241,8 +245,9 @@ Result<Bytes> ImageReader::read_all(ContentId content) const {
 
 Status ImageReader::copy_to(ContentId content, int fd, uint64_t offset, Text name) const {
   CR_TRY(require(content));
-  CR_ASSIGN(const Pages workspace, Pages::map(Unpacker::workspace_size()));
-  Unpacker unpacker(file_.get(), kernels_, workspace.bytes());
+  const StoredFile file(file_.get());
+  CR_ASSIGN(const Pages workspace, Pages::map(Unpacker::workspace_size(file)));
+  Unpacker unpacker(file, kernels_, workspace.bytes());
   Status written;
   const auto write = [&](uint64_t start, ByteView data) {
     if (written.ok()) written = write_at(fd, data, offset + start, name);

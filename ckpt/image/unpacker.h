@@ -2,17 +2,14 @@
 #pragma once
 
 #include "ckpt/image/codec.h"
-#include "ckpt/image/workers.h"
+#include "ckpt/image/stored_reader.h"
 
 namespace cr::storage {
 
-// Reads the stored bytes of one block into `into`, and compares their checksum.
-Fault read_stored(int fd, const Kernels& kernels, const Block& block, uint8_t* into);
-
 class Unpacker {
  public:
-  static size_t workspace_size();
-  Unpacker(int fd, const Kernels& kernels, std::span<uint8_t> workspace);
+  static size_t workspace_size(const StoredFile& file);
+  Unpacker(const StoredFile& file, const Kernels& kernels, std::span<uint8_t> workspace);
 
   // Compares the checksums of the stored bytes only.
   Fault check(std::span<const Block> blocks);
@@ -23,15 +20,13 @@ class Unpacker {
                     FunctionRef<void(uint64_t, ByteView)> take);
 
  private:
-  Fault fetch_each(std::span<const Block> blocks, FunctionRef<bool(const Block&, ByteView)> accept);
+  Fault fetch_first(std::span<const Block> blocks, std::span<uint8_t> room, ByteView& data);
   Fault read_in_place(const ContentEntry& content, std::span<const Block> blocks, uint8_t* memory);
-  bool decode(const Block& block, ByteView stored, std::span<uint8_t> data);
 
-  int fd_;
   Kernels kernels_;
-  uint8_t* stored_;
   uint8_t* data_;
   Decompressor decompressor_;
+  StoredReader reader_;
 };
 
 }  // namespace cr::storage

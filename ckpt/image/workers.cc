@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ckpt/image/direct_io.h"
 #include "ckpt/image/index.h"
 #include "ckpt/image/progress.h"
 #include "ckpt/sys/forced.h"
@@ -39,8 +40,9 @@ constexpr size_t kMostWorkers = 64;
 size_t worker_count(const Workload& load) {
   const size_t useful = std::min(load.bytes / kBytesWorthAThread, load.tasks);
   if (useful < 2) return 1;
-  return std::min({useful, size_t{allowed_cpus()}, kMostWorkers,
-                   kMemoryForAllWorkers / (load.memory_per_worker + kStackSize)});
+  const size_t busy = allowed_cpus() + (load.uses_direct_io ? kThreadsForDirectIo : 0);
+  return std::min(
+      {useful, busy, kMostWorkers, kMemoryForAllWorkers / (load.memory_per_worker + kStackSize)});
 }
 
 class Thread {
@@ -121,6 +123,16 @@ long read_exactly(int fd, std::span<uint8_t> into, uint64_t offset) {
     if (got <= 0) return got == 0 ? -ENODATA : got;
     into = into.subspan(got);
     offset += got;
+  }
+  return 0;
+}
+
+long write_exactly(int fd, ByteView bytes, uint64_t offset) {
+  while (!bytes.empty()) {
+    const long put = sys_retry(SYS_pwrite64, fd, bytes.data(), bytes.size(), offset);
+    if (put <= 0) return put == 0 ? -ENOSPC : put;
+    bytes = bytes.subspan(put);
+    offset += put;
   }
   return 0;
 }

@@ -33,6 +33,9 @@ Status explain(Fault fault, Text path);
 // Fills `into`. Returns 0, a negated errno, or -ENODATA at the end of the file.
 long read_exactly(int fd, std::span<uint8_t> into, uint64_t offset);
 
+// Returns 0 or a negated errno.
+long write_exactly(int fd, ByteView bytes, uint64_t offset);
+
 unsigned allowed_cpus();
 
 struct Workload {
@@ -41,6 +44,7 @@ struct Workload {
   size_t tasks = 0;
   uint64_t bytes = 0;
   size_t memory_per_worker = 0;
+  bool uses_direct_io = false;
 };
 
 class Worker {

@@ -142,6 +142,7 @@ class Saver {
   // Returns the writer's exit status.
   int finish_in_background(ImageWriter image) {
     if (!are_all_mapped(snapshot_.processes[0].mappings)) return kWriterNeedsFlags;
+    image.keep_in_cache();
     const Result<String> summary = [&]() -> Result<String> {
       CR_ASSIGN(memories_[0], open_own_memory());
       CR_TRY(complete_skimmed_mappings(true));

@@ -1,4 +1,4 @@
-#include "ckpt/image/appender.h"
+#include "ckpt/image/cached_appender.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -28,14 +28,14 @@ long write_back(int fd, Range range, unsigned flags) {
 
 }  // namespace
 
-Appender::Appender(int fd, uint64_t& end)
+CachedAppender::CachedAppender(int fd, uint64_t& end)
     : fd_(fd),
       syncs_ranges_(can_sync_ranges(fd)),
       end_(end),
       started_(round_down(end, kWritebackStep)),
       awaited_(started_) {}
 
-Fault Appender::append(ByteView bytes, uint64_t& position) {
+Fault CachedAppender::append(ByteView bytes, uint64_t& position) {
   long result = 0;
   Range ripe;
   {
@@ -43,7 +43,8 @@ Fault Appender::append(ByteView bytes, uint64_t& position) {
     position = end_;
     const int64_t start = monotonic_now();
     result = await_old_writeback();
-    if (result == 0) result = write(bytes);
+    if (result == 0) result = write_exactly(fd_, bytes, end_);
+    if (result == 0) end_ += bytes.size();
     gauge_.note_write(bytes.size(), start, monotonic_now());
     ripe = {started_, round_down(end_, kWritebackStep)};
     started_ = ripe.end;
@@ -52,18 +53,8 @@ Fault Appender::append(ByteView bytes, uint64_t& position) {
   return result == 0 ? Fault{} : Fault{Fault::kImageUnwritable, result};
 }
 
-long Appender::write(ByteView bytes) {
-  while (!bytes.empty()) {
-    const long put = sys_retry(SYS_pwrite64, fd_, bytes.data(), bytes.size(), end_);
-    if (put <= 0) return put == 0 ? -ENOSPC : put;
-    end_ += put;
-    bytes = bytes.subspan(put);
-  }
-  return 0;
-}
-
 // Dirty pages count against the job's cgroup, and cannot be reclaimed.
-long Appender::await_old_writeback() {
+long CachedAppender::await_old_writeback() {
   if (started_ - awaited_ < kMostDirty) return 0;
   if (!syncs_ranges_) {
     awaited_ = started_;

@@ -1,0 +1,94 @@
+#include "ckpt/image/direct_appender.h"
+
+#include <cstring>
+
+#include "ckpt/image/image_file.h"
+#include "ckpt/sys/forced.h"
+
+namespace cr::storage {
+namespace {
+
+constexpr uint64_t kReservationStep = 64 * kMiB;
+
+Fault fault_of(long result) {
+  return result == 0 ? Fault{} : Fault{Fault::kImageUnwritable, result};
+}
+
+}  // namespace
+
+DirectAppender::DirectAppender(int fd, Fd direct, uint64_t& end)
+    : fd_(fd),
+      direct_(std::move(direct)),
+      end_(end),
+      reserved_end_(end),
+      may_reserve_(!forced("no-fallocate")),
+      head_{end, round_up(end, kDirectAlignment)} {}
+
+Fault DirectAppender::append(std::span<uint8_t> bytes, uint64_t& position) {
+  uint8_t carried[kDirectAlignment];
+  Range pages;
+  {
+    const Locked locked(mutex_);
+    position = end_;
+    end_ += bytes.size();
+    if (position < head_.end) {
+      const size_t size = std::min(bytes.size(), head_.end - position);
+      memcpy(head_bytes_ + (position - head_.start), bytes.data(), size);
+    }
+    memcpy(carried, tail_bytes_, position % kDirectAlignment);
+    const size_t left_over = std::min(bytes.size(), end_ % kDirectAlignment);
+    memcpy(tail_bytes_ + (end_ % kDirectAlignment - left_over), bytes.last(left_over).data(),
+           left_over);
+    pages = {std::max(round_down(position, kDirectAlignment), head_.end),
+             round_down(end_, kDirectAlignment)};
+    if (pages.empty()) return {};
+    reserve_space();
+  }
+  const size_t shift = position % kDirectAlignment;
+  if (shift != 0) memmove(bytes.data() + shift, bytes.data(), bytes.size());
+  memcpy(bytes.data(), carried, shift);
+  const ByteView whole_pages(bytes.data() + (pages.start - (position - shift)), pages.size());
+
+  note_write_began();
+  long result = forced("direct-io-refused")
+                    ? -EINVAL
+                    : write_exactly(direct_.get(), whole_pages, pages.start);
+  // The disk has larger sectors, or a limit on the file's size falls within one.
+  if (result == -EINVAL) result = write_exactly(fd_, whole_pages, pages.start);
+  note_write_ended(whole_pages.size());
+  return fault_of(result);
+}
+
+// Writes that must find their own space take turns. They still work, and report a full disk.
+void DirectAppender::reserve_space() {
+  if (!may_reserve_ || end_ <= reserved_end_) return;
+  const uint64_t size = end_ + kReservationStep - reserved_end_;
+  may_reserve_ = reserved_end_ + size <= file_size_limit() &&
+                 sys_retry(SYS_fallocate, fd_, 0, reserved_end_, size) == 0;
+  reserved_end_ += size;
+}
+
+// The disk is the slow part while more threads wait for it than there are to spare.
+void DirectAppender::note_write_began() {
+  const Locked locked(mutex_);
+  if (writes_under_way_++ == kThreadsForDirectIo) idle_since_ = monotonic_now();
+}
+
+void DirectAppender::note_write_ended(uint64_t bytes) {
+  const Locked locked(mutex_);
+  const int64_t now = monotonic_now();
+  const bool cpu_was_idle = writes_under_way_-- > kThreadsForDirectIo;
+  gauge_.note_write(bytes, cpu_was_idle ? idle_since_ : now, now);
+  idle_since_ = now;
+}
+
+Fault DirectAppender::finish() {
+  const Range head{head_.start, std::min(head_.end, end_)};
+  const Range tail{std::max(round_down(end_, kDirectAlignment), head.end), end_};
+  long result = write_exactly(fd_, {head_bytes_, head.size()}, head.start);
+  if (result == 0) result = write_exactly(fd_, {tail_bytes_, tail.size()}, tail.start);
+  if (result == 0 && reserved_end_ > end_) result = sys_retry(SYS_ftruncate, fd_, end_);
+  return fault_of(result);
+}
+
+}  // namespace cr::storage

@@ -1,0 +1,99 @@
+#include "ckpt/image/stored_reader.h"
+
+#include <algorithm>
+
+#include "ckpt/sys/forced.h"
+
+namespace cr::storage {
+namespace {
+
+struct Reach {
+  uint64_t longest_run;
+  uint64_t widest_gap;  // Of bytes that are read in passing.
+};
+
+// A cached run should still be in the CPU's cache when it is hashed. A disk wants few requests.
+constexpr Reach kCachedReach{kLargeBlockSize, 0};
+constexpr Reach kDirectReach{kMiB, 256 * kKiB};
+
+constexpr uint64_t kRoomToAlign = 2 * kDirectAlignment;
+constexpr size_t kMostBlocksAhead = 128;
+
+Reach reach_of(const StoredFile& file) { return file.direct.valid() ? kDirectReach : kCachedReach; }
+
+Range stored_range(const Block& block) {
+  return {block.position, block.position + block.stored_size};
+}
+
+ptrdiff_t count_within(Range range, std::span<const Block> blocks) {
+  return std::count_if(blocks.begin(), blocks.end(),
+                       [&](const Block& block) { return range.contains(stored_range(block)); });
+}
+
+}  // namespace
+
+size_t StoredReader::workspace_size(const StoredFile& file) {
+  return kLargeBlockSize + reach_of(file).longest_run + 2 * kRoomToAlign;
+}
+
+StoredReader::StoredReader(const StoredFile& file, const Kernels& kernels,
+                           std::span<uint8_t> workspace)
+    : file_(file),
+      kernels_(kernels),
+      run_{workspace.data() + kLargeBlockSize + kRoomToAlign},
+      stray_{workspace.data()} {}
+
+Fault StoredReader::fetch(std::span<const Block> upcoming, ByteView& stored) {
+  upcoming = upcoming.first(std::min(upcoming.size(), kMostBlocksAhead));
+  const Block& block = upcoming[0];
+  const Range wanted = stored_range(block);
+  Buffer* buffer = &run_;
+  if (!run_.held.contains(wanted)) {
+    const Range run = run_from(upcoming);
+    if (count_within(run, upcoming) < count_within(run_.held, upcoming)) buffer = &stray_;
+    if (const Fault fault = fill(*buffer, buffer == &run_ ? run : wanted)) return fault;
+  }
+  stored = {buffer->bytes + (wanted.start - buffer->held.start), wanted.size()};
+  const Hash hash = kernels_.hash(stored.data(), stored.size());
+  const bool intact = sums_agree(hash.low, block.checksum) &&
+                      (block.codec != Codec::kStored || sums_agree(hash, block.hash));
+  return intact ? Fault{} : Fault{Fault::kDamaged, 0, block.position};
+}
+
+Range StoredReader::run_from(std::span<const Block> upcoming) const {
+  const Reach reach = reach_of(file_);
+  Range run = stored_range(upcoming[0]);
+  for (const Block& block : upcoming) {
+    const Range next = stored_range(block);
+    if (!next.empty() && next.start >= run.end && next.start - run.end <= reach.widest_gap &&
+        next.end - run.start <= reach.longest_run) {
+      run.end = next.end;
+    }
+  }
+  return run;
+}
+
+Fault StoredReader::fill(Buffer& buffer, Range wanted) const {
+  buffer.held = {};
+  if (is_direct() && !forced("direct-io-refused")) {
+    const uint64_t start = round_down(wanted.start, kDirectAlignment);
+    const long got = sys_retry(SYS_pread64, file_.direct.get(), buffer.bytes,
+                               round_up(wanted.end, kDirectAlignment) - start, start);
+    if (got >= static_cast<long>(wanted.end - start)) {
+      buffer.held = {start, wanted.end};
+      return {};
+    }
+  }
+  // If the disk has larger sectors this works, and otherwise it finds out what is wrong.
+  const Fault fault = read_unchecked({buffer.bytes, wanted.size()}, wanted.start);
+  if (!fault) buffer.held = wanted;
+  return fault;
+}
+
+Fault StoredReader::read_unchecked(std::span<uint8_t> into, uint64_t position) const {
+  const long result = read_exactly(file_.fd, into, position);
+  if (result == 0) return {};
+  return {result == -ENODATA ? Fault::kTruncated : Fault::kImageUnreadable, result};
+}
+
+}  // namespace cr::storage

@@ -1,0 +1,51 @@
+// Fetches the stored bytes of blocks for one thread, with one read for those that lie together.
+#pragma once
+
+#include "ckpt/image/direct_io.h"
+#include "ckpt/image/format.h"
+#include "ckpt/image/workers.h"
+
+namespace cr::storage {
+
+// What the threads of one workload read from.
+struct StoredFile {
+  // For one thread, which does better with the cache's reading ahead.
+  explicit StoredFile(int cached_fd) : fd(cached_fd) {}
+  StoredFile(int cached_fd, uint64_t bytes_to_read)
+      : fd(cached_fd), direct(open_for_direct_reading(cached_fd, bytes_to_read)) {}
+
+  int fd;
+  Fd direct;
+};
+
+class StoredReader {
+ public:
+  static size_t workspace_size(const StoredFile& file);
+  // The workspace starts on a page.
+  StoredReader(const StoredFile& file, const Kernels& kernels, std::span<uint8_t> workspace);
+
+  // Gives the bytes of the first block until the next call. They have passed its checksum and, if
+  // they are not compressed, its hash. The other blocks are likely to be asked for next.
+  Fault fetch(std::span<const Block> upcoming, ByteView& stored);
+
+  // Reads through the cache, and checks nothing.
+  Fault read_unchecked(std::span<uint8_t> into, uint64_t position) const;
+  bool is_direct() const { return file_.direct.valid(); }
+
+ private:
+  struct Buffer {
+    uint8_t* bytes;
+    Range held;  // Positions in the file.
+  };
+
+  Range run_from(std::span<const Block> upcoming) const;
+  Fault fill(Buffer& buffer, Range wanted) const;
+
+  const StoredFile& file_;
+  Kernels kernels_;
+  // Incremental saves leave a long run of old blocks, with newer ones from elsewhere in between.
+  Buffer run_;
+  Buffer stray_;
+};
+
+}  // namespace cr::storage
