@@ -81,11 +81,15 @@ Arguments parse(const Subcommand& subcommand, Words words) {
   CLI::App parser;
   Arguments arguments;
   std::map<std::string, CLI::Option*> options;
+  const bool has_options =
+      std::ranges::any_of(words, [](const std::string& word) { return word.starts_with('-'); });
   for (const Parameter& parameter : subcommand.parameters) {
     if (parameter.form == Form::kRest) {
       arguments.values[parameter.name] = take_command_line(words, subcommand.parameters);
     } else if (parameter.form == Form::kPositional) {
       options[parameter.name] = parser.add_option(parameter.name)->required();
+    } else if (!has_options) {
+      continue;  // Declaring them is a good part of a small job's restart.
     } else if (parameter.form == Form::kValue) {
       options[parameter.name] =
           parser.add_option(option_names(parameter))->type_name(parameter.value_name)->take_all();

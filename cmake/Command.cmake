@@ -12,11 +12,12 @@ add_executable(ckpt_command ${ckpt_command_sources})
 set_target_properties(ckpt_command PROPERTIES OUTPUT_NAME ckpt)
 target_include_directories(ckpt_command SYSTEM PRIVATE ${CKPT_CLI11_INCLUDE})
 target_link_libraries(ckpt_command PRIVATE ckpt_hosted ckpt_inspection)
-# Each shared library adds to the time of every restart.
 ckpt_precompile(ckpt_command filesystem functional map)
 if(NOT CKPT_SANITIZE)
   target_compile_options(ckpt_command PRIVATE $<$<CONFIG:Release>:-O1>)
-  target_link_options(ckpt_command PRIVATE -static-libstdc++ -static-libgcc LINKER:--gc-sections)
+  # Each shared library adds to the time of every restart.
+  target_link_options(ckpt_command PRIVATE -static-libstdc++ -static-libgcc
+                      LINKER:--gc-sections,--as-needed)
 endif()
 
 install(TARGETS ckpt_command DESTINATION bin)

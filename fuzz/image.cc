@@ -31,7 +31,7 @@ void visit(const ImageReader& image, ContentId content) {
   const bool loaded = passed(image.load(std::span(&destination, 1)));
   if (!passed(whole) || !loaded) return;
   expect(std::equal(whole->begin(), whole->end(), memory->data()), "load() and read_all() agree");
-  std::ignore = image.matches(content, *whole);
+  std::ignore = image.matches(content, image.fd(), 0);
 
   Bytes middle(info.size / 2);
   expect(image.read(content, info.size / 3, middle).ok() &&

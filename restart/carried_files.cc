@@ -5,14 +5,24 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
-#include "ckpt/sys/pages.h"
 
 namespace cr {
 namespace {
 
 bool is_libc(Text path) {
   return base_name(path).starts_with("libc.so") || base_name(path).starts_with("libc-2.");
+}
+
+bool may_be_on_disk(const Mapping& mapping) {
+  return mapping.backing == Backing::kCarried && mapping.has(kPristine) &&
+         mapping.content != kNoContent && mapping.scratch.empty() && !forced("no-files-on-disk");
+}
+
+bool is_among(const UnchangedFile& file, std::span<const UnchangedFile> known) {
+  const auto found = std::ranges::lower_bound(known, file.content, {}, &UnchangedFile::content);
+  return found != known.end() && *found == file;
 }
 
 }  // namespace
@@ -24,11 +34,12 @@ void CarriedFiles::open(const String& name) {
   const Result<FileStatus> status = status_of(path);
   const bool regular = status.ok() && S_ISREG(status->st_mode);
   file_ = regular ? open_file(path, O_RDONLY | O_NONBLOCK).value_or({}) : Fd();
-  size_ = regular ? round_up(status->st_size, kPageSize) : 0;
+  status_ = file_.valid() ? status_of(file_.get()).value_or({}) : FileStatus{};
 }
 
 bool CarriedFiles::covers(const Mapping& mapping) const {
-  return file_.valid() && mapping.offset <= size_ && mapping.range.size() <= size_ - mapping.offset;
+  const uint64_t size = round_up(status_.st_size, kPageSize);
+  return file_.valid() && mapping.offset <= size && mapping.range.size() <= size - mapping.offset;
 }
 
 // The segments of a program or library lie side by side.
@@ -66,40 +77,54 @@ bool CarriedFiles::lay_over_file(const Mapping& mapping, uint64_t address, Windo
   return false;
 }
 
-bool CarriedFiles::map_and_compare(const Mapping& mapping, uint64_t address) const {
-  const uint64_t size = mapping.range.size();
-  if (!covers(mapping)) return false;
-  const int flags = MAP_FIXED | MAP_POPULATE | (mapping.shared ? MAP_SHARED : MAP_PRIVATE);
-  return sys(SYS_mmap, address, size, PROT_READ, flags, file_.get(), mapping.offset) >= 0 &&
-         restoration_.image.matches(mapping.content, {pointer_to(address), size}) &&
-         (mapping.protection == PROT_READ ||
-          sys(SYS_mprotect, address, size, mapping.protection) == 0);
+bool CarriedFiles::is_unchanged(const Mapping& mapping) {
+  if (!may_be_on_disk(mapping)) return false;
+  open(mapping.name);
+  const UnchangedFile file{mapping.content, status_.st_dev, status_.st_ino,
+                           to_nanoseconds(status_.st_ctim)};
+  if (covers(mapping)) {
+    if (is_among(file, restoration_.unchanged_files)) return true;
+    if (restoration_.image.matches(mapping.content, file_.get(), mapping.offset)) {
+      compared_.push_back(file);
+      return true;
+    }
+  }
+  if (is_libc(mapping.name)) other_libc_ = mapping.name;
+  return false;
 }
 
 bool CarriedFiles::map_if_unchanged(const Mapping& mapping, uint64_t address) {
-  if (mapping.backing != Backing::kCarried || !mapping.has(kPristine) ||
-      mapping.content == kNoContent || !mapping.scratch.empty() || forced("no-files-on-disk")) {
-    return false;
-  }
-  open(mapping.name);
-  if (map_and_compare(mapping, address)) return true;
-  if (may_warn_ && is_libc(mapping.name)) {
-    may_warn_ = false;
-    log_warning("this host's ", quote(mapping.name),
-                " is not the one that the job started with. The job "
-                "keeps its own, but a library that it loads from now on may not work with that");
-  }
-  return false;
+  const int flags = MAP_FIXED | (mapping.shared ? MAP_SHARED : MAP_PRIVATE);
+  return is_unchanged(mapping) && sys(SYS_mmap, address, mapping.range.size(), mapping.protection,
+                                      flags, file_.get(), mapping.offset) >= 0;
+}
+
+Result<Vector<UnchangedFile>> CarriedFiles::verify_copies() {
+  Vector<ContentId> contents;
+  for (const UnchangedFile& file : compared_) contents.push_back(file.content);
+  CR_TRY(restoration_.image.verify(contents));
+  return std::exchange(compared_, {});
+}
+
+void CarriedFiles::warn_if_libc_differs() const {
+  if (other_libc_.empty()) return;
+  log_warning("this host's ", quote(other_libc_),
+              " is not the one that the job started with. The job "
+              "keeps its own, but a library that it loads from now on may not work with that");
+}
+
+Result<Vector<UnchangedFile>> find_unchanged_files(const Restoration& restoration,
+                                                   const Process& process) {
+  CarriedFiles files(restoration, process);
+  for (const Mapping& mapping : process.mappings) files.is_unchanged(mapping);
+  return files.verify_copies();
 }
 
 String find_unchanged_program(const Restoration& restoration, const Process& process) {
   // The first mapping has the ELF headers and the build id.
   for (const Mapping& mapping : process.mappings) {
     if (mapping.name != process.program || mapping.offset != 0) continue;
-    const Result<Pages> room = Pages::map(mapping.range.size());
-    const bool unchanged =
-        room.ok() &&
-        CarriedFiles(restoration, process).map_if_unchanged(mapping, room->range().start);
+    const bool unchanged = CarriedFiles(restoration, process).is_unchanged(mapping);
     return unchanged ? restoration.relocate(process.program) : String();
   }
   return {};

@@ -2,9 +2,12 @@
 
 #include <sys/wait.h>
 
+#include <cstring>
+
 #include "ckpt/image/encoding.h"
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/forced.h"
+#include "ckpt/sys/pages.h"
 #include "ckpt/sys/task.h"
 #include "restart/carried_files.h"
 #include "restart/resume.h"
@@ -14,15 +17,31 @@ namespace {
 
 // Its value is the descriptor of a channel to the keeper.
 constexpr Text kHostVariable = "CKPT_HOST";
+constexpr size_t kSpawnStackSize = 64 * kKiB;
 
 struct Assignment {
   String image;
   JobContext context;
+  // The very file and generation that the command has checked.
+  int image_descriptor = -1;
+  Bytes image_header;
 
   template <class V>
   void fields(V& v) {
     v(1, "image", image);
     v(2, "context", context);
+    v(3, "image_descriptor", image_descriptor);
+    v(4, "image_header", image_header);
+  }
+};
+
+// What the keeper has found out while the host was starting.
+struct Findings {
+  Vector<UnchangedFile> unchanged_files;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "unchanged_files", unchanged_files);
   }
 };
 
@@ -43,18 +62,53 @@ String library_path_entry() {
   return String(kStart);
 }
 
+Result<Fd> inheritable_copy(int fd) {
+  return adopt(sys(SYS_fcntl, fd, F_DUPFD, 3), "cannot start a process for the job");
+}
+
+struct Program {
+  const char* const* arguments;
+  const char* const* variables;
+};
+
 // The dynamic linker's complaint about a library that this node lacks would only mislead, so stderr
 // is closed; the runtime gets it back through the channel.
-[[noreturn]] void execute(const String& program, const String& runtime, int channel) {
-  const long inherited = sys(SYS_fcntl, channel, F_DUPFD, 3);
-  const String preload = cat("LD_PRELOAD=", runtime);
-  const String host = cat(kHostVariable, '=', inherited);
-  const String libraries = library_path_entry();
-  const char* const arguments[] = {program.c_str(), nullptr};
-  const char* const variables[] = {preload.c_str(), host.c_str(), libraries.c_str(), nullptr};
+int execute(void* argument) {
+  const Program& program = *static_cast<const Program*>(argument);
   sys(SYS_close, 2);
-  if (inherited >= 0) sys(SYS_execve, program.c_str(), arguments, variables);
-  exit_process(kExitCannotRun);
+  sys(SYS_execve, program.arguments[0], program.arguments, program.variables);
+  return kExitCannotRun;
+}
+
+// As vfork() does it, which spares copying the caller's memory.
+Result<int> spawn(const String& path, const String& runtime, Channel channel) {
+  CR_ASSIGN(const Fd inherited, inheritable_copy(channel.fd()));
+  const String preload = cat("LD_PRELOAD=", runtime);
+  const String host = cat(kHostVariable, '=', inherited.get());
+  const String libraries = library_path_entry();
+  const char* const arguments[] = {path.c_str(), nullptr};
+  const char* const variables[] = {preload.c_str(), host.c_str(), libraries.c_str(), nullptr};
+  Program program{arguments, variables};
+  CR_ASSIGN(const Pages stack, Pages::map(kSpawnStackSize));
+  const long child =
+      cr_clone(CLONE_VM | CLONE_VFORK | SIGCHLD, stack.range().end, execute, &program, nullptr);
+  CR_TRY(check(child, "cannot start a process for the job"));
+  return static_cast<int>(child);
+}
+
+Status send_assignment(const Channel& host, const Restoration& restoration, int image_descriptor) {
+  const ByteView header = storage::stored_form(&restoration.image.header(), 1);
+  const Assignment assignment{restoration.image.path(), restoration.context, image_descriptor,
+                              Bytes(header.begin(), header.end())};
+  const int log = 2;
+  const bool has_log = sys(SYS_fcntl, log, F_GETFD) == 0;
+  return host.send(0, encode(assignment), std::span(&log, has_log ? 1 : 0));
+}
+
+// If this meets damage it finds nothing, and the host comes upon the damage itself.
+void send_findings(const Channel& host, const Restoration& restoration) {
+  const Process& process = restoration.snapshot.processes[0];
+  ignore(host.send(0, encode(Findings{find_unchanged_files(restoration, process).value_or({})})));
 }
 
 // Returns 0 if the program did not get as far as the runtime.
@@ -67,19 +121,18 @@ Result<int> try_program(const Restoration& restoration) {
   if (program.empty() || !takes_preload(program)) return 0;
 
   CR_ASSIGN(auto ends, Channel::pair());
-  const long child = raw_fork(SIGCHLD);
-  CR_TRY(check(child, "cannot start a process for the job"));
-  if (child == 0) execute(program, runtime, ends.second.fd());
-  ends.second = Channel();
-  const int log = 2;
-  const bool has_log = sys(SYS_fcntl, log, F_GETFD) == 0;
-  const Bytes assignment = encode(Assignment{restoration.image.path(), restoration.context});
-  if (ends.first.send(0, assignment, std::span(&log, has_log ? 1 : 0)).ok() &&
-      ends.first.receive().ok()) {
-    return static_cast<int>(child);
+  CR_ASSIGN(const Fd image, inheritable_copy(restoration.image.fd()));
+  CR_ASSIGN(const int child, spawn(program, runtime, std::move(ends.second)));
+  if (send_assignment(ends.first, restoration, image.get()).ok()) {
+    send_findings(ends.first, restoration);
+    if (ends.first.receive().ok()) return child;
   }
   sys_retry(SYS_wait4, child, nullptr, 0, nullptr);
   return 0;
+}
+
+std::optional<uint64_t> channel_to_keeper(Environment environment) {
+  return parse_unsigned(find_variable(environment, kHostVariable).value_or(""));
 }
 
 Result<Assignment> accept_assignment(const Channel& keeper) {
@@ -101,11 +154,23 @@ Result<Assignment> accept_assignment(const Channel& keeper) {
 
 Error host_assignment(Channel keeper) {
   CR_ASSIGN(Assignment assignment, accept_assignment(keeper));
-  keeper = Channel();
   apply_diagnostics(assignment.context.settings);
-  CR_ASSIGN(ImageReader image, ImageReader::open(assignment.image));
+  storage::Header header;
+  if (assignment.image_header.size() != sizeof header) {
+    return failure(
+        "the ckpt command and its libckpt.so are of different versions; install both again");
+  }
+  std::memcpy(&header, assignment.image_header.data(), sizeof header);
+  CR_ASSIGN(ImageReader image,
+            ImageReader::take_over(Fd(assignment.image_descriptor), assignment.image, header));
   CR_ASSIGN(Snapshot snapshot, read_snapshot(image));
-  Restoration restoration{std::move(image), std::move(snapshot), std::move(assignment.context)};
+  CR_ASSIGN(const Message message, keeper.receive());
+  CR_ASSIGN(Findings findings, decode<Findings>(message.body));
+  keeper = Channel();
+  Restoration restoration{.image = std::move(image),
+                          .snapshot = std::move(snapshot),
+                          .context = std::move(assignment.context),
+                          .unchanged_files = std::move(findings.unchanged_files)};
   return resume_in_place(restoration, static_cast<int>(sys(SYS_getppid)));
 }
 
@@ -121,9 +186,10 @@ Result<int> start_host(Restoration& restoration) {
   return static_cast<int>(child);
 }
 
+bool is_host(Environment environment) { return channel_to_keeper(environment).has_value(); }
+
 void serve_as_host(Environment environment) {
-  const std::optional<uint64_t> channel =
-      parse_unsigned(find_variable(environment, kHostVariable).value_or(""));
+  const std::optional<uint64_t> channel = channel_to_keeper(environment);
   if (channel) exit_with(host_assignment(Channel(Fd(static_cast<long>(*channel)))));
 }
 

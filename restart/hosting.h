@@ -11,7 +11,9 @@ namespace cr {
 // caller does.
 Result<int> start_host(Restoration& restoration);
 
-// In the runtime: resumes the job if this process was started for that, and otherwise returns.
+// In the runtime: whether this process was started to resume a job.
+bool is_host(Environment environment);
+// Resumes the job if so, and otherwise returns.
 void serve_as_host(Environment environment);
 
 }  // namespace cr

@@ -107,7 +107,7 @@ void wipe_scratch(const Mapping& mapping, uint64_t address) {
 
 Status protect(const StagedMapping& staged) {
   const Mapping& mapping = *staged.saved;
-  if (mapping.content != kNoContent && mapping.protection != kReadWrite) {
+  if (mapping.content != kNoContent && mapping.protection != kReadWrite && !staged.is_protected) {
     CR_TRY(check(sys(SYS_mprotect, staged.address, mapping.range.size(), mapping.protection),
                  "cannot protect the job's memory as it was"));
   }
@@ -125,15 +125,14 @@ Status protect(const StagedMapping& staged) {
 Status place_mappings(Staging& staging, const Restoration& restoration, const Process& process) {
   CarriedFiles files(restoration, process);
   Vector<Destination> destinations;
-  Vector<ContentId> found_on_disk;
   for (const Mapping& mapping : process.mappings) {
     StagedMapping& staged = staging.mappings.emplace_back(StagedMapping{&mapping});
     staged.address = staging.window.take(mapping.range.size(), mapping.range.start).start;
     if (mapping.backing == Backing::kMarker) {
       CR_TRY(check(map_marker(staged.address), "cannot mark the process as a job"));
     } else if (files.map_if_unchanged(mapping, staged.address)) {
+      staged.is_protected = true;
       advise(mapping, staged.address);
-      found_on_disk.push_back(mapping.content);
     } else if (mapping.content != kNoContent ||
                (mapping.backing != Backing::kFile && mapping.backing != Backing::kSystemV)) {
       CR_TRY(map_anonymous(mapping, staged.address));
@@ -145,7 +144,8 @@ Status place_mappings(Staging& staging, const Restoration& restoration, const Pr
       destinations.push_back({mapping.content, pointer_to(staged.address), !small_pages});
     }
   }
-  CR_TRY(restoration.image.verify(found_on_disk));
+  if (&process == restoration.snapshot.processes.data()) files.warn_if_libc_differs();
+  CR_TRY(files.verify_copies());
   return restoration.image.load(destinations);
 }
 

@@ -11,6 +11,7 @@ struct StagedMapping {
   const Mapping* saved = nullptr;
   uint64_t address = 0;       // 0 if nothing is staged for it.
   bool is_anonymous = false;  // And so writable until the end.
+  bool is_protected = false;  // It was mapped with the job's protection.
 };
 
 struct Staging {

@@ -94,7 +94,8 @@ Status enter_job(Flavour flavour, int argc, char** argv, char** environment,
 void start_runtime(Flavour flavour, int argc, char** argv, char** environment) {
   const bool is_set_uid = getauxval(AT_SECURE) != 0;
   if (!is_set_uid) set_forced(find_variable(environment, "CKPT_FORCE").value_or(""));
-  resolve_wrapped_functions();
+  // None of a host's own code will run.
+  if (is_set_uid || !is_host(environment)) resolve_wrapped_functions();
   if (is_set_uid) return;
   second_copy = flavour == Flavour::kInProgram && !loaded_library_path().empty();
   hides_flags = second_copy;

@@ -118,15 +118,27 @@ Result<Fd> open_regular_file(const String& path) {
 
 }  // namespace
 
+ImageReader::ImageReader(Fd file, const String& path)
+    : path_(path), file_(std::move(file)), kernels_(kernels_for_this_cpu()) {}
+
 Result<ImageReader> ImageReader::open(const String& path) {
-  ImageReader image;
-  image.path_ = path;
-  image.kernels_ = kernels_for_this_cpu();
-  CR_ASSIGN(image.file_, open_regular_file(path));
+  CR_ASSIGN(Fd file, open_regular_file(path));
+  ImageReader image(std::move(file), path);
   CR_ASSIGN(const Header header, read_header(image.fd(), path, image.kernels_));
-  CR_ASSIGN(image.index_, read_index(image.fd(), path, header, image.kernels_));
-  CR_ASSIGN(image.record_, image.read_whole_entry(image.content_count()));
+  CR_TRY(image.read_tables(header));
   return image;
+}
+
+Result<ImageReader> ImageReader::take_over(Fd file, const String& path, const Header& header) {
+  ImageReader image(std::move(file), path);
+  CR_TRY(image.read_tables(header));
+  return image;
+}
+
+Status ImageReader::read_tables(const Header& header) {
+  CR_ASSIGN(index_, read_index(fd(), path_, header, kernels_));
+  CR_ASSIGN(record_, read_whole_entry(content_count()));
+  return {};
 }
 
 Status ImageReader::require(ContentId content) const {
@@ -185,22 +197,26 @@ Status ImageReader::verify_all() const {
   });
 }
 
-bool ImageReader::matches(ContentId content, ByteView memory) const {
-  if (!has(content) || memory.size() != index_.contents[content - 1].size) return false;
-  Bytes scratch;
-  uint64_t compared = 0;
-  for (const Block& block : index_.blocks_of(content - 1)) {
-    const Range offsets = window_of(index_.contents[content - 1], block.number);
-    const ByteView window = memory.subspan(offsets.start, offsets.size());
-    const PageMask holes = pages_of({0, window.size()}) & ~block.pages;
-    if (!is_zero(memory.subspan(compared, offsets.start - compared))) return false;
-    if (nonzero_pages(window, holes) != 0) return false;
-    if (holes != 0 && scratch.size() < window.size()) scratch.resize(window.size());
-    const ByteView data = gather(window, block.pages, scratch.data());
-    if (kernels_.hash(data.data(), data.size()) != block.hash) return false;
-    compared = offsets.end;
+bool ImageReader::matches(ContentId content, int fd, uint64_t offset) const {
+  if (!has(content)) return false;
+  const ContentEntry& entry = index_.contents[content - 1];
+  std::span<const Block> blocks = index_.blocks_of(content - 1);
+  // Reading costs less than mapping and unmapping the pages.
+  Bytes buffer(std::min<uint64_t>(entry.block_size, entry.size));
+  for (uint64_t start = 0; start < entry.size; start += entry.block_size) {
+    const std::span window(buffer.data(), std::min(buffer.size(), entry.size - start));
+    const Result<size_t> got = read_at(fd, window, offset + start, path_);
+    if (!got.ok()) return false;
+    memset(window.data() + *got, 0, window.size() - *got);
+    const bool has_block = !blocks.empty() && window_of(entry, blocks[0].number).start == start;
+    const PageMask pages = has_block ? blocks[0].pages : 0;
+    if (nonzero_pages(window, pages_of({0, window.size()}) & ~pages) != 0) return false;
+    if (!has_block) continue;
+    const ByteView data = gather(window, pages, window.data());
+    if (kernels_.hash(data.data(), data.size()) != blocks[0].hash) return false;
+    blocks = blocks.subspan(1);
   }
-  return is_zero(memory.subspan(compared));
+  return true;
 }
 
 Status ImageReader::read_entry(size_t entry, uint64_t offset, std::span<uint8_t> into) const {

@@ -27,6 +27,10 @@ class ImageReader {
   // Checks the header, the index and the record, and refuses what is not a sound image.
   static Result<ImageReader> open(const String& path);
 
+  // Goes on from another reader's fd() and header(), whatever has been saved to `path` since.
+  static Result<ImageReader> take_over(Fd file, const String& path, const storage::Header& header);
+
+  const storage::Header& header() const { return index_.header; }
   const String& path() const { return path_; }
   int fd() const { return file_.get(); }
   uint32_t format_version() const { return index_.header.version; }
@@ -45,8 +49,8 @@ class ImageReader {
   Status verify(std::span<const ContentId> contents) const;
   // Unpacks and checks everything.
   Status verify_all() const;
-  // Whether `memory`, of the content's size, holds that content. Compares checksums only.
-  bool matches(ContentId content, ByteView memory) const;
+  // Whether a file holds the content from `offset` on, with zeros beyond its end. Compares hashes.
+  bool matches(ContentId content, int fd, uint64_t offset) const;
 
   // These refuse an id or a range that the image does not have.
   Status read(ContentId content, uint64_t offset, std::span<uint8_t> into) const;
@@ -55,7 +59,9 @@ class ImageReader {
   Status copy_to(ContentId content, int fd, uint64_t offset, Text name) const;
 
  private:
-  ImageReader() = default;
+  ImageReader(Fd file, const String& path);
+
+  Status read_tables(const storage::Header& header);
 
   bool has(ContentId content) const { return content != kNoContent && content <= content_count(); }
   Status require(ContentId content) const;
@@ -65,7 +71,7 @@ class ImageReader {
 
   String path_;
   Fd file_;
-  storage::Kernels kernels_{};
+  storage::Kernels kernels_;
   storage::Index index_;
   Bytes record_;
 };

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstdlib>
 #include <ctime>
 
@@ -71,7 +70,7 @@ String bar(uint64_t solid, uint64_t shaded, uint64_t full) {
   constexpr double kWidth = 20;
   const auto cells = [&](uint64_t size) {
     const double share = static_cast<double>(size) / static_cast<double>(std::max(full, size) + 1);
-    return static_cast<int>(std::lround(share * kWidth));
+    return (static_cast<int>(2 * share * kWidth) + 1) / 2;  // std::lround() would load libm.
   };
   const Blocks blocks = blocks_for_locale();
   String out;

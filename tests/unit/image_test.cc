@@ -186,7 +186,6 @@ struct Patchwork {
 void check_content(const ImageReader& image, ContentId content, Bytes expected, uint64_t seed) {
   RC_ASSERT(must(image.read_all(content)) == expected);
   RC_ASSERT(starts_with(loaded(image, content), expected));
-  RC_ASSERT(image.matches(content, expected));
 
   const Fd copy(memfd_create("copy", 0));
   RC_ASSERT(ftruncate(copy.get(), 5 + expected.size()) == 0);
@@ -194,6 +193,7 @@ void check_content(const ImageReader& image, ContentId content, Bytes expected, 
   Bytes copied(expected.size());
   RC_ASSERT(must(read_at(copy.get(), copied, 5, "copy")) == expected.size());
   RC_ASSERT(copied == expected);
+  RC_ASSERT(image.matches(content, copy.get(), 5));
   if (expected.empty()) return;
 
   const uint64_t start = seed % expected.size();
@@ -201,7 +201,8 @@ void check_content(const ImageReader& image, ContentId content, Bytes expected, 
   RC_ASSERT(image.read(content, start, part).ok());
   RC_ASSERT(std::equal(part.begin(), part.end(), expected.begin() + start));
   expected[start] ^= 1;
-  RC_ASSERT(!image.matches(content, expected));
+  RC_ASSERT(write_at(copy.get(), {&expected[start], 1}, 5 + start, "").ok());
+  RC_ASSERT(!image.matches(content, copy.get(), 5));
 }
 
 TEST_F(Image, AnyContentsComeBack) {
