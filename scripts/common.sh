@@ -16,7 +16,7 @@ test_packages=(
   python3-pytest python3-pytest-xdist python3-numpy libopenblas0-pthread
   bc perl sqlite3 xz-utils libjemalloc2 r-base-core nodejs default-jdk-headless
   mpich libmpich-dev openmpi-bin libopenmpi-dev lammps
-  slurmctld slurmd slurm-client munge iproute2 procps util-linux
+  slurmctld slurmd slurm-client munge iproute2 procps util-linux mount e2fsprogs
   qemu-system-x86 busybox-static cpio
   clang libclang-rt-dev gcc-multilib gdb file git dpkg-dev binutils groff-base
 )

@@ -157,8 +157,11 @@ Decompressor::Decompressor(const Kernels& kernels, std::span<uint8_t> workspace)
       context_memory_(workspace.subspan(kLargeBlockSize)) {}
 
 bool Decompressor::decode(Encoded encoded, std::span<uint8_t> data) {
-  return encoded.codec == Codec::kSplit ? decompress_planes(encoded.bytes, data)
-                                        : decompress(encoded.bytes, data);
+  if (encoded.codec == Codec::kZstd) return decompress(encoded.bytes, data);
+  if (encoded.codec == Codec::kSplit) return decompress_planes(encoded.bytes, data);
+  if (encoded.codec != Codec::kStored || encoded.bytes.size() != data.size()) return false;
+  memcpy(data.data(), encoded.bytes.data(), data.size());
+  return true;
 }
 
 bool Decompressor::decompress(ByteView frame, std::span<uint8_t> data) {

@@ -52,7 +52,7 @@ class Decompressor {
   static size_t workspace_size();
   Decompressor(const Kernels& kernels, std::span<uint8_t> workspace);
 
-  // For compressed bytes. False unless they give exactly as much as `data` holds.
+  // False unless the bytes give exactly as much as `data` holds.
   bool decode(Encoded encoded, std::span<uint8_t> data);
 
  private:

@@ -31,6 +31,12 @@ bool is_page_cached(int fd, uint64_t position) {
   return (state & 1) != 0;
 }
 
+Fd reopen(int fd, int access) {
+  return open_file(cat("/proc/thread-self/fd/", fd), access | O_DIRECT).value_or({});
+}
+
+}  // namespace
+
 bool is_mostly_cached(int fd) {
   constexpr uint64_t kSamples = 16;
   const uint64_t stride = status_of(fd).value_or({}).st_size / kSamples;
@@ -40,12 +46,6 @@ bool is_mostly_cached(int fd) {
   }
   return cached > kSamples / 2;
 }
-
-Fd reopen(int fd, int access) {
-  return open_file(cat("/proc/thread-self/fd/", fd), access | O_DIRECT).value_or({});
-}
-
-}  // namespace
 
 Fd open_for_direct_writing(int fd, uint64_t bytes) {
   return may_pay(fd, bytes) ? reopen(fd, O_WRONLY) : Fd();

@@ -14,6 +14,9 @@ inline constexpr uint64_t kDirectAlignment = 4 * kKiB;
 // and the disk busy.
 inline constexpr unsigned kThreadsForDirectIo = 3;
 
+// Judged from a sample of its pages.
+bool is_mostly_cached(int fd);
+
 // Both open the file of `fd` again, for moving about `bytes`. They return no descriptor where the
 // cache would do better.
 Fd open_for_direct_writing(int fd, uint64_t bytes);

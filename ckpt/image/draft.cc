@@ -87,14 +87,14 @@ bool Draft::mark_if_twin(uint32_t place) {
   const uint32_t first = table.enter(blocks, place);
   if (first == place) return false;
   blocks[place].position = first;
-  blocks[place].stored_size = 0;
+  blocks[place].stored_size = blocks[place].base_kib = 0;
   return true;
 }
 
 uint64_t Draft::live_bytes() const {
   uint64_t bytes = sizeof(Header) + tables_size(contents.size(), 0);
   for (const Block& block : blocks) {
-    if (block.pages != 0) bytes += block.stored_size + sizeof block;
+    if (block.pages != 0) bytes += block.size_unpatched() + sizeof block;
   }
   return bytes;
 }

@@ -47,7 +47,7 @@ struct ContentEntry {
   uint32_t block_count = 0;
 };
 
-enum class Codec : uint32_t { kStored = 0, kZstd = 1, kSplit = 2 };
+enum class Codec : uint16_t { kStored = 0, kZstd = 1, kSplit = 2, kPatch = 3 };
 
 // Bit N stands for page N of a block.
 using PageMask = uint32_t;
@@ -60,22 +60,44 @@ struct Block {
   uint64_t position = 0;
   uint32_t stored_size = 0;
   Codec codec = Codec::kStored;
+  uint16_t base_kib = 0;  // In a patch, the size of its base's stored bytes, rounded down.
   uint64_t checksum = 0;  // Of the stored bytes.
+
+  // About what it would take in a full save.
+  uint64_t size_unpatched() const { return codec == Codec::kPatch ? base_kib * kKiB : stored_size; }
 
   void share_storage_of(const Block& other) {
     position = other.position;
     stored_size = other.stored_size;
     codec = other.codec;
+    base_kib = other.base_kib;
     checksum = other.checksum;
   }
 };
+
+// Begins the stored bytes of a patch: a block that is an earlier one, its base, with a few other
+// pages. Those follow. A base is never a patch.
+struct PatchHeader {
+  uint64_t base_position = 0;
+  uint64_t base_checksum = 0;
+  uint32_t base_size = 0;
+  Codec base_codec = Codec::kStored;
+  Codec codec = Codec::kStored;
+  PageMask pages = 0;  // Counted within the block's data.
+  uint32_t reserved = 0;
+};
+
+inline bool is_worth_a_patch(PageMask changed, PageMask all) {
+  return 2 * std::popcount(changed) <= std::popcount(all);
+}
 
 // With no padding, the order of the fields fixes every offset.
 template <class T, size_t Size>
 inline constexpr bool kHasExactLayout =
     sizeof(T) == Size&& std::has_unique_object_representations_v<T>;
 static_assert(kHasExactLayout<Header, 128> && kHasExactLayout<ContentEntry, 16> &&
-              kHasExactLayout<Block, 48> && std::endian::native == std::endian::little);
+              kHasExactLayout<Block, 48> && kHasExactLayout<PatchHeader, 32> &&
+              std::endian::native == std::endian::little);
 
 template <class T>
 ByteView stored_form(const T* items, size_t count) {

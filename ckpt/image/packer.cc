@@ -3,10 +3,8 @@
 #include <cstring>
 
 #include "ckpt/image/appender.h"
-#include "ckpt/image/block_pages.h"
-#include "ckpt/image/codec.h"
+#include "ckpt/image/block_encoder.h"
 #include "ckpt/image/heritage.h"
-#include "ckpt/image/source_reader.h"
 #include "ckpt/sys/pages.h"
 
 namespace cr::storage {
@@ -59,61 +57,6 @@ class Batch {
   size_t size_ = 0;
 };
 
-// One thread's way from a source to stored bytes.
-class BlockEncoder {
- public:
-  static size_t workspace_size(const WriterOptions& options) {
-    return kLargeBlockSize + Compressor::workspace_size(std::max(options.compression, 0));
-  }
-
-  BlockEncoder(const Draft& draft, std::span<uint8_t> workspace)
-      : draft_(draft),
-        buffer_(workspace.data()),
-        compressor_(draft.kernels, workspace.subspan(kLargeBlockSize)) {}
-
-  // Sets the block's pages and hash without a copy, where that can be done.
-  bool peek(uint32_t place, Block& block) const {
-    const PendingContent& content = draft_.content_of(place);
-    const auto data = peek_block(content.source, window_of(content.entry, block.number));
-    if (!data) return false;
-    block.pages = data->pages;
-    block.hash = draft_.kernels.hash(data->bytes.data(), data->bytes.size());
-    return true;
-  }
-
-  // Puts the data at `room`, and sets the block's pages and hash.
-  Fault read(uint32_t place, Block& block, uint8_t* room) {
-    const PendingContent& content = draft_.content_of(place);
-    const Range window = window_of(content.entry, draft_.blocks[place].number);
-    if (const Fault fault = read_block(content.source, window, room, data_)) return fault;
-    block.pages = data_.pages;
-    if (block.pages != 0) block.hash = draft_.kernels.hash(room, data_.bytes.size());
-    return {};
-  }
-
-  // Replaces the data just read by its stored bytes, and sets all else but the position.
-  void encode(Block& block, Effort effort, uint8_t* room) {
-    const int level = draft_.options.compression;
-    Encoded encoded{Codec::kStored, data_.bytes};
-    if (level == kCompressionAuto) {
-      encoded = compressor_.encode_quickly(data_.bytes, effort, buffer_);
-    } else if (level != kCompressionNone) {
-      encoded = compressor_.encode_thoroughly(data_.bytes, level, buffer_);
-    }
-    const bool stored = encoded.codec == Codec::kStored;
-    block.codec = encoded.codec;
-    block.stored_size = encoded.bytes.size();
-    block.checksum = stored ? block.hash.low : checksum_of(draft_.kernels, encoded.bytes);
-    if (!stored) memcpy(room, encoded.bytes.data(), encoded.bytes.size());
-  }
-
- private:
-  const Draft& draft_;
-  uint8_t* buffer_;
-  Compressor compressor_;
-  BlockData data_;
-};
-
 // Runs `handle` on the places in this worker's tasks, and writes what that adds to `batch`. It
 // also gets the number of places from there to the end of the task.
 Fault work_through(Worker& worker, const Draft& draft, Range places, uint64_t bytes, Batch& batch,
@@ -133,6 +76,21 @@ Fault work_through(Worker& worker, const Draft& draft, Range places, uint64_t by
 
 size_t task_count(Range places) { return round_up(places.size(), kBlocksPerTask) / kBlocksPerTask; }
 
+// Puts stored bytes at `room` that need no others: a patch would lose its base.
+Fault fetch_whole(Block& block, size_t ahead, BlockReader& reader, BlockEncoder& encoder,
+                  uint8_t* room) {
+  ByteView bytes;
+  if (block.codec != Codec::kPatch) {
+    const Fault fault = reader.stored().fetch({&block, ahead}, bytes);
+    if (!fault) memcpy(room, bytes.data(), bytes.size());
+    return fault;
+  }
+  const std::span<uint8_t> data(room, std::popcount(block.pages) * kPageSize);
+  const Fault fault = reader.read({&block, ahead}, data, bytes);
+  if (!fault) encoder.encode(block, Effort::kNormal, data);
+  return fault;
+}
+
 Appender appender_for(const Draft& draft, ImageFile& file, uint64_t bytes) {
   return {file.fd(), draft.keeps_in_cache ? Fd() : open_for_direct_writing(file.fd(), bytes),
           file.end()};
@@ -146,8 +104,8 @@ Status pack_pending(Draft& draft, ImageFile& file) {
   const bool room_is_short =
       draft.pending_bytes > kBytesAlwaysCompressed && draft.pending_bytes > file.room_left() / 2;
   std::atomic<uint64_t> encoded_bytes{0};
-  const auto effort_for = [&](const Block& block) {
-    const uint64_t earlier = encoded_bytes.fetch_add(std::popcount(block.pages) * kPageSize);
+  const auto effort_for = [&](PageMask pages) {
+    const uint64_t earlier = encoded_bytes.fetch_add(std::popcount(pages) * kPageSize);
     const bool must_compress = room_is_short || earlier < kBytesAlwaysCompressed;
     return std::max(appender.effort(), must_compress ? Effort::kNormal : Effort::kThrifty);
   };
@@ -159,20 +117,23 @@ Status pack_pending(Draft& draft, ImageFile& file) {
                       Batch::kWorkspaceSize + for_encoder + heritage.workspace_size(),
                       appender.is_direct() || heritage.reads_directly()};
   CR_TRY(run_workers(load, [&](Worker& worker) {
-    Batch batch(appender, worker.memory().data());
-    BlockEncoder encoder(draft, worker.memory().subspan(Batch::kWorkspaceSize, for_encoder));
-    Heir heir(heritage, worker.memory().subspan(Batch::kWorkspaceSize + for_encoder));
+    Batch batch(appender, worker.take_memory(Batch::kWorkspaceSize).data());
+    BlockEncoder encoder(draft, worker.take_memory(for_encoder));
+    Heir heir(heritage, worker.memory());
     const auto pack = [&](uint32_t place, size_t ahead) -> Fault {
       Block& block = draft.blocks[place];
       const bool unchanged =
           file.appending() && encoder.peek(place, block) && heir.share(block, ahead);
+      std::span<uint8_t> data;
       if (!unchanged) {
-        const Fault fault = encoder.read(place, block, batch.room());
+        const Fault fault = encoder.read(place, block, batch.room(), data);
         if (fault || block.pages == 0) return fault;
       }
       if (draft.mark_if_twin(place) || unchanged || heir.share(block, ahead)) return {};
-      if (!heir.copy(block, ahead, batch.room())) {
-        encoder.encode(block, effort_for(block), batch.room());
+      if (const std::optional<PatchHeader> patch = heir.find_base(block, data)) {
+        encoder.encode_patch(block, *patch, effort_for(patch->pages), data);
+      } else if (!heir.copy(block, ahead, batch.room())) {
+        encoder.encode(block, effort_for(block.pages), data);
       }
       return batch.add(block);
     };
@@ -195,12 +156,13 @@ Result<Forecast> forecast_pending(const Draft& draft, Text path) {
     const uint64_t jitter = checksum_of(draft.kernels, stored_form(&sample, 1)) % (count / samples);
     Block block;
     const uint64_t place = draft.pending_blocks.start + sample * count / samples + jitter;
-    CR_TRY(explain(encoder.read(place, block, memory.data()), path));
+    std::span<uint8_t> data;
+    CR_TRY(explain(encoder.read(place, block, memory.data(), data), path));
     if (block.pages == 0) continue;
     if (const Block* copy = draft.predecessor->find(block.hash)) {
-      sum.reused_bytes += copy->stored_size;
+      sum.reused_bytes += copy->size_unpatched();
     } else {
-      encoder.encode(block, Effort::kNormal, memory.data());
+      encoder.encode(block, Effort::kNormal, data);
       sum.new_bytes += block.stored_size;
     }
   }
@@ -213,27 +175,25 @@ Status move_blocks(Draft& draft, int from, ImageFile& file) {
   Appender appender = appender_for(draft, file, bytes);
   Heritage heritage(draft, file);
   const StoredFile source(from, bytes);
-  const size_t for_reader = StoredReader::workspace_size(source);
+  const size_t for_reader = BlockReader::workspace_size(source);
+  const size_t for_encoder = BlockEncoder::workspace_size(draft.options);
   const Workload load{"saving",
                       file.path(),
                       task_count(places),
                       bytes,
-                      Batch::kWorkspaceSize + for_reader + heritage.workspace_size(),
+                      Batch::kWorkspaceSize + for_reader + for_encoder + heritage.workspace_size(),
                       appender.is_direct() || source.direct.valid()};
   CR_TRY(run_workers(load, [&](Worker& worker) {
-    Batch batch(appender, worker.memory().data());
-    StoredReader reader(source, draft.kernels, worker.memory().subspan(Batch::kWorkspaceSize));
-    Heir heir(heritage, worker.memory().subspan(Batch::kWorkspaceSize + for_reader));
+    Batch batch(appender, worker.take_memory(Batch::kWorkspaceSize).data());
+    BlockReader reader(source, draft.kernels, worker.take_memory(for_reader));
+    BlockEncoder encoder(draft, worker.take_memory(for_encoder));
+    Heir heir(heritage, worker.memory());
     const auto move = [&](uint32_t place, size_t ahead) -> Fault {
       Block& block = draft.blocks[place];
       if (block.stored_size == 0 || heir.share(block, ahead)) return {};
-      ByteView stored;
-      if (const Fault fault = reader.fetch({&block, ahead}, stored)) {
-        heritage.note_damage();
-        return fault;
-      }
-      memcpy(batch.room(), stored.data(), stored.size());
-      return batch.add(block);
+      const Fault fault = fetch_whole(block, ahead, reader, encoder, batch.room());
+      if (fault) heritage.note_damage();
+      return fault ? fault : batch.add(block);
     };
     return work_through(worker, draft, places, bytes, batch, move);
   }));

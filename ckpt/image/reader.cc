@@ -152,7 +152,7 @@ ContentInfo ImageReader::info(ContentId content) const {
   ContentInfo info{.size = entry.size};
   for (const Block& block : index_.blocks_of(content - 1)) {
     info.data_bytes += data_size(entry, block);
-    info.stored_bytes += block.stored_size;
+    info.stored_bytes += block.stored_size + block.base_kib * kKiB;
   }
   return info;
 }

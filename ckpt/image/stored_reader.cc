@@ -47,26 +47,43 @@ Fault StoredReader::fetch(std::span<const Block> upcoming, ByteView& stored) {
   upcoming = upcoming.first(std::min(upcoming.size(), kMostBlocksAhead));
   const Block& block = upcoming[0];
   const Range wanted = stored_range(block);
-  Buffer* buffer = &run_;
-  if (!run_.held.contains(wanted)) {
-    const Range run = run_from(upcoming);
-    if (count_within(run, upcoming) < count_within(run_.held, upcoming)) buffer = &stray_;
-    if (const Fault fault = fill(*buffer, buffer == &run_ ? run : wanted)) return fault;
+  if (held(wanted).empty()) {
+    const Range run = run_from(upcoming, reach_of(file_).longest_run);
+    const bool strays = count_within(run, upcoming) < count_within(run_.held, upcoming);
+    const Fault fault =
+        strays ? fill(stray_, run_from(upcoming, kLargeBlockSize)) : fill(run_, run);
+    if (fault) return fault;
   }
-  stored = {buffer->bytes + (wanted.start - buffer->held.start), wanted.size()};
+  stored = held(wanted);
   const Hash hash = kernels_.hash(stored.data(), stored.size());
   const bool intact = sums_agree(hash.low, block.checksum) &&
                       (block.codec != Codec::kStored || sums_agree(hash, block.hash));
-  return intact ? Fault{} : Fault{Fault::kDamaged, 0, block.position};
+  return intact ? Fault{} : damage_at(block.position);
 }
 
-Range StoredReader::run_from(std::span<const Block> upcoming) const {
-  const Reach reach = reach_of(file_);
+Fault StoredReader::fetch_base(const PatchHeader& patch, ByteView& stored) {
+  const Range wanted{patch.base_position, patch.base_position + patch.base_size};
+  if (const Fault fault = held(wanted).empty() ? fill(stray_, wanted) : Fault{}) return fault;
+  stored = held(wanted);
+  const bool intact = sums_agree(checksum_of(kernels_, stored), patch.base_checksum);
+  return intact ? Fault{} : damage_at(patch.base_position);
+}
+
+ByteView StoredReader::held(Range wanted) const {
+  for (const Buffer* buffer : {&run_, &stray_}) {
+    if (buffer->held.contains(wanted))
+      return {buffer->bytes + (wanted.start - buffer->held.start), wanted.size()};
+  }
+  return {};
+}
+
+Range StoredReader::run_from(std::span<const Block> upcoming, uint64_t longest) const {
+  const uint64_t widest_gap = reach_of(file_).widest_gap;
   Range run = stored_range(upcoming[0]);
   for (const Block& block : upcoming) {
     const Range next = stored_range(block);
-    if (!next.empty() && next.start >= run.end && next.start - run.end <= reach.widest_gap &&
-        next.end - run.start <= reach.longest_run) {
+    if (!next.empty() && next.start >= run.end && next.start - run.end <= widest_gap &&
+        next.end - run.start <= longest) {
       run.end = next.end;
     }
   }

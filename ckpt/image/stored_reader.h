@@ -27,6 +27,7 @@ class StoredReader {
   // Gives the bytes of the first block until the next call. They have passed its checksum and, if
   // they are not compressed, its hash. The other blocks are likely to be asked for next.
   Fault fetch(std::span<const Block> upcoming, ByteView& stored);
+  Fault fetch_base(const PatchHeader& patch, ByteView& stored);
 
   // Reads through the cache, and checks nothing.
   Fault read_unchecked(std::span<uint8_t> into, uint64_t position) const;
@@ -38,7 +39,8 @@ class StoredReader {
     Range held;  // Positions in the file.
   };
 
-  Range run_from(std::span<const Block> upcoming) const;
+  Range run_from(std::span<const Block> upcoming, uint64_t longest) const;
+  ByteView held(Range wanted) const;
   Fault fill(Buffer& buffer, Range wanted) const;
 
   const StoredFile& file_;

@@ -5,8 +5,6 @@
 namespace cr::storage {
 namespace {
 
-Fault damage_in(const Block& block) { return {Fault::kDamaged, 0, block.position}; }
-
 // How many of the first blocks are stored just as they lie in memory. They are few enough to be
 // still in the CPU's cache when they are hashed.
 size_t count_verbatim(const ContentEntry& content, std::span<const Block> blocks) {
@@ -20,48 +18,34 @@ size_t count_verbatim(const ContentEntry& content, std::span<const Block> blocks
   return count;
 }
 
-size_t room_for_decoding() { return kLargeBlockSize + Decompressor::workspace_size(); }
-
 }  // namespace
 
 size_t Unpacker::workspace_size(const StoredFile& file) {
-  return room_for_decoding() + StoredReader::workspace_size(file);
+  return kLargeBlockSize + BlockReader::workspace_size(file);
 }
 
 Unpacker::Unpacker(const StoredFile& file, const Kernels& kernels, std::span<uint8_t> workspace)
     : kernels_(kernels),
       data_(workspace.data()),
-      decompressor_(kernels, workspace.first(room_for_decoding()).subspan(kLargeBlockSize)),
-      reader_(file, kernels, workspace.subspan(room_for_decoding())) {}
-
-// The first block's data, which is in `room` only if it had to be decoded.
-Fault Unpacker::fetch_first(std::span<const Block> blocks, std::span<uint8_t> room,
-                            ByteView& data) {
-  const Block& block = blocks[0];
-  if (const Fault fault = reader_.fetch(blocks, data)) return fault;
-  if (block.codec == Codec::kStored) return {};
-  const bool intact = decompressor_.decode({block.codec, data}, room) &&
-                      sums_agree(kernels_.hash(room.data(), room.size()), block.hash);
-  data = room;
-  return intact ? Fault{} : damage_in(block);
-}
+      reader_(file, kernels, workspace.subspan(kLargeBlockSize)) {}
 
 Fault Unpacker::read_in_place(const ContentEntry& content, std::span<const Block> blocks,
                               uint8_t* memory) {
   const std::span<uint8_t> into(memory + window_of(content, blocks[0].number).start,
                                 blocks.size() * content.block_size);
-  if (const Fault fault = reader_.read_unchecked(into, blocks[0].position)) return fault;
+  if (const Fault fault = reader_.stored().read_unchecked(into, blocks[0].position)) return fault;
   const uint8_t* data = into.data();
   for (const Block& block : blocks) {
-    if (!sums_agree(kernels_.hash(data, block.stored_size), block.hash)) return damage_in(block);
+    if (!sums_agree(kernels_.hash(data, block.stored_size), block.hash))
+      return damage_at(block.position);
     data += block.stored_size;
   }
   return {};
 }
 
 Fault Unpacker::check(std::span<const Block> blocks) {
-  for (ByteView stored; !blocks.empty(); blocks = blocks.subspan(1)) {
-    if (const Fault fault = reader_.fetch(blocks, stored)) return fault;
+  for (; !blocks.empty(); blocks = blocks.subspan(1)) {
+    if (const Fault fault = reader_.check(blocks)) return fault;
   }
   return {};
 }
@@ -69,7 +53,7 @@ Fault Unpacker::check(std::span<const Block> blocks) {
 Fault Unpacker::unpack_into(const ContentEntry& content, std::span<const Block> blocks,
                             uint8_t* memory) {
   while (!blocks.empty()) {
-    if (const size_t count = reader_.is_direct() ? 0 : count_verbatim(content, blocks)) {
+    if (const size_t count = reader_.stored().is_direct() ? 0 : count_verbatim(content, blocks)) {
       if (const Fault fault = read_in_place(content, blocks.first(count), memory)) return fault;
       blocks = blocks.subspan(count);
       continue;
@@ -79,7 +63,7 @@ Fault Unpacker::unpack_into(const ContentEntry& content, std::span<const Block> 
     const uint64_t size = data_size(content, blocks[0]);
     const std::span<uint8_t> room = size == window.size() ? window : std::span(data_, size);
     ByteView data;
-    if (const Fault fault = fetch_first(blocks, room, data)) return fault;
+    if (const Fault fault = reader_.read(blocks, room, data)) return fault;
     if (data.data() != window.data()) scatter(data.data(), blocks[0].pages, window);
     blocks = blocks.subspan(1);
   }
@@ -90,7 +74,7 @@ Fault Unpacker::unpack_each(const ContentEntry& content, std::span<const Block> 
                             FunctionRef<void(uint64_t, ByteView)> take) {
   for (; !blocks.empty(); blocks = blocks.subspan(1)) {
     ByteView data;
-    if (const Fault fault = fetch_first(blocks, {data_, data_size(content, blocks[0])}, data))
+    if (const Fault fault = reader_.read(blocks, {data_, data_size(content, blocks[0])}, data))
       return fault;
     const Range window = window_of(content, blocks[0].number);
     for (PageMask pages = blocks[0].pages; pages != 0;) {

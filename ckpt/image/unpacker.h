@@ -1,8 +1,7 @@
 // One thread's means of reading blocks. They come from a checked Index.
 #pragma once
 
-#include "ckpt/image/codec.h"
-#include "ckpt/image/stored_reader.h"
+#include "ckpt/image/block_reader.h"
 
 namespace cr::storage {
 
@@ -20,13 +19,11 @@ class Unpacker {
                     FunctionRef<void(uint64_t, ByteView)> take);
 
  private:
-  Fault fetch_first(std::span<const Block> blocks, std::span<uint8_t> room, ByteView& data);
   Fault read_in_place(const ContentEntry& content, std::span<const Block> blocks, uint8_t* memory);
 
   Kernels kernels_;
   uint8_t* data_;
-  Decompressor decompressor_;
-  StoredReader reader_;
+  BlockReader reader_;
 };
 
 }  // namespace cr::storage

@@ -27,6 +27,8 @@ struct [[nodiscard]] Fault {
   explicit operator bool() const { return kind != kNone; }
 };
 
+inline Fault damage_at(uint64_t position) { return {Fault::kDamaged, 0, position}; }
+
 // `path` is the image's.
 Status explain(Fault fault, Text path);
 
@@ -54,7 +56,11 @@ class Worker {
   Worker(Shared& shared, std::span<uint8_t> memory, bool shows_progress)
       : shared_(shared), memory_(memory), shows_progress_(shows_progress) {}
 
+  // What is left of its memory.
   std::span<uint8_t> memory() const { return memory_; }
+  std::span<uint8_t> take_memory(size_t size) {
+    return std::exchange(memory_, memory_.subspan(size)).first(size);
+  }
   // The next task, unless none is left or a worker has failed.
   std::optional<size_t> take_task();
   void count_progress(uint64_t bytes);

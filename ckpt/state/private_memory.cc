@@ -20,7 +20,8 @@ Result<Vector<Range>> offsets_to_save(const Mapping& mapping, const MemorySource
   // Without PAGEMAP_SCAN, looking through a reserved terabyte takes seconds.
   const bool vast_and_empty = mapping.resident == 0 && mapping.range.size() >= kGiB;
   if (!private_pages || vast_and_empty || mapping.has(kDroppable)) return Vector<Range>();
-  CR_ASSIGN(Vector<Range> pages, find_private_pages(source.pagemap, mapping.range));
+  CR_ASSIGN(Vector<Range> pages,
+            find_private_pages(source.pagemap, mapping.range, mapping.backing == Backing::kFile));
   for (Range& run : pages) run = {run.start - mapping.range.start, run.end - mapping.range.start};
   return pages;
 }

@@ -71,9 +71,10 @@ Result<Vector<Range>> read_entries(int pagemap, Range range) {
 
 }  // namespace
 
-Result<Vector<Range>> find_private_pages(int pagemap, Range range) {
+Result<Vector<Range>> find_private_pages(int pagemap, Range range, bool maps_a_file) {
   if (!forced("no-pagemap-scan")) {
-    for (uint64_t unwanted : {kIsFile | kIsZeroPage | kIsGuard, kIsFile | kIsZeroPage}) {
+    const uint64_t not_own = kIsZeroPage | (maps_a_file ? kIsFile : 0);
+    for (uint64_t unwanted : {not_own | kIsGuard, not_own}) {
       if (std::optional<Vector<Range>> pages = scan(pagemap, range, unwanted))
         return std::move(*pages);
     }

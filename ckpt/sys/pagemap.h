@@ -7,7 +7,8 @@
 namespace cr {
 
 // The pages in `range` that are the process's own, whether in memory or in swap: not a file's, and
-// not merely reserved. `pagemap` is its /proc/PID/pagemap.
-Result<Vector<Range>> find_private_pages(int pagemap, Range range);
+// not merely reserved. `pagemap` is its /proc/PID/pagemap. The search is quicker if it
+// need not look for a file's pages.
+Result<Vector<Range>> find_private_pages(int pagemap, Range range, bool maps_a_file);
 
 }  // namespace cr

@@ -26,6 +26,8 @@ constexpr uint64_t kWritersOwnMemory = 64 * kMiB;
 // A killed process holds its files and ports until it has given back its memory.
 constexpr int64_t kMembersLastBreath = 10 * kSecond;
 
+constexpr int64_t kLeadersHeadStart = 5 * kMillisecond;
+
 constexpr int kSkimFellShort = -1;  // An Error::code that no errno is.
 
 // The run in which this host was last tried for namespaces.
@@ -134,6 +136,8 @@ class Saver {
         forced("no-fork") ? -EAGAIN : fork_snapshot(snapshot_.processes[0].mappings, CLONE_PARENT);
     if (writer != 0) return static_cast<int>(std::max(writer, 0L));
 
+    // The leader hangs up when it runs again. Until then this process would compete for its CPU.
+    wait_readable(members_[0].channel.fd(), kLeadersHeadStart);
     members_[0].channel = Channel();
     memories_ = std::move(*snapshots);
     exit_process(finish_in_background(std::move(image)));

@@ -18,7 +18,7 @@ static void write_page(uint64_t* heap, size_t page, unsigned round) {
   }
 }
 
-static void churn(size_t pages, size_t pages_per_round) {
+static void churn(size_t pages, size_t pages_per_round, size_t stride) {
   uint64_t* heap = malloc(pages * kWordsPerPage * sizeof *heap);
   unsigned* written_in = calloc(pages, sizeof *written_in);
   const int log = open("rounds", O_WRONLY | O_CREAT, 0644);
@@ -30,7 +30,7 @@ static void churn(size_t pages, size_t pages_per_round) {
     if (!has_mark("change")) continue;
     round++;
     for (size_t i = 0; i < pages_per_round; i++) {
-      const size_t page = (round * pages_per_round + i) % pages;
+      const size_t page = (round * pages_per_round + i) * stride % pages;
       write_page(heap, page, written_in[page] = round);
     }
     EXPECT(dprintf(log, "%u\n", round) > 0 && rmdir("change") == 0);
@@ -43,9 +43,10 @@ static void churn(size_t pages, size_t pages_per_round) {
 }
 
 /* Each is named for the saves that it gets after the first. */
-static void full(void) { churn((size_t)6 * kPagesPerMiB, (size_t)6 * kPagesPerMiB); }
-static void incremental(void) { churn((size_t)24 * kPagesPerMiB, kPagesPerMiB); }
+static void full(void) { churn((size_t)6 * kPagesPerMiB, (size_t)6 * kPagesPerMiB, 1); }
+static void incremental(void) { churn((size_t)24 * kPagesPerMiB, kPagesPerMiB, 1); }
+static void patching(void) { churn((size_t)24 * kPagesPerMiB, kPagesPerMiB, 23); }
 /* Every second one, that is. */
-static void compacting(void) { churn((size_t)24 * kPagesPerMiB, (size_t)11 * kPagesPerMiB); }
+static void compacting(void) { churn((size_t)24 * kPagesPerMiB, (size_t)11 * kPagesPerMiB, 1); }
 
-RUN_SCENARIOS(SCENARIO(full), SCENARIO(incremental), SCENARIO(compacting))
+RUN_SCENARIOS(SCENARIO(full), SCENARIO(incremental), SCENARIO(patching), SCENARIO(compacting))

@@ -6,15 +6,18 @@ import os
 import random
 import signal
 import struct
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
-from harness import EVICTED, REFUSED, lacking, repeats, require, wait_until
+from harness import EVICTED, NOBODY, REFUSED, lacking, repeats, require, wait_until
 
-SAVES = ["full", "incremental", "compacting"]
+SAVES = ["full", "incremental", "patching", "compacting"]
+APPENDING = {"incremental", "patching"}
 WAYS = {"background": [], "evicting": ["--exit"]}
 HEADER_SIZE = 128
+PATCH = 3
 
 
 class Churn:
@@ -52,7 +55,9 @@ class Churn:
 
     def save_as_named(self, *options):
         self.save(*options)
-        assert self.generation() == (2 if self.saves == "incremental" else 1)
+        assert self.generation() == (2 if self.saves in APPENDING else 1)
+        codecs = [codec for _, _, codec in stored_blocks(self.image.read_bytes())]
+        assert self.saves != "patching" or codecs.count(PATCH) > 200
 
     def members(self):
         """Every living process in the job's session."""
@@ -104,10 +109,10 @@ def flipped(image, position):
 
 
 def stored_blocks(image):
-    """The position and size of each block in use, by docs/image-format.md."""
+    """The position, size and codec of each block in use, by docs/image-format.md."""
     tables, contents, blocks = struct.unpack_from("<QII", image, 24)
     start = tables + 16 * contents
-    return [struct.unpack_from("<QI", image, start + 48 * block + 24) for block in range(blocks)]
+    return [struct.unpack_from("<QIH", image, start + 48 * block + 24) for block in range(blocks)]
 
 
 @pytest.mark.parametrize("saves", SAVES)
@@ -119,16 +124,16 @@ def test_a_bad_image_is_refused_before_any_file_is_touched(box, saves):
     job.kill()
     image = job.image.read_bytes()
     blocks = stored_blocks(image)
-    if saves != "incremental":
+    if saves not in APPENDING:
         assert (
-            HEADER_SIZE + sum(size for _, size in set(blocks))
+            HEADER_SIZE + sum(size for _, size, _ in set(blocks))
             == struct.unpack("<Q", image[24:32])[0]
         )
 
     chance = random.Random(1)
     smallest = sorted(set(blocks), key=lambda block: block[1])[: repeats(8, 100)]
     chosen = smallest + chance.sample(blocks, repeats(8, 500)) + [blocks[0], blocks[-1]]
-    positions = [9, 20, 100, len(image) - 1] + [at + chance.randrange(size) for at, size in chosen]
+    positions = [9, 20, 100, len(image) - 1] + [at + chance.randrange(size) for at, size, _ in chosen]
     faults = [(flipped, position, "damaged") for position in positions]
     faults += [(lambda i, n: i[:n], size, "truncated") for size in (0, 60, len(image) // 2, -1)]
     faults += [(lambda i, _: with_newer_version(i), 0, "has a newer format")]
@@ -179,11 +184,35 @@ def small_disk(box):
     return Path(f"/proc/{holder.pid}/cwd")
 
 
+@pytest.fixture
+def small_ext4(box):
+    """The same with a file system to which an eviction writes directly."""
+    if os.geteuid() != 0:
+        lacking("root, to mount a file")
+    box.mkdir("disk")
+    subprocess.run(
+        [require("mkfs.ext4"), "-q", "-b4096", "-m0", f"-Eroot_owner={NOBODY}:{NOBODY}", "ext4", "110M"],
+        cwd=box.dir,
+        check=True,
+    )
+    script = (
+        f"mount -o loop ext4 disk && cd disk && exec setpriv --reuid={NOBODY} --regid={NOBODY} "
+        "--clear-groups sh -c 'mkdir ../mounted && exec sleep 600'"
+    )
+    holder = box.start("unshare", "--mount", "sh", "-c", script, user=0, group=0)
+    wait_until(lambda: holder.poll() is not None or (box.dir / "mounted").exists(), "the mount")
+    if holder.poll() is not None:
+        lacking("loop devices")
+    return Path(f"/proc/{holder.pid}/cwd")
+
+
+@pytest.mark.parametrize("disk_fixture", ["small_disk", "small_ext4"])
 @pytest.mark.parametrize("saves", SAVES)
-def test_a_full_disk_fails_the_save(box, small_disk, saves):
-    job = Churn(box, saves, small_disk)
-    disk = os.statvfs(small_disk)
-    filler = small_disk / "filler"
+def test_a_full_disk_fails_the_save(box, request, disk_fixture, saves):
+    directory = request.getfixturevalue(disk_fixture)
+    job = Churn(box, saves, directory)
+    disk = os.statvfs(directory)
+    filler = directory / "filler"
     box.run("fallocate", "--length", disk.f_bavail * disk.f_bsize - 500_000, filler)
     expect_failures_to_lose_nothing(job, "No space left", lambda: box.run("rm", filler))
 

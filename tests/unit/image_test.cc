@@ -1,163 +1,19 @@
-// Round trips, damage and incremental saves through the writer and the reader.
+// Round trips, damage and refusals through the writer and the reader.
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <cmath>
-#include <filesystem>
 #include <fstream>
 #include <random>
 
 #include "ckpt/image/effort.h"
 #include "ckpt/image/progress.h"
-#include "ckpt/image/reader.h"
-#include "ckpt/image/writer.h"
-#include "ckpt/sys/forced.h"
-#include "ckpt/sys/function_ref.h"
 #include "ckpt/sys/log.h"
-#include "ckpt/sys/pages.h"
+#include "tests/unit/image_fixture.h"
 
 namespace cr {
 namespace {
-
-namespace fs = std::filesystem;
-using storage::Header;
-
-constexpr uint64_t kLarge = 20 * kMiB;  // Enough for threads and for appending.
-
-enum class Filling : uint8_t { kZeros, kNoise, kText, kDoubles, kRepeats, kCount };
-
-void fill(std::span<uint8_t> bytes, Filling filling, uint64_t seed) {
-  uint64_t state = seed * 0x9e3779b97f4a7c15U + 1;
-  uint8_t* const out = bytes.data();
-  for (size_t at = 0, size = bytes.size(); at < size; at += sizeof state) {
-    state ^= state << 13, state ^= state >> 7, state ^= state << 17;
-    uint64_t word = filling == Filling::kNoise ? state : 0;
-    if (filling == Filling::kText) word = (state & 0x0303030303030303U) + 0x6161616161616161U;
-    if (filling == Filling::kRepeats) word = 0x0102030405060708U;
-    if (filling == Filling::kDoubles) {
-      word = std::bit_cast<uint64_t>(2 + std::sin(static_cast<double>(at + seed % 1000) * 1e-6));
-    }
-    memcpy(out + at, &word, size - at < sizeof word ? size - at : sizeof word);
-  }
-}
-
-Bytes filled(size_t size, Filling filling, uint64_t seed = 1) {
-  Bytes bytes(size);
-  fill(bytes, filling, seed);
-  return bytes;
-}
-
-ContentSource whole(ByteView bytes) {
-  return {.size = bytes.size(), .extents = {{0, bytes.size()}}, .base = address_of(bytes.data())};
-}
-
-template <class T>
-T must(Result<T> result) {
-  if (!result.ok()) throw std::runtime_error(result.error().message.c_str());
-  return std::move(*result);
-}
-
-std::string refusal(const Status& status) {
-  return status.ok() ? "" : status.error().message.c_str();
-}
-
-#define EXPECT_REFUSAL(status, words) \
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, words, refusal(status))
-
-Pages loaded(const ImageReader& image, ContentId content) {
-  Pages memory = must(Pages::map(image.info(content).size + 1));
-  const Destination destination{content, memory.data()};
-  EXPECT_EQ(refusal(image.load({&destination, 1})), "");
-  return memory;
-}
-
-bool starts_with(const Pages& memory, ByteView bytes) {
-  return bytes.empty() || memcmp(memory.data(), bytes.data(), bytes.size()) == 0;
-}
-
-class Image : public testing::Test {
- protected:
-  void SetUp() override {
-    std::string name = (fs::exists("/dev/shm") ? "/dev/shm/" : testing::TempDir()) + "ckpt-XXXXXX";
-    ASSERT_NE(mkdtemp(name.data()), nullptr);
-    directory = name;
-    path = (directory / "job.ckpt").c_str();
-  }
-
-  void TearDown() override {
-    set_forced("");
-    fs::remove_all(directory);
-  }
-
-  WriteTotals save(ByteView bytes, const WriterOptions& options = {}) {
-    ImageWriter writer = must(ImageWriter::open(path, options));
-    writer.add(whole(bytes));
-    return must(writer.commit(bytes_of("record")));
-  }
-
-  bool holds(ByteView bytes) const {
-    const ImageReader image = must(ImageReader::open(path));
-    return image.info(1).size == bytes.size() && starts_with(loaded(image, 1), bytes);
-  }
-
-  Status verify() const {
-    CR_ASSIGN(const ImageReader image, ImageReader::open(path));
-    return image.verify_all();
-  }
-
-  void put(uint64_t position, ByteView bytes) const {
-    ASSERT_TRUE(write_at(must(open_file(path, O_WRONLY)).get(), bytes, position, "").ok());
-  }
-
-  void flip(uint64_t position, unsigned bit = 0) const {
-    uint8_t byte = 0;
-    must(read_at(must(open_file(path, O_RDONLY)).get(), {&byte, 1}, position, ""));
-    byte ^= 1U << bit;
-    put(position, {&byte, 1});
-  }
-
-  // As a failing disk would do it.
-  void flip_unnoticed(uint64_t position) const {
-    const auto time = fs::last_write_time(path.c_str());
-    flip(position);
-    fs::last_write_time(path.c_str(), time);
-  }
-
-  // Changes the header or the tables, and makes their checksums right again.
-  void forge(FunctionRef<void(storage::Index&)> change) const {
-    const auto kernels = storage::kernels_for_this_cpu();
-    const Fd file = must(open_file(path, O_RDONLY));
-    const Header header = must(storage::read_header(file.get(), path, kernels));
-    auto index = must(storage::read_index(file.get(), path, header, kernels));
-    change(index);
-    const ByteView contents = storage::stored_form(index.contents.data(), index.contents.size());
-    const ByteView blocks = storage::stored_form(index.blocks.data(), index.blocks.size());
-    index.header.contents_checksum = checksum_of(kernels, contents);
-    index.header.blocks_checksum = checksum_of(kernels, blocks);
-    index.header.checksum = checksum_of(kernels, index.header);
-    put(0, storage::stored_form(&index.header, 1));
-    put(header.tables_position, contents);
-    put(header.tables_position + contents.size(), blocks);
-  }
-
-  // One block for each codec.
-  Vector<ContentId> save_small_mixture() {
-    ImageWriter writer = must(ImageWriter::open(path, {}));
-    Vector<ContentId> contents{writer.add(filled(300, Filling::kNoise)),
-                               writer.add(filled(1001, Filling::kText)),
-                               writer.add(filled(2048, Filling::kDoubles))};
-    must(writer.commit(bytes_of("record")));
-    return contents;
-  }
-
-  uint64_t file_size() const { return fs::file_size(path.c_str()); }
-  long file_count() const { return std::distance(fs::directory_iterator(directory), {}); }
-
-  fs::path directory;
-  String path;
-};
 
 // Noise with patches of each filling, of which only some extents are to be saved.
 struct Patchwork {
@@ -369,6 +225,8 @@ TEST_F(Image, ForgedTablesAreRefused) {
       {[](Index& i) { i.blocks[0].position = UINT64_MAX; }, "malformed"},
       {[](Index& i) { i.blocks[1].stored_size = 2000; }, "malformed"},
       {[](Index& i) { i.blocks[1].codec = storage::Codec::kSplit; }, "malformed"},
+      {[](Index& i) { i.blocks[1].codec = storage::Codec::kPatch; }, "malformed"},
+      {[](Index& i) { i.blocks[1].base_kib = 1; }, "malformed"},
       {[](Index& i) { i.blocks[2].hash.high++; }, "fails its checksum"},
       {[](Index& i) { i.blocks[2].share_storage_of(i.blocks[1]); }, "fails its checksum"},
   };
@@ -431,147 +289,6 @@ TEST_F(Image, AShortSourceFailsTheSaveForGood) {
   writer.add({.size = 10, .extents = {{0, 10}}, .fd = empty.get()});
   EXPECT_REFUSAL(writer.flush(), "shrank");
   EXPECT_FALSE(writer.commit({}).ok());
-}
-
-class Incremental : public Image {
- protected:
-  void SetUp() override {
-    Image::SetUp();
-    first = save(bytes);
-  }
-
-  void change(uint64_t start, uint64_t size) {
-    fill({&bytes[start], size}, Filling::kNoise, ++seed);
-  }
-
-  Bytes bytes = filled(kLarge, Filling::kNoise);
-  WriteTotals first;
-  uint64_t seed = 1;
-};
-
-TEST_F(Incremental, ScatteredChangesAreCheap) {
-  for (uint64_t at = 0; at < kLarge; at += 100 * kPageSize) change(at, 8);
-  const WriteTotals second = save(bytes);
-  EXPECT_TRUE(second.incremental && !first.incremental);
-  EXPECT_LT(second.written_bytes, first.written_bytes / 10);
-  EXPECT_EQ(second.image_bytes, file_size());
-  EXPECT_TRUE(holds(bytes));
-  EXPECT_EQ(file_count(), 1);
-}
-
-TEST_F(Incremental, TheFileIsCompactedBeforeItDoubles) {
-  int full_saves = 0;
-  for (int round = 0; round < 10; round++) {
-    change(round * kMiB, 4 * kMiB);
-    full_saves += save(bytes).incremental ? 0 : 1;
-    ASSERT_LT(file_size(), 2 * first.image_bytes);
-    ASSERT_TRUE(holds(bytes));
-  }
-  EXPECT_EQ(full_saves, 2);
-}
-
-TEST_F(Incremental, BlocksOfEarlyFlushesMoveToWhereTheSaveEnds) {
-  for (const uint64_t early : {kMiB, kLarge - kMiB}) {
-    for (int round = 0; round < 4; round++) {
-      change(0, 7 * kMiB);
-      ImageWriter writer = must(ImageWriter::open(path, {}));
-      writer.add(whole(std::span(bytes).first(early)));
-      ASSERT_TRUE(writer.flush().ok());
-      writer.add(whole(std::span(bytes).subspan(early)));
-      const WriteTotals totals = must(writer.commit({}));
-      EXPECT_EQ(totals.incremental, (round + (early == kMiB ? 1 : 5)) % 3 != 0);
-      EXPECT_EQ(totals.image_bytes, file_size());
-      const ImageReader image = must(ImageReader::open(path));
-      EXPECT_TRUE(starts_with(loaded(image, 1), std::span(bytes).first(early)));
-      EXPECT_TRUE(starts_with(loaded(image, 2), std::span(bytes).subspan(early)));
-    }
-  }
-}
-
-TEST_F(Incremental, MostlyNewDataOrAnotherLevelGetsAFullSave) {
-  change(0, 15 * kMiB);
-  EXPECT_FALSE(save(bytes).incremental);
-  EXPECT_FALSE(save(bytes, {.compression = kCompressionNone}).incremental);
-  EXPECT_FALSE(save(std::span(bytes).first(kMiB), {.compression = kCompressionNone}).incremental);
-}
-
-TEST_F(Incremental, ASecondLinkKeepsItsGeneration) {
-  fs::create_hard_link(path.c_str(), directory / "kept");
-  change(0, kMiB);
-  EXPECT_FALSE(save(bytes).incremental);
-  EXPECT_EQ(fs::file_size(directory / "kept"), first.image_bytes);
-}
-
-TEST_F(Incremental, AnImageThatIsMovedAwayMeanwhileIsReplaced) {
-  const Bytes old = bytes;
-  change(0, kMiB);
-  {
-    ImageWriter writer = must(ImageWriter::open(path, {}));
-    writer.add(whole(bytes));
-    ASSERT_TRUE(writer.flush().ok());
-    fs::rename(path.c_str(), directory / "kept");
-    must(writer.commit({}));
-  }
-  EXPECT_TRUE(holds(bytes));
-  path = (directory / "kept").c_str();
-  EXPECT_TRUE(holds(old));
-}
-
-TEST_F(Incremental, AnAbandonedSaveCutsItsTailOff) {
-  static bool give_up;
-  give_up = false;
-  const Bytes old = bytes;
-  change(0, kMiB);
-  {
-    ImageWriter writer = must(ImageWriter::open(path, {.abandoned = [] { return give_up; }}));
-    writer.add(whole(bytes));
-    ASSERT_TRUE(writer.flush().ok());
-    EXPECT_GT(file_size(), first.image_bytes);
-    EXPECT_TRUE(holds(old));  // As a kill would leave it.
-    give_up = true;
-    EXPECT_REFUSAL(writer.commit({}), "given up");
-  }
-  EXPECT_EQ(file_size(), first.image_bytes);
-  EXPECT_TRUE(holds(old));
-  EXPECT_TRUE(save(bytes).incremental);
-}
-
-TEST_F(Incremental, ADamagedGenerationDoesNotGiveWayToAnOlderOne) {
-  change(0, kMiB);
-  ASSERT_TRUE(save(bytes).incremental);
-  for (uint64_t position : {uint64_t{24}, first.image_bytes, file_size() - 1}) {
-    flip(position);
-    EXPECT_REFUSAL(verify(), "damaged");
-    flip(position);
-  }
-  fs::resize_file(path.c_str(), first.image_bytes);
-  EXPECT_REFUSAL(verify(), "truncated");
-}
-
-TEST_F(Incremental, AFileThatWasWrittenToIsNotBuiltOn) {
-  flip(kLarge / 2);
-  EXPECT_FALSE(save(bytes).incremental);
-  EXPECT_TRUE(holds(bytes));
-}
-
-TEST_F(Incremental, AJobsLastSaveMendsSilentDamageAtOnce) {
-  flip_unnoticed(kLarge / 2);
-  EXPECT_TRUE(save(bytes, {.is_last_save = true}).incremental);
-  EXPECT_TRUE(holds(bytes));
-}
-
-TEST_F(Incremental, AnImageThatIsOverwrittenMeanwhileFailsTheSave) {
-  ImageWriter writer = must(ImageWriter::open(path, {}));
-  writer.add(whole(bytes));
-  ASSERT_TRUE(writer.flush().ok());
-  std::ofstream(path.c_str()) << "another file";
-  EXPECT_REFUSAL(writer.commit({}), "overwritten");
-}
-
-TEST_F(Incremental, SilentDamageIsMendedWithin32Saves) {
-  flip_unnoticed(kLarge / 2);
-  for (int round = 0; round < 32 && !verify().ok(); round++) save(bytes);
-  EXPECT_TRUE(holds(bytes));
 }
 
 TEST(Effort, FollowsTheSpeedOfStorage) {

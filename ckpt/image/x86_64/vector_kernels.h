@@ -3,6 +3,7 @@
 #pragma once
 
 #define XXH_INLINE_ALL
+#define XXH_PREFETCH_DIST 2048  // The processor's own prefetching stops at the end of a page.
 #include <immintrin.h>
 #include <xxhash.h>
 

@@ -1,0 +1,69 @@
+#include "ckpt/image/block_encoder.h"
+
+#include <cstring>
+
+#include "ckpt/image/block_pages.h"
+#include "ckpt/image/source_reader.h"
+
+namespace cr::storage {
+
+size_t BlockEncoder::workspace_size(const WriterOptions& options) {
+  return kLargeBlockSize + Compressor::workspace_size(std::max(options.compression, 0));
+}
+
+BlockEncoder::BlockEncoder(const Draft& draft, std::span<uint8_t> workspace)
+    : draft_(draft),
+      buffer_(workspace.data()),
+      compressor_(draft.kernels, workspace.subspan(kLargeBlockSize)) {}
+
+bool BlockEncoder::peek(uint32_t place, Block& block) const {
+  const PendingContent& content = draft_.content_of(place);
+  const auto data = peek_block(content.source, window_of(content.entry, block.number));
+  if (!data) return false;
+  block.pages = data->pages;
+  block.hash = draft_.kernels.hash(data->bytes.data(), data->bytes.size());
+  return true;
+}
+
+Fault BlockEncoder::read(uint32_t place, Block& block, uint8_t* room,
+                         std::span<uint8_t>& data) const {
+  const PendingContent& content = draft_.content_of(place);
+  const Range window = window_of(content.entry, draft_.blocks[place].number);
+  BlockData found;
+  if (const Fault fault = read_block(content.source, window, room, found)) return fault;
+  data = {room, found.bytes.size()};
+  block.pages = found.pages;
+  if (block.pages != 0) block.hash = draft_.kernels.hash(data.data(), data.size());
+  return {};
+}
+
+Encoded BlockEncoder::compress(ByteView data, Effort effort) {
+  const int level = draft_.options.compression;
+  if (level == kCompressionNone || data.empty()) return {Codec::kStored, data};
+  return level == kCompressionAuto ? compressor_.encode_quickly(data, effort, buffer_)
+                                   : compressor_.encode_thoroughly(data, level, buffer_);
+}
+
+void BlockEncoder::encode(Block& block, Effort effort, std::span<uint8_t> data) {
+  const Encoded encoded = compress(data, effort);
+  const bool stored = encoded.codec == Codec::kStored;
+  block.codec = encoded.codec;
+  block.base_kib = 0;
+  block.stored_size = encoded.bytes.size();
+  block.checksum = stored ? block.hash.low : checksum_of(draft_.kernels, encoded.bytes);
+  if (!stored) memcpy(data.data(), encoded.bytes.data(), encoded.bytes.size());
+}
+
+void BlockEncoder::encode_patch(Block& block, PatchHeader patch, Effort effort,
+                                std::span<uint8_t> data) {
+  const Encoded encoded = compress(gather(data, patch.pages, data.data()), effort);
+  patch.codec = encoded.codec;
+  memmove(data.data() + sizeof patch, encoded.bytes.data(), encoded.bytes.size());
+  memcpy(data.data(), &patch, sizeof patch);
+  block.codec = Codec::kPatch;
+  block.base_kib = patch.base_size / kKiB;
+  block.stored_size = sizeof patch + encoded.bytes.size();
+  block.checksum = checksum_of(draft_.kernels, data.first(block.stored_size));
+}
+
+}  // namespace cr::storage
