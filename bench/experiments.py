@@ -5,11 +5,12 @@ import os
 import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tools import Job, ToolFailedError, sync_disk_of
+from tools import Ckpt, Job, LinkedCkpt, ToolFailedError, sync_disk_of
 
 MIB = 1 << 20
 TMPFS = Path("/dev/shm")
@@ -36,6 +37,16 @@ class Setup:
     directory: Path
     size: int
     runs: int
+    settle: float
+
+    def let_settle(self, job: Job) -> None:
+        """Lets no timed step profit by the one before it.
+
+        A hypervisor may take back memory that has been free for a moment, and then charges for its
+        first use. So a step would be several times faster just after a file has been removed.
+        """
+        sync_disk_of(job.directory)
+        time.sleep(self.settle)
 
     @contextlib.contextmanager
     def fresh_job(self) -> Iterator[Job]:
@@ -86,13 +97,17 @@ def evict_and_restart(
         plain, expected = job.directory / "plain", job.ask("sum")
         for _ in range(setup.runs):
             job.remove_image()
+            setup.let_settle(job)
             writing = job.ask(f"write {plain}")
-            drop_from_cache([plain] if cold else [])
+            if cold:
+                drop_from_cache([plain])
+                setup.let_settle(job)
             yield ratio(f"Evict {label}", job.save(and_exit=True), writing, targets[0])
             drop_from_cache(job.image_files() if cold else [])
+            setup.let_settle(job)
             reading = float(job.run(setup.workload, "read", plain))
             plain.unlink()
-            sync_disk_of(job.directory)
+            setup.let_settle(job)
             name = f"Restart {label}{', not cached' if cold else ''}"
             yield ratio(name, job.restart(), reading, None if cold else targets[1])
             yield Figure(
@@ -115,17 +130,23 @@ def cold_restart(setup: Setup) -> Iterator[Figure]:
 
 
 def save_and_go_on(setup: Setup) -> Iterator[Figure]:
-    with setup.running("random") as job:
-        for _ in range(setup.runs):
-            job.remove_image()
-            job.ask("pause")
+    for _ in range(setup.runs):
+        # A new job each time: a restarted one has huge pages, which make its pause shorter.
+        with setup.running("random") as job:
+            setup.let_settle(job)
+            forking = job.ask("fork")
             first = job.save(and_exit=False)
             pause = job.ask("pause")
             yield Figure(
                 Row("Pause in a save that goes on", "percent", 3), 100 * pause / first, first
             )
+            yield ratio("That pause, to a bare fork", pause, forking, None)
             job.ask("change")
+            setup.let_settle(job)
             yield ratio("Second save, 1% changed", job.save(and_exit=False), first, 0.2)
+            job.ask("change")
+            setup.let_settle(job)
+            yield ratio("Third save, an eviction", job.save(and_exit=True), first, None)
 
 
 def most_dirty_cache_during(action: Callable[[], object]) -> int:
@@ -166,11 +187,34 @@ def memory(setup: Setup) -> Iterator[Figure]:
     yield Figure(Row("Dirty page cache in a save", "MiB"), dirty / MIB)
 
 
+def round_trips(job: Job, label: str, count: int, target: float | None) -> Iterator[Figure]:
+    for _ in range(count):
+        yield Figure(Row(f"Evict {label}", "ms"), 1000 * job.save(and_exit=True))
+        yield Figure(Row(f"Restart {label}", "ms", target), 1000 * job.restart())
+
+
 def tiny_job(setup: Setup) -> Iterator[Figure]:
-    with setup.running("random", 4096) as job:
-        for _ in range(5 * setup.runs):
-            yield Figure(Row("Evict a tiny job", "ms"), 1000 * job.save(and_exit=True))
-            yield Figure(Row("Restart a tiny job", "ms", 5), 1000 * job.restart())
+    count, tiny = 5 * setup.runs, 4096
+    with setup.running("random", tiny) as job:
+        yield from round_trips(job, "a tiny job", count, 5)
+    if setup.tool is not Ckpt:
+        return
+    linked = replace(setup, tool=LinkedCkpt, workload=setup.workload.with_name("linked_workload"))
+    with linked.running("random", tiny) as job:
+        yield from round_trips(job, "a tiny linked job", count, 5)
+    for _ in range(count):
+        with setup.fresh_job() as job:
+            seconds = job.time_to_answer([setup.workload, "job", "random", tiny])
+        yield Figure(Row("Start that program without ckpt", "ms"), 1000 * seconds)
+
+
+def scale(setup: Setup) -> Iterator[Figure]:
+    """Ten times as many should take at most ten times as long."""
+    for kind, count in (("reserved", 1024), ("mappings", 30_000), ("descriptors", 10_000)):
+        for number in (count // 10, count):
+            label = f"{number:,} {'GiB reserved' if kind == 'reserved' else kind}"
+            with setup.running(kind, number) as job:
+                yield from round_trips(job, label, setup.runs, None)
 
 
 def call_overhead(setup: Setup) -> Iterator[Figure]:

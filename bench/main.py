@@ -22,6 +22,7 @@ EXPERIMENTS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "cold": experiments.cold_restart,
     "tmpfs": experiments.on_tmpfs,
     "saves": experiments.save_and_go_on,
+    "scale": experiments.scale,
     "memory": experiments.memory,
     "tiny": experiments.tiny_job,
     "calls": experiments.call_overhead,
@@ -44,6 +45,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--directory", type=Path, help="on the disk to measure (build/)")
     parser.add_argument("--plot", type=Path, help="a .png or .svg file (build/performance.png)")
     parser.add_argument("--only", nargs="+", choices=EXPERIMENTS, default=list(EXPERIMENTS))
+    parser.add_argument("--settle", type=float, default=3, help="seconds before a timed step (3)")
     parser.add_argument("--no-peers", action="store_true", help="leave out DMTCP and CRIU")
     return parser.parse_args()
 
@@ -69,7 +71,7 @@ def main() -> None:
         for tool in tools if name in FOR_PEERS else [Ckpt]:
             print(f"Measuring {name} with {tool.name}", file=sys.stderr)
             runs = 1 if tool is Dmtcp else arguments.runs  # gzip takes half a minute for each.
-            setup = Setup(tool, build / "bin/workload", directory, arguments.size, runs)
+            setup = Setup(tool, build / "bin/workload", directory, arguments.size, runs, arguments.settle)
             try:
                 for figure in EXPERIMENTS[name](setup):
                     results.add(tool.name, figure)

@@ -21,6 +21,12 @@ class Results:
     def baselines(self, row: Row) -> list[float]:
         return [one.baseline for one in self.figures[row].get(self.tools[0], []) if one.baseline]
 
+    def seconds(self, row: Row) -> list[float]:
+        """The times behind our ratios."""
+        share = 0.01 if row.unit == "percent" else 1
+        ours = self.figures[row].get(self.tools[0], [])
+        return [one.value * share * one.baseline for one in ours if one.baseline]
+
 
 def amount(value: float, unit: str) -> str:
     if unit == "ratio":
@@ -37,20 +43,23 @@ def duration(seconds: float) -> str:
 
 def table(results: Results) -> str:
     ours, *peers = results.tools
-    lines = [["", "Baseline", ours, "Range", "Target", *peers]]
+    lines = [["", "Baseline", "Time", ours, "Range", "Target", *peers]]
     lines.append(["---"] * len(lines[0]))
     for row in results.figures:
         medians = [
             amount(median(values), row.unit) if (values := results.values(row, tool)) else ""
             for tool in results.tools
         ]
-        values, baselines = results.values(row, ours), results.baselines(row)
+        values = results.values(row, ours)
         spread = f"{min(values):.2f} to {max(values):.2f}" if len(set(values)) > 1 else ""
         target = amount(row.target, row.unit) if row.target else ""
         if row.target and values and median(values) > row.target:
             target += ", missed"
-        baseline = duration(median(baselines)) if baselines else ""
-        lines.append([row.name, baseline, f"**{medians[0]}**", spread, target, *medians[1:]])
+        times = [
+            duration(median(seconds)) if seconds else ""
+            for seconds in (results.baselines(row), results.seconds(row))
+        ]
+        lines.append([row.name, *times, f"**{medians[0]}**", spread, target, *medians[1:]])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

@@ -97,12 +97,15 @@ class Job(abc.ABC):
             self.process.wait()
         return seconds
 
-    def restart(self) -> float:
-        """Until the job's own code reads the clock."""
+    def time_to_answer(self, command: Command) -> float:
+        """From starting a command until the job's own code reads the clock."""
         self.post("time")
         start = time.time()
-        self.process = self.spawn(self.restart_line())
+        self.process = self.spawn(command)
         return self.take_answer() - start
+
+    def restart(self) -> float:
+        return self.time_to_answer(self.restart_line())
 
     def image_size(self) -> int:
         return sum(path.stat().st_size for path in self.image_files())
@@ -151,6 +154,15 @@ class Ckpt(Job):
 
     def image_files(self) -> list[Path]:
         return list(self.directory.glob("job.ckpt"))
+
+
+class LinkedCkpt(Ckpt):
+    def wrap(self, command: Command) -> Command:
+        self.program = command[0]
+        return [*command, "-_ckpt", "job.ckpt"]
+
+    def restart_line(self) -> Command:
+        return [self.program, "-_restart", "job.ckpt"]
 
 
 class Dmtcp(Job):

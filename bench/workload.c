@@ -1,6 +1,7 @@
 /* The programs that scripts/bench measures.
  *
  *   workload job KIND BYTES   fills a heap, and then answers the requests in the file "request"
+ *   workload job WHAT COUNT   the same with that many mappings, descriptors or GiB reserved
  *   workload read FILE        reads a file into fresh memory, and prints the seconds
  *   workload malloc|open      prints the seconds that one pair of calls takes
  *
@@ -16,6 +17,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -106,6 +108,32 @@ static void fill_heap(const char* kind, size_t size) {
   for (size_t i = 0; i < heap.count; i++) fill_randomly(heap.start + i * heap.stride, heap.piece);
 }
 
+/* False if `what` is a kind of heap. */
+static bool acquire(const char* what, size_t count) {
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  if (strcmp(what, "reserved") == 0) {
+    char* start = mmap(NULL, count << 30, PROT_READ | PROT_WRITE, flags, -1, 0);
+    require(start != MAP_FAILED, what);
+    start[count << 29] = 1;
+  } else if (strcmp(what, "mappings") == 0) {
+    char* start = mmap(NULL, count * kPage, PROT_READ | PROT_WRITE, flags, -1, 0);
+    require(start != MAP_FAILED, what);
+    fill_randomly(start, count * kPage);
+    for (size_t i = 0; i < count; i += 2) {
+      require(mprotect(start + i * kPage, kPage, PROT_READ) == 0, what);
+    }
+  } else if (strcmp(what, "descriptors") == 0) {
+    struct rlimit limit;
+    require(getrlimit(RLIMIT_NOFILE, &limit) == 0, what);
+    limit.rlim_cur = count + 100;
+    require(setrlimit(RLIMIT_NOFILE, &limit) == 0, "raise ulimit -Hn");
+    for (size_t i = 0; i < count; i++) require(open("/dev/zero", O_RDONLY) >= 0, what);
+  } else {
+    return false;
+  }
+  return true;
+}
+
 static double sum_of_heap(void) {
   uint64_t sum = 0;
   for (size_t piece = 0; piece < heap.count; piece++) {
@@ -152,6 +180,16 @@ static double read_plainly(const char* path) {
   return now() - start;
 }
 
+/* The least pause that a forked snapshot allows. */
+static double fork_plainly(void) {
+  const double start = now();
+  const pid_t child = fork();
+  if (child == 0) _exit(0);
+  const double seconds = now() - start;
+  require(child > 0 && waitpid(child, NULL, 0) == child, "fork");
+  return seconds;
+}
+
 /* In bytes. A save's writer is a child with a copy of the heap. */
 static double peak_of_memory(void) {
   struct rusage own, children;
@@ -189,6 +227,7 @@ static void serve(void) {
     if (strcmp(request, "pause") == 0) value = longest_pause;
     if (strcmp(request, "peak") == 0) value = peak_of_memory();
     if (strcmp(request, "sum") == 0) value = sum_of_heap();
+    if (strcmp(request, "fork") == 0) value = fork_plainly();
     if (strcmp(request, "change") == 0) change_one_page_in_100();
     if (strncmp(request, "write ", 6) == 0) value = write_plainly(request + 6);
     longest_pause = 0;
@@ -214,7 +253,8 @@ static double time_of_pair(bool of_malloc) {
 
 int main(int argc, char** argv) {
   if (argc == 4 && strcmp(argv[1], "job") == 0) {
-    fill_heap(argv[2], strtoull(argv[3], NULL, 10));
+    const size_t amount = strtoull(argv[3], NULL, 10);
+    if (!acquire(argv[2], amount)) fill_heap(argv[2], amount);
     serve();
   } else if (argc == 3 && strcmp(argv[1], "read") == 0) {
     printf("%g\n", read_plainly(argv[2]));

@@ -19,6 +19,13 @@ struct Task {
   std::span<const Block> blocks;
   const Destination* destination;
   bool follows_a_block;  // Which may reach into the same huge page.
+  uint64_t bytes = 0;
+};
+
+// What a thread takes at once. Many small mappings are then read with few calls.
+struct Group {
+  std::span<const Task> tasks;
+  uint64_t bytes = 0;
 };
 
 class TaskList {
@@ -35,7 +42,9 @@ class TaskList {
       } else {
         tasks_.back().blocks = {tasks_.back().blocks.data(), &block + 1};
       }
-      bytes_ += data_size(content, block);
+      const uint64_t size = data_size(content, block);
+      tasks_.back().bytes += size;
+      bytes_ += size;
     }
   }
 
@@ -43,24 +52,38 @@ class TaskList {
 
   Status run(const ImageReader& image, const Kernels& kernels, Text activity,
              FunctionRef<Fault(Unpacker&, const Task&)> work) const {
+    const Vector<Group> groups = group_tasks();
     const StoredFile file(image.fd(), bytes_);
     const Workload load{
-        activity,           image.path(), tasks_.size(), bytes_, Unpacker::workspace_size(file),
+        activity,           image.path(), groups.size(), bytes_, Unpacker::workspace_size(file),
         file.direct.valid()};
     return run_workers(load, [&](Worker& worker) -> Fault {
       Unpacker unpacker(file, kernels, worker.memory());
       while (const auto number = worker.take_task()) {
-        const Task& task = tasks_[*number];
-        if (const Fault fault = work(unpacker, task)) return fault;
-        uint64_t bytes = 0;
-        for (const Block& block : task.blocks) bytes += data_size(*task.content, block);
-        worker.count_progress(bytes);
+        const Group& group = groups[*number];
+        unpacker.read_ahead_to(group.tasks.back().blocks.back());
+        for (const Task& task : group.tasks) {
+          if (const Fault fault = work(unpacker, task)) return fault;
+        }
+        worker.count_progress(group.bytes);
       }
       return {};
     });
   }
 
  private:
+  Vector<Group> group_tasks() const {
+    Vector<Group> groups;
+    for (const Task& task : tasks_) {
+      const bool joins = !groups.empty() && groups.back().bytes + task.bytes <= kHugePageSize &&
+                         &groups.back().tasks.back().blocks.back() + 1 == task.blocks.data();
+      if (!joins) groups.push_back({{&task, size_t{0}}});
+      groups.back().tasks = {groups.back().tasks.data(), &task + 1};
+      groups.back().bytes += task.bytes;
+    }
+    return groups;
+  }
+
   Vector<Task> tasks_;
   uint64_t bytes_ = 0;
 };

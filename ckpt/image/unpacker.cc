@@ -29,6 +29,10 @@ Unpacker::Unpacker(const StoredFile& file, const Kernels& kernels, std::span<uin
       data_(workspace.data()),
       reader_(file, kernels, workspace.subspan(kLargeBlockSize)) {}
 
+std::span<const Block> Unpacker::upcoming(std::span<const Block> blocks) const {
+  return last_ahead_ == nullptr ? blocks : std::span(blocks.data(), last_ahead_ + 1);
+}
+
 Fault Unpacker::read_in_place(const ContentEntry& content, std::span<const Block> blocks,
                               uint8_t* memory) {
   const std::span<uint8_t> into(memory + window_of(content, blocks[0].number).start,
@@ -45,7 +49,7 @@ Fault Unpacker::read_in_place(const ContentEntry& content, std::span<const Block
 
 Fault Unpacker::check(std::span<const Block> blocks) {
   for (; !blocks.empty(); blocks = blocks.subspan(1)) {
-    if (const Fault fault = reader_.check(blocks)) return fault;
+    if (const Fault fault = reader_.check(upcoming(blocks))) return fault;
   }
   return {};
 }
@@ -63,7 +67,7 @@ Fault Unpacker::unpack_into(const ContentEntry& content, std::span<const Block> 
     const uint64_t size = data_size(content, blocks[0]);
     const std::span<uint8_t> room = size == window.size() ? window : std::span(data_, size);
     ByteView data;
-    if (const Fault fault = reader_.read(blocks, room, data)) return fault;
+    if (const Fault fault = reader_.read(upcoming(blocks), room, data)) return fault;
     if (data.data() != window.data()) scatter(data.data(), blocks[0].pages, window);
     blocks = blocks.subspan(1);
   }
@@ -74,7 +78,8 @@ Fault Unpacker::unpack_each(const ContentEntry& content, std::span<const Block> 
                             FunctionRef<void(uint64_t, ByteView)> take) {
   for (; !blocks.empty(); blocks = blocks.subspan(1)) {
     ByteView data;
-    if (const Fault fault = reader_.read(blocks, {data_, data_size(content, blocks[0])}, data))
+    if (const Fault fault =
+            reader_.read(upcoming(blocks), {data_, data_size(content, blocks[0])}, data))
       return fault;
     const Range window = window_of(content, blocks[0].number);
     for (PageMask pages = blocks[0].pages; pages != 0;) {

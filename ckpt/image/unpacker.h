@@ -10,6 +10,9 @@ class Unpacker {
   static size_t workspace_size(const StoredFile& file);
   Unpacker(const StoredFile& file, const Kernels& kernels, std::span<uint8_t> workspace);
 
+  // The blocks up to this one, in the index's order, are going to be asked for.
+  void read_ahead_to(const Block& last) { last_ahead_ = &last; }
+
   // Compares the checksums of the stored bytes only.
   Fault check(std::span<const Block> blocks);
   // `memory` stands for the start of the content.
@@ -19,11 +22,13 @@ class Unpacker {
                     FunctionRef<void(uint64_t, ByteView)> take);
 
  private:
+  std::span<const Block> upcoming(std::span<const Block> blocks) const;
   Fault read_in_place(const ContentEntry& content, std::span<const Block> blocks, uint8_t* memory);
 
   Kernels kernels_;
   uint8_t* data_;
   BlockReader reader_;
+  const Block* last_ahead_ = nullptr;
 };
 
 }  // namespace cr::storage
