@@ -21,6 +21,22 @@ Status write_sample(const ImageReader& image, ContentId content, const String& p
   return {};
 }
 
+// Only a large job gets patches, but one whose blocks are all alike has a small image.
+Status write_patched(const String& path) {
+  Bytes large(16 * kMiB);
+  for (size_t at = 0; at < large.size(); at++) {
+    const size_t within = at % storage::kSmallBlockSize;
+    large[at] = within < 2 * kPageSize ? within * within * within >> 13 : 1;
+  }
+  for (int save = 0; save < 2; save++) {
+    CR_ASSIGN(ImageWriter writer, ImageWriter::open(path, {}));
+    writer.add(large);
+    CR_TRY(writer.commit(bytes_of("record")));
+    large[kMiB]++;
+  }
+  return {};
+}
+
 Status write_seeds(const String& image_path, const String& record_path, Text prefix) {
   CR_ASSIGN(const ImageReader image, ImageReader::open(image_path));
   CR_ASSIGN(const Fd record, open_file(record_path, O_WRONLY | O_CREAT | O_TRUNC, 0600));
@@ -28,7 +44,7 @@ Status write_seeds(const String& image_path, const String& record_path, Text pre
   for (ContentId content = 1; content <= image.content_count(); content++) {
     CR_TRY(write_sample(image, content, cat(prefix, content)));
   }
-  return {};
+  return write_patched(cat(prefix, "patched"));
 }
 
 }  // namespace

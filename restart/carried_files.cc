@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ckpt/image/encoding.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
 
@@ -15,10 +16,14 @@ bool is_libc(Text path) {
   return base_name(path).starts_with("libc.so") || base_name(path).starts_with("libc-2.");
 }
 
-bool may_be_on_disk(const Mapping& mapping) {
-  return mapping.backing == Backing::kCarried && mapping.has(kPristine) &&
-         mapping.content != kNoContent && mapping.scratch.empty() && !forced("no-files-on-disk");
-}
+struct Findings {
+  Vector<UnchangedFile> files;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "files", files);
+  }
+};
 
 bool is_among(const UnchangedFile& file, std::span<const UnchangedFile> known) {
   const auto found = std::ranges::lower_bound(known, file.content, {}, &UnchangedFile::content);
@@ -26,6 +31,17 @@ bool is_among(const UnchangedFile& file, std::span<const UnchangedFile> known) {
 }
 
 }  // namespace
+
+bool may_be_on_disk(const Mapping& mapping) {
+  return mapping.backing == Backing::kCarried && mapping.has(kPristine) &&
+         mapping.content != kNoContent && mapping.scratch.empty() && !forced("no-files-on-disk");
+}
+
+void CarriedFiles::await_scout() {
+  if (restoration_.scout.fd() < 0) return;
+  const Result<Message> message = restoration_.scout.receive();
+  if (message.ok()) scouted_ = decode<Findings>(message->body).value_or({}).files;
+}
 
 void CarriedFiles::open(const String& name) {
   if (name == name_) return;
@@ -83,7 +99,7 @@ bool CarriedFiles::is_unchanged(const Mapping& mapping) {
   const UnchangedFile file{mapping.content, status_.st_dev, status_.st_ino,
                            to_nanoseconds(status_.st_ctim)};
   if (covers(mapping)) {
-    if (is_among(file, restoration_.unchanged_files)) return true;
+    if (is_among(file, scouted_)) return true;
     if (restoration_.image.matches(mapping.content, file_.get(), mapping.offset)) {
       compared_.push_back(file);
       return true;
@@ -113,11 +129,11 @@ void CarriedFiles::warn_if_libc_differs() const {
               "keeps its own, but a library that it loads from now on may not work with that");
 }
 
-Result<Vector<UnchangedFile>> find_unchanged_files(const Restoration& restoration,
-                                                   const Process& process) {
+void scout_files(const Restoration& restoration, const Process& process, const Channel& host) {
   CarriedFiles files(restoration, process);
   for (const Mapping& mapping : process.mappings) files.is_unchanged(mapping);
-  return files.verify_copies();
+  // After damage it reports nothing, and the host comes upon the damage itself.
+  ignore(host.send(0, encode(Findings{files.verify_copies().value_or({})})));
 }
 
 String find_unchanged_program(const Restoration& restoration, const Process& process) {

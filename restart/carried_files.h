@@ -8,10 +8,33 @@
 
 namespace cr {
 
+// A carried content that has been found to equal its part of this file on disk.
+struct UnchangedFile {
+  ContentId content = kNoContent;
+  uint64_t device = 0;
+  uint64_t inode = 0;
+  int64_t changed_at = 0;
+
+  bool operator==(const UnchangedFile&) const = default;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "content", content);
+    v(2, "device", device);
+    v(3, "inode", inode);
+    v(4, "changed_at", changed_at);
+  }
+};
+
+bool may_be_on_disk(const Mapping& mapping);
+
 class CarriedFiles {
  public:
   CarriedFiles(const Restoration& restoration, const Process& process)
       : restoration_(restoration), process_(process) {}
+
+  // Spares comparing and checking what the restoration's scout has.
+  void await_scout();
 
   bool is_unchanged(const Mapping& mapping);
   // `address` is free. If this returns false, the caller maps over whatever is left there.
@@ -31,6 +54,7 @@ class CarriedFiles {
 
   const Restoration& restoration_;
   const Process& process_;
+  Vector<UnchangedFile> scouted_;  // In the order of contents.
   Vector<UnchangedFile> compared_;
   String other_libc_;
   String name_;
@@ -38,9 +62,8 @@ class CarriedFiles {
   FileStatus status_{};
 };
 
-// Does that work ahead, for the process that will stage the memory.
-Result<Vector<UnchangedFile>> find_unchanged_files(const Restoration& restoration,
-                                                   const Process& process);
+// The scout's part, for the process at the other end.
+void scout_files(const Restoration& restoration, const Process& process, const Channel& host);
 
 // The path of the process's program, if the file there is still that program; otherwise empty.
 String find_unchanged_program(const Restoration& restoration, const Process& process);

@@ -35,16 +35,6 @@ struct Assignment {
   }
 };
 
-// What the keeper has found out while the host was starting.
-struct Findings {
-  Vector<UnchangedFile> unchanged_files;
-
-  template <class V>
-  void fields(V& v) {
-    v(1, "unchanged_files", unchanged_files);
-  }
-};
-
 // The dynamic linker ignores the preload for a privileged program, which would then start over.
 bool takes_preload(const String& program) {
   const Result<FileStatus> status = status_of(program);
@@ -105,12 +95,6 @@ Status send_assignment(const Channel& host, const Restoration& restoration, int 
   return host.send(0, encode(assignment), std::span(&log, has_log ? 1 : 0));
 }
 
-// If this meets damage it finds nothing, and the host comes upon the damage itself.
-void send_findings(const Channel& host, const Restoration& restoration) {
-  const Process& process = restoration.snapshot.processes[0];
-  ignore(host.send(0, encode(Findings{find_unchanged_files(restoration, process).value_or({})})));
-}
-
 // Returns 0 if the program did not get as far as the runtime.
 Result<int> try_program(const Restoration& restoration) {
   const String& runtime = restoration.context.runtime_library;
@@ -124,7 +108,7 @@ Result<int> try_program(const Restoration& restoration) {
   CR_ASSIGN(const Fd image, inheritable_copy(restoration.image.fd()));
   CR_ASSIGN(const int child, spawn(program, runtime, std::move(ends.second)));
   if (send_assignment(ends.first, restoration, image.get()).ok()) {
-    send_findings(ends.first, restoration);
+    scout_files(restoration, restoration.snapshot.processes[0], ends.first);
     if (ends.first.receive().ok()) return child;
   }
   sys_retry(SYS_wait4, child, nullptr, 0, nullptr);
@@ -164,13 +148,10 @@ Error host_assignment(Channel keeper) {
   CR_ASSIGN(ImageReader image,
             ImageReader::take_over(Fd(assignment.image_descriptor), assignment.image, header));
   CR_ASSIGN(Snapshot snapshot, read_snapshot(image));
-  CR_ASSIGN(const Message message, keeper.receive());
-  CR_ASSIGN(Findings findings, decode<Findings>(message.body));
-  keeper = Channel();
   Restoration restoration{.image = std::move(image),
                           .snapshot = std::move(snapshot),
                           .context = std::move(assignment.context),
-                          .unchanged_files = std::move(findings.unchanged_files)};
+                          .scout = std::move(keeper)};
   return resume_in_place(restoration, static_cast<int>(sys(SYS_getppid)));
 }
 

@@ -87,6 +87,7 @@ Result<LoaderCall> prepare_in_place(Restoration& restoration, int keeper) {
   raise_descriptor_limit();
   keep_clocks_from_running_backwards(restoration);
   CR_ASSIGN(Staging staging, stage_memory(restoration, process));
+  restoration.scout = Channel();
   CR_TRY(verify_other_contents(restoration));
   // The job may leave the group that a SIGKILL is sent to.
   if (keeper != 0) sys(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);

@@ -122,26 +122,49 @@ Status protect(const StagedMapping& staged) {
   return {};
 }
 
-Status place_mappings(Staging& staging, const Restoration& restoration, const Process& process) {
-  CarriedFiles files(restoration, process);
+Status prepare_to_load(StagedMapping& staged, const Process& process,
+                       Vector<Destination>& destinations) {
+  const Mapping& mapping = *staged.saved;
+  CR_TRY(map_anonymous(mapping, staged.address));
+  staged.is_anonymous = true;
+  if (mapping.content == kNoContent) return {};
+  const bool small_pages = mapping.has(kNoHugePages) || mapping.has(kGrowsDown) ||
+                           mapping.backing == Backing::kFile ||
+                           process.attributes.huge_pages_disabled;
+  destinations.push_back({mapping.content, pointer_to(staged.address), !small_pages});
+  return {};
+}
+
+Status place_own_memory(Staging& staging, const Restoration& restoration, const Process& process) {
   Vector<Destination> destinations;
   for (const Mapping& mapping : process.mappings) {
     StagedMapping& staged = staging.mappings.emplace_back(StagedMapping{&mapping});
     staged.address = staging.window.take(mapping.range.size(), mapping.range.start).start;
+    const bool is_mapped_later =
+        mapping.content == kNoContent &&
+        (mapping.backing == Backing::kFile || mapping.backing == Backing::kSystemV);
     if (mapping.backing == Backing::kMarker) {
       CR_TRY(check(map_marker(staged.address), "cannot mark the process as a job"));
-    } else if (files.map_if_unchanged(mapping, staged.address)) {
-      staged.is_protected = true;
-      advise(mapping, staged.address);
-    } else if (mapping.content != kNoContent ||
-               (mapping.backing != Backing::kFile && mapping.backing != Backing::kSystemV)) {
-      CR_TRY(map_anonymous(mapping, staged.address));
-      staged.is_anonymous = true;
-      if (mapping.content == kNoContent) continue;
-      const bool small_pages = mapping.has(kNoHugePages) || mapping.has(kGrowsDown) ||
-                               mapping.backing == Backing::kFile ||
-                               process.attributes.huge_pages_disabled;
-      destinations.push_back({mapping.content, pointer_to(staged.address), !small_pages});
+    } else if (!is_mapped_later && !may_be_on_disk(mapping)) {
+      CR_TRY(prepare_to_load(staged, process, destinations));
+    }
+  }
+  return restoration.image.load(destinations);
+}
+
+// These come last, which gives the scout its time.
+Status place_carried_files(Staging& staging, const Restoration& restoration,
+                           const Process& process) {
+  CarriedFiles files(restoration, process);
+  files.await_scout();
+  Vector<Destination> destinations;
+  for (StagedMapping& staged : staging.mappings) {
+    if (!may_be_on_disk(*staged.saved)) continue;
+    staged.is_protected = files.map_if_unchanged(*staged.saved, staged.address);
+    if (staged.is_protected) {
+      advise(*staged.saved, staged.address);
+    } else {
+      CR_TRY(prepare_to_load(staged, process, destinations));
     }
   }
   if (&process == restoration.snapshot.processes.data()) files.warn_if_libc_differs();
@@ -168,7 +191,8 @@ Result<Staging> stage_memory(const Restoration& restoration, const Process& proc
   CR_ASSIGN(const Vector<MapsEntry> host, parse_maps(text));
   CR_ASSIGN(const Window window, Window::find(process.mappings, host));
   Staging staging{window};
-  CR_TRY(place_mappings(staging, restoration, process));
+  CR_TRY(place_own_memory(staging, restoration, process));
+  CR_TRY(place_carried_files(staging, restoration, process));
   for (const StagedMapping& staged : staging.mappings) {
     if (staged.is_anonymous && staged.saved->content != kNoContent)
       clear_scratch(*staged.saved, staged.address);

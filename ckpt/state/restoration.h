@@ -2,26 +2,9 @@
 #pragma once
 
 #include "ckpt/state/snapshot.h"
+#include "ckpt/sys/channel.h"
 
 namespace cr {
-
-// A carried content that has been checked, and found to equal its part of this file on disk.
-struct UnchangedFile {
-  ContentId content = kNoContent;
-  uint64_t device = 0;
-  uint64_t inode = 0;
-  int64_t changed_at = 0;
-
-  bool operator==(const UnchangedFile&) const = default;
-
-  template <class V>
-  void fields(V& v) {
-    v(1, "content", content);
-    v(2, "device", device);
-    v(3, "inode", inode);
-    v(4, "changed_at", changed_at);
-  }
-};
 
 struct Restoration {
   ImageReader image;
@@ -29,7 +12,8 @@ struct Restoration {
   JobContext context;  // For the resumed job.
   // The job gets its old ids, in private namespaces where the restart has every capability.
   bool keep_ids = false;
-  Vector<UnchangedFile> unchanged_files;  // As far as they are known, in the order of contents.
+  // To a process that compares the carried files with those on disk meanwhile, if there is one.
+  Channel scout;
 
   // Where a path that the job had is now, given that its directory may have moved.
   String relocate(Text path) const;

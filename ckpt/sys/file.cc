@@ -13,7 +13,7 @@ namespace {
 
 Result<Vector<String>> list_open_directory(int directory, Text path) {
   Vector<String> names;
-  Vector<uint64_t> buffer(2048);
+  Vector<uint64_t> buffer(512);
   for (;;) {
     const long size = sys_retry(SYS_getdents64, directory, buffer.data(), buffer.size() * 8);
     if (size < 0) return system_failure(size, "cannot list ", quote(path));

@@ -81,7 +81,7 @@ Result<Vector<MapsEntry>> parse_maps(Text text) {
 Result<String> read_maps(const String& path) {
   CR_ASSIGN(const Fd file, open_file(path, O_RDONLY));
   String kept;
-  String buffer(32 * kKiB - 1, '\0');
+  String buffer(2 * kPageSize - 1, '\0');
   for (size_t filled = 0;;) {
     const long got =
         sys_retry(SYS_read, file.get(), buffer.data() + filled, buffer.size() - filled);
