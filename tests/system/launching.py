@@ -1,5 +1,6 @@
 """Helpers for the tests of the command and of schedulers."""
 
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -65,8 +66,12 @@ def keeper_and_leader(supervisor):
 
 def working_in(directory):
     """The processes whose current directory this is."""
-    links = Path("/proc").glob("[0-9]*/cwd")
-    return [int(link.parent.name) for link in links if os.path.realpath(link) == str(directory)]
+    found = []
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):  # Any process may end at any moment.
+            if os.readlink(f"/proc/{pid}/cwd") == str(directory):
+                found.append(int(pid))
+    return found
 
 
 def files_in(directory):

@@ -62,13 +62,14 @@ class Churn:
     def members(self):
         """Every living process in the job's session."""
         found = []
-        for stat in Path("/proc").glob("[0-9]*/stat"):
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            stat = Path(f"/proc/{pid}/stat")
             with contextlib.suppress(OSError):
                 state, _, _, session = (
                     stat.read_text(errors="replace").rpartition(")")[2].split()[:4]
                 )
                 if int(session) == self.process.pid and state != "Z":
-                    found.append(int(stat.parent.name))
+                    found.append(int(pid))
         return found
 
     def kill(self):
