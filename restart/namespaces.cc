@@ -17,6 +17,9 @@ struct CloneArguments {
 };
 static_assert(sizeof(CloneArguments) == 80);
 
+constexpr Text kIdLimitPath = "/proc/sys/kernel/pid_max";
+constexpr uint64_t kIdsOfAnyHost = 1 << 22;  // The kernel's PID_MAX_LIMIT.
+
 // The process in which capabilities were borrowed has handed them to its children. This is data of
 // the host, never of a resumed job.
 bool borrowed_capabilities = false;
@@ -48,6 +51,26 @@ Status mount_own_proc() {
                "cannot mount a private /proc");
 }
 
+uint64_t read_id_limit() {
+  return parse_unsigned(trim(read_file(String(kIdLimitPath)).value_or({}))).value_or(kIdsOfAnyHost);
+}
+
+// Since Linux 6.14 a new namespace has a limit of its own, the largest. It gets the host's where
+// the job fits, or the job would come by ids that an older kernel on a like host cannot give back.
+Status make_room_for_ids(int highest, uint64_t hosts_limit) {
+  const uint64_t limit = forced("no-own-id-limit") ? hosts_limit : read_id_limit();
+  if (static_cast<uint64_t>(highest) >= limit) {
+    return Error{.message = cat("the job has the id ", highest, ", and this host's ids end at ",
+                                limit, "; resume on a host with a larger kernel.pid_max"),
+                 .code = ERANGE};
+  }
+  if (limit == kIdsOfAnyHost && hosts_limit < limit &&
+      static_cast<uint64_t>(highest) < hosts_limit) {
+    ignore(write_file(String(kIdLimitPath), cat(hosts_limit)));
+  }
+  return {};
+}
+
 Error cannot_unshare(long result) {
   // A limit of zero namespaces shows as a full disk.
   return system_failure(result == -ENOSPC ? -EPERM : result, "cannot make a user namespace");
@@ -70,10 +93,11 @@ Status enter_user_namespace() {
 
 bool has_borrowed_capabilities() { return borrowed_capabilities; }
 
-Result<int> fork_into_namespaces(bool private_ipc) {
+Result<int> fork_into_namespaces(bool private_ipc, int highest_id) {
   if (forced("no-userns")) return cannot_unshare(-EPERM);
   const Owner owner;
   const bool needs_user_namespace = !is_administrator();
+  const uint64_t hosts_limit = read_id_limit();
   CR_ASSIGN(auto ends, Channel::pair());
   const long child =
       raw_fork(CLONE_NEWPID | CLONE_NEWNS | (needs_user_namespace ? CLONE_NEWUSER : 0) |
@@ -82,7 +106,9 @@ Result<int> fork_into_namespaces(bool private_ipc) {
   if (child == 0) {
     Status ready = needs_user_namespace ? map_owner(owner) : Status();
     if (ready.ok()) ready = mount_own_proc();
-    const Status told = ends.second.send(0, bytes_of(ready.ok() ? Text() : ready.error().message));
+    if (ready.ok()) ready = make_room_for_ids(highest_id, hosts_limit);
+    const Status told = ends.second.send(ready.ok() ? 0 : ready.error().code,
+                                         bytes_of(ready.ok() ? Text() : ready.error().message));
     if (!ready.ok() || !told.ok()) exit_process(kExitWrongHost);
     return 0;
   }
@@ -90,23 +116,15 @@ Result<int> fork_into_namespaces(bool private_ipc) {
   const Result<Message> report = ends.first.receive();
   if (report.ok() && report->body.empty()) return static_cast<int>(child);
   sys_retry(SYS_wait4, child, nullptr, __WALL, nullptr);
-  return report.ok() ? failure(text_of(report->body)) : report.error();
+  if (!report.ok()) return report.error();
+  return Error{.message = String(text_of(report->body)), .code = static_cast<int>(report->type)};
 }
 
-Status probe_namespaces() {
-  CR_ASSIGN(const int child, fork_into_namespaces(false));
+Status probe_namespaces(int highest_id) {
+  CR_ASSIGN(const int child, fork_into_namespaces(false, highest_id));
   if (child == 0) exit_process(0);
   sys_retry(SYS_wait4, child, nullptr, __WALL, nullptr);
   return {};
-}
-
-Status allow_ids_up_to(int highest) {
-  const String path = "/proc/sys/kernel/pid_max";
-  CR_ASSIGN(const String text, read_file(path));
-  const uint64_t limit = parse_unsigned(trim(text)).value_or(0);
-  if (static_cast<uint64_t>(highest) < limit) return {};
-  return wrong_host("the job has the id ", highest, ", and this host's ids end at ", limit,
-                    "; resume on a host with a larger kernel.pid_max");
 }
 
 long fork_with_id(int id, unsigned long flags, Mutex& lock) {

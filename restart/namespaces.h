@@ -15,13 +15,11 @@ Status enter_user_namespace();
 bool has_borrowed_capabilities();
 
 // Acts as fork() does. The child is the init of new pid and mount namespaces, with its own /proc.
-Result<int> fork_into_namespaces(bool private_ipc);
+// The error's code is ERANGE if `highest_id` is not to be had there.
+Result<int> fork_into_namespaces(bool private_ipc, int highest_id);
 
 // Whether that works on this host, found by trying.
-Status probe_namespaces();
-
-// Makes ids up to `highest` available in the new pid namespace.
-Status allow_ids_up_to(int highest);
+Status probe_namespaces(int highest_id = 0);
 
 // These make a process or a thread with the given id, and return it or a negated errno. Older
 // kernels can only be told which id is next, so all callers in a namespace share `lock`.

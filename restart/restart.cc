@@ -65,9 +65,9 @@ Status check_ids_can_be_kept(const Snapshot& snapshot) {
   if (snapshot.processes[0].pid == 1) {
     return wrong_host("its first process had the id 1; start it with ckpt run next time");
   }
-  CR_TRY(allow_ids_up_to(highest_id(snapshot)));
-  const Status allowed = probe_namespaces();
+  const Status allowed = probe_namespaces(highest_id(snapshot));
   if (allowed.ok()) return {};
+  if (allowed.error().code == ERANGE) return wrong_host(allowed.error().message);
   return wrong_host("this host forbids the user namespace that it takes (", allowed.error().message,
                     "); resume on a host that allows them");
 }
@@ -122,7 +122,9 @@ Status check_restart(Restoration& restoration) {
 
 Result<JobEnd> resume_supervised(Restoration& restoration) {
   const auto fork_keeper = [&]() -> Result<int> {
-    if (restoration.keep_ids) return fork_into_namespaces(needs_private_ipc(restoration.snapshot));
+    if (restoration.keep_ids)
+      return fork_into_namespaces(needs_private_ipc(restoration.snapshot),
+                                  highest_id(restoration.snapshot));
     const long keeper = raw_fork(SIGCHLD);
     CR_TRY(check(keeper, "cannot start a process for the job"));
     return static_cast<int>(keeper);

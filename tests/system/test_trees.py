@@ -6,7 +6,7 @@ import signal
 import time
 
 import pytest
-from harness import EVICTED, REFUSED, WRONG_HOST, repeats, require, scenarios
+from harness import EVICTED, REFUSED, WRONG_HOST, lacking, repeats, require, scenarios
 
 # Any command that a checkpoint disturbs changes the sum or ends the script.
 BUSY_SCRIPT = """
@@ -89,3 +89,24 @@ def test_tree_needs_a_host_with_user_namespaces(box):
     assert "user namespace" in box.restart(env=forbidden).expect(WRONG_HOST).stderr_text
     assert "--ids new" in box.restart("--ids", "new").expect(WRONG_HOST).stderr_text
     box.finish_scenario(box.restart(env={"CKPT_FORCE": "nothing"}))
+
+
+def on_host_with(box, settings, *command):
+    """Starts a command in a pid namespace whose kernel settings are its own."""
+    writes = [f"echo {value} >/proc/sys/kernel/{name}" for name, value in settings.items()]
+    isolated = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "sh", "-c"]
+    if box.start(*isolated, " && ".join(writes)).wait() != 0:
+        lacking("a pid_max for each namespace, as Linux 6.14 has")
+    return box.start(*isolated, " && ".join([*writes, '"$@"; exit $?']), "-", *command)
+
+
+@pytest.mark.parametrize("first_id, limit_in_job", [(500, 1000), (5000, 4194304)])
+def test_ids_keep_to_the_hosts_limit_unless_the_job_is_beyond_it(box, first_id, limit_in_job):
+    script = "mkdir started && ckpt save --exit $$ && cat /proc/sys/kernel/pid_max && echo $$"
+    line = ["ckpt", "run", "--image", "job.ckpt", "--", "sh", "-c", script]
+    on_host_with(box, {"ns_last_pid": first_id}, *line).expect(EVICTED)
+    if first_id > 1000:
+        older = on_host_with(box, {"pid_max": 1000}, "env", "CKPT_FORCE=no-own-id-limit", *line)
+        assert "ids end at 1000" in older.expect(WRONG_HOST).stderr_text
+    limit, pid = on_host_with(box, {"pid_max": 1000}, *line).expect(0).stdout_text.split()
+    assert int(limit) == limit_in_job and first_id < int(pid) < first_id + 10
