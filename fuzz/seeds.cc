@@ -30,9 +30,10 @@ Status write_patched(const String& path) {
   }
   for (int save = 0; save < 2; save++) {
     CR_ASSIGN(ImageWriter writer, ImageWriter::open(path, {}));
+    writer.keep_in_cache();
     writer.add(large);
     CR_TRY(writer.commit(bytes_of("record")));
-    large[kMiB]++;
+    large[kMiB / 2]++;
   }
   return {};
 }
