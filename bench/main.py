@@ -71,7 +71,9 @@ def main() -> None:
         for tool in tools if name in FOR_PEERS else [Ckpt]:
             print(f"Measuring {name} with {tool.name}", file=sys.stderr)
             runs = 1 if tool is Dmtcp else arguments.runs  # gzip takes half a minute for each.
-            setup = Setup(tool, build / "bin/workload", directory, arguments.size, runs, arguments.settle)
+            setup = Setup(
+                tool, build / "bin/workload", directory, arguments.size, runs, arguments.settle
+            )
             try:
                 for figure in EXPERIMENTS[name](setup):
                     results.add(tool.name, figure)

@@ -9,15 +9,13 @@ namespace cr::storage {
 class Appender {
  public:
   // `end` follows the file's end. `direct` is the same file, or no descriptor.
-  Appender(int fd, Fd direct, uint64_t& end) {
+  Appender(int fd, Fd direct, uint64_t& end, unsigned threads) {
     if (direct.valid()) {
-      direct_.emplace(fd, std::move(direct), end);
+      direct_.emplace(fd, std::move(direct), end, threads);
     } else {
-      cached_.emplace(fd, end);
+      cached_.emplace(fd, end, threads);
     }
   }
-
-  bool is_direct() const { return direct_.has_value(); }
 
   // Tells where the bytes went, and spoils them. They start on a page, and have a page of room
   // behind them.

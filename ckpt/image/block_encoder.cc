@@ -48,7 +48,7 @@ void BlockEncoder::encode(Block& block, Effort effort, std::span<uint8_t> data) 
   const Encoded encoded = compress(data, effort);
   const bool stored = encoded.codec == Codec::kStored;
   block.codec = encoded.codec;
-  block.base_kib = 0;
+  block.whole_kib = 0;
   block.stored_size = encoded.bytes.size();
   block.checksum = stored ? block.hash.low : checksum_of(draft_.kernels, encoded.bytes);
   if (!stored) memcpy(data.data(), encoded.bytes.data(), encoded.bytes.size());
@@ -56,12 +56,13 @@ void BlockEncoder::encode(Block& block, Effort effort, std::span<uint8_t> data) 
 
 void BlockEncoder::encode_patch(Block& block, PatchHeader patch, Effort effort,
                                 std::span<uint8_t> data) {
+  // Compaction goes by this, and the base's size says nothing of it.
+  block.whole_kib = compress(data, effort).bytes.size() / kKiB;
   const Encoded encoded = compress(gather(data, patch.pages, data.data()), effort);
   patch.codec = encoded.codec;
   memmove(data.data() + sizeof patch, encoded.bytes.data(), encoded.bytes.size());
   memcpy(data.data(), &patch, sizeof patch);
   block.codec = Codec::kPatch;
-  block.base_kib = patch.base_size / kKiB;
   block.stored_size = sizeof patch + encoded.bytes.size();
   block.checksum = checksum_of(draft_.kernels, data.first(block.stored_size));
 }

@@ -28,12 +28,13 @@ long write_back(int fd, Range range, unsigned flags) {
 
 }  // namespace
 
-CachedAppender::CachedAppender(int fd, uint64_t& end)
+CachedAppender::CachedAppender(int fd, uint64_t& end, unsigned threads)
     : fd_(fd),
       syncs_ranges_(can_sync_ranges(fd)),
       end_(end),
       started_(round_down(end, kWritebackStep)),
-      awaited_(started_) {}
+      awaited_(started_),
+      gauge_(std::min(threads, allowed_cpus()), monotonic_now()) {}
 
 Fault CachedAppender::append(ByteView bytes, uint64_t& position) {
   long result = 0;

@@ -10,7 +10,7 @@ namespace cr::storage {
 class CachedAppender {
  public:
   // `end` follows the file's end.
-  CachedAppender(int fd, uint64_t& end);
+  CachedAppender(int fd, uint64_t& end, unsigned threads);
 
   // Tells where the bytes went.
   Fault append(ByteView bytes, uint64_t& position);
@@ -26,7 +26,7 @@ class CachedAppender {
   Mutex mutex_;
   uint64_t started_;  // Writeback has been asked for up to here,
   uint64_t awaited_;  // and has ended up to here.
-  EffortGauge gauge_{allowed_cpus(), monotonic_now()};
+  EffortGauge gauge_;
 };
 
 }  // namespace cr::storage

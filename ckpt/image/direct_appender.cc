@@ -8,7 +8,7 @@
 namespace cr::storage {
 namespace {
 
-constexpr uint64_t kReservationStep = 64 * kMiB;
+constexpr uint64_t kLargestReservation = 64 * kMiB;
 
 Fault fault_of(long result) {
   return result == 0 ? Fault{} : Fault{Fault::kImageUnwritable, result};
@@ -16,13 +16,15 @@ Fault fault_of(long result) {
 
 }  // namespace
 
-DirectAppender::DirectAppender(int fd, Fd direct, uint64_t& end)
+DirectAppender::DirectAppender(int fd, Fd direct, uint64_t& end, unsigned threads)
     : fd_(fd),
       direct_(std::move(direct)),
       end_(end),
       reserved_end_(end),
       may_reserve_(!forced("no-fallocate")),
-      head_{end, round_up(end, kDirectAlignment)} {}
+      head_{end, round_up(end, kDirectAlignment)},
+      writes_at_ease_(threads * 3 / 4),
+      gauge_(std::min(threads, allowed_cpus()), monotonic_now()) {}
 
 Fault DirectAppender::append(std::span<uint8_t> bytes, uint64_t& position) {
   uint8_t carried[kDirectAlignment];
@@ -53,33 +55,34 @@ Fault DirectAppender::append(std::span<uint8_t> bytes, uint64_t& position) {
   long result = forced("direct-io-refused")
                     ? -EINVAL
                     : write_exactly(direct_.get(), whole_pages, pages.start);
-  // The disk has larger sectors, or a limit on the file's size falls within one.
+  // As when a limit on the file's size falls within a sector.
   if (result == -EINVAL) result = write_exactly(fd_, whole_pages, pages.start);
   note_write_ended(whole_pages.size());
   return fault_of(result);
 }
 
-// Writes that must find their own space take turns. They still work, and report a full disk.
+// Writes that must find their own space take turns. They still work, and report a full disk. Space
+// is taken in proportion to what has been written, since a kill leaves it in the file.
 void DirectAppender::reserve_space() {
   if (!may_reserve_ || end_ <= reserved_end_) return;
-  const uint64_t size = end_ + kReservationStep - reserved_end_;
-  may_reserve_ = reserved_end_ + size <= file_size_limit() &&
-                 sys_retry(SYS_fallocate, fd_, 0, reserved_end_, size) == 0;
-  reserved_end_ += size;
+  const uint64_t start = reserved_end_;
+  reserved_end_ = end_ + std::min((end_ - head_.start) / 2, kLargestReservation);
+  may_reserve_ = reserved_end_ <= file_size_limit() &&
+                 room_on_disk(fd_) / 4 > reserved_end_ - start &&
+                 sys_retry(SYS_fallocate, fd_, 0, start, reserved_end_ - start) == 0;
 }
 
-// The disk is the slow part while more threads wait for it than there are to spare.
 void DirectAppender::note_write_began() {
   const Locked locked(mutex_);
-  if (writes_under_way_++ == kThreadsForDirectIo) idle_since_ = monotonic_now();
+  if (writes_under_way_++ == writes_at_ease_) strained_since_ = monotonic_now();
 }
 
 void DirectAppender::note_write_ended(uint64_t bytes) {
   const Locked locked(mutex_);
   const int64_t now = monotonic_now();
-  const bool cpu_was_idle = writes_under_way_-- > kThreadsForDirectIo;
-  gauge_.note_write(bytes, cpu_was_idle ? idle_since_ : now, now);
-  idle_since_ = now;
+  const bool was_strained = writes_under_way_-- > writes_at_ease_;
+  gauge_.note_write(bytes, was_strained ? strained_since_ : now, now);
+  strained_since_ = now;
 }
 
 Fault DirectAppender::finish() {

@@ -12,7 +12,7 @@ namespace cr::storage {
 class DirectAppender {
  public:
   // `direct` is the file of `fd`. `end` follows the file's end.
-  DirectAppender(int fd, Fd direct, uint64_t& end);
+  DirectAppender(int fd, Fd direct, uint64_t& end, unsigned threads);
 
   // As Appender's.
   Fault append(std::span<uint8_t> bytes, uint64_t& position);
@@ -38,9 +38,11 @@ class DirectAppender {
   uint8_t head_bytes_[kDirectAlignment];
   uint8_t tail_bytes_[kDirectAlignment] = {};
 
+  // The disk is the slow part while most threads wait for it.
+  unsigned writes_at_ease_;
   unsigned writes_under_way_ = 0;
-  int64_t idle_since_ = 0;  // When a CPU was last left without a thread that could run.
-  EffortGauge gauge_{allowed_cpus(), monotonic_now()};
+  int64_t strained_since_ = 0;
+  EffortGauge gauge_;
 };
 
 }  // namespace cr::storage

@@ -15,7 +15,8 @@ constexpr uint64_t kLeastBytes = 16 * kMiB;
 bool is_on_local_disk(int fd) {
   struct statfs disk {};
   sys(SYS_fstatfs, fd, &disk);
-  return disk.f_type == EXT4_SUPER_MAGIC || disk.f_type == XFS_SUPER_MAGIC;
+  return (disk.f_type == EXT4_SUPER_MAGIC || disk.f_type == XFS_SUPER_MAGIC) &&
+         static_cast<uint64_t>(disk.f_bsize) <= kDirectAlignment;
 }
 
 bool may_pay(int fd, uint64_t bytes) {

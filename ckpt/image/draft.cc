@@ -87,7 +87,7 @@ bool Draft::mark_if_twin(uint32_t place) {
   const uint32_t first = table.enter(blocks, place);
   if (first == place) return false;
   blocks[place].position = first;
-  blocks[place].stored_size = blocks[place].base_kib = 0;
+  blocks[place].stored_size = blocks[place].whole_kib = 0;
   return true;
 }
 

@@ -60,17 +60,19 @@ struct Block {
   uint64_t position = 0;
   uint32_t stored_size = 0;
   Codec codec = Codec::kStored;
-  uint16_t base_kib = 0;  // In a patch, the size of its base's stored bytes, rounded down.
-  uint64_t checksum = 0;  // Of the stored bytes.
+  uint16_t whole_kib = 0;  // In a patch, what it would take unpatched, rounded down.
+  uint64_t checksum = 0;   // Of the stored bytes.
 
   // About what it would take in a full save.
-  uint64_t size_unpatched() const { return codec == Codec::kPatch ? base_kib * kKiB : stored_size; }
+  uint64_t size_unpatched() const {
+    return codec == Codec::kPatch ? whole_kib * kKiB : stored_size;
+  }
 
   void share_storage_of(const Block& other) {
     position = other.position;
     stored_size = other.stored_size;
     codec = other.codec;
-    base_kib = other.base_kib;
+    whole_kib = other.whole_kib;
     checksum = other.checksum;
   }
 };

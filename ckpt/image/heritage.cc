@@ -30,7 +30,9 @@ PageMask differing_pages(ByteView data, ByteView base) {
 Heritage::Heritage(const Draft& draft, ImageFile& file)
     : draft_(draft),
       file_(file),
-      previous_(file.previous_fd(), draft.predecessor ? draft.content_bytes : 0),
+      previous_(draft.predecessor
+                    ? StoredFile(file.previous_fd(), draft.predecessor->blocks, draft.content_bytes)
+                    : StoredFile(-1)),
       // To fetch scattered blocks from the disk takes longer than to write them.
       may_patch_(file.appending() && is_mostly_cached(file.previous_fd())) {}
 
@@ -43,7 +45,10 @@ size_t Heritage::workspace_size() const {
 }
 
 Heir::Heir(Heritage& heritage, std::span<uint8_t> workspace)
-    : heritage_(heritage), draft_(heritage.draft_), base_(workspace.data()) {
+    : heritage_(heritage),
+      draft_(heritage.draft_),
+      base_(workspace.data()),
+      tries_left_(kTriesForABase) {
   if (draft_.predecessor) {
     reader_.emplace(heritage.previous_, draft_.kernels, workspace.subspan(kLargeBlockSize));
   }

@@ -57,7 +57,7 @@ class Heir {
   // Contents have no names that outlast a save. So a changed block is looked for as far from its
   // place in the draft as the last unchanged one was.
   ptrdiff_t distance_ = 0;
-  unsigned tries_left_ = 0;
+  unsigned tries_left_;
 };
 
 }  // namespace cr::storage

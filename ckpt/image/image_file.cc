@@ -123,6 +123,12 @@ uint64_t file_size_limit() {
   return limit.rlim_cur;
 }
 
+uint64_t room_on_disk(int fd) {
+  struct statfs disk {};
+  if (sys(SYS_fstatfs, fd, &disk) < 0 || disk.f_blocks == 0) return UINT64_MAX;
+  return disk.f_bavail * disk.f_bsize;
+}
+
 String temporary_name(Text path) {
   constexpr Text kSuffix = ".partial";
   const Text name = base_name(path);
@@ -200,12 +206,6 @@ Status ImageFile::switch_to_temporary() {
 
 uint64_t ImageFile::room_left() const {
   return std::min(std::max(file_size_limit(), end_) - end_, room_on_disk());
-}
-
-uint64_t ImageFile::room_on_disk() const {
-  struct statfs disk {};
-  if (sys(SYS_fstatfs, fd(), &disk) < 0 || disk.f_blocks == 0) return UINT64_MAX;
-  return disk.f_bavail * disk.f_bsize;
 }
 
 // `cp` onto the image keeps its inode.

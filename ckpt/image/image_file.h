@@ -8,6 +8,7 @@
 namespace cr::storage {
 
 uint64_t file_size_limit();
+uint64_t room_on_disk(int fd);
 
 // Where a save to `path` keeps its temporary file.
 String temporary_name(Text path);
@@ -44,7 +45,7 @@ class ImageFile {
   uint64_t& end() { return end_; }
   // How much more the disk and the file size limit would take.
   uint64_t room_left() const;
-  uint64_t room_on_disk() const;
+  uint64_t room_on_disk() const { return storage::room_on_disk(fd()); }
 
   // False once the previous image has been removed, renamed or linked to.
   bool previous_is_in_place() const;

@@ -59,7 +59,7 @@ bool is_sound(const Block& block, const ContentEntry& content, uint64_t tables_p
   if (stored.empty() || !Range{sizeof(Header), tables_position}.contains(stored)) return false;
   const uint64_t size = data_size(content, block);
   if (block.codec == Codec::kPatch) return block.stored_size < size && size % kPageSize == 0;
-  if (block.base_kib != 0) return false;
+  if (block.whole_kib != 0) return false;
   if (block.codec == Codec::kStored) return block.stored_size == size;
   return block.stored_size < size &&
          (block.codec == Codec::kZstd ||

@@ -91,16 +91,23 @@ Fault fetch_whole(Block& block, size_t ahead, BlockReader& reader, BlockEncoder&
   return fault;
 }
 
-Appender appender_for(const Draft& draft, ImageFile& file, uint64_t bytes) {
-  return {file.fd(), draft.keeps_in_cache ? Fd() : open_for_direct_writing(file.fd(), bytes),
-          file.end()};
+Fd open_direct_target(const Draft& draft, const ImageFile& file, uint64_t bytes) {
+  return draft.keeps_in_cache ? Fd() : open_for_direct_writing(file.fd(), bytes);
 }
 
 }  // namespace
 
 Status pack_pending(Draft& draft, ImageFile& file) {
-  Appender appender = appender_for(draft, file, draft.pending_bytes);
+  Fd direct = open_direct_target(draft, file, draft.pending_bytes);
   Heritage heritage(draft, file);
+  const size_t for_encoder = BlockEncoder::workspace_size(draft.options);
+  const Workload load{"saving",
+                      file.path(),
+                      task_count(draft.pending_blocks),
+                      draft.pending_bytes,
+                      Batch::kWorkspaceSize + for_encoder + heritage.workspace_size(),
+                      direct.valid() || heritage.reads_directly()};
+  Appender appender(file.fd(), std::move(direct), file.end(), worker_count(load));
   const bool room_is_short =
       draft.pending_bytes > kBytesAlwaysCompressed && draft.pending_bytes > file.room_left() / 2;
   std::atomic<uint64_t> encoded_bytes{0};
@@ -109,13 +116,6 @@ Status pack_pending(Draft& draft, ImageFile& file) {
     const bool must_compress = room_is_short || earlier < kBytesAlwaysCompressed;
     return std::max(appender.effort(), must_compress ? Effort::kNormal : Effort::kThrifty);
   };
-  const size_t for_encoder = BlockEncoder::workspace_size(draft.options);
-  const Workload load{"saving",
-                      file.path(),
-                      task_count(draft.pending_blocks),
-                      draft.pending_bytes,
-                      Batch::kWorkspaceSize + for_encoder + heritage.workspace_size(),
-                      appender.is_direct() || heritage.reads_directly()};
   CR_TRY(run_workers(load, [&](Worker& worker) {
     Batch batch(appender, worker.take_memory(Batch::kWorkspaceSize).data());
     BlockEncoder encoder(draft, worker.take_memory(for_encoder));
@@ -172,9 +172,9 @@ Result<Forecast> forecast_pending(const Draft& draft, Text path) {
 Status move_blocks(Draft& draft, int from, ImageFile& file) {
   const Range places{0, draft.pending.empty() ? draft.blocks.size() : draft.pending_blocks.start};
   const uint64_t bytes = draft.live_bytes();
-  Appender appender = appender_for(draft, file, bytes);
+  Fd direct = open_direct_target(draft, file, bytes);
   Heritage heritage(draft, file);
-  const StoredFile source(from, bytes);
+  const StoredFile source(from, draft.blocks, bytes);
   const size_t for_reader = BlockReader::workspace_size(source);
   const size_t for_encoder = BlockEncoder::workspace_size(draft.options);
   const Workload load{"saving",
@@ -182,7 +182,8 @@ Status move_blocks(Draft& draft, int from, ImageFile& file) {
                       task_count(places),
                       bytes,
                       Batch::kWorkspaceSize + for_reader + for_encoder + heritage.workspace_size(),
-                      appender.is_direct() || source.direct.valid()};
+                      direct.valid() || source.direct.valid()};
+  Appender appender(file.fd(), std::move(direct), file.end(), worker_count(load));
   CR_TRY(run_workers(load, [&](Worker& worker) {
     Batch batch(appender, worker.take_memory(Batch::kWorkspaceSize).data());
     BlockReader reader(source, draft.kernels, worker.take_memory(for_reader));

@@ -50,10 +50,10 @@ class TaskList {
 
   uint64_t bytes() const { return bytes_; }
 
-  Status run(const ImageReader& image, const Kernels& kernels, Text activity,
+  Status run(const ImageReader& image, const Index& index, const Kernels& kernels, Text activity,
              FunctionRef<Fault(Unpacker&, const Task&)> work) const {
     const Vector<Group> groups = group_tasks();
-    const StoredFile file(image.fd(), bytes_);
+    const StoredFile file(image.fd(), index.blocks, bytes_);
     const Workload load{
         activity,           image.path(), groups.size(), bytes_, Unpacker::workspace_size(file),
         file.direct.valid()};
@@ -175,7 +175,7 @@ ContentInfo ImageReader::info(ContentId content) const {
   ContentInfo info{.size = entry.size};
   for (const Block& block : index_.blocks_of(content - 1)) {
     info.data_bytes += data_size(entry, block);
-    info.stored_bytes += block.stored_size + block.base_kib * kKiB;
+    info.stored_bytes += block.size_unpatched();
   }
   return info;
 }
@@ -195,7 +195,7 @@ Status ImageReader::load(std::span<const Destination> destinations) const {
     tasks.add(index_, destination.content - 1, &destination);
   }
   Prefaulter prefaulter(tasks.bytes());
-  return tasks.run(*this, kernels_, "loading", [&](Unpacker& unpacker, const Task& task) {
+  return tasks.run(*this, index_, kernels_, "loading", [&](Unpacker& unpacker, const Task& task) {
     prefault_huge_page_of(task, prefaulter);
     return unpacker.unpack_into(*task.content, task.blocks, task.destination->memory);
   });
@@ -207,7 +207,7 @@ Status ImageReader::verify(std::span<const ContentId> contents) const {
     CR_TRY(require(content));
     tasks.add(index_, content - 1);
   }
-  return tasks.run(*this, kernels_, "checking", [](Unpacker& unpacker, const Task& task) {
+  return tasks.run(*this, index_, kernels_, "checking", [](Unpacker& unpacker, const Task& task) {
     return unpacker.check(task.blocks);
   });
 }
@@ -215,7 +215,7 @@ Status ImageReader::verify(std::span<const ContentId> contents) const {
 Status ImageReader::verify_all() const {
   TaskList tasks;
   for (size_t entry = 0; entry < content_count(); entry++) tasks.add(index_, entry);
-  return tasks.run(*this, kernels_, "checking", [](Unpacker& unpacker, const Task& task) {
+  return tasks.run(*this, index_, kernels_, "checking", [](Unpacker& unpacker, const Task& task) {
     return unpacker.unpack_each(*task.content, task.blocks, [](uint64_t, ByteView) {});
   });
 }

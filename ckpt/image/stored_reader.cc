@@ -30,7 +30,27 @@ ptrdiff_t count_within(Range range, std::span<const Block> blocks) {
                        [&](const Block& block) { return range.contains(stored_range(block)); });
 }
 
+// The cache does better for blocks that several processes share, and for those that many
+// incremental saves have scattered.
+bool are_read_once_and_in_order(std::span<const Block> blocks, uint64_t file_size) {
+  uint64_t bytes = 0, end = 0;
+  size_t count = 0, jumps = 0;
+  for (const Block& block : blocks) {
+    if (block.stored_size == 0) continue;
+    count++;
+    bytes += block.stored_size;
+    jumps += block.position != std::exchange(end, stored_range(block).end) ? 1 : 0;
+  }
+  return bytes <= file_size + file_size / 4 && jumps <= count / 5;
+}
+
 }  // namespace
+
+StoredFile::StoredFile(int cached_fd, std::span<const Block> blocks, uint64_t bytes_to_read)
+    : fd(cached_fd), direct(open_for_direct_reading(cached_fd, bytes_to_read)) {
+  if (direct.valid() && !are_read_once_and_in_order(blocks, status_of(fd).value_or({}).st_size))
+    direct.close();
+}
 
 size_t StoredReader::workspace_size(const StoredFile& file) {
   return kLargeBlockSize + reach_of(file).longest_run + 2 * kRoomToAlign;
@@ -101,7 +121,7 @@ Fault StoredReader::fill(Buffer& buffer, Range wanted) const {
       return {};
     }
   }
-  // If the disk has larger sectors this works, and otherwise it finds out what is wrong.
+  // After a direct read has failed, this either works or finds out why.
   const Fault fault = read_unchecked({buffer.bytes, wanted.size()}, wanted.start);
   if (!fault) buffer.held = wanted;
   return fault;

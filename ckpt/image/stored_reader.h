@@ -11,8 +11,8 @@ namespace cr::storage {
 struct StoredFile {
   // For one thread, which does better with the cache's reading ahead.
   explicit StoredFile(int cached_fd) : fd(cached_fd) {}
-  StoredFile(int cached_fd, uint64_t bytes_to_read)
-      : fd(cached_fd), direct(open_for_direct_reading(cached_fd, bytes_to_read)) {}
+  // `blocks` are all that the file holds.
+  StoredFile(int cached_fd, std::span<const Block> blocks, uint64_t bytes_to_read);
 
   int fd;
   Fd direct;

@@ -37,14 +37,6 @@ constexpr uint64_t kMemoryForAllWorkers = 32 * kMiB;
 constexpr uint64_t kStackSize = 128 * kKiB;
 constexpr size_t kMostWorkers = 64;
 
-size_t worker_count(const Workload& load) {
-  const size_t useful = std::min(load.bytes / kBytesWorthAThread, load.tasks);
-  if (useful < 2) return 1;
-  const size_t busy = allowed_cpus() + (load.uses_direct_io ? kThreadsForDirectIo : 0);
-  return std::min(
-      {useful, busy, kMostWorkers, kMemoryForAllWorkers / (load.memory_per_worker + kStackSize)});
-}
-
 class Thread {
  public:
   // False if the host has no memory or no thread to spare.
@@ -92,6 +84,14 @@ unsigned allowed_cpus() {
   unsigned count = 0;
   for (uint64_t word : mask) count += std::popcount(word);
   return count;
+}
+
+unsigned worker_count(const Workload& load) {
+  const size_t useful = std::min(load.bytes / kBytesWorthAThread, load.tasks);
+  if (useful < 2) return 1;
+  const size_t busy = allowed_cpus() + (load.uses_direct_io ? kThreadsForDirectIo : 0);
+  return std::min(
+      {useful, busy, kMostWorkers, kMemoryForAllWorkers / (load.memory_per_worker + kStackSize)});
 }
 
 Status explain(Fault fault, Text path) {

@@ -49,6 +49,8 @@ struct Workload {
   bool uses_direct_io = false;
 };
 
+unsigned worker_count(const Workload& load);
+
 class Worker {
  public:
   struct Shared;

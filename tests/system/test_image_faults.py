@@ -134,7 +134,9 @@ def test_a_bad_image_is_refused_before_any_file_is_touched(box, saves):
     chance = random.Random(1)
     smallest = sorted(set(blocks), key=lambda block: block[1])[: repeats(8, 100)]
     chosen = smallest + chance.sample(blocks, repeats(8, 500)) + [blocks[0], blocks[-1]]
-    positions = [9, 20, 100, len(image) - 1] + [at + chance.randrange(size) for at, size, _ in chosen]
+    positions = [9, 20, 100, len(image) - 1] + [
+        at + chance.randrange(size) for at, size, _ in chosen
+    ]
     faults = [(flipped, position, "damaged") for position in positions]
     faults += [(lambda i, n: i[:n], size, "truncated") for size in (0, 60, len(image) // 2, -1)]
     faults += [(lambda i, _: with_newer_version(i), 0, "has a newer format")]
@@ -191,11 +193,8 @@ def small_ext4(box):
     if os.geteuid() != 0:
         lacking("root, to mount a file")
     box.mkdir("disk")
-    subprocess.run(
-        [require("mkfs.ext4"), "-q", "-b4096", "-m0", f"-Eroot_owner={NOBODY}:{NOBODY}", "ext4", "110M"],
-        cwd=box.dir,
-        check=True,
-    )
+    options = ["-q", "-b4096", "-m0", f"-Eroot_owner={NOBODY}:{NOBODY}"]
+    subprocess.run([require("mkfs.ext4"), *options, box.dir / "ext4", "110M"], check=True)
     script = (
         f"mount -o loop ext4 disk && cd disk && exec setpriv --reuid={NOBODY} --regid={NOBODY} "
         "--clear-groups sh -c 'mkdir ../mounted && exec sleep 600'"

@@ -49,7 +49,7 @@ TEST_F(DirectIo, PiecesOfAnySizeAreJoined) {
     put(0, expected);
     uint64_t end = expected.size();
     storage::Appender appender(file.get(), storage::open_for_direct_writing(file.get(), kLarge),
-                               end);
+                               end, 1);
     for (uint64_t pieces = chance() % 8; pieces > 0; pieces--) {
       const std::span<uint8_t> piece = buffer.bytes().first(sizes[chance() % std::size(sizes)]);
       fill(piece, Filling::kNoise, chance());
@@ -71,7 +71,7 @@ TEST_F(DirectIo, FullAndIncrementalSavesComeBack) {
     set_forced(fallback);
     fs::remove(path.c_str());
     for (uint64_t round = 0; round < 3; round++) {
-      for (uint64_t at = round * kMiB; at < bytes.size(); at += 300 * kKiB) bytes[at]++;
+      for (uint64_t at = round * kMiB; at < bytes.size(); at += 900 * kKiB) bytes[at]++;
       const WriteTotals totals = save(bytes, {.is_last_save = true});
       EXPECT_EQ(totals.incremental, round != 0);
       EXPECT_EQ(totals.image_bytes, file_size());
@@ -100,13 +100,40 @@ TEST_F(DirectIo, PatchesAreReadFromTheDisk) {
   Bytes bytes = mixture();
   set_forced("no-direct-io");
   const WriteTotals first = save(bytes);
-  for (uint64_t at = 0; at < bytes.size(); at += 100 * kKiB) bytes[at]++;
-  EXPECT_LT(save(bytes).written_bytes, first.written_bytes / 8);
+  for (uint64_t at = 0; at < bytes.size(); at += 500 * kKiB) bytes[at]++;
+  EXPECT_LT(save(bytes).written_bytes, first.written_bytes / 50);
   set_forced("");
   ASSERT_EQ(posix_fadvise(must(open_file(path, O_RDONLY)).get(), 0, 0, POSIX_FADV_DONTNEED), 0);
   EXPECT_TRUE(save(bytes, {.is_last_save = true}).incremental);
   EXPECT_TRUE(holds(bytes));
   EXPECT_FALSE(is_cached());
+}
+
+TEST_F(DirectIo, SharedOrScatteredBlocksAreReadThroughTheCache) {
+  Bytes bytes = filled(kLarge, Filling::kNoise);
+  ImageWriter writer = must(ImageWriter::open(path, {}));
+  for (int process = 0; process < 2; process++) writer.add(whole(bytes));
+  must(writer.commit({}));
+  EXPECT_FALSE(is_cached());
+  EXPECT_TRUE(holds(bytes) && is_cached());
+
+  for (uint64_t at = 0; at < bytes.size(); at += 100 * kKiB) bytes[at]++;
+  ASSERT_TRUE(save(bytes).incremental);
+  ASSERT_EQ(posix_fadvise(must(open_file(path, O_RDONLY)).get(), 0, 0, POSIX_FADV_DONTNEED), 0);
+  EXPECT_FALSE(is_cached());
+  EXPECT_TRUE(holds(bytes) && is_cached());
+}
+
+TEST_F(DirectIo, AKillWouldLeaveLittleMoreThanWasWritten) {
+  const Fd file = must(open_file(path, O_RDWR));
+  const Pages buffer = must(Pages::map(kMiB + kPageSize));
+  uint64_t end = 0, position = 0;
+  storage::Appender appender(file.get(), storage::open_for_direct_writing(file.get(), kLarge), end,
+                             1);
+  while (end < kLarge) {
+    ASSERT_FALSE(appender.append(buffer.bytes().first(kMiB), position));
+    ASSERT_LE(file_size(), end + end / 2);
+  }
 }
 
 TEST_F(DirectIo, DamageAndTruncationAreRefused) {

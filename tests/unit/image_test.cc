@@ -226,7 +226,7 @@ TEST_F(Image, ForgedTablesAreRefused) {
       {[](Index& i) { i.blocks[1].stored_size = 2000; }, "malformed"},
       {[](Index& i) { i.blocks[1].codec = storage::Codec::kSplit; }, "malformed"},
       {[](Index& i) { i.blocks[1].codec = storage::Codec::kPatch; }, "malformed"},
-      {[](Index& i) { i.blocks[1].base_kib = 1; }, "malformed"},
+      {[](Index& i) { i.blocks[1].whole_kib = 1; }, "malformed"},
       {[](Index& i) { i.blocks[2].hash.high++; }, "fails its checksum"},
       {[](Index& i) { i.blocks[2].share_storage_of(i.blocks[1]); }, "fails its checksum"},
   };

@@ -207,6 +207,27 @@ TEST_F(Incremental, AnySeriesOfChangesComesBack) {
   }
 }
 
+TEST_F(Incremental, DataThatPatchesMakeCompressibleIsCompacted) {
+  const auto size_of_full_save = [&] {
+    const String image = std::exchange(path, (directory / "full.ckpt").c_str());
+    const uint64_t size = save(bytes).image_bytes;
+    fs::remove(std::exchange(path, image).c_str());
+    return size;
+  };
+  for (uint64_t round = 0; round < 4; round++) {
+    for (uint64_t at = round * 32 * kKiB; at < kLarge; at += 128 * kKiB) {
+      fill({&bytes[at], 16 * kKiB}, Filling::kRepeats, 0);
+    }
+    save(bytes);
+  }
+  for (int round = 0; round < 3; round++) {
+    change(0, 2 * kMiB);
+    save(bytes);
+  }
+  EXPECT_LT(file_size(), 2 * size_of_full_save());
+  EXPECT_TRUE(holds(bytes));
+}
+
 TEST_F(Incremental, APatchIsKeptWhileItsBlockIsUnchanged) {
   change_one_page_in_100();
   const WriteTotals second = save(bytes);
