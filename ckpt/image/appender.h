@@ -27,6 +27,8 @@ class Appender {
   Fault finish() { return direct_ ? direct_->finish() : Fault{}; }
 
   Effort effort() const { return direct_ ? direct_->effort() : cached_->effort(); }
+  // Whether the rest would be written faster past the cache.
+  bool cache_is_outrun() const { return cached_ && cached_->is_outrun(); }
 
  private:
   std::optional<CachedAppender> cached_;

@@ -4,6 +4,7 @@
 #include <linux/magic.h>
 #include <sys/statfs.h>
 
+#include "ckpt/image/direct_io.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/range.h"
 
@@ -12,6 +13,7 @@ namespace {
 
 constexpr uint64_t kWritebackStep = 4 * kMiB;
 constexpr uint64_t kMostDirty = 32 * kMiB;
+constexpr uint64_t kSyncStep = 32 * kMiB;
 
 // On an overlay the call succeeds, but does not reach the file underneath.
 bool can_sync_ranges(int fd) {
@@ -26,6 +28,17 @@ long write_back(int fd, Range range, unsigned flags) {
   return range.empty() ? 0 : sys_retry(SYS_sync_file_range, fd, range.start, range.size(), flags);
 }
 
+// Tests choose the disk's speed, and have it found out within a small image.
+uint64_t sync_step() { return forced("fast-disk") || forced("slow-disk") ? 1 : kSyncStep; }
+
+long timed_sync(int fd, int64_t& time) {
+  if (forced("fast-disk")) return 0;
+  const int64_t start = monotonic_now();
+  const long result = sys_retry(SYS_fdatasync, fd);
+  time = forced("slow-disk") ? kMinute : monotonic_now() - start;
+  return result;
+}
+
 }  // namespace
 
 CachedAppender::CachedAppender(int fd, uint64_t& end, unsigned threads)
@@ -34,24 +47,58 @@ CachedAppender::CachedAppender(int fd, uint64_t& end, unsigned threads)
       end_(end),
       started_(round_down(end, kWritebackStep)),
       awaited_(started_),
-      gauge_(std::min(threads, allowed_cpus()), monotonic_now()) {}
+      gauge_(std::min(threads, allowed_cpus()), monotonic_now()),
+      may_sync_(is_on_local_disk(fd)),
+      synced_(end) {}
+
+unsigned CachedAppender::waiting_threads(int fd, uint64_t bytes) {
+  return bytes > kSyncStep && is_on_local_disk(fd) ? 1 : 0;
+}
 
 Fault CachedAppender::append(ByteView bytes, uint64_t& position) {
   long result = 0;
   Range ripe;
+  std::optional<int64_t> copying_to_sync;
   {
     const Locked locked(mutex_);
     position = end_;
     const int64_t start = monotonic_now();
     result = await_old_writeback();
-    if (result == 0) result = write_exactly(fd_, bytes, end_);
-    if (result == 0) end_ += bytes.size();
+    if (result == 0) result = copy_to_cache(bytes);
     gauge_.note_write(bytes.size(), start, monotonic_now());
     ripe = {started_, round_down(end_, kWritebackStep)};
     started_ = ripe.end;
+    if (claim_sync()) copying_to_sync = std::exchange(copying_since_sync_, 0);
   }
   if (result == 0 && syncs_ranges_) result = write_back(fd_, ripe, SYNC_FILE_RANGE_WRITE);
+  if (result == 0 && copying_to_sync) result = sync_on_the_way(*copying_to_sync);
   return result == 0 ? Fault{} : Fault{Fault::kImageUnwritable, result};
+}
+
+long CachedAppender::copy_to_cache(ByteView bytes) {
+  const int64_t start = read_clock(CLOCK_THREAD_CPUTIME_ID);
+  const long result = write_exactly(fd_, bytes, end_);
+  copying_since_sync_ += read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
+  if (result == 0) end_ += bytes.size();
+  return result;
+}
+
+bool CachedAppender::claim_sync() {
+  if (!may_sync_ || end_ - synced_ < sync_step()) return false;
+  may_sync_ = false;
+  synced_ = end_;
+  return true;
+}
+
+// A disk with a large cache of its own, as a virtual machine's has, would otherwise leave its work
+// to the final fsync(), while the CPUs stand idle.
+long CachedAppender::sync_on_the_way(int64_t copying) {
+  int64_t syncing = 0;
+  const long result = timed_sync(fd_, syncing);
+  const Locked locked(mutex_);
+  race_.note_lap(copying, syncing);
+  may_sync_ = race_.verdict() != DiskRace::kDiskFarBehind;
+  return result;
 }
 
 // Dirty pages count against the job's cgroup, and cannot be reclaimed.

@@ -1,6 +1,7 @@
 // Appends through the page cache, and keeps the disk busy meanwhile.
 #pragma once
 
+#include "ckpt/image/disk_race.h"
 #include "ckpt/image/effort.h"
 #include "ckpt/image/workers.h"
 #include "ckpt/sys/futex.h"
@@ -12,13 +13,20 @@ class CachedAppender {
   // `end` follows the file's end.
   CachedAppender(int fd, uint64_t& end, unsigned threads);
 
+  // Of the threads that append about `bytes`, so many wait for a sync.
+  static unsigned waiting_threads(int fd, uint64_t bytes);
+
   // Tells where the bytes went.
   Fault append(ByteView bytes, uint64_t& position);
 
   Effort effort() const { return gauge_.effort(); }
+  bool is_outrun() const { return race_.verdict() == DiskRace::kDiskWins; }
 
  private:
   long await_old_writeback();
+  long copy_to_cache(ByteView bytes);
+  bool claim_sync();
+  long sync_on_the_way(int64_t copying);
 
   int fd_;
   bool syncs_ranges_;
@@ -27,6 +35,11 @@ class CachedAppender {
   uint64_t started_;  // Writeback has been asked for up to here,
   uint64_t awaited_;  // and has ended up to here.
   EffortGauge gauge_;
+
+  bool may_sync_;  // Not while another thread does.
+  uint64_t synced_;
+  int64_t copying_since_sync_ = 0;
+  DiskRace race_;
 };
 
 }  // namespace cr::storage

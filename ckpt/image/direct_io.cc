@@ -11,14 +11,6 @@ namespace {
 
 constexpr uint64_t kLeastBytes = 16 * kMiB;
 
-// Network file systems need their cache to keep many requests in flight.
-bool is_on_local_disk(int fd) {
-  struct statfs disk {};
-  sys(SYS_fstatfs, fd, &disk);
-  return (disk.f_type == EXT4_SUPER_MAGIC || disk.f_type == XFS_SUPER_MAGIC) &&
-         static_cast<uint64_t>(disk.f_bsize) <= kDirectAlignment;
-}
-
 bool may_pay(int fd, uint64_t bytes) {
   return bytes >= kLeastBytes && is_on_local_disk(fd) && !forced("no-direct-io");
 }
@@ -37,6 +29,13 @@ Fd reopen(int fd, int access) {
 }
 
 }  // namespace
+
+bool is_on_local_disk(int fd) {
+  struct statfs disk {};
+  sys(SYS_fstatfs, fd, &disk);
+  return (disk.f_type == EXT4_SUPER_MAGIC || disk.f_type == XFS_SUPER_MAGIC) &&
+         static_cast<uint64_t>(disk.f_bsize) <= kDirectAlignment;
+}
 
 bool is_mostly_cached(int fd) {
   constexpr uint64_t kSamples = 16;

@@ -1,5 +1,5 @@
 // Reading and writing past the page cache. That spares a copy and a page for every page of the job,
-// which on a local SSD cost more than the disk does.
+// which on a fast SSD cost more than the disk does.
 #pragma once
 
 #include "ckpt/sys/file.h"
@@ -13,6 +13,9 @@ inline constexpr uint64_t kDirectAlignment = 4 * kKiB;
 // A direct transfer blocks its thread. So many threads beyond one for each CPU keep both the CPUs
 // and the disk busy.
 inline constexpr unsigned kThreadsForDirectIo = 3;
+
+// Network file systems need their cache to keep many requests in flight.
+bool is_on_local_disk(int fd);
 
 // Judged from a sample of its pages.
 bool is_mostly_cached(int fd);

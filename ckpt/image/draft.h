@@ -31,6 +31,7 @@ struct Draft {
   Kernels kernels;
   WriterOptions options;
   bool keeps_in_cache = false;
+  bool cache_is_outrun = false;  // As an earlier sweep has found.
   std::optional<Predecessor> predecessor;
 
   Vector<ContentEntry> contents;

@@ -2,79 +2,16 @@
 
 #include <cstring>
 
-#include "ckpt/image/appender.h"
 #include "ckpt/image/block_encoder.h"
 #include "ckpt/image/heritage.h"
+#include "ckpt/image/sweep.h"
 #include "ckpt/sys/pages.h"
 
 namespace cr::storage {
 namespace {
 
-constexpr uint64_t kBlocksPerTask = 32;
-constexpr uint64_t kBatchSize = kBlocksPerTask * kSmallBlockSize;
 // So much of a save is compressed even if storing it would be faster.
 constexpr uint64_t kBytesAlwaysCompressed = 256 * kMiB;
-
-// Collects stored blocks, and appends them with one call.
-class Batch {
- public:
-  static constexpr size_t kWorkspaceSize = kBatchSize + kLargeBlockSize + kDirectAlignment;
-
-  Batch(Appender& appender, uint8_t* workspace) : appender_(appender), buffer_(workspace) {}
-
-  // Has space for the largest block.
-  uint8_t* room() const { return buffer_ + size_; }
-
-  // Its stored bytes are at room().
-  Fault add(Block& block) {
-    blocks_[block_count_++] = &block;
-    size_ += block.stored_size;
-    return size_ >= kBatchSize || block_count_ == kMostInBatch ? write() : Fault{};
-  }
-
-  // Keeps the blocks of a task together in the file, so that they are read with few calls.
-  Fault end_task() { return size_ >= kBatchSize / 4 ? write() : Fault{}; }
-
-  Fault write() {
-    if (block_count_ == 0) return {};
-    uint64_t position = 0;
-    if (const Fault fault = appender_.append({buffer_, size_}, position)) return fault;
-    for (Block* block : std::span(blocks_, block_count_)) {
-      block->position = position;
-      position += block->stored_size;
-    }
-    block_count_ = size_ = 0;
-    return {};
-  }
-
- private:
-  static constexpr size_t kMostInBatch = 256;
-
-  Appender& appender_;
-  uint8_t* buffer_;
-  Block* blocks_[kMostInBatch];
-  size_t block_count_ = 0;
-  size_t size_ = 0;
-};
-
-// Runs `handle` on the places in this worker's tasks, and writes what that adds to `batch`. It
-// also gets the number of places from there to the end of the task.
-Fault work_through(Worker& worker, const Draft& draft, Range places, uint64_t bytes, Batch& batch,
-                   FunctionRef<Fault(uint32_t, size_t)> handle) {
-  while (const auto task = worker.take_task()) {
-    if (draft.options.abandoned != nullptr && draft.options.abandoned()) return {Fault::kAbandoned};
-    const uint64_t first = places.start + *task * kBlocksPerTask;
-    const uint64_t end = std::min(first + kBlocksPerTask, places.end);
-    for (uint64_t place = first; place < end; place++) {
-      if (const Fault fault = handle(place, end - place)) return fault;
-    }
-    if (const Fault fault = batch.end_task()) return fault;
-    worker.count_progress(bytes / places.size() * (end - first));
-  }
-  return batch.write();
-}
-
-size_t task_count(Range places) { return round_up(places.size(), kBlocksPerTask) / kBlocksPerTask; }
 
 // Puts stored bytes at `room` that need no others: a patch would lose its base.
 Fault fetch_whole(Block& block, size_t ahead, BlockReader& reader, BlockEncoder& encoder,
@@ -91,55 +28,42 @@ Fault fetch_whole(Block& block, size_t ahead, BlockReader& reader, BlockEncoder&
   return fault;
 }
 
-Fd open_direct_target(const Draft& draft, const ImageFile& file, uint64_t bytes) {
-  return draft.keeps_in_cache ? Fd() : open_for_direct_writing(file.fd(), bytes);
-}
-
 }  // namespace
 
 Status pack_pending(Draft& draft, ImageFile& file) {
-  Fd direct = open_direct_target(draft, file, draft.pending_bytes);
   Heritage heritage(draft, file);
   const size_t for_encoder = BlockEncoder::workspace_size(draft.options);
-  const Workload load{"saving",
-                      file.path(),
-                      task_count(draft.pending_blocks),
-                      draft.pending_bytes,
-                      Batch::kWorkspaceSize + for_encoder + heritage.workspace_size(),
-                      direct.valid() || heritage.reads_directly()};
-  Appender appender(file.fd(), std::move(direct), file.end(), worker_count(load));
+  const Sweep sweep{draft.pending_blocks, draft.pending_bytes,
+                    for_encoder + heritage.workspace_size(), heritage.reads_directly()};
   const bool room_is_short =
       draft.pending_bytes > kBytesAlwaysCompressed && draft.pending_bytes > file.room_left() / 2;
   std::atomic<uint64_t> encoded_bytes{0};
-  const auto effort_for = [&](PageMask pages) {
-    const uint64_t earlier = encoded_bytes.fetch_add(std::popcount(pages) * kPageSize);
-    const bool must_compress = room_is_short || earlier < kBytesAlwaysCompressed;
-    return std::max(appender.effort(), must_compress ? Effort::kNormal : Effort::kThrifty);
-  };
-  CR_TRY(run_workers(load, [&](Worker& worker) {
-    Batch batch(appender, worker.take_memory(Batch::kWorkspaceSize).data());
+  return run_sweep(draft, file, sweep, [&](Worker& worker, Lane& lane) {
+    const auto effort_for = [&](PageMask pages) {
+      const uint64_t earlier = encoded_bytes.fetch_add(std::popcount(pages) * kPageSize);
+      const bool must_compress = room_is_short || earlier < kBytesAlwaysCompressed;
+      return std::max(lane.effort(), must_compress ? Effort::kNormal : Effort::kThrifty);
+    };
     BlockEncoder encoder(draft, worker.take_memory(for_encoder));
     Heir heir(heritage, worker.memory());
-    const auto pack = [&](uint32_t place, size_t ahead) -> Fault {
+    return lane.work_through([&](uint32_t place, size_t ahead) -> Fault {
       Block& block = draft.blocks[place];
       const bool unchanged =
           file.appending() && encoder.peek(place, block) && heir.share(block, ahead);
       std::span<uint8_t> data;
       if (!unchanged) {
-        const Fault fault = encoder.read(place, block, batch.room(), data);
+        const Fault fault = encoder.read(place, block, lane.room(), data);
         if (fault || block.pages == 0) return fault;
       }
       if (draft.mark_if_twin(place) || unchanged || heir.share(block, ahead)) return {};
       if (const std::optional<PatchHeader> patch = heir.find_base(block, data)) {
         encoder.encode_patch(block, *patch, effort_for(patch->pages), data);
-      } else if (!heir.copy(block, ahead, batch.room())) {
+      } else if (!heir.copy(block, ahead, lane.room())) {
         encoder.encode(block, effort_for(block.pages), data);
       }
-      return batch.add(block);
-    };
-    return work_through(worker, draft, draft.pending_blocks, load.bytes, batch, pack);
-  }));
-  return explain(appender.finish(), file.path());
+      return lane.add(block);
+    });
+  });
 }
 
 Result<Forecast> forecast_pending(const Draft& draft, Text path) {
@@ -172,33 +96,24 @@ Result<Forecast> forecast_pending(const Draft& draft, Text path) {
 Status move_blocks(Draft& draft, int from, ImageFile& file) {
   const Range places{0, draft.pending.empty() ? draft.blocks.size() : draft.pending_blocks.start};
   const uint64_t bytes = draft.live_bytes();
-  Fd direct = open_direct_target(draft, file, bytes);
   Heritage heritage(draft, file);
   const StoredFile source(from, draft.blocks, bytes);
   const size_t for_reader = BlockReader::workspace_size(source);
   const size_t for_encoder = BlockEncoder::workspace_size(draft.options);
-  const Workload load{"saving",
-                      file.path(),
-                      task_count(places),
-                      bytes,
-                      Batch::kWorkspaceSize + for_reader + for_encoder + heritage.workspace_size(),
-                      direct.valid() || source.direct.valid()};
-  Appender appender(file.fd(), std::move(direct), file.end(), worker_count(load));
-  CR_TRY(run_workers(load, [&](Worker& worker) {
-    Batch batch(appender, worker.take_memory(Batch::kWorkspaceSize).data());
+  const Sweep sweep{places, bytes, for_reader + for_encoder + heritage.workspace_size(),
+                    source.direct.valid()};
+  return run_sweep(draft, file, sweep, [&](Worker& worker, Lane& lane) {
     BlockReader reader(source, draft.kernels, worker.take_memory(for_reader));
     BlockEncoder encoder(draft, worker.take_memory(for_encoder));
     Heir heir(heritage, worker.memory());
-    const auto move = [&](uint32_t place, size_t ahead) -> Fault {
+    return lane.work_through([&](uint32_t place, size_t ahead) -> Fault {
       Block& block = draft.blocks[place];
       if (block.stored_size == 0 || heir.share(block, ahead)) return {};
-      const Fault fault = fetch_whole(block, ahead, reader, encoder, batch.room());
+      const Fault fault = fetch_whole(block, ahead, reader, encoder, lane.room());
       if (fault) heritage.note_damage();
-      return fault ? fault : batch.add(block);
-    };
-    return work_through(worker, draft, places, bytes, batch, move);
-  }));
-  return explain(appender.finish(), file.path());
+      return fault ? fault : lane.add(block);
+    });
+  });
 }
 
 }  // namespace cr::storage

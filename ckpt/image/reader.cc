@@ -54,9 +54,12 @@ class TaskList {
              FunctionRef<Fault(Unpacker&, const Task&)> work) const {
     const Vector<Group> groups = group_tasks();
     const StoredFile file(image.fd(), index.blocks, bytes_);
-    const Workload load{
-        activity,           image.path(), groups.size(), bytes_, Unpacker::workspace_size(file),
-        file.direct.valid()};
+    const Workload load{activity,
+                        image.path(),
+                        groups.size(),
+                        bytes_,
+                        Unpacker::workspace_size(file),
+                        file.direct.valid() ? kThreadsForDirectIo : 0};
     return run_workers(load, [&](Worker& worker) -> Fault {
       Unpacker unpacker(file, kernels, worker.memory());
       while (const auto number = worker.take_task()) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "ckpt/image/direct_io.h"
 #include "ckpt/image/index.h"
 #include "ckpt/image/progress.h"
 #include "ckpt/sys/forced.h"
@@ -89,7 +88,7 @@ unsigned allowed_cpus() {
 unsigned worker_count(const Workload& load) {
   const size_t useful = std::min(load.bytes / kBytesWorthAThread, load.tasks);
   if (useful < 2) return 1;
-  const size_t busy = allowed_cpus() + (load.uses_direct_io ? kThreadsForDirectIo : 0);
+  const size_t busy = allowed_cpus() + load.waiting_threads;
   return std::min(
       {useful, busy, kMostWorkers, kMemoryForAllWorkers / (load.memory_per_worker + kStackSize)});
 }

@@ -46,7 +46,7 @@ struct Workload {
   size_t tasks = 0;
   uint64_t bytes = 0;
   size_t memory_per_worker = 0;
-  bool uses_direct_io = false;
+  unsigned waiting_threads = 0;  // So many wait for the disk, and need no CPU.
 };
 
 unsigned worker_count(const Workload& load);

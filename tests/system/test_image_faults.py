@@ -23,12 +23,11 @@ PATCH = 3
 class Churn:
     """tests/jobs/churn.c, saved so that its next save is of the kind that names the scenario."""
 
-    def __init__(self, box, saves, directory=None):
+    def __init__(self, box, saves, directory=None, force="nothing"):
         self.box, self.saves = box, saves
         self.image = (directory or box.dir) / "job.ckpt"
-        self.process = box.start(
-            "ckpt", "run", "--image", self.image, "--", box.job("churn"), saves
-        )
+        line = ["ckpt", "run", "--image", self.image, "--", box.job("churn"), saves]
+        self.process = box.start(*line, env={"CKPT_FORCE": force})
         box.await_file("ready", self.process)
         self.save()
         if saves == "compacting":
@@ -189,7 +188,7 @@ def small_disk(box):
 
 @pytest.fixture
 def small_ext4(box):
-    """The same with a file system to which an eviction writes directly."""
+    """The same with a file system to which an eviction can write directly."""
     if os.geteuid() != 0:
         lacking("root, to mount a file")
     box.mkdir("disk")
@@ -206,11 +205,14 @@ def small_ext4(box):
     return Path(f"/proc/{holder.pid}/cwd")
 
 
-@pytest.mark.parametrize("disk_fixture", ["small_disk", "small_ext4"])
+@pytest.mark.parametrize(
+    "disk_fixture, force",
+    [("small_disk", "nothing"), ("small_ext4", "slow-disk"), ("small_ext4", "direct-io")],
+)
 @pytest.mark.parametrize("saves", SAVES)
-def test_a_full_disk_fails_the_save(box, request, disk_fixture, saves):
+def test_a_full_disk_fails_the_save(box, request, disk_fixture, force, saves):
     directory = request.getfixturevalue(disk_fixture)
-    job = Churn(box, saves, directory)
+    job = Churn(box, saves, directory, force)
     disk = os.statvfs(directory)
     filler = directory / "filler"
     box.run("fallocate", "--length", disk.f_bavail * disk.f_bsize - 500_000, filler)
@@ -251,9 +253,10 @@ def test_an_unwritable_directory_fails_the_save(box, saves):
     expect_failures_to_lose_nothing(job, "Permission denied", lambda: directory.chmod(0o755))
 
 
+@pytest.mark.parametrize("force", ["nothing", "direct-io"])
 @pytest.mark.parametrize("saves", SAVES)
-def test_a_file_size_limit_fails_the_save(box, saves):
-    job = Churn(box, saves)
+def test_a_file_size_limit_fails_the_save(box, saves, force):
+    job = Churn(box, saves, force=force)
 
     def limit(size):
         for pid in job.members():
@@ -263,10 +266,12 @@ def test_a_file_size_limit_fails_the_save(box, saves):
     expect_failures_to_lose_nothing(job, "File too large", lambda: limit("unlimited"))
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    "way, force", [("background", "nothing"), ("evicting", "nothing"), ("evicting", "direct-io")]
+)
 @pytest.mark.parametrize("saves", SAVES)
-def test_a_kill_at_any_moment_leaves_an_image_that_resumes(box, saves, way):
-    job = Churn(box, saves)
+def test_a_kill_at_any_moment_leaves_an_image_that_resumes(box, saves, way, force):
+    job = Churn(box, saves, force=force)
     start = time.monotonic()
     job.save_as_named()
     duration = time.monotonic() - start

@@ -9,7 +9,8 @@
 namespace cr {
 namespace {
 
-constexpr const char* kFallbacks[] = {"", "no-fallocate", "direct-io-refused"};
+constexpr const char* kFallbacks[] = {"direct-io", "direct-io,no-fallocate",
+                                      "direct-io,direct-io-refused"};
 
 class DirectIo : public Image {
  protected:
@@ -17,6 +18,7 @@ class DirectIo : public Image {
 
   void SetUp() override {
     Image::SetUp();
+    set_forced("direct-io");
     const Fd file = must(open_file(path, O_RDWR | O_CREAT, 0600));
     if (!storage::open_for_direct_writing(file.get(), kLarge).valid()) {
       ASSERT_EQ(getenv("CI"), nullptr) << "CI lacks ext4 or XFS in /var/tmp";
@@ -77,7 +79,7 @@ TEST_F(DirectIo, FullAndIncrementalSavesComeBack) {
       EXPECT_EQ(totals.image_bytes, file_size());
       EXPECT_TRUE(holds(bytes));
     }
-    EXPECT_EQ(is_cached(), Text(fallback) == "direct-io-refused");
+    EXPECT_EQ(is_cached(), Text(fallback).ends_with("refused"));
   }
 }
 
@@ -88,12 +90,37 @@ TEST_F(DirectIo, OnlyASaveThatAsksForItFillsTheCache) {
   writer.add(whole(bytes));
   must(writer.commit({}));
   EXPECT_TRUE(is_cached() && holds(bytes));
-  for (const char* fallback : {"", "no-direct-io"}) {
+  for (const char* fallback : {"direct-io", "direct-io,no-direct-io"}) {
     set_forced(fallback);
     fs::remove(path.c_str());
     save(bytes);
-    EXPECT_EQ(is_cached(), *fallback != '\0');
+    EXPECT_EQ(is_cached(), Text(fallback).ends_with("no-direct-io"));
   }
+}
+
+TEST_F(DirectIo, ASaveLeavesTheCacheOnceTheDiskHasProvedFast) {
+  const Bytes bytes = mixture();
+  for (const char* disk : {"slow-disk", "fast-disk"}) {
+    set_forced(disk);
+    fs::remove(path.c_str());
+    const WriteTotals totals = save(bytes);
+    EXPECT_EQ(totals.image_bytes, file_size());
+    EXPECT_EQ(is_cached(), Text(disk) == "slow-disk");
+    EXPECT_TRUE(holds(bytes));
+  }
+}
+
+TEST(DiskRace, IsDecidedByThreeLapsInARowAndForGood) {
+  using storage::DiskRace;
+  const auto verdict_after = [](std::initializer_list<int64_t> sync_times) {
+    DiskRace race;
+    for (int64_t syncing : sync_times) race.note_lap(10, syncing);
+    return race.verdict();
+  };
+  EXPECT_EQ(verdict_after({40, 40, 40, 40}), DiskRace::kOpen);
+  EXPECT_EQ(verdict_after({2, 2, 40, 2, 2, 200, 200}), DiskRace::kOpen);
+  EXPECT_EQ(verdict_after({200, 2, 2, 2, 40, 40, 40}), DiskRace::kDiskWins);
+  EXPECT_EQ(verdict_after({40, 200, 200, 200, 2}), DiskRace::kDiskFarBehind);
 }
 
 TEST_F(DirectIo, PatchesAreReadFromTheDisk) {
@@ -102,7 +129,7 @@ TEST_F(DirectIo, PatchesAreReadFromTheDisk) {
   const WriteTotals first = save(bytes);
   for (uint64_t at = 0; at < bytes.size(); at += 500 * kKiB) bytes[at]++;
   EXPECT_LT(save(bytes).written_bytes, first.written_bytes / 50);
-  set_forced("");
+  set_forced("direct-io");
   ASSERT_EQ(posix_fadvise(must(open_file(path, O_RDONLY)).get(), 0, 0, POSIX_FADV_DONTNEED), 0);
   EXPECT_TRUE(save(bytes, {.is_last_save = true}).incremental);
   EXPECT_TRUE(holds(bytes));
