@@ -41,13 +41,21 @@ std::span<const Range> extents_from(const ContentSource& source, uint64_t offset
           source.extents.end()};
 }
 
+// fork() marks a snapshot's pages as not accessed, and the processor prefetches from none of those.
+void touch_pages(ByteView bytes) {
+  for (size_t at = 0; at < bytes.size(); at += kPageSize) {
+    [[maybe_unused]] const uint8_t byte = static_cast<const volatile uint8_t&>(bytes[at]);
+  }
+}
+
 }  // namespace
 
 std::optional<BlockData> peek_block(const ContentSource& source, Range window) {
   const std::span<const Range> extents = extents_from(source, window.start);
   if (source.fd >= 0 || extents.empty() || !extents[0].contains(window)) return std::nullopt;
-  return BlockData{pages_of({0, window.size()}),
-                   {pointer_to(source.base + window.start), window.size()}};
+  const ByteView bytes(pointer_to(source.base + window.start), window.size());
+  touch_pages(bytes);
+  return BlockData{pages_of({0, window.size()}), bytes};
 }
 
 Fault read_block(const ContentSource& source, Range window, uint8_t* buffer, BlockData& block) {
