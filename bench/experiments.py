@@ -124,8 +124,10 @@ def on_tmpfs(setup: Setup) -> Iterator[Figure]:
 
 
 def cold_restart(setup: Setup) -> Iterator[Figure]:
-    if fits_in_cache(setup.size):  # Otherwise every restart is cold.
-        figures = evict_and_restart(setup, "random", "random bytes", cold=True)
+    if not fits_in_cache(setup.size):  # Then every restart is cold.
+        return
+    for kind, label in (("random", "random bytes"), ("doubles", "doubles")):
+        figures = evict_and_restart(setup, kind, label, cold=True)
         yield from (figure for figure in figures if figure.row.name.startswith("Restart"))
 
 
