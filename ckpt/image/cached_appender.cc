@@ -31,11 +31,15 @@ long write_back(int fd, Range range, unsigned flags) {
 // Tests choose the disk's speed, and have it found out within a small image.
 uint64_t sync_step() { return forced("fast-disk") || forced("slow-disk") ? 1 : kSyncStep; }
 
-long timed_sync(int fd, int64_t& time) {
-  if (forced("fast-disk")) return 0;
+long timed_sync(int fd, DiskRace::Lap& lap) {
+  if (forced("sync-fails")) return -EIO;
+  if (forced("fast-disk")) {
+    lap = {.length = kSecond, .copying = kSecond};
+    return 0;
+  }
   const int64_t start = monotonic_now();
   const long result = sys_retry(SYS_fdatasync, fd);
-  time = forced("slow-disk") ? kMinute : monotonic_now() - start;
+  lap.syncing = forced("slow-disk") ? kMinute : monotonic_now() - start;
   return result;
 }
 
@@ -48,8 +52,9 @@ CachedAppender::CachedAppender(int fd, uint64_t& end, unsigned threads)
       started_(round_down(end, kWritebackStep)),
       awaited_(started_),
       gauge_(std::min(threads, allowed_cpus()), monotonic_now()),
-      may_sync_(is_on_local_disk(fd)),
-      synced_(end) {}
+      is_local_(is_on_local_disk(fd)),
+      lap_position_(end),
+      lap_start_(monotonic_now()) {}
 
 unsigned CachedAppender::waiting_threads(int fd, uint64_t bytes) {
   return bytes > kSyncStep && is_on_local_disk(fd) ? 1 : 0;
@@ -58,7 +63,7 @@ unsigned CachedAppender::waiting_threads(int fd, uint64_t bytes) {
 Fault CachedAppender::append(ByteView bytes, uint64_t& position) {
   long result = 0;
   Range ripe;
-  std::optional<int64_t> copying_to_sync;
+  std::optional<DiskRace::Lap> lap;
   {
     const Locked locked(mutex_);
     position = end_;
@@ -68,36 +73,39 @@ Fault CachedAppender::append(ByteView bytes, uint64_t& position) {
     gauge_.note_write(bytes.size(), start, monotonic_now());
     ripe = {started_, round_down(end_, kWritebackStep)};
     started_ = ripe.end;
-    if (claim_sync()) copying_to_sync = std::exchange(copying_since_sync_, 0);
+    lap = end_lap_if_due();
   }
   if (result == 0 && syncs_ranges_) result = write_back(fd_, ripe, SYNC_FILE_RANGE_WRITE);
-  if (result == 0 && copying_to_sync) result = sync_on_the_way(*copying_to_sync);
+  if (result == 0 && lap) result = sync_on_the_way(*lap);
   return result == 0 ? Fault{} : Fault{Fault::kImageUnwritable, result};
 }
 
 long CachedAppender::copy_to_cache(ByteView bytes) {
   const int64_t start = read_clock(CLOCK_THREAD_CPUTIME_ID);
   const long result = write_exactly(fd_, bytes, end_);
-  copying_since_sync_ += read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
+  lap_copying_ += read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
   if (result == 0) end_ += bytes.size();
   return result;
 }
 
-bool CachedAppender::claim_sync() {
-  if (!may_sync_ || end_ - synced_ < sync_step()) return false;
-  may_sync_ = false;
-  synced_ = end_;
-  return true;
+std::optional<DiskRace::Lap> CachedAppender::end_lap_if_due() {
+  if (!is_local_ || sync_is_under_way_ || race_.verdict() == DiskRace::kDiskFarBehind ||
+      end_ - lap_position_ < sync_step()) {
+    return {};
+  }
+  sync_is_under_way_ = true;
+  lap_position_ = end_;
+  const int64_t now = monotonic_now();
+  return DiskRace::Lap{now - std::exchange(lap_start_, now), std::exchange(lap_copying_, 0)};
 }
 
 // A disk with a large cache of its own, as a virtual machine's has, would otherwise leave its work
 // to the final fsync(), while the CPUs stand idle.
-long CachedAppender::sync_on_the_way(int64_t copying) {
-  int64_t syncing = 0;
-  const long result = timed_sync(fd_, syncing);
+long CachedAppender::sync_on_the_way(DiskRace::Lap lap) {
+  const long result = timed_sync(fd_, lap);
   const Locked locked(mutex_);
-  race_.note_lap(copying, syncing);
-  may_sync_ = race_.verdict() != DiskRace::kDiskFarBehind;
+  race_.note(lap);
+  sync_is_under_way_ = false;
   return result;
 }
 

@@ -25,8 +25,8 @@ class CachedAppender {
  private:
   long await_old_writeback();
   long copy_to_cache(ByteView bytes);
-  bool claim_sync();
-  long sync_on_the_way(int64_t copying);
+  std::optional<DiskRace::Lap> end_lap_if_due();
+  long sync_on_the_way(DiskRace::Lap lap);
 
   int fd_;
   bool syncs_ranges_;
@@ -36,9 +36,11 @@ class CachedAppender {
   uint64_t awaited_;  // and has ended up to here.
   EffortGauge gauge_;
 
-  bool may_sync_;  // Not while another thread does.
-  uint64_t synced_;
-  int64_t copying_since_sync_ = 0;
+  bool is_local_;
+  bool sync_is_under_way_ = false;
+  uint64_t lap_position_;
+  int64_t lap_start_;
+  int64_t lap_copying_ = 0;
   DiskRace race_;
 };
 

@@ -43,8 +43,8 @@ class Lane {
   size_t block_count_ = 0;
 };
 
-// Writes through the page cache, until the disk has proved faster than that. A new set of workers
-// then takes over, and writes directly.
+// Writes through the page cache, until the disk has proved faster than that. If the draft and the
+// file allow it, a new set of workers then takes over, and writes directly.
 Status run_sweep(Draft& draft, ImageFile& file, const Sweep& sweep,
                  FunctionRef<Fault(Worker&, Lane&)> work);
 

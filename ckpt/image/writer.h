@@ -26,7 +26,7 @@ class ImageWriter {
   // Keeps the bytes until they are written.
   ContentId add(Bytes bytes);
   // Has what is written from now on stay in the page cache, where later saves read it back. That is
-  // slower, and so for a save that no job waits for.
+  // slower on a fast disk, and so for a save that no job waits for.
   void keep_in_cache() { draft_.keeps_in_cache = true; }
   // Reads everything added so far.
   Status flush();

@@ -16,6 +16,7 @@ from harness import EVICTED, NOBODY, REFUSED, lacking, repeats, require, wait_un
 SAVES = ["full", "incremental", "patching", "compacting"]
 APPENDING = {"incremental", "patching"}
 WAYS = {"background": [], "evicting": ["--exit"]}
+DIRECT = ["direct-io", "fast-disk"]  # Writes pass the page cache at once, or after a few.
 HEADER_SIZE = 128
 PATCH = 3
 
@@ -207,7 +208,7 @@ def small_ext4(box):
 
 @pytest.mark.parametrize(
     "disk_fixture, force",
-    [("small_disk", "nothing"), ("small_ext4", "slow-disk"), ("small_ext4", "direct-io")],
+    [("small_disk", "nothing")] + [("small_ext4", force) for force in ("slow-disk", *DIRECT)],
 )
 @pytest.mark.parametrize("saves", SAVES)
 def test_a_full_disk_fails_the_save(box, request, disk_fixture, force, saves):
@@ -253,7 +254,7 @@ def test_an_unwritable_directory_fails_the_save(box, saves):
     expect_failures_to_lose_nothing(job, "Permission denied", lambda: directory.chmod(0o755))
 
 
-@pytest.mark.parametrize("force", ["nothing", "direct-io"])
+@pytest.mark.parametrize("force", ["nothing", *DIRECT])
 @pytest.mark.parametrize("saves", SAVES)
 def test_a_file_size_limit_fails_the_save(box, saves, force):
     job = Churn(box, saves, force=force)
@@ -267,7 +268,7 @@ def test_a_file_size_limit_fails_the_save(box, saves, force):
 
 
 @pytest.mark.parametrize(
-    "way, force", [("background", "nothing"), ("evicting", "nothing"), ("evicting", "direct-io")]
+    "way, force", [(way, "nothing") for way in WAYS] + [("evicting", force) for force in DIRECT]
 )
 @pytest.mark.parametrize("saves", SAVES)
 def test_a_kill_at_any_moment_leaves_an_image_that_resumes(box, saves, way, force):

@@ -9,7 +9,7 @@
 namespace cr {
 namespace {
 
-constexpr const char* kFallbacks[] = {"direct-io", "direct-io,no-fallocate",
+constexpr const char* kFallbacks[] = {"direct-io", "fast-disk", "direct-io,no-fallocate",
                                       "direct-io,direct-io-refused"};
 
 class DirectIo : public Image {
@@ -45,7 +45,7 @@ TEST_F(DirectIo, PiecesOfAnySizeAreJoined) {
   const uint64_t sizes[] = {1, 100, kPageSize - 1, kPageSize, kPageSize + 1, 5 * kPageSize - 100};
   const Pages buffer = must(Pages::map(6 * kPageSize));
   for (int round = 0; round < 90; round++) {
-    set_forced(kFallbacks[round % 3]);
+    set_forced(kFallbacks[round % std::size(kFallbacks)]);
     Bytes expected = filled(sizes[chance() % std::size(sizes)], Filling::kNoise, chance());
     const Fd file = must(open_file(path, O_RDWR | O_TRUNC));
     put(0, expected);
@@ -83,7 +83,7 @@ TEST_F(DirectIo, FullAndIncrementalSavesComeBack) {
   }
 }
 
-TEST_F(DirectIo, OnlyASaveThatAsksForItFillsTheCache) {
+TEST_F(DirectIo, ASaveThatAsksForTheCacheNeverWritesDirectly) {
   const Bytes bytes = mixture();
   ImageWriter writer = must(ImageWriter::open(path, {}));
   writer.keep_in_cache();
@@ -112,15 +112,29 @@ TEST_F(DirectIo, ASaveLeavesTheCacheOnceTheDiskHasProvedFast) {
 
 TEST(DiskRace, IsDecidedByThreeLapsInARowAndForGood) {
   using storage::DiskRace;
-  const auto verdict_after = [](std::initializer_list<int64_t> sync_times) {
+  const auto verdict_after = [](std::initializer_list<int64_t> sync_times, int64_t length = 20) {
     DiskRace race;
-    for (int64_t syncing : sync_times) race.note_lap(10, syncing);
+    for (int64_t syncing : sync_times) race.note({length, 10, syncing});
     return race.verdict();
   };
   EXPECT_EQ(verdict_after({40, 40, 40, 40}), DiskRace::kOpen);
   EXPECT_EQ(verdict_after({2, 2, 40, 2, 2, 200, 200}), DiskRace::kOpen);
   EXPECT_EQ(verdict_after({200, 2, 2, 2, 40, 40, 40}), DiskRace::kDiskWins);
   EXPECT_EQ(verdict_after({40, 200, 200, 200, 2}), DiskRace::kDiskFarBehind);
+  EXPECT_EQ(verdict_after({2, 2, 2, 2}, 100), DiskRace::kOpen);
+}
+
+// The kernel reports such an error once, so the final fsync() would succeed.
+TEST_F(DirectIo, ASyncThatFailsOnTheWayFailsTheSave) {
+  const Bytes old = filled(kMiB, Filling::kNoise), bytes = mixture();
+  save(old);
+  set_forced("slow-disk,sync-fails");
+  {
+    ImageWriter writer = must(ImageWriter::open(path, {}));
+    writer.add(whole(bytes));
+    EXPECT_REFUSAL(writer.commit({}), "cannot write the image");
+  }
+  EXPECT_TRUE(holds(old));
 }
 
 TEST_F(DirectIo, PatchesAreReadFromTheDisk) {
