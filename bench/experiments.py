@@ -1,6 +1,7 @@
 """Each experiment yields one figure for each of its rows and runs."""
 
 import contextlib
+import math
 import os
 import shutil
 import tempfile
@@ -222,7 +223,10 @@ def scale(setup: Setup) -> Iterator[Figure]:
 def call_overhead(setup: Setup) -> Iterator[Figure]:
     for calls, name in (("malloc", "malloc and free"), ("open", "open and close")):
         for _ in range(setup.runs):
-            with setup.fresh_job() as job:
-                native = float(job.run(setup.workload, calls))
-                wrapped = float(job.run(*job.wrap([setup.workload, calls])))
+            # The host's speed drifts by more than the target allows, so the two take turns.
+            native = wrapped = math.inf
+            for _ in range(5):
+                with setup.fresh_job() as job:
+                    native = min(native, float(job.run(setup.workload, calls)))
+                    wrapped = min(wrapped, float(job.run(*job.wrap([setup.workload, calls]))))
             yield ratio(name, wrapped, native, 1.02)
