@@ -9,6 +9,14 @@ constexpr uint64_t kBlocksPerTask = 32;
 constexpr uint64_t kBatchSize = kBlocksPerTask * kSmallBlockSize;
 constexpr size_t kBatchWorkspace = kBatchSize + kLargeBlockSize + kDirectAlignment;
 
+// The cache serves a restart on the same node. From this size on, it can cost seconds of the
+// scheduler's grace, and takes much memory from the job.
+constexpr uint64_t kBytesNeverCached = 4 * kGiB;
+
+bool shuns_cache(const Draft& draft, const Sweep& sweep) {
+  return draft.cache_is_outrun || sweep.bytes >= kBytesNeverCached || forced("direct-io");
+}
+
 }  // namespace
 
 // The part of a sweep that has one appender.
@@ -68,7 +76,7 @@ Status run_sweep(Draft& draft, ImageFile& file, const Sweep& sweep,
                  FunctionRef<Fault(Worker&, Lane&)> work) {
   Fd direct = draft.keeps_in_cache ? Fd() : open_for_direct_writing(file.fd(), sweep.bytes);
   for (Range places = sweep.places; !places.empty();) {
-    const bool writes_directly = direct.valid() && (draft.cache_is_outrun || forced("direct-io"));
+    const bool writes_directly = direct.valid() && shuns_cache(draft, sweep);
     const uint64_t bytes_per_place = sweep.bytes / sweep.places.size();
     const Workload load{"saving",
                         file.path(),

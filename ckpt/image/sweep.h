@@ -43,8 +43,8 @@ class Lane {
   size_t block_count_ = 0;
 };
 
-// Writes through the page cache, until the disk has proved faster than that. If the draft and the
-// file allow it, a new set of workers then takes over, and writes directly.
+// Where the draft and the file allow it, a very large sweep writes directly. A smaller one does so,
+// with a new set of workers, once the disk has proved faster than the page cache.
 Status run_sweep(Draft& draft, ImageFile& file, const Sweep& sweep,
                  FunctionRef<Fault(Worker&, Lane&)> work);
 

@@ -110,6 +110,17 @@ TEST_F(DirectIo, ASaveLeavesTheCacheOnceTheDiskHasProvedFast) {
   }
 }
 
+TEST_F(DirectIo, AVeryLargeSavePassesTheCacheOnAnyDisk) {
+  const Pages memory = must(Pages::map(4 * kGiB));
+  fill(memory.bytes().first(kLarge), Filling::kNoise, 1);
+  set_forced("slow-disk");
+  ImageWriter writer = must(ImageWriter::open(path, {}));
+  writer.add(whole(memory.bytes()));
+  EXPECT_GT(must(writer.commit({})).image_bytes, kLarge);
+  EXPECT_FALSE(is_cached());
+  EXPECT_TRUE(must(ImageReader::open(path)).verify_all().ok());
+}
+
 TEST(DiskRace, IsDecidedByThreeLapsInARowAndForGood) {
   using storage::DiskRace;
   const auto verdict_after = [](std::initializer_list<int64_t> sync_times, int64_t length = 20) {
