@@ -4,6 +4,8 @@
 #include <fcntl.h>
 
 #include <bit>
+#include <cstdlib>
+#include <cstring>
 
 #include "ckpt/job/request.h"
 #include "runtime/triggers.h"
@@ -113,6 +115,16 @@ SignalWishes wishes_in(const posix_spawnattr_t& attributes) {
   return wishes;
 }
 
+bool depends_on_directory(Lookup lookup, const char* program) {
+  if (program == nullptr || program[0] == '/') return false;
+  if (lookup == Lookup::kAsGiven || std::strchr(program, '/') != nullptr) return true;
+  const char* path = std::getenv("PATH");
+  for (Text rest = path != nullptr ? path : ""; !rest.empty();) {
+    if (!take_until(rest, ':').starts_with('/')) return true;
+  }
+  return path != nullptr && (*path == '\0' || Text(path).ends_with(':'));
+}
+
 }  // namespace
 
 int launch(FunctionRef<ProgramKind()> find_kind, char* const* environment, SignalWishes wishes,
@@ -126,7 +138,10 @@ int launch(FunctionRef<ProgramKind()> find_kind, char* const* environment, Signa
   // Without the runtime, blocking would last only until the program sets its mask. glibc's spawn
   // has the child ignore the control signal already.
   const SignalSet shield = wishes.spawns || kind == ProgramKind::kMissing ? 0 : kControl;
-  const SignalSet carried = kControl | (has_runtime ? job.membership.triggers() : 0);
+  // A child that a trigger killed before its exec had failed would pass for a started program.
+  const bool spawn_fails =
+      wishes.spawns && kind == ProgramKind::kMissing && !wishes.may_find_another;
+  const SignalSet carried = kControl | (has_runtime || spawn_fails ? job.membership.triggers() : 0);
   const auto start_with = [&](char* const* entries) {
     return while_ignoring(has_runtime ? 0 : ignored | shield, [&] {
       return start({entries, carried});
@@ -147,8 +162,9 @@ int spawn(Lookup lookup, pid_t* pid, const char* program, const posix_spawn_file
   const bool search = lookup == Lookup::kInPath;
   const auto next = search ? CR_NEXT(posix_spawnp, kInLibc, "GLIBC_2.15")
                            : CR_NEXT(posix_spawn, kInLibc, "GLIBC_2.15");
-  const SignalWishes wishes =
+  SignalWishes wishes =
       attributes != nullptr ? wishes_in(*attributes) : SignalWishes{.spawns = true};
+  wishes.may_find_another = actions != nullptr && depends_on_directory(lookup, program);
   return launch(
       [&] { return search ? kind_of_command(program) : kind_of_program(AT_FDCWD, program); },
       environment, wishes,

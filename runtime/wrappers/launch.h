@@ -22,6 +22,7 @@ struct SignalWishes {
   bool spawns = false;            // Or else it calls exec.
   std::optional<SignalSet> mask;  // Or else the calling thread's.
   SignalSet defaults = 0;
+  bool may_find_another = false;  // Its path is relative, and its actions may change directory.
 };
 
 // Calls `start`, with no checkpoint in between, and returns its result.

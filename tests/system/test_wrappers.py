@@ -165,6 +165,37 @@ def build(box, name, source, *flags):
     box.run(require("cc"), *flags, f"{name}.c", "-o", name)
 
 
+# Opening the FIFO holds the child between its birth and its exec.
+SPAWN_MISSING = r"""
+#include <errno.h>
+#include <fcntl.h>
+#include <spawn.h>
+int main(int argc, char** argv) {
+  pid_t child;
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, 9, "fifo", O_RDONLY, 0);
+  return posix_spawnp(&child, argv[1], &actions, 0, argv, 0) != ENOENT;
+}
+"""
+
+
+@pytest.mark.parametrize("program", ["/none", "none"])
+def test_trigger_does_not_hide_the_failure_of_a_spawn(box, program):
+    build(box, "spawn", SPAWN_MISSING)
+    box.run("mkfifo", "fifo")
+    process = box.start("ckpt", "run", "--", "./spawn", program)
+
+    def descendants(pid):
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        return [int(one) for child in children for one in (child, *descendants(child))]
+
+    wait_until(lambda: len(descendants(process.pid)) == 3, "keeper, leader and child", process)
+    os.kill(descendants(process.pid)[-1], signal.SIGTERM)
+    os.close(os.open(box.dir / "fifo", os.O_WRONLY))
+    process.expect(0)
+
+
 SHOW_SIGNALS = r"""
 #include <signal.h>
 #include <stdio.h>
