@@ -4,8 +4,6 @@
 #include <fcntl.h>
 
 #include <bit>
-#include <cstdlib>
-#include <cstring>
 
 #include "ckpt/job/request.h"
 #include "runtime/triggers.h"
@@ -115,16 +113,6 @@ SignalWishes wishes_in(const posix_spawnattr_t& attributes) {
   return wishes;
 }
 
-bool depends_on_directory(Lookup lookup, const char* program) {
-  if (program == nullptr || program[0] == '/') return false;
-  if (lookup == Lookup::kAsGiven || std::strchr(program, '/') != nullptr) return true;
-  const char* path = std::getenv("PATH");
-  for (Text rest = path != nullptr ? path : ""; !rest.empty();) {
-    if (!take_until(rest, ':').starts_with('/')) return true;
-  }
-  return path != nullptr && (*path == '\0' || Text(path).ends_with(':'));
-}
-
 }  // namespace
 
 int launch(FunctionRef<ProgramKind()> find_kind, char* const* environment, SignalWishes wishes,
@@ -164,7 +152,8 @@ int spawn(Lookup lookup, pid_t* pid, const char* program, const posix_spawn_file
                            : CR_NEXT(posix_spawn, kInLibc, "GLIBC_2.15");
   SignalWishes wishes =
       attributes != nullptr ? wishes_in(*attributes) : SignalWishes{.spawns = true};
-  wishes.may_find_another = actions != nullptr && depends_on_directory(lookup, program);
+  wishes.may_find_another = actions != nullptr && program != nullptr &&
+                            (search ? is_command_relative(program) : program[0] != '/');
   return launch(
       [&] { return search ? kind_of_command(program) : kind_of_program(AT_FDCWD, program); },
       environment, wishes,

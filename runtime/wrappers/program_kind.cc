@@ -55,6 +55,26 @@ ProgramKind kind_of_elf(int fd, const Elf64_Ehdr& header) {
   return ProgramKind::kClosed;
 }
 
+// The directories of PATH. An empty entry, even the last, means the current one.
+class SearchPath {
+ public:
+  SearchPath() {
+    if (const char* path = std::getenv("PATH")) rest_ = path;
+  }
+
+  bool is_at_end() const { return is_at_end_; }
+
+  Text take_directory() {
+    is_at_end_ = rest_.find(':') == Text::npos;
+    const Text directory = take_until(rest_, ':');
+    return directory.empty() ? "." : directory;
+  }
+
+ private:
+  Text rest_ = "/bin:/usr/bin";
+  bool is_at_end_ = false;
+};
+
 }  // namespace
 
 ProgramKind kind_of_program(int directory, const char* path) {
@@ -84,11 +104,9 @@ ProgramKind kind_of_program(int directory, const char* path) {
 
 ProgramKind kind_of_command(const char* name) {
   if (std::strchr(name, '/') != nullptr) return kind_of_program(AT_FDCWD, name);
-  const char* path = std::getenv("PATH");
-  for (Text rest = path != nullptr ? path : "/bin:/usr/bin"; !rest.empty();) {
-    const Text directory = take_until(rest, ':');
+  for (SearchPath path; !path.is_at_end();) {
     StackText<PATH_MAX / 4> candidate;  // The caller may be a thread with the smallest stack.
-    candidate.add(directory.empty() ? "." : directory).add("/").add(name);
+    candidate.add(path.take_directory()).add("/").add(name);
     if (candidate.full()) return ProgramKind::kClosed;
     if (is_executable_file(AT_FDCWD, candidate.c_str()) &&
         sys(SYS_access, candidate.c_str(), X_OK) == 0) {
@@ -96,6 +114,14 @@ ProgramKind kind_of_command(const char* name) {
     }
   }
   return ProgramKind::kMissing;
+}
+
+bool is_command_relative(const char* name) {
+  if (std::strchr(name, '/') != nullptr) return name[0] != '/';
+  for (SearchPath path; !path.is_at_end();) {
+    if (!path.take_directory().starts_with('/')) return true;
+  }
+  return false;
 }
 
 }  // namespace cr

@@ -18,4 +18,7 @@ ProgramKind kind_of_program(int directory, const char* path);
 // The same for a name that is looked up in PATH.
 ProgramKind kind_of_command(const char* name);
 
+// Whether what that lookup finds depends on the current directory.
+bool is_command_relative(const char* name);
+
 }  // namespace cr

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import EVICTED, PATIENCE, lacking, repeats, require, scenarios, wait_until
+from launching import children_of
 
 EITHER_IDS = pytest.mark.parametrize("ids", ["keep", "new"])
 UNSHARE = ["unshare", "--user", "--map-current-user"]
@@ -187,8 +188,7 @@ def test_trigger_does_not_hide_the_failure_of_a_spawn(box, program):
     process = box.start("ckpt", "run", "--", "./spawn", program)
 
     def descendants(pid):
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        return [int(one) for child in children for one in (child, *descendants(child))]
+        return [one for child in children_of(pid) for one in (child, *descendants(child))]
 
     wait_until(lambda: len(descendants(process.pid)) == 3, "keeper, leader and child", process)
     os.kill(descendants(process.pid)[-1], signal.SIGTERM)
@@ -205,6 +205,15 @@ int main(void) {
   printf("blocked %d ignored %d\n", sigismember(&mask, SIGTERM), signal(SIGUSR1, 0) == SIG_IGN);
 }
 """
+
+
+@pytest.mark.parametrize("path", ["/none:", ""])
+def test_static_program_found_by_an_empty_path_entry_has_no_trigger_blocked(box, path):
+    build(box, "static", SHOW_SIGNALS, "-static")
+    script = "import os; os.posix_spawnp('static', ['static'], {}); os.wait()"
+    line = ["env", f"PATH={path}", "/usr/bin/python3", "-c", script]
+    process = box.run("ckpt", "run", "--log", "quiet", "--", *line)
+    assert process.stdout_text == "blocked 0 ignored 0\n"
 
 
 @pytest.mark.parametrize("program", ["./static", "./script", "static"])
