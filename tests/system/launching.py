@@ -59,6 +59,12 @@ def children_of(pid):
     return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
+def descendants(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(word) for path in lists for word in path.read_text().split()]
+    return children + [further for child in children for further in descendants(child)]
+
+
 def keeper_and_leader(supervisor):
     keeper = children_of(supervisor.pid)[-1]
     return keeper, children_of(keeper)[0]

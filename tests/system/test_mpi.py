@@ -7,10 +7,10 @@ import shutil
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 from harness import EVICTED, NOBODY, REFUSED, SOURCE, repeats, require, wait_until
+from launching import descendants
 from netns import NetworkNamespace
 
 CROWDED = {
@@ -70,12 +70,6 @@ def build_exchange(box, library):
 def await_progress(box, process, step):
     box.mkdir(f"ask-{step}")
     box.await_file(f"answer-{step}", process)
-
-
-def descendants(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(word) for path in lists for word in path.read_text().split()]
-    return children + [further for child in children for further in descendants(child)]
 
 
 def check_evictions(box, library, env, evictions):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import EVICTED, PATIENCE, lacking, repeats, require, scenarios, wait_until
-from launching import children_of
+from launching import descendants
 
 EITHER_IDS = pytest.mark.parametrize("ids", ["keep", "new"])
 UNSHARE = ["unshare", "--user", "--map-current-user"]
@@ -186,10 +186,6 @@ def test_trigger_does_not_hide_the_failure_of_a_spawn(box, program):
     build(box, "spawn", SPAWN_MISSING)
     box.run("mkfifo", "fifo")
     process = box.start("ckpt", "run", "--", "./spawn", program)
-
-    def descendants(pid):
-        return [one for child in children_of(pid) for one in (child, *descendants(child))]
-
     wait_until(lambda: len(descendants(process.pid)) == 3, "keeper, leader and child", process)
     os.kill(descendants(process.pid)[-1], signal.SIGTERM)
     os.close(os.open(box.dir / "fifo", os.O_WRONLY))
