@@ -41,7 +41,8 @@ Status adopt_run_state(const RunState& state) {
                     .supervisor = context.supervisor,
                     .evict_on = context.settings.evict_on,
                     .save_on = context.settings.save_on,
-                    .restart_count = context.restart_count};
+                    .restart_count = context.restart_count,
+                    .io_uring = context.settings.io_uring};
   job.membership_entry = format_membership(job.membership);
   job.runtime_library[context.runtime_library.copy(job.runtime_library,
                                                    sizeof job.runtime_library - 1)] = '\0';

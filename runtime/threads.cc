@@ -84,22 +84,28 @@ Result<std::optional<Vector<int>>> find_running() {
 Error name_straggler(const Vector<int>& running) {
   if (running.empty()) return not_yet("the job's threads came and went too fast to be stopped");
   const ProcessStat stat = read_stat(job.pid, running[0]).value_or({});
+  if (stat.name.starts_with("iou-")) {
+    return not_yet(
+        "the job uses an io_uring, whose kernel thread ", running[0], " (", quote(stat.name),
+        ") cannot be saved; have the program use ordinary I/O, and leave out --io-uring");
+  }
   const Text reason = stat.state == 'D' ? "it is stuck in the kernel, for instance on a file server"
-                      : stat.state == 't'
-                          ? "a debugger holds it"
-                          : "it blocks signal 33 by a raw system call, or is the kernel's own";
+                      : stat.state == 't' ? "a debugger holds it"
+                                          : "it blocks signal 33 by a raw system call";
   return not_yet("cannot stop thread ", running[0], " (", quote(stat.name), "): ", reason,
                  "; try again once it has moved on");
 }
 
-// A thread that was in the vDSO has let the signal pass, and glibc's own handler can swallow it.
-bool needs_asking(int tid, Vector<int>& asked) {
-  const auto place = std::lower_bound(asked.begin(), asked.end(), tid);
-  if (place == asked.end() || *place != tid) {
-    asked.insert(place, tid);
-    return true;
-  }
-  return !has_signal(pending_for_thread(tid).value_or(kAllSignals), kControlSignal);
+// A thread is asked again whenever no request is pending: one that was in the vDSO has let the
+// signal pass, and glibc's own handler can swallow it. A thread that blocks the signal is not
+// asked, or the signal would stay pending after a refusal.
+bool needs_asking(int tid) {
+  const String status = read_file(cat("/proc/self/task/", tid, "/status")).value_or({});
+  const auto lists_control_signal = [&](Text key) {
+    return has_signal(parse_unsigned(find_field(status, key).value_or(""), 16).value_or(0),
+                      kControlSignal);
+  };
+  return !lists_control_signal("SigPnd") && !lists_control_signal("SigBlk");
 }
 
 bool is_any_on_its_way(const Vector<int>& running) {
@@ -109,7 +115,6 @@ bool is_any_on_its_way(const Vector<int>& running) {
 }
 
 Status gather(int64_t patience) {
-  Vector<int> asked;
   size_t fewest_running = SIZE_MAX;
   for (int64_t deadline = 0;;) {
     CR_ASSIGN(const std::optional<Vector<int>> running, find_running());
@@ -123,7 +128,7 @@ Status gather(int64_t patience) {
     }
     answers_due = static_cast<uint32_t>(running->size());
     for (int tid : *running) {
-      if (needs_asking(tid, asked)) send_request_to_thread(tid, {RequestKind::kPark});
+      if (needs_asking(tid)) send_request_to_thread(tid, {RequestKind::kPark});
     }
     if (const uint32_t due = answers_due; due != 0) futex_wait(answers_due, due, kRecountInterval);
   }

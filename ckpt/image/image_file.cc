@@ -8,6 +8,8 @@
 
 #include "ckpt/image/index.h"
 #include "ckpt/sys/clock.h"
+#include "ckpt/sys/forced.h"
+#include "ckpt/sys/log.h"
 
 namespace cr::storage {
 namespace {
@@ -93,12 +95,17 @@ Result<Fd> create_locked(const String& path, Text image) {
   return failure("another process is saving to ", quote(image), "; give each job its own image");
 }
 
-Status sync_directory_of(const String& path, int file) {
+// The rename has committed the save, so a failure here cannot fail it. At worst a crash of the host
+// brings the previous image back.
+void sync_directory_of(const String& path, int file) {
   const auto directory = open_file(String(directory_name(path)), O_RDONLY | O_DIRECTORY);
   // A directory that may be written but not read cannot be opened.
-  const long result =
+  long result =
       directory.ok() ? sys_retry(SYS_fsync, directory->get()) : sys_retry(SYS_syncfs, file);
-  return check(result == -EINVAL ? 0 : result, "cannot sync the directory of ", quote(path));
+  if (forced("no-directory-sync")) result = -EIO;
+  if (result == 0 || result == -EINVAL) return;
+  log_warning(system_failure(result, "cannot sync the directory of ", quote(path)).message,
+              ". The image is saved, but a crash of this host may bring back the previous one");
 }
 
 // The modification time tells a later save whether anything else has written to the file. If it
@@ -246,7 +253,8 @@ Status ImageFile::commit_by_renaming(const Header& header) {
   }
   CR_TRY(check(sys(SYS_renameat, AT_FDCWD, temporary_path_.c_str(), AT_FDCWD, path_.c_str()),
                "cannot replace the image ", quote(path_)));
-  return sync_directory_of(path_, fd());
+  sync_directory_of(path_, fd());
+  return {};
 }
 
 Status ImageFile::commit_in_place(const Header& header) {

@@ -29,6 +29,7 @@ struct Origin {
   CpuLevel cpu = CpuLevel::kNative;
   Vector<Input> inputs;             // The program is first.
   Vector<String> relative_command;  // See command_line.h.
+  bool leads_group = false;         // Without ckpt, the program would have led its process group.
 
   template <class V>
   void fields(V& v) {
@@ -37,6 +38,7 @@ struct Origin {
     v(3, "cpu", cpu);
     v(4, "inputs", inputs);
     v(5, "relative_command", relative_command);
+    v(20, "leads_group", leads_group);
   }
 };
 
@@ -73,6 +75,18 @@ struct Limit {
   }
 };
 
+// What a job has changed on the controlling terminal of the command that started it.
+struct TerminalChanges {
+  Bytes modes;         // The kernel's struct termios2; empty if the job has left the modes alone.
+  int foreground = 0;  // A process group of the job's that has taken the terminal, or 0.
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "modes", modes);
+    v(2, "foreground", foreground);
+  }
+};
+
 // What this run got from its caller. Whatever differs from it, the job has set itself.
 struct Inheritance {
   Vector<InheritedFile> files;
@@ -99,8 +113,10 @@ struct JobContext {
   uint32_t restart_count = 0;
   int64_t run_started = 0;  // CLOCK_MONOTONIC, as the job sees it.
   Inheritance inherited;
-  String runtime_library;   // What exec preloads; empty in a linked program on its own.
-  uint64_t supervisor = 0;  // Names the supervisor's socket; 0 if there is none.
+  Bytes terminal_modes;  // At the start of this run; empty unless it began in the foreground.
+  TerminalChanges terminal_changes;  // As of the last checkpoint.
+  String runtime_library;            // What exec preloads; empty in a linked program on its own.
+  uint64_t supervisor = 0;           // Names the supervisor's socket; 0 if there is none.
   // For the scheduler's commands. The job's own environment is that of its first run.
   Vector<String> scheduler_environment;
   int lock_descriptor = -1;  // In the supervisor and the keeper only, so not a field.
@@ -119,6 +135,8 @@ struct JobContext {
     v(10, "runtime_library", runtime_library);
     v(11, "supervisor", supervisor);
     v(12, "scheduler_environment", scheduler_environment);
+    v(20, "terminal_modes", terminal_modes);
+    v(21, "terminal_changes", terminal_changes);
   }
 };
 

@@ -13,7 +13,8 @@ MembershipEntry format_membership(const Membership& membership) {
                              membership.supervisor,
                              membership.evict_on,
                              membership.save_on,
-                             membership.restart_count};
+                             membership.restart_count,
+                             membership.io_uring};
   MembershipEntry entry{};
   char* next = entry.data() + kMembershipVariable.copy(entry.data(), kMembershipVariable.size());
   char separator = '=';
@@ -36,7 +37,9 @@ std::optional<Membership> parse_membership(Text value) {
                     .supervisor = numbers[2],
                     .evict_on = numbers[3],
                     .save_on = numbers[4],
-                    .restart_count = static_cast<uint32_t>(numbers[5])};
+                    .restart_count = static_cast<uint32_t>(numbers[5]),
+                    // An older runtime does not write this value.
+                    .io_uring = take_until(value, ':') == "1"};
 }
 
 }  // namespace cr

@@ -22,6 +22,7 @@ struct Membership {
   SignalSet evict_on = 0;
   SignalSet save_on = 0;
   uint32_t restart_count = 0;
+  bool io_uring = false;
 
   SignalSet triggers() const { return evict_on | save_on; }
   // Every process of the job descends from this one.

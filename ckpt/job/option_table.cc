@@ -154,6 +154,8 @@ constexpr OptionSpec kOptions[] = {
      set_triggers<&Settings::save_on, &Settings::evict_on>},
     {"requeue", "", "After an eviction, have Slurm queue the job again", kCarried, kSingle,
      set_flag<&Settings::requeue>},
+    {"io-uring", "", "Let the job use io_uring; it cannot be saved while it holds one", kCarried,
+     kSingle, set_flag<&Settings::io_uring>},
     {"exit-code", "N", "Exit status after an eviction (default: 85)", kCarried, kSingle,
      set_exit_code},
     {"stdout", "FILE", "Send standard output to a file of the job's own", kCarried, kSingle,

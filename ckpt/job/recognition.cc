@@ -34,6 +34,15 @@ bool takes_control_signal(int pid) {
          (lists_control_signal(status, "SigBlk") && !lists_control_signal(status, "SigIgn"));
 }
 
+bool blocks_control_signal(int pid) {
+  for (int tid : list_numbered(cat("/proc/", pid, "/task")).value_or({})) {
+    const String status = read_file(cat("/proc/", pid, "/task/", tid, "/status")).value_or({});
+    const bool has_ended = find_field(status, "State").value_or("Z").starts_with('Z');
+    if (!has_ended && !lists_control_signal(status, "SigBlk")) return false;
+  }
+  return true;
+}
+
 bool catches_control_signal(int pid) { return lists_control_signal(status_text(pid), "SigCgt"); }
 
 }  // namespace cr

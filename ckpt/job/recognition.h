@@ -14,6 +14,9 @@ Marker look_for_marker(int pid);
 // and in a program that the runtime is not in.
 bool takes_control_signal(int pid);
 
+// Whether every thread blocks the control signal, so that it would stay pending if it were sent.
+bool blocks_control_signal(int pid);
+
 // The test for a process that may be a stranger. glibc blocks the signal for a moment in any
 // program that starts another.
 bool catches_control_signal(int pid);

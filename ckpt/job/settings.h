@@ -60,6 +60,7 @@ struct Settings {
   IdPolicy ids = IdPolicy::kAuto;
   Allowed allow;
   bool fresh = false;
+  bool io_uring = false;
   LogLevel log = LogLevel::kQuiet;
   bool periodic_saves_exit = false;  // Only an exit carries an image off an HTCondor node.
   String force;                      // See ckpt/sys/forced.h.
@@ -86,6 +87,7 @@ struct Settings {
     v(18, "log", log);
     v(19, "periodic_saves_exit", periodic_saves_exit);
     v(20, "force", force);
+    v(30, "io_uring", io_uring);
   }
 };
 

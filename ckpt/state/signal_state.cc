@@ -47,6 +47,10 @@ Vector<SignalAction> capture_signal_actions() {
 Status restore_signal_actions(std::span<const SignalAction> actions) {
   KernelAction wanted[kLastSignal + 1];
   for (const SignalAction& saved : actions) wanted[saved.signal] = saved.action;
+  // Under nohup, a process that has no handler ignores a hangup, as it would after a first start.
+  if (wanted[SIGHUP].handler == kDefaultHandler && get_action(SIGHUP).handler == kIgnoreHandler) {
+    wanted[SIGHUP].handler = kIgnoreHandler;
+  }
   for (int signal = 1; signal <= kLastSignal; signal++) {
     if (signal == SIGKILL || signal == SIGSTOP) continue;
     CR_TRY(

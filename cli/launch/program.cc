@@ -106,6 +106,16 @@ Status check_file(const String& path, const String& what, int depth) {
   if (!line.starts_with("#!")) return {};
 
   line.remove_prefix(2);
+  // The kernel takes the carriage return for part of the last word. An interpreter may forgive that
+  // in an option, but neither the kernel nor env finds a program by such a name.
+  Text words = trim(line);
+  if (base_name(take_word(words)) == "env" && !trim(words).starts_with('-')) take_word(words);
+  if (line.ends_with('\r') && !line.ends_with(" \r") && trim(words).empty()) {
+    return Error{.message = cat("cannot run ", what,
+                                ": its lines end in CRLF, as on Windows; convert it with dos2unix"),
+                 .code = ENOENT,
+                 .exit_status = kExitNotFound};
+  }
   String interpreter(take_word(line));
   if (interpreter.empty()) return {};
   // env would only look the real interpreter up.

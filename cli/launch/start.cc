@@ -36,7 +36,8 @@ Error become_leader(const String& program, const JobContext& context, const Laun
                               .keeper = getppid(),
                               .supervisor = context.supervisor,
                               .evict_on = context.settings.evict_on,
-                              .save_on = context.settings.save_on};
+                              .save_on = context.settings.save_on,
+                              .io_uring = context.settings.io_uring};
   MembershipEntry entry = format_membership(membership);
   putenv(entry.data());
   preload(context.runtime_library);

@@ -1,0 +1,26 @@
+// A system call that the job makes through libc's syscall().
+#pragma once
+
+#include "ckpt/sys/syscall.h"
+
+namespace cr {
+
+struct SystemCall {
+  int number;
+  long arguments[6];
+
+  // Returns the kernel's result.
+  long make() const {
+    return sys(number, arguments[0], arguments[1], arguments[2], arguments[3], arguments[4],
+               arguments[5]);
+  }
+
+  int integer(int index) const { return static_cast<int>(arguments[index]); }
+
+  template <class T>
+  T* pointer(int index) const {
+    return pointer_to<T>(arguments[index]);
+  }
+};
+
+}  // namespace cr

@@ -1,0 +1,37 @@
+// The entry of libc's syscall(). A call that returns on another stack, or twice on one, must not
+// have a C function's frame below it. All others go to runtime/wrappers/system_call.cc.
+#include <sys/syscall.h>
+
+#ifndef SYS_clone3
+#define SYS_clone3 435
+#endif
+
+        .text
+        .weak syscall
+        .type syscall, @function
+syscall:
+        .cfi_startproc
+        cmp $SYS_clone, %edi
+        je 1f
+        cmp $SYS_clone3, %edi
+        je 1f
+        cmp $SYS_vfork, %edi
+        je 1f
+        cmp $SYS_rt_sigreturn, %edi
+        jne cr_wrapped_syscall
+1:      mov %rdi, %rax
+        mov %rsi, %rdi
+        mov %rdx, %rsi
+        mov %rcx, %rdx
+        mov %r8, %r10
+        mov %r9, %r8
+        mov 8(%rsp), %r9
+        syscall
+        mov %rax, %rdi
+        test %rax, %rax
+        js cr_libc_result
+        ret
+        .cfi_endproc
+        .size syscall, . - syscall
+
+        .section .note.GNU-stack, "", @progbits
