@@ -9,6 +9,7 @@
 #include "runtime/describe.h"
 #include "runtime/helper_process.h"
 #include "runtime/last_error.h"
+#include "runtime/queue_changes.h"
 #include "runtime/run_state.h"
 #include "runtime/user_hooks.h"
 #include "runtime/x86_64/context.h"
@@ -45,6 +46,10 @@ class Member {
     if (message.type == kAskEnd) return tell_end(message.body);
     if (message.type == kFarewell) return prepare_to_end();
     if (message.type == kSnapshot) return leave_snapshot();
+    if (message.type == kReplaceSocket) {
+      CR_TRY(replace_own_socket(message));
+      return saver_.send(kStopped);
+    }
     return failure("process ", own_pid(), " has a runtime that is too old for this checkpoint");
   }
 
@@ -160,9 +165,12 @@ Outcome attend(Pause& pause, uint64_t nonce) {
 
 Verdict serve_saver(const Channel& saver, Pause& pause) {
   Member member(saver, pause);
-  for (;;) {
+  for (bool are_queues_changing = false;;) {
     const Result<Message> message = saver.receive();
+    if (!message.ok() && are_queues_changing) end_job_with_lost_data();
     if (!message.ok()) return {Outcome::kFailed, "the process that writes the image has died"};
+    if (message->type != kReplaceSocket) are_queues_changing = message->type == kQueuesChanging;
+    if (message->type == kQueuesChanging || message->type == kQueuesIntact) continue;
     if (message->type == kVerdict) {
       return decode<Verdict>(message->body)
           .value_or({Outcome::kFailed, "the saver's answer made no sense"});

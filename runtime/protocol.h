@@ -5,6 +5,9 @@
 //   member: kStopped or kTrouble
 //   saver:  kDescribe     member: kDescription, then kDescriptors for each kNextDescriptors
 //   saver:  kAskEnd       member: kEnd, for each child that is a zombie
+//   saver:  kQueuesChanging, then kQueuesIntact, with no answers; see saver/guard.h
+//   saver:  kReplaceSocket  member: kStopped, between those two
+//   saver:  kAwaitStop, kHideContinue, kStopAgain   member: kStopped; see runtime/job_control.h
 //   saver:  kSnapshot     a forked copy of the member: kMemory, for a background save
 //   saver:  kFarewell     member: kStopped, for an eviction
 //   saver:  kVerdict
@@ -31,6 +34,12 @@ enum Step : uint32_t {
   kAskEnd = 10,  // A ChildsEnd with only the id.
   kEnd = 11,     // A ChildsEnd.
   kFarewell = 12,
+  kQueuesChanging = 13,
+  kQueuesIntact = 14,
+  kReplaceSocket = 15,  // A NewSocket, with the socket and perhaps the file to connect it to.
+  kAwaitStop = 20,      // A ChildsEnd with the id of a stopped child that is about to be continued.
+  kHideContinue = 21,   // The child has been continued and has joined the checkpoint.
+  kStopAgain = 22,      // To that child.
 };
 
 enum class Outcome : uint8_t {
@@ -63,6 +72,17 @@ struct ChildsEnd {
   void fields(V& v) {
     v(1, "pid", pid);
     v(2, "wait_status", wait_status);
+  }
+};
+
+struct NewSocket {
+  int number = 0;
+  Bytes connect_to;  // Empty if another holder has connected it.
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "number", number);
+    v(2, "connect_to", connect_to);
   }
 };
 

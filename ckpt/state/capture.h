@@ -9,6 +9,9 @@
 
 namespace cr {
 
+class DescriptorsInFlight;
+class StoppedJob;
+
 struct LiveDescriptor {
   int number = 0;  // In the job.
   bool close_on_exec = false;
@@ -27,7 +30,9 @@ struct Capture {
   Vector<LiveProcess> processes;  // In the same order as the snapshot's.
   // Flushed while the job is still stopped, and before any descriptor here is closed.
   ImageWriter& image;
-  Vector<Fd> held;  // Keeps the sources of contents open until then.
+  StoppedJob* job = nullptr;
+  DescriptorsInFlight* in_flight = nullptr;  // Set while descriptors are captured.
+  Vector<Fd> held;                           // Keeps the sources of contents open until then.
   // Files whose data must be on disk before the image counts. They are synced once the job runs
   // again, so each is a description of its own that holds none of the job's locks.
   Vector<Fd> to_sync;

@@ -8,10 +8,19 @@
 #include "ckpt/state/files/renumber.h"
 #include "ckpt/state/files/streams.h"
 #include "ckpt/state/files/unsupported.h"
+#include "ckpt/state/sockets/in_flight.h"
+#include "ckpt/state/stopped_job.h"
 #include "ckpt/sys/log.h"
 
 namespace cr {
+
+extern const Kind kPosixQueueKind, kTerminalKind, kUnixSocketKind, kTcpSocketKind, kUdpSocketKind;
+
 namespace {
+
+// Capturing these empties and refills a queue, or changes a setting for a moment.
+constexpr const Kind* kKindsThatChangeFiles[] = {&kPosixQueueKind, &kTerminalKind, &kUnixSocketKind,
+                                                 &kTcpSocketKind, &kUdpSocketKind};
 
 const Kind* find_kind(uint32_t id) {
   for (const Kind* kind : all_kinds()) {
@@ -54,7 +63,13 @@ void list_descriptors(Capture& capture) {
 }
 
 Status capture_kind(Capture& capture, const Kind& kind, std::span<const LiveFile> files) {
-  CR_ASSIGN(Bytes record, kind.capture(capture, files));
+  Bytes record;
+  const auto work = [&]() -> Status {
+    CR_ASSIGN(record, kind.capture(capture, files));
+    return {};
+  };
+  const bool changes_files = std::ranges::count(kKindsThatChangeFiles, &kind) != 0;
+  CR_TRY(changes_files ? guard_queues(capture, files, work) : work());
   if (!record.empty()) capture.snapshot.kinds.push_back({kind.id, std::move(record)});
   return {};
 }
@@ -104,6 +119,10 @@ int lowest_unused_number(const Process& process) {
 }  // namespace
 
 Status capture_descriptors(Capture& capture) {
+  DescriptorsInFlight in_flight(capture);
+  capture.in_flight = &in_flight;
+  const AtScopeExit forget([&] { capture.in_flight = nullptr; });
+  CR_TRY(in_flight.collect());
   list_descriptors(capture);
   CR_ASSIGN(Vector<LiveFile> files, find_descriptions(capture));
   Vector<LiveFile> streams;
@@ -113,6 +132,7 @@ Status capture_descriptors(Capture& capture) {
   }
   for (LiveFile& file : files) {
     CR_ASSIGN(const Kind* kind, claim(capture, file));
+    CR_TRY(in_flight.check(file));
     enter(capture, file, *kind, -1);
   }
   for (const Kind* kind : all_kinds()) {

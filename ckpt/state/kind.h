@@ -58,6 +58,8 @@ class Reopening {
   // for all kinds alike.
   Result<const OpenFile*> saved(OpenFileId id) const;
   Status provide(OpenFileId id, Fd file);
+  // The descriptor that an earlier kind has provided, or -1.
+  int provided(OpenFileId id) const { return id - 1 < files_.size() ? files_[id - 1].get() : -1; }
 
   Vector<Fd> take() { return std::move(files_); }
 

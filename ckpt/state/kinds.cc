@@ -28,10 +28,10 @@ std::span<const Kind* const> all_kinds() {
       &kSemaphoresKind,
       &kQueuesKind,
       &kTerminalKind,
-      &kUnixSocketKind,
       &kTcpSocketKind,
       &kUdpSocketKind,
-      &kNetlinkKind,  // Claims all other sockets.
+      &kNetlinkKind,  // Claims all sockets that have no kind of their own.
+      &kUnixSocketKind,  // After the files that may be in flight in one.
       &kInotifyKind,  // Last, so that it does not see the others make their files.
   };
   // clang-format on

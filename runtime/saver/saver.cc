@@ -14,6 +14,7 @@
 #include "restart/namespaces.h"
 #include "runtime/job.h"
 #include "runtime/report.h"
+#include "runtime/saver/guard.h"
 #include "runtime/saver/headroom.h"
 #include "runtime/saver/interview.h"
 
@@ -110,11 +111,13 @@ class Saver {
   // Everything that a fork would not preserve. The duplicates of the job's descriptors end with it.
   Status capture_shared_state(Interviews interviews, ImageWriter& image) {
     const Cpu* earlier = context_.restart_count != 0 ? &commission_.state.earlier_cpu : nullptr;
+    QueueGuard guard(members_);
     Capture capture{.snapshot = {.context = context_,
                                  .host = capture_host(context_.origin.cpu, earlier),
                                  .processes = std::move(interviews.processes)},
                     .processes = std::move(interviews.live),
-                    .image = image};
+                    .image = image,
+                    .job = &guard};
     CR_TRY(capture_descriptors(capture));
     CR_ASSIGN(capture.snapshot.symbols, capture_symbols(capture));
     CR_TRY(image.flush());

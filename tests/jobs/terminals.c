@@ -73,6 +73,24 @@ static void one_end_only(void) {
   EXPECT(hears(unopened, "hello"));
 }
 
+static bool is_writable(int fd) { return poll(&(struct pollfd){fd, POLLOUT, 0}, 1, 0) == 1; }
+
+static void suspended_output(void) {
+  const struct Pty by_call = new_pty(true), by_key = new_pty(false);
+  say(by_call.slave, "before");
+  say(by_key.slave, "before");
+  say(by_key.master, "\023");
+  EXPECT(tcflow(by_call.slave, TCOOFF) == 0);
+  while (is_writable(by_key.slave)) usleep(1000);
+  await_checkpoints();
+  EXPECT(hears(by_call.master, "before") && hears(by_key.master, "before"));
+  EXPECT(!is_writable(by_call.slave) && !is_writable(by_key.slave));
+  EXPECT(tcflow(by_call.slave, TCOON) == 0 && is_writable(by_call.slave));
+  say(by_key.master, "\021");
+  say(by_key.slave, "after");
+  EXPECT(hears(by_key.master, "after"));
+}
+
 static void tree_streams_through_a_pty(void) {
   const struct Pty pty = new_pty(true);
   check_stream_from_child(pty.master, pty.slave);
@@ -107,5 +125,5 @@ static void tree_has_a_controlling_terminal(void) {
 }
 
 RUN_SCENARIOS(SCENARIO(typed_lines_and_their_echo), SCENARIO(full_of_small_writes),
-              SCENARIO(full_of_large_writes), SCENARIO(one_end_only),
+              SCENARIO(full_of_large_writes), SCENARIO(one_end_only), SCENARIO(suspended_output),
               SCENARIO(tree_streams_through_a_pty), SCENARIO(tree_has_a_controlling_terminal))

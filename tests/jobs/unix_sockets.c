@@ -174,24 +174,6 @@ static void idle_netlink(void) {
   EXPECT(read(fd, &request, sizeof request) > 0 && request.header.nlmsg_type == RTM_NEWLINK);
 }
 
-static void special_descriptor_in_flight(void) {
-  int ends[2], pipe_ends[2];
-  EXPECT(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 && pipe(pipe_ends) == 0);
-  union {
-    struct cmsghdr header;
-    char bytes[CMSG_SPACE(sizeof(int))];
-  } control = {{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
-  char letter = 'x';
-  struct msghdr message = {NULL, 0, &(struct iovec){&letter, 1}, 1, &control, sizeof control};
-  memcpy(CMSG_DATA(&control.header), &pipe_ends[1], sizeof(int));
-  EXPECT(sendmsg(ends[0], &message, 0) == 1 && close(pipe_ends[1]) == 0);
-  await_checkpoints();
-  EXPECT(recvmsg(ends[1], &message, 0) == 1);
-  memcpy(&pipe_ends[1], CMSG_DATA(&control.header), sizeof(int));
-  say(pipe_ends[1], "through");
-  EXPECT(close(pipe_ends[1]) == 0 && hears(pipe_ends[0], "through") && hears(pipe_ends[0], ""));
-}
-
 static void special_outside_peer(void) {
   const int fd = client_of(SOCK_STREAM, "outside");
   await_checkpoints();
@@ -203,4 +185,4 @@ RUN_SCENARIOS(SCENARIO(full_pair), SCENARIO(packets_keep_their_edges),
               SCENARIO(closed_and_shut_down), SCENARIO(listeners_and_their_connections),
               SCENARIO(clients_wait_in_order), SCENARIO(datagrams_keep_their_senders),
               SCENARIO(tree_streams_through_a_pair), SCENARIO(idle_netlink),
-              SCENARIO(special_descriptor_in_flight), SCENARIO(special_outside_peer))
+              SCENARIO(special_outside_peer))

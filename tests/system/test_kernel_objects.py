@@ -12,7 +12,7 @@ from netns import NetworkNamespace
 # A scenario whose name starts with "special" has a test of its own below.
 ORDINARY = [
     (job, name)
-    for job in ("events", "ipc", "terminals", "unix_sockets", "ip_sockets")
+    for job in ("events", "ipc", "terminals", "unix_sockets", "ip_sockets", "socket_state")
     for name in scenarios(job)
     if not name.startswith("special")
 ]
@@ -34,7 +34,7 @@ def net(box):
 
 @pytest.mark.parametrize(("job", "scenario"), ORDINARY)
 def test_state_survives(box, job, scenario, request):
-    if job == "ip_sockets":
+    if job in ("ip_sockets", "socket_state"):
         request.getfixturevalue("net")
     process = box.check_scenario(job, scenario)
     assert "warning" not in process.stderr_text
@@ -52,6 +52,8 @@ def test_state_survives(box, job, scenario, request):
         ("no-unix-diag", "unix_sockets", "closed_and_shut_down"),
         ("no-unix-diag", "unix_sockets", "listeners_and_their_connections"),
         ("no-unix-diag", "unix_sockets", "datagrams_keep_their_senders"),
+        ("no-scm-count", "socket_state", "descriptors_in_flight"),
+        ("no-guard-process", "terminals", "typed_lines_and_their_echo"),
         ("no-large-buffers", "ip_sockets", "full_both_ways"),
         ("no-large-buffers,no-buffer-lock", "ip_sockets", "tree_streams_through_tcp"),
     ],
@@ -99,7 +101,7 @@ def test_semaphores_that_cannot_keep_their_ids_are_refused(box):
 @pytest.mark.parametrize(
     ("job", "scenario", "forced", "reason"),
     [
-        ("unix_sockets", "special_descriptor_in_flight", "", "descriptors in flight"),
+        ("socket_state", "special_locked_file_in_flight", "", "descriptors in flight"),
         ("ipc", "message_queue", "no-msg-copy", "System V message queue"),
     ],
 )
@@ -107,6 +109,14 @@ def test_refusal_leaves_the_job_unharmed(box, job, scenario, forced, reason):
     process = box.start_scenario(job, scenario, env={"CKPT_FORCE": forced})
     assert reason in box.run("ckpt", "save", "--exit", process.pid, status=REFUSED).stderr_text
     box.finish_scenario(process)
+
+
+@pytest.mark.usefixtures("net")
+def test_what_cannot_come_back_draws_a_warning(box):
+    box.evict(box.start_scenario("socket_state", "special_losses_that_are_told"))
+    said = box.finish_scenario(box.restart()).stderr_text
+    for loss in ("epoll set loses 1", "F_NOTIFY", "a datagram that it had not yet sent"):
+        assert re.search(f"warning: .*{loss}", said), said
 
 
 def check_outside_peer(box, job, listener, env=None):

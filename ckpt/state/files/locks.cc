@@ -72,7 +72,7 @@ struct Locks {
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
     Record record;
     for (const LiveFile& file : files) {
-      if (!file.link.starts_with('/')) continue;
+      if (file.fd < 0) continue;
       for (size_t i = 0; i < file.holders.size(); i++) {
         if (i > 0 && file.holders[i].process == file.holders[i - 1].process) continue;
         CR_TRY(add_locks(capture, file, file.holders[i], record));
@@ -86,6 +86,7 @@ struct Locks {
     const int64_t deadline = monotonic_now() + kPatience;
     for (const Lock& lock : record.locks) {
       CR_ASSIGN(const OpenFile* saved, reopening.saved(lock.id));
+      if (!saved->label.starts_with('/')) continue;
       const String path = reopening.restoration.relocate(saved->label);
       const Result<FileStatus> status = status_of(path);
       if (!status.ok() || !(S_ISREG(status->st_mode) || S_ISDIR(status->st_mode))) continue;

@@ -1,8 +1,21 @@
 // Who gets which signal when a file of any kind is ready: O_ASYNC, F_SETOWN and F_SETSIG.
+#include <algorithm>
+
 #include "ckpt/state/files/saved_holder.h"
+#include "ckpt/sys/log.h"
 
 namespace cr {
 namespace {
+
+bool is_in_job(const Snapshot& snapshot, const f_owner_ex& owner) {
+  // The group that the job was started in is not in the snapshot.
+  if (owner.type == F_OWNER_PGRP && owner.pid == sys(SYS_getpgid, 0)) return true;
+  return std::ranges::any_of(snapshot.processes, [&](const Process& process) {
+    if (owner.type == F_OWNER_PGRP) return process.group == owner.pid;
+    return process.pid == owner.pid ||
+           std::ranges::count(process.threads, owner.pid, &Thread::tid) != 0;
+  });
+}
 
 struct SignalOwners {
   struct Owner {
@@ -11,6 +24,8 @@ struct SignalOwners {
     int id = 0;
     int signal = 0;
     bool async = false;
+    bool is_outside = false;  // The owner is no part of the job.
+    bool is_dnotify = false;
 
     template <class V>
     void fields(V& v) {
@@ -19,6 +34,8 @@ struct SignalOwners {
       v(3, "id", id);
       v(4, "signal", signal);
       v(5, "async", async);
+      v(6, "is_outside", is_outside);
+      v(7, "is_dnotify", is_dnotify);
     }
   };
 
@@ -39,8 +56,10 @@ struct SignalOwners {
       const auto signal = static_cast<int>(sys(SYS_fcntl, file.fd, F_GETSIG));
       const bool async = (file.flags & O_ASYNC) != 0;
       if (owner.pid == 0 && signal == 0 && !async) continue;
-      record.owners.push_back(
-          {saved_holder(capture, file.holders[0]), owner.type, owner.pid, signal, async});
+      // F_NOTIFY makes the caller the directory's owner. Its mask cannot be read back.
+      record.owners.push_back({saved_holder(capture, file.holders[0]), owner.type, owner.pid,
+                               signal, async, owner.pid != 0 && !is_in_job(capture.snapshot, owner),
+                               owner.pid != 0 && S_ISDIR(file.status.st_mode)});
     }
     return record;
   }
@@ -53,7 +72,19 @@ struct SignalOwners {
       int id;
     } owner = {saved.type, saved.id};
     if (saved.id == 0) return 0;
+    if (saved.is_dnotify) {
+      log_warning("the directory at descriptor ", saved.holder.number, " loses its F_NOTIFY watch");
+    }
+    if (saved.is_outside) {
+      log_warning("descriptor ", saved.holder.number, " no longer signals process ", saved.id,
+                  ", which is outside the job");
+      return 0;
+    }
     if (keep_ids && sys(SYS_fcntl, saved.holder.number, F_SETOWN_EX, &owner) == 0) return 0;
+    if (saved.type == F_OWNER_TID && saved.id != saved.holder.pid) {
+      log_warning("descriptor ", saved.holder.number, " now signals its process, not thread ",
+                  saved.id);
+    }
     // The process stands in for an id that has changed, and for a thread that is yet to start.
     return sys(SYS_fcntl, saved.holder.number, F_SETOWN, own_pid());
   }

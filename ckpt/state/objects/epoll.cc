@@ -1,7 +1,10 @@
 // An epoll set knows each target by its description and by the number that it was added under. So
 // sets are filled last, by a process that holds both the set and the target.
+#include "ckpt/state/objects/epoll.h"
+
 #include <linux/kcmp.h>
 #include <sys/epoll.h>
+#include <sys/sysmacros.h>
 
 #include <algorithm>
 
@@ -13,6 +16,7 @@
 namespace cr {
 namespace {
 
+constexpr uint32_t kEpollKindId = 23;
 constexpr uint32_t kModeBits = EPOLLONESHOT | EPOLLET | EPOLLEXCLUSIVE | EPOLLWAKEUP;
 
 struct Watch {
@@ -42,6 +46,7 @@ struct Entry {
   Watch watch;
   uint64_t inode = 0;
   uint32_t ordinal = 0;  // Among the entries that were added under the same number.
+  uint64_t device = 0;   // In the kernel's own encoding.
 };
 
 Vector<Entry> parse_entries(Text info) {
@@ -55,7 +60,8 @@ Vector<Entry> parse_entries(Text info) {
     const Watch watch{static_cast<int>(*number),
                       static_cast<uint32_t>(number_after(line, "events:", 16).value_or(0)),
                       number_after(line, "data:", 16).value_or(0)};
-    entries.push_back({watch, number_after(line, "ino:", 16).value_or(0), seen[*number]++});
+    entries.push_back({watch, number_after(line, "ino:", 16).value_or(0), seen[*number]++,
+                       number_after(line, "sdev:", 16).value_or(0)});
   }
   return entries;
 }
@@ -139,11 +145,13 @@ Status add(const Watch& watch, bool fills_alone) {
 struct Epoll {
   OpenFileId file = kNoOpenFile;
   Vector<Watch> watches;
+  uint32_t dropped = 0;  // Watches whose target no holder of the set has.
 
   template <class V>
   void fields(V& v) {
     v(1, "file", file);
     v(2, "watches", watches);
+    v(3, "dropped", dropped);
   }
 
   static bool claims(const LiveFile& live) { return live.link == "anon_inode:[eventpoll]"; }
@@ -155,14 +163,17 @@ struct Epoll {
       if (const auto watch = locate(capture, live, entry)) {
         set.watches.push_back(*watch);
       } else {
-        log_debug("the epoll set at ", name_holder(capture, live.holders[0]),
-                  " loses a watch on closed descriptor ", entry.watch.added_as);
+        set.dropped++;
       }
     }
     return set;
   }
 
   Result<Fd> restore(const Restoration& /*restoration*/) const {
+    if (dropped != 0) {
+      log_warning("an epoll set loses ", dropped,
+                  " of its watches, on files that no process with the set still had open");
+    }
     return adopt(sys(SYS_epoll_create1, EPOLL_CLOEXEC), "cannot make an epoll set");
   }
 
@@ -180,6 +191,29 @@ struct Epoll {
 
 }  // namespace
 
-extern const Kind kEpollKind = make_kind<EachFile<Epoll>>(23, "epoll");
+Status copy_epoll_watches(const Capture& capture, const FileStatus& socket, int replacement) {
+  constexpr unsigned kMinorBits = 20;
+  const uint64_t device = uint64_t{major(socket.st_dev)} << kMinorBits | minor(socket.st_dev);
+  Vector<OpenFileId> seen;
+  for (size_t process = 0; process < capture.processes.size(); process++) {
+    const Vector<Descriptor>& table = capture.snapshot.processes[process].descriptors;
+    for (size_t i = 0; i < table.size(); i++) {
+      const OpenFileId id = table[i].open_file;
+      if (capture.snapshot.open_files[id - 1].kind != kEpollKindId) continue;
+      if (std::ranges::count(seen, id) != 0) continue;
+      seen.push_back(id);
+      CR_ASSIGN(const String info, read_fdinfo(capture, {process, table[i].number}));
+      for (Entry& entry : parse_entries(info)) {
+        if (entry.inode != socket.st_ino || entry.device != device) continue;
+        entry.watch.set = capture.processes[process].descriptors[i].duplicate.get();
+        entry.watch.target = replacement;
+        CR_TRY(add(entry.watch, false));
+      }
+    }
+  }
+  return {};
+}
+
+extern const Kind kEpollKind = make_kind<EachFile<Epoll>>(kEpollKindId, "epoll");
 
 }  // namespace cr

@@ -6,6 +6,7 @@
 
 #include "ckpt/state/kind.h"
 #include "ckpt/state/objects/fdinfo.h"
+#include "ckpt/state/stopped_job.h"
 #include "ckpt/sys/channel.h"
 
 namespace cr {
@@ -89,7 +90,8 @@ Result<Queue> capture_queue(const Capture& capture, const LiveFile& file) {
   Queue queue{String(file.status.st_nlink == 0 ? Text() : base_name(file.link)),
               file.status.st_mode & 0777, attributes.mq_maxmsg, attributes.mq_msgsize,
               take_messages(fd.get())};
-  CR_TRY(put_messages(fd.get(), queue));
+  if (const Status put = put_messages(fd.get(), queue); !put.ok())
+    return job_data_lost(put.error());
   return queue;
 }
 

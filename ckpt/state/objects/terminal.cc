@@ -9,6 +9,7 @@
 #include "ckpt/state/kind.h"
 #include "ckpt/state/objects/queries.h"
 #include "ckpt/state/objects/terminal_queues.h"
+#include "ckpt/state/stopped_job.h"
 #include "ckpt/sys/log.h"
 
 namespace cr {
@@ -19,7 +20,8 @@ constexpr unsigned kConsoleMajor = 4;
 constexpr unsigned kAliasMajor = 5;  // /dev/tty, /dev/console and /dev/ptmx.
 constexpr unsigned kMasterMinor = 2;
 constexpr unsigned kSlaveMajor = 136;
-constexpr int kPeerFlags = O_NOCTTY | O_CLOEXEC;
+// Not O_CLOEXEC, which TIOCGPTPEER would leave among the flags that F_GETFL shows.
+constexpr int kPeerFlags = O_NOCTTY;
 
 struct Pty {
   OpenFileId master = kNoOpenFile;  // None if it has been closed.
@@ -78,7 +80,8 @@ Status capture_queues(Pty& pty, int master) {
   if (pty.locked || (pty.slaves.empty() && !pty.slave_closed)) return {};
   CR_ASSIGN(const Fd slave, open_slave(master, O_RDWR));
   pty.queues = take_queues(master, slave.get());
-  return put_queues(master, slave.get(), pty.queues);
+  const Status put = put_queues(master, slave.get(), pty.queues);
+  return put.ok() ? Status() : job_data_lost(put.error());
 }
 
 Status restore_settings(const Pty& pty, int master) {

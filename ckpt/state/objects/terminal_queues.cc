@@ -64,6 +64,15 @@ void await_worker(int reader, size_t expected) {
     sleep_for(50 * kMicrosecond);
 }
 
+// The worker acts on a stop character. One that waits behind a full queue acts later.
+void await_suspension(int slave) {
+  const int64_t deadline = monotonic_now() + kWorkerPatience;
+  while (polls(slave, POLLOUT) && unread_bytes(slave) < kDisciplineRoom &&
+         monotonic_now() < deadline) {
+    sleep_for(50 * kMicrosecond);
+  }
+}
+
 // Writes up to `most` bytes from the start of `rest`, and returns them.
 ByteView write_pieces(int writer, ByteView& rest, size_t piece, size_t most) {
   most = std::min(most, rest.size());
@@ -165,11 +174,17 @@ TerminalQueues take_queues(int master, int slave) {
   const auto slave_flags = without_blocking(slave);
   TerminalQueues queues;
   polls(slave, POLLIN);  // Lets the worker echo what it has.
-  queues.input = take_input(slave, read_modes(slave));
   // In packet mode each read starts with a byte of status.
   const int packets = static_cast<int>(ask_count(master, TIOCGPKT));
   const int off = 0;
   sys(SYS_ioctl, master, TIOCPKT, &off);
+  drain(master, queues.output);
+  // With its output drained, only a suspended terminal has no room.
+  if (!polls(slave, POLLOUT)) {
+    sys(SYS_ioctl, slave, TCXONC, TCOON);
+    queues.stop = polls(slave, POLLOUT) ? OutputStop::kByTcflow : OutputStop::kByStopCharacter;
+  }
+  queues.input = take_input(slave, read_modes(slave));
   drain(master, queues.output);
   sys(SYS_ioctl, master, TIOCPKT, &packets);
   return queues;
@@ -181,6 +196,11 @@ Status put_queues(int master, int slave, const TerminalQueues& queues) {
   const TerminalModes modes = read_modes(slave);
   const bool output_fits = queues.output.empty() || put_output(master, slave, modes, queues.output);
   const bool input_fits = queues.input.empty() || put_input(master, slave, modes, queues.input);
+  if (queues.stop == OutputStop::kByTcflow) sys(SYS_ioctl, slave, TCXONC, TCOOFF);
+  if (queues.stop == OutputStop::kByStopCharacter && (modes.input & IXON) != 0) {
+    sys(SYS_write, master, &modes.characters[VSTOP], 1);
+    await_suspension(slave);
+  }
   if (output_fits && input_fits) return {};
   return failure("a pseudo-terminal did not take back all of the bytes that were in flight");
 }

@@ -22,14 +22,19 @@ static_assert(sizeof(TerminalModes) == 44);
 TerminalModes read_modes(int terminal);
 long write_modes(int terminal, const TerminalModes& modes);
 
+// What has suspended a terminal's output, which decides what can start it again.
+enum class OutputStop : uint8_t { kNone = 0, kByTcflow = 1, kByStopCharacter = 2 };
+
 struct TerminalQueues {
   Bytes output;  // For the master to read.
   Bytes input;   // For the slave. In canonical mode, VEOF ends a line that has no newline.
+  OutputStop stop = OutputStop::kNone;
 
   template <class V>
   void fields(V& v) {
     v(1, "output", output);
     v(2, "input", input);
+    v(3, "stop", stop);
   }
 };
 

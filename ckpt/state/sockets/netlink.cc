@@ -37,6 +37,8 @@ struct Netlink {
   uint32_t port = 0;
   uint32_t groups = 0;
   SocketOptions options;
+  int type = SOCK_RAW;
+  bool had_notices = false;
 
   template <class V>
   void fields(V& v) {
@@ -45,9 +47,13 @@ struct Netlink {
     v(3, "port", port);
     v(4, "groups", groups);
     v(5, "options", options);
+    v(6, "type", type);
+    v(7, "had_notices", had_notices);
   }
 
-  static bool claims(const LiveFile& live) { return S_ISSOCK(live.status.st_mode); }
+  static bool claims(const LiveFile& live) {
+    return S_ISSOCK(live.status.st_mode) && family_of(live) != AF_UNIX;
+  }
 
   static Result<Netlink> capture(Capture& capture, const LiveFile& live) {
     const String holder = name_holder(capture, live.holders[0]);
@@ -63,21 +69,25 @@ struct Netlink {
       return not_yet(holder, " is a netlink socket with an unread answer, which cannot be saved");
     }
     set_label(capture, live, "netlink");
+    CR_ASSIGN(SocketOptions changed, OptionReader().read(live.fd, holder));
     return Netlink{.protocol = int_option(live.fd, SOL_SOCKET, SO_PROTOCOL),
                    .port = address.nl_pid,
                    .groups = address.nl_groups,
-                   .options = OptionReader().read(live.fd)};
+                   .options = std::move(changed),
+                   .type = int_option(live.fd, SOL_SOCKET, SO_TYPE),
+                   .had_notices = polls(live.fd, POLLIN)};
   }
 
   Result<Fd> restore(const Restoration& /*restoration*/) const {
-    CR_ASSIGN(Fd fd, new_socket(AF_NETLINK, SOCK_RAW, protocol));
+    CR_ASSIGN(Fd fd, new_socket(AF_NETLINK, type, protocol));
+    if (had_notices) log_warning("a netlink socket loses the messages that the job had not read");
     sockaddr_nl address{.nl_family = AF_NETLINK, .nl_pid = port, .nl_groups = groups};
     if (port != 0 && sys(SYS_bind, fd.get(), &address, sizeof address) < 0) {
       address.nl_pid = 0;
       CR_TRY(
           check(sys(SYS_bind, fd.get(), &address, sizeof address), "cannot bind a netlink socket"));
     }
-    apply_options(fd.get(), options, OptionStage::kLast);
+    apply_all_options(fd.get(), options);
     return fd;
   }
 };

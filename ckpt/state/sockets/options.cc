@@ -1,136 +1,163 @@
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <netinet/udp.h>
+#include "ckpt/state/sockets/options.h"
+
+#include <linux/filter.h>
 
 #include <algorithm>
 #include <cstring>
 
+#include "ckpt/state/sockets/multicast.h"
+#include "ckpt/state/sockets/option_table.h"
 #include "ckpt/state/sockets/socket.h"
 #include "ckpt/state/sockets/tcp_buffers.h"
+#include "ckpt/sys/log.h"
 
 namespace cr {
 namespace {
 
-struct KnownOption {
-  int level;
-  int name;
-  OptionStage stage = OptionStage::kLast;
-};
-
-constexpr OptionStage kEarly = OptionStage::kBeforeBinding;
-
-constexpr KnownOption kKnownOptions[] = {
-    {SOL_SOCKET, SO_REUSEADDR},
-    {SOL_SOCKET, SO_REUSEPORT, kEarly},
-    {SOL_SOCKET, SO_BINDTODEVICE, kEarly},
-    {SOL_SOCKET, SO_BROADCAST, kEarly},
-    {SOL_SOCKET, SO_SNDBUF},
-    {SOL_SOCKET, SO_RCVBUF},
-    {SOL_SOCKET, SO_KEEPALIVE},
-    {SOL_SOCKET, SO_LINGER},
-    {SOL_SOCKET, SO_OOBINLINE},
-    {SOL_SOCKET, SO_DONTROUTE},
-    {SOL_SOCKET, SO_RCVLOWAT},
-    {SOL_SOCKET, SO_RCVTIMEO},
-    {SOL_SOCKET, SO_SNDTIMEO},
-    {SOL_SOCKET, SO_PASSCRED},
-    {SOL_SOCKET, SO_PASSSEC},
-    {SOL_SOCKET, SO_PEEK_OFF},
-    {SOL_SOCKET, SO_TIMESTAMP},
-    {SOL_SOCKET, SO_TIMESTAMPNS},
-    {SOL_SOCKET, SO_BUSY_POLL},
-    {SOL_SOCKET, SO_ZEROCOPY},
-    {IPPROTO_IP, IP_TOS},
-    {SOL_SOCKET, SO_PRIORITY},  // After IP_TOS, which changes it.
-    {IPPROTO_IP, IP_TTL},
-    {IPPROTO_IP, IP_FREEBIND, kEarly},
-    {IPPROTO_IP, IP_PKTINFO},
-    {IPPROTO_IP, IP_RECVERR},
-    {IPPROTO_IP, IP_RECVTOS},
-    {IPPROTO_IP, IP_RECVTTL},
-    {IPPROTO_IP, IP_MTU_DISCOVER},
-    {IPPROTO_IP, IP_MULTICAST_TTL},
-    {IPPROTO_IP, IP_MULTICAST_LOOP},
-    {IPPROTO_IPV6, IPV6_V6ONLY, kEarly},
-    {IPPROTO_IPV6, IPV6_TCLASS},
-    {IPPROTO_IPV6, IPV6_UNICAST_HOPS},
-    {IPPROTO_IPV6, IPV6_RECVPKTINFO},
-    {IPPROTO_IPV6, IPV6_RECVERR},
-    {IPPROTO_TCP, TCP_NODELAY},
-    {IPPROTO_TCP, TCP_CORK},
-    {IPPROTO_TCP, TCP_KEEPIDLE},
-    {IPPROTO_TCP, TCP_KEEPINTVL},
-    {IPPROTO_TCP, TCP_KEEPCNT},
-    {IPPROTO_TCP, TCP_SYNCNT},
-    {IPPROTO_TCP, TCP_LINGER2},
-    {IPPROTO_TCP, TCP_DEFER_ACCEPT},
-    {IPPROTO_TCP, TCP_USER_TIMEOUT},
-    {IPPROTO_TCP, TCP_NOTSENT_LOWAT},
-    {IPPROTO_TCP, TCP_CONGESTION},
-    {IPPROTO_UDP, UDP_CORK},
-};
-
-bool is_buffer_size(int level, int name) {
-  return level == SOL_SOCKET && (name == SO_SNDBUF || name == SO_RCVBUF);
+bool is(const SocketOption& option, int level, int name) {
+  return option.level == level && option.name == name;
 }
 
-SocketOptions read_all(int fd) {
+bool is_buffer_size(const SocketOption& option) {
+  return is(option, SOL_SOCKET, SO_SNDBUF) || is(option, SOL_SOCKET, SO_RCVBUF);
+}
+
+// Empty if the socket has no such option.
+Bytes read_option(int fd, int level, int name) {
+  uint8_t value[40] = {};
+  socklen_t size = sizeof value;
+  if (sys(SYS_getsockopt, fd, level, name, value, &size) < 0) size = 0;
+  return {value, value + std::min<size_t>(size, sizeof value)};
+}
+
+bool has_level(int family, int type, int level) {
+  if (level == SOL_SOCKET) return true;
+  if (family == AF_UNIX || family == AF_NETLINK)
+    return family == AF_NETLINK && level == SOL_NETLINK;
+  return level == IPPROTO_IP || (level == IPPROTO_IPV6 && family == AF_INET6) ||
+         level == (type == SOCK_STREAM ? IPPROTO_TCP : IPPROTO_UDP);
+}
+
+SocketOptions read_all(int fd, int family, int type) {
   SocketOptions options;
   for (const KnownOption& known : kKnownOptions) {
-    uint8_t value[32] = {};
-    socklen_t size = sizeof value;
-    if (sys(SYS_getsockopt, fd, known.level, known.name, value, &size) < 0) size = 0;
-    options.push_back({known.level, known.name, Bytes(value, value + size)});
+    if (!has_level(family, type, known.level)) continue;
+    options.push_back({known.level, known.name, read_option(fd, known.level, known.name)});
   }
   return options;
 }
 
+// Setting a value that the kernel chose would stop it from choosing.
+bool is_chosen_by_tcp(int fd, const SocketOption& option) {
+  if (is_buffer_size(option)) return !is_buffer_fixed(fd, option.name);
+  const bool belongs_to_handshake =
+      is(option, IPPROTO_TCP, TCP_MAXSEG) || is(option, IPPROTO_TCP, TCP_WINDOW_CLAMP) ||
+      is(option, IPPROTO_TCP, TCP_FASTOPEN) || is(option, IPPROTO_TCP, TCP_FASTOPEN_CONNECT) ||
+      is(option, IPPROTO_TCP, TCP_FASTOPEN_NO_COOKIE) ||
+      is(option, IPPROTO_IPV6, IPV6_MULTICAST_HOPS) ||
+      is(option, IPPROTO_IPV6, IPV6_MULTICAST_IF) || is(option, IPPROTO_IP, IP_MULTICAST_TTL);
+  return belongs_to_handshake && (polls(fd, POLLRDHUP) || !peer_address(fd).empty());
+}
+
+// SO_GET_FILTER counts instructions, not bytes.
+Status read_filter(int fd, Text holder, SocketOptions& options) {
+  socklen_t count = 0;
+  if (sys(SYS_getsockopt, fd, SOL_SOCKET, SO_GET_FILTER, nullptr, &count) == -EACCES) {
+    return failure(holder, " has an eBPF filter, which cannot be saved; detach it first");
+  }
+  if (count == 0) return {};
+  Bytes code(count * sizeof(sock_filter));
+  CR_TRY(check(sys(SYS_getsockopt, fd, SOL_SOCKET, SO_GET_FILTER, code.data(), &count),
+               "cannot read the filter of ", holder));
+  options.push_back({SOL_SOCKET, SO_ATTACH_FILTER, std::move(code)});
+  return {};
+}
+
+std::optional<OptionStage> stage_of(const SocketOption& option) {
+  const bool is_ip = option.level == IPPROTO_IP || option.level == IPPROTO_IPV6;
+  if ((is_ip && (option.name == MCAST_JOIN_GROUP || option.name == MCAST_MSFILTER)) ||
+      is(option, SOL_NETLINK, NETLINK_ADD_MEMBERSHIP) || is(option, SOL_SOCKET, SO_ATTACH_FILTER)) {
+    return OptionStage::kAfterData;
+  }
+  for (const KnownOption& known : kKnownOptions) {
+    if (is(option, known.level, known.name)) return known.stage;
+  }
+  return std::nullopt;
+}
+
+long set_option(int fd, const SocketOption& option) {
+  if (int size = 0; is_buffer_size(option) && option.value.size() == sizeof size) {
+    std::memcpy(&size, option.value.data(), sizeof size);
+    return set_int_option(fd, SOL_SOCKET, option.name, size / 2);  // The kernel doubles it.
+  }
+  if (is(option, SOL_SOCKET, SO_ATTACH_FILTER)) {
+    const sock_fprog program{
+        static_cast<unsigned short>(option.value.size() / sizeof(sock_filter)),
+        reinterpret_cast<sock_filter*>(const_cast<uint8_t*>(option.value.data()))};
+    return sys(SYS_setsockopt, fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program);
+  }
+  const long result =
+      sys(SYS_setsockopt, fd, option.level, option.name, option.value.data(), option.value.size());
+  // Some cannot be set once the socket is bound, even to the value that they have.
+  return result < 0 && read_option(fd, option.level, option.name) == option.value ? 0 : result;
+}
+
 }  // namespace
 
-SocketOptions OptionReader::read(int fd) {
+Result<SocketOptions> OptionReader::read(int fd, Text holder) {
   const int family = int_option(fd, SOL_SOCKET, SO_DOMAIN);
   const int type = int_option(fd, SOL_SOCKET, SO_TYPE);
   auto defaults = std::ranges::find_if(defaults_, [&](const Defaults& known) {
     return known.family == family && known.type == type;
   });
   if (defaults == defaults_.end()) {
-    const Fd fresh = new_socket(family, type).value_or({});
-    defaults = defaults_.insert(defaults, {family, type, read_all(fresh.get())});
+    CR_ASSIGN(const Fd fresh, new_socket(family, type));
+    defaults = defaults_.insert(defaults, {family, type, read_all(fresh.get(), family, type)});
   }
-  const bool is_tcp = family != AF_UNIX && type == SOCK_STREAM;
-  SocketOptions all = read_all(fd);
+  const bool is_ip = family == AF_INET || family == AF_INET6;
+  const bool is_tcp = is_ip && type == SOCK_STREAM;
+  if (is_tcp && !read_option(fd, IPPROTO_TCP, TCP_ULP).empty()) {
+    return failure(holder, " uses a protocol in the kernel above TCP, such as kernel TLS, which ",
+                   "cannot be saved; close it before the checkpoint");
+  }
   SocketOptions changed;
+  CR_TRY(read_filter(fd, holder, changed));  // Before SO_LOCK_FILTER.
+  SocketOptions all = read_all(fd, family, type);
   for (size_t i = 0; i < all.size(); i++) {
-    SocketOption& option = all[i];
-    if (option.value == defaults->options[i].value) continue;
-    // Setting a size that the kernel chose would stop it from choosing.
-    if (is_tcp && is_buffer_size(option.level, option.name) && !is_buffer_fixed(fd, option.name)) {
-      continue;
-    }
-    changed.push_back(std::move(option));
+    if (all[i].value == defaults->options[i].value) continue;
+    if (!is_tcp || !is_chosen_by_tcp(fd, all[i])) changed.push_back(std::move(all[i]));
   }
+  if (is_ip && !is_tcp) CR_TRY(read_ip_memberships(fd, changed));
+  if (family == AF_NETLINK) read_netlink_memberships(fd, changed);
   return changed;
 }
 
 bool has_option(const SocketOptions& options, int level, int name) {
-  return std::ranges::any_of(options, [&](const SocketOption& option) {
-    return option.level == level && option.name == name;
-  });
+  return std::ranges::any_of(options,
+                             [&](const SocketOption& option) { return is(option, level, name); });
 }
 
 void apply_options(int fd, const SocketOptions& options, OptionStage stage) {
   for (const SocketOption& option : options) {
-    const bool is_due = std::ranges::any_of(kKnownOptions, [&](const KnownOption& known) {
-      return known.level == option.level && known.name == option.name && known.stage == stage;
-    });
-    if (!is_due) continue;
-    if (int size = 0;
-        is_buffer_size(option.level, option.name) && option.value.size() == sizeof size) {
-      std::memcpy(&size, option.value.data(), sizeof size);
-      set_int_option(fd, SOL_SOCKET, option.name, size / 2);  // The kernel doubles it.
-    } else {
-      sys(SYS_setsockopt, fd, option.level, option.name, option.value.data(), option.value.size());
-    }
+    if (stage_of(option) != stage) continue;
+    const long result = set_option(fd, option);
+    if (result >= 0) continue;
+    const bool joins = option.level != SOL_SOCKET && option.name == MCAST_JOIN_GROUP;
+    const String what = joins ? String("its multicast group")
+                              : cat("its option ", option.name, " of level ", option.level);
+    log_warning(system_failure(result, "a socket comes back without ", what).message);
+  }
+}
+
+void apply_all_options(int fd, const SocketOptions& options) {
+  for (const OptionStage stage : {kEarly, OptionStage::kBeforeData, kLate}) {
+    apply_options(fd, options, stage);
+  }
+}
+
+void clear_port_sharing(int fd, const SocketOptions& options) {
+  for (const int name : {SO_REUSEADDR, SO_REUSEPORT}) {
+    if (!has_option(options, SOL_SOCKET, name)) set_int_option(fd, SOL_SOCKET, name, 0);
   }
 }
 

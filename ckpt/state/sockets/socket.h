@@ -5,6 +5,8 @@
 
 #include "ckpt/state/kind.h"
 #include "ckpt/state/objects/queries.h"
+#include "ckpt/state/sockets/options.h"
+#include "ckpt/state/sockets/queues.h"
 
 namespace cr {
 
@@ -31,83 +33,8 @@ Result<Fd> accept_from(int listener);
 // Labels the file for `ckpt inspect` and for messages.
 void set_label(Capture& capture, const LiveFile& file, String label);
 
-struct SocketOption {
-  int level = 0;
-  int name = 0;
-  Bytes value;
-
-  template <class V>
-  void fields(V& v) {
-    v(1, "level", level);
-    v(2, "name", name);
-    v(3, "value", value);
-  }
-};
-using SocketOptions = Vector<SocketOption>;
-
-// Finds the options in which sockets differ from a new one of their sort.
-class OptionReader {
- public:
-  SocketOptions read(int fd);
-
- private:
-  struct Defaults {
-    int family;
-    int type;
-    SocketOptions options;
-  };
-  Vector<Defaults> defaults_;
-};
-
-bool has_option(const SocketOptions& options, int level, int name);
-
-enum class OptionStage : uint8_t { kBeforeBinding, kLast };
-
-// An option that this host refuses is left at its default.
-void apply_options(int fd, const SocketOptions& options, OptionStage stage);
-
-// Bytes in flight are contents of the image.
-ContentId store_bytes(Capture& capture, Bytes bytes);
-Result<Bytes> load_bytes(const Restoration& restoration, ContentId content);
-
-struct Packet {
-  Bytes sender;
-  Bytes body;
-  bool has_descriptors = false;
-};
-
-// Copy what waits to be read, and leave it there. The first returns one packet for a whole stream.
-Packet peek_stream(int fd);
-Vector<Packet> peek_packets(int fd);
-
-struct SavedPacket {
-  Bytes sender;
-  uint32_t size = 0;
-
-  template <class V>
-  void fields(V& v) {
-    v(1, "sender", sender);
-    v(2, "size", size);
-  }
-};
-
-struct SavedQueue {
-  Vector<SavedPacket> packets;
-  ContentId content = kNoContent;  // Their bodies, one after another.
-
-  template <class V>
-  void fields(V& v) {
-    v(1, "packets", packets);
-    v(2, "content", content);
-  }
-};
-
-SavedQueue store_packets(Capture& capture, std::span<const Packet> packets);
-Result<Vector<Packet>> load_packets(const Restoration& restoration, const SavedQueue& queue);
-
-// Sends what fits without waiting, and removes it from `rest`. Returns 0 or an error but EAGAIN.
-long send_some(int fd, ByteView& rest);
-// To the socket's peer if `to` is empty.
-long send_packet(int fd, ByteView body, const Bytes& to = {});
+// Whether shutdown() has closed a socket for writing. Sends nothing. `to` is where a datagram
+// socket without a peer could send.
+bool is_shut_for_writing(int fd, const Bytes& to = {});
 
 }  // namespace cr

@@ -7,6 +7,7 @@
 #include "ckpt/state/sockets/tcp.h"
 #include "ckpt/state/sockets/tcp_buffers.h"
 #include "ckpt/state/sockets/tcp_table.h"
+#include "ckpt/state/stopped_job.h"
 
 namespace cr {
 namespace {
@@ -41,7 +42,10 @@ class Capturer {
 
   Result<Vector<TcpSocket>> run() {
     OptionReader options;
-    for (size_t i = 0; i < files_.size(); i++) describe(i, options);
+    for (size_t i = 0; i < files_.size(); i++) {
+      describe(i);
+      CR_ASSIGN(sockets_[i].options, options.read(fd(i), holder(i)));
+    }
     match_ends();
     for (size_t i = 0; i < files_.size(); i++) {
       if (sockets_[i].state == TcpState::kPeerOutside) CR_TRY(find_unheld_peer(i));
@@ -57,14 +61,13 @@ class Capturer {
   int fd(size_t i) const { return files_[i].fd; }
   String holder(size_t i) const { return name_holder(capture_, files_[i].holders[0]); }
 
-  void describe(size_t i, OptionReader& options) {
+  void describe(size_t i) {
     const tcp_info info = info_of(fd(i));
     const int state = info.tcpi_state;
     TcpSocket socket{.file = files_[i].id,
                      .family = family_of(files_[i]),
                      .address = local_address(fd(i)),
-                     .place = files_[i].status.st_ino,
-                     .options = options.read(fd(i))};
+                     .place = files_[i].status.st_ino};
     socket.peer_address = last_peer(fd(i), socket.address.size());
     if (state == TCP_LISTEN) {
       socket.state = TcpState::kListening;
@@ -138,10 +141,8 @@ class Capturer {
   }
 
   Status lost_bytes(size_t i) const {
-    sockaddr none{AF_UNSPEC};  // The job must not go on with a gap in the stream.
-    sys(SYS_connect, fd(i), &none, sizeof none);
-    return failure("the kernel did not take back the bytes in flight at ", holder(i),
-                   ", so its connection has been reset; restart from the last image");
+    return job_data_lost(
+        failure("the kernel did not take back the bytes in flight at ", holder(i)));
   }
 
   Status capture_incoming(size_t i) {
@@ -159,7 +160,8 @@ class Capturer {
       }
       if (!receive_to_the_end(fd(i))) return too_full(i);
     }
-    socket.data = store_bytes(capture_, peek_stream(fd(i)).body);
+    CR_ASSIGN(Bytes bytes, peek_bytes(fd(i)));
+    socket.data = store_bytes(capture_, std::move(bytes));
     return {};
   }
 
@@ -202,11 +204,16 @@ class Capturer {
       if (ask_count(fd(i), SIOCOUTQNSD) > 0) return not_accepted(listener);
     }
     for (size_t place = 0; place < clients.size(); place++) {
-      CR_ASSIGN(Fd server, accept_from(fd(listener)));
+      Result<Fd> accepted = accept_from(fd(listener));
+      // After the first, the clients that are left would have changed places with the others.
+      if (!accepted.ok()) return place == 0 ? accepted.error() : job_data_lost(accepted.error());
+      Fd& server = *accepted;
       const Endpoint from = Endpoint::of(peer_address(server.get()));
       const auto i =
           std::ranges::find(clients, from, [&](size_t c) { return sockets_[c].local(); });
-      if (i == clients.end()) return not_accepted(listener);
+      if (i == clients.end()) {
+        return job_data_lost(failure("an unknown client was queued at ", holder(listener)));
+      }
       Bytes bytes = drain(fd(*i), server.get());
       reset_on_close(server.get());
       server.close();

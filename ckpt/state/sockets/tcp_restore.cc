@@ -38,11 +38,16 @@ Status bind_exactly(int fd, const TcpSocket& socket) {
   constexpr int64_t kPatience = 70 * kSecond;
   const int64_t start = monotonic_now();
   long result = bind_here(fd, socket.family, socket.local());
+  const Endpoint local =
+      socket.local().is_on_this_host() ? socket.local() : socket.local().on_loopback();
+  // The last run's connections may linger with an SO_REUSEPORT that the job has since cleared.
+  if (result == -EADDRINUSE) {
+    set_int_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
+    result = bind_to(fd, local.address(socket.family));
+  }
   if (result == -EADDRINUSE) {
     log_warning("waiting up to a minute for the job's TCP port ", socket.local().show());
   }
-  const Endpoint local =
-      socket.local().is_on_this_host() ? socket.local() : socket.local().on_loopback();
   while (result == -EADDRINUSE && monotonic_now() - start < kPatience) {
     sleep_for(100 * kMillisecond);
     result = bind_to(fd, local.address(socket.family));
@@ -97,7 +102,8 @@ class Rebuilder {
     for (size_t i = 0; i < sockets_.size(); i++) CR_TRY(make(i));
     for (size_t i = 0; i < sockets_.size(); i++) {
       if (sockets_[i].state != TcpState::kListening) continue;
-      CR_TRY(check(sys(SYS_listen, fds_[i].get(), sockets_[i].backlog), "cannot listen on ",
+      // The job may have lowered the backlog after its clients had connected.
+      CR_TRY(check(sys(SYS_listen, fds_[i].get(), INT32_MAX), "cannot listen on ",
                    sockets_[i].local().show()));
     }
     CR_TRY(queue_clients());
@@ -105,9 +111,9 @@ class Rebuilder {
       const int fd = fds_[i].get();
       if (sockets_[i].writing_shut) sys(SYS_shutdown, fd, SHUT_WR);
       if (sockets_[i].reading_shut) sys(SYS_shutdown, fd, SHUT_RD);
-      set_int_option(fd, SOL_SOCKET, SO_REUSEADDR, 0);
-      apply_options(fd, sockets_[i].options, OptionStage::kBeforeBinding);
-      apply_options(fd, sockets_[i].options, OptionStage::kLast);
+      if (sockets_[i].state == TcpState::kListening) sys(SYS_listen, fd, sockets_[i].backlog);
+      apply_all_options(fd, sockets_[i].options);
+      clear_port_sharing(fd, sockets_[i].options);
     }
     return std::move(fds_);
   }
@@ -131,6 +137,13 @@ class Rebuilder {
                       " in flight; raise net.core.wmem_max");
   }
 
+  bool shares_port(const TcpSocket& socket) const {
+    return needs_its_port(socket) && std::ranges::any_of(sockets_, [&](const TcpSocket& other) {
+             return &other != &socket && needs_its_port(other) &&
+                    other.local().port == socket.local().port;
+           });
+  }
+
   Status make(size_t i) {
     const TcpSocket& socket = sockets_[i];
     if (fds_[i].valid()) return {};
@@ -145,6 +158,7 @@ class Rebuilder {
         break;
     }
     CR_ASSIGN(fds_[i], open_socket(socket.family, socket.options));
+    if (shares_port(socket)) set_int_option(fds_[i].get(), SOL_SOCKET, SO_REUSEPORT, 1);
     if (needs_its_port(socket)) return bind_exactly(fds_[i].get(), socket);
     if (socket.state == TcpState::kWaiting) bind_near(fds_[i].get(), socket.family, socket.local());
     return {};
@@ -167,7 +181,11 @@ class Rebuilder {
   Status make_ended(size_t i) {
     const TcpSocket& socket = sockets_[i];
     const Endpoint loopback = socket.local().on_loopback().with_port(0);
-    const TcpSocket near{.family = socket.family, .address = loopback.address(socket.family)};
+    TcpSocket near{.family = socket.family, .address = loopback.address(socket.family)};
+    // It cannot be set once the socket is bound.
+    if (has_option(socket.options, IPPROTO_IPV6, IPV6_V6ONLY)) {
+      near.options.push_back({IPPROTO_IPV6, IPV6_V6ONLY, raw_bytes(1)});
+    }
     Fd stand_in;
     CR_ASSIGN(std::tie(stand_in, fds_[i]), make_pair(near, near));
     CR_TRY(resend(socket, stand_in.get(), fds_[i].get()));

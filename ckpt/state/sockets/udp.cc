@@ -1,5 +1,6 @@
 // UDP sockets. Waiting datagrams are sent again, from their senders' addresses where this host has
 // them. The rest are lost, as UDP allows.
+#include <linux/sockios.h>
 #include <netinet/in.h>
 
 #include <algorithm>
@@ -18,6 +19,10 @@ struct UdpSocket {
   Bytes peer_address;
   SocketOptions options;
   SavedQueue queue;
+  bool reading_shut = false;
+  bool writing_shut = false;
+  bool had_error = false;
+  bool had_unsent = false;  // Part of a datagram, held back by UDP_CORK or MSG_MORE.
 
   template <class V>
   void fields(V& v) {
@@ -27,31 +32,80 @@ struct UdpSocket {
     v(4, "peer_address", peer_address);
     v(5, "options", options);
     v(6, "queue", queue);
+    v(7, "reading_shut", reading_shut);
+    v(8, "writing_shut", writing_shut);
+    v(9, "had_error", had_error);
+    v(10, "had_unsent", had_unsent);
   }
 };
+
+Result<UdpSocket> capture_socket(Capture& capture, const LiveFile& file, OptionReader& options) {
+  const String holder = name_holder(capture, file.holders[0]);
+  UdpSocket socket{.file = file.id,
+                   .family = family_of(file),
+                   .address = local_address(file.fd),
+                   .peer_address = peer_address(file.fd),
+                   .reading_shut = polls(file.fd, POLLRDHUP),
+                   .writing_shut = polls(file.fd, POLLHUP),
+                   .had_error = polls(file.fd, POLLERR),
+                   .had_unsent = ask_count(file.fd, SIOCOUTQ) > 0};
+  CR_ASSIGN(socket.options, options.read(file.fd, holder));
+  const Endpoint local = Endpoint::of(socket.address);
+  set_label(capture, file, cat("UDP ", local.show()));
+  // A peek or a send would take the error away from the job.
+  if (socket.had_error) return socket;
+  // A send would also bind a socket that has no port, or discard what it holds back.
+  if (!socket.reading_shut && local.port != 0 && !socket.had_unsent) {
+    const Endpoint self = local.is_wildcard() ? local.on_loopback() : local;
+    socket.writing_shut = is_shut_for_writing(file.fd, self.address(socket.family));
+  }
+  CR_ASSIGN(const Packets packets, peek_packets(file.fd));
+  warn_of_empty_packets(packets, holder);
+  socket.queue = store_packets(capture, packets);
+  return socket;
+}
 
 Result<Fd> open_unbound(const UdpSocket& socket) {
   CR_ASSIGN(Fd fd, new_socket(socket.family, SOCK_DGRAM));
   apply_options(fd.get(), socket.options, OptionStage::kBeforeBinding);
-  apply_options(fd.get(), socket.options, OptionStage::kLast);
   return fd;
 }
 
-Result<Fd> open_socket(const UdpSocket& socket) {
+Result<Fd> open_socket(const UdpSocket& socket, const Vector<UdpSocket>& all) {
   CR_ASSIGN(Fd fd, open_unbound(socket));
+  apply_options(fd.get(), socket.options, OptionStage::kBeforeData);
   const Endpoint local = Endpoint::of(socket.address);
   if (local.port == 0) return fd;
+  const auto has_the_port = [&](const UdpSocket& other) {
+    return Endpoint::of(other.address).port == local.port;
+  };
+  if (std::ranges::count_if(all, has_the_port) > 1) {
+    set_int_option(fd.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+  }
   if (socket.peer_address.empty()) {
     CR_TRY(check(bind_here(fd.get(), socket.family, local), "cannot bind the job's UDP port ",
                  local.show()));
-    return fd;
-  }
-  bind_to(fd.get(), socket.address);  // Otherwise connecting chooses one.
-  // This only sets the destination, and sends nothing.
-  if (connect_to(fd.get(), socket.peer_address) < 0) {
-    log_warning("the job's UDP socket has no route to ", Endpoint::of(socket.peer_address).show());
+  } else if (bind_to(fd.get(), socket.address) < 0) {
+    log_warning("the job's UDP socket cannot have its address ", local.show(), " and gets another");
   }
   return fd;
+}
+
+void connect_socket(int fd, const UdpSocket& socket) {
+  // This only sets the destination, and sends nothing.
+  if (socket.peer_address.empty() || connect_to(fd, socket.peer_address) == 0) return;
+  log_warning("the job's UDP socket has no route to ", Endpoint::of(socket.peer_address).show());
+}
+
+void apply_final_state(int fd, const UdpSocket& socket) {
+  apply_options(fd, socket.options, OptionStage::kAfterData);
+  clear_port_sharing(fd, socket.options);
+  // These take effect without a peer too, although they then return ENOTCONN.
+  if (socket.reading_shut) sys(SYS_shutdown, fd, SHUT_RD);
+  if (socket.writing_shut) sys(SYS_shutdown, fd, SHUT_WR);
+  const String name = cat("the UDP socket ", Endpoint::of(socket.address).show());
+  if (socket.had_error) log_warning(name, " loses its pending error and its unread datagrams");
+  if (socket.had_unsent) log_warning(name, " loses a datagram that it had not yet sent");
 }
 
 bool resend(const Packet& packet, int receiver, const Vector<UdpSocket>& sockets,
@@ -91,12 +145,7 @@ struct UdpSockets {
     Record record;
     OptionReader options;
     for (const LiveFile& file : files) {
-      UdpSocket socket{file.id, family_of(file), local_address(file.fd), peer_address(file.fd),
-                       options.read(file.fd)};
-      // A peek would take the error away from the job.
-      if (!polls(file.fd, POLLERR)) socket.queue = store_packets(capture, peek_packets(file.fd));
-      set_label(capture, file, cat("UDP ", Endpoint::of(socket.address).show()));
-      record.sockets.push_back(std::move(socket));
+      CR_ASSIGN(record.sockets.emplace_back(), capture_socket(capture, file, options));
     }
     return record;
   }
@@ -119,20 +168,26 @@ struct UdpSockets {
   static Status restore(const Record& record, Reopening& reopening) {
     Vector<Fd> fds;
     for (const UdpSocket& socket : record.sockets) {
-      CR_ASSIGN(fds.emplace_back(), open_socket(socket));
+      CR_ASSIGN(fds.emplace_back(), open_socket(socket, record.sockets));
+      connect_socket(fds.back().get(), socket);
     }
     for (size_t i = 0; i < fds.size(); i++) {
       const UdpSocket& socket = record.sockets[i];
-      CR_ASSIGN(const Vector<Packet> packets, load_packets(reopening.restoration, socket.queue));
+      CR_ASSIGN(const Packets packets, load_packets(reopening.restoration, socket.queue));
       size_t lost = 0;
-      for (const Packet& packet : packets)
-        lost += resend(packet, fds[i].get(), record.sockets, fds) ? 0 : 1;
+      for (const Packet& packet : packets) {
+        // A connected socket takes nothing more from others.
+        const bool is_taken = socket.peer_address.empty() ||
+                              Endpoint::of(socket.peer_address) == Endpoint::of(packet.sender);
+        lost += is_taken && resend(packet, fds[i].get(), record.sockets, fds) ? 0 : 1;
+      }
       if (lost != 0) {
         log_warning("the UDP socket ", Endpoint::of(socket.address).show(), " loses ", lost,
-                    " unread datagrams from outside the job");
+                    " unread datagrams that cannot be sent to it again");
       }
     }
     for (size_t i = 0; i < fds.size(); i++) {
+      apply_final_state(fds[i].get(), record.sockets[i]);
       CR_TRY(reopening.provide(record.sockets[i].file, std::move(fds[i])));
     }
     return {};

@@ -15,7 +15,7 @@ enum class UnixState : uint8_t {
 };
 
 struct UnixSocket {
-  OpenFileId file = kNoOpenFile;
+  OpenFileId file = kNoOpenFile;  // None for a client that closed before it was accepted.
   int type = 0;
   UnixState state = UnixState::kUnconnected;
   uint32_t peer = 0;      // An index into the record's sockets.
@@ -28,7 +28,10 @@ struct UnixSocket {
   bool reading_shut = false;
   bool writing_shut = false;
   SocketOptions options;
-  SavedQueue queue;  // What it has yet to read.
+  SavedQueue queue;            // What it has yet to read.
+  SavedQueue sent;             // What a client that waits has written.
+  bool was_reset = false;      // Its peer closed without having read everything.
+  bool has_strangers = false;  // Clients from outside the job wait in its queue.
 
   bool has_path() const { return !name.empty() && name[0] != '\0'; }
 
@@ -48,6 +51,9 @@ struct UnixSocket {
     v(12, "writing_shut", writing_shut);
     v(13, "options", options);
     v(14, "queue", queue);
+    v(15, "sent", sent);
+    v(16, "was_reset", was_reset);
+    v(17, "has_strangers", has_strangers);
   }
 };
 
@@ -66,6 +72,11 @@ struct UnixSockets {
   static Status check(const Record& record, const Restoration& restoration);
   static Status restore(const Record& record, Reopening& reopening);
 };
+
+// Sends to the socket's peer, or to `to`, with as much room as the host allows.
+Status send_with_room(int fd, std::span<const Packet> packets, const Bytes& to = {});
+// Shuts the socket down as it was, and sets its options.
+void apply_final_state(int fd, const UnixSocket& socket);
 
 String unix_name(const Bytes& address);
 Bytes unix_address(Text name);

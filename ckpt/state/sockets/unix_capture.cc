@@ -1,10 +1,10 @@
-#include <linux/sockios.h>
 #include <sys/un.h>
 
 #include <algorithm>
 
-#include "ckpt/state/sockets/unix.h"
-#include "ckpt/state/sockets/unix_peers.h"
+#include "ckpt/state/sockets/in_flight.h"
+#include "ckpt/state/sockets/unix_backlog.h"
+#include "ckpt/state/stopped_job.h"
 
 namespace cr {
 namespace {
@@ -40,7 +40,8 @@ UnixSocket describe(const LiveFile& file, const UnixLinks& links, const InodeInd
                     .type = int_option(file.fd, SOL_SOCKET, SO_TYPE),
                     .name = unix_name(local_address(file.fd)),
                     .reading_shut = polls(file.fd, POLLRDHUP),
-                    .writing_shut = links.writing_shut};
+                    .writing_shut = links.writing_shut,
+                    .was_reset = polls(file.fd, POLLERR)};
   if (int_option(file.fd, SOL_SOCKET, SO_ACCEPTCONN) == 1) {
     socket.state = UnixState::kListening;
     socket.backlog = links.backlog;
@@ -54,32 +55,12 @@ UnixSocket describe(const LiveFile& file, const UnixLinks& links, const InodeInd
   return socket;
 }
 
-// What a client has sent before it was accepted is out of reach, and accepting cannot be undone.
-Status note_waiting(const Capture& capture, std::span<const LiveFile> files, uint32_t listener,
-                    const UnixLinks& links, const InodeIndex& index, Vector<UnixSocket>& sockets) {
-  uint32_t place = 0;
-  for (const uint64_t inode : links.waiting) {
-    const auto client = index.find(inode);
-    if (inode == 0 || (client && ask_count(files[*client].fd, SIOCOUTQ) > 0)) {
-      return not_yet("the Unix socket at ", name_holder(capture, files[listener].holders[0]),
-                     " has not accepted a client that has already written; save once it has");
-    }
-    if (!client) continue;
-    sockets[*client].state = UnixState::kWaiting;
-    sockets[*client].peer = listener;
-    sockets[*client].place = place++;
-  }
-  return {};
-}
-
 // The kernel shows an empty packet to only one peek, so the next checkpoint would miss it. Sent
 // again in the same order, the packets fit as they did before.
-void renew_packets(int fd, int sender, std::span<const Packet> packets) {
+Status renew_packets(int fd, int sender, std::span<const Packet> packets) {
   for (size_t i = 0; i < packets.size(); i++) sys(SYS_recvfrom, fd, nullptr, 0, MSG_DONTWAIT, 0, 0);
-  const int room = int_option(sender, SOL_SOCKET, SO_SNDBUF);
-  set_int_option(sender, SOL_SOCKET, SO_SNDBUF, INT32_MAX / 2);
-  for (const Packet& packet : packets) send_packet(sender, packet.body);
-  set_int_option(sender, SOL_SOCKET, SO_SNDBUF, room / 2);
+  const Status sent = send_with_room(sender, packets);
+  return sent.ok() ? Status() : job_data_lost(sent.error());
 }
 
 Status capture_queue(Capture& capture, std::span<const LiveFile> files, uint32_t i,
@@ -89,23 +70,28 @@ Status capture_queue(Capture& capture, std::span<const LiveFile> files, uint32_t
   if (socket.state == UnixState::kListening || !polls(fd, POLLIN)) return {};
   const String holder = name_holder(capture, files[i].holders[0]);
   if (polls(fd, POLLPRI)) return not_yet(holder, " has urgent data, which cannot be saved");
-  const Vector<Packet> packets =
-      socket.type == SOCK_STREAM ? Vector<Packet>{peek_stream(fd)} : peek_packets(fd);
-  if (std::ranges::any_of(packets, &Packet::has_descriptors)) {
-    return not_yet(holder, " has descriptors in flight; save once the job has received them");
+  CR_ASSIGN(const Packets packets, capture.in_flight->take_queue(files[i]));
+  // A restart must fill such a socket before it has made the others.
+  if (socket.type == SOCK_DGRAM && socket.has_path() && !socket.has_file &&
+      std::ranges::any_of(packets, [](const Packet& packet) { return !packet.files.empty(); })) {
+    return not_yet(holder,
+                   " has descriptors in flight, and its file has been removed; save once "
+                   "the job has received them");
   }
   socket.queue = store_packets(capture, packets);
 
-  if (socket.type == SOCK_STREAM || socket.state != UnixState::kConnected) return {};
+  if (socket.type == SOCK_STREAM) return {};
   const UnixSocket& peer = sockets[socket.peer];
   const auto from_peer = [&](const Packet& packet) {
     return unix_name(packet.sender) == peer.name;
   };
-  if (peer.state == UnixState::kConnected && peer.peer == i && !peer.writing_shut &&
-      !socket.reading_shut && std::ranges::all_of(packets, from_peer) &&
+  if (socket.state == UnixState::kConnected && peer.state == UnixState::kConnected &&
+      peer.peer == i && !peer.writing_shut && !socket.reading_shut &&
+      std::ranges::all_of(packets, from_peer) &&
       std::ranges::any_of(packets, [](const Packet& packet) { return packet.body.empty(); })) {
-    renew_packets(fd, files[socket.peer].fd, packets);
+    return renew_packets(fd, files[socket.peer].fd, packets);
   }
+  warn_of_empty_packets(packets, holder);
   return {};
 }
 
@@ -136,14 +122,14 @@ Result<UnixSockets::Record> UnixSockets::capture(Capture& capture,
   OptionReader options;
   for (size_t i = 0; i < files.size(); i++) {
     UnixSocket socket = describe(files[i], links[i], index);
-    socket.options = options.read(files[i].fd);
+    CR_ASSIGN(socket.options, options.read(files[i].fd, name_holder(capture, files[i].holders[0])));
     if (socket.has_path()) find_file(capture, files[i], links[i], socket);
     const String name = socket.name.empty() ? unix_name(peer_address(files[i].fd)) : socket.name;
     set_label(capture, files[i], cat("Unix socket", name.empty() ? "" : " ", show_unix_name(name)));
     record.sockets.push_back(std::move(socket));
   }
   for (uint32_t i = 0; i < files.size(); i++) {
-    CR_TRY(note_waiting(capture, files, i, links[i], index, record.sockets));
+    CR_TRY(capture_backlog(capture, files, i, links[i], index, record.sockets));
     CR_TRY(capture_queue(capture, files, i, record.sockets));
   }
   return record;

@@ -110,6 +110,8 @@ Result<Vector<UnixLinks>> infer_links(const Capture& capture, std::span<const Li
     if (int_option(files[i].fd, SOL_SOCKET, SO_ACCEPTCONN) == 1 && polls(files[i].fd, POLLIN)) {
       return cannot_tell(capture, files[i]);
     }
+    links[i].writing_shut =
+        traits[i].open && !polls(files[i].fd, POLLERR) && is_shut_for_writing(files[i].fd);
     if (!traits[i].open || links[i].peer != 0) continue;
     if (is_unnamed_pair(traits[i])) {
       const auto next = index.find(inode + 1);

@@ -27,25 +27,12 @@ bool owns_name(const UnixSocket& socket) {
           socket.state == UnixState::kUnconnected);
 }
 
-// Runs `send` with as much room as the host allows.
-Status send_with_room(int fd, FunctionRef<long()> send) {
-  const int room = int_option(fd, SOL_SOCKET, SO_SNDBUF);
-  set_int_option(fd, SOL_SOCKET, SO_SNDBUF, INT32_MAX / 2);
-  const long result = send();
-  set_int_option(fd, SOL_SOCKET, SO_SNDBUF, room / 2);
-  if (result == -EAGAIN || result == -EMSGSIZE) {
-    return wrong_host(
-        "this host's Unix sockets cannot hold the job's data in flight; raise "
-        "net.core.wmem_max and net.unix.max_dgram_qlen");
-  }
-  return check(result, "cannot put data back into a Unix socket");
-}
-
 class Rebuilder {
  public:
-  Rebuilder(const Vector<UnixSocket>& sockets, const Restoration& restoration)
+  Rebuilder(const Vector<UnixSocket>& sockets, const Reopening& reopening)
       : sockets_(sockets),
-        restoration_(restoration),
+        reopening_(reopening),
+        restoration_(reopening.restoration),
         fds_(sockets.size()),
         stand_ins_(sockets.size()) {}
 
@@ -154,8 +141,9 @@ class Rebuilder {
   }
 
   Status listen(size_t listener) {
-    CR_TRY(check(sys(SYS_listen, fds_[listener].get(), sockets_[listener].backlog),
-                 "cannot listen on ", quote(show_unix_name(sockets_[listener].name))));
+    // The job may have lowered the backlog after its clients had connected.
+    CR_TRY(check(sys(SYS_listen, fds_[listener].get(), INT32_MAX), "cannot listen on ",
+                 quote(show_unix_name(sockets_[listener].name))));
     Vector<size_t> clients;
     for (size_t i = 0; i < sockets_.size(); i++) {
       if (sockets_[i].state == UnixState::kWaiting && sockets_[i].peer == listener) {
@@ -167,7 +155,10 @@ class Rebuilder {
       CR_ASSIGN(fds_[i], new_socket(AF_UNIX, sockets_[i].type));
       offer_name(i, fds_[i].get());
       CR_TRY(connect(i, listener));
+      CR_ASSIGN(const Packets sent, load(sockets_[i].sent));
+      CR_TRY(send_with_room(fds_[i].get(), sent));
     }
+    sys(SYS_listen, fds_[listener].get(), sockets_[listener].backlog);
     return {};
   }
 
@@ -175,6 +166,22 @@ class Rebuilder {
     return check(reach(target, [&](const Bytes& to) { return connect_to(fds_[i].get(), to); }),
                  "cannot connect to the job's socket ",
                  quote(show_unix_name(sockets_[target].name)));
+  }
+
+  // With a copy of each descriptor that was in flight.
+  Result<Packets> load(const SavedQueue& queue) const {
+    CR_ASSIGN(Packets packets, load_packets(restoration_, queue));
+    for (Packet& packet : packets) {
+      for (const OpenFileId id : packet.files) {
+        const auto socket = std::ranges::find(sockets_, id, &UnixSocket::file);
+        const int fd = socket == sockets_.end() ? reopening_.provided(id)
+                                                : fds_[socket - sockets_.begin()].get();
+        if (fd < 0) return failure("the image is damaged: a descriptor in flight has no file");
+        CR_ASSIGN(packet.descriptors.emplace_back(),
+                  adopt(sys(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 0), "cannot copy a descriptor"));
+      }
+    }
+    return packets;
   }
 
   // A datagram goes out again from the socket that has its sender's name, or from one made for it.
@@ -190,14 +197,19 @@ class Rebuilder {
       if (name.starts_with('\0')) bind_to(made.get(), packet.sender);
       from = made.get();
     }
-    return send_with_room(from, [&] {
-      return reach(i, [&](const Bytes& to) { return send_packet(from, packet.body, to); });
+    Status sent;
+    const long reached = reach(i, [&](const Bytes& to) {
+      sent = send_with_room(from, {&packet, 1}, to);
+      return 0L;
     });
+    CR_TRY(
+        check(reached, "cannot reach the job's socket ", quote(show_unix_name(sockets_[i].name))));
+    return sent;
   }
 
   Status refill(size_t i) {
     if (std::exchange(refilled_[i], 1) != 0) return {};
-    CR_ASSIGN(const Vector<Packet> packets, load_packets(restoration_, sockets_[i].queue));
+    CR_ASSIGN(const Packets packets, load(sockets_[i].queue));
     const int from = is_mutual(i) ? fds_[sockets_[i].peer].get() : stand_ins_[i].get();
     if (from < 0) {
       for (const Packet& packet : packets) {
@@ -205,14 +217,7 @@ class Rebuilder {
       }
       return {};
     }
-    if (packets.empty()) return {};
-    return send_with_room(from, [&]() -> long {
-      for (const Packet& packet : packets) {
-        const long put = send_packet(from, packet.body);
-        if (put != static_cast<long>(packet.body.size())) return put < 0 ? put : -EAGAIN;
-      }
-      return 0;
-    });
+    return send_with_room(from, packets);
   }
 
   // Gives a datagram socket its destination.
@@ -230,17 +235,17 @@ class Rebuilder {
   void finish(size_t i) {
     const UnixSocket& socket = sockets_[i];
     const int fd = fds_[i].get();
-    if (socket.state == UnixState::kPeerOutside && socket.type == SOCK_STREAM) {
+    if (socket.type != SOCK_DGRAM && stand_ins_[i].valid() &&
+        (socket.was_reset ||
+         (socket.state == UnixState::kPeerOutside && socket.type == SOCK_STREAM))) {
       send_packet(fd, bytes_of("!"));  // Closing with unread data resets the connection.
     }
     stand_ins_[i].close();
-    if (socket.reading_shut) sys(SYS_shutdown, fd, SHUT_RD);
-    if (socket.writing_shut) sys(SYS_shutdown, fd, SHUT_WR);
-    apply_options(fd, socket.options, OptionStage::kBeforeBinding);
-    apply_options(fd, socket.options, OptionStage::kLast);
+    apply_final_state(fd, socket);
   }
 
   const Vector<UnixSocket>& sockets_;
+  const Reopening& reopening_;
   const Restoration& restoration_;
   Vector<Fd> fds_;
   Vector<Fd> stand_ins_;  // For peers that are gone.
@@ -262,9 +267,14 @@ Status UnixSockets::check(const Record& record, const Restoration& restoration) 
 }
 
 Status UnixSockets::restore(const Record& record, Reopening& reopening) {
-  CR_ASSIGN(Vector<Fd> fds, Rebuilder(record.sockets, reopening.restoration).run());
+  CR_ASSIGN(Vector<Fd> fds, Rebuilder(record.sockets, reopening).run());
   for (size_t i = 0; i < fds.size(); i++) {
+    if (record.sockets[i].file == kNoOpenFile) continue;
     CR_ASSIGN(const OpenFile* saved, reopening.saved(record.sockets[i].file));
+    if (record.sockets[i].has_strangers) {
+      log_warning("clients from outside the job that waited at ", printable(saved->label),
+                  " are gone");
+    }
     if (record.sockets[i].state == UnixState::kPeerOutside) {
       log_warning("the connection of ", printable(saved->label),
                   " to a peer outside the job comes back reset");

@@ -1,0 +1,25 @@
+#include "ckpt/state/stopped_job.h"
+
+#include <linux/sockios.h>
+
+#include "ckpt/state/objects/queries.h"
+#include "ckpt/sys/pages.h"
+
+namespace cr {
+
+Status guard_queues(Capture& capture, std::span<const LiveFile> files, FunctionRef<Status()> work) {
+  bool is_needed = false;
+  size_t queued = 0;
+  for (const LiveFile& file : files) {
+    const size_t bytes = unread_bytes(file.fd) + ask_count(file.fd, SIOCOUTQ);
+    is_needed |= bytes > 0 || !S_ISSOCK(file.status.st_mode) || polls(file.fd, POLLIN);
+    queued += bytes;
+  }
+  if (!is_needed) return work();
+  // Running out of address space while the data is out would cost the job its life. The factor
+  // covers the growth of vectors and the arena's rounding.
+  CR_TRY(Pages::map(kMiB + 4 * queued));
+  return capture.job->run_guarded(work);
+}
+
+}  // namespace cr
