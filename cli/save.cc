@@ -4,6 +4,8 @@
 #include <climits>
 #include <cstring>
 
+#include "ckpt/job/option_values.h"
+#include "ckpt/job/recognition.h"
 #include "ckpt/job/settings.h"
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/clock.h"
@@ -22,8 +24,10 @@ constexpr int64_t kLongestRepeat = 2 * kSecond;
 constexpr int64_t kStoppedPatience = 2 * kSecond;
 constexpr int64_t kUnprovenPatience = 3 * kSecond;
 constexpr int64_t kNoRuntimePatience = 10 * kSecond;
+constexpr int64_t kUnheardPatience = 12 * kSecond;
 constexpr int64_t kEndedPatience = 300 * kMillisecond;  // The answer may be on its way.
 constexpr int64_t kExitPatience = 5 * kSecond;
+constexpr int64_t kDefaultTimeout = 60 * kMinute;
 
 struct Answer {
   Reply reply;
@@ -76,8 +80,8 @@ class Lasting {
 // One request, repeated until it is answered.
 class Exchange {
  public:
-  Exchange(const Target& target, Request request, int socket)
-      : target_(target), request_(request), socket_(socket) {}
+  Exchange(const Target& target, Request request, int socket, int64_t timeout)
+      : target_(target), request_(request), socket_(socket), timeout_(timeout) {}
 
   // True once the image is on disk.
   Result<bool> advance() {
@@ -106,7 +110,6 @@ class Exchange {
     interval_ = std::min(2 * interval_, kLongestRepeat);
   }
 
-  // There is no limit on the wait itself: the job may be resuming, or have checkpoints disabled.
   Status check_target(bool stopped) {
     const int pid = target_.pid();
     if (ended_.longer_than(kEndedPatience, target_.has_ended())) {
@@ -124,17 +127,31 @@ class Exchange {
       return failure("process ", pid, " has become a program that ckpt's runtime cannot enter; ",
                      "is it static or set-uid?");
     }
+    const int64_t waited = monotonic_now() - began_;
+    if (unheard_.longer_than(kUnheardPatience,
+                             !heard_ && waited > kSecond && !is_busy_with_image(pid))) {
+      return failure("the job (process ", pid,
+                     ") does not answer: its first process blocks signal ",
+                     "33, is stuck in the kernel or has lost ckpt's runtime; ask again later");
+    }
+    if (timeout_ != kNever && waited > timeout_) {
+      return failure("the job (process ", pid, ") has not been saved within ",
+                     human_duration(timeout_),
+                     ", and may still be; --timeout sets how long to wait");
+    }
     return {};
   }
 
   const Target& target_;
   Request request_;
   int socket_;
+  int64_t timeout_;
+  int64_t began_ = monotonic_now();
   bool heard_ = false;
   bool could_send_ = true;
   int64_t next_send_ = 0;
   int64_t interval_ = kFirstRepeat;
-  Lasting ended_, stopped_, unproven_, no_runtime_;
+  Lasting ended_, stopped_, unproven_, no_runtime_, unheard_;
 };
 
 // Whether the checkpoint will include this command.
@@ -153,6 +170,16 @@ void await_exit(const Target& target) {
   }
 }
 
+Result<int64_t> chosen_timeout(const Arguments& arguments) {
+  if (!arguments.has("timeout")) return kDefaultTimeout;
+  const Text given = arguments.last("timeout");
+  if (given == "never") return kNever;
+  const std::optional<int64_t> timeout = parse_duration(given);
+  if (timeout.value_or(0) > 0) return *timeout;
+  return failure("--timeout: ", quote(given),
+                 " is not a duration; write for instance 90s, 2h or never");
+}
+
 Result<int> save(const Arguments& arguments) {
   const std::optional<uint64_t> number = parse_unsigned(trim(arguments.last("PID")));
   if (!number || *number == 0 || *number > INT_MAX) {
@@ -160,6 +187,7 @@ Result<int> save(const Arguments& arguments) {
                    "job, or of the command that started it");
   }
   const auto pid = static_cast<int>(*number);
+  CR_ASSIGN(const int64_t timeout, chosen_timeout(arguments));
   const bool evict = arguments.has("exit");
   set_forced(find_variable(environ, "CKPT_FORCE").value_or(""));
   const std::optional<Membership> job = enclosing_job();
@@ -168,7 +196,7 @@ Result<int> save(const Arguments& arguments) {
   const Request request{evict ? RequestKind::kEvict : RequestKind::kSave, random_nonce()};
   CR_ASSIGN(const Fd socket, open_reply_socket(request.value));
 
-  for (Exchange exchange(target, request, socket.get());;) {
+  for (Exchange exchange(target, request, socket.get(), timeout);;) {
     {
       // A checkpoint of this very process must find it between steps.
       const SignalsBlocked steady(signal_bit(kControlSignal));
@@ -192,6 +220,8 @@ Subcommand save_command() {
               "ckpt save 4242           the job goes on\n"
               "ckpt save --exit 4242    the job exits with 85",
           .parameters = {{Parameter::Form::kFlag, "exit", "End the job once it is saved"},
+                         {Parameter::Form::kValue, "timeout",
+                          "Stop waiting after this long, or never (default: 1h)", "DURATION"},
                          {Parameter::Form::kPositional, "PID",
                           "The job's process id, or that of the command that started it"}},
           .run = save};

@@ -6,8 +6,11 @@
 
 #include <algorithm>
 
+#include "ckpt/job/processes.h"
 #include "ckpt/job/request.h"
 #include "ckpt/job/scheduler.h"
+#include "ckpt/job/stream_readers.h"
+#include "ckpt/job/terminal.h"
 #include "ckpt/sys/proc_stat.h"
 #include "restart/supervisor/keeper.h"
 #include "restart/supervisor/link_server.h"
@@ -16,14 +19,6 @@
 
 namespace cr {
 namespace {
-
-// Lets the signal's default action happen to the caller, whose signals are all blocked.
-void suffer(int signal) {
-  set_action(signal, {});
-  sys(SYS_kill, own_pid(), signal);
-  change_signal_mask(SIG_UNBLOCK, signal_bit(signal));
-  change_signal_mask(SIG_BLOCK, kAllSignals);
-}
 
 // A pipe must end when the job closes it, and a replaced image must give its space back.
 void let_go_of_descriptors(Vector<int> kept) {
@@ -54,6 +49,8 @@ class Supervisor {
           mirror_stop(note->number);
         } else if (note->kind == Note::Kind::kWarning) {
           log_warning(note->text);
+        } else if (note->kind == Note::Kind::kDamaged) {
+          write_log_line("", note->text);
         } else if (note->kind != Note::Kind::kWakeUp) {
           return std::move(*note);
         }
@@ -64,6 +61,7 @@ class Supervisor {
  private:
   Bytes answer(const Question& question, const Channel& client) {
     if (question.kind == Question::Kind::kContext) return encode(context_);
+    if (question.kind == Question::Kind::kTerminal) return encode(find_terminal_changes(context_));
     if (question.kind == Question::Kind::kEvicted) {
       evicted_ = true;
       send_note(keeper_, {.kind = Note::Kind::kEvicted});
@@ -80,7 +78,7 @@ class Supervisor {
     sys(SYS_fcntl, keeper_.fd(), F_SETOWN, own_pid());
     sys(SYS_fcntl, keeper_.fd(), F_SETSIG, SIGCONT);
     sys(SYS_fcntl, keeper_.fd(), F_SETFL, O_ASYNC);
-    if (!wait_readable(keeper_.fd(), 0)) suffer(signal);
+    if (!wait_readable(keeper_.fd(), 0)) raise_with_default_action(signal);
     sys(SYS_fcntl, keeper_.fd(), F_SETFL, 0);
     send_note(keeper_, {.kind = Note::Kind::kAwake});
   }
@@ -97,14 +95,18 @@ class Supervisor {
 void bear_marker() {
   static bool mapped = false;
   change_signal_mask(SIG_BLOCK, signal_bit(kControlSignal));
-  // posix_spawn() leaves it ignored, which would pass for a program without the runtime.
-  if (get_action(kControlSignal).handler == kIgnoreHandler) set_action(kControlSignal, {});
+  // posix_spawn() leaves it ignored, which would pass for a program without the runtime. With a
+  // handler, a linked program would pass for a job that cannot take the signal.
+  set_action(kControlSignal, {});
   if (!mapped) mapped = map_marker() >= 0;
 }
 
 Result<JobEnd> supervise(JobContext& context, const JobStart& start) {
   const SignalSet caller_mask = change_signal_mask(SIG_BLOCK, kAllSignals);
   bear_marker();
+  if (const int signal = await_stream_readers(context.settings)) {
+    return JobEnd{.wait_status = W_EXITCODE(0, signal)};
+  }
   set_action(SIGCHLD, {});  // If it were ignored, children would leave no status.
   // A script that ends in `exec ckpt` may have left children, which are no part of the job.
   const Vector<int> strangers =
@@ -115,10 +117,11 @@ Result<JobEnd> supervise(JobContext& context, const JobStart& start) {
   CR_ASSIGN(auto ends, Channel::pair());
   CR_ASSIGN(const Fd signals, open_signal_queue());
   CR_ASSIGN(LinkServer link, LinkServer::open(context.supervisor));
+  const bool leads_group = sys(SYS_getpgid, 0) == own_pid();
   CR_ASSIGN(const int keeper, start.fork_keeper());
   if (keeper == 0) {
     for (int fd : {ends.first.fd(), signals.get(), link.fd()}) sys(SYS_close, fd);
-    run_keeper(context, start, caller_mask, ends.second);
+    run_keeper(context, start, {caller_mask, leads_group}, ends.second);
   }
   ends.second = {};
   let_go_of_descriptors({ends.first.fd(), signals.get(), link.fd(), context.lock_descriptor});
@@ -134,6 +137,9 @@ Result<JobEnd> supervise(JobContext& context, const JobStart& start) {
     kill_children(
         [&](int pid) { return std::count(strangers.begin(), strangers.end(), pid) == 0; });
   }
+  // A program that is killed has no chance to put the terminal's modes back either.
+  take_terminal_back(context, supervisor.evicted() || last.kind == Note::Kind::kFailed ||
+                                  WIFSIGNALED(last.number));
   if (last.kind == Note::Kind::kFailed) {
     return Error{.message = std::move(last.text), .exit_status = last.number};
   }
@@ -148,9 +154,7 @@ void end_like(const JobEnd& end, const JobContext& context) {
     exit_process(context.settings.exit_code);
   }
   if (!WIFSIGNALED(end.wait_status)) exit_process(WEXITSTATUS(end.wait_status));
-  sys(SYS_prctl, PR_SET_DUMPABLE, 0);  // A core of this process would replace the job's.
-  suffer(WTERMSIG(end.wait_status));
-  exit_process(128 + WTERMSIG(end.wait_status));  // An init cannot kill itself.
+  end_by_signal(WTERMSIG(end.wait_status));
 }
 
 }  // namespace cr

@@ -40,6 +40,7 @@ bool is_childs_end(const siginfo_t& info) {
 void take_note(const Request& request) {
   if (request.kind == RequestKind::kSetId) serve_set_id_request(request.value);
   if (request.kind == RequestKind::kAnswer) note_answer(static_cast<Reply>(request.value));
+  if (request.kind == RequestKind::kTakeTriggers) divert_pending_triggers();
   if (!asks_for_checkpoint(request)) return;
   if (is_leader()) {
     note_request(request);

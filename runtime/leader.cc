@@ -4,6 +4,7 @@
 
 #include "ckpt/job/scheduler.h"
 #include "ckpt/job/supervisor_link.h"
+#include "ckpt/job/terminal.h"
 #include "ckpt/sys/arena.h"
 #include "ckpt/sys/pages.h"
 #include "ckpt/sys/task.h"
@@ -23,6 +24,7 @@ namespace {
 constexpr size_t kSaverStackSize = 512 * kKiB;
 // Well inside the 30 seconds that schedulers give.
 constexpr int64_t kLongestDelay = 8 * kSecond;
+constexpr int64_t kSilentHold = 4 * kSecond;
 
 // All of it belongs to the thread that has the turn. It is too large for the stack of an
 // interrupted one.
@@ -33,11 +35,26 @@ struct Progress {
   int64_t delayed_since = 0;
   std::atomic<int> writer = 0;
   bool skimming_falls_short = false;
+  int64_t held_off_since = 0;  // By ckpt_disable(); 0 if no checkpoint is.
+  bool has_reported_hold = false;
 };
 
 constinit Progress progress;
 
-Result<Verdict> save_through_saver(Pause& pause, const RunState& state) {
+// The saver shares this memory, and reads the context only later.
+Status check_stopped_job(JobContext& context) {
+  if (!is_job_intact(context.supervisor)) {
+    return not_yet("a process that lacks ckpt's runtime has just been killed; ask again");
+  }
+  context.terminal_changes = {};
+  if (context.terminal_modes.empty()) return {};
+  context.terminal_changes = context.supervisor != 0
+                                 ? fetch_terminal_changes(context.supervisor).value_or({})
+                                 : find_terminal_changes(context);
+  return {};
+}
+
+Result<Verdict> save_through_saver(Pause& pause, RunState& state) {
   const int64_t patience = patience_for_attempt(progress.attempts);
   CR_TRY(stop_other_threads(pause.self, patience));
   if (have_other_threads_disabled_checkpoints()) return held_off();
@@ -56,7 +73,8 @@ Result<Verdict> save_through_saver(Pause& pause, const RunState& state) {
       cr_clone(CLONE_VM | kControlSignal, stack.range().end, run_saver, &commission, nullptr);
   CR_TRY(check(saver, "cannot start a process to write the image (see ulimit -u)"));
   ends.second = Channel();
-  Verdict verdict = serve_saver(ends.first, pause);
+  Verdict verdict =
+      serve_saver(ends.first, pause, [&] { return check_stopped_job(state.context); });
 
   int status = 0;
   sys_retry(SYS_wait4, saver, &status, __WALL, nullptr);
@@ -85,12 +103,15 @@ void give_up_if_delayed_too_long(Verdict& verdict) {
   run_aside([&] {
     const JobLog log;
     if (context.supervisor != 0) ignore(report_eviction(context.supervisor));
+    if (context.supervisor == 0) take_terminal_back(context, true);
     report_checkpoint(progress.order, true, verdict.message);
     if (context.supervisor != 0 || !context.settings.requeue) return;
     if (const Status requeued = requeue_after_eviction(context); !requeued.ok())
       log_error(requeued.error());
   });
-  exit_process(context.settings.exit_code);
+  // If the report has not reached the supervisor, a status of 0 would pass for the job's own end.
+  const int status = context.settings.exit_code;
+  exit_process(context.supervisor != 0 && status == 0 ? kExitEvicted : status);
 }
 
 void report_aside(bool saved, Text message) {
@@ -101,7 +122,7 @@ void report_aside(bool saved, Text message) {
 }
 
 Outcome lead(Pause& pause, bool& is_reported) {
-  const RunState state = load_run_state().value_or({});
+  RunState state = load_run_state().value_or({});
   Result<Verdict> result = save_through_saver(pause, state);
   Verdict verdict = result.ok() ? std::move(*result) : verdict_of(result.error());
   give_up_if_delayed_too_long(verdict);
@@ -128,6 +149,7 @@ Outcome attempt(ucontext_t& frame, bool called, bool exit) {
   bool is_reported = false;
   const Outcome outcome =
       pause_process(frame, called, [&](Pause& pause) { return lead(pause, is_reported); });
+  if (outcome != Outcome::kHeldOff) progress.held_off_since = 0;
   if (outcome == Outcome::kResumed) return outcome;
 
   if (outcome == Outcome::kNotYet || outcome == Outcome::kHeldOff) {
@@ -170,6 +192,24 @@ void reap_background_writer() {
 
 bool may_begin() { return progress.writer == 0 && !are_checkpoints_disabled(); }
 
+// This runs again each time that the keeper or `ckpt save` repeats its request.
+void warn_if_held_off_too_long() {
+  const int64_t now = monotonic_now();
+  if (progress.held_off_since == 0) {
+    progress.held_off_since = now;
+    progress.has_reported_hold = false;
+  }
+  if (now - progress.held_off_since < kSilentHold ||
+      std::exchange(progress.has_reported_hold, true)) {
+    return;
+  }
+  run_aside([] {
+    const JobLog log;
+    log_warning("a checkpoint is waiting until the program calls ckpt_enable()");
+  });
+  release_arena();
+}
+
 // Whatever another thread noted while this one had the turn is seen here, after the turn has ended.
 void finish_turn() {
   end_turn();
@@ -188,8 +228,12 @@ void finish_turn() {
 void serve_agenda(ucontext_t& frame) {
   if (!try_take_turn()) return;
   reap_background_writer();
-  if (is_checkpoint_due() && may_begin() && !is_in_vdso(interrupted_at(frame)))
-    attempt(frame, false, false);
+  if (is_checkpoint_due()) {
+    const bool is_held_off = may_begin() && !is_in_vdso(interrupted_at(frame))
+                                 ? attempt(frame, false, false) == Outcome::kHeldOff
+                                 : are_checkpoints_disabled();
+    if (is_held_off) warn_if_held_off_too_long();
+  }
   finish_turn();
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ckpt/job/processes.h"
+#include "ckpt/job/stream_readers.h"
 #include "ckpt/state/x86_64/cpu_variables.h"
 #include "restart/restart.h"
 #include "runtime/agenda.h"
@@ -91,6 +93,7 @@ Status start_linked_program(int argc, char** argv, char** environment, SignalSet
   CR_ASSIGN(JobContext context,
             new_context(invocation, std::move(command), cat(base_name(invoked_as), ".ckpt")));
   CR_TRY(hold_to_level(context.settings.cpu, argv, environment, callers_mask));
+  if (const int signal = await_stream_readers(context.settings)) end_by_signal(signal);
   CR_TRY(redirect_streams(context.settings));
   const RunState state{.context = std::move(context), .leader = job.pid};
   CR_TRY(adopt_run_state(state));

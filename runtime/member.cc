@@ -6,6 +6,7 @@
 
 #include "ckpt/sys/arena.h"
 #include "runtime/aside.h"
+#include "runtime/child_deaths.h"
 #include "runtime/describe.h"
 #include "runtime/helper_process.h"
 #include "runtime/last_error.h"
@@ -96,6 +97,7 @@ class Member {
     if (end.si_pid == 0)
       return not_yet("process ", child.pid, " has ended, but a debugger still holds it");
     child.wait_status = end.si_code == CLD_EXITED ? W_EXITCODE(end.si_status, 0) : end.si_status;
+    note_unreaped_child(child.wait_status);
     return saver_.send(kEnd, encode(child));
   }
 
@@ -156,14 +158,14 @@ Outcome attend(Pause& pause, uint64_t nonce) {
     report_trouble(nonce, saver.error());
     return Outcome::kNotYet;
   }
-  const Verdict verdict = serve_saver(*saver, pause);
+  const Verdict verdict = serve_saver(*saver, pause, [] { return Status(); });
   if (verdict.outcome != Outcome::kSaved) set_last_error(verdict.message);
   return verdict.outcome;
 }
 
 }  // namespace
 
-Verdict serve_saver(const Channel& saver, Pause& pause) {
+Verdict serve_saver(const Channel& saver, Pause& pause, FunctionRef<Status()> on_job_stopped) {
   Member member(saver, pause);
   for (bool are_queues_changing = false;;) {
     const Result<Message> message = saver.receive();
@@ -175,7 +177,9 @@ Verdict serve_saver(const Channel& saver, Pause& pause) {
       return decode<Verdict>(message->body)
           .value_or({Outcome::kFailed, "the saver's answer made no sense"});
     }
-    if (const Status answered = member.answer(*message); !answered.ok()) {
+    Status answered = message->type == kDescribe ? on_job_stopped() : Status();
+    if (answered.ok()) answered = member.answer(*message);
+    if (!answered.ok()) {
       ignore(saver.send(kTrouble, encode(verdict_of(answered.error()))));
     }
   }

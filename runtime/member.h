@@ -5,8 +5,9 @@
 
 namespace cr {
 
-// Answers the saver until its verdict. All threads are stopped.
-Verdict serve_saver(const Channel& saver, Pause& pause);
+// Answers the saver until its verdict. All threads are stopped. `on_job_stopped` runs once every
+// process has stopped too, and may refuse the checkpoint.
+Verdict serve_saver(const Channel& saver, Pause& pause, FunctionRef<Status()> on_job_stopped);
 
 // For a process other than the leader, which the saver at `nonce` has asked to stop. If it cannot
 // now, the saver asks again.

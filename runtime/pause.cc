@@ -3,6 +3,7 @@
 #include <ckpt.h>
 #include <sys/mman.h>
 
+#include "ckpt/job/terminal.h"
 #include "ckpt/sys/arena.h"
 #include "ckpt/sys/task.h"
 #include "runtime/agenda.h"
@@ -39,19 +40,21 @@ class WorkStack {
 };
 
 Status take_over(const Handover& handover, StoppedThread& self) {
-  job.pid = own_pid();
+  const int saved_pid = std::exchange(job.pid, own_pid());
   CR_ASSIGN(const RunState state, decode<RunState>({pointer_to(handover.record), handover.size}));
   CR_TRY(adopt_run_state(state));
   note_process_resumed(state.monotonic_step);
   const auto resume_thread = [](StoppedThread& thread) {
     note_thread_resumed(thread.clock);
     restore_thread_habits(thread.habits, job.pid == job.membership.leader);
+    send_missed_parent_death_signal(thread.habits.parent_death_signal);
     prepare_for_frame(thread.frame);
   };
   resume_thread(self);
   // With that, every thread has shown that it has left the loader.
   run_on_other_threads(self, resume_thread);
   sys(SYS_munmap, state.loader.start, state.loader.size());
+  apply_terminal_changes(state.context, saved_pid, job.pid == job.membership.leader);
   install_triggers();
   forget_agenda();
   forget_background_save();
@@ -83,6 +86,7 @@ int api_result(Outcome outcome) {
 Outcome pause_process(ucontext_t& frame, bool called, FunctionRef<Outcome(Pause&)> work) {
   const SignalSet hook_mask = called ? interrupted_mask(frame) : kAllSignals;
   const size_t hooks = run_before_hooks(hook_mask);
+  note_parent_at_checkpoint();
   ProcessHabits habits;
   StoppedThread self(frame);
   Outcome outcome = Outcome::kFailed;

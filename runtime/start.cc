@@ -18,6 +18,7 @@
 #include "runtime/run_state.h"
 #include "runtime/triggers.h"
 #include "runtime/wrappers/hooks.h"
+#include "runtime/wrappers/signalfd_filter.h"
 
 namespace cr {
 namespace {
@@ -115,6 +116,8 @@ void start_runtime(Flavour flavour, int argc, char** argv, char** environment) {
   }
   release_arena();
   install_triggers();
+  // A signalfd may have come across exec, with its signals still blocked.
+  if ((mask & job.membership.triggers()) != 0) may_have_signalfd = true;
   pthread_atfork(nullptr, nullptr, reset_after_fork);
   change_signal_mask(SIG_SETMASK, mask);
 }

@@ -85,9 +85,8 @@ Error name_straggler(const Vector<int>& running) {
   if (running.empty()) return not_yet("the job's threads came and went too fast to be stopped");
   const ProcessStat stat = read_stat(job.pid, running[0]).value_or({});
   if (stat.name.starts_with("iou-")) {
-    return not_yet(
-        "the job uses an io_uring, whose kernel thread ", running[0], " (", quote(stat.name),
-        ") cannot be saved; have the program use ordinary I/O, and leave out --io-uring");
+    return failure("the job uses an io_uring, whose kernel thread ", running[0], " (",
+                   quote(stat.name), ") cannot be saved; have the program use ordinary I/O");
   }
   const Text reason = stat.state == 'D' ? "it is stuck in the kernel, for instance on a file server"
                       : stat.state == 't' ? "a debugger holds it"

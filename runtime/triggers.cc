@@ -1,11 +1,14 @@
 #include "runtime/triggers.h"
 
+#include <sys/prctl.h>
+
 #include <new>
 
 #include "ckpt/job/request.h"
 #include "ckpt/job/supervisor_link.h"
 #include "ckpt/sys/proc_stat.h"
 #include "runtime/aside.h"
+#include "runtime/child_deaths.h"
 #include "runtime/control.h"
 #include "runtime/job.h"
 #include "runtime/threads.h"
@@ -20,6 +23,11 @@ constinit Mutex mutex;
 KernelAction job_actions[kLastSignal + 1];
 SignalSet installed = 0;
 SignalSet ignored_before_exec = 0;
+std::atomic<uint32_t> outside_triggers = 0;
+// As of the last fork, exec or restart.
+int known_pid = 0;
+int known_parent = 0;
+int parent_at_checkpoint = 0;  // 0 if the parent belongs to the run, not to the job.
 
 void on_trigger(int signal, siginfo_t* info, void* frame);
 void on_trigger_without_action(int signal, siginfo_t* info, void* frame);
@@ -45,16 +53,31 @@ bool is_jobs_own_kernel_signal(int signal) {
          signal == SIGURG;
 }
 
-bool is_sender_outside(int sender) {
+bool is_parent_death_signal(int signal) {
+  int wanted = 0;
+  sys(SYS_prctl, PR_GET_PDEATHSIG, &wanted);
+  return wanted == signal;
+}
+
+// The kernel sends a parent-death signal in the name of the parent, which may be gone by now.
+bool is_sender_outside(int sender, int signal) {
   const Membership& membership = job.membership;
   if (sender == 0) return true;  // Outside the job's pid namespace.
   if (sender == own_pid()) return false;
+  const bool may_be_parent_death = is_parent_death_signal(signal);
+  if (sender == known_parent && known_pid == own_pid()) {
+    // The leader's parent is outside the job, and may send a real trigger while it lives.
+    const bool has_died = may_be_parent_death && sys(SYS_getppid) != sender;
+    if (known_pid != membership.leader || has_died) return false;
+  }
   bool outside = false;
   run_aside([&] {
     const Kinship kin = kinship(sender, membership.ancestor());
-    outside = kin == Kinship::kStranger ||
-              (kin == Kinship::kGone &&
-               (membership.supervisor == 0 || !was_signal_sender(membership.supervisor, sender)));
+    outside = kin == Kinship::kStranger;
+    if (kin != Kinship::kGone) return;
+    outside = !was_signal_sender(membership.supervisor, sender) &&
+              !(may_be_parent_death &&
+                ask_keeper(membership.supervisor, Question::Kind::kWasMember, sender) == 1);
   });
   return outside;
 }
@@ -128,6 +151,9 @@ void install_triggers() {
     }
   }
   installed = wanted;
+  known_pid = own_pid();
+  known_parent =
+      parent_at_checkpoint != 0 ? parent_at_checkpoint : static_cast<int>(sys(SYS_getppid));
   ignored_before_exec = 0;
 }
 
@@ -153,14 +179,57 @@ SignalSet ignored_triggers() {
 
 bool is_trigger_from_outside(const siginfo_t& info) {
   if (!job.active || !has_signal(job.membership.triggers(), info.si_signo)) return false;
-  if (info.si_code == SI_KERNEL) return !is_jobs_own_kernel_signal(info.si_signo);
-  return has_sender(info) && is_sender_outside(info.si_pid);
+  const bool outside = info.si_code == SI_KERNEL
+                           ? !is_jobs_own_kernel_signal(info.si_signo)
+                           : has_sender(info) && is_sender_outside(info.si_pid, info.si_signo);
+  if (outside) outside_triggers++;
+  return outside;
 }
 
 bool divert_trigger(const siginfo_t& info) {
-  return is_trigger_from_outside(info) &&
-         pass_to_leader({RequestKind::kSignalled, static_cast<uint64_t>(info.si_signo)});
+  if (!is_trigger_from_outside(info)) return false;
+  note_outside_trigger(info.si_signo);
+  if (const uint64_t supervisor = job.membership.supervisor; supervisor != 0) {
+    run_aside([&] { tell_keeper(supervisor, Question::Kind::kTriggerArrived, info.si_signo); });
+  }
+  return pass_to_leader({RequestKind::kSignalled, static_cast<uint64_t>(info.si_signo)});
 }
+
+void divert_pending_triggers() {
+  SignalSet pending = 0;
+  sys(SYS_rt_sigpending, &pending, sizeof pending);
+  pending &= job.membership.triggers();
+  if (pending == 0) return;
+  const SignalsBlocked blocked;
+  for (; pending != 0; pending &= pending - 1) {
+    const SignalSet only = pending & -pending;
+    const timespec at_once{};
+    siginfo_t info{};
+    const long signal = sys(SYS_rt_sigtimedwait, &only, &info, &at_once, sizeof only);
+    if (signal < 0 || divert_trigger(info)) continue;
+    // Only a thread that names itself may queue what looks like the signal of a kill().
+    if (info.si_code == SI_TKILL) {
+      sys(SYS_rt_tgsigqueueinfo, own_pid(), own_tid(), signal, &info);
+    } else {
+      sys(SYS_rt_sigqueueinfo, own_tid(), signal, &info);
+    }
+  }
+}
+
+void note_parent_at_checkpoint() {
+  const auto parent = static_cast<int>(sys(SYS_getppid));
+  const bool is_member = job.pid != job.membership.leader && parent != job.membership.keeper;
+  parent_at_checkpoint = is_member ? parent : 0;
+}
+
+void send_missed_parent_death_signal(int signal) {
+  if (signal == 0 || parent_at_checkpoint == 0 || sys(SYS_getppid) == parent_at_checkpoint) return;
+  SignalSet pending = 0;
+  sys(SYS_rt_sigpending, &pending, sizeof pending);
+  if (!has_signal(pending, signal)) sys(SYS_kill, own_pid(), signal);
+}
+
+uint32_t outside_trigger_count() { return outside_triggers; }
 
 void exchange_trigger_action(int signal, const KernelAction* action, KernelAction* previous) {
   if (own_pid() != job.pid) return exchange_in_borrowed_memory(signal, action, previous);
@@ -178,6 +247,10 @@ void exchange_trigger_action(int signal, const KernelAction* action, KernelActio
   if (previous != nullptr) *previous = present;
 }
 
-void reset_triggers_after_fork() { new (&mutex) Mutex; }
+void reset_triggers_after_fork() {
+  new (&mutex) Mutex;
+  known_parent = std::exchange(known_pid, own_pid());
+  parent_at_checkpoint = 0;
+}
 
 }  // namespace cr

@@ -26,6 +26,17 @@ bool is_trigger_from_outside(const siginfo_t& info);
 // on.
 bool divert_trigger(const siginfo_t& info);
 
+// The same for the triggers that are pending because the job blocks them.
+void divert_pending_triggers();
+
+// Grows whenever this process finds a trigger to be from outside.
+uint32_t outside_trigger_count();
+
+// A resumed parent may run and end before its child has asked for its parent-death signal again.
+// The first notes the parent at a checkpoint; the second then sends the signal that was missed.
+void note_parent_at_checkpoint();
+void send_missed_parent_death_signal(int signal);
+
 // sigaction() for a trigger. Either argument may be null.
 void exchange_trigger_action(int signal, const KernelAction* action, KernelAction* previous);
 

@@ -8,6 +8,7 @@
 #include "ckpt/job/htcondor.h"
 #include "ckpt/job/inheritance.h"
 #include "ckpt/job/scheduler.h"
+#include "ckpt/job/terminal.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/file.h"
 
@@ -41,6 +42,7 @@ Result<JobContext> context_for_run(const Invocation& invocation, Vector<Option> 
   context.scheduler_job = scheduler_job(invocation.environment);
   if (settings.requeue) context.scheduler_environment = slurm_environment(invocation.environment);
   context.run_started = monotonic_now();
+  context.terminal_modes = foreground_terminal_modes();
   context.inherited = capture_inheritance();
   std::erase_if(context.inherited.files, [&](const InheritedFile& file) {
     return (file.number == STDOUT_FILENO && !settings.stdout_file.empty()) ||
@@ -98,6 +100,7 @@ Result<JobContext> new_context(const Invocation& invocation, Vector<String> comm
   origin.command = std::move(command);
   origin.started_at = read_clock(CLOCK_REALTIME);
   origin.cpu = context.settings.cpu;
+  origin.leads_group = sys(SYS_getpgid, 0) == own_pid();
   return context;
 }
 
@@ -105,6 +108,7 @@ Result<JobContext> resumed_context(const Invocation& invocation, const JobContex
                                    Text image_path) {
   CR_ASSIGN(JobContext context, context_for_run(invocation, saved.options, image_path));
   context.origin = saved.origin;
+  context.terminal_changes = saved.terminal_changes;
   context.settings.cpu = saved.origin.cpu;
   context.restart_count = saved.restart_count + 1;
   context.directory = saved.directory;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "ckpt/job/unused_pipes.h"
 #include "ckpt/sys/file.h"
 
 namespace cr {
@@ -30,6 +31,13 @@ Inheritance capture_inheritance() {
     const auto access_mode = static_cast<int>(sys(SYS_fcntl, fd, F_GETFL) & O_ACCMODE);
     inherited.files.push_back(
         {fd, status->st_dev, status->st_ino, access_mode, mark_stream(fd, *status)});
+    const auto is_same_stream = [&](const InheritedFile& file) {
+      return file.number <= 2 && file.device == status->st_dev && file.inode == status->st_ino;
+    };
+    if (S_ISFIFO(status->st_mode) && fd < kMarkedPipeLimit &&
+        std::ranges::none_of(inherited.files, is_same_stream)) {
+      mark_pipe_unused(fd);
+    }
   }
   return inherited;
 }

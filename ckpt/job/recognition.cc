@@ -1,16 +1,34 @@
 #include "ckpt/job/recognition.h"
 
 #include "ckpt/job/request.h"
+#include "ckpt/job/supervisor_link.h"
 #include "ckpt/sys/file.h"
+#include "ckpt/sys/proc_stat.h"
 
 namespace cr {
 namespace {
 
-String status_text(int pid) { return read_file(cat("/proc/", pid, "/status")).value_or({}); }
+String proc_file(int pid, Text name) {
+  return read_file(cat("/proc/", pid, '/', name)).value_or({});
+}
+
+String status_text(int pid) { return proc_file(pid, "status"); }
+
+SignalSet signals_under(Text status, Text key) {
+  return parse_unsigned(find_field(status, key).value_or(""), 16).value_or(0);
+}
 
 bool lists_control_signal(Text status, Text key) {
-  const SignalSet set = parse_unsigned(find_field(status, key).value_or(""), 16).value_or(0);
-  return has_signal(set, kControlSignal);
+  return has_signal(signals_under(status, key), kControlSignal);
+}
+
+bool has_name(int pid, Text name) { return read_stat(pid).value_or({}).name == name; }
+
+int find_child(int pid, Text name) {
+  for (int child : list_children(pid).value_or({})) {
+    if (has_name(child, name)) return child;
+  }
+  return 0;
 }
 
 }  // namespace
@@ -44,5 +62,59 @@ bool blocks_control_signal(int pid) {
 }
 
 bool catches_control_signal(int pid) { return lists_control_signal(status_text(pid), "SigCgt"); }
+
+SignalMasks read_signal_masks(int pid) {
+  const String status = status_text(pid);
+  return {.pending = signals_under(status, "ShdPnd"),
+          .blocked = signals_under(status, "SigBlk"),
+          .ignored = signals_under(status, "SigIgn"),
+          .caught = signals_under(status, "SigCgt")};
+}
+
+Runtime find_runtime(int pid) {
+  const Marker marker = look_for_marker(pid);
+  if (marker == Marker::kPresent) return Runtime::kPresent;
+  const String status = status_text(pid);
+  if (!find_field(status, "VmSize")) return Runtime::kInTransit;
+  if (marker == Marker::kHidden) {
+    const String own = status_text(own_pid());
+    const bool has_our_ids = find_field(status, "Uid") == find_field(own, "Uid") &&
+                             find_field(status, "Gid") == find_field(own, "Gid");
+    return has_our_ids && lists_control_signal(status, "SigCgt") ? Runtime::kPresent
+                                                                 : Runtime::kAbsent;
+  }
+  const bool is_loading = lists_control_signal(status, "SigBlk") &&
+                          proc_file(pid, "maps").find("/libckpt.so") != String::npos;
+  return is_loading ? Runtime::kInTransit : Runtime::kAbsent;
+}
+
+// A process has the restarter's command line and environment until the job's take their place.
+bool is_starting_or_resuming(int pid) {
+  const String line = proc_file(pid, "cmdline");
+  Text rest = line;
+  const Text program = base_name(take_until(rest, '\0'));
+  const Text subcommand = take_until(rest, '\0');
+  return (program == "ckpt" && (subcommand == "run" || subcommand == "restart")) ||
+         has_entry(line, "-_restart") || has_entry(line, "-_condor_restart") ||
+         has_entry(proc_file(pid, "environ"), "CKPT_HOST=");
+}
+
+bool is_busy_with_image(int pid) {
+  // The supervisor and the keeper stand for the leader, which is a child of the keeper.
+  if (const int keeper = has_name(pid, kKeeperName) ? pid : find_child(pid, kKeeperName)) {
+    return std::ranges::any_of(list_children(keeper).value_or({}), [](int child) {
+      return is_starting_or_resuming(child) || find_child(child, kSaverName) != 0;
+    });
+  }
+  if (is_starting_or_resuming(pid)) return true;
+  for (; pid > 1 && !has_name(pid, kKeeperName); pid = read_stat(pid).value_or({}).parent) {
+    if (find_child(pid, kSaverName) != 0) return true;
+  }
+  return false;
+}
+
+bool has_entry(const String& list, Text beginning) {
+  return list.starts_with(beginning) || list.find(cat('\0', beginning)) != String::npos;
+}
 
 }  // namespace cr

@@ -21,6 +21,7 @@ enum class RequestKind : uint8_t {
   kSetId = 7,      // Between threads whose ids glibc no longer knows.
   kNudge = 8,      // Has a process look again at what it has put off.
   kAnswer = 9,     // To a member that called for a checkpoint; the value is a Reply.
+  kTakeTriggers = 10,  // Has a process look at the trigger signals that it blocks.
 };
 
 struct Request {

@@ -1,5 +1,7 @@
 #include "ckpt/job/supervisor_link.h"
 
+#include <sys/wait.h>
+
 #include "ckpt/image/encoding.h"
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/clock.h"
@@ -20,7 +22,7 @@ Result<Channel> ask_supervisor(uint64_t supervisor, Question::Kind kind) {
 }
 
 // Without Channel, whose errors allocate. Not valid if the keeper is out of reach.
-Fd ask_keeper(uint64_t supervisor, Question question) {
+Fd send_to_keeper(uint64_t supervisor, Question question) {
   if (supervisor == 0) return {};
   Fd socket(sys(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   const SocketName name(keeper_socket(supervisor));
@@ -30,17 +32,26 @@ Fd ask_keeper(uint64_t supervisor, Question question) {
 
 Error no_answer() { return failure("the job's supervisor did not answer"); }
 
-}  // namespace
-
-Result<JobContext> fetch_context(uint64_t supervisor) {
-  CR_ASSIGN(const Channel channel, ask_supervisor(supervisor, Question::Kind::kContext));
+template <class Record>
+Result<Record> fetch_record(uint64_t supervisor, Question::Kind kind) {
+  CR_ASSIGN(const Channel channel, ask_supervisor(supervisor, kind));
   Bytes record;
   uint8_t piece[1024];
   while (const long got = sys_retry(SYS_read, channel.fd(), piece, sizeof piece)) {
     if (got < 0) return no_answer();
     record.insert(record.end(), piece, piece + got);
   }
-  CR_ASSIGN(JobContext context, decode<JobContext>(record));
+  return decode<Record>(record);
+}
+
+}  // namespace
+
+Result<TerminalChanges> fetch_terminal_changes(uint64_t supervisor) {
+  return fetch_record<TerminalChanges>(supervisor, Question::Kind::kTerminal);
+}
+
+Result<JobContext> fetch_context(uint64_t supervisor) {
+  CR_ASSIGN(JobContext context, fetch_record<JobContext>(supervisor, Question::Kind::kContext));
   if (context.supervisor != supervisor) return no_answer();
   return context;
 }
@@ -59,18 +70,46 @@ Status report_eviction(uint64_t supervisor) {
   return {};
 }
 
-// The keeper reads its connections in order, so this need not wait for it.
 void announce_signal_sender(uint64_t supervisor) {
-  ask_keeper(supervisor, {Question::Kind::kAnnounce, own_pid()});
+  tell_keeper(supervisor, Question::Kind::kAnnounce, own_pid());
 }
 
 bool was_signal_sender(uint64_t supervisor, int pid) {
-  const Fd socket = ask_keeper(supervisor, {Question::Kind::kWasSender, pid});
+  return ask_keeper(supervisor, Question::Kind::kWasSender, pid) == 1;
+}
+
+// The keeper reads its connections in order, so this need not wait for it. Signals are blocked so
+// that no checkpoint finds the socket.
+void tell_keeper(uint64_t supervisor, Question::Kind kind, int pid) {
+  const SignalsBlocked blocked;
+  send_to_keeper(supervisor, {kind, pid});
+}
+
+std::optional<uint8_t> ask_keeper(uint64_t supervisor, Question::Kind kind, int pid) {
+  const SignalsBlocked blocked;
+  const Fd socket = send_to_keeper(supervisor, {kind, pid});
   uint8_t answer = 0;
-  if (socket.valid() && wait_readable(socket.get(), kKeeperPatience)) {
-    sys(SYS_read, socket.get(), &answer, 1);
+  if (!socket.valid() || !wait_readable(socket.get(), kKeeperPatience) ||
+      sys(SYS_read, socket.get(), &answer, 1) != 1) {
+    return std::nullopt;
   }
-  return answer == 1;
+  return answer;
+}
+
+int killing_trigger(int wait_status, SignalSet triggers) {
+  const int signal =
+      WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status) - 128;
+  return has_signal(triggers, signal) ? signal : 0;
+}
+
+Text descriptor_warning(Question::Kind kind) {
+  return kind == Question::Kind::kUsesClosedPipe
+             ? "that the job has begun to use was a pipe to a process outside the job, and has "
+               "been "
+               "closed at that end since the restart; give the job a file instead"
+             : "is a signalfd that the job reads through stdio, so the job may see a trigger and "
+               "act "
+               "on it; use read(), or leave its signals out of --evict-on and --save-on";
 }
 
 }  // namespace cr

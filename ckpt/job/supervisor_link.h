@@ -9,6 +9,9 @@ namespace cr {
 
 // The name of each process that helps to write an image. The keeper lets none outlive the job.
 inline constexpr Text kSaverName = "ckpt-saver";
+// Not "ckpt": a signal sent to the supervisor and the keeper by that name would pass for one to the
+// group.
+inline constexpr Text kKeeperName = "job-keeper";
 
 // A connection carries one question and its answer. The keeper answers those about senders, since
 // it sees the process ids that the job sees.
@@ -19,12 +22,35 @@ struct Question {
     kEvicted = 3,    // One byte.
     kAnnounce = 4,   // No answer.
     kWasSender = 5,  // One byte, 1 for yes.
+
+    // To the keeper, with no answer.
+    kUnprotected = 16,     // A program that the runtime cannot enter is starting in the process.
+    kReaped = 17,          // The process has been reaped.
+    kReapedKilled = 18,    // The same, and a trigger signal had killed it.
+    kTriggerArrived = 19,  // `pid` is a signal that came from outside the job.
+    kUsesClosedPipe = 20,  // `pid` is a descriptor, in this and the next.
+    kReadsSignalfdByStdio = 21,
+    // To the keeper, with one byte for an answer.
+    kIsIntact = 22,      // 0 while it is undecided whether a trigger has damaged the job.
+    kWasMember = 23,     // 1 if the process was the job's, and has been reaped lately.
+    kLeadersGroup = 24,  // A LeadersGroup.
+    kSignalGroup = 25,   // `pid` is a signal for the job's processes in the leader's group.
+    // To the supervisor.
+    kTerminal = 26,  // Encoded TerminalChanges, up to the end of the stream.
   };
 
   Kind kind = Kind::kContext;
   int32_t pid = 0;
 };
 static_assert(sizeof(Question) == 8);
+
+// What a signal for the process group with the leader's id is to reach, while there is no such
+// group.
+enum class LeadersGroup : uint8_t {
+  kNone = 0,         // Without ckpt there would be no such group either.
+  kSupervisors = 1,  // The supervisor leads it in the leader's place.
+  kShared = 2,       // The leader is now in a group that holds strangers too.
+};
 
 constexpr uint64_t keeper_socket(uint64_t supervisor) { return supervisor ^ 1; }
 
@@ -34,12 +60,31 @@ Result<JobContext> fetch_context(uint64_t supervisor);
 // The supervisor's stderr, so that ckpt's messages stay out of the job's own output.
 Result<Fd> fetch_log(uint64_t supervisor);
 
+Result<TerminalChanges> fetch_terminal_changes(uint64_t supervisor);
+
 // The image is on disk and the job is about to exit. Returns once the supervisor knows.
 Status report_eviction(uint64_t supervisor);
 
 // A signal's sender may have exited before its target asks whether it belongs to the job, so a
-// member that is about to send a trigger signal says so first. These two need no allocator.
+// member that is about to send a trigger signal says so first. From here on nothing
+// needs an allocator.
 void announce_signal_sender(uint64_t supervisor);
 bool was_signal_sender(uint64_t supervisor, int pid);
+
+void tell_keeper(uint64_t supervisor, Question::Kind kind, int pid);
+// Nothing if the keeper is out of reach.
+std::optional<uint8_t> ask_keeper(uint64_t supervisor, Question::Kind kind, int pid = 0);
+
+// The keeper ends a job that it finds damaged.
+inline bool is_job_intact(uint64_t supervisor) {
+  return ask_keeper(supervisor, Question::Kind::kIsIntact).value_or(1) == 1;
+}
+
+// The trigger that a wait status shows to have killed a process, or 0. A program that catches a
+// signal in order to clean up exits with 128 and its number, by convention.
+int killing_trigger(int wait_status, SignalSet triggers);
+
+// For kUsesClosedPipe and kReadsSignalfdByStdio: what is to be said after the descriptor's name.
+Text descriptor_warning(Question::Kind kind);
 
 }  // namespace cr

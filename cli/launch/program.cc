@@ -110,7 +110,7 @@ Status check_file(const String& path, const String& what, int depth) {
   // in an option, but neither the kernel nor env finds a program by such a name.
   Text words = trim(line);
   if (base_name(take_word(words)) == "env" && !trim(words).starts_with('-')) take_word(words);
-  if (line.ends_with('\r') && !line.ends_with(" \r") && trim(words).empty()) {
+  if (line.ends_with('\r') && trim(words).empty()) {
     return Error{.message = cat("cannot run ", what,
                                 ": its lines end in CRLF, as on Windows; convert it with dos2unix"),
                  .code = ENOENT,

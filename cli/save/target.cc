@@ -22,19 +22,9 @@ String proc_file(int pid, Text name) {
   return read_file(cat("/proc/", pid, '/', name)).value_or({});
 }
 
-// `list` is a command line or an environment.
-bool has_entry(const String& list, Text beginning) {
-  return list.starts_with(beginning) || list.find(cat('\0', beginning)) != String::npos;
-}
-
 bool is_starting(int pid) {
-  const String line = proc_file(pid, "cmdline");
-  Text rest = line;
-  const Text program = base_name(take_until(rest, '\0'));
-  const Text subcommand = take_until(rest, '\0');
-  return (program == "ckpt" && (subcommand == "run" || subcommand == "restart")) ||
-         has_entry(line, "-_restart") || has_entry(line, "-_condor_restart") ||
-         has_entry(line, "-_ckpt") || proc_file(pid, "maps").find("/libckpt.so") != String::npos ||
+  return is_starting_or_resuming(pid) || has_entry(proc_file(pid, "cmdline"), "-_ckpt") ||
+         proc_file(pid, "maps").find("/libckpt.so") != String::npos ||
          has_entry(proc_file(pid, "environ"), cat(kUnblockVariable, '='));
 }
 
@@ -100,6 +90,9 @@ bool Target::is_stopped() const {
 bool Target::send(Request request) const {
   const bool is_safe = proven_ ? takes_control_signal(pid_) : catches_control_signal(pid_);
   if (!is_safe || has_ended()) return false;
+  // It would stay pending if the checkpoint were refused. A supervisor has no handler: it reads the
+  // signal while it is blocked.
+  if (catches_control_signal(pid_) && blocks_control_signal(pid_)) return true;
   const siginfo_t info = request_info(request);
   if (!pidfd_.valid()) return send_request(pid_, request) == 0;
   return sys(SYS_pidfd_send_signal, pidfd_.get(), kControlSignal, &info, 0) == 0;

@@ -22,7 +22,7 @@ class Target {
 
   bool has_ended() const;
   bool is_stopped() const;
-  // False if it could not take the signal just now.
+  // False if it has no runtime just now. The request may be lost all the same.
   bool send(Request request) const;
 
   Error not_a_job() const;

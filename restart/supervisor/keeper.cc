@@ -3,11 +3,13 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include "ckpt/job/processes.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/proc_stat.h"
 #include "restart/supervisor/link_server.h"
 #include "restart/supervisor/reaping.h"
 #include "restart/supervisor/relay.h"
+#include "restart/supervisor/unprotected.h"
 
 namespace cr {
 namespace {
@@ -24,36 +26,79 @@ bool is_saver(int pid) {
   return stat.ok() && stat->name == kSaverName;
 }
 
+LeadersGroup leaders_group(const JobContext& context, SupervisorOrigin origin) {
+  if (!context.origin.leads_group) return LeadersGroup::kNone;
+  return origin.leads_group ? LeadersGroup::kSupervisors : LeadersGroup::kShared;
+}
+
 class Keeper {
  public:
-  Keeper(int leader, const Settings& settings, const Channel& supervisor, LinkServer& link,
-         int signals)
+  Keeper(int leader, const Settings& settings, LeadersGroup leaders_group,
+         const Channel& supervisor, LinkServer& link, int signals)
       : leader_(leader),
+        triggers_(settings.evict_on | settings.save_on),
+        leaders_group_(leaders_group),
         supervisor_(supervisor),
         link_(link),
         signals_(signals),
-        relay_(leader, settings, supervisor) {}
+        unprotected_(settings, supervisor),
+        relay_(leader, settings, supervisor, unprotected_) {}
 
   [[noreturn]] void run() {
     for (;;) {
+      woke_at_ = monotonic_now();
       take_signals();
       reap();
       take_notes();
+      if (end_) take_signals();  // The job's last reports may have come just before its end.
+      const int64_t next_check = unprotected_.check();
+      end_job_if_damaged();
       const bool must_wake = unanswered_stops_ > 0 && !leader_stopped_;
       if (must_wake) send_note(supervisor_, {.kind = Note::Kind::kWakeUp});
       if (end_ && !must_wake) finish(*end_);
-      const int64_t pause = end_ ? -1 : relay_.send_requests();
+      const int64_t pause = std::min(next_check, end_ ? INT64_MAX : relay_.send_requests());
       link_.wait({signals_, supervisor_.fd()}, must_wake ? kWakeUpInterval : pause);
     }
   }
 
  private:
-  void serve_link() {
-    link_.serve([&](const Question& question, const Channel& /*client*/) -> Bytes {
-      if (question.kind == Question::Kind::kWasSender) return {relay_.was_sender(question.pid)};
-      if (question.kind == Question::Kind::kAnnounce) relay_.note_sender(question.pid);
-      return {};
-    });
+  Bytes answer(const Question& question) {
+    using Kind = Question::Kind;
+    switch (question.kind) {
+      case Kind::kWasSender:
+        return {relay_.was_sender(question.pid)};
+      case Kind::kWasMember:
+        return {std::ranges::count(last_reaped_, question.pid) != 0};
+      case Kind::kIsIntact:
+        unprotected_.refresh_all();
+        return {!unprotected_.find_damage() && !unprotected_.is_damage_undecided()};
+      case Kind::kLeadersGroup:
+        return {static_cast<uint8_t>(leaders_group_)};
+      case Kind::kSignalGroup:
+        signal_leaders_group(question.pid);
+        return {1};
+      case Kind::kAnnounce:
+        relay_.note_sender(question.pid);
+        break;
+      case Kind::kUnprotected:
+        unprotected_.add(question.pid);
+        break;
+      case Kind::kReaped:
+      case Kind::kReapedKilled:
+        note_reaped(question.pid, question.kind == Kind::kReapedKilled);
+        break;
+      case Kind::kTriggerArrived:
+        relay_.member_received(question.pid);
+        break;
+      case Kind::kUsesClosedPipe:
+      case Kind::kReadsSignalfdByStdio:
+        send_warning(supervisor_,
+                     cat("descriptor ", question.pid, ' ', descriptor_warning(question.kind)));
+        break;
+      default:
+        break;
+    }
+    return {};
   }
 
   // A sender announces itself before it signals, so the link is read between a signal's arrival and
@@ -61,10 +106,34 @@ class Keeper {
   void take_signals() {
     for (;;) {
       const std::optional<Arrival> arrival = next_signal(signals_);
-      serve_link();
+      link_.serve(
+          [&](const Question& question, const Channel& /*client*/) { return answer(question); });
       if (!arrival) return;
-      relay_.keeper_received(*arrival);
+      relay_.keeper_received(*arrival, woke_at_);
     }
+  }
+
+  void signal_leaders_group(int signal) const {
+    const long group = sys(SYS_getpgid, leader_);
+    for (int pid : list_descendants(own_pid())) {
+      if (sys(SYS_getpgid, pid) == group) sys(SYS_kill, pid, signal);
+    }
+  }
+
+  void note_reaped(int pid, bool killed_by_trigger) {
+    last_reaped_[reaped_count_++ % last_reaped_.size()] = pid;
+    unprotected_.note_end(pid, killed_by_trigger);
+  }
+
+  // It ends as it would have without ckpt: by the signal, unless the leader itself has failed.
+  void end_job_if_damaged() {
+    std::optional<Damage> damage = unprotected_.find_damage();
+    if (!damage || evicted_ || is_damaged_) return;
+    kill_job();
+    is_damaged_ = true;
+    leader_stopped_ = false;
+    if (damage->pid != leader_ || end_.value_or(0) == 0) end_ = W_EXITCODE(0, damage->signal);
+    send_note(supervisor_, {.kind = Note::Kind::kDamaged, .text = std::move(damage->message)});
   }
 
   void take_notes() {
@@ -89,6 +158,9 @@ class Keeper {
     constexpr int kAnyChange = WNOHANG | WUNTRACED | WCONTINUED | __WALL;
     int status = 0;
     for (long pid = 0; (pid = sys(SYS_wait4, -1, &status, kAnyChange, nullptr)) > 0;) {
+      if (WIFEXITED(status) || WIFSIGNALED(status)) {
+        note_reaped(static_cast<int>(pid), killing_trigger(status, triggers_) != 0);
+      }
       if (pid != leader_) continue;
       leader_stopped_ = WIFSTOPPED(status);
       if (leader_stopped_) {
@@ -116,17 +188,24 @@ class Keeper {
   }
 
   int leader_;
+  SignalSet triggers_;
+  LeadersGroup leaders_group_;
   const Channel& supervisor_;
   LinkServer& link_;
   int signals_;
+  UnprotectedProcesses unprotected_;
   Relay relay_;
+  std::array<int, 256> last_reaped_{};
+  size_t reaped_count_ = 0;
+  int64_t woke_at_ = 0;
+  bool is_damaged_ = false;
   bool evicted_ = false;
   bool leader_stopped_ = false;
   int unanswered_stops_ = 0;
   std::optional<int> end_;
 };
 
-Error start_and_keep(const JobContext& context, const JobStart& start, SignalSet caller_mask,
+Error start_and_keep(const JobContext& context, const JobStart& start, SupervisorOrigin origin,
                      const Channel& supervisor) {
   sys(SYS_prctl, PR_SET_CHILD_SUBREAPER, 1);
   // A stopped keeper would not see that the supervisor has been killed.
@@ -136,22 +215,22 @@ Error start_and_keep(const JobContext& context, const JobStart& start, SignalSet
   // The leader has no copy of what the group was sent so far, so the supervisor's must count.
   while (next_signal(signals.get())) {
   }
-  CR_ASSIGN(const int leader, start.start_leader(caller_mask));
-  // Not "ckpt": a signal sent to both processes by that name would pass for one to the group.
-  sys(SYS_prctl, PR_SET_NAME, "job-keeper");
+  CR_ASSIGN(const int leader, start.start_leader(origin.caller_mask));
+  sys(SYS_prctl, PR_SET_NAME, String(kKeeperName).c_str());
   Vector<int> kept = {supervisor.fd(), link.fd(), signals.get()};
   // If the supervisor is killed, the image stays locked until its last writer is gone.
   if (context.lock_descriptor >= 0) kept.push_back(context.lock_descriptor);
   close_all_except(kept);
   set_log_descriptor(-1);
-  Keeper(leader, context.settings, supervisor, link, signals.get()).run();
+  Keeper(leader, context.settings, leaders_group(context, origin), supervisor, link, signals.get())
+      .run();
 }
 
 }  // namespace
 
-void run_keeper(const JobContext& context, const JobStart& start, SignalSet caller_mask,
+void run_keeper(const JobContext& context, const JobStart& start, SupervisorOrigin origin,
                 const Channel& supervisor) {
-  const Error error = start_and_keep(context, start, caller_mask, supervisor);
+  const Error error = start_and_keep(context, start, origin, supervisor);
   kill_job();
   send_note(supervisor,
             {.kind = Note::Kind::kFailed, .number = error.exit_status, .text = error.message});

@@ -6,7 +6,13 @@
 
 namespace cr {
 
+// What the supervisor was started with.
+struct SupervisorOrigin {
+  SignalSet caller_mask = 0;
+  bool leads_group = false;
+};
+
 [[noreturn]] void run_keeper(const JobContext& context, const JobStart& start,
-                             SignalSet caller_mask, const Channel& supervisor);
+                             SupervisorOrigin origin, const Channel& supervisor);
 
 }  // namespace cr

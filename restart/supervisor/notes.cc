@@ -36,6 +36,10 @@ std::optional<Arrival> next_signal(int queue) {
 
 void send_note(const Channel& channel, const Note& note) { ignore(channel.send(0, encode(note))); }
 
+void send_warning(const Channel& supervisor, String text) {
+  send_note(supervisor, {.kind = Note::Kind::kWarning, .text = std::move(text)});
+}
+
 std::optional<Note> next_note(const Channel& channel) {
   if (!wait_readable(channel.fd(), 0)) return std::nullopt;
   const Result<Message> message = channel.receive();

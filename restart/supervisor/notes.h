@@ -47,6 +47,7 @@ struct Note {
     kFailed,            // `number` is the exit status.
     kEnded,             // `number` is the leader's wait status.
     kEndedKeeperStays,  // The same, but other processes live on and need their init.
+    kDamaged,           // Comes before kEnded. `text` says how a trigger has damaged the job.
   };
 
   Kind kind = Kind::kPeerGone;
@@ -65,6 +66,7 @@ struct Note {
 
 // A peer that has gone shows on the receiving side.
 void send_note(const Channel& channel, const Note& note);
+void send_warning(const Channel& supervisor, String text);
 // Does not wait for one.
 std::optional<Note> next_note(const Channel& channel);
 

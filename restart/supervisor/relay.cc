@@ -19,7 +19,9 @@ constexpr int64_t kFirstRepeat = kSecond;
 constexpr int64_t kLongestRepeat = 10 * kMinute;
 // For the runtime to start in a leader that has called exec.
 constexpr int64_t kRuntimePatience = 5 * kSecond;
-constexpr int64_t kRuntimePoll = 2 * kMillisecond;
+constexpr int64_t kFirstThreadPatience = 200 * kMillisecond;
+constexpr int64_t kFastestPoll = 500 * kMicrosecond;
+constexpr int64_t kSlowestPoll = 20 * kMillisecond;
 
 }  // namespace
 
@@ -35,19 +37,23 @@ bool Relay::Unmatched::take() {
   return true;
 }
 
-Relay::Relay(int leader, const Settings& settings, const Channel& supervisor)
+Relay::Relay(int leader, const Settings& settings, const Channel& supervisor,
+             UnprotectedProcesses& unprotected)
     : leader_(leader),
       evict_on_(settings.evict_on),
       triggers_(settings.evict_on | settings.save_on),
-      supervisor_(supervisor) {}
+      supervisor_(supervisor),
+      unprotected_(unprotected) {}
 
-void Relay::keeper_received(const Arrival& arrival) {
+void Relay::keeper_received(const Arrival& arrival, int64_t woke_at) {
   if (queue_if_request(arrival)) return;
   const bool is_trigger = has_signal(triggers_, arrival.signal);
+  const bool is_from_outside = is_trigger && !is_from_job(arrival);
+  if (is_from_outside) unprotected_.note_broadcast(arrival.signal, woke_at);
   // A scheduler signals the processes one by one, in no fixed order.
   if (is_trigger && at_supervisor_[arrival.signal].take()) return;
   at_keeper_[arrival.signal].add();
-  if (is_trigger && !is_from_job(arrival)) {
+  if (is_from_outside) {
     queue({RequestKind::kSignalled, static_cast<uint64_t>(arrival.signal)});
   }
 }
@@ -63,7 +69,16 @@ void Relay::supervisor_received(const Arrival& arrival) {
   // From within a pid namespace the job cannot name the supervisor.
   if (own_pid() != 1 && is_from_job(arrival)) return forward(arrival);
   at_supervisor_[arrival.signal].add();
+  unprotected_.note_trigger(arrival.signal);
   queue({RequestKind::kSignalled, static_cast<uint64_t>(arrival.signal)});
+}
+
+void Relay::member_received(int signal) {
+  if (!has_signal(triggers_, signal)) return;
+  unprotected_.note_trigger(signal);
+  // A leader without the runtime has dropped the member's request.
+  if (unprotected_.contains(leader_))
+    queue({RequestKind::kSignalled, static_cast<uint64_t>(signal)});
 }
 
 void Relay::supervisor_woke() {
@@ -77,6 +92,7 @@ void Relay::note_sender(int pid) {
     return sender.pid == pid || now - sender.announced > kSenderMemory;
   });
   senders_.push_back({pid, now});
+  unprotected_.note_own_signal();
 }
 
 bool Relay::was_sender(int pid) const {
@@ -90,19 +106,50 @@ int64_t Relay::send_requests() {
   const int64_t now = monotonic_now();
   int64_t pause = INT64_MAX;
   std::erase_if(pending_, [&](Pending& pending) {
-    if (pending.due <= now && takes_control_signal(leader_)) {
-      send_request(leader_, pending.request);
+    if (pending.due <= now && try_to_send(pending.request, now - pending.due)) {
       if (pending.interval == 0) return true;
       pending.due = now + pending.interval;
       pending.interval = std::min(4 * pending.interval, kLongestRepeat);
-    } else if (now - pending.due > kRuntimePatience) {
-      give_up(pending.request);
-      return true;
+    } else if (now - std::max(pending.due, pending.unheard_since) > kRuntimePatience) {
+      const char state = read_stat(leader_).value_or({}).state;
+      const Runtime runtime = find_runtime(leader_);
+      const bool has_runtime = runtime == Runtime::kPresent;
+      if (state != 'T' && state != 't' && !is_busy_with_image(leader_) &&
+          runtime != Runtime::kInTransit) {
+        if (!pending.is_reported || !has_runtime) report_unheard(pending.request, has_runtime);
+        pending.is_reported = true;
+        // A trigger is kept for as long as the leader may yet take it.
+        if (!has_runtime || pending.request.kind != RequestKind::kSignalled) return true;
+      }
+      pending.unheard_since = now;
     }
-    pause = std::min(pause, std::max(pending.due - now, kRuntimePoll));
+    // A long wait is not worth frequent looks.
+    const int64_t poll = std::clamp((now - pending.due) / 50, kFastestPoll, kSlowestPoll);
+    pause = std::min(pause, pending.due > now ? pending.due - now : poll);
     return false;
   });
-  return pause == INT64_MAX ? -1 : pause;
+  return pause;
+}
+
+// A request that the leader blocks is not sent, since it would stay pending after a refusal.
+bool Relay::try_to_send(const Request& request, int64_t waited) const {
+  // A signal for the whole process can wake one thread and be taken by another that is leaving a
+  // checkpoint. The first thread's wait would then fail with EINTR, so one thread is named.
+  const bool has_first_thread = read_stat(leader_).value_or({}).state != 'Z';
+  const bool to_first_thread =
+      has_first_thread && !has_signal(read_signal_masks(leader_).blocked, kControlSignal);
+  if (!to_first_thread &&
+      ((has_first_thread && waited < kFirstThreadPatience) || blocks_control_signal(leader_))) {
+    return false;
+  }
+  if (find_runtime(leader_) != Runtime::kPresent) return false;
+  const siginfo_t info = request_info(request);
+  if (to_first_thread) {
+    sys(SYS_rt_tgsigqueueinfo, leader_, leader_, kControlSignal, &info);
+  } else {
+    send_request(leader_, request);
+  }
+  return true;
 }
 
 bool Relay::queue_if_request(const Arrival& arrival) {
@@ -127,7 +174,8 @@ void Relay::queue(const Request& request) {
                       has_signal(evict_on_, static_cast<int>(request.value));
   const int64_t interval = evicts ? kFirstRepeat : 0;
   if (same == pending_.end()) return pending_.push_back({request, now, interval});
-  *same = {request, std::min(same->due, now), interval};
+  same->due = std::min(same->due, now);
+  same->interval = interval;
 }
 
 void Relay::forward(const Arrival& arrival) const {
@@ -139,19 +187,26 @@ void Relay::forward(const Arrival& arrival) const {
   sys(SYS_rt_sigqueueinfo, leader_, arrival.signal, &info);
 }
 
-void Relay::give_up(const Request& request) const {
-  const Result<ProcessStat> leader = read_stat(leader_);
-  const String reason = cat("cannot save the job: it has become ",
-                            quote(leader.ok() ? Text(leader->name) : "another program"),
-                            ", which ckpt's runtime cannot enter; is it static or set-uid?");
+void Relay::report_unheard(const Request& request, bool has_runtime) const {
+  const String name = quote(read_stat(leader_).value_or({.name = "another program"}).name);
+  const String reason =
+      has_runtime
+          ? cat("cannot save the job: ", name,
+                " does not take signal 33, which it blocks by a raw ",
+                "system call or in a checkpoint hook; it can be saved once it has moved on.")
+          : cat("cannot save the job: it has become ", name,
+                ", which ckpt's runtime cannot enter; ",
+                "is it static or set-uid, or has it lost LD_PRELOAD?");
   if (request.kind != RequestKind::kSignalled) {
     return send_reply(request.value, Reply::kFailed, reason);
   }
   const auto signal = static_cast<int>(request.value);
-  const bool evicts = has_signal(evict_on_, signal);
-  const String outcome = evicts ? cat(" It gets ", signal_name(signal), " itself.") : String();
-  send_note(supervisor_, {.kind = Note::Kind::kWarning, .text = cat(reason, outcome)});
-  if (evicts) forward({.signal = signal});
+  const bool forwards = has_signal(evict_on_, signal) && !has_runtime;
+  send_warning(supervisor_, cat(reason, forwards ? cat(" It gets ", signal_name(signal), " itself.")
+                                                 : String()));
+  if (!forwards) return;
+  unprotected_.note_forwarded(leader_, signal);
+  forward({.signal = signal});
 }
 
 }  // namespace cr

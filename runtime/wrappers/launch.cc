@@ -2,10 +2,12 @@
 
 #include <alloca.h>
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <bit>
 
 #include "ckpt/job/request.h"
+#include "ckpt/job/supervisor_link.h"
 #include "runtime/triggers.h"
 #include "runtime/wrappers/stack_text.h"
 #include "runtime/wrappers/waits.h"
@@ -101,6 +103,10 @@ int with_runtime(char* const* environment, ProgramKind kind, const char* unblock
   return start(const_cast<char* const*>(entries));
 }
 
+void announce_unprotected(int pid) {
+  tell_keeper(job.membership.supervisor, Question::Kind::kUnprotected, pid);
+}
+
 SignalWishes wishes_in(const posix_spawnattr_t& attributes) {
   SignalWishes wishes{.spawns = true};
   short flags = 0;
@@ -120,7 +126,12 @@ int launch(FunctionRef<ProgramKind()> find_kind, char* const* environment, Signa
   if (!job.active) return start({environment, 0});
   const SignalsBlocked control_blocked(kControl);
   const bool joins_job = job.runtime_library[0] != '\0';
-  const ProgramKind kind = find_kind();
+  ProgramKind kind = find_kind();
+  // The library may be out of reach, as in a container. Nothing would unblock the triggers then.
+  if (joins_job && kind == ProgramKind::kEnterable &&
+      sys(SYS_faccessat, AT_FDCWD, job.runtime_library, R_OK) < 0) {
+    kind = ProgramKind::kClosed;
+  }
   const bool has_runtime = joins_job && kind == ProgramKind::kEnterable;
   const SignalSet ignored = triggers_to_ignore() & ~wishes.defaults;
   // Without the runtime, blocking would last only until the program sets its mask. glibc's spawn
@@ -130,9 +141,12 @@ int launch(FunctionRef<ProgramKind()> find_kind, char* const* environment, Signa
   const bool spawn_fails =
       wishes.spawns && kind == ProgramKind::kMissing && !wishes.may_find_another;
   const SignalSet carried = kControl | (has_runtime || spawn_fails ? job.membership.triggers() : 0);
+  const bool is_unprotected =
+      !has_runtime && (kind != ProgramKind::kMissing || wishes.may_find_another);
+  if (is_unprotected && !wishes.spawns) announce_unprotected(own_pid());
   const auto start_with = [&](char* const* entries) {
     return while_ignoring(has_runtime ? 0 : ignored | shield, [&] {
-      return start({entries, carried});
+      return start({entries, carried, is_unprotected});
     });
   };
   if (!joins_job) return start_with(environment);
@@ -158,13 +172,20 @@ int spawn(Lookup lookup, pid_t* pid, const char* program, const posix_spawn_file
       [&] { return search ? kind_of_command(program) : kind_of_program(AT_FDCWD, program); },
       environment, wishes,
       [&](const Launch& how) {
-        if (!wishes.mask)
-          return next(pid, program, actions, attributes, arguments, how.environment);
-        // glibc takes the control signal out of this mask, but has the child ignore it.
-        posix_spawnattr_t changed = *attributes;
-        const sigset_t mask = to_sigset(*wishes.mask | how.carried);
-        posix_spawnattr_setsigmask(&changed, &mask);
-        return next(pid, program, actions, &changed, arguments, how.environment);
+        posix_spawnattr_t changed;
+        if (wishes.mask) {
+          // glibc takes the control signal out of this mask, but has the child ignore it.
+          changed = *attributes;
+          const sigset_t mask = to_sigset(*wishes.mask | how.carried);
+          posix_spawnattr_setsigmask(&changed, &mask);
+        }
+        pid_t child = 0;
+        const int error = next(&child, program, actions, wishes.mask ? &changed : attributes,
+                               arguments, how.environment);
+        if (error != 0) return error;
+        if (how.is_unprotected) announce_unprotected(child);
+        if (pid != nullptr) *pid = child;
+        return 0;
       });
 }
 

@@ -15,6 +15,7 @@ namespace cr {
 struct Launch {
   char* const* environment;
   SignalSet carried;  // Must be blocked when the program starts. They are in the calling thread.
+  bool is_unprotected = false;  // The program will probably lack the runtime.
 };
 
 // What the job has asked of posix_spawn().

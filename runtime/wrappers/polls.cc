@@ -1,32 +1,75 @@
 // Waits for descriptors.
+#include <alloca.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/select.h>
 
+#include "runtime/wrappers/signalfd_filter.h"
 #include "runtime/wrappers/waits.h"
+
+namespace cr {
+namespace {
+
+// poll() has no effects, so after a trigger it is simply made again.
+template <class Timeout, class Call>
+int persist_polling(Timeout timeout, Call call) {
+  return persist_for(timeout, [&](Timeout left) {
+    return wait_without_triggers([&] { return call(left); }, [](int /*ready*/) { return 0; });
+  });
+}
+
+template <class Timeout, class Call>
+int persist_on_epoll(int epoll, epoll_event* events, Timeout timeout, Call call) {
+  return persist_for(timeout, [&](Timeout left) {
+    return wait_without_triggers(
+        [&] { return call(left); },
+        [&](int ready) { return filter_epoll_events(epoll, events, ready); });
+  });
+}
+
+// A select() that succeeds overwrites its sets, so they are kept for the next try.
+template <class Call>
+int select_once(int count, const std::array<fd_set*, 3>& sets, Call call) {
+  constexpr int kMostDescriptors = 1 << 16;
+  if (!may_have_signalfd || count <= 0 || count > kMostDescriptors) return call();
+  const size_t size = (count + 7) / 8;
+  auto* copies = static_cast<char*>(alloca(sets.size() * size));
+  for (size_t i = 0; i < sets.size(); i++) {
+    if (sets[i] != nullptr) std::memcpy(copies + i * size, sets[i], size);
+  }
+  return wait_without_triggers(call, [&](int /*ready*/) {
+    for (size_t i = 0; i < sets.size(); i++) {
+      if (sets[i] != nullptr) std::memcpy(sets[i], copies + i * size, size);
+    }
+    return 0;
+  });
+}
+
+}  // namespace
+}  // namespace cr
 
 using namespace cr;
 
 CR_WRAPPER int poll(pollfd* fds, nfds_t count, int timeout) {
-  return persist_for(timeout, [&](int left) { return CR_NEXT(poll)(fds, count, left); });
+  return persist_polling(timeout, [&](int left) { return CR_NEXT(poll)(fds, count, left); });
 }
 
 CR_WRAPPER int ppoll(pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* mask) {
   const MaskedWait wait(mask);
-  return persist_for(
+  return persist_polling(
       timeout, [&](const timespec* left) { return CR_NEXT(ppoll)(fds, count, left, wait.mask()); });
 }
 
 // _FORTIFY_SOURCE turns the two above into these.
 CR_WRAPPER int __poll_chk(pollfd* fds, nfds_t count, int timeout, size_t size) {
-  return persist_for(timeout,
-                     [&](int left) { return CR_NEXT(__poll_chk)(fds, count, left, size); });
+  return persist_polling(timeout,
+                         [&](int left) { return CR_NEXT(__poll_chk)(fds, count, left, size); });
 }
 
 CR_WRAPPER int __ppoll_chk(pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* mask,
                            size_t size) {
   const MaskedWait wait(mask);
-  return persist_for(timeout, [&](const timespec* left) {
+  return persist_polling(timeout, [&](const timespec* left) {
     return CR_NEXT(__ppoll_chk)(fds, count, left, wait.mask(), size);
   });
 }
@@ -42,7 +85,9 @@ CR_WRAPPER int select(int count, fd_set* readable, fd_set* writable, fd_set* exc
       const timespec left = to_timespec(countdown.left_of(to_nanoseconds(whole)));
       *timeout = {left.tv_sec, (left.tv_nsec + kMicrosecond - 1) / kMicrosecond};
     }
-    return CR_NEXT(select)(count, readable, writable, exceptional, timeout);
+    return select_once(count, {readable, writable, exceptional}, [&] {
+      return CR_NEXT(select)(count, readable, writable, exceptional, timeout);
+    });
   });
 }
 
@@ -50,19 +95,21 @@ CR_WRAPPER int pselect(int count, fd_set* readable, fd_set* writable, fd_set* ex
                        const timespec* timeout, const sigset_t* mask) {
   const MaskedWait wait(mask);
   return persist_for(timeout, [&](const timespec* left) {
-    return CR_NEXT(pselect)(count, readable, writable, exceptional, left, wait.mask());
+    return select_once(count, {readable, writable, exceptional}, [&] {
+      return CR_NEXT(pselect)(count, readable, writable, exceptional, left, wait.mask());
+    });
   });
 }
 
 CR_WRAPPER int epoll_wait(int fd, epoll_event* events, int count, int timeout) {
-  return persist_for(timeout,
-                     [&](int left) { return CR_NEXT(epoll_wait)(fd, events, count, left); });
+  return persist_on_epoll(fd, events, timeout,
+                          [&](int left) { return CR_NEXT(epoll_wait)(fd, events, count, left); });
 }
 
 CR_WRAPPER int epoll_pwait(int fd, epoll_event* events, int count, int timeout,
                            const sigset_t* mask) {
   const MaskedWait wait(mask);
-  return persist_for(timeout, [&](int left) {
+  return persist_on_epoll(fd, events, timeout, [&](int left) {
     return CR_NEXT(epoll_pwait)(fd, events, count, left, wait.mask());
   });
 }
@@ -70,7 +117,7 @@ CR_WRAPPER int epoll_pwait(int fd, epoll_event* events, int count, int timeout,
 CR_WRAPPER int epoll_pwait2(int fd, epoll_event* events, int count, const timespec* timeout,
                             const sigset_t* mask) {
   const MaskedWait wait(mask);
-  return persist_for(timeout, [&](const timespec* left) {
+  return persist_on_epoll(fd, events, timeout, [&](const timespec* left) {
     return CR_NEXT(epoll_pwait2, Home{35})(fd, events, count, left, wait.mask());
   });
 }

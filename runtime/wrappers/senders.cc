@@ -1,7 +1,10 @@
 // A trigger signal that the job sends to its own processes keeps its ordinary meaning.
+#include <unistd.h>
+
 #include <csignal>
 
 #include "ckpt/job/supervisor_link.h"
+#include "runtime/child_deaths.h"
 #include "runtime/wrappers/next.h"
 #include "runtime/wrappers/thread_ids.h"
 
@@ -12,14 +15,42 @@ constexpr pid_t kUnknownTarget = 0;
 
 template <class Send>
 int send_as_member(pid_t target, int signal, Send send) {
-  if (!job.active || job.membership.supervisor == 0 ||
-      !has_signal(job.membership.triggers(), signal) || target == own_pid()) {
+  if (!job.active || !has_signal(job.membership.triggers(), signal) || target == own_pid()) {
     return send();
   }
+  note_sent_trigger(signal);
   // A restart between the two steps would bring a supervisor that has not heard of us.
   const SignalsBlocked blocked;
   announce_signal_sender(job.membership.supervisor);
   return send();
+}
+
+// A program that leads its process group may name the group by its own id, as in `kill -- -$$`.
+// Under ckpt the supervisor leads that group instead.
+int signal_group(pid_t group, int signal) {
+  const Membership& membership = job.membership;
+  const int saved_errno = errno;
+  const int result = CR_NEXT(kill)(-group, signal);
+  if (result == 0 || errno != ESRCH || !job.active || group != membership.leader) return result;
+  const auto kind = static_cast<LeadersGroup>(
+      ask_keeper(membership.supervisor, Question::Kind::kLeadersGroup).value_or(0));
+  if (kind == LeadersGroup::kNone) return result;
+  errno = saved_errno;
+  // In a pid namespace the group has no id, so only its own members can name it.
+  if (kind == LeadersGroup::kSupervisors && sys(SYS_getpgid, 0) == sys(SYS_getpgid, group)) {
+    return CR_NEXT(kill)(0, signal);
+  }
+  return ask_keeper(membership.supervisor, Question::Kind::kSignalGroup, signal)
+             ? 0
+             : with_errno(-ESRCH);
+}
+
+int signal_process_or_group(pid_t target, int signal) {
+  const bool is_group = target < -1 && target != INT_MIN;
+  target = is_group ? -present_pid(-target) : present_pid(target);
+  return send_as_member(target, signal, [&] {
+    return is_group ? signal_group(-target, signal) : CR_NEXT(kill)(target, signal);
+  });
 }
 
 }  // namespace
@@ -27,14 +58,14 @@ int send_as_member(pid_t target, int signal, Send send) {
 
 using namespace cr;
 
-CR_WRAPPER int kill(pid_t pid, int signal) {
-  pid = present_pid(pid);
-  return send_as_member(pid, signal, [&] { return CR_NEXT(kill)(pid, signal); });
-}
+CR_WRAPPER int kill(pid_t pid, int signal) { return signal_process_or_group(pid, signal); }
 
 CR_WRAPPER int killpg(pid_t group, int signal) {
-  return send_as_member(-group, signal, [&] { return CR_NEXT(killpg)(group, signal); });
+  return group < 0 ? with_errno(-EINVAL) : signal_process_or_group(-group, signal);
 }
+
+// A shell that has resumed with a new id takes the terminal back under its old one.
+CR_WRAPPER int tcsetpgrp(int fd, pid_t group) { return CR_NEXT(tcsetpgrp)(fd, present_pid(group)); }
 
 CR_WRAPPER int sigqueue(pid_t pid, int signal, sigval value) {
   pid = present_pid(pid);

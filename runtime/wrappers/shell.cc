@@ -199,7 +199,6 @@ CR_WRAPPER int pclose(FILE* stream) {
   const pid_t pid = forget_piped_command(stream);
   if (pid == 0) return CR_NEXT(pclose)(stream);
   const bool flushed = std::fclose(stream) == 0;
-  int status = 0;
-  if (with_errno(sys_retry(SYS_wait4, pid, &status, 0, nullptr)) < 0) return -1;
+  const int status = await_status(pid);
   return status == 0 && !flushed ? -1 : status;
 }

@@ -1,8 +1,8 @@
 // Waits for signals.
-#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "runtime/triggers.h"
+#include "runtime/wrappers/signalfd_filter.h"
 #include "runtime/wrappers/waits.h"
 
 namespace cr {
@@ -11,15 +11,6 @@ namespace {
 int suspend(const sigset_t* mask) {
   const MaskedWait wait(mask);
   return persist([&](bool) { return CR_NEXT(sigsuspend)(wait.mask()); });
-}
-
-// `serial` and `pid` are from before the signal was taken. A restart since then came of an
-// eviction, which the same signal must not bring about again.
-bool is_meant_for_ckpt(const siginfo_t& info, uint32_t serial, int pid) {
-  if (!job.active || !has_signal(job.membership.triggers(), info.si_signo)) return false;
-  const SignalsBlocked blocked;
-  if (serial == resume_serial) return divert_trigger(info);
-  return info.si_pid != pid && is_trigger_from_outside(info);
 }
 
 int take_signal(const sigset_t* set, siginfo_t* info, const timespec* timeout) {
@@ -80,6 +71,7 @@ CR_WRAPPER int sigwait(const sigset_t* set, int* signal) {
   }
 }
 
-CR_WRAPPER int signalfd(int fd, const sigset_t* set, int flags) {
-  return CR_NEXT(signalfd)(fd, WithoutControlSignal(set).get(), flags);
+CR_WRAPPER int sigpending(sigset_t* set) {
+  if (job.active) divert_pending_triggers();
+  return CR_NEXT(sigpending)(set);
 }

@@ -1,16 +1,12 @@
-// The kernel restarts a socket call by itself, unless the socket has a timeout.
+// Calls on sockets. The kernel restarts one by itself, unless the socket has a timeout or some
+// bytes have moved. See transfers.h.
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "runtime/wrappers/waits.h"
+#include "runtime/wrappers/transfers.h"
 
 namespace cr {
-namespace {
 
-enum class Direction : uint8_t { kIn, kOut };
-
-// The call itself would begin the whole timeout again. False with errno set if it is not to be
-// made.
 bool await_socket(int fd, Direction direction, const Countdown& countdown) {
   const bool in = direction == Direction::kIn;
   timeval timeout{};
@@ -24,6 +20,8 @@ bool await_socket(int fd, Direction direction, const Countdown& countdown) {
   return ready > 0;
 }
 
+namespace {
+
 template <class Function, class... Args>
 auto persist_on_socket(Direction direction, int flags, Function function, int fd, Args... args) {
   if ((flags & MSG_DONTWAIT) != 0) return function(fd, args...);
@@ -33,10 +31,66 @@ auto persist_on_socket(Direction direction, int flags, Function function, int fd
   });
 }
 
+// Whether the call would have gone on until its buffers were done with.
+bool moves_all(int fd, Direction direction, int flags) {
+  int type = 0;
+  socklen_t size = sizeof type;
+  sys(SYS_getsockopt, fd, SOL_SOCKET, SO_TYPE, &type, &size);
+  return type == SOCK_STREAM &&
+         (direction == Direction::kOut || (flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL);
+}
+
+// `pieces()` gives the call's buffers. It is used only once the kernel has accepted them.
+template <class Pieces, class Call>
+ssize_t transfer_on_socket(int fd, Direction direction, int flags, Pieces pieces, Call call) {
+  if ((flags & MSG_DONTWAIT) != 0) return call();
+  Transfer transfer(fd, direction, true);
+  const ssize_t done = transfer.make(call);
+  if (!transfer.was_cut_short() || !moves_all(fd, direction, flags)) return done;
+  return transfer.finish(pieces(), done, [&](void* rest, size_t size) {
+    return direction == Direction::kIn ? CR_NEXT(recv)(fd, rest, size, flags)
+                                       : CR_NEXT(send)(fd, rest, size, flags & ~MSG_FASTOPEN);
+  });
+}
+
+template <class Function, class Data, class... Args>
+ssize_t transfer_buffer(Direction direction, int flags, Function function, int fd, Data* data,
+                        size_t size, Args... args) {
+  const iovec whole{const_cast<void*>(data), size};
+  return transfer_on_socket(
+      fd, direction, flags, [&] { return std::span(&whole, 1); },
+      [&] { return function(fd, data, size, args...); });
+}
+
+template <class Function, class Header>
+ssize_t transfer_message(Direction direction, Function function, int fd, Header* message,
+                         int flags) {
+  const auto pieces = [&] {
+    // Received descriptors or credentials end a message, whatever the flags say.
+    const bool is_complete = direction == Direction::kIn && message->msg_controllen != 0;
+    return std::span<const iovec>(message->msg_iov, is_complete ? 0 : message->msg_iovlen);
+  };
+  return transfer_on_socket(fd, direction, flags, pieces,
+                            [&] { return function(fd, message, flags); });
+}
+
 }  // namespace
 }  // namespace cr
 
 using namespace cr;
+
+// The connection goes on being made, and a second call waits for it.
+CR_WRAPPER int connect(int fd, const sockaddr* peer, socklen_t size) {
+  const NestedWait nested;
+  const Countdown countdown(true);
+  return persist([&](bool again) {
+    const bool goes_on = again && peer->sa_family != AF_UNIX;
+    if (goes_on && !await_socket(fd, Direction::kOut, countdown)) {
+      return with_errno(errno == EAGAIN ? -EINPROGRESS : -errno);
+    }
+    return CR_NEXT(connect)(fd, peer, size);
+  });
+}
 
 CR_WRAPPER int accept(int fd, sockaddr* peer, socklen_t* size) {
   return persist_on_socket(Direction::kIn, 0, CR_NEXT(accept), fd, peer, size);
@@ -47,28 +101,28 @@ CR_WRAPPER int accept4(int fd, sockaddr* peer, socklen_t* size, int flags) {
 }
 
 CR_WRAPPER ssize_t recv(int fd, void* data, size_t size, int flags) {
-  return persist_on_socket(Direction::kIn, flags, CR_NEXT(recv), fd, data, size, flags);
+  return transfer_buffer(Direction::kIn, flags, CR_NEXT(recv), fd, data, size, flags);
 }
 
 CR_WRAPPER ssize_t recvfrom(int fd, void* data, size_t size, int flags, sockaddr* peer,
                             socklen_t* peer_size) {
-  return persist_on_socket(Direction::kIn, flags, CR_NEXT(recvfrom), fd, data, size, flags, peer,
-                           peer_size);
+  return transfer_buffer(Direction::kIn, flags, CR_NEXT(recvfrom), fd, data, size, flags, peer,
+                         peer_size);
 }
 
 // _FORTIFY_SOURCE turns the two above into these.
 CR_WRAPPER ssize_t __recv_chk(int fd, void* data, size_t size, size_t room, int flags) {
-  return persist_on_socket(Direction::kIn, flags, CR_NEXT(__recv_chk), fd, data, size, room, flags);
+  return transfer_buffer(Direction::kIn, flags, CR_NEXT(__recv_chk), fd, data, size, room, flags);
 }
 
 CR_WRAPPER ssize_t __recvfrom_chk(int fd, void* data, size_t size, size_t room, int flags,
                                   sockaddr* peer, socklen_t* peer_size) {
-  return persist_on_socket(Direction::kIn, flags, CR_NEXT(__recvfrom_chk), fd, data, size, room,
-                           flags, peer, peer_size);
+  return transfer_buffer(Direction::kIn, flags, CR_NEXT(__recvfrom_chk), fd, data, size, room,
+                         flags, peer, peer_size);
 }
 
 CR_WRAPPER ssize_t recvmsg(int fd, msghdr* message, int flags) {
-  return persist_on_socket(Direction::kIn, flags, CR_NEXT(recvmsg), fd, message, flags);
+  return transfer_message(Direction::kIn, CR_NEXT(recvmsg), fd, message, flags);
 }
 
 CR_WRAPPER int recvmmsg(int fd, mmsghdr* messages, unsigned count, int flags, timespec* timeout) {
@@ -77,17 +131,17 @@ CR_WRAPPER int recvmmsg(int fd, mmsghdr* messages, unsigned count, int flags, ti
 }
 
 CR_WRAPPER ssize_t send(int fd, const void* data, size_t size, int flags) {
-  return persist_on_socket(Direction::kOut, flags, CR_NEXT(send), fd, data, size, flags);
+  return transfer_buffer(Direction::kOut, flags, CR_NEXT(send), fd, data, size, flags);
 }
 
 CR_WRAPPER ssize_t sendto(int fd, const void* data, size_t size, int flags, const sockaddr* peer,
                           socklen_t peer_size) {
-  return persist_on_socket(Direction::kOut, flags, CR_NEXT(sendto), fd, data, size, flags, peer,
-                           peer_size);
+  return transfer_buffer(Direction::kOut, flags, CR_NEXT(sendto), fd, data, size, flags, peer,
+                         peer_size);
 }
 
 CR_WRAPPER ssize_t sendmsg(int fd, const msghdr* message, int flags) {
-  return persist_on_socket(Direction::kOut, flags, CR_NEXT(sendmsg), fd, message, flags);
+  return transfer_message(Direction::kOut, CR_NEXT(sendmsg), fd, message, flags);
 }
 
 CR_WRAPPER int sendmmsg(int fd, mmsghdr* messages, unsigned count, int flags) {

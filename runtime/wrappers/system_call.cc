@@ -2,27 +2,120 @@
 // is in x86_64/system_call.S.
 #include "runtime/wrappers/system_call.h"
 
-#include "runtime/wrappers/io_uring.h"
+#include <linux/futex.h>
+#include <unistd.h>
+
 #include "runtime/wrappers/next.h"
+#include "runtime/wrappers/signalfd_filter.h"
+#include "runtime/wrappers/transfers.h"
+
+#ifndef SYS_io_uring_setup
+#define SYS_io_uring_setup 425
+#endif
 
 namespace cr {
+
+extern "C" long cr_libc_result(long result) {
+  constexpr long kLowestError = -4095;
+  return result < 0 && result >= kLowestError ? with_errno(result) : result;
+}
+
 namespace {
+
+long kernel_result(long libc_result) { return libc_result == -1 ? -errno : libc_result; }
+
+// Makes a wait until a signal of ckpt's is not the cause of its EINTR. Its timeout, if it has one
+// that the kernel does not count down in place, is the argument at `index`.
+template <class Timeout>
+long persist_raw(SystemCall call, int index, Timeout timeout) {
+  const NestedWait nested;
+  return kernel_result(persist_for(timeout, [&](Timeout left) {
+    call.arguments[index] = syscall_word(left);
+    return cr_libc_result(call.make());
+  }));
+}
+
+long persist_raw(const SystemCall& call) {
+  const NestedWait nested;
+  return kernel_result(persist([&](bool) { return cr_libc_result(call.make()); }));
+}
+
+long persist_with_timespec(const SystemCall& call, int index) {
+  return persist_raw(call, index, call.pointer<const timespec>(index));
+}
+
+// The kernel restarts a futex wait by itself unless it has a timeout.
+long wait_on_futex(SystemCall call) {
+  const int command = call.integer(1) & FUTEX_CMD_MASK;
+  const auto* timeout = call.pointer<const timespec>(3);
+  if (command == FUTEX_WAIT && timeout != nullptr) return persist_with_timespec(call, 3);
+  if (command != FUTEX_WAIT_BITSET || timeout == nullptr) return call.make();
+  const clockid_t clock =
+      (call.integer(1) & FUTEX_CLOCK_REALTIME) != 0 ? CLOCK_REALTIME : CLOCK_MONOTONIC;
+  const NestedWait nested;
+  return kernel_result(persist_until(clock, timeout, [&](const timespec* deadline) {
+    call.arguments[3] = syscall_word(deadline);
+    return cr_libc_result(call.make());
+  }));
+}
+
+// Not through libc's write(): an allocator or a sanitizer makes this call to keep clear of that.
+long write_raw(const SystemCall& call) {
+  const int fd = call.integer(0);
+  const auto move = [&](const void* data, size_t size) {
+    return cr_libc_result(sys(SYS_write, fd, data, size));
+  };
+  Transfer transfer(fd, Direction::kOut, false);
+  const ssize_t done =
+      transfer.make([&] { return move(call.pointer<void>(1), call.arguments[2]); });
+  if (!transfer.was_cut_short()) return kernel_result(done);
+  return transfer.finish(call.pointer<void>(1), call.arguments[2], done, move);
+}
 
 long dispatch(const SystemCall& call) {
   switch (call.number) {
     case SYS_io_uring_setup:
-      return is_io_uring_hidden() ? -ENOSYS : call.make();
+      // A ring cannot be saved, and libraries that probe for one fall back to ordinary I/O.
+      return job.membership.io_uring ? call.make() : -ENOSYS;
+    case SYS_futex:
+      return wait_on_futex(call);
+    case SYS_pause:
+    case SYS_rt_sigsuspend:
+    case SYS_select:
+    case SYS_pselect6:
+    case SYS_ppoll:
+      return persist_raw(call);
+    case SYS_poll:
+      return persist_raw(call, 2, call.integer(2));
+    case SYS_epoll_wait:
+    case SYS_epoll_pwait:
+      return persist_raw(call, 3, call.integer(3));
+
+    // These go to the runtime's wrappers of the same name.
+    case SYS_nanosleep:
+      return kernel_result(nanosleep(call.pointer<timespec>(0), call.pointer<timespec>(1)));
+    case SYS_clock_nanosleep:
+      return -clock_nanosleep(call.integer(0), call.integer(1), call.pointer<timespec>(2),
+                              call.pointer<timespec>(3));
+    case SYS_kill:
+      return kernel_result(kill(call.integer(0), call.integer(1)));
+    case SYS_signalfd:
+    case SYS_signalfd4:
+      may_have_signalfd = true;
+      return call.make();
+    case SYS_read:
+      return may_have_signalfd && is_signalfd(call.integer(0))
+                 ? kernel_result(
+                       read_descriptor(call.integer(0), call.pointer<void>(1), call.arguments[2]))
+                 : call.make();
+    case SYS_write:
+      return write_raw(call);
     default:
       return call.make();
   }
 }
 
 }  // namespace
-
-extern "C" long cr_libc_result(long result) {
-  constexpr long kLowestError = -4095;
-  return result < 0 && result >= kLowestError ? with_errno(result) : result;
-}
 
 // Not through CR_NEXT: an allocator may call this while dlsym() is allocating.
 extern "C" long cr_wrapped_syscall(long number, long a, long b, long c, long d, long e, long f) {

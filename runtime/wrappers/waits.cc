@@ -12,6 +12,7 @@ namespace {
 constexpr int kFirstRealTimeSignal = 32;
 
 CR_THREAD_LOCAL bool clock_was_set_back = false;
+CR_THREAD_LOCAL uint32_t restarted_call_serial = 0;
 
 bool has_handler_of_job(int signal) {
   KernelAction action = get_action(signal);
@@ -54,9 +55,13 @@ CR_THREAD_LOCAL volatile WaitState wait_state = WaitState::kClosed;
 
 void note_clock_set_back() { clock_was_set_back = true; }
 
+uint32_t serial_at_call_restart() { return restarted_call_serial; }
+
 void excuse_interruption(ucontext_t& frame) {
   const bool set_back = std::exchange(clock_was_set_back, false);
-  if (!was_cut_short(frame)) return;
+  if (will_restart_call(frame)) restarted_call_serial = resume_serial;
+  const bool may_be_short = wait_state != WaitState::kClosed && has_returned_count(frame);
+  if (!was_cut_short(frame) && !may_be_short) return;
   if (wait_state == WaitState::kClosed) {
     if (set_back && is_futex_wait_until_monotonic_time(frame)) set_call_result(frame, -ETIMEDOUT);
     return;

@@ -20,6 +20,22 @@ extern CR_THREAD_LOCAL volatile WaitState wait_state;
 // away.
 void note_clock_set_back();
 
+// The resume_serial at which the kernel last began a call of this thread's again by itself.
+uint32_t serial_at_call_restart();
+
+// For calls that hooks and signal handlers make all the time: the wait that they have interrupted
+// keeps its state.
+class NestedWait {
+ public:
+  NestedWait() = default;
+  NestedWait(const NestedWait&) = delete;
+  NestedWait& operator=(const NestedWait&) = delete;
+  ~NestedWait() { wait_state = outer_; }
+
+ private:
+  WaitState outer_ = wait_state;
+};
+
 // Makes a call that fails with -1 and errno, until a signal of ckpt's is not the cause. Its
 // argument is false the first time, when it must pass on the job's own arguments.
 template <class Call>

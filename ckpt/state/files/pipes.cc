@@ -6,8 +6,10 @@
 #include <climits>
 #include <tuple>
 
+#include "ckpt/job/unused_pipes.h"
 #include "ckpt/state/files/inherited.h"
 #include "ckpt/state/files/path_names.h"
+#include "ckpt/state/files/saved_holder.h"
 #include "ckpt/sys/log.h"
 
 namespace cr {
@@ -22,6 +24,9 @@ struct Pipe {
   Vector<uint32_t> packets;    // Their sizes, if it was written with O_DIRECT.
   bool leads_outside = false;  // Its other end is not the job's.
   bool awaits_writer = false;  // A FIFO that has not had one yet, and so shows no hang-up.
+  // It was inherited and has not been used. The runtime warns if the job ever does use it.
+  bool is_unused = false;
+  Vector<SavedHolder> to_mark_used;  // For the ends that need no such warning.
 
   template <class V>
   void fields(V& v) {
@@ -33,6 +38,8 @@ struct Pipe {
     v(6, "packets", packets);
     v(7, "leads_outside", leads_outside);
     v(8, "awaits_writer", awaits_writer);
+    v(9, "is_unused", is_unused);
+    v(10, "to_mark_used", to_mark_used);
   }
 };
 
@@ -99,6 +106,17 @@ Result<bool> has_writer(int reader) {
   return sys_retry(SYS_tee, reader, copy.writer.get(), 1, SPLICE_F_NONBLOCK) != 0;
 }
 
+// The runtime does not see a pipe being opened by name, so the command line is searched for that.
+bool is_merely_inherited(const Capture& capture, const LiveFile& end) {
+  const JobContext& context = capture.snapshot.context;
+  const int number = end.holders[0].number;
+  const String name = cat("/fd/", number);
+  return is_unused_pipe(end.fd) && number > 2 &&
+         std::ranges::all_of(end.holders, [&](Holder holder) { return holder.number == number; }) &&
+         std::ranges::none_of(context.origin.command,
+                              [&](const String& word) { return word.find(name) != String::npos; });
+}
+
 Result<Pipe> capture_pipe(Capture& capture, std::span<const LiveFile* const> ends) {
   const LiveFile& first = *ends[0];
   Pipe pipe{.mode = first.status.st_mode & ALLPERMS,
@@ -129,6 +147,14 @@ Result<Pipe> capture_pipe(Capture& capture, std::span<const LiveFile* const> end
   }
   if (reader >= 0) {
     CR_TRY(save_bytes(capture, reader, in_packets, name_holder(capture, first.holders[0]), pipe));
+  }
+  pipe.is_unused = pipe.leads_outside && ends.size() == 1 && pipe.content == kNoContent &&
+                   is_merely_inherited(capture, first);
+  // After a restart its far end is closed, and the job has still to be told.
+  const bool is_still_unused = closed && capture.snapshot.context.restart_count != 0;
+  for (const LiveFile* end : ends) {
+    if (pipe.is_unused || is_still_unused || !is_unused_pipe(end->fd)) continue;
+    pipe.to_mark_used.push_back(saved_holder(capture, end->holders[0]));
   }
   return pipe;
 }
@@ -187,7 +213,7 @@ Status restore_pipe(const Pipe& pipe, Reopening& reopening) {
     CR_ASSIGN(Fd end, access != O_RDWR && made.valid() ? Result<Fd>(std::move(made))
                                                        : open_file(again, access | O_NONBLOCK));
     CR_TRY(reopening.provide(id, std::move(end)));
-    if (pipe.leads_outside && id == pipe.ends[0]) {
+    if (pipe.leads_outside && !pipe.is_unused && id == pipe.ends[0]) {
       log_warning(quote(saved->label),
                   " led to a process outside the job, and comes back closed at "
                   "that end",
@@ -248,6 +274,16 @@ struct Pipes {
 
   static Status restore(const Record& record, Reopening& reopening) {
     for (const Pipe& pipe : record.pipes) CR_TRY(restore_pipe(pipe, reopening));
+    return {};
+  }
+
+  static Status finish(const Record& record, const Restoration& /*restoration*/,
+                       const Process& process) {
+    for (const Pipe& pipe : record.pipes) {
+      for (const SavedHolder& holder : pipe.to_mark_used) {
+        if (holder.pid == process.pid) mark_pipe_used(holder.number);
+      }
+    }
     return {};
   }
 };

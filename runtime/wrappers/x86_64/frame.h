@@ -14,6 +14,18 @@ inline bool was_cut_short(const ucontext_t& frame) {
   return registers[REG_RAX] == -EINTR && registers[REG_RCX] == registers[REG_RIP];
 }
 
+// Whether the signal came as a call returned a count, which may be short on its account.
+inline bool has_returned_count(const ucontext_t& frame) {
+  const greg_t* registers = frame.uc_mcontext.gregs;
+  return registers[REG_RAX] > 0 && registers[REG_RCX] == registers[REG_RIP];
+}
+
+// Whether the kernel has stepped back over the instruction, to make the call again.
+inline bool will_restart_call(const ucontext_t& frame) {
+  const greg_t* registers = frame.uc_mcontext.gregs;
+  return registers[REG_RCX] == registers[REG_RIP] + 2;
+}
+
 // The call's number is gone, but no other call takes these arguments.
 inline bool is_futex_wait_until_monotonic_time(const ucontext_t& frame) {
   const greg_t* registers = frame.uc_mcontext.gregs;

@@ -1,0 +1,90 @@
+// The keeper's watch over processes of the job that lack the runtime, such as static and set-uid
+// programs. The job cannot be saved while one runs, and a trigger can kill one. A job that has lost
+// a process in that way is damaged: it must not be saved, run on or count as finished.
+#pragma once
+
+#include <optional>
+
+#include "ckpt/job/settings.h"
+#include "ckpt/sys/channel.h"
+
+namespace cr {
+
+struct Damage {
+  int pid = 0;
+  int signal = 0;
+  String message;
+};
+
+class UnprotectedProcesses {
+ public:
+  // The supervisor's channel is for warnings.
+  UnprotectedProcesses(const Settings& settings, const Channel& supervisor);
+
+  // Such a program is starting in this process.
+  void add(int pid);
+  bool contains(int pid) const;
+
+  // Any process of the job may be reported here once its parent has reaped it.
+  void note_end(int pid, bool killed_by_trigger);
+  // The job has sent a trigger signal to one of its own processes.
+  void note_own_signal();
+  // A trigger from outside has reached some part of the job.
+  void note_trigger(int signal);
+  // It has reached the keeper, and so probably every process. Ends that were reported after
+  // `not_pending_at` may have come of it.
+  void note_broadcast(int signal, int64_t not_pending_at);
+  // It is being passed on to this process.
+  void note_forwarded(int pid, int signal);
+
+  // Does the checks that are due, and returns how long until the next.
+  int64_t check();
+  // Brings what is known of each process up to date now.
+  void refresh_all();
+
+  std::optional<Damage> find_damage() const;
+  // A scheduler signals the processes one by one, so a death may come before the trigger that
+  // explains it. True while that is still possible.
+  bool is_damage_undecided() const;
+
+ private:
+  enum class End : uint8_t { kNone, kUnknown, kOrdinary, kByJob, kByTriggerSignal };
+
+  struct Entry {
+    int pid = 0;
+    // False while it may be an ordinary program whose runtime is still to be loaded.
+    bool is_certain = false;
+    int64_t first_seen = 0;
+    int64_t last_seen = 0;  // Alive.
+    uint64_t start_ticks = 0;
+    String name;                       // Empty until it has been seen without the runtime.
+    SignalSet survives = kAllSignals;  // Caught or blocked, so that its status would prove nothing.
+    SignalSet ignores = 0;
+    End end = End::kNone;
+    int received = 0;  // A trigger that has probably reached it.
+    int64_t received_at = 0;
+  };
+
+  void search_tree();
+  void check_pending_triggers(int pid, SignalSet pending, Vector<int>& holding) const;
+  // False if the entry is of no more use.
+  bool refresh(Entry& entry, bool look_for_runtime);
+  void refresh_running(Entry& entry, Text name);
+  void set_end(Entry& entry, bool killed_by_trigger) const;
+  void warn_once(const Entry& entry);
+  int damaging_signal(const Entry& entry) const;
+
+  SignalSet evict_on_;
+  SignalSet triggers_;
+  const Channel& supervisor_;
+  Vector<Entry> entries_;
+  Vector<String> warned_names_;
+  Vector<int> holding_triggers_;
+  int trigger_ = 0;
+  int64_t trigger_at_ = 0;
+  std::optional<int64_t> own_signal_at_;
+  int64_t next_refresh_ = 0;
+  int64_t next_search_;
+};
+
+}  // namespace cr

@@ -1,0 +1,64 @@
+#include "runtime/wrappers/inherited_pipes.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "ckpt/job/supervisor_link.h"
+#include "ckpt/job/unused_pipes.h"
+#include "runtime/wrappers/next.h"
+#include "runtime/wrappers/signalfd_filter.h"
+
+namespace cr {
+namespace {
+
+std::atomic<bool> is_number_checked[kMarkedPipeLimit];
+
+void warn(Question::Kind kind, int fd) {
+  const SignalsBlocked blocked;
+  if (job.membership.supervisor != 0) return tell_keeper(job.membership.supervisor, kind, fd);
+  write_log_line("warning: a descriptor ", descriptor_warning(kind));
+}
+
+}  // namespace
+
+void note_descriptor_use(int fd) {
+  if (fd <= STDERR_FILENO || fd >= kMarkedPipeLimit || !job.active ||
+      is_number_checked[fd].load(std::memory_order_relaxed)) {
+    return;
+  }
+  is_number_checked[fd] = true;
+  if (!is_unused_pipe(fd)) return;
+  mark_pipe_used(fd);
+  pollfd hangup{.fd = fd};
+  if (job.membership.restart_count != 0 && sys_retry(SYS_poll, &hangup, 1, 0) == 1) {
+    warn(Question::Kind::kUsesClosedPipe, fd);
+  }
+}
+
+}  // namespace cr
+
+using namespace cr;
+
+// What is then done with the copy or the stream may pass through no wrapper.
+CR_WRAPPER int dup(int fd) {
+  note_descriptor_use(fd);
+  return CR_NEXT(dup)(fd);
+}
+
+CR_WRAPPER int dup2(int fd, int copy) {
+  note_descriptor_use(fd);
+  return CR_NEXT(dup2)(fd, copy);
+}
+
+CR_WRAPPER int dup3(int fd, int copy, int flags) {
+  note_descriptor_use(fd);
+  return CR_NEXT(dup3)(fd, copy, flags);
+}
+
+CR_WRAPPER FILE* fdopen(int fd, const char* mode) {
+  note_descriptor_use(fd);
+  if (may_have_signalfd && is_signalfd(fd)) warn(Question::Kind::kReadsSignalfdByStdio, fd);
+  return CR_NEXT(fdopen)(fd, mode);
+}

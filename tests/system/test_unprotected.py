@@ -1,0 +1,140 @@
+"""Processes without the runtime: the user is told, and a job that has lost one is never saved."""
+
+import os
+import signal
+
+import pytest
+from harness import AS_USER, EVICTED, REFUSED, lacking, require, wait_until
+from launching import descendants, state_of
+
+TOOL = r"""
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+static void leave(int signal) { _exit(0); }
+static void* idle(void* unused) { return unused; }
+int main(int argc, char** argv) {
+  pthread_t thread; /* With this, glibc handles signal 33. */
+  pthread_create(&thread, NULL, idle, NULL);
+  if (argc > 1) signal(SIGTERM, leave);
+  char mark[32];
+  sprintf(mark, "tool-%d", getpid());
+  mkdir(mark, 0777);
+  while (access("release", F_OK) != 0) usleep(1000);
+  puts("42");
+}
+"""
+SLURM = {"env": {"SLURM_JOB_ID": "7"}}
+
+
+def build_tool(box, kind):
+    box.write("tool.c", TOOL)
+    linking = [] if kind == "set-uid" else ["-static"]
+    box.run(require("cc"), *linking, "-pthread", "tool.c", "-o", "tool")
+    if kind != "set-uid":
+        return
+    if not AS_USER or os.statvfs(box.dir).f_flag & os.ST_NOSUID:
+        lacking("a second user and set-uid programs", allowed_in_ci=True)
+    box.dir.chmod(0o777)
+    os.chown(box.dir / "tool", AS_USER["user"] - 1, -1)
+    (box.dir / "tool").chmod(0o4755)
+
+
+def await_tool(box, process):
+    """Returns its id."""
+    wait_until(lambda: any(box.dir.glob("tool-*")), "the tool", process)
+    return int(next(box.dir.glob("tool-*")).name.removeprefix("tool-"))
+
+
+def signal_child_first(process, tool, number):
+    """As a scheduler may, which signals the processes one by one."""
+    others = [process.pid, *descendants(process.pid)]
+    os.kill(tool, number)
+    wait_until(lambda: not os.path.exists(f"/proc/{tool}"), "the script to reap the tool")
+    for pid in filter(state_of, others):
+        try:
+            os.kill(pid, number)
+        except ProcessLookupError:
+            break  # The keeper has ended the job.
+
+
+@pytest.mark.parametrize(
+    ("kind", "number", "child_first"),
+    [
+        ("static", signal.SIGTERM, False),
+        ("static", signal.SIGTERM, True),
+        ("static", signal.SIGUSR2, False),
+        ("set-uid", signal.SIGTERM, False),
+        ("exits 0", signal.SIGTERM, False),
+    ],
+)
+def test_job_that_a_trigger_has_damaged_keeps_its_previous_image(box, kind, number, child_first):
+    build_tool(box, kind)
+    call = "./tool handler" if kind == "exits 0" else "./tool"
+    script = f'mkdir started && ckpt save $$ && answer=$({call}); echo "$? $answer"'
+    line = ["ckpt", "run", "--image", "job.ckpt", "--stdout", "out", "bash", "-c", script]
+    process = box.start(*line, **SLURM)
+    tool = await_tool(box, process)
+    image = (box.dir / "job.ckpt").read_bytes()
+    if child_first:
+        signal_child_first(process, tool, number)
+    else:
+        os.killpg(process.pid, number)
+    assert "without a checkpoint" in process.expect(-number).stderr_text
+    assert (box.dir / "job.ckpt").read_bytes() == image
+    box.mkdir("release")
+    box.run(*line, **SLURM)
+    assert (box.dir / "out").read_text() == "0 42\n"
+
+
+@pytest.mark.parametrize("ending", ["mkdir release", "kill $!"])
+def test_tool_that_ended_before_the_trigger_is_no_obstacle(box, ending):
+    build_tool(box, "static")
+    script = f"""./tool & until [ -e tool-$! ]; do sleep 0.01; done; {ending}; wait $!; sleep 0.2
+        mkdir ready; until [ -e proceed ]; do sleep 0.01; done; mkdir passed"""
+    process = box.start("ckpt", "run", "--image", "job.ckpt", "bash", "-c", script)
+    box.await_file("ready", process)
+    os.killpg(process.pid, signal.SIGTERM)
+    process.expect(EVICTED)
+    box.finish_scenario(box.restart())
+
+
+RAW_EXEC = """
+import ctypes
+ctypes.CDLL(None).syscall(59, b"/bin/sleep", (ctypes.c_char_p * 3)(b"sleep", b"100"), 0)
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [(["sh", "-c", "./tool; :"], "'tool'"), (["/usr/bin/python3", "-c", RAW_EXEC], "'sleep'")],
+)
+def test_user_is_told_when_the_job_becomes_unprotected(box, command, name):
+    build_tool(box, "static")
+    process = box.start("ckpt", "run", "--log", "quiet", *command)
+    wait_until(lambda: f"cannot be saved while {name}" in process.stderr_text, "it", process)
+
+
+def test_leader_that_only_seems_to_take_requests_is_reported_and_does_not_finish(box):
+    build_tool(box, "static")
+    line = ["ckpt", "run", "sh", "-c", "exec ./tool handler"]
+    process = box.start(*line, **SLURM)
+    await_tool(box, process)
+    assert "'tool'" in box.run("ckpt", "save", process.pid, status=REFUSED).stderr_text
+    os.killpg(process.pid, signal.SIGTERM)
+    process.expect(-signal.SIGTERM)
+    box.mkdir("release")
+    assert box.run(*line, **SLURM).stdout_text == "42\n"
+
+
+def test_linked_program_whose_child_is_killed_is_not_saved(box):
+    box.write("linked.c", '#include <stdlib.h>\nint main(void) { return system("exec ./tool"); }\n')
+    box.run("ckpt", "compile", require("cc"), "linked.c", "-o", "linked")
+    build_tool(box, "static")
+    process = box.start("./linked")
+    await_tool(box, process)
+    os.killpg(process.pid, signal.SIGTERM)
+    assert "without a checkpoint" in process.expect(-signal.SIGTERM).stderr_text
+    assert not (box.dir / "linked.ckpt").exists()
