@@ -55,6 +55,7 @@ void take_note(const Request& request) {
 
 void dispatch(const siginfo_t& info, ucontext_t& frame) {
   const Request request = as_request(info).value_or(Request{RequestKind::kNudge});
+  if (request.protocol > kRequestProtocol) return run_aside([&] { refuse_protocol(request); });
   // The saver asks no process that shares its parent's memory, so this one comes from a raw fork.
   if (request.kind == RequestKind::kJoin && own_pid() != job.pid) reset_after_fork();
   take_note(request);

@@ -8,6 +8,7 @@
 #include <bit>
 #include <cstddef>
 
+#include "ckpt/image/features.h"
 #include "ckpt/image/kernels.h"
 #include "ckpt/sys/range.h"
 
@@ -16,7 +17,7 @@ namespace cr::storage {
 inline constexpr Text kMagic =
     "\x89"
     "CKPT\r\n\x1a";
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2;
 
 inline constexpr uint32_t kMostContents = 1 << 24;
 inline constexpr uint32_t kMostBlocks = 1 << 30;
@@ -37,7 +38,11 @@ struct Header {
   uint64_t contents_checksum = 0;
   uint64_t blocks_checksum = 0;
   int64_t sealed_at = 0;  // The modification time that the writer gave the file.
-  uint8_t reserved[56] = {};
+  // Version 1 has zeros in these three, and was only written on x86-64 with pages of 4 KiB.
+  FeatureSet required_features = 0;
+  uint32_t machine = 0;  // The number that ELF gives the processor.
+  uint32_t page_size = 0;
+  uint8_t reserved[40] = {};
   uint64_t checksum = 0;
 };
 

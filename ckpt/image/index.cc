@@ -29,6 +29,12 @@ Status check_identity(const Header& header, size_t size, Text path, const Kernel
                    kFormatVersion, "); use the ckpt that wrote it");
   }
   if (!intact) return damaged_image(path, "its header fails its checksum");
+  if (header.version > 1 && (header.machine != kElfMachine || header.page_size != kPageSize)) {
+    return wrong_host("the image ", quote(path), " was written on another kind of machine (ELF ",
+                      "machine ", header.machine, " with pages of ", human_size(header.page_size),
+                      "; this one is ", kElfMachine, " with ", human_size(kPageSize),
+                      "); resume it on a host of that kind");
+  }
   return {};
 }
 

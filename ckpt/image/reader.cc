@@ -151,7 +151,12 @@ Result<ImageReader> ImageReader::open(const String& path) {
   CR_ASSIGN(Fd file, open_regular_file(path));
   ImageReader image(std::move(file), path);
   CR_ASSIGN(const Header header, read_header(image.fd(), path, image.kernels_));
-  CR_TRY(image.read_tables(header));
+  Status read = image.read_tables(header);
+  // An unknown feature comes first, since it may be the reason why the tables make no sense.
+  if (const FeatureSet unknown = header.required_features & ~known_features(); unknown != 0) {
+    return unknown_features(path, unknown, image.record());
+  }
+  CR_TRY(std::move(read));
   return image;
 }
 

@@ -120,14 +120,19 @@ Result<Header> ImageWriter::write_tables() {
                 .content_count = static_cast<uint32_t>(draft_.contents.size()),
                 .block_count = static_cast<uint32_t>(draft_.blocks.size()),
                 .contents_checksum = checksum_of(draft_.kernels, contents),
-                .blocks_checksum = checksum_of(draft_.kernels, blocks)};
+                .blocks_checksum = checksum_of(draft_.kernels, blocks),
+                .required_features = required_features_,
+                .machine = kElfMachine,
+                .page_size = kPageSize};
   kMagic.copy(header.magic, sizeof header.magic);
   CR_TRY(write_at(file_.fd(), contents, file_.end(), file_.path()));
   CR_TRY(write_at(file_.fd(), blocks, file_.end() + contents.size(), file_.path()));
   return header;
 }
 
-Result<WriteTotals> ImageWriter::commit(ByteView record) {
+Result<WriteTotals> ImageWriter::commit(ByteView description) {
+  Bytes record = encode_feature_names(required_features_);
+  record.insert(record.begin(), description.begin(), description.end());
   if (record.size() > kLargestRecord) {
     return failure("the job has more processes, mappings or files than an image can describe");
   }

@@ -28,10 +28,12 @@ class ImageWriter {
   // Has what is written from now on stay in the page cache, where later saves read it back. That is
   // slower on a fast disk, and so for a save that no job waits for.
   void keep_in_cache() { draft_.keeps_in_cache = true; }
+  // A ckpt that lacks the feature will refuse the image.
+  void require(storage::Feature feature) { required_features_ |= feature_bit(feature); }
   // Reads everything added so far.
   Status flush();
   // The space of a replaced image is freed when the writer is dropped, which can take a while.
-  Result<WriteTotals> commit(ByteView record);
+  Result<WriteTotals> commit(ByteView description);
 
   // The descriptors that the writer holds.
   Vector<int> descriptors() const { return file_.descriptors(); }
@@ -48,6 +50,7 @@ class ImageWriter {
 
   storage::ImageFile file_;
   storage::Draft draft_;
+  storage::FeatureSet required_features_ = 0;
   bool considered_appending_ = false;
   bool ended_ = false;  // By a commit, or by a failure that lost contents.
 };

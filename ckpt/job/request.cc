@@ -4,11 +4,12 @@
 #include <sys/uio.h>
 
 #include "ckpt/sys/channel.h"
+#include "ckpt/sys/stack_text.h"
 
 namespace cr {
 namespace {
 
-// The kind travels in si_errno, under this tag.
+// The kind travels in si_errno, under this tag, and the protocol in si_uid.
 constexpr int kTag = 0x636b7000;
 constexpr int kKindMask = 0xff;
 
@@ -20,6 +21,7 @@ siginfo_t request_info(Request request) {
   info.si_code = SI_QUEUE;
   info.si_errno = kTag | static_cast<int>(request.kind);
   info.si_pid = own_pid();
+  info.si_uid = request.protocol;
   info.si_value.sival_ptr = pointer_to<void>(request.value);
   return info;
 }
@@ -37,7 +39,7 @@ long send_request_to_thread(int tid, Request request) {
 std::optional<Request> as_request(const siginfo_t& info) {
   if (info.si_code != SI_QUEUE || (info.si_errno & ~kKindMask) != kTag) return std::nullopt;
   return Request{static_cast<RequestKind>(info.si_errno & kKindMask),
-                 address_of(info.si_value.sival_ptr), info.si_pid};
+                 address_of(info.si_value.sival_ptr), info.si_pid, info.si_uid};
 }
 
 void send_reply(uint64_t nonce, Reply reply, Text message) {
@@ -47,6 +49,14 @@ void send_reply(uint64_t nonce, Reply reply, Text message) {
   const msghdr datagram{
       .msg_name = &name.address, .msg_namelen = name.size, .msg_iov = pieces, .msg_iovlen = 2};
   sys(SYS_sendmsg, socket.get(), &datagram, MSG_NOSIGNAL);
+}
+
+void refuse_protocol(const Request& request) {
+  StackText<256> reason;
+  reason.add("the request needs protocol ").add_number(request.protocol);
+  reason.add(", but the job runs under ckpt " CKPT_VERSION ", which has protocol ");
+  reason.add_number(kRequestProtocol).add("; ask it with the command of that version");
+  send_reply(request.value, Reply::kFailed, reason.text());
 }
 
 long map_marker(uint64_t address) {

@@ -24,10 +24,16 @@ enum class RequestKind : uint8_t {
   kTakeTriggers = 10,  // Has a process look at the trigger signals that it blocks.
 };
 
+// The version of the requests that this ckpt understands. It rises when a kind is added or changes
+// its meaning. The first release sends 0, which means 1.
+inline constexpr uint32_t kRequestProtocol = 1;
+
 struct Request {
   RequestKind kind = RequestKind::kSave;
   uint64_t value = 0;
   int sender = 0;  // Filled in on arrival; 0 from outside the receiver's pid namespace.
+  // The oldest version that serves this request correctly. An older runtime refuses it.
+  uint32_t protocol = 1;
 };
 
 // These return the kernel's result. A request can be lost, to an exec or to glibc taking the signal
@@ -41,6 +47,8 @@ std::optional<Request> as_request(const siginfo_t& info);
 // sender's user with SO_PASSCRED.
 enum class Reply : char { kHeard = 'H', kSaved = 'S', kFailed = 'F' };
 void send_reply(uint64_t nonce, Reply reply, Text message = {});
+// Answers a request whose protocol is newer than kRequestProtocol.
+void refuse_protocol(const Request& request);
 
 // How the marker shows in /proc/PID/maps. A process that bears it handles or blocks the control
 // signal.

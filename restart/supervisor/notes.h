@@ -15,6 +15,7 @@ struct Arrival {
   int tag = 0;  // si_errno.
   int sender = 0;
   uint64_t value = 0;
+  uint32_t user = 0;  // si_uid.
 
   siginfo_t info() const;
 
@@ -25,6 +26,7 @@ struct Arrival {
     v(3, "tag", tag);
     v(4, "sender", sender);
     v(5, "value", value);
+    v(6, "user", user);
   }
 };
 

@@ -155,7 +155,11 @@ bool Relay::try_to_send(const Request& request, int64_t waited) const {
 bool Relay::queue_if_request(const Arrival& arrival) {
   if (arrival.signal != kControlSignal) return false;
   const std::optional<Request> request = as_request(arrival.info());
-  if (request && request->kind <= RequestKind::kSignalled) queue(*request);
+  if (request && request->protocol > kRequestProtocol) {
+    refuse_protocol(*request);
+  } else if (request && request->kind <= RequestKind::kSignalled) {
+    queue(*request);
+  }
   return true;
 }
 

@@ -9,7 +9,7 @@
 #include "ckpt/job/request.h"
 #include "ckpt/job/supervisor_link.h"
 #include "runtime/triggers.h"
-#include "runtime/wrappers/stack_text.h"
+#include "ckpt/sys/stack_text.h"
 #include "runtime/wrappers/waits.h"
 
 namespace cr {

@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "ckpt/sys/file.h"
-#include "runtime/wrappers/stack_text.h"
+#include "ckpt/sys/stack_text.h"
 
 namespace cr {
 namespace {

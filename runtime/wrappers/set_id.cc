@@ -15,7 +15,7 @@
 #include "ckpt/sys/futex.h"
 #include "runtime/wrappers/hooks.h"
 #include "runtime/wrappers/next.h"
-#include "runtime/wrappers/stack_text.h"
+#include "ckpt/sys/stack_text.h"
 #include "runtime/wrappers/thread_ids.h"
 
 namespace cr {

@@ -6,7 +6,7 @@
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/task.h"
 #include "runtime/wrappers/next.h"
-#include "runtime/wrappers/stack_text.h"
+#include "ckpt/sys/stack_text.h"
 #include "runtime/wrappers/thread_ids.h"
 
 namespace cr {

@@ -98,7 +98,7 @@ def with_newer_version(image):
         _fields_ = [("low", ctypes.c_uint64), ("high", ctypes.c_uint64)]
 
     library.XXH3_128bits.restype = Hash
-    header = image[:8] + struct.pack("<I", 2) + image[12 : HEADER_SIZE - 8]
+    header = image[:8] + struct.pack("<I", 3) + image[12 : HEADER_SIZE - 8]
     checksum = library.XXH3_128bits(header, ctypes.c_size_t(len(header))).low
     return header + struct.pack("<Q", checksum) + image[HEADER_SIZE:]
 

@@ -100,3 +100,23 @@ def test_a_job_may_save_and_evict_itself(box):
     line = ["ckpt", "run", "sh", "-c", script]
     assert box.run(*line, status=EVICTED).stdout_text == "1\n2\n"
     assert box.run(*line).stdout_text == "3\n"
+
+
+ASK_WITH_PROTOCOL_99 = """
+import ctypes, os, socket, struct, sys
+answers = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+nonce = 2 * os.getpid() + 1
+answers.bind(f"\\0ckpt-{nonce}")
+info = struct.pack("iiiiiIQ96x", 33, 0x636B7000 | 77, -1, 0, os.getpid(), 99, nonce)
+assert ctypes.CDLL(None).syscall(129, int(sys.argv[1]), 33, info) == 0
+print(answers.recv(999).decode())
+"""
+
+
+@pytest.mark.parametrize("target", ["supervisor", "leader"])
+def test_request_of_a_newer_protocol_is_refused_by_name(box, target):
+    job = box.start_scenario("process", "nothing_shows")
+    pid = job.pid if target == "supervisor" else keeper_and_leader(job)[1]
+    answer = box.run("python3", "-c", ASK_WITH_PROTOCOL_99, pid).stdout_text
+    assert answer.startswith("Fthe request needs protocol 99, but the job runs under ckpt")
+    box.finish_scenario(job)

@@ -212,6 +212,9 @@ TEST_F(Image, ForgedTablesAreRefused) {
   using Index = storage::Index;
   const std::pair<void (*)(Index&), const char*> forgeries[] = {
       {[](Index& i) { i.header.version++; }, "has a newer format"},
+      {[](Index& i) { i.header.machine = 183; }, "ELF machine 183"},
+      {[](Index& i) { i.header.page_size = 65536; }, "pages of 64"},
+      {[](Index& i) { i.header.required_features = 1 << 9; }, "lacks: feature 9"},
       {[](Index& i) { i.header.block_count = UINT32_MAX; }, "beyond the limits"},
       {[](Index& i) { i.header.content_count = UINT32_MAX; }, "beyond the limits"},
       {[](Index& i) { i.header.content_count = 0; }, "malformed"},
@@ -235,6 +238,13 @@ TEST_F(Image, ForgedTablesAreRefused) {
     forge(change);
     EXPECT_REFUSAL(verify(), cause);
   }
+}
+
+TEST_F(Image, AnUnknownFeatureIsRefusedByTheNameThatTheRecordGivesIt) {
+  const Text field = "\xc9\x01\x0c\x02\x09\x05\x08teleport";  // 100: {1: 9, 2: "teleport"}
+  must(must(ImageWriter::open(path, {})).commit(bytes_of(field)));
+  forge([](storage::Index& index) { index.header.required_features = 1 << 9; });
+  EXPECT_REFUSAL(verify(), "lacks: 'teleport'");
 }
 
 TEST_F(Image, TheLargestCountsInASparseFileAreRefusedAtOnce) {

@@ -1,3 +1,4 @@
+// Building text where there is no allocator.
 #pragma once
 
 #include <charconv>
@@ -21,6 +22,25 @@ class StackText {
     return add({digits, std::to_chars(digits, std::end(digits), number, base).ptr});
   }
 
+  // Keeps only the first `size` letters.
+  StackText& shorten(size_t size) {
+    size_ = std::min(size, size_);
+    letters_[size_] = '\0';
+    return *this;
+  }
+
+  // Adds what `read(buffer, room)` stores. Returns false, and adds nothing, if that returns a
+  // negated errno or fills all the room.
+  template <class Read>
+  bool add_from(Read read) {
+    const long size = read(letters_ + size_, kRoom - size_);
+    const bool fits = size >= 0 && size_ + size < kRoom;
+    if (fits) size_ += size;
+    letters_[size_] = '\0';
+    return fits;
+  }
+
+  Text text() const { return {letters_, size_}; }
   bool full() const { return size_ == kRoom; }
   const char* c_str() const { return letters_; }
 

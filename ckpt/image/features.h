@@ -1,0 +1,28 @@
+// The features that an image can require of the ckpt that reads it. The header has one bit for
+// each, and the record has their names, so that an older ckpt can say which one it lacks.
+#pragma once
+
+#include "ckpt/sys/result.h"
+
+namespace cr::storage {
+
+// The bit numbers are part of the format.
+enum class Feature : uint8_t {
+  kFileJournal = 0,  // A restart must undo the job's journal of file changes.
+};
+
+using FeatureSet = uint64_t;
+
+constexpr FeatureSet feature_bit(Feature feature) {
+  return FeatureSet{1} << static_cast<unsigned>(feature);
+}
+
+FeatureSet known_features();
+
+// The fields that name these features, to be appended to the image's record.
+Bytes encode_feature_names(FeatureSet features);
+
+// `record` may be empty, if the unknown features keep this ckpt from reading it.
+Error unknown_features(Text image, FeatureSet unknown, ByteView record);
+
+}  // namespace cr::storage
