@@ -20,6 +20,13 @@ inline void futex_wait(const FutexWord& word, uint32_t value, int64_t timeout = 
 
 inline void futex_wake_all(const FutexWord& word) { sys(SYS_futex, &word, FUTEX_WAKE, INT_MAX); }
 
+// Whether a store to this word would succeed. The kernel adds 0 to it, and returns EFAULT where a
+// store would raise SIGSEGV or SIGBUS.
+inline bool can_store_to(uint64_t address) {
+  constexpr uint32_t kAddZero = FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0);
+  return sys(SYS_futex, address, FUTEX_WAKE_OP | FUTEX_PRIVATE_FLAG, 0, 0, address, kAddZero) >= 0;
+}
+
 class Mutex {
  public:
   void lock() {

@@ -20,6 +20,7 @@ class Pages {
   }
 
   Pages() = default;
+  explicit Pages(Range range) : range_(range) {}  // Takes over a mapping.
   Pages(Pages&& other) noexcept : range_(other.release()) {}
   Pages& operator=(Pages&& other) noexcept {
     std::swap(range_, other.range_);
@@ -36,8 +37,6 @@ class Pages {
   Range release() { return std::exchange(range_, {}); }
 
  private:
-  explicit Pages(Range range) : range_(range) {}
-
   Range range_;
 };
 

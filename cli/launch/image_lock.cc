@@ -4,13 +4,11 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include <climits>
 #include <csignal>
 
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/log.h"
 #include "ckpt/sys/proc_stat.h"
-#include "cli/launch/hash.h"
 
 namespace cr {
 namespace {
@@ -19,7 +17,6 @@ namespace {
 // to give back a large memory.
 constexpr int64_t kWaitForLiving = kSecond;
 constexpr int64_t kWaitForDying = kMinute;
-constexpr int kMostLinks = 40;
 
 String host_name() {
   utsname names{};
@@ -61,22 +58,6 @@ bool is_still_named(int fd, const String& path) {
 }
 
 }  // namespace
-
-String behind_links(String image) {
-  for (int count = 0; count < kMostLinks; count++) {
-    const Result<String> target = read_link(image);
-    if (!target.ok()) break;
-    image = target->starts_with('/') ? *target : cat(directory_name(image), '/', *target);
-  }
-  return image;
-}
-
-String file_beside(Text image, Text suffix) {
-  const Text name = base_name(image);
-  const bool fits = name.size() + suffix.size() + 2 <= NAME_MAX;
-  return cat(directory_name(image), "/.", fits ? String(name) : cat(Hex{hash_of(name)}), '.',
-             suffix);
-}
 
 Result<ImageLock> ImageLock::take(const String& image) {
   if (const auto status = status_of(image); status.ok() && !S_ISREG(status->st_mode)) {

@@ -2,15 +2,10 @@
 // replace the image's inode.
 #pragma once
 
+#include "ckpt/image/companions.h"
 #include "ckpt/sys/file.h"
 
 namespace cr {
-
-// Where the image's bytes are, or will be: a save writes through symbolic links.
-String behind_links(String image);
-
-// ".NAME.suffix" in the image's directory.
-String file_beside(Text image, Text suffix);
 
 class ImageLock {
  public:

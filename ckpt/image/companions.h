@@ -1,0 +1,14 @@
+// Where the files that ckpt keeps beside an image are.
+#pragma once
+
+#include "ckpt/sys/containers.h"
+
+namespace cr {
+
+// Where the image's bytes are, or will be: a save writes through symbolic links.
+String behind_links(String image);
+
+// ".NAME.suffix" in the image's directory.
+String file_beside(Text image, Text suffix);
+
+}  // namespace cr

@@ -1,0 +1,250 @@
+// The journal of a job's file changes, as docs/journal.md describes it. An *epoch* is the time from
+// one checkpoint to the next, and has a directory of its own:
+//
+//   log    a header, a hash index and records; every process of the job maps it
+//   data   the old bytes of files that the job has overwritten
+//   N      a link that keeps a deleted file, where N is the offset of the file's record
+//
+// A record's facts never change and are under its checksum. Its state changes as the job goes on.
+#pragma once
+
+#include <atomic>
+#include <climits>
+
+#include "ckpt/sys/range.h"
+
+namespace cr::journal {
+
+inline constexpr Text kMagic = "CKPTJRNL";
+inline constexpr uint32_t kVersion = 1;
+inline constexpr Text kLogName = "log";
+inline constexpr Text kDataName = "data";
+// With the epoch's name, the directory that holds its links on another mount.
+inline constexpr Text kLinkDirectoryPrefix = "/.ckpt-deleted-";
+
+// Where a record starts in the log. 0 means none.
+using Offset = uint32_t;
+
+inline constexpr uint32_t kAlignment = 16;
+inline constexpr uint32_t kBucketCount = 1 << 14;
+inline constexpr Offset kIndexStart = 8 * kKiB;
+inline constexpr Offset kFirstRecord = kIndexStart + kBucketCount * sizeof(Offset);
+
+// The log gets disk space in steps of this size. No record reaches the last byte of a step.
+inline constexpr Offset kGrowthStep = 128 * kKiB;
+
+enum HeaderFlag : uint32_t {
+  kHasSuccessor = 1 << 0,     // Header::successor is the directory of the next epoch.
+  kWantsCheckpoint = 1 << 1,  // The journal has grown large, or has lost old data.
+  kReleased = 1 << 2,         // Its old data was deleted, to make room for the job.
+  kOverflowed = 1 << 3,       // A change is missing, since its record did not fit.
+  kSuperseded = 1 << 4,       // The job has gone on under another image.
+  kHasWriteErrors = 1 << 5,   // Some FileRecord::write_error is set.
+  kAskedForCheckpoint = 1 << 6,
+};
+
+struct Header {
+  struct Facts {
+    char magic[8] = {};
+    uint32_t version = 0;
+    uint32_t capacity = 0;  // The size that the log may reach, and that processes map.
+    uint64_t job = 0;
+    uint64_t epoch = 0;
+    uint64_t inode = 0;       // The log's own. Another one shows that the journal is a copy.
+    uint64_t supervisor = 0;  // As in JobContext.
+    int64_t started = 0;      // CLOCK_REALTIME.
+    int64_t earliest_checkpoint = 0;  // The journal asks for none before this time.
+    uint32_t tag = 0;                 // Of this log's TaggedWords.
+    // 0 if no image leads here. The log then only lists the job's temporary files.
+    uint32_t keeps_old_data = 0;
+    char boot_id[40] = {};
+  } facts;
+  uint64_t checksum = 0;
+
+  std::atomic<uint32_t> flags = 0;
+  std::atomic<Offset> end = 0;           // Where the next record goes.
+  std::atomic<Offset> allocated = 0;     // The log has disk space up to here.
+  Offset settings_end = 0;               // The notes that describe the job end here.
+  Offset undone_from = 0;                // If not 0, a restart has undone the records from here on.
+  std::atomic<uint32_t> generation = 0;  // Rises when a rename changes what paths mean.
+  std::atomic<uint32_t> directories_removed = 0;
+  uint32_t unused = 0;
+  std::atomic<int64_t> synced_at = 0;    // CLOCK_REALTIME.
+  std::atomic<uint64_t> data_size = 0;   // Of the data file, with its holes.
+  std::atomic<uint64_t> bytes_held = 0;  // In the data file and behind the links.
+  char successor[PATH_MAX] = {};
+};
+static_assert(sizeof(Header::Facts) == 112 && sizeof(Header) <= kIndexStart);
+
+enum class RecordType : uint8_t { kFile = 1, kName = 2, kRename = 3, kBlocks = 4, kNote = 5 };
+
+// Begins every record. The facts follow, then the state, and last a text with a terminating null.
+struct RecordHead {
+  std::atomic<uint32_t> checksum = 0;  // Written last, and never 0 in a finished record.
+  std::atomic<Offset> next_in_bucket = 0;
+  RecordType type{};
+  uint8_t facts_size = 0;
+  uint16_t text_start = 0;
+  uint32_t text_size = 0;
+
+  uint32_t size() const { return round_up(uint64_t{text_start} + text_size + 1, kAlignment); }
+  Text text() const { return {reinterpret_cast<const char*>(this) + text_start, text_size}; }
+};
+static_assert(sizeof(RecordHead) == 16);
+
+// A number of 48 bits that write() updates without blocking signals. A checkpoint may replace the
+// log between the moment at which a thread finds the word and the moment at which it stores to it.
+// The store then has no effect, since the new log has another tag.
+class TaggedWord {
+ public:
+  static constexpr uint64_t kLargest = (uint64_t{1} << 48) - 1;
+
+  void initialize(uint32_t tag, uint64_t value) { word_ = uint64_t{tag} << 48 | value; }
+  uint64_t value() const { return word_.load(std::memory_order_acquire) & kLargest; }
+
+  template <class Change>
+  void update(uint32_t tag, Change change) {
+    uint64_t word = word_.load(std::memory_order_relaxed);
+    while (word >> 48 == tag &&
+           !word_.compare_exchange_weak(
+               word, (word & ~kLargest) | std::min(change(word & kLargest), kLargest))) {
+    }
+  }
+
+ private:
+  std::atomic<uint64_t> word_ = 0;
+};
+
+enum FileFlag : uint32_t {
+  kWritten = 1 << 0,
+  kWrittenInPlace = 1 << 1,  // Not only appended to, so its size says nothing of other writers.
+  kDateSet = 1 << 2,
+  kModeSet = 1 << 3,
+  kUnobserved = 1 << 4,  // The job can write to it without a call, as through a mapping.
+  kShared = 1 << 5,      // Someone else has changed it too.
+  kMarked = 1 << 6,      // It has borne this job's writer mark in this epoch.
+  kIgnored = 1 << 7,     // It is never taken back: a standard stream, or a file under --shared.
+  kLinked = 1 << 8,      // A link keeps it.
+  kCopied = 1 << 9,      // It could not be linked, and the undo makes it again instead.
+  kGone = 1 << 10,       // It has no name any more, and another file may have its inode.
+  kDataLost = 1 << 11,   // Old data that the job has destroyed could not be kept.
+  kNameless = 1 << 12,   // The job had deleted it already, and the record's path is a kept link.
+  kUndoing = 1 << 13,    // A restart has begun to take it back, and so has changed its date.
+  kInImage = 1 << 14,    // The image restores its data, so the journal does not.
+};
+
+// A file or directory that the job has changed, as it was before. The text is the path that it had
+// then, and is empty if the job created the file in this epoch.
+struct FileRecord {
+  static constexpr RecordType kType = RecordType::kFile;
+  static constexpr uint64_t kMostBlocks = 1024;
+
+  RecordHead head;
+  struct Facts {
+    uint64_t device = 0;
+    uint64_t inode = 0;
+    uint64_t size = 0;
+    int64_t modified = 0;
+    uint32_t mode = 0;
+    uint32_t group = 0;
+  } facts;
+  TaggedWord activity;      // See other_writers.h.
+  TaggedWord largest_size;  // Its size before, plus all that the job has appended.
+  std::atomic<int64_t> date_set = 0;
+  std::atomic<uint32_t> flags = 0;
+  std::atomic<int32_t> write_error = 0;  // An errno that a checkpoint's sync took from the job.
+  // A bit for each block whose old bytes are in the data file. A new file's record ends before it.
+  std::atomic<uint64_t> kept_blocks[kMostBlocks / 64] = {};
+
+  bool is_new() const { return head.text_size == 0; }
+  bool has(uint32_t any_of) const { return (flags & any_of) != 0; }
+
+  // Each block costs a sync, so a larger file has larger blocks.
+  uint64_t block_size() const { return round_up(facts.size / kMostBlocks + 1, 64 * kKiB); }
+  bool has_kept(uint64_t block) const {
+    return (kept_blocks[block % kMostBlocks / 64] >> block % 64 & 1) != 0;
+  }
+};
+
+// A name that the job has created, replaced or removed. The text is its path, followed by a null
+// and the target if it was a symbolic link.
+struct NameRecord {
+  static constexpr RecordType kType = RecordType::kName;
+
+  RecordHead head;
+  struct Facts {
+    uint32_t generation = 0;
+    Offset before = 0;  // The file that had the name, or 0 if it was free.
+  } facts;
+  std::atomic<Offset> after = 0;         // The file that the job has last given the name to.
+  std::atomic<uint32_t> calls_open = 0;  // Calls that may have changed it and have not returned.
+
+  Text path() const { return head.text().data(); }
+  Text link_target() const {
+    return head.text().substr(std::min(path().size() + 1, size_t{head.text_size}));
+  }
+};
+
+enum class CallState : uint32_t { kOpen = 0, kSucceeded = 1, kFailed = 2 };
+
+// A rename of a directory, or of a file that is older than the epoch. The text is the old path, a
+// null and the new path.
+struct RenameRecord {
+  static constexpr RecordType kType = RecordType::kRename;
+
+  RecordHead head;
+  struct Facts {
+    Offset file = 0;
+    Offset exchanged = 0;  // The file that took the old path, with RENAME_EXCHANGE.
+  } facts;
+  std::atomic<CallState> state = CallState::kOpen;
+
+  Text from() const { return head.text().data(); }
+  Text to() const {
+    return head.text().substr(std::min(from().size() + 1, size_t{head.text_size}));
+  }
+};
+
+// Old bytes of a file. If two records cover a block, the earlier one has the right bytes.
+struct BlocksRecord {
+  static constexpr RecordType kType = RecordType::kBlocks;
+
+  RecordHead head;
+  struct Facts {
+    uint64_t file = 0;
+    Range range;
+    uint64_t position = 0;  // In the data file.
+    uint64_t checksum = 0;  // See old_data.h.
+  } facts;
+};
+
+enum class NoteKind : uint32_t {
+  // These describe the job, and come first.
+  kOwnDirectory = 1,
+  kPredecessor = 2,  // The directory of the epoch before.
+  kJobDirectory = 3,
+  kTemporaryDirectory = 4,
+  kSharedPattern = 5,  // As Glob::encoded() gives it.
+
+  kTemporaryFile = 6,      // A path that the job has created in an earlier epoch, and that travels.
+  kUnobservedProgram = 7,  // A program that has changed files, if it did, without the wrappers.
+  kUnrecordedChange = 8,   // A path whose change has no other record.
+  kLinkDirectory = 9,      // Where links are kept on a mount other than the journal's.
+  kOwnTemporaryDirectory = 10,  // A $TMPDIR that the job has set for one of its programs.
+};
+
+struct NoteRecord {
+  static constexpr RecordType kType = RecordType::kNote;
+
+  RecordHead head;
+  struct Facts {
+    NoteKind kind{};
+  } facts;
+};
+
+// `offset` is the record's place, so that a record which lies elsewhere in a file does not count.
+uint32_t checksum_of(const RecordHead& record, Offset offset);
+uint64_t checksum_of(const Header::Facts& facts);
+uint64_t hash_bytes(ByteView bytes, uint64_t seed);
+
+}  // namespace cr::journal

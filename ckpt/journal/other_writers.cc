@@ -1,0 +1,63 @@
+#include "ckpt/journal/other_writers.h"
+
+#include <linux/magic.h>
+
+#include "ckpt/sys/forced.h"
+
+namespace cr::journal {
+namespace {
+
+constexpr const char* kMarkName = "user.ckpt.writer";
+// A call that was under way when the job died may have waited this long before it dated the file.
+constexpr int64_t kOpenCallMargin = 10 * kSecond;
+
+struct Mark {
+  uint64_t job = kNoMark;
+  uint64_t inode = 0;
+};
+
+}  // namespace
+
+bool is_local_file_system(uint64_t type) {
+  constexpr uint64_t kXfs = 0x58465342;
+  constexpr uint64_t kZfs = 0x2fc12fc1;
+  constexpr uint64_t kLocal[] = {
+      EXT4_SUPER_MAGIC, BTRFS_SUPER_MAGIC, F2FS_SUPER_MAGIC,     kXfs, kZfs,
+      TMPFS_MAGIC,      RAMFS_MAGIC,       OVERLAYFS_SUPER_MAGIC};
+  return std::ranges::count(kLocal, type) != 0 && !forced("remote-files");
+}
+
+bool shows_other_writer(const FileRecord& file, const FileStatus& found, Certainty certainty) {
+  if (file.has(kShared)) return true;
+  if (file.has(kUnobserved | kUndoing) || S_ISDIR(found.st_mode)) return false;
+  const uint64_t size = found.st_size;
+  if (S_ISREG(found.st_mode) && !file.has(kWrittenInPlace)) {
+    if (size < file.facts.size) return true;
+    if (size > file.largest_size.value() && certainty.is_record_current) return true;
+  }
+  const int64_t modified = to_nanoseconds(found.st_mtim);
+  if (modified == file.facts.modified || modified == file.date_set) return false;
+  const bool has_open_call = (file.activity.value() & kMostCalls) != 0;
+  return modified >
+         last_change(file) + certainty.date_margin + (has_open_call ? kOpenCallMargin : 0);
+}
+
+uint64_t read_writer_mark(int fd, const char* path, uint64_t inode) {
+  Mark mark;
+  const long size = path != nullptr ? sys(SYS_getxattr, path, kMarkName, &mark, sizeof mark)
+                                    : sys(SYS_fgetxattr, fd, kMarkName, &mark, sizeof mark);
+  return size == sizeof mark && mark.inode == inode ? mark.job : kNoMark;
+}
+
+bool can_bear_mark(const char* path) {
+  return !forced("no-xattr") && sys(SYS_getxattr, path, kMarkName, nullptr, 0) != -EOPNOTSUPP;
+}
+
+bool set_writer_mark(int fd, const char* path, uint64_t inode, uint64_t job) {
+  const Mark mark{job, inode};
+  if (forced("no-xattr")) return false;
+  return (path != nullptr ? sys(SYS_setxattr, path, kMarkName, &mark, sizeof mark, 0)
+                          : sys(SYS_fsetxattr, fd, kMarkName, &mark, sizeof mark, 0)) == 0;
+}
+
+}  // namespace cr::journal

@@ -1,0 +1,56 @@
+// Tells the job's changes to a file from anyone else's. There are three signs of another writer:
+// the file is longer than the job's appends explain, its date is later than the job's last write,
+// or it bears another job's mark. Nothing here needs an allocator.
+#pragma once
+
+#include <algorithm>
+
+#include "ckpt/journal/format.h"
+#include "ckpt/sys/clock.h"
+#include "ckpt/sys/file.h"
+
+namespace cr::journal {
+
+// FileRecord::activity holds the time of the job's last change, in milliseconds since 1970, and in
+// its low bits the number of calls that are changing the file now.
+inline constexpr unsigned kCallBits = 6;
+inline constexpr uint64_t kMostCalls = (1 << kCallBits) - 1;
+
+inline int64_t last_change(const FileRecord& file) {
+  return static_cast<int64_t>(file.activity.value() >> kCallBits) * kMillisecond;
+}
+
+// `calls` is 1 before a call, -1 after it, and 0 for a change that has been made already.
+inline void note_activity(FileRecord& file, uint32_t tag, int64_t now, int calls) {
+  const uint64_t time = (now + kMillisecond - 1) / kMillisecond;
+  file.activity.update(tag, [&](uint64_t value) {
+    const int open = static_cast<int>(value & kMostCalls) + calls;
+    return std::max(time, value >> kCallBits) << kCallBits |
+           std::min<uint64_t>(std::max(open, 0), kMostCalls);
+  });
+}
+
+// Whether this kernel alone writes the file system, and dates its files at each write. `type` is
+// the magic number from statfs().
+bool is_local_file_system(uint64_t type);
+
+// A file server dates a write when it arrives, by its own clock.
+inline constexpr int64_t kRemoteDateMargin = 5 * kMinute;
+
+struct Certainty {
+  // How much later than the job's last noted change a date may be, and still be the job's.
+  int64_t date_margin = 0;
+  // False if the node may have died before the record's last state reached the disk.
+  bool is_record_current = true;
+};
+
+bool shows_other_writer(const FileRecord& file, const FileStatus& found, Certainty certainty);
+
+// The mark is an extended attribute that names the job which wrote the file last. These take the
+// file by its path, or by `fd` if the path is null. `inode` keeps a copy from bearing the mark.
+inline constexpr uint64_t kNoMark = 0;
+uint64_t read_writer_mark(int fd, const char* path, uint64_t inode);
+bool can_bear_mark(const char* path);
+bool set_writer_mark(int fd, const char* path, uint64_t inode, uint64_t job);
+
+}  // namespace cr::journal
