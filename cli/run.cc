@@ -6,6 +6,7 @@
 
 #include "ckpt/job/command_line.h"
 #include "ckpt/job/scheduler.h"
+#include "ckpt/state/files/epoch_start.h"
 #include "ckpt/state/files/path_names.h"
 #include "cli/commands.h"
 #include "cli/launch/enclosing_job.h"
@@ -42,6 +43,7 @@ Result<JobEnd> resume(JobContext& context, Invocation invocation) {
   invocation.options.push_back({"here", ""});
   Result<Restoration> opened = open_for_restart(context.image, invocation);
   if (!opened.ok()) {
+    if (opened.error().code == EWOULDBLOCK) return opened.error();
     opened.error().message += " (--fresh discards the image and starts over)";
     return opened.error();
   }
@@ -78,6 +80,22 @@ Result<String> checked_program(const String& name) {
   return program;
 }
 
+// A file system that cannot say must not make the job start over.
+Result<bool> image_exists(const String& image) {
+  Result<FileStatus> status = status_of(image);
+  if (!status.ok() && status.error().code != ENOENT) return status.error();
+  return status.ok();
+}
+
+// Starts the journal, and tells the job's first program of it and of its $TMPDIR.
+void prepare_files(JobContext& context) {
+  if (context.settings.no_journal) return;
+  if (const std::optional<String> link = choose_temporary_directory(context, environ))
+    setenv("TMPDIR", link->c_str(), 1);
+  context.journal = journal::new_epoch_directory(context.image);
+  if (start_first_epoch(context)) setenv(kJournalVariable.data(), context.journal.c_str(), 1);
+}
+
 Result<JobEnd> start(JobContext& context, const Launch& launch, bool fresh) {
   CR_ASSIGN(const String program, checked_program(context.origin.command[0]));
   CR_TRY(prepare_for_mpi(program, context.origin.command));
@@ -89,14 +107,12 @@ Result<JobEnd> start(JobContext& context, const Launch& launch, bool fresh) {
   }
   context.origin.inputs = note_inputs(program, context);
   log_debug("starting ", quote(program), " with the image ", quote(context.image));
-  return start_job(program, context, launch);
-}
-
-// A file system that cannot say must not make the job start over.
-Result<bool> image_exists(const String& image) {
-  Result<FileStatus> status = status_of(image);
-  if (!status.ok() && status.error().code != ENOENT) return status.error();
-  return status.ok();
+  // A journal without its image is of no use, whether that was deleted or never written.
+  journal::remove_journal(context.image);
+  prepare_files(context);
+  Result<JobEnd> end = start_job(program, context, launch);
+  if (!image_exists(context.image).value_or(true)) journal::remove_journal(context.image);
+  return end;
 }
 
 // The step is noted first: a crash in between must not lead to a second run.

@@ -4,6 +4,7 @@
 #include "cli/analysis/saved_job.h"
 #include "cli/image_commands.h"
 #include "cli/report/layout.h"
+#include "cli/report/undo_report.h"
 #include "restart/restart.h"
 
 namespace cr {
@@ -26,7 +27,9 @@ Result<int> verify(const Arguments& arguments) {
   CR_TRY(job.image.verify_all());
   const String& path = job.image.path();
   CR_TRY(print(cat(quote(path), " is sound: ", human_size(job.file_size()), " checked.\n")));
-  CR_ASSIGN(Restoration restoration, open_for_restart(path, invocation_of(arguments)));
+  CR_ASSIGN(Restoration restoration,
+            open_for_restart(path, invocation_of(arguments), Purpose::kVerify));
+  CR_TRY(print(undo_text(report_undo(restoration), false)));
   CR_TRY(check_restart(restoration));
   CR_TRY(
       print(cat("This host can resume it, ", restoration.keep_ids ? "with its old process ids.\n"

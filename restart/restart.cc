@@ -7,6 +7,7 @@
 #include "ckpt/state/descriptors.h"
 #include "ckpt/state/files/path_names.h"
 #include "ckpt/state/files/saved_file.h"
+#include "ckpt/state/files/undo/planned_changes.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/task.h"
 #include "restart/family.h"
@@ -41,20 +42,12 @@ Status check_kernel() {
       "or forbids PR_SET_MM; resume on another host");
 }
 
-bool is_made_again(Text directory, const Snapshot& snapshot) {
-  const Vector<String> paths = paths_that_come_back(snapshot);
-  return std::any_of(paths.begin(), paths.end(),
-                     [&](const String& path) { return is_within(path, directory); });
-}
-
 Status check_directories(const Restoration& restoration) {
   for (const Process& process : restoration.snapshot.processes) {
     if (process.zombie || process.attributes.directory_deleted) continue;
     const String directory = restoration.relocate(process.attributes.directory);
     const long result = sys(SYS_faccessat, AT_FDCWD, cat(directory, "/.").c_str(), X_OK);
-    if (result == -ENOENT && is_made_again(process.attributes.directory, restoration.snapshot)) {
-      continue;
-    }
+    if (result < 0 && comes_back(directory, restoration)) continue;
     CR_TRY(
         check(result, "the job works in ", quote(directory), ", which must be there to resume it"));
   }
@@ -95,9 +88,18 @@ Result<bool> choose_to_keep_ids(const Snapshot& snapshot, IdPolicy policy) {
   return false;
 }
 
+Status await_earlier_run(Restoration& restoration) {
+  if (restoration.journal.epoch_in_use.empty()) return {};
+  CR_TRY(await_release(restoration, restoration.journal));
+  restoration.journal = find_journal(restoration);
+  restoration.context.journal = restoration.journal.next_epoch;
+  return {};
+}
+
 }  // namespace
 
-Result<Restoration> open_for_restart(const String& image_path, const Invocation& invocation) {
+Result<Restoration> open_for_restart(const String& image_path, const Invocation& invocation,
+                                     Purpose purpose) {
   // The saved options are not consulted: they come from the very file that is in doubt.
   CR_ASSIGN(const Settings given,
             parse_settings(invocation.options, invocation.launcher, invocation.environment));
@@ -107,8 +109,13 @@ Result<Restoration> open_for_restart(const String& image_path, const Invocation&
   CR_ASSIGN(Snapshot snapshot, read_snapshot(image));
   CR_ASSIGN(JobContext context, resumed_context(invocation, snapshot.context, image_path));
   apply_diagnostics(context.settings);
-  return Restoration{
+  follow_moved_directories(context, snapshot.context, image_path, invocation.environment);
+  Restoration restoration{
       .image = std::move(image), .snapshot = std::move(snapshot), .context = std::move(context)};
+  restoration.journal = find_journal(restoration);
+  restoration.context.journal = restoration.journal.next_epoch;
+  if (purpose == Purpose::kResume) CR_TRY(await_earlier_run(restoration));
+  return restoration;
 }
 
 Status check_restart(Restoration& restoration) {
@@ -116,6 +123,7 @@ Status check_restart(Restoration& restoration) {
   CR_TRY(check_kernel());
   if (!settings.allow.cpu) CR_TRY(check_cpu(restoration.snapshot.host.cpu));
   CR_ASSIGN(restoration.keep_ids, choose_to_keep_ids(restoration.snapshot, settings.ids));
+  CR_TRY(check_undo(restoration, restoration.journal));
   CR_TRY(check_directories(restoration));
   return check_descriptors(restoration);
 }

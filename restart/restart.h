@@ -6,8 +6,12 @@
 
 namespace cr {
 
+// Only to resume it must a job have stopped running.
+enum class Purpose : uint8_t { kResume, kVerify };
+
 // Opens the image, refuses one that is not the user's own, and makes the resumed job's context.
-Result<Restoration> open_for_restart(const String& image_path, const Invocation& invocation);
+Result<Restoration> open_for_restart(const String& image_path, const Invocation& invocation,
+                                     Purpose purpose = Purpose::kResume);
 
 // Everything that can be refused without reading memory or changing anything: the CPU, the ids, the
 // job's files. Sets restoration.keep_ids.

@@ -11,6 +11,7 @@
 #include "ckpt/job/scheduler.h"
 #include "ckpt/job/stream_readers.h"
 #include "ckpt/job/terminal.h"
+#include "ckpt/state/files/moved_directories.h"
 #include "ckpt/sys/proc_stat.h"
 #include "restart/supervisor/keeper.h"
 #include "restart/supervisor/link_server.h"
@@ -147,6 +148,7 @@ Result<JobEnd> supervise(JobContext& context, const JobStart& start) {
 }
 
 void end_like(const JobEnd& end, const JobContext& context) {
+  remove_directory_links(context);
   if (end.evicted) {
     if (const Status requeued = requeue_after_eviction(context); !requeued.ok()) {
       log_error(requeued.error());

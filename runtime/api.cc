@@ -59,7 +59,7 @@ Status check_image_path(const String& path) {
 // The program starts again and resumes before its first instruction, as with -_restart.
 Status execute_restart(const String& image) {
   const Invocation invocation{.options = options_from_environment(environ), .environment = environ};
-  CR_ASSIGN(Restoration restoration, open_for_restart(image, invocation));
+  CR_ASSIGN(Restoration restoration, open_for_restart(image, invocation, Purpose::kVerify));
   CR_TRY(check_restart(restoration));
   const char* const arguments[] = {restoration.snapshot.context.origin.command[0].c_str(),
                                    "-_restart", image.c_str(), nullptr};

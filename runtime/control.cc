@@ -7,6 +7,7 @@
 #include "runtime/agenda.h"
 #include "runtime/aside.h"
 #include "runtime/calls.h"
+#include "runtime/files/writes.h"
 #include "runtime/job.h"
 #include "runtime/leader.h"
 #include "runtime/member.h"
@@ -79,6 +80,7 @@ void on_control_signal(int signal, siginfo_t* info, void* frame) {
     glibc(signal, info, frame);
   } else {
     dispatch(*info, *static_cast<ucontext_t*>(frame));
+    record_interrupted_write();
   }
   excuse_interruption(*static_cast<ucontext_t*>(frame));
 }

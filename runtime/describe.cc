@@ -8,6 +8,7 @@
 #include "ckpt/sys/arena.h"
 #include "ckpt/sys/task.h"
 #include "runtime/agenda.h"
+#include "runtime/files/attachment.h"
 #include "runtime/job.h"
 #include "runtime/run_state.h"
 #include "runtime/scratch.h"
@@ -97,7 +98,8 @@ Result<Vector<Mapping>> describe_memory(const Pause& pause, const Vector<Mapping
   const auto take_notes = [&] {
     AddressSpaceNotes notes{.not_the_jobs = arena_ranges(),
                             .scratch = {scratch_ranges().begin(), scratch_ranges().end()},
-                            .stand_ins = stand_ins};
+                            .stand_ins = stand_ins,
+                            .journal = journal_memory()};
     notes.not_the_jobs.insert(notes.not_the_jobs.end(), pause.working_memory.begin(),
                               pause.working_memory.end());
     normalize(notes.not_the_jobs);

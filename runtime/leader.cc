@@ -5,6 +5,7 @@
 #include "ckpt/job/scheduler.h"
 #include "ckpt/job/supervisor_link.h"
 #include "ckpt/job/terminal.h"
+#include "ckpt/state/files/moved_directories.h"
 #include "ckpt/sys/arena.h"
 #include "ckpt/sys/pages.h"
 #include "ckpt/sys/task.h"
@@ -104,6 +105,7 @@ void give_up_if_delayed_too_long(Verdict& verdict) {
     const JobLog log;
     if (context.supervisor != 0) ignore(report_eviction(context.supervisor));
     if (context.supervisor == 0) take_terminal_back(context, true);
+    if (context.supervisor == 0) remove_directory_links(context);
     report_checkpoint(progress.order, true, verdict.message);
     if (context.supervisor != 0 || !context.settings.requeue) return;
     if (const Status requeued = requeue_after_eviction(context); !requeued.ok())

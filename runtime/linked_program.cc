@@ -7,6 +7,7 @@
 #include "ckpt/state/x86_64/cpu_variables.h"
 #include "restart/restart.h"
 #include "runtime/agenda.h"
+#include "runtime/files/attachment.h"
 #include "runtime/flags.h"
 #include "runtime/job.h"
 #include "runtime/run_state.h"
@@ -95,6 +96,7 @@ Status start_linked_program(int argc, char** argv, char** environment, SignalSet
   CR_TRY(hold_to_level(context.settings.cpu, argv, environment, callers_mask));
   if (const int signal = await_stream_readers(context.settings)) end_by_signal(signal);
   CR_TRY(redirect_streams(context.settings));
+  start_journal_in_memory(context, environment);
   const RunState state{.context = std::move(context), .leader = job.pid};
   CR_TRY(adopt_run_state(state));
   start_agenda(state.context);

@@ -8,6 +8,8 @@
 #include "runtime/aside.h"
 #include "runtime/child_deaths.h"
 #include "runtime/describe.h"
+#include "runtime/files/attachment.h"
+#include "runtime/files/inode_aliases.h"
 #include "runtime/helper_process.h"
 #include "runtime/last_error.h"
 #include "runtime/queue_changes.h"
@@ -59,6 +61,7 @@ class Member {
     CR_ASSIGN(const Inheritance inherited, decode<Inheritance>(request));
     CR_ASSIGN(descriptors_, list_own_descriptors());
     std::erase(descriptors_, saver_.fd());
+    note_open_inodes(descriptors_);
     CR_ASSIGN(const MemoryHandles handles, open_own_memory());
     CR_ASSIGN(process_, describe_process(pause_, inherited, handles.memory.get()));
     process_.attributes.dumpable = dumpable_;
@@ -167,6 +170,7 @@ Outcome attend(Pause& pause, uint64_t nonce) {
 
 Verdict serve_saver(const Channel& saver, Pause& pause, FunctionRef<Status()> on_job_stopped) {
   Member member(saver, pause);
+  const AtScopeExit enter_next_epoch([] { follow_journal(); });
   for (bool are_queues_changing = false;;) {
     const Result<Message> message = saver.receive();
     if (!message.ok() && are_queues_changing) end_job_with_lost_data();

@@ -7,6 +7,8 @@
 #include "ckpt/sys/arena.h"
 #include "ckpt/sys/task.h"
 #include "runtime/agenda.h"
+#include "runtime/files/attachment.h"
+#include "runtime/files/inode_aliases.h"
 #include "runtime/job.h"
 #include "runtime/last_error.h"
 #include "runtime/leader.h"
@@ -43,6 +45,8 @@ Status take_over(const Handover& handover, StoppedThread& self) {
   const int saved_pid = std::exchange(job.pid, own_pid());
   CR_ASSIGN(const RunState state, decode<RunState>({pointer_to(handover.record), handover.size}));
   CR_TRY(adopt_run_state(state));
+  resume_journal(state.context);
+  alias_changed_inodes();
   note_process_resumed(state.monotonic_step);
   const auto resume_thread = [](StoppedThread& thread) {
     note_thread_resumed(thread.clock);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ckpt/job/supervisor_link.h"
+#include "ckpt/journal/format.h"
 #include "runtime/job.h"
 #include "runtime/run_state.h"
 
@@ -35,6 +36,16 @@ JobLog::JobLog() : previous_(log_descriptor()) {
 }
 
 JobLog::~JobLog() { set_log_descriptor(previous_); }
+
+void warn_once(Text message) {
+  // The saver shares the leader's memory, so these are part of every later image.
+  static uint64_t heard[256];
+  static size_t count = 0;
+  const uint64_t hash = journal::hash_bytes(bytes_of(message), 0);
+  if (count == std::size(heard) || std::ranges::count(heard, hash) != 0) return;
+  heard[count++] = hash;
+  log_warning(message, count == std::size(heard) ? ". There will be no more such warnings" : "");
+}
 
 void report_checkpoint(const Order& order, bool saved, Text message) {
   if (!saved) {

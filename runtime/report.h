@@ -20,6 +20,9 @@ class JobLog {
   int previous_;
 };
 
+// Says nothing if the job has had the same warning before, in this run or an earlier one.
+void warn_once(Text message);
+
 // Needs no allocator.
 void report_checkpoint(const Order& order, bool saved, Text message);
 

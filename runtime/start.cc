@@ -11,6 +11,8 @@
 #include "restart/hosting.h"
 #include "runtime/agenda.h"
 #include "runtime/control.h"
+#include "runtime/environment.h"
+#include "runtime/files/attachment.h"
 #include "runtime/flags.h"
 #include "runtime/job.h"
 #include "runtime/linked_program.h"
@@ -26,20 +28,12 @@ namespace {
 bool second_copy = false;
 bool hides_flags = false;
 
-char** find_entry(char** environment, Text name) {
-  for (; *environment != nullptr; environment++) {
-    const Text entry = *environment;
-    if (entry.starts_with(name) && entry.substr(name.size()).starts_with('=')) return environment;
-  }
-  return nullptr;
-}
-
 // Returns the signals that were blocked only for the sake of exec.
 SignalSet take_unblock_variable(char** environment) {
   char** entry = find_entry(environment, kUnblockVariable);
   if (entry == nullptr) return 0;
   Text value = *entry + kUnblockVariable.size() + 1;
-  for (; *entry != nullptr; entry++) entry[0] = entry[1];
+  remove_entry(entry);
   const SignalSet held = parse_unsigned(take_until(value, ':'), 16).value_or(0);
   assume_ignored(parse_unsigned(value, 16).value_or(0));
   return held;
@@ -87,7 +81,9 @@ Status enter_job(Flavour flavour, int argc, char** argv, char** environment,
   }
   if (char** entry = find_entry(environment, kMembershipVariable))
     *entry = job.membership_entry.data();
-  return join_job(*membership, environment);
+  CR_TRY(join_job(*membership, environment));
+  join_journal(environment);
+  return {};
 }
 
 }  // namespace

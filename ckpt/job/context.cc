@@ -9,6 +9,7 @@
 #include "ckpt/job/inheritance.h"
 #include "ckpt/job/scheduler.h"
 #include "ckpt/job/terminal.h"
+#include "ckpt/sys/channel.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/file.h"
 
@@ -93,12 +94,14 @@ Result<JobContext> new_context(const Invocation& invocation, Vector<String> comm
                                Text default_image) {
   CR_ASSIGN(JobContext context, context_for_run(invocation, {}, default_image));
   CR_ASSIGN(context.directory, current_directory());
+  context.directory_inode = status_of(context.directory).value_or({}).st_ino;
   make_paths_relative(context, context.directory, invocation.environment);
   CondorJob(invocation.environment).warn_of_lost_images(context);
   Origin& origin = context.origin;
   origin.relative_command = relative_command(command, context.directory, invocation.environment);
   origin.command = std::move(command);
   origin.started_at = read_clock(CLOCK_REALTIME);
+  origin.id = random_nonce();
   origin.cpu = context.settings.cpu;
   origin.leads_group = sys(SYS_getpgid, 0) == own_pid();
   return context;

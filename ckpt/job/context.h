@@ -30,6 +30,7 @@ struct Origin {
   Vector<Input> inputs;             // The program is first.
   Vector<String> relative_command;  // See command_line.h.
   bool leads_group = false;         // Without ckpt, the program would have led its process group.
+  uint64_t id = 0;  // Random. It tells this job's journal and files from those of others.
 
   template <class V>
   void fields(V& v) {
@@ -39,6 +40,7 @@ struct Origin {
     v(4, "inputs", inputs);
     v(5, "relative_command", relative_command);
     v(20, "leads_group", leads_group);
+    v(30, "id", id);
   }
 };
 
@@ -119,6 +121,16 @@ struct JobContext {
   uint64_t supervisor = 0;           // Names the supervisor's socket; 0 if there is none.
   // For the scheduler's commands. The job's own environment is that of its first run.
   Vector<String> scheduler_environment;
+  // The directory of the journal's epoch at the start of this run, or in an image that of the epoch
+  // which begins with it. Empty if there is none.
+  String journal;
+  // These are explained in ckpt/state/files/moved_directories.h.
+  uint64_t directory_inode = 0;
+  bool is_foreign_directory = false;  // It has taken the old one's place, but is not that one.
+  Vector<String> former_directories;
+  String temporary_directory;  // Where $TMPDIR leads. Empty if the job was started without one.
+  String temporary_link;       // The link that the job has as $TMPDIR, if it has one.
+  Vector<String> former_temporary_directories;
   int lock_descriptor = -1;  // In the supervisor and the keeper only, so not a field.
 
   template <class V>
@@ -137,6 +149,13 @@ struct JobContext {
     v(12, "scheduler_environment", scheduler_environment);
     v(20, "terminal_modes", terminal_modes);
     v(21, "terminal_changes", terminal_changes);
+    v(30, "journal", journal);
+    v(31, "directory_inode", directory_inode);
+    v(32, "is_foreign_directory", is_foreign_directory);
+    v(33, "former_directories", former_directories);
+    v(34, "temporary_directory", temporary_directory);
+    v(35, "temporary_link", temporary_link);
+    v(36, "former_temporary_directories", former_temporary_directories);
   }
 };
 

@@ -54,6 +54,7 @@ struct Settings {
   String stderr_file;
   Vector<String> own;
   Vector<String> shared;
+  bool no_journal = false;
   bool here = false;
   int compression = kCompressionAuto;
   CpuLevel cpu = CpuLevel::kNative;
@@ -88,6 +89,7 @@ struct Settings {
     v(19, "periodic_saves_exit", periodic_saves_exit);
     v(20, "force", force);
     v(30, "io_uring", io_uring);
+    v(31, "no_journal", no_journal);
   }
 };
 

@@ -209,6 +209,13 @@ Result<Vector<Mapping>> describe_mappings(std::span<const MapsEntry> entries,
   mappings.reserve(entries.size());
   for (const MapsEntry& entry : entries) {
     if (entry.name == "[vsyscall]" || entry.name == "[uprobes]") continue;
+    if (entry.shared && notes.journal.contains(entry.range)) {
+      mappings.push_back({.range = entry.range,
+                          .protection = PROT_READ | PROT_WRITE,
+                          .flags = kNoReserve | kDontDump,
+                          .scratch = {{0, entry.range.size()}}});
+      continue;
+    }
     CR_ASSIGN(Mapping mapping, classifier.describe(entry));
     if (is_vdso(mapping) && vdso_is_foreign) continue;
     if (mapping.backing != Backing::kAnonymous) {

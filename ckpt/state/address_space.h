@@ -12,6 +12,7 @@ struct AddressSpaceNotes {
   Vector<Range> scratch;       // From ckpt_exclude().
   // Anonymous memory that stands for a file or for another kernel's vDSO since the last restart.
   Vector<Mapping> stand_ins;
+  Range journal;  // The mapped log. A restart reserves its addresses for the next one.
 };
 
 // The lists in `notes` are in order of address. `memory` is the process's /proc/PID/mem. Contents

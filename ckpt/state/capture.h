@@ -4,6 +4,7 @@
 #pragma once
 
 #include "ckpt/image/writer.h"
+#include "ckpt/journal/directory.h"
 #include "ckpt/state/snapshot.h"
 #include "ckpt/sys/file.h"
 
@@ -36,6 +37,13 @@ struct Capture {
   // Files whose data must be on disk before the image counts. They are synced once the job runs
   // again, so each is a description of its own that holds none of the job's locks.
   Vector<Fd> to_sync;
+  Vector<Fd> file_systems_to_sync;  // Any file on each.
+  bool evicts = false;
+  Vector<journal::Epoch> epochs;  // See read_open_epochs(). Empty if the job keeps no journal.
+  // Open files whose path the job itself could not find, for the journal's next epoch.
+  Vector<journal::KnownFile> known_files;
+  // What this checkpoint does not protect. The job's user hears each text once.
+  Vector<String> warnings;
 };
 
 }  // namespace cr

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ckpt/state/files/descriptions.h"
+#include "ckpt/state/files/journal_capture.h"
 #include "ckpt/state/files/renumber.h"
 #include "ckpt/state/files/streams.h"
 #include "ckpt/state/files/unsupported.h"
@@ -125,6 +126,7 @@ Status capture_descriptors(Capture& capture) {
   CR_TRY(in_flight.collect());
   list_descriptors(capture);
   CR_ASSIGN(Vector<LiveFile> files, find_descriptions(capture));
+  discount_kept_links(capture, files);
   Vector<LiveFile> streams;
   for (LiveStream& stream : take_streams(capture, files)) {
     enter(capture, stream.file, kStreamKind, stream.number);

@@ -1,6 +1,7 @@
 // What the kinds of state see of a restart.
 #pragma once
 
+#include "ckpt/state/files/undo/found_journal.h"
 #include "ckpt/state/snapshot.h"
 #include "ckpt/sys/channel.h"
 
@@ -14,9 +15,12 @@ struct Restoration {
   bool keep_ids = false;
   // To a process that compares the carried files with those on disk meanwhile, if there is one.
   Channel scout;
+  // As the checks found it. The process that takes the files back reads it again.
+  FoundJournal journal;
 
-  // Where a path that the job had is now, given that its directory may have moved.
-  String relocate(Text path) const;
+  // Where a path that the job had is now, given that its directory or $TMPDIR may have moved.
+  Relocation relocation() const;
+  String relocate(Text path) const { return relocation()(path); }
 };
 
 }  // namespace cr

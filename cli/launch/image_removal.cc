@@ -2,6 +2,7 @@
 
 #include "ckpt/image/format.h"
 #include "ckpt/image/image_file.h"
+#include "ckpt/journal/directory.h"
 #include "ckpt/sys/log.h"
 #include "cli/launch/image_lock.h"
 
@@ -19,9 +20,12 @@ bool begins_as_image(const String& path) {
 Status remove_image(const String& path) {
   const String image = behind_links(path);
   storage::remove_unfinished_save(image);
-  if (!begins_as_image(image)) return {};
-  return check(sys(SYS_unlinkat, AT_FDCWD, image.c_str(), 0), "cannot remove the image ",
-               quote(image));
+  if (begins_as_image(image)) {
+    CR_TRY(check(sys(SYS_unlinkat, AT_FDCWD, image.c_str(), 0), "cannot remove the image ",
+                 quote(image)));
+  }
+  journal::remove_journal(image);
+  return {};
 }
 
 Status make_room_for_image(const String& path) {

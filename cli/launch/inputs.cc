@@ -5,6 +5,7 @@
 
 #include "ckpt/state/files/ownership.h"
 #include "ckpt/state/files/path_names.h"
+#include "ckpt/state/files/scripts.h"
 #include "ckpt/sys/clock.h"
 #include "cli/launch/hash.h"
 #include "cli/launch/program.h"
@@ -16,9 +17,6 @@ namespace {
 constexpr uint64_t kMostHashed = uint64_t{1} << 30;
 constexpr uint64_t kBlockSize = uint64_t{256} << 10;
 constexpr int64_t kFileClockLag = 20 * kMillisecond;  // File dates come from a coarse clock.
-
-constexpr Text kSourceSuffixes =
-    "py pl pm sh bash zsh csh ksh r R jl js mjs rb lua tcl m awk bc sql php jar class";
 
 String resolved(const String& path) { return real_path(absolute_path(path).value_or(path)); }
 
@@ -40,13 +38,6 @@ std::optional<Input> fingerprint(const String& path) {
     input.hash = hash_of(text_of({block.data(), size}), input.hash);
   }
   return input;
-}
-
-bool is_source_code(Text path) {
-  for (Text rest = kSourceSuffixes; !rest.empty();) {
-    if (path.ends_with(cat('.', take_word(rest)))) return true;
-  }
-  return false;
 }
 
 // Code stays the user's even under --own '*'.
@@ -128,6 +119,11 @@ Status check_inputs(Restoration& restoration) {
       const String& name = origin.relative_command[0];
       const bool was_path = origin.command.at(0).find('/') != String::npos;
       input.path = was_path ? name : find_program(name).value_or(input.path);
+    }
+    // The job has changed it since the checkpoint, and the restart takes that back.
+    if (restoration.journal.undoes(resolved(input.path))) {
+      kept.push_back(input);
+      continue;
     }
     // A file that is gone has not been edited, and the image carries the program.
     const std::optional<Input> now = fingerprint(input.path);

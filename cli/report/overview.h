@@ -4,6 +4,7 @@
 #include "cli/analysis/backtrace.h"
 #include "cli/analysis/file_index.h"
 #include "cli/analysis/segments.h"
+#include "cli/report/undo_report.h"
 
 namespace cr {
 
@@ -36,6 +37,7 @@ struct Overview {
   bool needs_namespaces = false;
   Vector<String> needed_files;
   Vector<CarriedFile> carried_files;  // Largest first.
+  UndoReport undo;
   Vector<ProcessOverview> processes;
 };
 

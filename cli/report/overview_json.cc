@@ -120,6 +120,7 @@ Result<String> overview_json(const Overview& overview, bool all) {
     json.put("size", file.size);
     json.put("stored", file.stored);
   });
+  put_undo(json, overview.undo);
   json.records("processes", overview.processes,
                [&](const ProcessOverview& process) { put_process(json, overview, process); });
   if (all) {

@@ -240,7 +240,8 @@ std::set<int> largest_processes(const SavedJob& job, bool all) {
 
 String overview_text(const Overview& overview, bool all) {
   String out = cat(job_text(overview, all), needs_text(overview, all),
-                   carried_files_text(overview.carried_files, all), tree_text(overview.job, all));
+                   carried_files_text(overview.carried_files, all), undo_text(overview.undo, all),
+                   tree_text(overview.job, all));
   const std::set<int> in_detail = largest_processes(overview.job, all);
   for (const ProcessOverview& each : overview.processes) {
     if (in_detail.contains(each.process.pid)) {

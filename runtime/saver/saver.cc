@@ -6,12 +6,15 @@
 
 #include "ckpt/job/inheritance.h"
 #include "ckpt/state/descriptors.h"
+#include "ckpt/state/files/file_sync.h"
+#include "ckpt/state/files/journal_capture.h"
 #include "ckpt/state/host.h"
 #include "ckpt/state/private_memory.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/task.h"
 #include "restart/namespaces.h"
+#include "runtime/files/attachment.h"
 #include "runtime/job.h"
 #include "runtime/report.h"
 #include "runtime/saver/guard.h"
@@ -118,15 +121,23 @@ class Saver {
                     .processes = std::move(interviews.live),
                     .image = image,
                     .job = &guard};
+    capture.evicts = commission_.order.exit;
+    capture.epochs = read_open_epochs(log_);
     CR_TRY(capture_descriptors(capture));
     CR_ASSIGN(capture.snapshot.symbols, capture_symbols(capture));
     CR_TRY(image.flush());
+    add_changed_files(capture);
+    CR_TRY(sync_remote_files(capture, log_));
+    CR_TRY(start_next_epoch(capture, log_));
+    renew_temporary_link(context_);
+    for (const String& warning : capture.warnings) warn_once(warning);
     for (size_t i = 0; i < members_.size(); i++) {
       memories_.push_back(
           {std::move(capture.processes[i].memory), std::move(interviews.pagemaps[i])});
     }
     snapshot_ = std::move(capture.snapshot);
     to_sync_ = std::move(capture.to_sync);
+    file_systems_to_sync_ = std::move(capture.file_systems_to_sync);
     return {};
   }
 
@@ -181,13 +192,10 @@ class Saver {
       const MemorySource source{memories_[i].pagemap.get(), memories_[i].memory.get(), i == 0};
       CR_TRY(add_private_memory(snapshot_.processes[i].mappings, source, image));
     }
-    for (const Fd& file : to_sync_) {
-      const long synced = sys_retry(SYS_fsync, file.get());
-      if (synced == -EINVAL || synced == -EROFS) continue;  // It has no disk.
-      CR_TRY(check(synced, "cannot sync ",
-                   quote(read_link(cat("/proc/self/fd/", file.get())).value_or({}))));
-    }
+    CR_TRY(sync_files(to_sync_, file_systems_to_sync_, log_));
     CR_ASSIGN(const WriteTotals totals, image.commit(encode(snapshot_)));
+    if (!snapshot_.context.journal.empty())
+      journal::remove_earlier_epochs(snapshot_.context.journal, String(log_.directory()));
     return cat("saved ", quote(base_name(context_.origin.command[0])), " to ",
                quote(context_.image), " (", human_size(totals.content_bytes), " in memory, ",
                human_size(totals.written_bytes), totals.incremental ? " added" : " on disk", ", ",
@@ -222,6 +230,8 @@ class Saver {
   Snapshot snapshot_;
   Vector<MemoryHandles> memories_;  // In the members' order.
   Vector<Fd> to_sync_;
+  Vector<Fd> file_systems_to_sync_;
+  const journal::Log log_ = current_log();
 };
 
 }  // namespace

@@ -17,6 +17,7 @@ int execute(Lookup lookup, const char* program, Words arguments, Words environme
   const bool search = lookup == Lookup::kInPath;
   const auto next = search ? CR_NEXT(execvpe) : CR_NEXT(execve);
   return launch(
+      program,
       [&] { return search ? kind_of_command(program) : kind_of_program(AT_FDCWD, program); },
       environment, {},
       [&](const Launch& how) { return next(program, arguments, how.environment); });
@@ -87,14 +88,14 @@ CR_WRAPPER int execlp(const char* name, const char* first, ...) {
 
 CR_WRAPPER int fexecve(int fd, Words arguments, Words environment) {
   return launch(
-      [&] { return kind_of_program(fd, ""); }, environment, {},
+      "a program by its descriptor", [&] { return kind_of_program(fd, ""); }, environment, {},
       [&](const Launch& how) { return CR_NEXT(fexecve)(fd, arguments, how.environment); });
 }
 
 CR_WRAPPER int execveat(int directory, const char* path, Words arguments, Words environment,
                         int flags) {
   return launch(
-      [&] { return kind_of_program(directory, path); }, environment, {},
+      path, [&] { return kind_of_program(directory, path); }, environment, {},
       [&](const Launch& how) {
         return with_errno(sys(SYS_execveat, directory, path, arguments, how.environment, flags));
       });

@@ -7,6 +7,7 @@
 
 #include "ckpt/job/supervisor_link.h"
 #include "ckpt/job/unused_pipes.h"
+#include "runtime/files/descriptor_cache.h"
 #include "runtime/wrappers/next.h"
 #include "runtime/wrappers/signalfd_filter.h"
 
@@ -44,21 +45,21 @@ using namespace cr;
 // What is then done with the copy or the stream may pass through no wrapper.
 CR_WRAPPER int dup(int fd) {
   note_descriptor_use(fd);
-  return CR_NEXT(dup)(fd);
+  return forget_descriptor(CR_NEXT(dup)(fd));
 }
 
 CR_WRAPPER int dup2(int fd, int copy) {
   note_descriptor_use(fd);
-  return CR_NEXT(dup2)(fd, copy);
+  return forget_descriptor(CR_NEXT(dup2)(fd, copy));
 }
 
 CR_WRAPPER int dup3(int fd, int copy, int flags) {
   note_descriptor_use(fd);
-  return CR_NEXT(dup3)(fd, copy, flags);
+  return forget_descriptor(CR_NEXT(dup3)(fd, copy, flags));
 }
 
 CR_WRAPPER FILE* fdopen(int fd, const char* mode) {
   note_descriptor_use(fd);
   if (may_have_signalfd && is_signalfd(fd)) warn(Question::Kind::kReadsSignalfdByStdio, fd);
-  return CR_NEXT(fdopen)(fd, mode);
+  return CR_NEXT(fdopen)(forget_descriptor(fd), mode);  // It may set O_APPEND.
 }

@@ -8,8 +8,11 @@
 
 #include "ckpt/job/request.h"
 #include "ckpt/job/supervisor_link.h"
-#include "runtime/triggers.h"
+#include "ckpt/state/files/epoch_start.h"
 #include "ckpt/sys/stack_text.h"
+#include "runtime/files/attachment.h"
+#include "runtime/triggers.h"
+#include "runtime/wrappers/files/spawn_actions.h"
 #include "runtime/wrappers/waits.h"
 
 namespace cr {
@@ -17,7 +20,7 @@ namespace {
 
 constexpr Text kPreloadVariable = "LD_PRELOAD";
 constexpr Text kRuntimeName = "libckpt.so";
-constexpr size_t kAddedVariables = 3;
+constexpr size_t kAddedVariables = 4;
 constexpr SignalSet kControl = signal_bit(kControlSignal);
 
 // A trigger that the job ignores has ckpt's handler, which exec would reset to the default. A child
@@ -88,7 +91,8 @@ int with_runtime(char* const* environment, ProgramKind kind, const char* unblock
     if (const std::optional<Text> list = value_if_named(entry, kPreloadVariable)) {
       preloaded = *list;
     } else if (!value_if_named(entry, kMembershipVariable) &&
-               !value_if_named(entry, kUnblockVariable)) {
+               !value_if_named(entry, kUnblockVariable) &&
+               !value_if_named(entry, kJournalVariable)) {
       *next++ = entry;
     }
   }
@@ -99,6 +103,7 @@ int with_runtime(char* const* environment, ProgramKind kind, const char* unblock
   if (write_preload(preload, preloaded, runtime)) *next++ = preload;
   *next++ = job.membership_entry.data();
   *next++ = unblock_entry;
+  if (const char* journal = journal_variable_entry()) *next++ = journal;
   *next = nullptr;
   return start(const_cast<char* const*>(entries));
 }
@@ -121,8 +126,8 @@ SignalWishes wishes_in(const posix_spawnattr_t& attributes) {
 
 }  // namespace
 
-int launch(FunctionRef<ProgramKind()> find_kind, char* const* environment, SignalWishes wishes,
-           FunctionRef<int(const Launch&)> start) {
+int launch(const char* name, FunctionRef<ProgramKind()> find_kind, char* const* environment,
+           SignalWishes wishes, FunctionRef<int(const Launch&)> start) {
   if (!job.active) return start({environment, 0});
   const SignalsBlocked control_blocked(kControl);
   const bool joins_job = job.runtime_library[0] != '\0';
@@ -144,6 +149,7 @@ int launch(FunctionRef<ProgramKind()> find_kind, char* const* environment, Signa
   const bool is_unprotected =
       !has_runtime && (kind != ProgramKind::kMissing || wishes.may_find_another);
   if (is_unprotected && !wishes.spawns) announce_unprotected(own_pid());
+  if (is_unprotected && kind != ProgramKind::kMissing) note_unobserved_program(name);
   const auto start_with = [&](char* const* entries) {
     return while_ignoring(has_runtime ? 0 : ignored | shield, [&] {
       return start({entries, carried, is_unprotected});
@@ -169,6 +175,7 @@ int spawn(Lookup lookup, pid_t* pid, const char* program, const posix_spawn_file
   wishes.may_find_another = actions != nullptr && program != nullptr &&
                             (search ? is_command_relative(program) : program[0] != '/');
   return launch(
+      program,
       [&] { return search ? kind_of_command(program) : kind_of_program(AT_FDCWD, program); },
       environment, wishes,
       [&](const Launch& how) {
@@ -180,8 +187,10 @@ int spawn(Lookup lookup, pid_t* pid, const char* program, const posix_spawn_file
           posix_spawnattr_setsigmask(&changed, &mask);
         }
         pid_t child = 0;
-        const int error = next(&child, program, actions, wishes.mask ? &changed : attributes,
-                               arguments, how.environment);
+        const int error = record_spawn_actions(actions, [&] {
+          return next(&child, program, actions, wishes.mask ? &changed : attributes, arguments,
+                      how.environment);
+        });
         if (error != 0) return error;
         if (how.is_unprotected) announce_unprotected(child);
         if (pid != nullptr) *pid = child;

@@ -26,9 +26,9 @@ struct SignalWishes {
   bool may_find_another = false;  // Its path is relative, and its actions may change directory.
 };
 
-// Calls `start`, with no checkpoint in between, and returns its result.
-int launch(FunctionRef<ProgramKind()> find_kind, char* const* environment, SignalWishes wishes,
-           FunctionRef<int(const Launch&)> start);
+// Calls `start`, with no checkpoint in between, and returns its result. `name` is for messages.
+int launch(const char* name, FunctionRef<ProgramKind()> find_kind, char* const* environment,
+           SignalWishes wishes, FunctionRef<int(const Launch&)> start);
 
 enum class Lookup : uint8_t { kAsGiven, kInPath };
 

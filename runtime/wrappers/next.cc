@@ -25,13 +25,6 @@ std::span<WrappedFunction> wrapped_functions() {
   return {+__start_ckpt_wrapped, +__stop_ckpt_wrapped};
 }
 
-uint64_t glibc_minor_version() {
-  if (forced("no-merged-libc")) return kOldestGlibc;
-  Text version = gnu_get_libc_version();
-  take_until(version, '.');
-  return parse_unsigned(take_until(version, '.')).value_or(kOldestGlibc);
-}
-
 int missing_function() { return with_errno(-ENOSYS); }
 
 // All at once, since the next to be called may be pthread_kill() in a signal handler.
@@ -46,6 +39,13 @@ void resolve_library(Library library) {
 }
 
 }  // namespace
+
+uint64_t glibc_minor_version() {
+  if (forced("no-merged-libc")) return kOldestGlibc;
+  Text version = gnu_get_libc_version();
+  take_until(version, '.');
+  return parse_unsigned(take_until(version, '.')).value_or(kOldestGlibc);
+}
 
 bool WrappedFunction::resolve_in(void* handle) {
   if (address_ != nullptr) return true;

@@ -11,6 +11,9 @@
 // Weak, so that a program with a usleep() of its own still links with libckpt.a.
 #define CR_WRAPPER CR_EXPORT __attribute__((weak))
 
+// A second name for a wrapper, such as the one with "64" that means the same on this processor.
+#define CR_WRAPPER_ALIAS(alias, name) asm(".weak " #alias "\n.set " #alias ", " #name)
+
 // The next definition of `name`. Optional arguments are its Home and its symbol version.
 #define CR_NEXT(name, ...)                                                         \
   ([] {                                                                            \
@@ -61,6 +64,8 @@ class alignas(32) WrappedFunction {
   Home home_;
 };
 static_assert(sizeof(WrappedFunction) == 32);
+
+uint64_t glibc_minor_version();
 
 // Turns the kernel's result into libc's.
 inline int with_errno(long result) {

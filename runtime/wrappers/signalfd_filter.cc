@@ -4,7 +4,7 @@
 #include <poll.h>
 #include <sys/signalfd.h>
 
-#include "runtime/wrappers/stack_text.h"
+#include "ckpt/sys/stack_text.h"
 
 namespace cr {
 namespace {

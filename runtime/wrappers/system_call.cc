@@ -5,6 +5,8 @@
 #include <linux/futex.h>
 #include <unistd.h>
 
+#include "runtime/wrappers/files/contents.h"
+#include "runtime/wrappers/files/system_calls.h"
 #include "runtime/wrappers/next.h"
 #include "runtime/wrappers/signalfd_filter.h"
 #include "runtime/wrappers/transfers.h"
@@ -63,7 +65,8 @@ long wait_on_futex(SystemCall call) {
 long write_raw(const SystemCall& call) {
   const int fd = call.integer(0);
   const auto move = [&](const void* data, size_t size) {
-    return cr_libc_result(sys(SYS_write, fd, data, size));
+    return record_write(write_to(fd, nullptr, size),
+                        [&] { return cr_libc_result(sys(SYS_write, fd, data, size)); });
   };
   Transfer transfer(fd, Direction::kOut, false);
   const ssize_t done =
@@ -110,8 +113,10 @@ long dispatch(const SystemCall& call) {
                  : call.make();
     case SYS_write:
       return write_raw(call);
-    default:
-      return call.make();
+    default: {
+      const std::optional<long> result = make_file_call(call);
+      return result ? *result : call.make();
+    }
   }
 }
 

@@ -1,5 +1,6 @@
 // Calls that may make a thread. With its first, glibc takes the control signal for itself.
 #include "runtime/wrappers/thread_creation.h"
+#include "runtime/wrappers/files/contents.h"
 
 #include <aio.h>
 #include <mqueue.h>
@@ -106,10 +107,12 @@ CR_WRAPPER int aio_read64(aiocb64* request) {
 }
 
 CR_WRAPPER int aio_write(aiocb* request) {
+  record_queued_write(*request);
   return reclaim_after(CR_NEXT(aio_write, kInRealtime)(request));
 }
 
 CR_WRAPPER int aio_write64(aiocb64* request) {
+  record_queued_write(*request);
   return reclaim_after(CR_NEXT(aio_write64, kInRealtime)(request));
 }
 
@@ -122,10 +125,12 @@ CR_WRAPPER int aio_fsync64(int operation, aiocb64* request) {
 }
 
 CR_WRAPPER int lio_listio(int mode, aiocb* const requests[], int count, sigevent* event) {
+  record_queued_writes(requests, count);
   return reclaim_after(CR_NEXT(lio_listio, kInRealtime, "GLIBC_2.4")(mode, requests, count, event));
 }
 
 CR_WRAPPER int lio_listio64(int mode, aiocb64* const requests[], int count, sigevent* event) {
+  record_queued_writes(requests, count);
   return reclaim_after(
       CR_NEXT(lio_listio64, kInRealtime, "GLIBC_2.4")(mode, requests, count, event));
 }

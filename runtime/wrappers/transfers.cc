@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "ckpt/sys/file.h"
+#include "runtime/wrappers/files/contents.h"
 #include "runtime/wrappers/inherited_pipes.h"
 #include "runtime/wrappers/signalfd_filter.h"
 
@@ -20,6 +21,10 @@ namespace {
 bool is_memory_device(int fd) {
   FileStatus status{};
   return sys(SYS_fstat, fd, &status) == 0 && S_ISCHR(status.st_mode) && major(status.st_rdev) == 1;
+}
+
+ssize_t write_and_record(int fd, const void* data, size_t size) {
+  return record_write(write_to(fd, nullptr, size), [&] { return CR_NEXT(write)(fd, data, size); });
 }
 
 }  // namespace
@@ -67,7 +72,9 @@ CR_WRAPPER ssize_t readv(int fd, const iovec* pieces, int count) {
 
 CR_WRAPPER ssize_t write(int fd, const void* data, size_t size) {
   note_descriptor_use(fd);
-  const auto move = [&](const void* rest, size_t count) { return CR_NEXT(write)(fd, rest, count); };
+  const auto move = [&](const void* rest, size_t count) {
+    return write_and_record(fd, rest, count);
+  };
   Transfer transfer(fd, Direction::kOut, false);
   const ssize_t done = transfer.make([&] { return move(data, size); });
   return transfer.was_cut_short() ? transfer.finish(data, size, done, move) : done;
@@ -76,10 +83,13 @@ CR_WRAPPER ssize_t write(int fd, const void* data, size_t size) {
 CR_WRAPPER ssize_t writev(int fd, const iovec* pieces, int count) {
   note_descriptor_use(fd);
   Transfer transfer(fd, Direction::kOut, false);
-  const ssize_t done = transfer.make([&] { return CR_NEXT(writev)(fd, pieces, count); });
+  const ssize_t done = transfer.make([&] {
+    return record_write(write_to(fd, nullptr, total_size(pieces, count)),
+                        [&] { return CR_NEXT(writev)(fd, pieces, count); });
+  });
   if (!transfer.was_cut_short()) return done;
   return transfer.finish(std::span(pieces, count), done,
-                         [&](void* rest, size_t size) { return CR_NEXT(write)(fd, rest, size); });
+                         [&](void* rest, size_t size) { return write_and_record(fd, rest, size); });
 }
 
 CR_WRAPPER ssize_t getrandom(void* data, size_t size, unsigned flags) {

@@ -9,7 +9,17 @@ namespace {
 
 constexpr size_t kLongestStem = 200;
 
-Status copy_from(const ReadableFile& file, uint64_t start, int to, Text name) {
+long rename_file(const String& from, const String& to) {
+  return sys(SYS_renameat, AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str());
+}
+
+Status remove_file(const String& path) {
+  return check(sys(SYS_unlinkat, AT_FDCWD, path.c_str(), 0), "cannot remove ", quote(path));
+}
+
+}  // namespace
+
+Status copy_file(const ReadableFile& file, uint64_t start, int to, Text name) {
   Bytes buffer(std::min(file.size() - start, 256 * kKiB));
   for (const Range data : intersect({start, file.size()}, file.data)) {
     for (uint64_t at = data.start; at < data.end; at += buffer.size()) {
@@ -21,16 +31,6 @@ Status copy_from(const ReadableFile& file, uint64_t start, int to, Text name) {
   CR_TRY(check(sys_retry(SYS_ftruncate, to, file.size() - start), "cannot write ", quote(name)));
   return check(sys(SYS_fsync, to), "cannot sync ", quote(name));
 }
-
-long rename_file(const String& from, const String& to) {
-  return sys(SYS_renameat, AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str());
-}
-
-Status remove_file(const String& path) {
-  return check(sys(SYS_unlinkat, AT_FDCWD, path.c_str(), 0), "cannot remove ", quote(path));
-}
-
-}  // namespace
 
 Result<String> Displaced::choose_name(const ReadableFile& file, uint64_t start) {
   const long made = sys(SYS_mkdirat, AT_FDCWD, directory_.c_str(), S_IRWXU);
@@ -52,7 +52,7 @@ Result<String> Displaced::keep(const ReadableFile& file, uint64_t start) {
   const String partial = cat(directory_, "/partial");
   CR_ASSIGN(const Fd copy,
             open_file(partial, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, S_IRUSR | S_IWUSR));
-  if (Status copied = copy_from(file, start, copy.get(), kept); !copied.ok()) {
+  if (Status copied = copy_file(file, start, copy.get(), kept); !copied.ok()) {
     ignore(remove_file(partial));
     return copied.error();
   }

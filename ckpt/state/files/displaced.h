@@ -5,6 +5,9 @@
 
 namespace cr {
 
+// Copies the bytes from `start` on into an empty file, with their holes, and syncs it.
+Status copy_file(const ReadableFile& file, uint64_t start, int to, Text name);
+
 // A copy is named after its file and its content, so a restart that displaces the same bytes again
 // adds nothing. It has its name only once it is whole and on disk.
 class Displaced {

@@ -1,11 +1,14 @@
 // Decides what each regular file is to the job, and saves what a restart needs of it.
 #include <algorithm>
 
+#include "ckpt/journal/other_writers.h"
 #include "ckpt/state/files/file_uses.h"
 #include "ckpt/state/files/inherited.h"
 #include "ckpt/state/files/mapped_memory.h"
 #include "ckpt/state/files/path_names.h"
 #include "ckpt/state/files/saved_file.h"
+#include "ckpt/state/files/scripts.h"
+#include "ckpt/state/files/temporary_files.h"
 
 namespace cr {
 namespace {
@@ -53,12 +56,18 @@ Result<ReadableFile> open_for_saving(const FileUses& uses, const SavedFile& save
 
 class FileCapture {
  public:
-  FileCapture(Capture& capture, const Ownership& ownership)
-      : capture_(capture), ownership_(ownership), mapped_memory_(capture) {}
+  FileCapture(Capture& capture, const Ownership& ownership,
+              std::span<const TemporaryEntry> temporaries)
+      : capture_(capture),
+        ownership_(ownership),
+        temporaries_(temporaries),
+        mapped_memory_(capture) {}
 
   Result<SavedFile> save(const FileUses& uses) {
     SavedFile saved{.path = uses[0].path, .mode = uses[0].status.st_mode & ALLPERMS};
     saved.written = std::ranges::any_of(uses, &FileUse::may_write);
+    saved.mapped_for_writing = std::ranges::any_of(
+        uses, [](const FileUse& use) { return use.mapping != nullptr && use.may_write(); });
     add_openings(uses, saved);
     CR_TRY(uses[0].has_name ? save_named(uses, saved) : save_nameless(uses, saved));
     return saved;
@@ -66,7 +75,7 @@ class FileCapture {
 
   void finish() {
     for (Fd& file : sources_) capture_.held.push_back(std::move(file));
-    for (const auto& [device, file] : unsynced_) sys(SYS_syncfs, file.get());
+    for (auto& [device, file] : unsynced_) capture_.file_systems_to_sync.push_back(std::move(file));
   }
 
  private:
@@ -132,9 +141,12 @@ class FileCapture {
   }
 
   Status save_named(const FileUses& uses, SavedFile& saved) {
-    const bool named = !uses.back().is_open() || ownership_.names(saved.path);
+    saved.temporary =
+        std::ranges::binary_search(temporaries_, saved.path, {}, &TemporaryEntry::path);
+    const bool named = (!uses.back().is_open() && !saved.temporary) || ownership_.names(saved.path);
     const bool excluded = ownership_.excludes(saved.path);
-    if (!excluded && (named || std::ranges::any_of(uses, writes_in_place))) {
+    const bool travels = named || (saved.temporary && admit_temporary(uses[0]));
+    if (!excluded && (travels || std::ranges::any_of(uses, writes_in_place))) {
       saved.role = FileRole::kOwn;
     }
     saved.sequential = std::ranges::all_of(uses, at_most_extends) && saved.written && !named;
@@ -146,28 +158,29 @@ class FileCapture {
     }
     CR_ASSIGN(saved.print, fingerprint(*file, saved));
     if (saved.written) CR_TRY(sync_later(*file));
+    if (saved.written && uses[0].file != nullptr && uses[0].file->link != saved.path)
+      capture_.known_files.push_back({file->status, saved.path});
     const bool in_shared_memory = directory_name(saved.path) == kSharedMemoryDirectory;
     const bool own = saved.role == FileRole::kOwn;
-    saved.is_script = !own && !saved.written && is_script(*file);
+    saved.is_script = !own && !saved.written && is_script(*file, uses, capture_);
     saved.carried =
         saved.is_script ||
-        (!excluded && (in_shared_memory || named || (own && file->size() <= kMostCarriedOwn)));
+        (!excluded && (in_shared_memory || travels || (own && file->size() <= kMostCarriedOwn)));
     return saved.carried ? carry(std::move(*file), saved) : Status();
   }
 
-  // A shell reads its script as it goes, so the script travels as a program does.
-  bool is_script(const ReadableFile& file) const {
-    const Vector<Input>& inputs = context().origin.inputs;
-    const auto is_this = [&](const Input& input) {
-      return base_name(input.path) == base_name(file.name) &&
-             leads_to(input.path.starts_with('/') ? input.path
-                                                  : join_path(context().directory, input.path),
-                      file.status);
-    };
-    if (file.size() > kSmallFile || std::ranges::none_of(inputs, is_this)) return false;
-    uint8_t start[2] = {};
-    ignore(read_at(file.fd.get(), start, 0, file.name));
-    return is_this(inputs[0]) || text_of(start) == "#!" || file.name.ends_with(".sh");
+  bool admit_temporary(const FileUse& use) {
+    const uint64_t size = std::min<uint64_t>(use.status.st_size, use.status.st_blocks * 512);
+    if (size <= temporary_budget_) {
+      temporary_budget_ -= size;
+      mark_as_jobs(use.path, context());
+      return true;
+    }
+    capture_.warnings.push_back(
+        cat("the job's temporary files in ", quote(directory_name(use.path)), " come to more than ",
+            human_size(most_temporary_bytes()), ", so some do not travel, and a restart on a node ",
+            "that lacks them is refused; carry them all with --own"));
+    return false;
   }
 
   Result<Fingerprint> fingerprint(const ReadableFile& file, const SavedFile& saved) {
@@ -215,7 +228,9 @@ class FileCapture {
   }
 
   Status sync_later(const ReadableFile& file) {
-    const bool singly = capture_.to_sync.size() < kMostExtraDescriptors;
+    // Only a file's own sync tells whether a server has lost the job's data.
+    const bool singly = capture_.to_sync.size() < kMostExtraDescriptors ||
+                        !journal::is_local_file_system(file_system_of(file.fd.get()));
     const auto is_near = [&](const auto& other) { return other.first == file.status.st_dev; };
     if (!singly && std::ranges::any_of(unsynced_, is_near)) return {};
     CR_ASSIGN(Fd copy, duplicate(file.fd.get()));
@@ -231,28 +246,46 @@ class FileCapture {
 
   Capture& capture_;
   const Ownership& ownership_;
+  std::span<const TemporaryEntry> temporaries_;
   MappedMemory mapped_memory_;
+  uint64_t temporary_budget_ = most_temporary_bytes();
   std::optional<Vector<SavedFile>> earlier_;
   uint64_t budget_ = kHashingBudget;
   Vector<Fd> sources_;
   Vector<std::pair<uint64_t, Fd>> unsynced_;  // A file on each device that is synced as a whole.
 };
 
+// Adds the regular ones to `closed`.
+Status add_temporary_files(const Capture& capture, const Ownership& ownership, SavedFiles& record,
+                           Vector<Ownership::Entry>& closed) {
+  const journal::Epoch& epoch = capture.epochs[0];
+  record.journal = {epoch.header().facts.capacity, epoch.header().facts.tag, epoch.header().end,
+                    capture.evicts};
+  record.temporary_directories = epoch.notes(journal::NoteKind::kOwnTemporaryDirectory);
+  for (String& directory : record.temporary_directories) directory = real_path(directory);
+  const TemporaryDirectories directories(capture.snapshot.context, record.temporary_directories);
+  for (const Ownership::Entry& entry : list_temporary_files(epoch, directories, ownership)) {
+    CR_ASSIGN(record.temporary_entries.emplace_back(), describe_temporary(entry));
+    if (S_ISREG(entry.status.st_mode) && !ownership.names(entry.path)) closed.push_back(entry);
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<SavedFiles> capture_files(Capture& capture, std::span<const LiveFile> files) {
   const JobContext& context = capture.snapshot.context;
   const Ownership ownership(context, context.settings.own);
-  // A restart would take what was missed for files that had come later.
   Status listed;
-  const Vector<Ownership::Entry> named = ownership.list_named(listed);
+  Vector<Ownership::Entry> named = ownership.list_named(listed);
   CR_TRY(listed);
   SavedFiles record{.has_patterns = !context.settings.own.empty()};
   for (const Ownership::Entry& entry : named) {
     (S_ISDIR(entry.status.st_mode) ? record.named_directories : record.named).push_back(entry.path);
   }
+  if (!capture.epochs.empty()) CR_TRY(add_temporary_files(capture, ownership, record, named));
   CR_ASSIGN(const Vector<FileUses> groups, gather_uses(capture, files, named));
-  FileCapture file_capture(capture, ownership);
+  FileCapture file_capture(capture, ownership, record.temporary_entries);
   for (const FileUses& uses : groups) {
     CR_ASSIGN(record.files.emplace_back(), file_capture.save(uses));
   }

@@ -53,6 +53,21 @@ bool take_match(Text& pattern, Text character) {
 
 bool has_wildcard(Text part) { return part.find_first_of("*?[\\") != Text::npos; }
 
+bool covers_rest(Text parts, Text rest) {
+  while (!parts.empty()) {
+    const Text part = take_until(parts, '/');
+    if (part != "**") {
+      if (rest.empty() || !matches_name(part, take_until(rest, '/'))) return false;
+      continue;
+    }
+    while (!covers_rest(parts, rest)) {
+      if (rest.empty() || take_until(rest, '/').starts_with('.')) return false;
+    }
+    break;
+  }
+  return true;
+}
+
 }  // namespace
 
 bool matches_name(Text pattern, Text name) {
@@ -84,25 +99,16 @@ Glob::Glob(Text pattern, Text directory) : base_(pattern.starts_with('/') ? "/" 
       parts_.emplace_back(part);
     }
   }
-  base_ = real_path(base_);
+  encoded_ = base_ = real_path(base_);
+  for (const String& part : parts_) encoded_ += cat(&part == parts_.data() ? '\0' : '/', part);
 }
 
-bool Glob::covers(Text path) const {
-  if (!is_within(path, base_)) return false;
-  path.remove_prefix(base_.size());
+bool Glob::covers(Text encoded, Text path) {
+  const Text base = take_until(encoded, '\0');
+  if (!is_within(path, base)) return false;
+  path.remove_prefix(base.size());
   if (path.starts_with('/')) path.remove_prefix(1);
-  return covers_from(0, path);
-}
-
-bool Glob::covers_from(size_t part, Text rest) const {
-  for (; part < parts_.size() && parts_[part] != "**"; part++) {
-    if (rest.empty() || !matches_name(parts_[part], take_until(rest, '/'))) return false;
-  }
-  if (part == parts_.size()) return true;
-  while (!covers_from(part + 1, rest)) {
-    if (rest.empty() || take_until(rest, '/').starts_with('.')) return false;
-  }
-  return true;
+  return covers_rest(encoded, path);
 }
 
 void Glob::visit_all(Visitor visit) const { visit_from(0, base_, visit); }

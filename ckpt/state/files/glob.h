@@ -24,16 +24,22 @@ class Glob {
   Glob(Text pattern, Text directory);
 
   // `path` is absolute and free of symbolic links.
-  bool covers(Text path) const;
+  bool covers(Text path) const { return covers(encoded_, path); }
+  // Whether the pattern has no wildcard, and names `path` itself.
+  bool spells(Text path) const { return parts_.empty() && path == base_; }
+  // The start of the pattern up to its first wildcard, then a null and the rest if there is one.
+  const String& encoded() const { return encoded_; }
+  // Needs no allocator.
+  static bool covers(Text encoded, Text path);
   // Visits what is covered, some of it twice. The status is that of a symbolic link itself.
   void visit_all(Visitor visit) const;
 
  private:
-  bool covers_from(size_t part, Text rest) const;
   void visit_from(size_t part, const String& path, Visitor visit) const;
 
   String base_;           // The start of the pattern, up to its first wildcard, resolved.
   Vector<String> parts_;  // The rest.
+  String encoded_;
 };
 
 }  // namespace cr

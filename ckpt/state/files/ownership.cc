@@ -4,16 +4,19 @@
 
 #include "ckpt/image/image_file.h"
 #include "ckpt/image/reader.h"
+#include "ckpt/journal/format.h"
 #include "ckpt/state/files/path_names.h"
 
 namespace cr {
 namespace {
 
 constexpr Text kDisplaced = ".displaced";
+constexpr Text kJournal = ".journal";
 // What ckpt keeps beside an image is named after it.
 constexpr struct {
   Text prefix, suffix;
-} kCompanions[] = {{"", ".partial"}, {"", kDisplaced}, {".", ".lock"}, {".", ".done"}};
+} kCompanions[] = {
+    {"", ".partial"}, {"", kDisplaced}, {".", ".lock"}, {".", ".done"}, {".", kJournal}};
 
 bool any_covers(std::span<const Glob> globs, Text path) {
   return std::ranges::any_of(globs, [&](const Glob& glob) { return glob.covers(path); });
@@ -51,13 +54,21 @@ bool Ownership::is_ckpts(Text path) const {
     // Other jobs, such as the tasks of an array, may keep their images in the same directory.
     if (image.ends_with(".ckpt") || std::ranges::count(images_, image) != 0) return true;
   }
+  const Text above = directory_name(directory);
   return std::ranges::count(images_, path) != 0 ||
-         (directory.ends_with(kDisplaced) && is_ckpts(directory));
+         path.find(journal::kLinkDirectoryPrefix) != Text::npos ||
+         ((directory.ends_with(kDisplaced) || directory.ends_with(kJournal)) &&
+          is_ckpts(directory)) ||
+         (above.ends_with(kJournal) && is_ckpts(above));
 }
 
 bool Ownership::excludes(Text path) const { return is_ckpts(path) || any_covers(shared_, path); }
 
 bool Ownership::names(Text path) const { return any_covers(own_, path) && !excludes(path); }
+
+bool Ownership::spells(Text path) const {
+  return std::ranges::any_of(own_, [&](const Glob& glob) { return glob.spells(path); });
+}
 
 Vector<Ownership::Entry> Ownership::list_named(Status& trouble) const {
   Vector<Entry> entries;

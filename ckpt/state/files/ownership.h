@@ -19,6 +19,8 @@ class Ownership {
   // Whether the path is never the job's own: --shared covers it, or it is one of ckpt's files.
   bool excludes(Text path) const;
   bool names(Text path) const;
+  // Whether an --own names the file itself, and not by a wildcard or by its directory.
+  bool spells(Text path) const;
   // Everything that --own covers and that is not excluded, in order of path.
   // `trouble` is set if some of it could not be seen.
   Vector<Entry> list_named(Status& trouble) const;

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <climits>
 
+#include "ckpt/sys/clock.h"
+
 namespace cr {
 
 bool is_within(Text path, Text directory) {
@@ -75,6 +77,11 @@ Result<Fd> open_despite_mode(const String& path, int flags) {
   Result<Fd> second = open_file(path, flags);
   sys(SYS_fchmodat, AT_FDCWD, path.c_str(), mode);
   return second;
+}
+
+void set_modified(const String& path, int64_t time) {
+  const timespec dates[2] = {{0, UTIME_OMIT}, to_timespec(time)};
+  sys(SYS_utimensat, AT_FDCWD, path.c_str(), dates, AT_SYMLINK_NOFOLLOW);
 }
 
 Status make_directories(Text path) {

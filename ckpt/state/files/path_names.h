@@ -35,5 +35,7 @@ int opening_flags(int saved_flags);
 // caller's, this lifts the mode for as long as open() takes.
 Result<Fd> open_despite_mode(const String& path, int flags);
 Status make_directories(Text path);
+// Sets the modification time. A symbolic link is not followed.
+void set_modified(const String& path, int64_t time);
 
 }  // namespace cr

@@ -128,16 +128,14 @@ struct Paths {
   }
 
   static Status check(const Record& record, const Restoration& restoration) {
-    std::optional<Vector<String>> put_back;
     for (const Path& saved : record.paths) {
       CR_TRY(check_saved_path(saved.path));
       CR_ASSIGN(const OpenFile* file, saved_open_file(restoration.snapshot, saved.id));
       if (saved.place != Place::kFileSystem || restoration.context.settings.allow.files) continue;
       const Result<Fd> found = open_again(saved, file->flags, restoration);
       if (found.ok()) continue;
-      if (!put_back) put_back = paths_that_come_back(restoration.snapshot);
-      const auto is_below = [&](const String& path) { return is_within(path, saved.path); };
-      if (found.error().code == ENOENT && std::ranges::any_of(*put_back, is_below)) continue;
+      if (found.error().code == ENOENT && comes_back(restoration.relocate(saved.path), restoration))
+        continue;
       return failure(found.error().message,
                      "; the job had it open, so bring it back, or go on with --allow files");
     }

@@ -1,9 +1,11 @@
 // Regular files, with and without names, and whatever the job has mapped from one.
 #include <algorithm>
 
+#include "ckpt/state/files/epoch_start.h"
 #include "ckpt/state/files/nameless.h"
 #include "ckpt/state/files/path_names.h"
 #include "ckpt/state/files/rollback.h"
+#include "ckpt/state/files/undo/undo.h"
 #include "ckpt/sys/log.h"
 
 namespace cr {
@@ -69,6 +71,23 @@ Status substitute(const SavedFile& file, Reopening& reopening) {
   return open_all(file, descriptor_path(made.get()), reopening);
 }
 
+Status restore_named(const SavedFiles& record, const Rollback& rollback, Undo& undo,
+                     Reopening& reopening) {
+  CR_ASSIGN(const auto made, make_temporary_entries(record, reopening.restoration));
+  CR_TRY(rollback.restore_tree(record, undo.report));
+  for (const SavedFile& file : record.files) {
+    if (!file.has_name()) continue;
+    if (rollback.is_edited_script(file)) {
+      CR_TRY(restore_nameless(file, reopening));
+      continue;
+    }
+    CR_ASSIGN(const String path, rollback.restore(file, undo.displaced, undo.report));
+    CR_TRY(path.empty() ? substitute(file, reopening) : open_all(file, path, reopening));
+  }
+  finish_temporary_entries(made, reopening.restoration);
+  return {};
+}
+
 struct RegularFiles {
   using Record = SavedFiles;
 
@@ -86,12 +105,18 @@ struct RegularFiles {
 
   static Status check(const Record& record, const Restoration& restoration) {
     for (const String& path : record.named_directories) CR_TRY(check_saved_path(path));
-    const Rollback rollback(restoration);
+    for (const TemporaryEntry& entry : record.temporary_entries)
+      CR_TRY(check_saved_path(entry.path));
+    if (record.journal.capacity % journal::kGrowthStep != 0 || record.journal.capacity > kGiB ||
+        record.journal.log_size > record.journal.capacity)
+      return failure("the image is damaged: its record of the journal is unsound");
+    const Authorship authorship(restoration, Authorship::kPatiently);
+    const Rollback rollback(restoration, restoration.journal, authorship);
     for (const SavedFile& file : record.files) {
       CR_TRY(check_record(file, restoration));
       if (file.has_name()) CR_TRY(rollback.check(file));
     }
-    return rollback.check_tree(record);
+    return {};
   }
 
   static Status restore(const Record& record, Reopening& reopening) {
@@ -99,18 +124,24 @@ struct RegularFiles {
     for (const SavedFile& file : record.files) {
       if (!file.has_name()) CR_TRY(restore_nameless(file, reopening));
     }
-    Rollback rollback(reopening.restoration);
-    CR_TRY(rollback.restore_tree(record));
-    for (const SavedFile& file : record.files) {
-      if (!file.has_name()) continue;
-      if (rollback.is_edited_script(file)) {
-        CR_TRY(restore_nameless(file, reopening));
-        continue;
-      }
-      CR_ASSIGN(const String path, rollback.restore(file));
-      CR_TRY(path.empty() ? substitute(file, reopening) : open_all(file, path, reopening));
-    }
-    rollback.summarize();
+    const Restoration& restoration = reopening.restoration;
+    FoundJournal journal = find_journal(restoration);
+    if (!journal.epoch_in_use.empty() && journal.epoch_in_use == restoration.context.journal)
+      return failure("another restart of ", quote(restoration.image.path()),
+                     " has just begun; wait for it");
+    for (const String& warning : journal.warnings) log_warning(warning);
+    if (!journal.refusal.empty())
+      log_warning(journal.refusal, "; going on because of --allow files");
+    link_moved_directories(restoration.context);
+
+    const Authorship authorship(restoration, Authorship::kPatiently);
+    Displaced displaced(displaced_directory(restoration.context));
+    ChangeReport report;
+    Undo undo{authorship, displaced, report, paths_in_image(restoration)};
+    if (journal.epoch_in_use.empty()) CR_TRY(undo_epochs(undo, restoration, journal.epochs));
+    CR_TRY(restore_named(record, Rollback(restoration, journal, authorship), undo, reopening));
+    report.summarize(displaced_directory(restoration.context));
+    start_epoch_of_resumed_job(record, restoration, journal);
     return {};
   }
 

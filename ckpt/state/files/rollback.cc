@@ -4,36 +4,15 @@
 
 #include <algorithm>
 
+#include "ckpt/journal/other_writers.h"
 #include "ckpt/state/files/inherited.h"
 #include "ckpt/state/files/path_names.h"
+#include "ckpt/state/files/put_back.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/log.h"
 
 namespace cr {
 namespace {
-
-constexpr size_t kMostMessages = 20;
-
-// Whether the file holds nothing that the image is not about to write there again.
-Result<bool> is_start_of_saved(const ReadableFile& found, const SavedFile& file,
-                               const ImageReader& image) {
-  if (found.size() > file.print.size || file.pieces.empty()) return found.size() == 0;
-  Bytes ours;
-  Bytes theirs;
-  for (uint64_t at = 0; at < found.size(); at += ours.size()) {
-    ours.resize(std::min(found.size() - at, kMiB));
-    theirs.resize(ours.size());
-    CR_TRY(image.read(file.pieces[0].content, at, ours));
-    CR_TRY(read_at(found.fd.get(), theirs, at, found.name));
-    if (ours != theirs) return false;
-  }
-  return true;
-}
-
-void restore_date(const SavedFile& file, int fd) {
-  const timespec dates[2] = {{0, UTIME_OMIT}, to_timespec(file.print.modified)};
-  sys(SYS_utimensat, fd, nullptr, dates, 0);
-}
 
 // A file of the user's own can be opened whatever its mode, but one that the user has protected
 // since the checkpoint is left alone.
@@ -57,15 +36,29 @@ Status check_creatable(Text path) {
 
 }  // namespace
 
-Rollback::Rollback(const Restoration& restoration)
-    : restoration_(restoration),
-      then_(restoration.context, restoration.snapshot.context.settings.own,
-            restoration.image.path()),
-      now_(restoration.context, restoration.context.settings.own, restoration.image.path()),
-      displaced_(displaced_directory(restoration.context)) {}
+Rollback::Rollback(const Restoration& restoration, const FoundJournal& journal,
+                   const Authorship& authorship)
+    : restoration_(restoration), journal_(journal), authorship_(authorship) {}
+
+Rollback::Access Rollback::access_to(const SavedFile& file) const {
+  if (!file.written) return Access::kNoWriting;
+  bool appends_only = true;
+  for (const Opening& opening : file.openings) {
+    const int flags = restoration_.snapshot.open_files[opening.id - 1].flags;
+    if ((flags & O_ACCMODE) != O_WRONLY) return Access::kUpdating;
+    appends_only &= (flags & O_APPEND) != 0;
+  }
+  return appends_only ? Access::kAppending : Access::kWritingOnly;
+}
 
 bool Rollback::is_own(const SavedFile& file, Text path) const {
-  return file.role == FileRole::kOwn ? !now_.excludes(path) : now_.names(path);
+  const Ownership& ownership = authorship_.ownership();
+  return file.role == FileRole::kOwn ? !ownership.excludes(path) : ownership.names(path);
+}
+
+bool Rollback::is_undone(const SavedFile& file, Text path) const {
+  return journal_.undoes(path) ||
+         std::ranges::binary_search(journal_.undone_inodes, file.print.inode);
 }
 
 // The restarter's standard input will do for the job's if it has the same bytes.
@@ -105,14 +98,92 @@ Rollback::State Rollback::by_size(const SavedFile& file, const FileStatus& statu
   return size > file.print.size ? State::kGrown : State::kShorter;
 }
 
-String Rollback::describe(const SavedFile& file, Text path, State state) const {
-  const Text change = state == State::kMissing ? " is missing"
-                      : state == State::kShorter
-                          ? " is shorter than at the checkpoint"
-                          : " is different from what it was at the checkpoint";
-  if (!is_own(file, path) || file.role != FileRole::kOwn) return cat(quote(path), change);
-  return cat(quote(path), change, ", and at ", human_size(file.print.size),
+// The job's directory has moved, and nothing shows that this file has moved with it.
+bool Rollback::is_strangers_file(const SavedFile& file, const String& path, State state,
+                                 const FileStatus& found) const {
+  if (path == file.path || found.st_ino == file.print.inode || file.temporary) return false;
+  if (restoration_.context.is_foreign_directory) return true;
+  if (restoration_.snapshot.context.journal.empty()) return false;
+  if (journal_.coverage == Coverage::kComplete && file.mapped_for_writing) return false;
+  return journal_.coverage != Coverage::kNone || state != State::kGrown || file.print.size == 0;
+}
+
+// The job has left it on this node in another run.
+bool Rollback::is_earlier_temporary(const SavedFile& file, const String& path,
+                                    const FileStatus& found) const {
+  const bool is_same_inode = found.st_ino == file.print.inode;
+  if (journal_.coverage == Coverage::kComplete && is_same_inode) return false;
+  if (authorship_.has_mark_of_this_job(path, found)) return true;
+  const int64_t modified = to_nanoseconds(found.st_mtim);
+  return !journal::can_bear_mark(path.c_str()) && modified <= file.print.modified &&
+         modified >= restoration_.context.origin.started_at - kSecond;
+}
+
+std::optional<Rollback::Decision> Rollback::object_to_change(const SavedFile& file,
+                                                             const String& path, State state,
+                                                             const FileStatus& found) const {
+  const Access access = access_to(file);
+  // The job would write over such a file, or count on what it has written there.
+  const bool is_held = access >= Access::kWritingOnly;
+  const Action otherwise = is_held ? Action::kRefuse : Action::kLeave;
+  if (authorship_.has_mark_of_another_job(path, found)) {
+    const bool is_in_the_way = file.temporary && found.st_ino != file.print.inode;
+    return Decision{is_in_the_way ? Action::kRefuse : Action::kLeave,
+                    "another job has written to it"};
+  }
+  if (authorship_.is_open_for_writing_elsewhere(path, found))
+    return Decision{otherwise, "another process has it open for writing"};
+  if (authorship_.is_claimed(path)) return std::nullopt;
+  if (state == State::kShorter && file.carried) {
+    const Result<ReadableFile> start = open_readable(path, path);
+    if (start.ok() && is_start_of_saved(*start, file, restoration_.image).value_or(false))
+      return std::nullopt;
+  }
+  if (is_strangers_file(file, path, state, found))
+    return Decision{otherwise, "the job's directory has moved, and this may be another's file"};
+  if (journal_.coverage == Coverage::kNone || file.mapped_for_writing) return std::nullopt;
+  if (file.temporary && is_earlier_temporary(file, path, found)) return std::nullopt;
+  if (file.temporary && found.st_ino != file.print.inode)
+    return Decision{Action::kRefuse, "it is not the job's temporary file of that name"};
+  // Leaving these bytes would not save them from the job. Displacing them does.
+  if (access == Access::kWritingOnly || (is_held && journal_.coverage == Coverage::kEvicted))
+    return std::nullopt;
+  return Decision{otherwise, "someone else has written to it"};
+}
+
+Rollback::Decision Rollback::decide(const SavedFile& file, const String& path, State state) const {
+  const bool is_log = access_to(file) == Access::kAppending;
+  if (state == State::kSame) return {};
+  if (state == State::kMissing) {
+    return {file.carried ? Action::kPutBack : is_log ? Action::kStartAgain : Action::kRefuse};
+  }
+  const Decision otherwise{state == State::kGrown || is_log ? Action::kLeave : Action::kRefuse};
+  if (!is_own(file, path)) return otherwise;
+  const FileStatus found = status_of(path).value_or({});
+  if (const auto objection = object_to_change(file, path, state, found)) return *objection;
+  if (state == State::kGrown) return {Action::kCutBack};
+  return file.carried ? Decision{Action::kPutBack} : otherwise;
+}
+
+String Rollback::describe(const SavedFile& file, Text path, State state, Decision decision) const {
+  constexpr Text kChanges[] = {"", " has grown since the checkpoint", " is missing",
+                               " is shorter than at the checkpoint",
+                               " is different from what it was at the checkpoint"};
+  const String change = cat(quote(path), kChanges[static_cast<int>(state)]);
+  if (!decision.reason.empty()) return cat(change, ": ", decision.reason);
+  if (state == State::kGrown || (file.role != FileRole::kOwn && !file.temporary) ||
+      authorship_.ownership().excludes(path))
+    return change;
+  return cat(change, ", and at ", human_size(file.print.size),
              " it was too large to travel in the image without --own");
+}
+
+Error Rollback::refusal(const SavedFile& file, Text path, State state, Decision decision) const {
+  return failure(describe(file, path, state, decision),
+                 file.carried && !decision.reason.empty()
+                     ? "; move it away to have the job's own put back"
+                     : "; bring back the file that the job had",
+                 ", or go on with it as it is with --allow files");
 }
 
 bool Rollback::is_edited_script(const SavedFile& file) const {
@@ -120,100 +191,71 @@ bool Rollback::is_edited_script(const SavedFile& file) const {
 }
 
 Status Rollback::check(const SavedFile& file) const {
-  if (is_edited_script(file)) return {};
   const String path = locate(file);
+  if (is_undone(file, path) || is_edited_script(file)) return {};
   CR_TRY(check_access(file, path));
   const Result<FileStatus> status = status_of(path);
   if (status.ok() && !S_ISREG(status->st_mode)) {
     return failure(quote(path), " is not a regular file any more; move it away");
   }
-  if (file.carried && !status.ok()) return check_creatable(path);
-  if ((file.carried && is_own(file, path)) || restoration_.context.settings.allow.files) return {};
+  if (!status.ok() && (file.carried || access_to(file) == Access::kAppending))
+    return check_creatable(path);
+  if (restoration_.context.settings.allow.files) return {};
   CR_ASSIGN(const State state, examine(file, path));
-  if (state <= State::kGrown) return {};
-  return failure(describe(file, path, state),
-                 "; bring back the file that the job had, or go on with --allow files");
+  const Decision decision = decide(file, path, state);
+  return decision.action == Action::kRefuse ? refusal(file, path, state, decision) : Status();
 }
 
-Vector<Ownership::Entry> Rollback::find_latecomers(const SavedFiles& saved) const {
-  if (!saved.has_patterns) return {};
+Status Rollback::restore_tree(const SavedFiles& saved, ChangeReport& report) const {
   Vector<String> known;
-  const auto add = [&](Text path) {
-    known.push_back(restoration_.relocate(path));
-    // The patterns give paths without symbolic links, and a directory may have become one.
-    known.push_back(real_path(known.back()));
-  };
-  for (const String& path : saved.named) add(path);
-  for (const String& path : saved.named_directories) add(path);
-  for (const SavedFile& file : saved.files) {
-    if (file.has_name()) add(file.path);
-  }
-  std::ranges::sort(known);
-  Status unseen;  // What cannot be seen cannot be moved either.
-  Vector<Ownership::Entry> found = then_.list_named(unseen);
-  std::erase_if(found, [&](const Ownership::Entry& entry) {
-    return std::ranges::binary_search(known, entry.path) ||
-           is_inherited(restoration_.context, entry.status);
-  });
-  std::ranges::reverse(found);
-  return found;
-}
-
-Status Rollback::check_tree(const SavedFiles& saved) const {
-  for (const Ownership::Entry& entry : find_latecomers(saved)) {
-    if (!S_ISREG(entry.status.st_mode)) continue;
-    long access = sys(SYS_faccessat, AT_FDCWD, String(directory_name(entry.path)).c_str(), W_OK);
-    if (access == 0 && entry.status.st_uid != sys(SYS_geteuid)) {
-      access = sys(SYS_faccessat, AT_FDCWD, entry.path.c_str(), R_OK);
-    }
-    if (access == 0 || access == -ENOENT) continue;
-    return failure(system_failure(access, "cannot move ", quote(entry.path),
-                                  " away, which --own covers and the checkpoint did not see")
-                       .message,
-                   ", or leave it be with --shared");
-  }
-  return {};
-}
-
-Status Rollback::restore_tree(const SavedFiles& saved) {
-  for (const Ownership::Entry& entry : find_latecomers(saved)) CR_TRY(move_away(entry));
   for (const String& directory : saved.named_directories) {
-    const String path = restoration_.relocate(directory);
-    if (!now_.excludes(path)) CR_TRY(make_directories(path));
+    known.push_back(restoration_.relocate(directory));
+    if (!authorship_.ownership().excludes(known.back())) CR_TRY(make_directories(known.back()));
+  }
+  if (!saved.has_patterns || journal_.coverage != Coverage::kNone) return {};
+  for (const String& path : saved.named) known.push_back(restoration_.relocate(path));
+  for (const SavedFile& file : saved.files) known.push_back(restoration_.relocate(file.path));
+  std::ranges::sort(known);
+  Status unseen;
+  const Ownership then(restoration_.context, restoration_.snapshot.context.settings.own,
+                       restoration_.image.path());
+  for (const Ownership::Entry& entry : then.list_named(unseen)) {
+    if (std::ranges::binary_search(known, entry.path) || !S_ISREG(entry.status.st_mode)) continue;
+    report.left(entry.path,
+                cat(quote(entry.path), " did not exist at the checkpoint, and is left as it is, ",
+                    "since no journal says whether the job made it"));
   }
   return {};
 }
 
-Status Rollback::move_away(const Ownership::Entry& entry) {
-  if (S_ISDIR(entry.status.st_mode)) {
-    sys(SYS_unlinkat, AT_FDCWD, entry.path.c_str(), AT_REMOVEDIR);  // If it is empty by now.
-  } else if (S_ISREG(entry.status.st_mode)) {
-    CR_ASSIGN(const String kept, displaced_.move_here(entry.path));
-    report(
-        cat(quote(entry.path), " did not exist at the checkpoint, and was moved to ", quote(kept)));
-  }
-  return {};
-}
-
-Result<String> Rollback::restore(const SavedFile& file) {
+Result<String> Rollback::restore(const SavedFile& file, Displaced& displaced,
+                                 ChangeReport& report) const {
   const String path = locate(file);
-  const bool own = is_own(file, path);
   const Result<FileStatus> status = status_of(path);
-  // check() has read the file already, unless it had no reason to refuse.
-  const bool checked = status.ok() && !file.carried && !restoration_.context.settings.allow.files;
+  const bool allowed = restoration_.context.settings.allow.files;
+  // check() has read the file, and has refused it unless it still starts as it did.
+  const bool checked = status.ok() && !file.carried && !allowed && !is_undone(file, path) &&
+                       access_to(file) != Access::kAppending;
   CR_ASSIGN(const State state, checked ? by_size(file, *status) : examine(file, path));
-  if (state == State::kGrown && own) {
-    CR_TRY(cut_back(file, path));
-  } else if (state == State::kGrown) {
-    log_warning(quote(path), " has grown since the checkpoint, and is left as it is",
-                file.written ? "; lines may appear twice. If only this job writes to it, --own "
-                               "takes it back in time"
-                             : "");
-  } else if (state != State::kSame && file.carried && (own || state == State::kMissing)) {
-    CR_TRY(put_back(file, path, state));
-  } else if (state != State::kSame) {
-    if (!restoration_.context.settings.allow.files) return failure(describe(file, path, state));
-    log_warning(describe(file, path, state), "; going on because of --allow files");
+  const Decision decision = decide(file, path, state);
+  if (decision.action == Action::kCutBack) {
+    CR_TRY(cut_back(file, path, displaced, report));
+  } else if (decision.action == Action::kPutBack) {
+    CR_TRY(put_back(file, path, restoration_.image, displaced, report));
+    if (file.temporary) mark_as_jobs(path, restoration_.context);
+  } else if (decision.action == Action::kStartAgain) {
+    CR_TRY(make_directories(directory_name(path)));
+    CR_TRY(open_file(path, O_WRONLY | O_CREAT, file.mode & ACCESSPERMS));
+    report.left(path, cat("the log ", quote(path), " is gone, and the job starts it again"));
+  } else if (decision.action == Action::kLeave) {
+    const bool may_repeat = file.written && journal_.coverage == Coverage::kNone;
+    report.left(path, cat(describe(file, path, state, decision), ", and is left as it is",
+                          may_repeat ? "; lines may appear twice. If only this job writes to it, "
+                                       "--own takes it back in time"
+                                     : ""));
+  } else if (decision.action == Action::kRefuse) {
+    if (!allowed) return refusal(file, path, state, decision);
+    log_warning(describe(file, path, state, decision), "; going on because of --allow files");
     if (state == State::kMissing) return String();
   } else if (file.print.depth == Depth::kSampled &&
              to_nanoseconds(status->st_mtim) != file.print.modified) {
@@ -222,63 +264,6 @@ Result<String> Rollback::restore(const SavedFile& file) {
                 "are as they were");
   }
   return path;
-}
-
-Status Rollback::cut_back(const SavedFile& file, const String& path) {
-  CR_ASSIGN(const ReadableFile found, open_readable(path, path));
-  CR_ASSIGN(const Fd writer, open_despite_mode(path, O_WRONLY));
-  CR_ASSIGN(const String kept, displaced_.keep(found, file.print.size));
-  CR_TRY(cr::check(sys_retry(SYS_ftruncate, writer.get(), file.print.size), "cannot cut ",
-                   quote(path), " back"));
-  restore_date(file, writer.get());
-  report(cat(quote(path), " was cut back to its size at the checkpoint; the later ",
-             human_size(found.size() - file.print.size), " are in ", quote(kept)));
-  return {};
-}
-
-// The file keeps its inode where it can, so that its other names and its readers follow. Returns
-// where its bytes are kept, if they were worth keeping.
-Result<String> Rollback::empty_for_rewriting(const SavedFile& file, const String& path) {
-  CR_ASSIGN(const ReadableFile found, open_readable(path, path));
-  const Result<Fd> writer = open_file(path, O_WRONLY);
-  const bool is_anothers = found.status.st_nlink > 1 && found.status.st_ino != file.print.inode;
-  if (!writer.ok() || is_anothers) return displaced_.move_here(path);
-  CR_ASSIGN(const bool redundant, is_start_of_saved(found, file, restoration_.image));
-  CR_ASSIGN(const String kept, redundant ? String() : displaced_.keep(found, 0));
-  CR_TRY(cr::check(sys_retry(SYS_ftruncate, writer->get(), 0), "cannot write ", quote(path)));
-  return kept;
-}
-
-Status Rollback::put_back(const SavedFile& file, const String& path, State state) {
-  CR_ASSIGN(const String kept,
-            state == State::kMissing ? String() : empty_for_rewriting(file, path));
-  CR_TRY(make_directories(directory_name(path)));
-  CR_ASSIGN(Fd writer, open_file(path, O_WRONLY | O_CREAT, S_IRUSR | S_IWUSR));
-  // First, since a restart that is killed after the last byte leaves the next nothing to do.
-  sys(SYS_fchmod, writer.get(), file.mode & ACCESSPERMS);
-  CR_TRY(write_saved_bytes(file, writer.get(), restoration_.image));
-  restore_date(file, writer.get());
-  CR_TRY(cr::check(writer.close(), "cannot write ", quote(path)));
-  if (!kept.empty()) {
-    report(cat(quote(path), " was put back from the image; what it held is in ", quote(kept)));
-  } else if (++harmless_changes_ <= kMostMessages) {
-    log_info(quote(path), " was put back from the image");
-  }
-  return {};
-}
-
-void Rollback::report(const String& change) {
-  if (++changes_ <= kMostMessages) write_log_line("", change);
-}
-
-void Rollback::summarize() const {
-  if (harmless_changes_ > kMostMessages) {
-    log_info(harmless_changes_ - kMostMessages, " more files were put back from the image");
-  }
-  if (changes_ <= kMostMessages) return;
-  write_log_line(
-      "", cat(changes_ - kMostMessages, " more files went back in time; what they held is in ",
-              quote(displaced_directory(restoration_.context))));
 }
 
 }  // namespace cr

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ckpt/state/files/path_names.h"
+
 namespace cr {
 
 SavedFiles saved_files_of(const Snapshot& snapshot) {
@@ -10,13 +12,24 @@ SavedFiles saved_files_of(const Snapshot& snapshot) {
   return decode<SavedFiles>(state->record).value_or({});
 }
 
-Vector<String> paths_that_come_back(const Snapshot& snapshot) {
-  SavedFiles saved = saved_files_of(snapshot);
+Vector<String> paths_in_image(const Restoration& restoration) {
+  SavedFiles saved = saved_files_of(restoration.snapshot);
   Vector<String> paths = std::move(saved.named_directories);
   for (SavedFile& file : saved.files) {
     if (file.has_name() && file.carried) paths.push_back(std::move(file.path));
   }
+  for (TemporaryEntry& entry : saved.temporary_entries) {
+    if (!S_ISREG(entry.mode)) paths.push_back(std::move(entry.path));
+  }
+  for (String& path : paths) path = restoration.relocate(path);
+  std::ranges::sort(paths);
   return paths;
+}
+
+bool comes_back(Text path, const Restoration& restoration) {
+  const auto is_below = [&](const String& other) { return is_within(other, path); };
+  return restoration.journal.undoes(path) || is_below(restoration.context.temporary_directory) ||
+         std::ranges::any_of(paths_in_image(restoration), is_below);
 }
 
 Status write_saved_bytes(const SavedFile& file, int fd, const ImageReader& image) {

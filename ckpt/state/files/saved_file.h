@@ -52,6 +52,8 @@ struct SavedFile {
   bool out_of_reach = false;  // It has a name, but not one that the job could open.
   int seals = 0;
   bool is_script = false;  // Carried. If the file has changed, the job reads on in a copy.
+  bool temporary = false;  // See temporary_files.h.
+  bool mapped_for_writing = false;
 
   bool has_name() const { return role == FileRole::kOther || role == FileRole::kOwn; }
 
@@ -70,6 +72,40 @@ struct SavedFile {
     v(11, "out_of_reach", out_of_reach);
     v(12, "seals", seals);
     v(13, "is_script", is_script);
+    v(20, "temporary", temporary);
+    v(21, "mapped_for_writing", mapped_for_writing);
+  }
+};
+
+// A name that the job has created in a temporary directory. A regular file has a SavedFile too.
+struct TemporaryEntry {
+  String path;
+  uint32_t mode = 0;  // With the type.
+  int64_t modified = 0;
+  String target;  // Of a symbolic link.
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "path", path);
+    v(2, "mode", mode);
+    v(3, "modified", modified);
+    v(4, "target", target);
+  }
+};
+
+// Of the log that the job had mapped at the checkpoint. JobContext::journal names the next one.
+struct JournalState {
+  uint32_t capacity = 0;
+  uint32_t tag = 0;
+  uint32_t log_size = 0;
+  bool evicted = false;  // The job exits at this checkpoint, and so changes nothing after it.
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "capacity", capacity);
+    v(2, "tag", tag);
+    v(3, "log_size", log_size);
+    v(4, "evicted", evicted);
   }
 };
 
@@ -79,6 +115,9 @@ struct SavedFiles {
   Vector<String> named;
   Vector<String> named_directories;
   bool has_patterns = false;  // Keeps the record in the image when --own covers nothing yet.
+  JournalState journal;
+  Vector<TemporaryEntry> temporary_entries;  // In order of path.
+  Vector<String> temporary_directories;      // Those that the job has set as $TMPDIR itself.
 
   template <class V>
   void fields(V& v) {
@@ -86,6 +125,9 @@ struct SavedFiles {
     v(2, "named", named);
     v(3, "named_directories", named_directories);
     v(4, "has_patterns", has_patterns);
+    v(5, "journal", journal);
+    v(6, "temporary_entries", temporary_entries);
+    v(7, "temporary_directories", temporary_directories);
   }
 };
 
@@ -97,8 +139,10 @@ Result<SavedFiles> capture_files(Capture& capture, std::span<const LiveFile> fil
 
 // Empty if the snapshot has no such record, or a damaged one.
 SavedFiles saved_files_of(const Snapshot& snapshot);
-// The files and directories that a restart creates if they are missing, as the job knew them.
-Vector<String> paths_that_come_back(const Snapshot& snapshot);
+// The files and directories that a restart creates from the image if they are missing, in order.
+Vector<String> paths_in_image(const Restoration& restoration);
+// Whether the image or the journal brings a missing directory or file back. The path is as of now.
+bool comes_back(Text path, const Restoration& restoration);
 
 // Gives an empty file the saved size and data.
 Status write_saved_bytes(const SavedFile& file, int fd, const ImageReader& image);

@@ -1,0 +1,139 @@
+#include "ckpt/state/files/journal_capture.h"
+
+#include "ckpt/image/image_file.h"
+#include "ckpt/state/files/epoch_start.h"
+#include "ckpt/state/files/path_names.h"
+#include "ckpt/sys/clock.h"
+
+namespace cr {
+
+using namespace journal;
+
+namespace {
+
+// A job whose journal is always near its bound must still get work done.
+constexpr int64_t kLeastTimeBetweenEarlyCheckpoints = 30 * kSecond;
+
+void warn_of_gaps(Capture& capture) {
+  const Epoch& epoch = capture.epochs[0];
+  for (const String& program : epoch.notes(NoteKind::kUnobservedProgram)) {
+    capture.warnings.push_back(
+        cat("the job runs ", quote(program), ", whose changes to files ckpt cannot see. They stay ",
+            "after a crash, and its temporary files do not travel; name its files with --own"));
+  }
+  for (const FileRecord* file : epoch.all<FileRecord>()) {
+    if (file->is_new()) continue;
+    if (file->has(kShared) && file->has(kWritten)) {
+      capture.warnings.push_back(cat(
+          "something else writes to ", quote(file->head.text()), " too, so it does not go back ",
+          "in time after a crash, and the job's part may be there twice; give each job a file ",
+          "of its own, or accept that with --shared"));
+    } else if (file->has(kDataLost)) {
+      capture.warnings.push_back(
+          cat("the journal could not keep the old data of ", quote(file->head.text()),
+              ". A restart is refused whenever the job has rewritten that file since its last ",
+              "checkpoint; make room beside the image, or leave the file out with --shared"));
+    }
+  }
+  if ((epoch.header().flags & kOverflowed) != 0) {
+    capture.warnings.emplace_back(
+        "the job has changed more files than its journal holds, so some temporary files may not "
+        "travel; save more often with --every, or name them with --own");
+  }
+}
+
+void warn_of_large_files(Capture& capture, const SavedFiles& saved) {
+  const Fd directory =
+      open_file(String(directory_name(capture.snapshot.context.image)), O_PATH).value_or({});
+  const uint64_t room = storage::room_on_disk(directory.get()) / 2;
+  for (const SavedFile& file : saved.files) {
+    if (file.role != FileRole::kOwn || file.carried || !file.written || file.sequential) continue;
+    const uint64_t size = status_of(file.path).value_or({}).st_blocks * 512;
+    if (capture.epochs.empty()) {
+      capture.warnings.push_back(
+          cat("without a journal, a restart is refused if the job has rewritten ", quote(file.path),
+              " since its last checkpoint; carry the file in the image with --own"));
+    } else if (size > room || file.print.depth == Depth::kSizeOnly) {
+      capture.warnings.push_back(
+          cat("the journal cannot hold all of ", quote(file.path), ", so a restart is refused if ",
+              "the job has rewritten much of it since its last checkpoint; put the image on a ",
+              "disk with more room"));
+    }
+  }
+}
+
+}  // namespace
+
+Vector<Epoch> read_open_epochs(const Log& log) {
+  Vector<Epoch> epochs;
+  if (!log.valid()) return epochs;
+  epochs.push_back(Epoch::copy_of(log));
+  for (;;) {
+    const String directory = epochs.back().note(NoteKind::kPredecessor);
+    Result<Epoch> earlier = directory.empty() ? failure("") : Epoch::read(directory);
+    if (!earlier.ok() || (earlier->header().flags & kSuperseded) != 0) return epochs;
+    epochs.push_back(std::move(*earlier));
+  }
+}
+
+void discount_kept_links(Capture& capture, std::span<LiveFile> files) {
+  Vector<LiveFile*> renamed;
+  for (LiveFile& file : files) {
+    if (S_ISREG(file.status.st_mode) && file.status.st_nlink > 0 &&
+        !leads_to(file.link, file.status))
+      renamed.push_back(&file);
+  }
+  if (renamed.empty()) return;
+  for (const Epoch& epoch : capture.epochs) {
+    for (const FileRecord* record : epoch.all<FileRecord>()) {
+      for (LiveFile* file : renamed) {
+        if (!record->has(kLinked) || record->facts.inode != file->status.st_ino) continue;
+        const String link = epoch.find_link(*record);
+        if (!leads_to(link, file->status)) continue;
+        if (--file->status.st_nlink == 0)
+          capture.known_files.push_back({file->status, link, kNameless});
+      }
+    }
+  }
+}
+
+Status start_next_epoch(Capture& capture, const Log& log) {
+  const bool evicts = capture.evicts;
+  JobContext& context = capture.snapshot.context;
+  const SavedFiles saved = saved_files_of(capture.snapshot);
+  if (!evicts) warn_of_large_files(capture, saved);
+  context.journal.clear();
+  if (!log.valid()) return {};
+  warn_of_gaps(capture);
+  capture.image.require(storage::Feature::kFileJournal);
+  context.journal = new_epoch_directory(context.image);
+
+  // An evicted job changes nothing more. Its epoch only tells a restart that this is so.
+  NewEpoch epoch = describe_epoch(context, evicts ? SavedFiles() : saved, {});
+  epoch.settings.push_back({NoteKind::kPredecessor, String(log.directory())});
+  if (evicts) {
+    if (!create_epoch(epoch).ok()) remove_epoch(context.journal);
+    return {};
+  }
+  epoch.facts.keeps_old_data = 1;
+  if ((log.header().flags & kAskedForCheckpoint) != 0)
+    epoch.facts.earliest_checkpoint =
+        read_clock(CLOCK_REALTIME) + kLeastTimeBetweenEarlyCheckpoints;
+  add_mapped_files(epoch, saved, {});
+  epoch.files.insert(epoch.files.end(), capture.known_files.begin(), capture.known_files.end());
+  if (const Result<Pages> created = create_epoch(epoch); !created.ok()) {
+    remove_epoch(std::exchange(context.journal, {}));
+    // The image that this one would replace has a journal, and so protects the job better.
+    if (log.keeps_old_data()) return created.error();
+    capture.warnings.push_back(cat("the checkpoint has no journal (", created.error().message,
+                                   "), so after a crash only open files go back in time"));
+    return {};
+  }
+  Header& header = log.header();
+  header.successor[context.journal.copy(header.successor, sizeof header.successor - 1)] = '\0';
+  header.flags |= kHasSuccessor;
+  log.sync();
+  return {};
+}
+
+}  // namespace cr

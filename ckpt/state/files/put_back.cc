@@ -1,0 +1,72 @@
+#include "ckpt/state/files/put_back.h"
+
+#include "ckpt/state/files/path_names.h"
+
+namespace cr {
+namespace {
+
+// The file keeps its inode where it can, so that its other names and its readers follow. Returns
+// where its bytes are kept, if they were worth keeping.
+Result<String> empty_for_rewriting(const SavedFile& file, const String& path,
+                                   const ImageReader& image, Displaced& displaced) {
+  CR_ASSIGN(const ReadableFile found, open_readable(path, path));
+  const Result<Fd> writer = open_file(path, O_WRONLY);
+  const bool is_anothers = found.status.st_nlink > 1 && found.status.st_ino != file.print.inode;
+  if (!writer.ok() || is_anothers) return displaced.move_here(path);
+  CR_ASSIGN(const bool redundant, is_start_of_saved(found, file, image));
+  CR_ASSIGN(const String kept, redundant ? String() : displaced.keep(found, 0));
+  CR_TRY(check(sys_retry(SYS_ftruncate, writer->get(), 0), "cannot write ", quote(path)));
+  return kept;
+}
+
+}  // namespace
+
+Result<bool> is_start_of_saved(const ReadableFile& found, const SavedFile& file,
+                               const ImageReader& image) {
+  if (found.size() > file.print.size || file.pieces.empty()) return found.size() == 0;
+  Bytes ours;
+  Bytes theirs;
+  for (uint64_t at = 0; at < found.size(); at += ours.size()) {
+    ours.resize(std::min(found.size() - at, kMiB));
+    theirs.resize(ours.size());
+    CR_TRY(image.read(file.pieces[0].content, at, ours));
+    CR_TRY(read_at(found.fd.get(), theirs, at, found.name));
+    if (ours != theirs) return false;
+  }
+  return true;
+}
+
+Status cut_back(const SavedFile& file, const String& path, Displaced& displaced,
+                ChangeReport& report) {
+  CR_ASSIGN(const ReadableFile found, open_readable(path, path));
+  CR_ASSIGN(const Fd writer, open_despite_mode(path, O_WRONLY));
+  CR_ASSIGN(const String kept, displaced.keep(found, file.print.size));
+  CR_TRY(check(sys_retry(SYS_ftruncate, writer.get(), file.print.size), "cannot cut ", quote(path),
+               " back"));
+  set_modified(path, file.print.modified);
+  report.displaced(cat(quote(path), " was cut back to its size at the checkpoint; the later ",
+                       human_size(found.size() - file.print.size), " are in ", quote(kept)));
+  return {};
+}
+
+Status put_back(const SavedFile& file, const String& path, const ImageReader& image,
+                Displaced& displaced, ChangeReport& report) {
+  CR_ASSIGN(const String kept,
+            status_of(path).ok() ? empty_for_rewriting(file, path, image, displaced) : String());
+  CR_TRY(make_directories(directory_name(path)));
+  CR_ASSIGN(Fd writer, open_file(path, O_WRONLY | O_CREAT, S_IRUSR | S_IWUSR));
+  // First, since a restart that is killed after the last byte leaves the next nothing to do.
+  sys(SYS_fchmod, writer.get(), file.mode & ACCESSPERMS);
+  CR_TRY(write_saved_bytes(file, writer.get(), image));
+  CR_TRY(check(writer.close(), "cannot write ", quote(path)));
+  set_modified(path, file.print.modified);
+  if (kept.empty()) {
+    report.restored(cat(quote(path), " was put back from the image"));
+  } else {
+    report.displaced(
+        cat(quote(path), " was put back from the image; what it held is in ", quote(kept)));
+  }
+  return {};
+}
+
+}  // namespace cr

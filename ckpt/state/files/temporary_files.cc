@@ -1,0 +1,134 @@
+#include "ckpt/state/files/temporary_files.h"
+
+#include "ckpt/journal/other_writers.h"
+#include "ckpt/state/files/file_uses.h"
+#include "ckpt/state/files/path_names.h"
+#include "ckpt/sys/clock.h"
+#include "ckpt/sys/forced.h"
+
+namespace cr {
+
+using namespace journal;
+
+namespace {
+
+void follow_rename(const RenameRecord& rename, const TemporaryDirectories& directories,
+                   Vector<String>& paths) {
+  if (rename.state == CallState::kFailed) return;
+  if (!directories.hold(rename.from()) && !directories.hold(rename.to())) return;
+  const Relocation forward{String(rename.from()), String(rename.to())};
+  const Relocation back{forward.new_directory, forward.old_directory};
+  for (String& path : paths) {
+    path = rename.facts.exchanged != 0 && is_within(path, rename.to()) ? back(path) : forward(path);
+  }
+  paths.emplace_back(rename.to());
+}
+
+// Some of these have been deleted since.
+Vector<String> paths_written_by_job(const Epoch& epoch, const TemporaryDirectories& directories) {
+  Vector<String> paths = epoch.notes(NoteKind::kTemporaryFile);
+  for (const Offset offset : epoch.offsets()) {
+    const RecordHead& head = epoch.head(offset);
+    if (const auto* name = record_as<NameRecord>(head)) {
+      const auto* file = epoch.find<FileRecord>(name->after);
+      if (file != nullptr && !file->has(kGone) && directories.hold(name->path()))
+        paths.emplace_back(name->path());
+    } else if (const auto* file = record_as<FileRecord>(head)) {
+      if (file->has(kWritten) && !file->has(kIgnored | kShared | kNameless | kGone) &&
+          directories.hold(head.text()))
+        paths.emplace_back(head.text());
+    } else if (const auto* rename = record_as<RenameRecord>(head)) {
+      follow_rename(*rename, directories, paths);
+    }
+  }
+  return paths;
+}
+
+long make_entry(const TemporaryEntry& entry, const String& path) {
+  if (S_ISDIR(entry.mode)) return sys(SYS_mkdirat, AT_FDCWD, path.c_str(), S_IRWXU);
+  if (S_ISLNK(entry.mode)) return sys(SYS_symlinkat, entry.target.c_str(), AT_FDCWD, path.c_str());
+  return sys(SYS_mknodat, AT_FDCWD, path.c_str(), S_IFIFO | S_IRUSR | S_IWUSR, 0);
+}
+
+}  // namespace
+
+uint64_t most_temporary_bytes() { return forced("few-temporary-bytes") ? kMiB : 4 * kGiB; }
+
+TemporaryDirectories::TemporaryDirectories(const JobContext& context, std::span<const String> own)
+    : roots_{real_path("/tmp"), real_path(kSharedMemoryDirectory)} {
+  if (!context.temporary_directory.empty()) roots_.push_back(context.temporary_directory);
+  for (const String& directory : own) roots_.push_back(real_path(directory));
+  std::erase(roots_, "/");
+  // If such a directory is lost, so is the image. Carrying the job's results would only double
+  // them.
+  const String image = real_path(context.image);
+  if (std::ranges::any_of(roots_, [&](const String& root) {
+        return is_within(image, root) && is_within(context.directory, root);
+      }))
+    working_directory_ = context.directory;
+}
+
+bool TemporaryDirectories::hold(Text path) const {
+  const bool is_result = !working_directory_.empty() && is_within(path, working_directory_);
+  return std::ranges::any_of(roots_, [&](const String& root) {
+    return path != root && is_within(path, root) &&
+           (!is_result || is_within(root, working_directory_));
+  });
+}
+
+Vector<Ownership::Entry> list_temporary_files(const Epoch& epoch,
+                                              const TemporaryDirectories& directories,
+                                              const Ownership& ownership) {
+  Vector<String> paths = paths_written_by_job(epoch, directories);
+  std::ranges::sort(paths);
+  paths.erase(std::unique(paths.begin(), paths.end()), paths.end());
+  Vector<Ownership::Entry> entries;
+  for (String& path : paths) {
+    if (!directories.hold(path) || ownership.excludes(path)) continue;
+    const FileStatus status = status_of(path, AT_SYMLINK_NOFOLLOW).value_or({});
+    const mode_t mode = status.st_mode;
+    if (S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode) || S_ISFIFO(mode))
+      entries.push_back({std::move(path), status});
+  }
+  return entries;
+}
+
+Result<TemporaryEntry> describe_temporary(const Ownership::Entry& entry) {
+  TemporaryEntry saved{entry.path, entry.status.st_mode, to_nanoseconds(entry.status.st_mtim)};
+  if (S_ISLNK(saved.mode)) {
+    CR_ASSIGN(saved.target, read_link(entry.path));
+  }
+  return saved;
+}
+
+void mark_as_jobs(const String& path, const JobContext& context) {
+  const uint64_t inode = status_of(path).value_or({}).st_ino;
+  if (read_writer_mark(-1, path.c_str(), inode) == kNoMark)
+    set_writer_mark(-1, path.c_str(), inode, context.origin.id);
+}
+
+Result<Vector<const TemporaryEntry*>> make_temporary_entries(const SavedFiles& saved,
+                                                             const Restoration& restoration) {
+  Vector<const TemporaryEntry*> made;
+  for (const TemporaryEntry& entry : saved.temporary_entries) {
+    const String path = restoration.relocate(entry.path);
+    if (S_ISREG(entry.mode) || status_of(path, AT_SYMLINK_NOFOLLOW).ok()) continue;
+    CR_TRY(make_directories(directory_name(path)));
+    CR_TRY(check(make_entry(entry, path), "cannot put the job's temporary ", quote(path), " back"));
+    made.push_back(&entry);
+  }
+  return made;
+}
+
+void finish_temporary_entries(std::span<const TemporaryEntry* const> made,
+                              const Restoration& restoration) {
+  // A directory comes before what is in it, and may be closed even to its owner.
+  for (auto entry = made.rbegin(); entry != made.rend(); ++entry) {
+    const String path = restoration.relocate((*entry)->path);
+    if (!S_ISLNK((*entry)->mode))
+      sys(SYS_fchmodat, AT_FDCWD, path.c_str(), (*entry)->mode & ALLPERMS);
+    set_modified(path, (*entry)->modified);
+  }
+}
+
+}  // namespace cr

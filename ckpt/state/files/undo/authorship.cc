@@ -1,0 +1,163 @@
+#include "ckpt/state/files/undo/authorship.h"
+
+#include <csignal>
+
+#include "ckpt/journal/other_writers.h"
+#include "ckpt/state/files/inherited.h"
+#include "ckpt/state/files/path_names.h"
+
+namespace cr {
+
+using namespace journal;
+
+namespace {
+
+// The kernel writes a changed page of the log within about 35 seconds.
+constexpr int64_t kLostStateMargin = kMinute;
+// The dates of files come from a coarse clock.
+constexpr int64_t kCoarseClockLag = 20 * kMillisecond;
+
+// The kernel refuses a read lease on a file that anyone has open for writing.
+bool refuses_lease(const String& path) {
+  const Fd file = open_file(path, O_RDONLY | O_NONBLOCK).value_or({});
+  if (!is_local_file_system(file_system_of(file.get()))) return false;
+  return take_lease(file.get(), F_RDLCK) == -EAGAIN;
+}
+
+Vector<String> own_temporary_directories(const Restoration& restoration) {
+  Vector<String> directories = saved_files_of(restoration.snapshot).temporary_directories;
+  for (String& directory : directories) directory = restoration.relocate(directory);
+  return directories;
+}
+
+uint64_t inode_of(const FileRecord* file) { return file->facts.inode; }
+uint64_t file_of(const BlocksRecord* blocks) { return blocks->facts.file; }
+
+}  // namespace
+
+long take_lease(int fd, int type) {
+  // An open() that breaks the lease signals this process, and this signal does nothing.
+  sys(SYS_fcntl, fd, F_SETSIG, SIGURG);
+  return sys(SYS_fcntl, fd, F_SETLEASE, type);
+}
+
+Authorship::Authorship(const Restoration& restoration, int64_t patience)
+    : restoration_(restoration),
+      then_(restoration.context, restoration.snapshot.context.settings.own,
+            restoration.image.path()),
+      now_(restoration.context, restoration.context.settings.own, restoration.image.path()),
+      temporary_(restoration.context, own_temporary_directories(restoration)),
+      patience_(patience) {}
+
+bool Authorship::is_excluded(const String& path) const {
+  if (now_.excludes(path)) return true;
+  const Result<FileStatus> status = status_of(path, AT_SYMLINK_NOFOLLOW);
+  return status.ok() &&
+         std::ranges::any_of(restoration_.context.inherited.files, [&](const InheritedFile& file) {
+           return (file.number == 1 || file.number == 2) && same_inode(file, *status);
+         });
+}
+
+bool Authorship::is_claimed(Text path) const {
+  return now_.names(path) &&
+         (!then_.names(path) || (now_.spells(path) && !restoration_.context.is_foreign_directory));
+}
+
+bool Authorship::has_mark_of_this_job(const String& path, const FileStatus& found) const {
+  const uint64_t mark = read_writer_mark(-1, path.c_str(), found.st_ino);
+  return mark != kNoMark && mark == restoration_.context.origin.id;
+}
+
+bool Authorship::has_mark_of_another_job(const String& path, const FileStatus& found) const {
+  // A job without a journal sets no mark, so the one that it finds may be from long ago.
+  if (restoration_.snapshot.context.journal.empty()) return false;
+  const uint64_t mark = read_writer_mark(-1, path.c_str(), found.st_ino);
+  return mark != kNoMark && mark != restoration_.context.origin.id;
+}
+
+bool Authorship::is_open_for_writing_elsewhere(const String& path, const FileStatus& found) const {
+  if (!S_ISREG(found.st_mode) || is_inherited(restoration_.context, found)) return false;
+  while (refuses_lease(path)) {
+    if (deadline_ == 0) deadline_ = monotonic_now() + patience_;
+    if (monotonic_now() >= deadline_) return true;
+    sleep_for(2 * kMillisecond);
+  }
+  return false;
+}
+
+EpochFiles::EpochFiles(const Epoch& epoch, const Restoration& restoration,
+                       const Authorship& authorship)
+    : epoch_(epoch),
+      authorship_(authorship),
+      relocation_(relocation_of(epoch, restoration.context)),
+      is_from_this_boot_(epoch.is_from_this_boot()),
+      new_files_(epoch.all<FileRecord>()),
+      blocks_(epoch.all<BlocksRecord>()) {
+  std::erase_if(new_files_, [](const FileRecord* f) { return !f->is_new() || f->has(kGone); });
+  std::ranges::sort(new_files_, {}, inode_of);
+  std::ranges::sort(blocks_, {}, [](const BlocksRecord* b) { return std::pair(file_of(b), b); });
+}
+
+bool EpochFiles::is_same_file(const FileRecord& file, uint64_t inode,
+                              const FileStatus& found) const {
+  if ((found.st_mode & S_IFMT) != (file.facts.mode & S_IFMT)) return false;
+  if (found.st_ino == inode) return true;
+  // In a copy of the job's directory only the dates tell the job's files from a stranger's.
+  if (!epoch_.copied_at() && relocation_.old_directory == relocation_.new_directory) return false;
+  const int64_t modified = to_nanoseconds(found.st_mtim);
+  const auto is_date = [&](int64_t date) {
+    return modified == date || modified == date / kSecond * kSecond;  // tar keeps only seconds.
+  };
+  return is_date(file.facts.modified) || is_date(file.date_set) ||
+         modified >= (epoch_.header().facts.started - kCoarseClockLag) / kSecond * kSecond;
+}
+
+int64_t EpochFiles::date_margin(const String& path) const {
+  const Fd file = open_file(path, O_PATH | O_NOFOLLOW).value_or({});
+  return (is_local_file_system(file_system_of(file.get())) ? 0 : kRemoteDateMargin) +
+         (is_from_this_boot_ ? 0 : kLostStateMargin);
+}
+
+bool EpochFiles::has_other_writer(const FileRecord& file, const String& path,
+                                  const FileStatus& found) const {
+  if ((file.is_new() || file.has(kMarked)) && !S_ISLNK(found.st_mode) &&
+      authorship_.has_mark_of_another_job(path, found))
+    return true;
+  if (authorship_.is_open_for_writing_elsewhere(path, found)) return true;
+  if (authorship_.is_claimed(path)) return false;
+  Certainty certainty{date_margin(path), is_from_this_boot_};
+  // A copy that kept no dates has given the file and the log about the same one.
+  if (const std::optional<int64_t> copied = epoch_.copied_at();
+      copied && found.st_ino != file.facts.inode) {
+    certainty.date_margin += std::max<int64_t>(*copied - last_change(file), 0) + kMinute;
+  }
+  return shows_other_writer(file, found, certainty);
+}
+
+const FileRecord* EpochFiles::find_occupant(const NameRecord& name, uint64_t inode,
+                                            const FileStatus& found) const {
+  const auto* last = epoch_.find<FileRecord>(name.after);
+  // The undo has just made such a directory again, for the sake of what was in it.
+  if (last != nullptr && last->is_new() && last->has(kCopied) && S_ISDIR(found.st_mode))
+    return last;
+  if (last != nullptr && last->has(kGone)) last = nullptr;
+  if (last != nullptr && inode_of(last) == inode) return last;
+  // The job may have been killed within a rename, or two of its processes may have raced.
+  for (auto file = std::ranges::lower_bound(new_files_, inode, {}, inode_of);
+       file != new_files_.end() && inode_of(*file) == inode; ++file) {
+    if (is_same_file(**file, found.st_ino, found)) return *file;
+  }
+  return last != nullptr && is_same_file(*last, inode_of(last), found) ? last : nullptr;
+}
+
+Vector<BlocksRecord::Facts> EpochFiles::kept_blocks(const FileRecord& file) const {
+  Vector<BlocksRecord::Facts> kept;
+  const uint64_t offset = epoch_.offset_of(file.head);
+  for (auto blocks = std::ranges::lower_bound(blocks_, offset, {}, file_of);
+       blocks != blocks_.end() && file_of(*blocks) == offset; ++blocks) {
+    kept.push_back((*blocks)->facts);
+  }
+  return kept;
+}
+
+}  // namespace cr

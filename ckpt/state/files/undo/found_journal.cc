@@ -1,0 +1,233 @@
+#include "ckpt/state/files/undo/found_journal.h"
+
+#include <unistd.h>
+
+#include "ckpt/journal/directory.h"
+#include "ckpt/state/files/path_names.h"
+#include "ckpt/state/files/saved_file.h"
+#include "ckpt/state/files/undo/planned_changes.h"
+#include "ckpt/sys/clock.h"
+
+namespace cr {
+
+using namespace journal;
+
+namespace {
+
+constexpr size_t kMostEpochs = 10000;
+constexpr int64_t kWaitForRunning = kSecond;
+// A killed process keeps its mappings until it has given back its memory.
+constexpr int64_t kWaitForDying = 30 * kSecond;
+
+constexpr Text kConsequence =
+    ". Files that the job had open go back in time, but its later changes to other files stay";
+
+bool has_changes(const Epoch& epoch) {
+  return std::ranges::any_of(epoch.offsets(), [&](Offset offset) {
+    const auto* file = record_as<FileRecord>(epoch.head(offset));
+    return file != nullptr ? !file->has(kIgnored) : epoch.head(offset).type != RecordType::kNote;
+  });
+}
+
+// A copy of the job's directory does not go back in time by the journal of the original.
+bool describes_directory(const Epoch& epoch, const JobContext& context) {
+  const String directory = epoch.note(NoteKind::kJobDirectory);
+  return !status_of(directory).ok() || real_path(directory) == real_path(context.directory) ||
+         (is_within(epoch.note(NoteKind::kOwnDirectory), directory) &&
+          is_within(real_path(epoch.directory()), real_path(context.directory)));
+}
+
+bool can_write_in(Text directory) {
+  String existing(directory);
+  while (existing.size() > 1 && !status_of(existing).ok()) existing = directory_name(existing);
+  return sys(SYS_access, existing.c_str(), W_OK) == 0;
+}
+
+class Search {
+ public:
+  explicit Search(const Restoration& restoration)
+      : restoration_(restoration),
+        context_(restoration.context),
+        saved_(restoration.snapshot.context.journal),
+        evicted_(saved_files_of(restoration.snapshot).journal.evicted) {}
+
+  FoundJournal run() {
+    if (!saved_.empty()) find_epochs();
+    if (!found_.epochs.empty()) found_.next_epoch = found_.epochs[0].directory();
+    if (found_.next_epoch.empty() || !found_.epoch_in_use.empty() ||
+        !can_write_in(found_.next_epoch))
+      found_.next_epoch = new_epoch_directory(context_.image);
+    // The runtime in an image of the first format keeps no journal.
+    if (context_.settings.no_journal || restoration_.image.format_version() == 1)
+      found_.next_epoch.clear();
+    return std::move(found_);
+  }
+
+ private:
+  void find_epochs() {
+    const String image = absolute_path(restoration_.image.path()).value_or({});
+    const String beside = cat(directory_of(image), '/', base_name(saved_));
+    found_.next_epoch = beside;
+    found_.coverage = evicted_ ? Coverage::kEvicted : Coverage::kNone;
+    look_for_later_run(String(directory_name(beside)));
+    look_for_later_run(String(directory_name(saved_)));
+
+    Result<Epoch> first = Epoch::read(beside);
+    if (!first.ok() && first.error().code == ENOENT) first = Epoch::read(saved_);
+    if (!first.ok()) return explain_absence(first.error());
+    const bool is_beside = real_path(first->directory()) == real_path(beside);
+    if (!describes_directory(*first, context_)) {
+      const bool is_needed = has_changes(*first) || is_in_use(first->directory());
+      if (is_needed && is_beside) found_.next_epoch.clear();
+      if (!evicted_) {
+        warn(cat("the image's journal is of the files in ",
+                 quote(first->note(NoteKind::kJobDirectory))));
+      }
+      return;
+    }
+    if (!is_beside && !evicted_) {
+      found_.warnings.push_back(
+          cat("the image has been copied or moved away from its journal; using the one in ",
+              quote(directory_name(saved_))));
+    }
+    follow_chain(std::move(*first));
+  }
+
+  void explain_absence(const Error& error) {
+    // An eviction's epoch is not synced, so a node that died may have left it unfinished.
+    if (error.code != ENOENT && !(evicted_ && error.code == ENODATA)) {
+      found_.refusal = error.message;
+    } else if (has_later_epoch_) {
+      warn("the job has saved a later image than this one, and has a journal only from then on");
+    } else if (!evicted_) {
+      warn(cat("the image's journal ", quote(directory_name(found_.next_epoch)), " is missing"));
+    }
+  }
+
+  void follow_chain(Epoch first) {
+    Vector<Epoch> chain;
+    chain.push_back(std::move(first));
+    for (String next; !(next = chain.back().successor()).empty() && chain.size() < kMostEpochs;) {
+      look_for_later_run(String(directory_name(next)));
+      Result<Epoch> epoch = Epoch::read(next);
+      if ((chain.back().header().flags & kSuperseded) != 0 ||
+          (!epoch.ok() && epoch.error().code == ENOENT)) {
+        return warn("the job has gone on under another image, which has its journal now");
+      }
+      if (!epoch.ok()) {
+        found_.refusal = epoch.error().message;
+        return;
+      }
+      chain.push_back(std::move(*epoch));
+    }
+    found_.coverage = Coverage::kComplete;
+    found_.epochs = std::move(chain);
+    for (const Epoch& epoch : found_.epochs) note_gaps(epoch);
+  }
+
+  void note_gaps(const Epoch& epoch) {
+    const String name = quote(epoch.directory());
+    if (epoch.is_damaged() && epoch.is_from_this_boot()) {
+      found_.refusal = cat("the journal ", name, " is damaged");
+    } else if (epoch.is_damaged()) {
+      found_.warnings.push_back(cat("the last records of the journal ", name, " did not reach the ",
+                                    "disk, so a file that the job created just then may stay"));
+    }
+    if ((epoch.header().flags & kOverflowed) != 0) {
+      found_.refusal =
+          cat("the job has changed more files than its journal ", name, " had room for");
+    }
+    for (const String& program : epoch.notes(NoteKind::kUnobservedProgram)) {
+      found_.coverage = Coverage::kNone;
+      found_.warnings.push_back(cat("since its checkpoint the job has run ", quote(program),
+                                    ", whose changes to files ckpt cannot see", kConsequence));
+    }
+  }
+
+  void look_for_later_run(const String& journal) {
+    if (std::ranges::count(searched_, journal) != 0) return;
+    searched_.push_back(journal);
+    for (const String& directory : list_epochs(journal)) {
+      const Result<Epoch> epoch = Epoch::read(directory);
+      if (!epoch.ok() || epoch->header().facts.job != context_.origin.id ||
+          !describes_directory(*epoch, context_))
+        continue;
+      has_later_epoch_ |= base_name(directory) != base_name(saved_) &&
+                          epoch->header().facts.started > restoration_.snapshot.host.realtime;
+      if (is_in_use(directory)) found_.epoch_in_use = directory;
+    }
+  }
+
+  void warn(const String& cause) {
+    found_.coverage = Coverage::kNone;
+    found_.warnings.push_back(cat(cause, kConsequence));
+  }
+
+  const Restoration& restoration_;
+  const JobContext& context_;
+  const String& saved_;
+  bool evicted_;
+  bool has_later_epoch_ = false;
+  Vector<String> searched_;
+  FoundJournal found_;
+};
+
+bool would_change_files(const Restoration& restoration, const FoundJournal& journal) {
+  return std::ranges::any_of(journal.epochs, has_changes) ||
+         std::ranges::any_of(saved_files_of(restoration.snapshot).files,
+                             [](const SavedFile& file) { return file.role == FileRole::kOwn; });
+}
+
+}  // namespace
+
+bool FoundJournal::undoes(Text path) const {
+  for (; path.size() > 1; path = directory_name(path)) {
+    if (std::binary_search(undone_paths.begin(), undone_paths.end(), path, std::less<Text>()))
+      return true;
+  }
+  return false;
+}
+
+FoundJournal find_journal(const Restoration& restoration) {
+  FoundJournal journal = Search(restoration).run();
+  for (const PlannedChange& change : plan_changes(restoration, journal)) {
+    if (change.action == PlannedChange::kLeave || change.action == PlannedChange::kRemove) continue;
+    journal.undone_paths.push_back(change.path);
+    if (change.inode != 0) journal.undone_inodes.push_back(change.inode);
+  }
+  std::ranges::sort(journal.undone_paths);
+  std::ranges::sort(journal.undone_inodes);
+  return journal;
+}
+
+Relocation relocation_of(const Epoch& epoch, const JobContext& context) {
+  return {epoch.note(NoteKind::kJobDirectory), context.directory,
+          epoch.note(NoteKind::kTemporaryDirectory), context.temporary_directory};
+}
+
+Status await_release(const Restoration& restoration, const FoundJournal& journal) {
+  if (journal.epoch_in_use.empty()) return {};
+  const bool is_harmless = !would_change_files(restoration, journal);
+  const Result<Epoch> epoch = Epoch::read(journal.epoch_in_use);
+  const uint64_t supervisor = epoch.ok() ? epoch->header().facts.supervisor : 0;
+  const bool is_dying = !is_harmless && supervisor != 0 && epoch->is_from_this_boot() &&
+                        !Channel::connect(supervisor).ok();
+  const int64_t deadline = monotonic_now() + (is_dying ? kWaitForDying : kWaitForRunning);
+  while (is_in_use(journal.epoch_in_use)) {
+    if (monotonic_now() < deadline) {
+      sleep_for(2 * kMillisecond);
+    } else if (is_harmless) {
+      return {};
+    } else {
+      return Error{
+          .message =
+              cat("the job in ", quote(restoration.image.path()), " is still ",
+                  "running, and resuming it again would take its files back in time; wait for ",
+                  "it or end all its processes, or resume in a copy of its directory with --here"),
+          .code = EWOULDBLOCK};
+    }
+  }
+  return {};
+}
+
+}  // namespace cr

@@ -1,0 +1,79 @@
+#include "ckpt/state/files/undo/undo.h"
+
+#include "ckpt/journal/directory.h"
+
+namespace cr {
+
+using namespace journal;
+
+namespace {
+
+// Steps may be repeated, except across a rename, which changes what their paths mean.
+Status record_progress(Undo& undo, Epoch& epoch, Offset undone_from) {
+  Vector<String> directories = std::exchange(undo.changed_directories, {});
+  std::ranges::sort(directories);
+  directories.erase(std::unique(directories.begin(), directories.end()), directories.end());
+  for (const String& path : directories) {
+    sys(SYS_fsync, open_file(path, O_RDONLY | O_DIRECTORY).value_or({}).get());
+  }
+  return epoch.mark_undone_from(undone_from);
+}
+
+Status undo_epoch(Undo& undo, const Restoration& restoration, Epoch& epoch) {
+  const EpochFiles files(epoch, restoration, undo.authorship);
+  const std::span<const Offset> offsets = epoch.offsets();
+  bool has_changes = false;
+  for (auto offset = offsets.rbegin(); offset != offsets.rend(); ++offset) {
+    const RecordHead& head = epoch.head(*offset);
+    if (const auto* name = record_as<NameRecord>(head)) {
+      has_changes = true;
+      CR_TRY(undo_name(undo, files, *name));
+    } else if (const auto* file = record_as<FileRecord>(head)) {
+      if (file->is_new() || file->has(kIgnored)) continue;
+      has_changes = true;
+      CR_TRY(undo_contents(undo, files, epoch, *file));
+    } else if (const auto* rename = record_as<RenameRecord>(head)) {
+      if (rename->state == CallState::kFailed) continue;
+      if (std::exchange(has_changes, false))
+        CR_TRY(record_progress(undo, epoch, *offset + head.size()));
+      CR_TRY(undo_rename(undo, files, *rename));
+      CR_TRY(record_progress(undo, epoch, *offset));
+    }
+  }
+  return has_changes ? record_progress(undo, epoch, kFirstRecord) : Status();
+}
+
+}  // namespace
+
+uint64_t Undo::inode_now(uint64_t recorded) const {
+  for (const auto& [then, now] : new_inodes) {
+    if (then == recorded) recorded = now;
+  }
+  return recorded;
+}
+
+uint64_t Undo::inode_then(uint64_t present) const {
+  for (auto change = new_inodes.rbegin(); change != new_inodes.rend(); ++change) {
+    if (change->second == present) present = change->first;
+  }
+  return present;
+}
+
+void Undo::leave(const String& path, Text reason) {
+  if (authorship.is_temporary(path) && std::ranges::binary_search(in_image, path)) return;
+  report.left(path, cat(quote(path),
+                        " stays as it is, and does not go back in time with the job: ", reason));
+}
+
+Status undo_epochs(Undo& undo, const Restoration& restoration, std::span<Epoch> epochs) {
+  for (size_t index = epochs.size(); index-- > 0;) {
+    CR_TRY(undo_epoch(undo, restoration, epochs[index]));
+    if (index == 0) break;
+    Epoch& earlier = epochs[index - 1];
+    CR_TRY(earlier.set_header_flags(earlier.header().flags & ~kHasSuccessor));
+    remove_epoch(epochs[index].directory());
+  }
+  return {};
+}
+
+}  // namespace cr

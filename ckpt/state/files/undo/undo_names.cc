@@ -1,0 +1,231 @@
+// Gives each name that the job has created, replaced, renamed or removed back to the file that had
+// it.
+#include <linux/fs.h>
+
+#include "ckpt/state/files/path_names.h"
+#include "ckpt/state/files/undo/old_contents.h"
+#include "ckpt/state/files/undo/undo.h"
+#include "ckpt/sys/clock.h"
+
+namespace cr {
+
+using namespace journal;
+
+namespace {
+
+Result<FileStatus> look_at(const String& path) { return status_of(path, AT_SYMLINK_NOFOLLOW); }
+
+// The job may have closed a directory to itself after it had changed a name there.
+class WritableParent {
+ public:
+  WritableParent(Undo& undo, const String& path) : directory_(directory_name(path)) {
+    const FileStatus status = status_of(directory_).value_or({});
+    if ((status.st_mode & S_IRWXU) != S_IRWXU &&
+        sys(SYS_fchmodat, AT_FDCWD, directory_.c_str(), (status.st_mode & ALLPERMS) | S_IRWXU) == 0)
+      mode_ = status.st_mode & ALLPERMS;
+    if (undo.changed_directories.empty() || undo.changed_directories.back() != directory_)
+      undo.changed_directories.push_back(directory_);
+  }
+  WritableParent(const WritableParent&) = delete;
+  WritableParent& operator=(const WritableParent&) = delete;
+  ~WritableParent() {
+    if (mode_) sys(SYS_fchmodat, AT_FDCWD, directory_.c_str(), *mode_);
+  }
+
+ private:
+  String directory_;
+  std::optional<mode_t> mode_;
+};
+
+// Whether the name has its old file still, or again after a restart that was interrupted.
+bool has_old_file(const EpochFiles& files, const NameRecord& name, const FileRecord& before,
+                  const String& path, const FileStatus& found) {
+  if ((found.st_mode & S_IFMT) != (before.facts.mode & S_IFMT)) return false;
+  if (S_ISLNK(found.st_mode)) return read_link(path).value_or({}) == name.link_target();
+  if (!S_ISREG(found.st_mode)) return true;
+  const String link = files.epoch().find_link(before);
+  if (!link.empty()) return leads_to(link, found);
+  if (!before.has(kGone) && found.st_ino == before.facts.inode) return true;
+  const auto* after = files.epoch().find<FileRecord>(name.after);
+  return (after == nullptr || after->facts.inode != found.st_ino || !before.has(kCopied)) &&
+         static_cast<uint64_t>(found.st_size) == before.facts.size &&
+         to_nanoseconds(found.st_mtim) == before.facts.modified;
+}
+
+// The job was killed after the kernel had made the file, and before that was recorded. Or its node
+// died, and the record of the name is all that reached the disk.
+bool is_unfinished_creation(const EpochFiles& files, const NameRecord& name,
+                            const FileStatus& found) {
+  return name.calls_open != 0 && found.st_uid == sys(SYS_geteuid) &&
+         (!S_ISREG(found.st_mode) || found.st_size == 0 || !files.is_record_current());
+}
+
+// Returns whether the name is free now.
+Result<bool> remove_occupant(Undo& undo, const EpochFiles& files, const NameRecord& name,
+                             const String& path, const FileStatus& found) {
+  const FileRecord* file = files.find_occupant(name, undo.inode_then(found.st_ino), found);
+  const bool is_second_name = file != nullptr && !file->is_new() && found.st_nlink > 1;
+  const bool is_jobs = file != nullptr
+                           ? is_second_name || !files.has_other_writer(*file, path, found)
+                           : is_unfinished_creation(files, name, found) &&
+                                 !undo.authorship.has_mark_of_another_job(path, found);
+  if (!is_jobs) {
+    const auto* last = files.epoch().find<FileRecord>(name.after);
+    // Otherwise the job had finished with the name before someone else took it.
+    if (name.facts.before != 0 || name.calls_open != 0 || (last != nullptr && !last->has(kGone))) {
+      undo.leave(path, S_ISDIR(found.st_mode) ? "another job uses it"
+                       : file != nullptr      ? "someone else has written to it too"
+                                              : "someone else has replaced it");
+    }
+    return false;
+  }
+  const WritableParent parent(undo, path);
+  if (S_ISREG(found.st_mode) && found.st_size > 0 && !is_second_name) {
+    CR_ASSIGN(const String kept, undo.displaced.move_here(path));
+    // Someone may have opened a log, or added a line to it, while it was being moved.
+    const FileStatus moved = status_of(kept).value_or({});
+    if (file != nullptr && !file->has(kWrittenInPlace) && same_inode(moved, found) &&
+        (moved.st_size != found.st_size ||
+         undo.authorship.is_open_for_writing_elsewhere(kept, moved)) &&
+        sys(SYS_linkat, AT_FDCWD, kept.c_str(), AT_FDCWD, path.c_str(), 0) == 0) {
+      sys(SYS_unlinkat, AT_FDCWD, kept.c_str(), 0);
+      undo.leave(path, "something else is writing to it");
+      return false;
+    }
+    undo.report.displaced(
+        cat(quote(path), " was written after the checkpoint, and was moved to ", quote(kept)));
+    return true;
+  }
+  const long removed =
+      sys(SYS_unlinkat, AT_FDCWD, path.c_str(), S_ISDIR(found.st_mode) ? AT_REMOVEDIR : 0);
+  if (removed == -ENOTEMPTY || removed == -EEXIST) {
+    undo.leave(path, "it holds files that are not the job's");
+    return false;
+  }
+  CR_TRY(
+      check(removed, "cannot remove ", quote(path), ", which the job made after its checkpoint"));
+  undo.report.restored(cat(quote(path), " was made after the checkpoint, and was removed"));
+  return true;
+}
+
+// The file gets its name only once it is whole.
+Status make_regular_file(const EpochFiles& files, const FileRecord& before, const String& link,
+                         const String& path) {
+  const String partial =
+      cat(directory_name(path), "/.ckpt-partial-", Hex{files.epoch().header().facts.epoch});
+  sys(SYS_unlinkat, AT_FDCWD, partial.c_str(), 0);
+  CR_ASSIGN(const Fd made, open_file(partial, O_RDWR | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR));
+  int64_t modified = before.facts.modified;
+  if (link.empty()) {
+    const OldContents old(files, before);
+    CR_TRY(check(sys_retry(SYS_ftruncate, made.get(), before.facts.size), "cannot write ",
+                 quote(path)));
+    CR_ASSIGN(const ReadableFile empty, open_readable(partial, path));
+    CR_ASSIGN(const Vector<Range> data, old.find_differences(empty));
+    CR_TRY(old.write(data, made.get(), path));
+  } else {
+    CR_ASSIGN(const ReadableFile kept, open_readable(link, link));
+    CR_TRY(copy_file(kept, 0, made.get(), path));
+    modified = to_nanoseconds(kept.status.st_mtim);
+  }
+  sys(SYS_fchmod, made.get(), before.facts.mode & ALLPERMS);
+  set_modified(partial, modified);
+  CR_TRY(check(sys_retry(SYS_fsync, made.get()), "cannot sync ", quote(path)));
+  return check(sys(SYS_renameat, AT_FDCWD, partial.c_str(), AT_FDCWD, path.c_str()),
+               "cannot bring ", quote(path), " back");
+}
+
+Status make_other_file(const NameRecord& name, const FileRecord& before, const String& path) {
+  const mode_t mode = before.facts.mode;
+  const long made = S_ISDIR(mode)   ? sys(SYS_mkdirat, AT_FDCWD, path.c_str(), S_IRWXU)
+                    : S_ISLNK(mode) ? sys(SYS_symlinkat, String(name.link_target()).c_str(),
+                                          AT_FDCWD, path.c_str())
+                                    : sys(SYS_mknodat, AT_FDCWD, path.c_str(), mode, 0);
+  CR_TRY(check(made, "cannot bring ", quote(path), " back"));
+  if (!S_ISLNK(mode)) sys(SYS_fchmodat, AT_FDCWD, path.c_str(), mode & ALLPERMS);
+  set_modified(path, before.facts.modified);
+  return {};
+}
+
+Status bring_back(Undo& undo, const EpochFiles& files, const NameRecord& name,
+                  const FileRecord& before, const String& path) {
+  const String link = files.epoch().find_link(before);
+  if (S_ISREG(before.facts.mode) && link.empty() &&
+      (!before.has(kCopied) || before.has(kDataLost | kInImage) ||
+       !OldContents(files, before).is_sound())) {
+    if (!std::ranges::binary_search(undo.in_image, path))
+      undo.leave(path, "the job has deleted it, and the journal has no copy");
+    return {};
+  }
+  CR_TRY(make_directories(directory_name(path)));
+  const WritableParent parent(undo, path);
+  // A journal that has been moved to another mount cannot link to the job's directory.
+  if (link.empty() || sys(SYS_linkat, AT_FDCWD, link.c_str(), AT_FDCWD, path.c_str(), 0) < 0) {
+    CR_TRY(S_ISREG(before.facts.mode) ? make_regular_file(files, before, link, path)
+                                      : make_other_file(name, before, path));
+  }
+  const uint64_t inode = look_at(path).value_or({}).st_ino;
+  if (inode != before.facts.inode) undo.new_inodes.emplace_back(before.facts.inode, inode);
+  undo.report.restored(cat(quote(path), " was brought back"));
+  return {};
+}
+
+}  // namespace
+
+Status undo_name(Undo& undo, const EpochFiles& files, const NameRecord& name) {
+  const String path = files.locate(name.path());
+  const auto* before = files.epoch().find<FileRecord>(name.facts.before);
+  if (before != nullptr && !has_changed_name(name, *before)) return {};
+  const Result<FileStatus> found = look_at(path);
+  if ((before == nullptr && !found.ok()) || undo.authorship.is_excluded(path)) return {};
+  if (found.ok()) {
+    if (before != nullptr && has_old_file(files, name, *before, path, *found)) {
+      if (found->st_ino == undo.inode_now(before->facts.inode)) return {};
+      undo.new_inodes.emplace_back(before->facts.inode, found->st_ino);
+      if (S_ISDIR(found->st_mode) || S_ISFIFO(found->st_mode))
+        sys(SYS_fchmodat, AT_FDCWD, path.c_str(), before->facts.mode & ALLPERMS);
+      return {};
+    }
+    CR_ASSIGN(const bool is_free, remove_occupant(undo, files, name, path, *found));
+    if (!is_free) return {};
+  }
+  return before != nullptr ? bring_back(undo, files, name, *before, path) : Status();
+}
+
+Status undo_rename(Undo& undo, const EpochFiles& files, const RenameRecord& rename) {
+  const String from = files.locate(rename.from());
+  const String to = files.locate(rename.to());
+  if (undo.authorship.is_excluded(from) || undo.authorship.is_excluded(to)) return {};
+  const auto holds = [&](const String& path, Offset offset) {
+    const auto* file = files.epoch().find<FileRecord>(offset);
+    const Result<FileStatus> found = look_at(path);
+    return file != nullptr && found.ok() &&
+           files.is_same_file(*file, undo.inode_now(file->facts.inode), *found);
+  };
+  const bool is_from_free = !look_at(from).ok();
+  // A directory that an interrupted restart has made again has an inode that nothing recorded.
+  const bool has_moved =
+      holds(to, rename.facts.file) || (is_from_free && S_ISDIR(look_at(to).value_or({}).st_mode));
+  const bool is_exchange = rename.facts.exchanged != 0;
+  if (is_exchange ? !has_moved && !holds(from, rename.facts.exchanged)
+                  : !has_moved || !is_from_free) {
+    if (!holds(from, rename.facts.file) && (has_moved || is_from_free) && !is_exchange)
+      undo.leave(from,
+                 cat("the job renamed it to ", quote(to), ", and one name has changed since"));
+    return {};
+  }
+  // In an exchange, one of the two may have been a new file that is gone by now.
+  const bool is_reversed = !look_at(to).ok();
+  const String& source = is_reversed ? from : to;
+  const String& target = is_reversed ? to : from;
+  CR_TRY(make_directories(directory_name(target)));
+  const WritableParent source_parent(undo, source);
+  const WritableParent target_parent(undo, target);
+  CR_TRY(check(sys(SYS_renameat2, AT_FDCWD, source.c_str(), AT_FDCWD, target.c_str(),
+                   is_from_free || is_reversed ? 0 : RENAME_EXCHANGE),
+               "cannot rename ", quote(source), " back to ", quote(target)));
+  undo.report.restored(cat(quote(source), " was renamed back to ", quote(target)));
+  return {};
+}
+
+}  // namespace cr

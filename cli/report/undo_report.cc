@@ -1,0 +1,52 @@
+#include "cli/report/undo_report.h"
+
+#include "cli/report/layout.h"
+
+namespace cr {
+
+UndoReport report_undo(const Restoration& restoration) {
+  const FoundJournal& found = restoration.journal;
+  UndoReport report{.changes = plan_changes(restoration, found), .warnings = found.warnings};
+  if (!found.epochs.empty()) report.journal = directory_name(found.epochs[0].directory());
+  if (!found.refusal.empty()) report.warnings.push_back(found.refusal);
+  if (!found.epoch_in_use.empty()) report.warnings.emplace_back("the job is still running");
+  return report;
+}
+
+Result<UndoReport> report_undo(const SavedJob& job) {
+  if (job.snapshot.context.journal.empty()) return UndoReport();
+  CR_ASSIGN(ImageReader image, ImageReader::open(job.image.path()));
+  Restoration restoration{
+      .image = std::move(image), .snapshot = job.snapshot, .context = job.snapshot.context};
+  JobContext& context = restoration.context;
+  context.inherited = {};
+  if (!status_of(context.directory).ok()) context.directory = current_directory().value_or({});
+  restoration.journal = find_journal(restoration);
+  return report_undo(restoration);
+}
+
+String undo_text(const UndoReport& report, bool all) {
+  if (report.changes.empty() && report.warnings.empty()) return {};
+  const size_t shown = rows_to_show(report.changes.size(), 10, all);
+  Table table("ll");
+  for (const PlannedChange& change : std::span(report.changes).first(shown)) {
+    table.add({String(action_name(change.action)), printable(change.path)});
+  }
+  String out = cat("\nWhat a restart would do to files that have changed since\n", table.render(),
+                   more_line(report.changes.size() - shown));
+  for (const String& warning : report.warnings) out += cat("  Note: ", warning, ".\n");
+  return out;
+}
+
+void put_undo(Json& json, const UndoReport& report) {
+  json.record("undo", [&] {
+    json.put("journal", report.journal);
+    json.records("changes", report.changes, [&](const PlannedChange& change) {
+      json.put("action", action_name(change.action));
+      json.put("path", change.path);
+    });
+    json.put("warnings", report.warnings);
+  });
+}
+
+}  // namespace cr

@@ -1,0 +1,142 @@
+#include "runtime/files/attachment.h"
+
+#include <elf.h>
+#include <link.h>
+#include <sys/auxv.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "ckpt/state/files/epoch_start.h"
+#include "ckpt/sys/log.h"
+#include "runtime/environment.h"
+#include "runtime/files/descriptor_cache.h"
+#include "runtime/files/step.h"
+#include "runtime/job.h"
+#include "runtime/run_state.h"
+#include "runtime/wrappers/files/stdio_hooks.h"
+
+namespace cr {
+
+using namespace journal;
+
+namespace {
+
+Range memory;
+// The variable's name, an equals sign and the epoch's directory.
+constinit StackText<PATH_MAX + 32> variable;
+// Set if this program changes files by system calls of its own.
+constinit StackText<64> unobserved_program;
+constinit StackText<64> temporary_variable;
+
+Text epoch_directory() {
+  return variable.text().substr(std::min(variable.text().size(), kJournalVariable.size() + 1));
+}
+
+void adopt_log(Range mapped, Text directory) {
+  forget_all_descriptors();
+  journal_tag = 0;
+  if (mapped.empty()) return;
+  memory = mapped;
+  variable.shorten(0).add(kJournalVariable).add("=").add(directory);
+  journal_tag = Log(memory.start, {}).tag();
+  if (!unobserved_program.text().empty()) note_unobserved_program(unobserved_program.c_str());
+}
+
+bool attach(Text directory) {
+  adopt_log(map_log(open_in_epoch(directory, kLogName, O_RDWR), memory), directory);
+  return journal_tag != 0;
+}
+
+// Go's runtime makes its own system calls, even in a program that is linked with libc.
+int find_go_note(dl_phdr_info* program, size_t /*size*/, void* found) {
+  for (const Elf64_Phdr& segment : std::span(program->dlpi_phdr, program->dlpi_phnum)) {
+    const uint64_t start = program->dlpi_addr + segment.p_vaddr;
+    for (uint64_t at = 0;
+         segment.p_type == PT_NOTE && at + sizeof(Elf64_Nhdr) + 4 <= segment.p_memsz;) {
+      const auto& note = *pointer_to<Elf64_Nhdr>(start + at);
+      if (std::memcmp(&note + 1, "Go\0", 4) == 0) *static_cast<bool*>(found) = true;
+      const uint64_t unit = std::max<uint64_t>(segment.p_align, 4);
+      at += round_up(round_up(sizeof note + note.n_namesz, unit) + note.n_descsz, unit);
+    }
+  }
+  return 1;  // The program itself comes first.
+}
+
+void observe_this_program() {
+  bool is_go = false;
+  dl_iterate_phdr(find_go_note, &is_go);
+  if (!hook_stdio() || is_go)
+    unobserved_program.add(base_name(pointer_to<char>(getauxval(AT_EXECFN))));
+}
+
+void remove_links_at_exit() {
+  if (own_pid() != job.membership.leader || job.membership.supervisor != 0) return;
+  const SignalsBlocked blocked;
+  if (try_take_turn()) remove_directory_links(load_run_state().value_or({}).context);
+}
+
+}  // namespace
+
+Log current_log() { return journal_tag != 0 ? Log(memory.start, epoch_directory()) : Log(); }
+
+Range journal_memory() { return memory; }
+
+void join_journal(char** environment) {
+  observe_this_program();
+  char** entry = find_entry(environment, kJournalVariable);
+  if (entry == nullptr) return;
+  const Text directory = *entry + kJournalVariable.size() + 1;
+  remove_entry(entry);
+  if (!attach(directory)) {
+    // The job may have ended, and left this program running.
+    if (!status_of(String(directory)).ok()) return;
+    return log_warning(quote(pointer_to<char>(getauxval(AT_EXECFN))), " cannot map the journal ",
+                       quote(directory),
+                       ", so its changes to files stay after a crash; raise ulimit -v");
+  }
+  const Text own = find_variable(environment, "TMPDIR").value_or("");
+  const auto is_own = [&](Text directory_of_job) { return own == directory_of_job; };
+  if (own.starts_with('/') && !current_log().has_setting(NoteKind::kTemporaryDirectory, is_own))
+    current_log().add_note(NoteKind::kOwnTemporaryDirectory, own);
+}
+
+void start_journal_in_memory(JobContext& context, char** environment) {
+  observe_this_program();
+  if (char** stale = find_entry(environment, kJournalVariable)) remove_entry(stale);
+  if (context.settings.no_journal) return;
+  if (const std::optional<String> link = choose_temporary_directory(context, environment)) {
+    *find_entry(environment, "TMPDIR") =
+        const_cast<char*>(temporary_variable.add("TMPDIR=").add(*link).c_str());
+  }
+  std::atexit(remove_links_at_exit);
+  adopt_log(create_epoch(describe_epoch(context, {}, {})).value_or({}).release(), "");
+}
+
+void follow_journal() {
+  const Log log = current_log();
+  if (!log.valid() || (log.header().flags & kHasSuccessor) == 0) return;
+  // The mapping that holds the name is about to be replaced.
+  const String directory = log.header().successor;
+  // The thread has a descriptor table of its own, since the job's may be full.
+  run_with_own_descriptors([&] { attach(directory); });
+}
+
+void resume_journal(const JobContext& context) {
+  adopt_log({}, {});
+  if (!context.journal.empty()) run_with_own_descriptors([&] { attach(context.journal); });
+}
+
+const char* journal_variable_entry() {
+  return journal_tag != 0 && !epoch_directory().empty() ? variable.c_str() : nullptr;
+}
+
+void note_unobserved_program(const char* name) {
+  if (journal_tag == 0) return;
+  const JournalStep step;
+  const Offset end = step.log.end();
+  step.log.add_note(NoteKind::kUnobservedProgram, base_name(name));
+  if (step.log.end() != end) step.log.sync();
+}
+
+}  // namespace cr

@@ -1,0 +1,55 @@
+// Remembers which record of the journal each descriptor writes to, so that most calls of write()
+// need no further system call. Whatever closes or replaces a descriptor must forget it.
+#pragma once
+
+#include <atomic>
+
+#include "ckpt/journal/format.h"
+
+namespace cr {
+
+enum class WriteMode : uint8_t {
+  kUnknown = 0,
+  kUnrecorded = 1,  // A pipe, a socket, or a file that is never taken back.
+  kInPlace = 2,
+  kAppending = 3,
+};
+
+// One word, so that a thread never sees half of it.
+struct CachedDescriptor {
+  uint64_t record : 26 = 0;  // Its offset, divided by the alignment.
+  uint64_t tag : 16 = 0;     // The log's.
+  WriteMode mode : 2 = WriteMode::kUnknown;
+  uint64_t second : 8 = 0;      // When the file was last checked for other writers.
+  uint64_t high_bits : 12 = 0;  // Of the descriptor's number.
+};
+static_assert(sizeof(CachedDescriptor) == 8);
+
+inline constexpr unsigned kCachedDescriptors = 4096;
+inline std::atomic<uint64_t> descriptor_cache[kCachedDescriptors];
+
+inline CachedDescriptor cached_descriptor(unsigned fd) {
+  const auto entry = __builtin_bit_cast(
+      CachedDescriptor, descriptor_cache[fd % kCachedDescriptors].load(std::memory_order_relaxed));
+  return entry.high_bits == fd / kCachedDescriptors ? entry : CachedDescriptor();
+}
+
+inline void cache_descriptor(unsigned fd, CachedDescriptor entry) {
+  if (fd / kCachedDescriptors >= 1 << 12) return;
+  entry.high_bits = fd / kCachedDescriptors;
+  descriptor_cache[fd % kCachedDescriptors] = __builtin_bit_cast(uint64_t, entry);
+}
+
+// Returns `fd`. It reads first, so that a page of the cache which was never used stays out of
+// images.
+inline int forget_descriptor(int fd) {
+  std::atomic<uint64_t>& entry = descriptor_cache[static_cast<unsigned>(fd) % kCachedDescriptors];
+  if (entry.load(std::memory_order_relaxed) != 0) entry = 0;
+  return fd;
+}
+
+inline void forget_all_descriptors() {
+  for (unsigned fd = 0; fd < kCachedDescriptors; fd++) forget_descriptor(static_cast<int>(fd));
+}
+
+}  // namespace cr

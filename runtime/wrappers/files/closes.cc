@@ -1,0 +1,39 @@
+// The calls that close or replace a descriptor, after which its number may mean another file.
+// dup() and its kin are in inherited_pipes.cc.
+#include <unistd.h>
+
+#include <cstdarg>
+
+#include "runtime/files/content_changes.h"
+#include "runtime/files/descriptor_cache.h"
+#include "runtime/wrappers/next.h"
+
+using namespace cr;
+
+CR_WRAPPER int close(int fd) {
+  const int error = find_write_error(forget_descriptor(fd));
+  const int result = CR_NEXT(close)(fd);
+  return error != 0 ? with_errno(-error) : result;
+}
+
+CR_WRAPPER int close_range(unsigned first, unsigned last, int flags) {
+  forget_all_descriptors();
+  return CR_NEXT(close_range, Home{34})(first, last, flags);
+}
+
+CR_WRAPPER void closefrom(int first) {
+  forget_all_descriptors();
+  CR_NEXT(closefrom, Home{34})(first);
+}
+
+CR_WRAPPER int fcntl(int fd, int command, ...) {
+  va_list rest;
+  va_start(rest, command);
+  void* const argument = va_arg(rest, void*);
+  va_end(rest);
+  const int result = CR_NEXT(fcntl)(fd, command, argument);
+  if (command == F_SETFL) forget_descriptor(fd);  // It may have changed O_APPEND.
+  return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? forget_descriptor(result) : result;
+}
+
+CR_WRAPPER_ALIAS(fcntl64, fcntl);

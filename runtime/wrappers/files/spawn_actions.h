@@ -1,0 +1,13 @@
+// The child of posix_spawn() opens files inside glibc, so its parent records those changes.
+#pragma once
+
+#include <spawn.h>
+
+#include "ckpt/sys/function_ref.h"
+
+namespace cr {
+
+// `spawn` returns 0 or an errno. The control signal must be blocked, and `actions` may be null.
+int record_spawn_actions(const posix_spawn_file_actions_t* actions, FunctionRef<int()> spawn);
+
+}  // namespace cr

@@ -1,0 +1,88 @@
+// The stat() family, which reports the inode numbers of inode_aliases.h. Programs that were built
+// before glibc 2.33 call the functions with "xstat" in their names.
+#include <sys/sysmacros.h>
+
+#include "ckpt/sys/file.h"
+#include "runtime/files/inode_aliases.h"
+#include "runtime/wrappers/next.h"
+
+namespace cr {
+namespace {
+
+constexpr Home kSinceGlibc33{33};
+
+int with_alias(int result, struct stat* status) {
+  if (result == 0) status->st_ino = reported_inode(status->st_dev, status->st_ino);
+  return result;
+}
+
+int examine_path(int directory, const char* path, struct stat* status, int flags) {
+  const int saved_errno = errno;
+  const int result = CR_NEXT(fstatat, kSinceGlibc33)(directory, path, status, flags);
+  if (result == 0 || errno != ENOSYS) return with_alias(result, status);
+  errno = saved_errno;
+  return with_alias(with_errno(sys(SYS_newfstatat, directory, path, status, flags)), status);
+}
+
+int examine_descriptor(int fd, struct stat* status) {
+  const int saved_errno = errno;
+  const int result = CR_NEXT(fstat, kSinceGlibc33)(fd, status);
+  if (result == 0 || errno != ENOSYS) return with_alias(result, status);
+  errno = saved_errno;
+  return with_alias(with_errno(sys(SYS_fstat, fd, status)), status);
+}
+
+}  // namespace
+}  // namespace cr
+
+using namespace cr;
+
+CR_WRAPPER int stat(const char* path, struct stat* status) {
+  return examine_path(AT_FDCWD, path, status, 0);
+}
+
+CR_WRAPPER int lstat(const char* path, struct stat* status) {
+  return examine_path(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
+}
+
+CR_WRAPPER int fstat(int fd, struct stat* status) { return examine_descriptor(fd, status); }
+
+CR_WRAPPER int fstatat(int directory, const char* path, struct stat* status, int flags) {
+  return examine_path(directory, path, status, flags);
+}
+
+CR_WRAPPER int __xstat(int /*version*/, const char* path, struct stat* status) {
+  return examine_path(AT_FDCWD, path, status, 0);
+}
+
+CR_WRAPPER int __lxstat(int /*version*/, const char* path, struct stat* status) {
+  return examine_path(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
+}
+
+CR_WRAPPER int __fxstat(int /*version*/, int fd, struct stat* status) {
+  return examine_descriptor(fd, status);
+}
+
+CR_WRAPPER int __fxstatat(int /*version*/, int directory, const char* path, struct stat* status,
+                          int flags) {
+  return examine_path(directory, path, status, flags);
+}
+
+CR_WRAPPER int statx(int directory, const char* path, int flags, unsigned wanted,
+                     struct statx* status) {
+  const int result = CR_NEXT(statx)(directory, path, flags, wanted, status);
+  if (result == 0) {
+    status->stx_ino =
+        reported_inode(makedev(status->stx_dev_major, status->stx_dev_minor), status->stx_ino);
+  }
+  return result;
+}
+
+CR_WRAPPER_ALIAS(stat64, stat);
+CR_WRAPPER_ALIAS(lstat64, lstat);
+CR_WRAPPER_ALIAS(fstat64, fstat);
+CR_WRAPPER_ALIAS(fstatat64, fstatat);
+CR_WRAPPER_ALIAS(__xstat64, __xstat);
+CR_WRAPPER_ALIAS(__lxstat64, __lxstat);
+CR_WRAPPER_ALIAS(__fxstat64, __fxstat);
+CR_WRAPPER_ALIAS(__fxstatat64, __fxstatat);

@@ -1,0 +1,102 @@
+#include "runtime/wrappers/files/system_calls.h"
+
+#include "runtime/files/opening.h"
+#include "runtime/wrappers/files/contents.h"
+#include "runtime/wrappers/next.h"
+
+#ifndef SYS_openat2
+#define SYS_openat2 437
+#endif
+
+namespace cr {
+namespace {
+
+std::optional<Write> write_of(const SystemCall& call) {
+  const auto [a, b, c, d, e, f] = call.arguments;
+  const int fd = call.integer(0);
+  const auto pieces = [&] { return total_size(call.pointer<iovec>(1), call.integer(2)); };
+  switch (call.number) {
+    case SYS_pwrite64:
+      return write_with_flags(fd, d, c, 0);
+    case SYS_writev:
+      return write_to(fd, nullptr, pieces());
+    case SYS_pwritev:
+      return write_with_flags(fd, d, pieces(), 0);
+    case SYS_pwritev2:
+      return write_with_flags(fd, d, pieces(), call.integer(5));
+    case SYS_copy_file_range:
+    case SYS_splice:
+      return write_to(call.integer(2), call.pointer<off64_t>(3), e);
+    case SYS_sendfile:
+      return write_to(fd, nullptr, d);
+    case SYS_ftruncate:
+      return truncation(fd, b);
+    case SYS_fallocate:
+      return allocation(fd, call.integer(1), c, d);
+    default:
+      return std::nullopt;
+  }
+}
+
+// `call` says what `make` does. Returns libc's result.
+std::optional<long> record(const SystemCall& call, FileCall make) {
+  if (const std::optional<Write> write = write_of(call)) return record_write(*write, make);
+  const auto path = [&](int index) {
+    return PathArgument{call.integer(index), call.pointer<const char>(index + 1)};
+  };
+  const PathArgument first = path(0);
+  switch (call.number) {
+    case SYS_openat:
+      return record_open(first.directory, first.path, call.integer(2), make);
+    case SYS_openat2:  // Its flags come first in a structure.
+      return record_open(first.directory, first.path,
+                         call.arguments[2] != 0 ? *call.pointer<int>(2) : 0, make);
+    case SYS_mkdirat:
+    case SYS_mknodat:
+      return create_name(first, make);
+    case SYS_symlinkat:
+      return create_name(path(1), make);
+    case SYS_linkat:
+      return create_name(path(2), make);
+    case SYS_unlinkat:
+      return remove_name(first, make);
+    case SYS_renameat2:
+      return rename_name(first, path(2), call.integer(4), make);
+    case SYS_truncate:
+      return change_by_path({AT_FDCWD, call.pointer<const char>(0), true}, journal::kWrittenInPlace,
+                            bytes_from(call.arguments[1]), make);
+    case SYS_fchmod:
+      return change_attribute({first.directory}, journal::kModeSet, make);
+    case SYS_fchmodat:
+      return change_attribute(path_with_flags(first.directory, first.path, 0), journal::kModeSet,
+                              make);
+    case SYS_utimensat:
+      return change_attribute(path_with_flags(first.directory, first.path, call.integer(3)),
+                              journal::kDateSet, make);
+    case SYS_close: {
+      const int error = find_write_error(forget_descriptor(first.directory));
+      const long result = make();
+      return error != 0 ? with_errno(-error) : result;
+    }
+    case SYS_dup:
+    case SYS_dup3:
+      return forget_descriptor(static_cast<int>(make()));
+    case SYS_close_range:
+      forget_all_descriptors();
+      return make();
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace
+
+std::optional<long> make_file_call(const SystemCall& call) {
+  const std::optional<long> result = record(modern_form_of(call), [&]() -> long {
+    const long made = call.make();
+    return made < 0 ? with_errno(made) : made;
+  });
+  return result && *result < 0 ? -errno : result;
+}
+
+}  // namespace cr
