@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import experiments
+import files
 import mpi
 from experiments import Figure, Setup, evict_and_restart
 from report import Results, plot, table
@@ -26,6 +27,8 @@ EXPERIMENTS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "memory": experiments.memory,
     "tiny": experiments.tiny_job,
     "calls": experiments.call_overhead,
+    "files": files.file_calls,
+    "make": files.make,
     "mpi": mpi.ping_pong,
 }
 FOR_PEERS = {"random", "doubles", "saves", "tiny", "calls"}
