@@ -38,7 +38,10 @@ Status make_link(const String& path, const String& directory) {
   if (is_our_link(path)) sys(SYS_unlinkat, AT_FDCWD, path.c_str(), 0);
   if (!is_our_link(path) && real_path(path) == directory) return {};
   CR_TRY(make_directories(directory_name(path)));
-  return check(sys(SYS_symlinkat, target.c_str(), AT_FDCWD, path.c_str()), "cannot link it there");
+  // In its namespace a restart could make the link, but nothing could remove it afterwards.
+  long made = sys(SYS_access, String(directory_name(path)).c_str(), W_OK);
+  if (made == 0) made = sys(SYS_symlinkat, target.c_str(), AT_FDCWD, path.c_str());
+  return made == -EEXIST ? failure("it still exists") : check(made, "cannot link it there");
 }
 
 // The job may empty its $TMPDIR, so it never gets one that others use in place of its own.

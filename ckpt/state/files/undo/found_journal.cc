@@ -173,7 +173,7 @@ class Search {
 };
 
 bool would_change_files(const Restoration& restoration, const FoundJournal& journal) {
-  return std::ranges::any_of(journal.epochs, has_changes) ||
+  return journal.epochs.empty() || std::ranges::any_of(journal.epochs, has_changes) ||
          std::ranges::any_of(saved_files_of(restoration.snapshot).files,
                              [](const SavedFile& file) { return file.role == FileRole::kOwn; });
 }

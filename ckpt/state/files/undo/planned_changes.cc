@@ -95,6 +95,10 @@ Vector<PlannedChange> plan_changes(const Restoration& restoration, const FoundJo
       if (const auto* file = record_as<FileRecord>(head)) plan_file(files, *file, is_last, plan);
       const auto* rename = record_as<RenameRecord>(head);
       if (rename == nullptr || rename->state == CallState::kFailed) continue;
+      // The rename frees its new name again, so nothing is removed there.
+      if (!plan.empty() && plan.back().action == PlannedChange::kRemove &&
+          plan.back().path == files.locate(rename->to()))
+        plan.pop_back();
       plan.push_back({PlannedChange::kRenameBack, files.locate(rename->from())});
       if (rename->facts.exchanged != 0)
         plan.push_back({PlannedChange::kRenameBack, files.locate(rename->to())});

@@ -149,6 +149,8 @@ Status make_other_file(const NameRecord& name, const FileRecord& before, const S
 
 Status bring_back(Undo& undo, const EpochFiles& files, const NameRecord& name,
                   const FileRecord& before, const String& path) {
+  // This is another node, and the image has what was there.
+  if (undo.authorship.is_temporary(path) && !look_at(String(directory_name(path))).ok()) return {};
   const String link = files.epoch().find_link(before);
   if (S_ISREG(before.facts.mode) && link.empty() &&
       (!before.has(kCopied) || before.has(kDataLost | kInImage) ||
