@@ -15,6 +15,7 @@
 #include "runtime/report.h"
 #include "runtime/run_state.h"
 #include "runtime/saver/saver.h"
+#include "runtime/saver_loss.h"
 #include "runtime/user_hooks.h"
 #include "runtime/x86_64/context.h"
 
@@ -79,6 +80,7 @@ Result<Verdict> save_through_saver(Pause& pause, RunState& state) {
   int status = 0;
   sys_retry(SYS_wait4, saver, &status, __WALL, nullptr);
   set_log_descriptor(2);
+  if (verdict.outcome == Outcome::kFailed) end_unannounced_writer();
   if (WIFEXITED(status) && WEXITSTATUS(status) == kExitFailed) {
     return failure(
         "the process that writes the image ran out of memory; raise the memory limit (ulimit -v)");

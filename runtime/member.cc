@@ -9,9 +9,11 @@
 #include "runtime/child_deaths.h"
 #include "runtime/describe.h"
 #include "runtime/helper_process.h"
+#include "runtime/job.h"
 #include "runtime/last_error.h"
 #include "runtime/queue_changes.h"
 #include "runtime/run_state.h"
+#include "runtime/saver_loss.h"
 #include "runtime/user_hooks.h"
 #include "runtime/x86_64/context.h"
 
@@ -52,6 +54,16 @@ class Member {
       return saver_.send(kStopped);
     }
     return failure("process ", own_pid(), " has a runtime that is too old for this checkpoint");
+  }
+
+  Verdict survive_saver() const {
+    if (!has_said_farewell_) {
+      restore_fork_advice(process_.mappings);
+      return {Outcome::kFailed, "the process that writes the image has died"};
+    }
+    // The image is committed, and the saver may have killed other members already.
+    if (job.pid != job.membership.leader) sys(SYS_kill, own_pid(), SIGKILL);
+    return {Outcome::kSaved, "saved the job; it exits"};
   }
 
  private:
@@ -103,7 +115,8 @@ class Member {
 
   // The kernel would mark each held robust mutex as abandoned, in mapped files too. Their owners
   // live on in the image.
-  Status prepare_to_end() const {
+  Status prepare_to_end() {
+    has_said_farewell_ = true;
     const auto forget_robust_list = [](StoppedThread& thread) {
       sys(SYS_set_robust_list, 0, thread.anchors.robust_list_size);
     };
@@ -114,15 +127,21 @@ class Member {
 
   // The copy only holds the memory, until the saver hangs up.
   Status leave_snapshot() const {
+    CR_ASSIGN(auto ends, Channel::pair());
     const long copy = fork_snapshot(process_.mappings, 0);
-    if (copy != 0) return check(copy, "cannot fork a snapshot of process ", process_.pid);
+    CR_TRY(check(copy, "cannot fork a snapshot of process ", process_.pid));
+    if (copy != 0) {
+      // If the copy dies before it has answered, the saver must hear that from this process.
+      ends.second = Channel();
+      return ends.first.receive().ok() ? Status() : failure("a snapshot of the job was killed");
+    }
     sys(SYS_setpgid, 0, 0);  // The job may kill the group that it came from.
-    const int kept = saver_.fd();
-    become_helper({&kept, 1});
+    const int kept[] = {saver_.fd(), ends.second.fd()};
+    become_helper(kept);
     const Result<MemoryHandles> handles = open_own_memory();
-    ignore(handles.ok() ? send_with_memory(saver_, kMemory, {}, *handles)
-                        : saver_.send(kTrouble, encode(verdict_of(handles.error()))));
-    pollfd hangup{.fd = kept};
+    if (!handles.ok() || !send_with_memory(saver_, kMemory, {}, *handles).ok()) exit_process(0);
+    if (!ends.second.send(kMemory).ok()) exit_process(0);
+    pollfd hangup{.fd = saver_.fd()};
     sys_retry(SYS_ppoll, &hangup, 1, nullptr, nullptr, 0);
     exit_process(0);
   }
@@ -130,6 +149,7 @@ class Member {
   const Channel& saver_;
   Pause& pause_;
   bool dumpable_;
+  bool has_said_farewell_ = false;
   Process process_;
   Vector<int> descriptors_;
   size_t sent_ = 0;
@@ -170,7 +190,7 @@ Verdict serve_saver(const Channel& saver, Pause& pause, FunctionRef<Status()> on
   for (bool are_queues_changing = false;;) {
     const Result<Message> message = saver.receive();
     if (!message.ok() && are_queues_changing) end_job_with_lost_data();
-    if (!message.ok()) return {Outcome::kFailed, "the process that writes the image has died"};
+    if (!message.ok()) return member.survive_saver();
     if (message->type != kReplaceSocket) are_queues_changing = message->type == kQueuesChanging;
     if (message->type == kQueuesChanging || message->type == kQueuesIntact) continue;
     if (message->type == kVerdict) {
@@ -179,9 +199,7 @@ Verdict serve_saver(const Channel& saver, Pause& pause, FunctionRef<Status()> on
     }
     Status answered = message->type == kDescribe ? on_job_stopped() : Status();
     if (answered.ok()) answered = member.answer(*message);
-    if (!answered.ok()) {
-      ignore(saver.send(kTrouble, encode(verdict_of(answered.error()))));
-    }
+    if (!answered.ok()) ignore(saver.send(kTrouble, encode(verdict_of(answered.error()))));
   }
 }
 

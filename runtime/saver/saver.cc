@@ -176,6 +176,20 @@ class Saver {
                  .transient = true};
   }
 
+  // PAGEMAP_SCAN finds no pages in a process that has died, and reports no error.
+  Status check_memories_exist() const {
+    for (size_t i = 0; i < members_.size(); i++) {
+      uint64_t entry = 0;
+      if (members_[i].is_zombie() ||
+          sys(SYS_pread64, memories_[i].pagemap.get(), &entry, sizeof entry, 0) == sizeof entry) {
+        continue;
+      }
+      return failure("process ", members_[i].pid,
+                     " or its snapshot was killed during the checkpoint");
+    }
+    return {};
+  }
+
   Result<String> write_image(ImageWriter& image) {
     for (size_t i = 0; i < members_.size(); i++) {
       const MemorySource source{memories_[i].pagemap.get(), memories_[i].memory.get(), i == 0};
@@ -187,6 +201,7 @@ class Saver {
       CR_TRY(check(synced, "cannot sync ",
                    quote(read_link(cat("/proc/self/fd/", file.get())).value_or({}))));
     }
+    CR_TRY(check_memories_exist());
     CR_ASSIGN(const WriteTotals totals, image.commit(encode(snapshot_)));
     return cat("saved ", quote(base_name(context_.origin.command[0])), " to ",
                quote(context_.image), " (", human_size(totals.content_bytes), " in memory, ",

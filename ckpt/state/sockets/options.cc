@@ -23,11 +23,12 @@ bool is_buffer_size(const SocketOption& option) {
 }
 
 // Empty if the socket has no such option.
-Bytes read_option(int fd, int level, int name) {
-  uint8_t value[40] = {};
-  socklen_t size = sizeof value;
-  if (sys(SYS_getsockopt, fd, level, name, value, &size) < 0) size = 0;
-  return {value, value + std::min<size_t>(size, sizeof value)};
+OptionValue read_option(int fd, int level, int name) {
+  OptionValue value;
+  value.size = value.bytes.size();
+  if (sys(SYS_getsockopt, fd, level, name, value.bytes.data(), &value.size) < 0) return {};
+  value.size = std::min<uint32_t>(value.size, value.bytes.size());
+  return value;
 }
 
 bool has_level(int family, int type, int level) {
@@ -38,13 +39,14 @@ bool has_level(int family, int type, int level) {
          level == (type == SOCK_STREAM ? IPPROTO_TCP : IPPROTO_UDP);
 }
 
-SocketOptions read_all(int fd, int family, int type) {
-  SocketOptions options;
-  for (const KnownOption& known : kKnownOptions) {
-    if (!has_level(family, type, known.level)) continue;
-    options.push_back({known.level, known.name, read_option(fd, known.level, known.name)});
+// One for each of kKnownOptions.
+Vector<OptionValue> read_all(int fd, int family, int type) {
+  Vector<OptionValue> values(std::size(kKnownOptions));
+  for (size_t i = 0; i < values.size(); i++) {
+    const KnownOption& known = kKnownOptions[i];
+    if (has_level(family, type, known.level)) values[i] = read_option(fd, known.level, known.name);
   }
-  return options;
+  return values;
 }
 
 // Setting a value that the kernel chose would stop it from choosing.
@@ -99,7 +101,8 @@ long set_option(int fd, const SocketOption& option) {
   const long result =
       sys(SYS_setsockopt, fd, option.level, option.name, option.value.data(), option.value.size());
   // Some cannot be set once the socket is bound, even to the value that they have.
-  return result < 0 && read_option(fd, option.level, option.name) == option.value ? 0 : result;
+  return result < 0 && read_option(fd, option.level, option.name).copy() == option.value ? 0
+                                                                                         : result;
 }
 
 }  // namespace
@@ -116,16 +119,17 @@ Result<SocketOptions> OptionReader::read(int fd, Text holder) {
   }
   const bool is_ip = family == AF_INET || family == AF_INET6;
   const bool is_tcp = is_ip && type == SOCK_STREAM;
-  if (is_tcp && !read_option(fd, IPPROTO_TCP, TCP_ULP).empty()) {
+  if (is_tcp && read_option(fd, IPPROTO_TCP, TCP_ULP).size != 0) {
     return failure(holder, " uses a protocol in the kernel above TCP, such as kernel TLS, which ",
                    "cannot be saved; close it before the checkpoint");
   }
   SocketOptions changed;
   CR_TRY(read_filter(fd, holder, changed));  // Before SO_LOCK_FILTER.
-  SocketOptions all = read_all(fd, family, type);
-  for (size_t i = 0; i < all.size(); i++) {
-    if (all[i].value == defaults->options[i].value) continue;
-    if (!is_tcp || !is_chosen_by_tcp(fd, all[i])) changed.push_back(std::move(all[i]));
+  const Vector<OptionValue> values = read_all(fd, family, type);
+  for (size_t i = 0; i < values.size(); i++) {
+    if (values[i] == defaults->values[i]) continue;
+    SocketOption option{kKnownOptions[i].level, kKnownOptions[i].name, values[i].copy()};
+    if (!is_tcp || !is_chosen_by_tcp(fd, option)) changed.push_back(std::move(option));
   }
   if (is_ip && !is_tcp) CR_TRY(read_ip_memberships(fd, changed));
   if (family == AF_NETLINK) read_netlink_memberships(fd, changed);

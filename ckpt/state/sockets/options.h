@@ -2,6 +2,8 @@
 // as the arguments of the setsockopt() that makes it.
 #pragma once
 
+#include <array>
+
 #include "ckpt/sys/result.h"
 
 namespace cr {
@@ -20,6 +22,15 @@ struct SocketOption {
 };
 using SocketOptions = Vector<SocketOption>;
 
+// Needs no allocation, since a job may have thousands of sockets with a hundred options each.
+struct OptionValue {
+  std::array<uint8_t, 40> bytes{};
+  uint32_t size = 0;
+
+  Bytes copy() const { return {bytes.data(), bytes.data() + size}; }
+  bool operator==(const OptionValue&) const = default;
+};
+
 // Finds the options in which sockets differ from a new one of their sort.
 class OptionReader {
  public:
@@ -30,7 +41,7 @@ class OptionReader {
   struct Defaults {
     int family;
     int type;
-    SocketOptions options;
+    Vector<OptionValue> values;
   };
   Vector<Defaults> defaults_;
 };
