@@ -24,3 +24,12 @@ foreach(source ${ckpt_job_sources})
     target_link_libraries(job_${name} PRIVATE ckpt::ckpt)
   endif()
 endforeach()
+
+# The audit, the rounds of generated jobs and the fault injection. They share no code with ckpt.
+ckpt_sources(ckpt_check_sources tests/checks)
+add_executable(ckpt_checks ${ckpt_check_sources})
+set_target_properties(ckpt_checks PROPERTIES OUTPUT_NAME checks
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/jobs)
+target_compile_options(ckpt_checks PRIVATE -O1)
+target_precompile_headers(ckpt_checks PRIVATE <algorithm> <functional> <map> <string> <vector>)
+target_link_libraries(ckpt_checks PRIVATE ckpt_warnings)

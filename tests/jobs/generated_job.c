@@ -1,0 +1,2 @@
+/* A job that is made up from a seed. */
+#include "generated/main.h"
