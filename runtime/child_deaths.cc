@@ -1,6 +1,9 @@
 #include "runtime/child_deaths.h"
 
+#include <sys/wait.h>
+
 #include <atomic>
+#include <utility>
 
 #include "ckpt/job/processes.h"
 #include "ckpt/job/supervisor_link.h"
@@ -21,6 +24,7 @@ struct Event {
   uint32_t run = 0;
 };
 
+CR_THREAD_LOCAL ChildWait::Result wait_result;
 Event last_death;
 Event last_trigger;
 std::atomic<SignalSet> sent_triggers = 0;
@@ -41,7 +45,25 @@ void record(Event& event, int signal) {
 
 }  // namespace
 
+ChildWait::ChildWait() : result_(wait_result), outer_(std::exchange(wait_result, {})) {}
+ChildWait::~ChildWait() { result_ = outer_; }
+
+std::optional<int> wait_status_of(const siginfo_t& info) {
+  if (info.si_code == CLD_EXITED) return W_EXITCODE(info.si_status, 0);
+  if (info.si_code == CLD_KILLED || info.si_code == CLD_DUMPED) return info.si_status;
+  return std::nullopt;
+}
+
+void report_interrupted_wait() {
+  const int status = wait_status_of(wait_result.info).value_or(wait_result.status);
+  if (!WIFSIGNALED(status) || killing_trigger(status, job.membership.triggers()) == 0) return;
+  note_child_status(status);
+  // The id is 0 after waitpid(), which has returned it in a register.
+  tell_keeper(job.membership.supervisor, Question::Kind::kReapedKilled, wait_result.info.si_pid);
+}
+
 void report_reaped_child(int pid, int wait_status) {
+  note_child_status(wait_status);
   if (!job.active || job.membership.supervisor == 0) return;
   const bool killed = killing_trigger(wait_status, job.membership.triggers()) != 0;
   tell_keeper(job.membership.supervisor,
@@ -49,7 +71,7 @@ void report_reaped_child(int pid, int wait_status) {
   while (killed && !is_job_intact(job.membership.supervisor)) sleep_for(kAskInterval);
 }
 
-void note_unreaped_child(int wait_status) {
+void note_child_status(int wait_status) {
   record(last_death, killing_trigger(wait_status, job.membership.triggers()));
 }
 

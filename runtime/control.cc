@@ -7,6 +7,7 @@
 #include "runtime/agenda.h"
 #include "runtime/aside.h"
 #include "runtime/calls.h"
+#include "runtime/child_deaths.h"
 #include "runtime/job.h"
 #include "runtime/leader.h"
 #include "runtime/member.h"
@@ -62,6 +63,7 @@ void dispatch(const siginfo_t& info, ucontext_t& frame) {
   if (is_childs_end(info) && !is_leader())
     sys(SYS_wait4, info.si_pid, nullptr, __WCLONE | WNOHANG, nullptr);
 
+  report_interrupted_wait();
   if (park_if_asked(frame)) return;
   if (request.kind == RequestKind::kJoin) {
     join_checkpoint(frame, request.value);

@@ -109,7 +109,7 @@ class Member {
     if (end.si_pid == 0)
       return not_yet("process ", child.pid, " has ended, but a debugger still holds it");
     child.wait_status = end.si_code == CLD_EXITED ? W_EXITCODE(end.si_status, 0) : end.si_status;
-    note_unreaped_child(child.wait_status);
+    note_child_status(child.wait_status);
     return saver_.send(kEnd, encode(child));
   }
 

@@ -83,9 +83,10 @@ Runtime find_runtime(int pid) {
     return has_our_ids && lists_control_signal(status, "SigCgt") ? Runtime::kPresent
                                                                  : Runtime::kAbsent;
   }
-  const bool is_loading = lists_control_signal(status, "SigBlk") &&
-                          proc_file(pid, "maps").find("/libckpt.so") != String::npos;
-  return is_loading ? Runtime::kInTransit : Runtime::kAbsent;
+  if (proc_file(pid, "maps").find("/libckpt.so") == String::npos) return Runtime::kAbsent;
+  if (lists_control_signal(status, "SigBlk")) return Runtime::kInTransit;
+  // The host may have refused the marker, or the job may have unmapped it.
+  return lists_control_signal(status, "SigCgt") ? Runtime::kPresent : Runtime::kAbsent;
 }
 
 // A process has the restarter's command line and environment until the job's take their place.

@@ -6,6 +6,26 @@
 #include "restart/restart.h"
 
 namespace cr {
+namespace {
+
+// A shell or a JVM that is started under nohup installs no handler, but a resumed one has its own.
+void warn_of_hangup_handler(const Restoration& restoration) {
+  const Settings& settings = restoration.context.settings;
+  if (get_action(SIGHUP).handler != kIgnoreHandler ||
+      has_signal(settings.evict_on | settings.save_on, SIGHUP)) {
+    return;
+  }
+  for (const Process& process : restoration.snapshot.processes) {
+    for (const SignalAction& saved : process.actions) {
+      if (saved.signal != SIGHUP || saved.action.handler <= kIgnoreHandler) continue;
+      return log_warning(quote(process.name),
+                         " has a handler for SIGHUP, which nohup does not take away; to keep a "
+                         "hangup from it, resume with setsid or with --save-on HUP,USR2");
+    }
+  }
+}
+
+}  // namespace
 
 std::vector<Parameter> job_parameters(Parameter last) {
   std::vector<Parameter> parameters;
@@ -42,6 +62,7 @@ Result<JobEnd> resume_job(Restoration& restoration) {
   change_signal_mask(SIG_BLOCK, context.settings.evict_on | context.settings.save_on);
   CR_ASSIGN(context.runtime_library, preloadable_runtime());
   CR_TRY(check_restart(restoration));
+  warn_of_hangup_handler(restoration);
   return resume_supervised(restoration);
 }
 

@@ -107,20 +107,13 @@ int64_t Relay::send_requests() {
   int64_t pause = INT64_MAX;
   std::erase_if(pending_, [&](Pending& pending) {
     if (pending.due <= now && try_to_send(pending.request, now - pending.due)) {
+      delivered_[delivered_count_++ % delivered_.size()] = pending.request.value;
       if (pending.interval == 0) return true;
+      pending.is_repeat = true;
       pending.due = now + pending.interval;
       pending.interval = std::min(4 * pending.interval, kLongestRepeat);
     } else if (now - std::max(pending.due, pending.unheard_since) > kRuntimePatience) {
-      const char state = read_stat(leader_).value_or({}).state;
-      const Runtime runtime = find_runtime(leader_);
-      const bool has_runtime = runtime == Runtime::kPresent;
-      if (state != 'T' && state != 't' && !is_busy_with_image(leader_) &&
-          runtime != Runtime::kInTransit) {
-        if (!pending.is_reported || !has_runtime) report_unheard(pending.request, has_runtime);
-        pending.is_reported = true;
-        // A trigger is kept for as long as the leader may yet take it.
-        if (!has_runtime || pending.request.kind != RequestKind::kSignalled) return true;
-      }
+      if (give_up_if_unheard(pending)) return true;
       pending.unheard_since = now;
     }
     // A long wait is not worth frequent looks.
@@ -129,6 +122,21 @@ int64_t Relay::send_requests() {
     return false;
   });
   return pause;
+}
+
+// True if the request is to be dropped. A trigger is kept while the leader may yet take it.
+bool Relay::give_up_if_unheard(Pending& pending) const {
+  const char state = read_stat(leader_).value_or({}).state;
+  const Runtime runtime = find_runtime(leader_);
+  if (state == 'T' || state == 't' || runtime == Runtime::kInTransit ||
+      is_busy_with_image(leader_)) {
+    return false;
+  }
+  const bool has_runtime = runtime == Runtime::kPresent;
+  // A leader that is serving the request blocks its repeats, perhaps in a slow hook.
+  const bool is_news = !std::exchange(pending.is_reported, true) && !pending.is_repeat;
+  if (is_news || !has_runtime) report_unheard(pending.request, has_runtime);
+  return !has_runtime || pending.request.kind != RequestKind::kSignalled;
 }
 
 // A request that the leader blocks is not sent, since it would stay pending after a refusal.
@@ -173,7 +181,12 @@ void Relay::queue(const Request& request) {
   const bool evicts = request.kind == RequestKind::kSignalled &&
                       has_signal(evict_on_, static_cast<int>(request.value));
   const int64_t interval = evicts ? kFirstRepeat : 0;
-  if (same == pending_.end()) return pending_.push_back({request, now, interval});
+  const bool is_repeat =
+      request.kind != RequestKind::kSignalled && std::ranges::count(delivered_, request.value) != 0;
+  if (same == pending_.end()) {
+    return pending_.push_back(
+        {.request = request, .due = now, .interval = interval, .is_repeat = is_repeat});
+  }
   same->due = std::min(same->due, now);
   same->interval = interval;
 }

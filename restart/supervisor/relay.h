@@ -52,6 +52,7 @@ class Relay {
     int64_t due = 0;
     int64_t interval = 0;       // Until it is repeated; 0 if it is sent once.
     int64_t unheard_since = 0;  // Since when the leader has had no good reason not to take it.
+    bool is_repeat = false;     // The leader has been sent it before.
     bool is_reported = false;
   };
 
@@ -60,6 +61,7 @@ class Relay {
   void queue(const Request& request);
   void forward(const Arrival& arrival) const;
   bool try_to_send(const Request& request, int64_t waited) const;
+  bool give_up_if_unheard(Pending& pending) const;
   void report_unheard(const Request& request, bool has_runtime) const;
 
   int leader_;
@@ -71,6 +73,8 @@ class Relay {
   std::array<Unmatched, kLastSignal + 1> at_supervisor_{};
   Vector<Sender> senders_;
   Vector<Pending> pending_;
+  std::array<uint64_t, 64> delivered_{};  // The values of the latest requests that were sent.
+  size_t delivered_count_ = 0;
 };
 
 }  // namespace cr

@@ -1,5 +1,7 @@
 #include "restart/supervisor/unprotected.h"
 
+#include <sys/wait.h>
+
 #include <algorithm>
 
 #include "ckpt/job/option_values.h"
@@ -35,7 +37,7 @@ UnprotectedProcesses::UnprotectedProcesses(const Settings& settings, const Chann
     : evict_on_(settings.evict_on),
       triggers_(settings.evict_on | settings.save_on),
       supervisor_(supervisor),
-      next_search_(monotonic_now() + kShortestSearchInterval) {}
+      next_search_(monotonic_now()) {}
 
 void UnprotectedProcesses::add(int pid) {
   if (contains(pid)) return;
@@ -54,7 +56,24 @@ void UnprotectedProcesses::set_end(Entry& entry, bool killed_by_trigger) const {
   if (killed_by_trigger) entry.end = by_job ? End::kByJob : End::kByTriggerSignal;
 }
 
+// A process may die of an eviction signal without ever having been seen: a short-lived one that was
+// started without libc, or one that has removed the runtime's handler.
+void UnprotectedProcesses::add_if_killed_by_broadcast(int pid) {
+  const bool may_be_jobs_doing =
+      (own_signal_at_ && *own_signal_at_ > zombies_listed_at_ - kWaitForTrigger) ||
+      std::ranges::count(killed_zombies_, pid) != 0;
+  if (is_eviction_fresh() && !may_be_jobs_doing) add(pid);
+}
+
+bool UnprotectedProcesses::is_eviction_fresh() const {
+  return eviction_at_ && monotonic_now() - *eviction_at_ < kWaitForTrigger;
+}
+
 void UnprotectedProcesses::note_end(int pid, bool killed_by_trigger) {
+  if (killed_by_trigger) {
+    add_if_killed_by_broadcast(pid);
+    last_killed_ = {pid, monotonic_now()};
+  }
   for (Entry& entry : entries_) {
     if (entry.pid != pid || entry.end > End::kUnknown) continue;
     if (entry.end == End::kNone) entry.last_seen = monotonic_now();
@@ -71,7 +90,11 @@ void UnprotectedProcesses::note_trigger(int signal) {
 
 void UnprotectedProcesses::note_broadcast(int signal, int64_t not_pending_at) {
   note_trigger(signal);
-  search_tree();
+  if (has_signal(evict_on_, signal)) eviction_at_ = trigger_at_;
+  // The keeper reads the job's reports before it judges a signal that has come with them.
+  if (last_killed_ && trigger_at_ - last_killed_->time < kCoincidence)
+    note_end(last_killed_->pid, true);
+  if (!is_eviction_fresh()) search_tree();
   refresh_all();
   for (Entry& entry : entries_) {
     // Of a short-lived program nothing is known but that it ended in an ordinary way.
@@ -112,17 +135,25 @@ int64_t UnprotectedProcesses::check() {
 }
 
 void UnprotectedProcesses::refresh_all() {
+  if (is_eviction_fresh()) search_tree();
   std::erase_if(entries_, [&](Entry& entry) { return !refresh(entry, true); });
 }
 
 void UnprotectedProcesses::search_tree() {
   const SignalSet handled_by_runtime = triggers_ | signal_bit(kControlSignal);
   Vector<int> holding;
+  Vector<int> killed;
+  const int64_t began = monotonic_now();
   for (int pid : list_descendants(own_pid())) {
     const SignalMasks masks = read_signal_masks(pid);
     // This spares most processes the costly look at their mappings.
     if ((masks.caught & handled_by_runtime) == handled_by_runtime) {
       check_pending_triggers(pid, masks.pending & masks.blocked, holding);
+    } else if (const ProcessStat stat = read_stat(pid).value_or({}); stat.has_ended()) {
+      if (!WIFSIGNALED(stat.wait_status) || !has_signal(evict_on_, WTERMSIG(stat.wait_status)))
+        continue;
+      add_if_killed_by_broadcast(pid);
+      killed.push_back(pid);
     } else if (!contains(pid) && find_runtime(pid) == Runtime::kAbsent) {
       add(pid);
       // The signal is blocked across each exec that the runtime knows of.
@@ -132,6 +163,8 @@ void UnprotectedProcesses::search_tree() {
     }
   }
   holding_triggers_ = std::move(holding);
+  killed_zombies_ = std::move(killed);
+  zombies_listed_at_ = began;
 }
 
 // A trigger that was sent only to a process that blocks it would wait unnoticed. The process is
@@ -148,7 +181,8 @@ void UnprotectedProcesses::check_pending_triggers(int pid, SignalSet pending,
 bool UnprotectedProcesses::refresh(Entry& entry, bool look_for_runtime) {
   const int64_t now = monotonic_now();
   if (entry.end != End::kNone) {
-    return now - entry.last_seen < kMemory || damaging_signal(entry) != 0;
+    const int64_t memory = entry.end == End::kOrdinary ? 2 * kCoincidence : kMemory;
+    return now - entry.last_seen < memory || damaging_signal(entry) != 0;
   }
   const Result<ProcessStat> stat = read_stat(entry.pid);
   entry.last_seen = now;
@@ -215,7 +249,8 @@ std::optional<Damage> UnprotectedProcesses::find_damage() const {
     if (signal == 0) continue;
     return Damage{
         entry.pid, signal,
-        cat(signal_name(signal), " has ended process ", entry.pid,
+        cat(signal_name(signal), " has ended ",
+            entry.pid != 0 ? cat("process ", entry.pid) : String("a process"),
             entry.name.empty() ? String() : cat(" (", quote(entry.name), ")"),
             ", which ckpt's runtime cannot enter, so the job ends without a checkpoint. Run it "
             "again to resume from the previous image, or from the start if there is none")};

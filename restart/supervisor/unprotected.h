@@ -25,7 +25,8 @@ class UnprotectedProcesses {
   void add(int pid);
   bool contains(int pid) const;
 
-  // Any process of the job may be reported here once its parent has reaped it.
+  // Any process of the job may be reported here once its parent has reaped it. An id of 0 is not
+  // known.
   void note_end(int pid, bool killed_by_trigger);
   // The job has sent a trigger signal to one of its own processes.
   void note_own_signal();
@@ -65,6 +66,13 @@ class UnprotectedProcesses {
     int64_t received_at = 0;
   };
 
+  struct Death {
+    int pid;
+    int64_t time;
+  };
+
+  bool is_eviction_fresh() const;
+  void add_if_killed_by_broadcast(int pid);
   void search_tree();
   void check_pending_triggers(int pid, SignalSet pending, Vector<int>& holding) const;
   // False if the entry is of no more use.
@@ -80,6 +88,10 @@ class UnprotectedProcesses {
   Vector<Entry> entries_;
   Vector<String> warned_names_;
   Vector<int> holding_triggers_;
+  Vector<int> killed_zombies_;  // By an eviction signal, as of the last search.
+  int64_t zombies_listed_at_ = 0;
+  std::optional<int64_t> eviction_at_;  // When an eviction signal last reached the keeper.
+  std::optional<Death> last_killed_;    // By a trigger signal, watched or not.
   int trigger_ = 0;
   int64_t trigger_at_ = 0;
   std::optional<int64_t> own_signal_at_;

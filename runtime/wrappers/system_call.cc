@@ -72,11 +72,23 @@ long write_raw(const SystemCall& call) {
   return transfer.finish(call.pointer<void>(1), call.arguments[2], done, move);
 }
 
+long exchange_action(const SystemCall& call) {
+  const int signal = call.integer(0);
+  if (!has_signal(job.membership.triggers(), signal) || call.arguments[3] != sizeof(SignalSet)) {
+    return call.make();
+  }
+  exchange_trigger_action(signal, call.pointer<const KernelAction>(1),
+                          call.pointer<KernelAction>(2));
+  return 0;
+}
+
 long dispatch(const SystemCall& call) {
   switch (call.number) {
     case SYS_io_uring_setup:
       // A ring cannot be saved, and libraries that probe for one fall back to ordinary I/O.
       return job.membership.io_uring ? call.make() : -ENOSYS;
+    case SYS_rt_sigaction:
+      return exchange_action(call);
     case SYS_futex:
       return wait_on_futex(call);
     case SYS_pause:

@@ -68,6 +68,25 @@ def test_job_that_blocks_requests_is_reported_and_left_without_any(box):
     box.finish_scenario(process)
 
 
+HOLDS_OFF = """
+import ctypes, os, time
+ctypes.CDLL(None).ckpt_disable()
+os.mkdir("ready")
+while not os.path.exists("proceed"): time.sleep(0.01)
+ctypes.CDLL(None).ckpt_enable()
+time.sleep(100)
+"""
+
+
+def test_eviction_that_the_program_holds_off_is_reported(box):
+    process = box.start("ckpt", "run", "/usr/bin/python3", "-c", HOLDS_OFF)
+    box.await_file("ready", process)
+    process.terminate()
+    wait_until(lambda: "ckpt_enable()" in process.stderr_text, "the warning", process)
+    box.mkdir("proceed")
+    process.expect(EVICTED)
+
+
 def test_thread_that_blocks_requests_is_sent_none(box):
     process = box.start_scenario("threads", "unstoppable")
     box.run("ckpt", "save", "--timeout", "0.5s", process.pid, status=REFUSED)
@@ -91,6 +110,18 @@ def test_nohup_protects_a_resumed_job(box, script):
     os.killpg(process.pid, signal.SIGHUP)
     await_resumed(box, process)
     box.finish_scenario(process)
+
+
+def test_nohup_warns_of_a_handler_and_its_way_out_works(box):
+    script = f"trap : EXIT; {GATE}; mkdir passed"
+    process = box.start("ckpt", "run", "--image", "job.ckpt", "bash", "-c", script)
+    box.await_file("ready", process)
+    box.evict(process)
+    process = box.start("nohup", "ckpt", "restart", "job.ckpt")
+    assert "--save-on HUP,USR2" in box.evict(process).stderr_text
+    process = box.start("nohup", "ckpt", "restart", "--save-on", "HUP,USR2", "job.ckpt")
+    os.killpg(await_resumed(box, process).pid, signal.SIGHUP)
+    assert "warning" not in box.finish_scenario(await_resumed(box, process)).stderr_text
 
 
 @pytest.mark.parametrize("resumed_by", [None, [], ["sh", "-c", '"$@"; exit $?', "-"]])

@@ -1,10 +1,12 @@
 """Processes without the runtime: the user is told, and a job that has lost one is never saved."""
 
 import os
+import random
 import signal
+import time
 
 import pytest
-from harness import AS_USER, EVICTED, REFUSED, lacking, require, wait_until
+from harness import AS_USER, EVICTED, PATIENCE, REFUSED, lacking, repeats, require, wait_until
 from launching import descendants, state_of
 
 TOOL = r"""
@@ -89,6 +91,31 @@ def test_job_that_a_trigger_has_damaged_keeps_its_previous_image(box, kind, numb
     assert (box.dir / "out").read_text() == "0 42\n"
 
 
+# Half of the time goes to a static tool, whose every answer must be right.
+MIXED_SCRIPT = """
+mkdir -p release
+until [ -e proceed ]; do
+  [ "$(./tool)" = 42 ] || wrong=yes
+  [ "$(/bin/echo 42)" = 42 ] || wrong=yes
+done
+[ -z "$wrong" ]
+"""
+
+
+def test_group_signals_at_random_moments_give_no_wrong_result(box):
+    chance = random.Random(2)
+    build_tool(box, "static")
+    line = ["ckpt", "run", "--ids", "keep", "--shared", "tool-*", "bash", "-c", MIXED_SCRIPT]
+    for _ in range(repeats(6, 1000)):
+        process = box.start(*line)
+        box.run("ckpt", "save", process.pid)
+        time.sleep(chance.uniform(0, 0.02))
+        os.killpg(process.pid, signal.SIGTERM)
+        assert process.wait(PATIENCE) in (EVICTED, -signal.SIGTERM), process.stderr_text
+    box.mkdir("proceed")
+    assert "resumed" in box.run(*line).stderr_text
+
+
 @pytest.mark.parametrize("ending", ["mkdir release", "kill $!"])
 def test_tool_that_ended_before_the_trigger_is_no_obstacle(box, ending):
     build_tool(box, "static")
@@ -127,6 +154,25 @@ def test_leader_that_only_seems_to_take_requests_is_reported_and_does_not_finish
     process.expect(-signal.SIGTERM)
     box.mkdir("release")
     assert box.run(*line, **SLURM).stdout_text == "42\n"
+
+
+# A lookup in libc itself goes past the runtime's wrapper.
+LOSES_HANDLER = """
+import ctypes, os, time
+if os.fork() == 0:
+    ctypes.CDLL("libc.so.6").sigaction(15, bytes(256), None)
+    os.mkdir("ready")
+    time.sleep(100)
+{}
+"""
+
+
+@pytest.mark.parametrize("parent", ["os.wait()", "time.sleep(100)"])
+def test_child_that_has_removed_the_handler_is_not_saved_as_dead(box, parent):
+    process = box.start("ckpt", "run", "/usr/bin/python3", "-c", LOSES_HANDLER.format(parent))
+    box.await_file("ready", process)
+    os.killpg(process.pid, signal.SIGTERM)
+    assert "without a checkpoint" in process.expect(-signal.SIGTERM).stderr_text
 
 
 def test_linked_program_whose_child_is_killed_is_not_saved(box):
