@@ -110,10 +110,14 @@ Status Channel::send(uint32_t type, ByteView body, std::span<const int> descript
     std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
   }
   long sent = sys_retry(SYS_sendmsg, fd(), &message, MSG_NOSIGNAL);
+  if (sent <= 0) return lost_peer(sent);
   for (; sent > 0 && !body.empty(); body = body.subspan(std::max(sent, 0L))) {
     sent = sys_retry(SYS_sendto, fd(), body.data(), body.size(), MSG_NOSIGNAL, nullptr, 0);
   }
-  return sent > 0 ? Status() : lost_peer(sent);
+  if (sent > 0) return {};
+  // The peer would wait for the rest for ever, or take the next message for it.
+  sys(SYS_shutdown, fd(), SHUT_RDWR);
+  return lost_peer(sent);
 }
 
 Result<Message> Channel::receive() const {

@@ -93,10 +93,10 @@ class Series {
     const int status = job_.supervisor().wait();
     if (status == kEvicted && operation == Operation::kEviction) return "evicted";
     if (status == kWrongData) throw Finding("the job ran on, and its queues had lost data");
-    // Only the loss of the process that holds the queues' data may end the job.
+    // The job may end only with the processes that stand for it, or that hold its queues' data.
     const bool holds_data = site.process == "queues" ? site.harm != Harm::kKillSaver
                                                      : site.process == "saver" && saver_holds_data_;
-    if (!is_fatal && !holds_data) {
+    if (site.process != "supervisor" && site.process != "keeper" && !holds_data) {
       throw Finding("the job ended with status " + std::to_string(status));
     }
     await_end_of_all();

@@ -198,6 +198,15 @@ static void inotify_with_unread_events(void) {
   EXPECT(next_notice(fd).wd == directory);
 }
 
+static void special_inotify_misses_a_write(void) {
+  EXPECT(mkdir("a", 0700) == 0);
+  touch("a/file");
+  const int fd = inotify_init1(IN_NONBLOCK);
+  EXPECT(inotify_add_watch(fd, "a", IN_MODIFY) > 0);
+  await_checkpoints();
+  EXPECT(next_notice(fd).mask == IN_Q_OVERFLOW);
+}
+
 static void tree_pidfds(void) {
   const pid_t gone = fork();
   if (gone == 0) _exit(0);
@@ -216,4 +225,5 @@ static void tree_pidfds(void) {
 RUN_SCENARIOS(SCENARIO(eventfds), SCENARIO(timerfds), SCENARIO(signalfd_in_epoll),
               SCENARIO(epoll_modes), SCENARIO(epoll_with_reused_numbers),
               SCENARIO(tree_shares_an_epoll_set), SCENARIO(inotify_watches),
-              SCENARIO(inotify_with_unread_events), SCENARIO(tree_pidfds))
+              SCENARIO(special_inotify_misses_a_write), SCENARIO(inotify_with_unread_events),
+              SCENARIO(tree_pidfds))

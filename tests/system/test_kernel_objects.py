@@ -119,6 +119,12 @@ def test_what_cannot_come_back_draws_a_warning(box):
         assert re.search(f"warning: .*{loss}", said), said
 
 
+def test_inotify_tells_of_a_change_while_the_job_was_away(box):
+    box.evict(box.start_scenario("events", "special_inotify_misses_a_write"))
+    box.write("a/file", "changed")
+    box.finish_scenario(box.restart())
+
+
 def check_outside_peer(box, job, listener, env=None):
     listener.listen()
     listener.setblocking(False)

@@ -115,7 +115,8 @@ struct Locks {
         continue;
       CR_ASSIGN(const OpenFile* saved, saved_open_file(restoration.snapshot, lock.id));
       Error error = system_failure(result, "cannot lock ", quote(saved->label), " again");
-      if (!restoration.context.settings.allow.files) {
+      // All eventfds and their kin on a host have one inode, which any program may have locked.
+      if (!restoration.context.settings.allow.files && !saved->label.starts_with("anon_inode:")) {
         return failure(error.message, "; go on without the lock with --allow files");
       }
       log_warning(error.message);

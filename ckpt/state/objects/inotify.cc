@@ -1,5 +1,6 @@
 // Queued events can be neither peeked at nor put back. A queue that had some comes back with the
-// event for an overflow, which tells a program to look for itself.
+// event for an overflow, which tells a program to look for itself. So does one whose files have
+// changed while the job was away.
 #include <sys/inotify.h>
 #include <sys/mman.h>
 
@@ -9,6 +10,7 @@
 #include "ckpt/state/objects/fdinfo.h"
 #include "ckpt/state/objects/inode_search.h"
 #include "ckpt/state/objects/queries.h"
+#include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/log.h"
 
@@ -24,7 +26,8 @@ struct Watch {
   uint32_t mask = 0;
   uint64_t inode = 0;
   uint64_t device = 0;
-  String path;  // Empty if the file was deleted.
+  String path;         // Empty if the file was deleted.
+  uint64_t stamp = 0;  // From stamp_of(), or 0 in an older image.
 
   template <class V>
   void fields(V& v) {
@@ -33,6 +36,7 @@ struct Watch {
     v(3, "inode", inode);
     v(4, "device", device);
     v(5, "path", path);
+    v(6, "stamp", stamp);
   }
 };
 
@@ -60,6 +64,21 @@ Vector<Watch> parse_watches(Text info) {
   }
   std::ranges::sort(watches, {}, &Watch::number);
   return watches;
+}
+
+// Changes when a watch with this mask would have reported a write, or a new or removed name.
+uint64_t stamp_of(const String& path, uint32_t mask) {
+  const auto stamp = [](const FileStatus& status) {
+    return static_cast<uint64_t>(to_nanoseconds(status.st_mtim)) * 31 + status.st_size;
+  };
+  const FileStatus status = status_of(path, AT_SYMLINK_NOFOLLOW).value_or({});
+  uint64_t sum = stamp(status);
+  if (S_ISDIR(status.st_mode) && (mask & (IN_MODIFY | IN_CLOSE_WRITE)) != 0) {
+    for (const String& name : list_directory(path).value_or({})) {
+      sum += stamp(status_of(cat(path, "/", name), AT_SYMLINK_NOFOLLOW).value_or({}));
+    }
+  }
+  return sum == 0 ? 1 : sum;
 }
 
 // Builds one instance. A scratch file stands in wherever a watch is needed only for its effect.
@@ -138,9 +157,11 @@ Result<Fd> restore_instance(const Instance& instance, const Restoration& restora
                                     "cannot make a scratch file"));
   Builder builder(fd.get(), scratch.get());
   Vector<int> lost;
+  bool has_missed_events = instance.had_events;
   for (const Watch& watch : instance.watches) {
     const String path = watch.path.empty() ? String() : restoration.relocate(watch.path);
     CR_ASSIGN(const bool added, builder.add(watch, path));
+    if (added && watch.stamp != 0) has_missed_events |= stamp_of(path, watch.mask) != watch.stamp;
     if (added) continue;
     lost.push_back(watch.number);
     if (!path.empty()) log_warning("the job can no longer watch ", quote(path));
@@ -149,7 +170,7 @@ Result<Fd> restore_instance(const Instance& instance, const Restoration& restora
       instance.watches.empty() ? 1 : std::min(instance.watches.back().number, INT32_MAX - 1) + 1;
   CR_TRY(builder.skip_to(unused));
   builder.discard_events();
-  if (instance.had_events) builder.overflow();
+  if (has_missed_events) builder.overflow();
   for (const int number : lost) builder.announce_loss(number);
   sys(SYS_ioctl, fd.get(), kSetNextWatch, unused);
   return fd;
@@ -191,6 +212,7 @@ struct Inotify {
                          " watches; keep it open, or work in a directory near it");
         }
         watch.path = found->path;
+        if (!watch.path.empty()) watch.stamp = stamp_of(watch.path, watch.mask);
       }
     }
     return record;

@@ -224,6 +224,20 @@ class Rebuilder {
   Vector<Fd> fds_;
 };
 
+void warn_of_new_ports(const Vector<TcpSocket>& sockets, const Vector<Fd>& fds) {
+  size_t moved = 0;
+  for (size_t i = 0; i < fds.size(); i++) {
+    const bool is_live =
+        sockets[i].state == TcpState::kConnected || sockets[i].state == TcpState::kWaiting;
+    if (is_live && Endpoint::of(local_address(fds[i].get())).port != sockets[i].local().port)
+      moved++;
+  }
+  if (moved == 0) return;
+  log_warning(moved,
+              " of the job's connected TCP sockets could not have their old ports. They work ",
+              "as before, but getsockname() and getpeername() give the new ports");
+}
+
 }  // namespace
 
 Status TcpSockets::check(const Record& record, const Restoration& /*restoration*/) {
@@ -242,6 +256,7 @@ Status TcpSockets::check(const Record& record, const Restoration& /*restoration*
 
 Status TcpSockets::restore(const Record& record, Reopening& reopening) {
   CR_ASSIGN(Vector<Fd> fds, Rebuilder(record.sockets, reopening.restoration).run());
+  warn_of_new_ports(record.sockets, fds);
   for (size_t i = 0; i < fds.size(); i++) {
     const TcpSocket& socket = record.sockets[i];
     if (socket.state == TcpState::kPeerOutside) {

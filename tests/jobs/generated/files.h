@@ -57,8 +57,11 @@ static inline void change_descriptor(void) {
   }
   if (step <= 3 && write(slot, bytes, 9 + below(sizeof bytes - 9)) < 0) return;
   if (step == 4) lseek(slot, below(5000), SEEK_SET);
-  if (step == 5) fcntl(slot, one_in(2) ? F_SETLK : F_OFD_SETLK, &range);
-  if (step == 6 && lseek(slot, 0, SEEK_END) > 0) flock(slot, LOCK_EX | LOCK_NB);
+  /* Locks on the host's /dev/null or on its one anonymous inode would meet other programs'. */
+  struct stat status;
+  const bool may_lock = fstat(slot, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0;
+  if (step == 5 && may_lock) fcntl(slot, one_in(2) ? F_SETLK : F_OFD_SETLK, &range);
+  if (step == 6 && may_lock) flock(slot, LOCK_EX | LOCK_NB);
   if (step == 7) close(slot);
 }
 

@@ -10,6 +10,7 @@
 
 #ifndef STATIC_ARRAY_SIZE
 #define STATIC_ARRAY_SIZE (64 << 10)
+#define INITIALISED_ARRAY_SIZE (16 << 10)
 #endif
 
 enum { PAGE = 4096, AREA_PAGES = 192, MOST_PAGES_AT_ONCE = 24 };
@@ -21,7 +22,7 @@ static const size_t vast_size = (1UL << 30) + (64 << 20);
 
 static bool is_writable[AREA_PAGES];
 static bool has_vast_mapping;
-static volatile char initialised_array[256 << 10] = {1};
+static volatile char initialised_array[INITIALISED_ARRAY_SIZE] = {1};
 static volatile char static_array[STATIC_ARRAY_SIZE];
 
 static inline void scribble(volatile char* start, size_t size) {
