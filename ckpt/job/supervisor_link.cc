@@ -103,13 +103,17 @@ int killing_trigger(int wait_status, SignalSet triggers) {
 }
 
 Text descriptor_warning(Question::Kind kind) {
-  return kind == Question::Kind::kUsesClosedPipe
-             ? "that the job has begun to use was a pipe to a process outside the job, and has "
-               "been "
-               "closed at that end since the restart; give the job a file instead"
-             : "is a signalfd that the job reads through stdio, so the job may see a trigger and "
-               "act "
-               "on it; use read(), or leave its signals out of --evict-on and --save-on";
+  switch (kind) {
+    case Question::Kind::kUsesClosedPipe:
+      return "that the job has begun to use was a pipe to a process outside the job, and has been "
+             "closed at that end since the restart; give the job a file instead";
+    case Question::Kind::kAsksPeerCredentials:
+      return "is a Unix socket from before the restart, so SO_PEERCRED names process 1 instead of "
+             "its peer; connect again, or have the peer send SCM_CREDENTIALS";
+    default:
+      return "is a signalfd that the job reads through stdio, so the job may see a trigger and act "
+             "on it; use read(), or leave its signals out of --evict-on and --save-on";
+  }
 }
 
 }  // namespace cr

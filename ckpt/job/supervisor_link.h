@@ -28,8 +28,9 @@ struct Question {
     kReaped = 17,          // The process has been reaped.
     kReapedKilled = 18,    // The same, and a trigger signal had killed it.
     kTriggerArrived = 19,  // `pid` is a signal that came from outside the job.
-    kUsesClosedPipe = 20,  // `pid` is a descriptor, in this and the next.
+    kUsesClosedPipe = 20,  // `pid` is a descriptor, in this and the next two.
     kReadsSignalfdByStdio = 21,
+    kAsksPeerCredentials = 40,
     // To the keeper, with one byte for an answer.
     kIsIntact = 22,      // 0 while it is undecided whether a trigger has damaged the job.
     kWasMember = 23,     // 1 if the process was the job's, and has been reaped lately.
@@ -84,7 +85,7 @@ inline bool is_job_intact(uint64_t supervisor) {
 // signal in order to clean up exits with 128 and its number, by convention.
 int killing_trigger(int wait_status, SignalSet triggers);
 
-// For kUsesClosedPipe and kReadsSignalfdByStdio: what is to be said after the descriptor's name.
+// For the kinds that name a descriptor: what is to be said after that name.
 Text descriptor_warning(Question::Kind kind);
 
 }  // namespace cr

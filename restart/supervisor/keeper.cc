@@ -91,6 +91,7 @@ class Keeper {
         relay_.member_received(question.pid);
         break;
       case Kind::kUsesClosedPipe:
+      case Kind::kAsksPeerCredentials:
       case Kind::kReadsSignalfdByStdio:
         send_warning(supervisor_,
                      cat("descriptor ", question.pid, ' ', descriptor_warning(question.kind)));
