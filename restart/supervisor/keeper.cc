@@ -81,7 +81,8 @@ class Keeper {
         relay_.note_sender(question.pid);
         break;
       case Kind::kUnprotected:
-        unprotected_.add(question.pid);
+        // A step in a pid namespace of its own gives an id that means another process here.
+        if (kinship(question.pid, own_pid()) != Kinship::kStranger) unprotected_.add(question.pid);
         break;
       case Kind::kReaped:
       case Kind::kReapedKilled:
