@@ -71,8 +71,8 @@ bool CarriedFiles::is_code(const Mapping& mapping) const {
 }
 
 bool CarriedFiles::lay_over_file(const Mapping& mapping, uint64_t address, Window& window) {
-  if (mapping.backing != Backing::kCarried || mapping.has(kPristine) || mapping.deleted ||
-      mapping.shared || mapping.content == kNoContent || is_code(mapping)) {
+  if (mapping.backing != Backing::kCarried || mapping.deleted || mapping.shared ||
+      mapping.content == kNoContent || is_code(mapping)) {
     return false;
   }
   open(mapping.name);

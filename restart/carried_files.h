@@ -43,8 +43,8 @@ class CarriedFiles {
   Result<Vector<UnchangedFile>> verify_copies();
   void warn_if_libc_differs() const;
 
-  // For data that the job had changed, and that is now at `address` as anonymous memory: lays it
-  // over its file, if that is there, so that discarding a page uncovers the file's as before.
+  // For data that is at `address` as anonymous memory because it differed from its file: lays it
+  // over the file, if that is there, so that unchanged pages follow the file as before.
   bool lay_over_file(const Mapping& mapping, uint64_t address, Window& window);
 
  private:

@@ -1,14 +1,17 @@
 #include "restart/clocks.h"
 
+#include <sys/wait.h>
+
 #include <algorithm>
 
+#include "ckpt/job/inheritance.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/forced.h"
+#include "ckpt/sys/task.h"
 #include "restart/namespaces.h"
 
 namespace cr {
-
 namespace {
 
 constexpr int kNewTimeNamespace = 0x80;  // CLONE_NEWTIME
@@ -17,44 +20,107 @@ constexpr const char* kOffsetsFile = "/proc/self/timens_offsets";
 constexpr int64_t kLongestTick = 10 * kMillisecond;
 // The kernel's own limit is of this order, and sums of two such times do not overflow.
 constexpr int64_t kLongestUptime = INT64_MAX / 4;
+// The clocks are read one after another, on a host that may be busy.
+constexpr int64_t kReadingError = 100 * kMillisecond;
+// A job must expect such a pause on any busy host, so it is not worth a user namespace.
+constexpr int64_t kHarmlessPause = kSecond;
 
-// Takes a line "CLOCK SECONDS NANOSECONDS" from `offsets`, and returns the one that moves the clock
-// forward to `saved`. Offsets count from the machine's own clocks, not from those of the namespace
-// that we are already in.
-Result<String> advance_offset(Text& offsets, clockid_t clock, int64_t saved) {
+// How far this host's clocks are from the saved ones.
+struct ClockSteps {
+  int64_t least;
+  int64_t most;
+  int64_t real;  // The time that has really passed.
+
+  explicit ClockSteps(const Host& saved) {
+    const int64_t monotonic = monotonic_now() - saved.monotonic;
+    const int64_t boottime = read_clock(CLOCK_BOOTTIME) - saved.boottime;
+    least = std::min(monotonic, boottime);
+    most = std::max(monotonic, boottime);
+    real = read_clock(CLOCK_REALTIME) - std::clamp<int64_t>(saved.realtime, 0, INT64_MAX / 2);
+  }
+
+  bool go_back() const { return least < 0; }
+  bool outrun_real_time() const { return most > std::max<int64_t>(real, 0) + kReadingError; }
+};
+
+// Takes a line "CLOCK SECONDS NANOSECONDS" from `offsets`, and returns the one that sets the clock
+// to `saved`. Offsets count from the machine's own clocks, not from those of the namespace that we
+// are already in.
+Result<String> offset_line(Text& offsets, clockid_t clock, int64_t saved) {
   Text line = take_until(offsets, '\n');
   take_word(line);
   const std::optional<int64_t> seconds = parse_signed(take_word(line));
   const std::optional<int64_t> nanoseconds = parse_signed(take_word(line));
   if (!seconds || !nanoseconds) return failure("cannot make sense of ", kOffsetsFile);
-  if (saved < 0 || saved > kLongestUptime) return failure("the saved clocks are out of range");
 
-  const int64_t lag = std::max<int64_t>(saved + kLongestTick - read_clock(clock), 0);
-  const timespec step = to_timespec(*nanoseconds + lag);
+  timespec step = to_timespec(*nanoseconds + saved + kLongestTick - read_clock(clock));
+  if (step.tv_nsec < 0) step = {step.tv_sec - 1, step.tv_nsec + kSecond};
   return cat(clock, " ", *seconds + step.tv_sec, " ", step.tv_nsec, "\n");
 }
 
-}  // namespace
-
-bool clocks_are_behind(const Host& saved) {
-  return monotonic_now() < saved.monotonic || read_clock(CLOCK_BOOTTIME) < saved.boottime;
-}
-
 Status enter_time_namespace(const Host& saved) {
-  if (forced("no-timens") || !status_of(kOffsetsFile).ok()) {
-    return failure("this kernel has no time namespaces, which came with Linux 5.6");
-  }
   CR_ASSIGN(const String present, read_file(kOffsetsFile));
-  Text lines = present;
-  CR_ASSIGN(const String monotonic, advance_offset(lines, CLOCK_MONOTONIC, saved.monotonic));
-  CR_ASSIGN(const String boottime, advance_offset(lines, CLOCK_BOOTTIME, saved.boottime));
-
   CR_TRY(enter_user_namespace());
   CR_TRY(check(sys(SYS_unshare, kNewTimeNamespace), "cannot make a time namespace"));
+  Text lines = present;
+  CR_ASSIGN(const String monotonic, offset_line(lines, CLOCK_MONOTONIC, saved.monotonic));
+  CR_ASSIGN(const String boottime, offset_line(lines, CLOCK_BOOTTIME, saved.boottime));
   CR_TRY(write_file(kOffsetsFile, monotonic + boottime));
   // unshare() moves only later children.
   CR_ASSIGN(const Fd space, open_file("/proc/self/ns/time_for_children", O_RDONLY));
   return check(sys(SYS_setns, space.get(), kNewTimeNamespace), "cannot enter a time namespace");
+}
+
+// A child tries first, since there is no way back from a failure half-way. Ubuntu 24.04, for one,
+// grants a user namespace and then refuses to map the user into it.
+Status enter_time_namespace_if_allowed(const Host& saved) {
+  if (forced("no-timens") || !status_of(kOffsetsFile).ok())
+    return failure("this kernel has no time namespaces, which came with Linux 5.6");
+  if (std::max(saved.monotonic, saved.boottime) > kLongestUptime)
+    return failure("the saved clocks are out of range");
+  const long child = raw_fork(0);
+  CR_TRY(check(child, "cannot start a process"));
+  if (child == 0) {
+    const Status entered = enter_time_namespace(saved);
+    exit_process(entered.ok() ? 0 : std::max(entered.error().code, EPERM));
+  }
+  int status = 0;
+  sys_retry(SYS_wait4, child, &status, __WALL, nullptr);
+  if (status == 0) return enter_time_namespace(saved);
+  return system_failure(WIFEXITED(status) ? -WEXITSTATUS(status) : -EPERM,
+                        "cannot make a user and a time namespace");
+}
+
+// A user namespace hides the owners of other users' files, and disarms set-uid programs.
+bool is_worth_a_namespace(const ClockSteps& steps, const Restoration& restoration) {
+  if (steps.go_back() || steps.outrun_real_time()) return true;
+  if (is_administrator()) return steps.most > kLongestTick;
+  const bool would_lose_capabilities = restoration.context.inherited.isolation.capabilities != 0;
+  return steps.most > kHarmlessPause && restoration.context.settings.ids != IdPolicy::kNew &&
+         !would_lose_capabilities;
+}
+
+}  // namespace
+
+void continue_clocks(Restoration& restoration) {
+  const ClockSteps steps(restoration.snapshot.host);
+  if (!is_worth_a_namespace(steps, restoration)) return;
+  const Status entered = enter_time_namespace_if_allowed(restoration.snapshot.host);
+  // Otherwise --every and --stop-after would take the clock's leap for time that the job has run.
+  follow_time_namespace(restoration.context);
+  if (entered.ok()) return;
+  if (steps.go_back()) {
+    log_warning("this host's monotonic clock is ", human_duration(-steps.least),
+                " behind the job's, and a time namespace would have mended that (",
+                entered.error().message,
+                "). Timed waits end early now, and the job may measure a negative interval");
+  } else if (steps.outrun_real_time()) {
+    log_warning("this host's monotonic clock is ", human_duration(steps.most),
+                " ahead of the job's, and a time namespace would have mended that (",
+                entered.error().message,
+                "). Timeouts that the job keeps itself may fire early; if that matters, resume on "
+                "a host that allows user namespaces");
+  }
 }
 
 }  // namespace cr

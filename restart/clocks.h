@@ -1,15 +1,13 @@
-// Deadlines in the job's memory are on the old host's monotonic clock. On a host with less uptime
-// they would be days away.
+// Deadlines in the job's memory are on the monotonic clocks of the host that it was saved on. A
+// restart makes those clocks carry on from their saved values, in a time namespace.
 #pragma once
 
-#include "ckpt/state/snapshot.h"
+#include "ckpt/state/restoration.h"
 
 namespace cr {
 
-bool clocks_are_behind(const Host& saved);
-
-// Makes the clocks that are behind carry on from their saved values, in the calling process and its
-// later children. The process must have one thread, and may enter a user namespace on the way.
-Status enter_time_namespace(const Host& saved);
+// For the calling process, which must have one thread, and its later children. It may enter a user
+// namespace on the way. Warns if the clocks step back, or further than time has really passed.
+void continue_clocks(Restoration& restoration);
 
 }  // namespace cr

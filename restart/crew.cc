@@ -16,6 +16,7 @@ constexpr int64_t kRollCallInterval = 200 * kMillisecond;
 struct Crew::Board {
   FutexWord processes_loading;
   FutexWord missing[static_cast<size_t>(Stage::kCount)];
+  FutexWord steps_done;
   Mutex id_lock;
   std::atomic<bool> failing;
   std::atomic<int> exit_status;  // Set once the message is whole.
@@ -67,11 +68,21 @@ Status Crew::check_all_alive() const {
 
 Status Crew::oversee(Stage stage) const { return oversee(board().missing_from(stage), 0); }
 
-Status Crew::release_loaders() const {
-  CR_TRY(oversee(processes_loading(), 1));
+Status Crew::await_loaders() const { return oversee(processes_loading(), 1); }
+
+void Crew::release_loaders() const {
   processes_loading() = 0;
   futex_wake_all(processes_loading());
-  return {};
+}
+
+void Crew::await_step(uint32_t step) const {
+  const FutexWord& done = board().steps_done;
+  for (uint32_t count = 0; (count = done) < step;) futex_wait(done, count);
+}
+
+void Crew::finish_step() {
+  board().steps_done++;
+  futex_wake_all(board().steps_done);
 }
 
 Status Crew::oversee(const FutexWord& count_down, uint32_t until) const {

@@ -28,9 +28,14 @@ class Crew {
   void await(Stage stage) const;
   // For the keeper: returns another's failure, or notices that it has died.
   Status oversee(Stage stage) const;
-  // For the keeper: lets the job run once every loader has done its work.
-  Status release_loaders() const;
+  // For the keeper: waits until every loader has done its work, and then lets the job run.
+  Status await_loaders() const;
+  void release_loaders() const;
   [[noreturn]] void fail(const Error& error);
+
+  // For steps that different processes take one after another. They are numbered from 0.
+  void await_step(uint32_t step) const;
+  void finish_step();
 
   std::span<int> open_files() const;
   Mutex& id_lock() const;

@@ -7,12 +7,16 @@
 #include <algorithm>
 
 #include "ckpt/state/objects/terminal.h"
+#include "ckpt/sys/stop.h"
+#include "restart/fork_plan.h"
 #include "restart/namespaces.h"
 
 namespace cr {
 namespace {
 
-constexpr unsigned long kForkFlags = CLONE_FILES | SIGCHLD;
+Status reap(int child) {
+  return check(sys_retry(SYS_wait4, child, nullptr, 0, nullptr), "lost a process");
+}
 
 [[noreturn]] void end_with_status(int wait_status) {
   if (WIFSIGNALED(wait_status)) {
@@ -25,117 +29,106 @@ constexpr unsigned long kForkFlags = CLONE_FILES | SIGCHLD;
   exit_process(WEXITSTATUS(wait_status));
 }
 
-// A session is only ever inherited, so the order of forks matters. Each step below returns in
-// several processes, and self_ says which one it is.
+// Carries out the fork plan. Each step below returns in several processes, and own_index_ says
+// which one it is.
 class Family {
  public:
   Family(const Snapshot& snapshot, Crew& crew)
-      : snapshot_(snapshot), processes_(snapshot.processes), crew_(crew) {
-    for (const Process& process : processes_) {
-      used_ids_.insert(used_ids_.end(), {process.pid, process.group, process.session});
-      for (const Thread& thread : process.threads) used_ids_.push_back(thread.tid);
-    }
-    std::sort(used_ids_.begin(), used_ids_.end());
-  }
+      : snapshot_(snapshot),
+        processes_(snapshot.processes),
+        crew_(crew),
+        plan_(plan_forks(snapshot.processes)) {}
 
   Result<const Process*> grow() {
-    Status forked = fork_keepers_children();
-    while (forked.ok() && self_ != finished_) {
-      finished_ = self_;
-      forked = fork_children();
+    Status status = fork_descendants();
+    if (own_index_ == kKeeper) {
+      CR_TRY(status);
+      return nullptr;
     }
-    if (forked.ok() && self_ != nullptr) forked = join_group();
-    if (!forked.ok() && own_pid() != 1) crew_.fail(forked.error());
-    CR_TRY(forked);
-    if (self_ != nullptr) settle();
+    if (status.ok()) status = hand_over_orphans();
+    if (status.ok() && self_ == nullptr) exit_process(0);
+    if (status.ok()) status = join_group();
+    if (!status.ok()) crew_.fail(status.error());
+    settle();
     return self_;
   }
 
  private:
+  using Role = PlannedFork::Role;
+
   const Process* find(int pid) const {
     const auto found = std::find_if(processes_.begin(), processes_.end(),
                                     [&](const Process& process) { return process.pid == pid; });
     return found == processes_.end() ? nullptr : &*found;
   }
 
-  // True in the child.
-  Result<bool> fork_as(int id) {
-    const long child = fork_with_id(id, kForkFlags, crew_.id_lock());
+  // True in the child. Its exit signal is SIGCHLD unless the job chose another.
+  Result<bool> fork_as(int id, int exit_signal = SIGCHLD) {
+    const long child = fork_with_id(id, CLONE_FILES | exit_signal, crew_.id_lock());
     CR_TRY(check(child, "cannot make process ", id, " again (see ulimit -u)"));
     return child == 0;
   }
 
-  // Stops early in a child, which then has self_ set.
-  Status fork_each(FunctionRef<bool(const Process&)> wanted) {
-    for (const Process& process : processes_) {
-      if (!wanted(process)) continue;
-      CR_ASSIGN(const bool in_child, fork_as(process.pid));
+  // Returns true, and early, in a child.
+  Result<bool> fork_children(bool before_session) {
+    for (size_t i = 0; i < plan_.size(); i++) {
+      if (plan_[i].forked_by != own_index_ || plan_[i].precedes_session != before_session) continue;
+      const Process* process = plan_[i].role == Role::kProcess ? &processes_[i] : nullptr;
+      CR_ASSIGN(const bool in_child,
+                fork_as(plan_[i].id, process != nullptr ? process->exit_signal : SIGCHLD));
       if (!in_child) continue;
-      self_ = &process;
-      break;
+      own_index_ = i;
+      self_ = process;
+      return true;
     }
-    return {};
+    return false;
   }
 
-  static bool is_orphan_in(const Process& process, int session) {
-    return process.parent == 0 && process.session == session && process.pid != session;
-  }
-
-  // A short-lived process with the id `stand_in` forks the orphans of a session, and so leaves them
-  // to the keeper. If its id is the session's, it stands in for a leader that has gone.
-  Status fork_orphans(int session, int stand_in) {
-    const Process* const before = self_;
-    CR_ASSIGN(const bool in_stand_in, fork_as(stand_in));
-    if (!in_stand_in)
-      return check(sys_retry(SYS_wait4, stand_in, nullptr, 0, nullptr), "lost a process");
-    if (stand_in == session) sys(SYS_setsid);
-    CR_TRY(fork_each([&](const Process& process) { return is_orphan_in(process, session); }));
-    if (self_ == before) exit_process(0);
-    return {};
-  }
-
-  Status fork_keepers_children() {
-    Vector<int> abandoned_sessions;
-    for (const Process& process : processes_) {
-      if (process.parent == 0 && process.session != 0 && find(process.session) == nullptr &&
-          std::find(abandoned_sessions.begin(), abandoned_sessions.end(), process.session) ==
-              abandoned_sessions.end()) {
-        abandoned_sessions.push_back(process.session);
+  Status fork_descendants() {
+    for (bool is_new = true; is_new;) {
+      CR_ASSIGN(is_new, fork_children(true));
+      if (is_new) continue;
+      if (own_index_ != kKeeper && plan_[own_index_].leads_session) {
+        CR_TRY(check(sys(SYS_setsid), "cannot make session ", own_pid(), " again"));
+        if (self_ != nullptr) take_controlling_terminal(snapshot_, *self_);
       }
+      CR_ASSIGN(is_new, fork_children(false));
     }
-    for (int session : abandoned_sessions) {
-      CR_TRY(fork_orphans(session, session));
-      if (self_ != nullptr) return {};
-    }
-    return fork_each([](const Process& process) {
-      return process.parent == 0 && (process.session == 0 || process.session == process.pid);
-    });
+    return {};
   }
 
-  // An id that nothing in the job has, and that no other process here will pick.
-  int spare_id() const {
-    int id = 1;
-    for (auto skipped = self_ - processes_.data(); skipped >= 0;) {
-      if (!std::binary_search(used_ids_.begin(), used_ids_.end(), ++id)) skipped--;
+  // An orphan goes to its nearest subreaper, or else to the keeper. So the helpers exit one at a
+  // time, each while its adopter is the only subreaper.
+  Status hand_over_orphans() {
+    uint32_t next_step = 0;
+    const auto set_subreaper = [&](const PlannedFork& helper, bool on) {
+      if (helper.adopter == kKeeper) return;
+      const uint32_t step = next_step++;
+      if (helper.adopter != own_index_) return;
+      crew_.await_step(step);
+      sys(SYS_prctl, PR_SET_CHILD_SUBREAPER, on);
+      crew_.finish_step();
+    };
+    for (size_t i = processes_.size(); i < plan_.size(); i++) {
+      const PlannedFork& helper = plan_[i];
+      if (helper.role != Role::kOrphanHelper) continue;
+      set_subreaper(helper, true);
+      const uint32_t exit_step = next_step++;
+      if (i == own_index_) {
+        crew_.await_step(exit_step);
+        return {};
+      }
+      if (helper.forked_by == own_index_) {
+        CR_TRY(reap(helper.id));
+        crew_.finish_step();
+      }
+      set_subreaper(helper, false);
     }
-    return id;
-  }
-
-  Status fork_children() {
-    const Process& self = *self_;
-    const auto is_child = [&](const Process& process) { return process.parent == self.pid; };
-    if (self.session != self.pid) return fork_each(is_child);
-
-    // Children that it forked before it made its session stay in the old one.
-    CR_TRY(fork_each([&](const Process& p) { return is_child(p) && p.session != self.pid; }));
-    if (self_ != &self) return {};
-    CR_TRY(check(sys(SYS_setsid), "cannot make session ", self.pid, " again"));
-    take_controlling_terminal(snapshot_, self);
-    CR_TRY(fork_each([&](const Process& p) { return is_child(p) && p.session == self.pid; }));
-    const bool has_orphans =
-        std::any_of(processes_.begin(), processes_.end(),
-                    [&](const Process& p) { return is_orphan_in(p, self.pid); });
-    return self_ == &self && has_orphans ? fork_orphans(self.pid, spare_id()) : Status();
+    for (const PlannedFork& child : plan_) {
+      if (child.role == Role::kSessionFounder && child.forked_by == own_index_)
+        CR_TRY(reap(child.id));
+    }
+    return {};
   }
 
   // A group outlives its leader, so a stand-in founds it and the first member keeps it alive.
@@ -148,7 +141,7 @@ class Family {
     siginfo_t ended{};
     sys_retry(SYS_waitid, P_PID, group, &ended, WEXITED | WNOWAIT, nullptr);
     sys(SYS_setpgid, 0, group);
-    return check(sys_retry(SYS_wait4, group, nullptr, 0, nullptr), "lost a process");
+    return reap(group);
   }
 
   Status join_group() {
@@ -184,23 +177,25 @@ class Family {
 
   void settle() const {
     if (self_->zombie) end_with_status(self_->wait_status);
+    SignalSet exit_signals = signal_bit(SIGCHLD);
     for (const Process& child : processes_) {
       siginfo_t ended{};
       if (child.parent != self_->pid || !child.zombie) continue;
-      sys_retry(SYS_waitid, P_PID, child.pid, &ended, WEXITED | WNOWAIT, nullptr);
+      sys_retry(SYS_waitid, P_PID, child.pid, &ended, WEXITED | WNOWAIT | __WALL, nullptr);
+      if (child.exit_signal != 0) exit_signals |= signal_bit(child.exit_signal);
     }
-    // The job has had these SIGCHLDs already; one that it had not is among its pending signals.
-    const SignalSet child_signal = signal_bit(SIGCHLD);
+    // The job has had these signals already; one that it had not is among its pending signals.
     const timespec at_once{};
-    sys(SYS_rt_sigtimedwait, &child_signal, nullptr, &at_once, sizeof child_signal);
+    while (sys(SYS_rt_sigtimedwait, &exit_signals, nullptr, &at_once, sizeof exit_signals) > 0) {
+    }
   }
 
   const Snapshot& snapshot_;
   const Vector<Process>& processes_;
   Crew& crew_;
-  Vector<int> used_ids_;
-  const Process* self_ = nullptr;      // Null in the keeper.
-  const Process* finished_ = nullptr;  // The last whose children this process has seen to.
+  const Vector<PlannedFork> plan_;
+  size_t own_index_ = kKeeper;
+  const Process* self_ = nullptr;  // Null in the keeper and in helpers.
 };
 
 }  // namespace
@@ -208,6 +203,22 @@ class Family {
 Result<const Process*> fork_family(const Snapshot& snapshot, Crew& crew) {
   set_action(SIGCHLD, {});  // If it were ignored, zombies would vanish.
   return Family(snapshot, crew).grow();
+}
+
+void reap_session_founders(const Snapshot& snapshot) {
+  for (const PlannedFork& child : plan_forks(snapshot.processes)) {
+    if (child.role == PlannedFork::Role::kSessionFounder && child.forked_by == kKeeper)
+      ignore(reap(child.id));
+  }
+}
+
+void stop_saved_as_stopped(const Snapshot& snapshot) {
+  for (const Process& process : snapshot.processes) {
+    if (!process.stopped) continue;
+    stop_and_wait(process.pid);
+    log_info("process ", process.pid, " (", quote(process.name),
+             ") is stopped, as it was when saved");
+  }
 }
 
 void restore_leadership(const Process& process) {

@@ -10,6 +10,12 @@ namespace cr {
 // Zombies exit with their old status.
 Result<const Process*> fork_family(const Snapshot& snapshot, Crew& crew);
 
+// For the keeper, once the family is complete.
+void reap_session_founders(const Snapshot& snapshot);
+
+// For the keeper, before any process runs and could send a SIGCONT.
+void stop_saved_as_stopped(const Snapshot& snapshot);
+
 // For a process that resumes in place: leads a session or a group again if it did.
 void restore_leadership(const Process& process);
 

@@ -10,6 +10,7 @@
 #include "ckpt/sys/pages.h"
 #include "ckpt/sys/task.h"
 #include "restart/carried_files.h"
+#include "restart/namespaces.h"
 #include "restart/resume.h"
 
 namespace cr {
@@ -25,6 +26,7 @@ struct Assignment {
   // The very file and generation that the command has checked.
   int image_descriptor = -1;
   Bytes image_header;
+  bool borrowed_capabilities = false;
 
   template <class V>
   void fields(V& v) {
@@ -32,6 +34,7 @@ struct Assignment {
     v(2, "context", context);
     v(3, "image_descriptor", image_descriptor);
     v(4, "image_header", image_header);
+    v(5, "borrowed_capabilities", borrowed_capabilities);
   }
 };
 
@@ -89,7 +92,7 @@ Result<int> spawn(const String& path, const String& runtime, Channel channel) {
 Status send_assignment(const Channel& host, const Restoration& restoration, int image_descriptor) {
   const ByteView header = storage::stored_form(&restoration.image.header(), 1);
   const Assignment assignment{restoration.image.path(), restoration.context, image_descriptor,
-                              Bytes(header.begin(), header.end())};
+                              Bytes(header.begin(), header.end()), has_borrowed_capabilities()};
   const int log = 2;
   const bool has_log = sys(SYS_fcntl, log, F_GETFD) == 0;
   return host.send(0, encode(assignment), std::span(&log, has_log ? 1 : 0));
@@ -139,6 +142,7 @@ Result<Assignment> accept_assignment(const Channel& keeper) {
 Error host_assignment(Channel keeper) {
   CR_ASSIGN(Assignment assignment, accept_assignment(keeper));
   apply_diagnostics(assignment.context.settings);
+  if (assignment.borrowed_capabilities) note_borrowed_capabilities();
   storage::Header header;
   if (assignment.image_header.size() != sizeof header) {
     return failure(
@@ -158,8 +162,10 @@ Error host_assignment(Channel keeper) {
 }  // namespace
 
 Result<int> start_host(Restoration& restoration) {
+  enter_namespaces_for_one_process(restoration);
   CR_ASSIGN(const int host, try_program(restoration));
   if (host != 0) return host;
+  warn_of_lost_program(restoration.snapshot.processes[0]);
   const int keeper = own_pid();
   const long child = raw_fork(SIGCHLD);
   CR_TRY(check(child, "cannot start a process for the job"));

@@ -178,6 +178,7 @@ Status LoaderCall::start_threads(const Inheritance& inherited) {
   for (const Thread& thread : process_->threads) {
     long id = own_pid();
     if (index != 0) {
+      adopt_memory_policy(thread, inherited);
       id = crew_ != nullptr
                ? start_thread_with_id(thread.tid, kThreadFlags, stack_top(index), entry,
                                       &threads_[index], crew_->id_lock())
@@ -187,9 +188,10 @@ Status LoaderCall::start_threads(const Inheritance& inherited) {
     new_ids_.push_back(static_cast<int>(id));
     index++;
   }
+  adopt_memory_policy(process_->threads[0], inherited);
   // Only now, or the others would inherit the first thread's.
   for (size_t i = 0; i < new_ids_.size(); i++) {
-    CR_TRY(restore_scheduling(process_->threads[i], new_ids_[i], inherited));
+    restore_scheduling(process_->threads[i], new_ids_[i], inherited);
   }
   return {};
 }

@@ -24,12 +24,6 @@ constexpr uint64_t kIdsOfAnyHost = 1 << 22;  // The kernel's PID_MAX_LIMIT.
 // the host, never of a resumed job.
 bool borrowed_capabilities = false;
 
-bool is_administrator() {
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  __user_cap_data_struct held[2] = {};
-  return sys(SYS_capget, &header, held) == 0 && (held[0].effective & 1U << CAP_SYS_ADMIN) != 0;
-}
-
 struct Owner {
   long user = sys(SYS_geteuid);
   long group = sys(SYS_getegid);
@@ -84,6 +78,12 @@ bool lacks_chosen_ids(long clone3_result) {
 
 }  // namespace
 
+bool is_administrator() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct held[2] = {};
+  return sys(SYS_capget, &header, held) == 0 && (held[0].effective & 1U << CAP_SYS_ADMIN) != 0;
+}
+
 Status enter_user_namespace() {
   if (is_administrator()) return {};
   const Owner owner;
@@ -92,6 +92,14 @@ Status enter_user_namespace() {
 }
 
 bool has_borrowed_capabilities() { return borrowed_capabilities; }
+
+void note_borrowed_capabilities() { borrowed_capabilities = true; }
+
+void drop_borrowed_capabilities() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct none[2] = {};
+  if (borrowed_capabilities) sys(SYS_capset, &header, none);
+}
 
 Result<int> fork_into_namespaces(bool private_ipc, int highest_id) {
   if (forced("no-userns")) return cannot_unshare(-EPERM);

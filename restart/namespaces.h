@@ -6,6 +6,9 @@
 
 namespace cr {
 
+// Whether the calling process may make namespaces without a new user namespace.
+bool is_administrator();
+
 // Gives the calling process, which has one thread, every capability in a user namespace of its own,
 // unless it has them already.
 Status enter_user_namespace();
@@ -13,6 +16,10 @@ Status enter_user_namespace();
 // Whether it has done so, itself or through the fork below. The job must not keep those
 // capabilities.
 bool has_borrowed_capabilities();
+// For a program that such a process has started: exec gives user 0 the capabilities again.
+void note_borrowed_capabilities();
+// Until the keeper has done this, the job cannot look at it in /proc.
+void drop_borrowed_capabilities();
 
 // Acts as fork() does. The child is the init of new pid and mount namespaces, with its own /proc.
 // The error's code is ERANGE if `highest_id` is not to be had there.

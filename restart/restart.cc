@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ckpt/job/inheritance.h"
 #include "ckpt/state/descriptors.h"
 #include "ckpt/state/files/path_names.h"
 #include "ckpt/state/files/saved_file.h"
@@ -81,7 +82,9 @@ Result<bool> choose_to_keep_ids(const Snapshot& snapshot, IdPolicy policy) {
   const bool needed = processes > 1 || policy == IdPolicy::kKeep;
   const Process& leader = snapshot.processes[0];
   const bool wanted = leader.threads.size() > 1 || leader.threads[0].tid != leader.pid ||
-                      leader.attributes.has_mutexes_that_need_ids || needs_private_ipc(snapshot);
+                      leader.attributes.has_mutexes_that_need_ids || needs_private_ipc(snapshot) ||
+                      leader.program_content != kNoContent ||
+                      snapshot.context.terminal_changes.foreground != 0;
   if (!needed && (policy == IdPolicy::kNew || !wanted)) return false;
 
   const Status possible = check_ids_can_be_kept(snapshot);
@@ -107,6 +110,7 @@ Result<Restoration> open_for_restart(const String& image_path, const Invocation&
   CR_ASSIGN(Snapshot snapshot, read_snapshot(image));
   CR_ASSIGN(JobContext context, resumed_context(invocation, snapshot.context, image_path));
   apply_diagnostics(context.settings);
+  context.inherited.moved_cpus = plan_cpu_moves(snapshot.context.inherited, context.inherited.cpus);
   return Restoration{
       .image = std::move(image), .snapshot = std::move(snapshot), .context = std::move(context)};
 }
@@ -116,6 +120,13 @@ Status check_restart(Restoration& restoration) {
   CR_TRY(check_kernel());
   if (!settings.allow.cpu) CR_TRY(check_cpu(restoration.snapshot.host.cpu));
   CR_ASSIGN(restoration.keep_ids, choose_to_keep_ids(restoration.snapshot, settings.ids));
+  const Attributes& leader = restoration.snapshot.processes[0].attributes;
+  if (!restoration.keep_ids && leader.has_mutexes_that_need_ids) {
+    log_warning(
+        "the job gets new thread ids, so a robust mutex may miss its owner's death and a "
+        "priority-inheritance mutex may hang; --ids keep avoids that where user namespaces are "
+        "allowed");
+  }
   CR_TRY(check_directories(restoration));
   return check_descriptors(restoration);
 }
@@ -137,7 +148,10 @@ Result<JobEnd> resume_supervised(Restoration& restoration) {
 
 Error resume_here(Restoration& restoration) {
   const SignalsBlocked blocked;
-  if (!restoration.keep_ids) return resume_in_place(restoration, 0);
+  if (!restoration.keep_ids) {
+    enter_namespaces_for_one_process(restoration);
+    return resume_in_place(restoration, 0);
+  }
   CR_ASSIGN(const JobEnd end, resume_supervised(restoration));
   end_like(end, restoration.context);
 }

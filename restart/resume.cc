@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 
 #include "ckpt/state/descriptors.h"
+#include "ckpt/state/memfd_program.h"
 #include "ckpt/state/objects/terminal.h"
 #include "restart/carried_files.h"
 #include "restart/clocks.h"
@@ -13,20 +14,6 @@
 
 namespace cr {
 namespace {
-
-void keep_clocks_from_running_backwards(Restoration& restoration) {
-  const Host& saved = restoration.snapshot.host;
-  if (!clocks_are_behind(saved)) return;
-  const int64_t run_time = monotonic_now() - restoration.context.run_started;
-  const Status entered = enter_time_namespace(saved);
-  // Otherwise --every and --stop-after would take the clock's leap for time that the job has run.
-  restoration.context.run_started = monotonic_now() - run_time;
-  if (entered.ok()) return;
-  log_warning("this host's monotonic clock is ", human_duration(saved.monotonic - monotonic_now()),
-              " behind the job's, and a time namespace would have mended that (",
-              entered.error().message,
-              "). Timed waits end early now, and the job may measure a negative interval");
-}
 
 // Checks what staging does not: the job's files, shared memory and the data in its pipes.
 Status verify_other_contents(const Restoration& restoration) {
@@ -41,12 +28,23 @@ Status verify_other_contents(const Restoration& restoration) {
   return restoration.image.verify(others);
 }
 
+void warn_of_losses(const Snapshot& snapshot) {
+  for (const Process& process : snapshot.processes) {
+    for (const String& loss : process.losses) {
+      log_warning(quote(process.name), " goes on without ", printable(loss));
+    }
+  }
+}
+
 void log_resumption(const Restoration& restoration) {
   const Snapshot& snapshot = restoration.snapshot;
+  warn_of_losses(snapshot);
+  const bool has_new_id = !restoration.keep_ids && own_pid() != snapshot.processes[0].pid;
   log_info("resumed ", quote(base_name(snapshot.context.origin.command[0])), " from ",
            quote(restoration.image.path()), ", saved ",
            human_duration(read_clock(CLOCK_REALTIME) - snapshot.host.realtime), " ago (restart ",
-           restoration.context.restart_count, ")");
+           restoration.context.restart_count, ")",
+           has_new_id ? cat("; its process id is now ", own_pid()) : String());
 }
 
 RunState run_state_for(const Restoration& restoration, const Process& process,
@@ -62,17 +60,49 @@ RunState run_state_for(const Restoration& restoration, const Process& process,
           .vector_states = staging.vector_states};
 }
 
+// Pages are placed on NUMA nodes as they are first written.
+Result<Staging> stage_under_policy(const Restoration& restoration, const Process& process) {
+  if (process.threads[0].has_memory_policy) set_thread_policy(process.threads[0].memory_policy);
+  return stage_memory(restoration, process);
+}
+
+// What is to stand behind /proc/PID/exe. It is found while the image is open, and opened once the
+// job's descriptors are in place.
+struct ProgramSource {
+  String path;
+  Bytes content;
+
+  static Result<ProgramSource> find(const Restoration& restoration, const Process& process) {
+    ProgramSource source;
+    if (process.program_content != kNoContent) {
+      CR_ASSIGN(source.content, restoration.image.read_all(process.program_content));
+      return source;
+    }
+    source.path = find_unchanged_program(restoration, process);
+    if (source.path.empty()) warn_of_lost_program(process);
+    return source;
+  }
+
+  Result<Fd> open(const Process& process) const {
+    if (!content.empty()) return make_memfd_program(process, content);
+    return path.empty() ? Fd() : open_file(path, O_RDONLY).value_or({});
+  }
+};
+
 // Everything between staging and the loader. The process has a descriptor table of its own.
 Result<LoaderCall> furnish(const Restoration& restoration, const Process& process, Staging& staging,
                            std::span<const int> open_files, int keeper, const Crew* crew) {
-  const String program = crew != nullptr ? find_unchanged_program(restoration, process) : String();
+  // Only the capabilities that come with kept ids can change the link.
+  CR_ASSIGN(const ProgramSource program,
+            crew != nullptr ? ProgramSource::find(restoration, process) : ProgramSource());
   CR_TRY(finish_staging(staging, restoration, process, open_files));
   CR_TRY(restore_directory(process.attributes, restoration.relocate(process.attributes.directory)));
   CR_ASSIGN(LoaderCall loader,
             LoaderCall::prepare(staging, process,
                                 run_state_for(restoration, process, staging, keeper), crew));
   CR_TRY(install_descriptors(restoration, process, open_files));
-  if (!program.empty()) loader.set_program(open_file(program, O_RDONLY).value_or({}));
+  CR_ASSIGN(Fd program_file, program.open(process));
+  loader.set_program(std::move(program_file));
   restore_heritable_attributes(process.attributes);
   CR_TRY(loader.start_threads(restoration.context.inherited));
   CR_TRY(restore_signal_actions(process.actions));
@@ -85,8 +115,7 @@ Result<LoaderCall> furnish(const Restoration& restoration, const Process& proces
 Result<LoaderCall> prepare_in_place(Restoration& restoration, int keeper) {
   const Process& process = restoration.snapshot.processes[0];
   raise_descriptor_limit();
-  keep_clocks_from_running_backwards(restoration);
-  CR_ASSIGN(Staging staging, stage_memory(restoration, process));
+  CR_ASSIGN(Staging staging, stage_under_policy(restoration, process));
   restoration.scout = Channel();
   CR_TRY(verify_other_contents(restoration));
   // The job may leave the group that a SIGKILL is sent to.
@@ -101,7 +130,7 @@ Result<LoaderCall> prepare_in_place(Restoration& restoration, int keeper) {
 
 Result<LoaderCall> prepare_in_crew(const Restoration& restoration, const Process& process,
                                    Crew& crew) {
-  CR_ASSIGN(Staging staging, stage_memory(restoration, process));
+  CR_ASSIGN(Staging staging, stage_under_policy(restoration, process));
   crew.arrive(Crew::Stage::kStaged);
   crew.await(Crew::Stage::kOpened);
   CR_TRY(check(sys(SYS_unshare, CLONE_FILES), "cannot copy the descriptor table"));
@@ -113,6 +142,7 @@ Result<LoaderCall> prepare_in_crew(const Restoration& restoration, const Process
 // The keeper's part.
 Status provide_files(const Restoration& restoration, Crew& crew) {
   CR_TRY(crew.oversee(Crew::Stage::kGrouped));
+  reap_session_founders(restoration.snapshot);
   CR_TRY(verify_other_contents(restoration));
   CR_TRY(crew.oversee(Crew::Stage::kStaged));
   CR_ASSIGN(const Vector<Fd> files, restore_open_files(restoration));
@@ -122,6 +152,18 @@ Status provide_files(const Restoration& restoration, Crew& crew) {
 }
 
 }  // namespace
+
+void enter_namespaces_for_one_process(Restoration& restoration) {
+  continue_clocks(restoration);
+  drop_borrowed_capabilities();
+  restoration.context.inherited.isolation = read_isolation("/proc/thread-self").value_or({});
+}
+
+void warn_of_lost_program(const Process& process) {
+  log_warning("/proc/self/exe no longer leads to ", quote(process.program),
+              ", which is gone, has changed or cannot start here. The job goes on with its own "
+              "copy, but cannot execute itself again by that link");
+}
 
 Error resume_in_place(Restoration& restoration, int keeper) {
   const Result<LoaderCall> loader = prepare_in_place(restoration, keeper);
@@ -133,7 +175,7 @@ Error resume_in_place(Restoration& restoration, int keeper) {
 Result<int> resume_with_kept_ids(Restoration& restoration) {
   const Snapshot& snapshot = restoration.snapshot;
   raise_descriptor_limit();
-  keep_clocks_from_running_backwards(restoration);
+  continue_clocks(restoration);
   CR_ASSIGN(Crew crew, Crew::assemble(snapshot));
   CR_ASSIGN(const Process* self, fork_family(snapshot, crew));
   if (self != nullptr) {
@@ -145,8 +187,11 @@ Result<int> resume_with_kept_ids(Restoration& restoration) {
   CR_TRY(provide_files(restoration, crew));
   CR_TRY(crew.oversee(Crew::Stage::kReady));
   continue_ids_after(highest_id(snapshot));
+  drop_borrowed_capabilities();
   log_resumption(restoration);
-  CR_TRY(crew.release_loaders());
+  CR_TRY(crew.await_loaders());
+  stop_saved_as_stopped(snapshot);
+  crew.release_loaders();
   return snapshot.processes[0].pid;
 }
 

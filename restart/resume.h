@@ -5,6 +5,13 @@
 
 namespace cr {
 
+// Precedes resume_in_place(), in the keeper if there is one: a checkpoint compares the job's
+// namespaces with the keeper's.
+void enter_namespaces_for_one_process(Restoration& restoration);
+
+// For a process whose /proc/PID/exe cannot lead to its program again.
+void warn_of_lost_program(const Process& process);
+
 // The calling process becomes the job's only one. `keeper` is its parent, or 0 if it has no
 // supervisor.
 Error resume_in_place(Restoration& restoration, int keeper);

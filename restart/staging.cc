@@ -9,6 +9,7 @@
 #include "ckpt/job/request.h"
 #include "ckpt/state/address_space.h"
 #include "ckpt/state/descriptors.h"
+#include "ckpt/sys/forced.h"
 #include "restart/carried_files.h"
 #include "restart/vdso_plan.h"
 #include "restart/x86_64/frames.h"
@@ -18,6 +19,7 @@ namespace {
 
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 constexpr int kMapDroppable = 0x08;
+constexpr int kInstallGuard = 102;   // MADV_GUARD_INSTALL
 constexpr int kSetVma = 0x53564d41;  // PR_SET_VMA
 
 Error cannot_map(long result, const Mapping& mapping) {
@@ -31,6 +33,11 @@ void advise(const Mapping& mapping, uint64_t address) {
   // Advice that this kernel does not know changes nothing that the job could compute.
   for (Advice advice : advice_flags()) {
     if (mapping.has(advice.flag)) sys(SYS_madvise, address, mapping.range.size(), advice.advice);
+  }
+  if (mapping.memory_policy.mode != 0 &&
+      set_mapping_policy({address, address + mapping.range.size()}, mapping.memory_policy) < 0) {
+    log_warning("this host does not take the NUMA policy of ", human_size(mapping.range.size()),
+                " of the job's memory, so the job may run slower");
   }
   constexpr Text kNamed = "[anon:";
   if (mapping.name.starts_with(kNamed)) {
@@ -103,6 +110,14 @@ void wipe_scratch(const Mapping& mapping, uint64_t address) {
   for (Range range : mapping.scratch) {
     ignore(read_at(zeros.get(), {pointer_to(address + range.start), range.size()}, 0, "/dev/zero"));
   }
+}
+
+// Before Linux 6.13 there are none. Splitting the mapping instead could exceed vm.max_map_count.
+bool install_guards(const StagedMapping& staged) {
+  return std::ranges::all_of(staged.saved->guards, [&](Range guard) {
+    return !forced("no-guards") &&
+           sys(SYS_madvise, staged.address + guard.start, guard.size(), kInstallGuard) == 0;
+  });
 }
 
 Status protect(const StagedMapping& staged) {
@@ -205,6 +220,7 @@ Result<Staging> stage_memory(const Restoration& restoration, const Process& proc
 Status finish_staging(Staging& staging, const Restoration& restoration, const Process& process,
                       std::span<const int> open_files) {
   CarriedFiles files(restoration, process);
+  bool has_all_guards = true;
   for (StagedMapping& staged : staging.mappings) {
     const Mapping& mapping = *staged.saved;
     if (staged.address == 0) continue;
@@ -221,8 +237,14 @@ Status finish_staging(Staging& staging, const Restoration& restoration, const Pr
       staged.is_anonymous = false;
       advise(mapping, staged.address);
     }
+    has_all_guards = install_guards(staged) && has_all_guards;
     CR_TRY(protect(staged));
-    staging.moves.push_back({staged.address, mapping.range.start, mapping.range.size()});
+    staging.moves.push_back(
+        {staged.address, mapping.range.start, mapping.range.size(), mapping.has(kSealed)});
+  }
+  if (!has_all_guards) {
+    log_warning("this kernel lacks MADV_GUARD_INSTALL, so ", quote(process.name),
+                " goes on without its guard pages and a stack overflow may go unnoticed");
   }
   return {};
 }
@@ -234,6 +256,7 @@ Vector<Mapping> list_stand_ins(const Staging& staging) {
     Mapping& stand_in = stand_ins.emplace_back(*staged.saved);
     stand_in.content = kNoContent;
     stand_in.scratch.clear();
+    stand_in.guards.clear();
   }
   return stand_ins;
 }

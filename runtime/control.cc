@@ -64,6 +64,7 @@ void dispatch(const siginfo_t& info, ucontext_t& frame) {
     sys(SYS_wait4, info.si_pid, nullptr, __WCLONE | WNOHANG, nullptr);
 
   report_interrupted_wait();
+  if (request.kind == RequestKind::kPark && request.value != 0) await_stopping_thread();
   if (park_if_asked(frame)) return;
   if (request.kind == RequestKind::kJoin) {
     join_checkpoint(frame, request.value);

@@ -1,5 +1,7 @@
 #include "runtime/describe.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -14,6 +16,8 @@
 #include "runtime/triggers.h"
 #include "runtime/wrappers/cpu_time.h"
 #include "runtime/wrappers/mutex_kinds.h"
+#include "runtime/wrappers/timer_deadlines.h"
+#include "runtime/wrappers/write_only_state.h"
 #include "runtime/x86_64/context.h"
 
 namespace cr {
@@ -66,6 +70,14 @@ Status describe_threads(StoppedThread& self, const Inheritance& inherited, Proce
                   .anchors = stopped->anchors,
                   .cpu_time = stopped->clock.cpu_time};
     CR_TRY(capture_scheduling(thread, inherited));
+    if (stopped->has_unknown_rseq) {
+      return failure("cannot save thread ", thread.tid, " (", quote(thread.name),
+                     "): it has registered an rseq area without libc's syscall(); turn off the "
+                     "library's use of rseq");
+    }
+    thread.memory_policy = to_memory_policy(stopped->memory_policy);
+    thread.has_memory_policy = thread.memory_policy != inherited.memory_policy;
+    thread.seccomp_filters = count_filters(stopped->seccomp_filter);
     CR_ASSIGN(thread.pending, stopped == &self ? own.signals() : pending_signals_of(*stopped));
     thread.pending = keep_the_jobs_own(thread.pending);
     process.threads.push_back(std::move(thread));
@@ -112,6 +124,24 @@ Result<Vector<Mapping>> describe_memory(const Pause& pause, const Vector<Mapping
   return describe_mappings(entries, take_notes(), memory);
 }
 
+// Each thread that has the flag sets it again itself.
+bool all_forgo_privileges(const StoppedThread& self) {
+  for (const StoppedThread* thread = &self; thread != nullptr; thread = thread->next) {
+    if (!thread->habits.no_new_privileges) return false;
+  }
+  return true;
+}
+
+void note_losses(Process& process) {
+  process.losses = list_noted_losses();
+  keep_timer_deadlines(process);
+  const auto limits_cpu_time = [](const Limit& limit) {
+    return limit.resource == RLIMIT_CPU && limit.soft != RLIM_INFINITY;
+  };
+  if (std::ranges::any_of(process.attributes.limits, limits_cpu_time))
+    process.losses.emplace_back("the CPU time that had counted toward its own ulimit -t");
+}
+
 Result<String> find_program() {
   CR_ASSIGN(String path, read_link("/proc/thread-self/exe"));
   const size_t unmarked = without_deleted_mark(path).size();
@@ -132,6 +162,8 @@ Result<Process> describe_process(Pause& pause, const Inheritance& inherited, int
   process.actions = capture_signal_actions();
   CR_ASSIGN(process.attributes, capture_attributes(inherited));
   process.attributes.has_mutexes_that_need_ids = has_mutexes_that_need_ids();
+  process.attributes.no_new_privileges = all_forgo_privileges(pause.self);
+  note_losses(process);
   CR_ASSIGN(process.bounds, capture_memory_bounds());
   process.system_v = capture_system_v_use();
   pause.habits = note_process_habits();

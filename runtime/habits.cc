@@ -1,15 +1,24 @@
 #include "runtime/habits.h"
 
-#include <sched.h>
+#include <linux/securebits.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 
 #include "ckpt/state/x86_64/cpu_tiles.h"
 #include "ckpt/sys/forced.h"
+#include "ckpt/sys/pages.h"
+#include "runtime/wrappers/write_only_state.h"
 
 namespace cr {
 namespace {
 
 constexpr int kOneThread = 1;  // IOPRIO_WHO_PROCESS
+
+// Options of prctl() that are newer than the oldest supported headers.
+constexpr int kSetWriteExecuteBan = 65;  // PR_SET_MDWE
+constexpr int kGetWriteExecuteBan = 66;
+constexpr int kSetMemoryMerge = 67;
+constexpr int kGetMemoryMerge = 68;
 
 // membarrier()'s commands. The one that registers for a barrier is the next bit up.
 constexpr int kPrivateBarriers[] = {1 << 3, 1 << 5, 1 << 7};
@@ -26,36 +35,75 @@ int find_barrier_registrations() {
   return registrations;
 }
 
+// No call reports MCL_FUTURE, so a fresh page is examined. madvise() refuses a locked one.
+int find_future_locking() {
+  const Result<Pages> page = Pages::map(kPageSize);
+  if (!page.ok() || sys(SYS_madvise, page->data(), kPageSize, MADV_DONTNEED) != -EINVAL) return 0;
+  uint8_t in_core = 0;
+  sys(SYS_mincore, page->data(), kPageSize, &in_core);
+  return MCL_FUTURE | ((in_core & 1) != 0 ? 0 : MCL_ONFAULT);
+}
+
+// Many options insist on zeros in the arguments that they do not use.
+int control(int option, long first = 0, long second = 0) {
+  return static_cast<int>(sys(SYS_prctl, option, first, second, 0, 0));
+}
+
 }  // namespace
 
 ThreadHabits note_thread_habits() {
   ThreadHabits habits;
   sys(SYS_prctl, PR_GET_PDEATHSIG, &habits.parent_death_signal);
-  habits.scheduling_policy = static_cast<int>(sys(SYS_sched_getscheduler, 0));
   habits.io_priority = static_cast<int>(sys(SYS_ioprio_get, kOneThread, 0));
   habits.timer_slack = sys(SYS_prctl, PR_GET_TIMERSLACK);
+  sys(SYS_prctl, PR_GET_TSC, &habits.time_stamp_mode);
+  habits.machine_check_policy = control(PR_MCE_KILL_GET);
+  habits.secure_bits = control(PR_GET_SECUREBITS);
+  for (int feature = 0; feature < std::ssize(habits.speculation); feature++) {
+    habits.speculation[feature] = control(PR_GET_SPECULATION_CTRL, feature);
+  }
+  habits.no_new_privileges = control(PR_GET_NO_NEW_PRIVS) == 1;
   return habits;
 }
 
 void restore_thread_habits(const ThreadHabits& habits, bool is_leader) {
   // The leader's parent belongs to the run, not to the job.
-  if (!is_leader) sys(SYS_prctl, PR_SET_PDEATHSIG, habits.parent_death_signal);
-  // The real-time policies take privileges.
-  if (habits.scheduling_policy == SCHED_BATCH || habits.scheduling_policy == SCHED_IDLE) {
-    const sched_param no_priority{};
-    sys(SYS_sched_setscheduler, 0, habits.scheduling_policy, &no_priority);
-  }
+  if (!is_leader) control(PR_SET_PDEATHSIG, habits.parent_death_signal);
   if (habits.io_priority > 0) sys(SYS_ioprio_set, kOneThread, 0, habits.io_priority);
   sys(SYS_prctl, PR_SET_TIMERSLACK, habits.timer_slack);
+  if (habits.time_stamp_mode == PR_TSC_SIGSEGV) control(PR_SET_TSC, PR_TSC_SIGSEGV);
+  if (habits.machine_check_policy >= 0)
+    control(PR_MCE_KILL, PR_MCE_KILL_SET, habits.machine_check_policy);
+  // Only the one bit can be set without privileges.
+  if (habits.secure_bits > 0 && control(PR_SET_SECUREBITS, habits.secure_bits) < 0)
+    control(PR_SET_KEEPCAPS, (habits.secure_bits & SECBIT_KEEP_CAPS) != 0 ? 1 : 0);
+  for (int feature = 0; feature < std::ssize(habits.speculation); feature++) {
+    const int state = habits.speculation[feature];
+    if (state > 0 && (state & PR_SPEC_PRCTL) != 0 &&
+        state != control(PR_GET_SPECULATION_CTRL, feature))
+      control(PR_SET_SPECULATION_CTRL, feature, state & ~static_cast<int>(PR_SPEC_PRCTL));
+  }
+  if (habits.no_new_privileges) control(PR_SET_NO_NEW_PRIVS, 1);
 }
 
-ProcessHabits note_process_habits() { return {may_use_tiles(), find_barrier_registrations()}; }
+ProcessHabits note_process_habits() {
+  return {.uses_tiles = may_use_tiles(),
+          .barrier_registrations = find_barrier_registrations(),
+          .future_locking = find_future_locking(),
+          .write_execute_ban = control(kGetWriteExecuteBan),
+          .merges_memory = control(kGetMemoryMerge) == 1,
+          .allowed_tracer = allowed_tracer()};
+}
 
 void restore_process_habits(const ProcessHabits& habits) {
   if (habits.uses_tiles) ask_for_tiles();
   for (int rest = habits.barrier_registrations; rest != 0; rest &= rest - 1) {
     sys(SYS_membarrier, rest & -rest, 0, 0);
   }
+  if (habits.future_locking != 0) sys(SYS_mlockall, habits.future_locking);
+  if (habits.write_execute_ban > 0) control(kSetWriteExecuteBan, habits.write_execute_ban);
+  if (habits.merges_memory) control(kSetMemoryMerge, 1);
+  if (habits.allowed_tracer != 0) allow_tracer(habits.allowed_tracer);
 }
 
 }  // namespace cr

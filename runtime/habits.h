@@ -8,9 +8,13 @@ namespace cr {
 
 struct ThreadHabits {
   int parent_death_signal = 0;
-  int scheduling_policy = 0;
   int io_priority = 0;
   uint64_t timer_slack = 0;
+  int time_stamp_mode = 0;  // Of PR_SET_TSC.
+  int machine_check_policy = 0;
+  int secure_bits = 0;
+  int speculation[3] = {};  // For each of the kernel's PR_SPEC_ features.
+  bool no_new_privileges = false;
 };
 
 ThreadHabits note_thread_habits();
@@ -18,8 +22,12 @@ void restore_thread_habits(const ThreadHabits& habits, bool is_leader);
 
 struct ProcessHabits {
   bool uses_tiles = false;
-  int barrier_registrations =
-      0;  // Without them membarrier() fails, and a JVM or an RCU library aborts.
+  // Without them membarrier() fails, and a JVM or an RCU library aborts.
+  int barrier_registrations = 0;
+  int future_locking = 0;      // MCL_FUTURE, perhaps with MCL_ONFAULT.
+  int write_execute_ban = 0;   // Of PR_SET_MDWE.
+  bool merges_memory = false;  // By PR_SET_MEMORY_MERGE.
+  long allowed_tracer = 0;     // Of PR_SET_PTRACER.
 };
 
 ProcessHabits note_process_habits();

@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
+#include <algorithm>
+
 #include "ckpt/job/supervisor_link.h"
 #include "ckpt/sys/task.h"
 
@@ -24,6 +26,9 @@ void become_helper(std::span<const int> kept) {
 }
 
 long fork_snapshot(std::span<const Mapping> mappings, unsigned long flags) {
+  // If no huge page is free when the job writes to one, the kernel takes it away from the copy.
+  const auto is_private_hugetlb = [](const Mapping& m) { return m.has(kHugeTlb) && !m.shared; };
+  if (std::ranges::any_of(mappings, is_private_hugetlb)) return -ENOMEM;
   advise_all(mappings, kDontFork, MADV_DOFORK);
   advise_all(mappings, kWipeOnFork, MADV_KEEPONFORK);
   const long child = raw_fork(flags | kControlSignal);

@@ -10,6 +10,7 @@
 #include "runtime/describe.h"
 #include "runtime/helper_process.h"
 #include "runtime/job.h"
+#include "runtime/job_control.h"
 #include "runtime/last_error.h"
 #include "runtime/queue_changes.h"
 #include "runtime/run_state.h"
@@ -46,6 +47,10 @@ class Member {
   Status answer(const Message& message) {
     if (message.type == kDescribe) return describe(message.body);
     if (message.type == kNextDescriptors) return send_descriptors();
+    if (is_job_control_step(message.type)) {
+      CR_TRY(take_job_control_step(message));
+      return saver_.send(kStopped);
+    }
     if (message.type == kAskEnd) return tell_end(message.body);
     if (message.type == kFarewell) return prepare_to_end();
     if (message.type == kSnapshot) return leave_snapshot();
@@ -59,6 +64,7 @@ class Member {
   Verdict survive_saver() const {
     if (!has_said_farewell_) {
       restore_fork_advice(process_.mappings);
+      stop_again_without_saver();
       return {Outcome::kFailed, "the process that writes the image has died"};
     }
     // The image is committed, and the saver may have killed other members already.

@@ -14,6 +14,7 @@
 #include "runtime/triggers.h"
 #include "runtime/user_hooks.h"
 #include "runtime/working_memory.h"
+#include "runtime/wrappers/affinity.h"
 #include "runtime/x86_64/context.h"
 
 namespace cr {
@@ -39,10 +40,31 @@ class WorkStack {
   long start_;
 };
 
-Status take_over(const Handover& handover, StoppedThread& self) {
+// Filters that the threads shared are shared again, or the job could not add one to all threads.
+Status restore_seccomp_filters(StoppedThread& self) {
+  const SeccompFilter* common = self.seccomp_filter;
+  bool differ = false;
+  for (const StoppedThread* other = self.next; other != nullptr; other = other->next) {
+    common = newest_common_filter(common, other->seccomp_filter);
+    differ |= other->seccomp_filter != self.seccomp_filter;
+  }
+  std::atomic<long> result = reinstall_filters(nullptr, common, self.next != nullptr);
+  if (differ && result == 0) {
+    const auto install_the_rest = [&](StoppedThread& thread) {
+      if (const long own = reinstall_filters(common, thread.seccomp_filter, false)) result = own;
+    };
+    run_on_other_threads(self, install_the_rest);
+    install_the_rest(self);
+  }
+  return check(result, "the job must not go on without its seccomp filters, and cannot have them");
+}
+
+Status take_over(const Handover& handover, StoppedThread& self, const ProcessHabits& habits) {
   const int saved_pid = std::exchange(job.pid, own_pid());
   CR_ASSIGN(const RunState state, decode<RunState>({pointer_to(handover.record), handover.size}));
   CR_TRY(adopt_run_state(state));
+  adopt_cpu_moves(state.context.inherited.moved_cpus);
+  restore_process_habits(habits);
   note_process_resumed(state.monotonic_step);
   const auto resume_thread = [](StoppedThread& thread) {
     note_thread_resumed(thread.clock);
@@ -59,7 +81,7 @@ Status take_over(const Handover& handover, StoppedThread& self) {
   forget_agenda();
   forget_background_save();
   if (job.pid == job.membership.leader) start_agenda(state.context);
-  return {};
+  return restore_seccomp_filters(self);
 }
 
 // The image caught the runtime in mid-checkpoint, with pointers to memory that it left out.
@@ -67,11 +89,11 @@ void resume_process(const Handover& handover, StoppedThread& self, const Process
   forget_arena();
   forget_run_state();
   set_log_descriptor(2);
-  restore_process_habits(habits);
   const WorkStack stack;
   if (!stack.valid()) die("the resumed job has no memory to spare; raise ulimit -v");
   call_on_stack(stack.range(), [&] {
-    if (const Status taken = take_over(handover, self); !taken.ok()) exit_with(taken.error());
+    if (const Status taken = take_over(handover, self, habits); !taken.ok())
+      exit_with(taken.error());
   });
   stack.unmap();
 }

@@ -30,8 +30,9 @@ std::optional<Vector<Mapping>> Skim::take(FunctionRef<AddressSpaceNotes()> notes
     Text value = find_field(status, key).value_or("");
     return parse_unsigned(take_word(value)).value_or(0) * kKiB;
   };
-  // A copy does not show which memory was locked.
-  if (size_of("RssAnon") < kWorthSkimming || size_of("VmLck") != 0) return std::nullopt;
+  // A copy does not show which memory was locked, and hugetlb memory rules a copy out.
+  if (size_of("RssAnon") < kWorthSkimming || size_of("VmLck") != 0 || size_of("HugetlbPages") != 0)
+    return std::nullopt;
 
   const Result<String> text = read_maps("/proc/thread-self/maps");
   const Result<Vector<MapsEntry>> entries = text.ok() ? parse_maps(*text) : text.error();

@@ -7,7 +7,9 @@
 #include "ckpt/sys/proc_stat.h"
 #include "runtime/aside.h"
 #include "runtime/job.h"
+#include "runtime/job_control.h"
 #include "runtime/run_state.h"
+#include "runtime/wrappers/write_only_state.h"
 #include "runtime/x86_64/context.h"
 
 namespace cr {
@@ -140,8 +142,11 @@ StoppedThread::StoppedThread(ucontext_t& signal_frame)
       tid(own_tid()),
       is_nested(handler_depth > 1),
       anchors(capture_anchors()),
+      has_unknown_rseq(!find_own_rseq(anchors)),
       clock(note_thread_stopped()),
-      habits(note_thread_habits()) {}
+      habits(note_thread_habits()),
+      memory_policy(read_thread_policy()),
+      seccomp_filter(own_seccomp_filter()) {}
 
 InHandler::InHandler() : saved_errno_(errno) { handler_depth++; }
 
@@ -166,6 +171,11 @@ bool park_if_asked(ucontext_t& frame) {
   return true;
 }
 
+void await_stopping_thread() {
+  const int64_t deadline = monotonic_now() + kGraceUnderLoad;
+  while (gate == nullptr && monotonic_now() < deadline) sleep_for(kRecountInterval);
+}
+
 Status stop_other_threads(StoppedThread& self, int64_t patience) {
   if (count_threads() == 1) return {};
   gate = &self;
@@ -181,6 +191,7 @@ Status stop_other_threads(StoppedThread& self, int64_t patience) {
 }
 
 void release_other_threads(StoppedThread& self) {
+  hide_repeated_stops();
   for (StoppedThread* thread = std::exchange(self.next, nullptr); thread != nullptr;) {
     command_thread(*std::exchange(thread, thread->next), kLeave);
   }

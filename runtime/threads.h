@@ -9,6 +9,7 @@
 #include "ckpt/sys/futex.h"
 #include "runtime/habits.h"
 #include "runtime/wrappers/hooks.h"
+#include "runtime/wrappers/seccomp.h"
 
 namespace cr {
 
@@ -20,8 +21,11 @@ struct StoppedThread {
   int tid;
   bool is_nested;  // It has another frame of ours still to return through.
   ThreadAnchors anchors;
+  bool has_unknown_rseq;
   ThreadClockState clock;
   ThreadHabits habits;
+  KernelMemoryPolicy memory_policy;
+  const SeccompFilter* seccomp_filter;
   uint64_t resume_argument = 0;
   StoppedThread* next = nullptr;
   FutexWord command{0};
@@ -45,6 +49,9 @@ inline constexpr int64_t kGraceUnderLoad = 2 * kSecond;
 
 // If another thread is stopping the process, waits here until it is released and returns true.
 bool park_if_asked(ucontext_t& frame);
+
+// For a thread that must not run on before another has begun to stop the process. Waits a moment.
+void await_stopping_thread();
 
 // Links the others behind `self`. They stay stopped until released, after a failure too.
 Status stop_other_threads(StoppedThread& self, int64_t patience);

@@ -2,7 +2,9 @@
 // job a new one.
 #pragma once
 
+#include "ckpt/job/isolation.h"
 #include "ckpt/job/settings.h"
+#include "ckpt/sys/memory_policy.h"
 
 namespace cr {
 
@@ -87,12 +89,34 @@ struct TerminalChanges {
   }
 };
 
+// A CPU that an earlier run had and this run lacks, and the CPU that takes its place.
+struct MovedCpu {
+  uint32_t from = 0;
+  uint32_t to = 0;
+
+  bool operator==(const MovedCpu&) const = default;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "from", from);
+    v(2, "to", to);
+  }
+};
+
 // What this run got from its caller. Whatever differs from it, the job has set itself.
 struct Inheritance {
   Vector<InheritedFile> files;
   Vector<Limit> limits;
   Vector<uint32_t> cpus;
   int nice = 0;
+  Vector<MovedCpu> moved_cpus;  // In order of `from`.
+  int scheduling_policy = 0;
+  int scheduling_priority = 0;
+  MemoryPolicy memory_policy;
+  String oom_score_adj;  // These two as /proc shows them.
+  String coredump_filter;
+  int64_t monotonic_offset = 0;  // Of the time namespace that `run_started` was read in.
+  Isolation isolation;           // For a job without a keeper. Otherwise the keeper's counts.
 
   template <class V>
   void fields(V& v) {
@@ -100,6 +124,14 @@ struct Inheritance {
     v(2, "limits", limits);
     v(3, "cpus", cpus);
     v(4, "nice", nice);
+    v(5, "moved_cpus", moved_cpus);
+    v(6, "scheduling_policy", scheduling_policy);
+    v(7, "scheduling_priority", scheduling_priority);
+    v(8, "memory_policy", memory_policy);
+    v(9, "oom_score_adj", oom_score_adj);
+    v(10, "coredump_filter", coredump_filter);
+    v(11, "monotonic_offset", monotonic_offset);
+    v(12, "isolation", isolation);
   }
 };
 

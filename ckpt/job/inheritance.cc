@@ -1,11 +1,13 @@
 #include "ckpt/job/inheritance.h"
 
+#include <sched.h>
 #include <sys/resource.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
 
 #include "ckpt/job/unused_pipes.h"
+#include "ckpt/sys/clock.h"
 #include "ckpt/sys/file.h"
 
 namespace cr {
@@ -22,9 +24,25 @@ static int mark_stream(int fd, const FileStatus& status) {
   return static_cast<int>(std::max(sys(SYS_fcntl, fd, F_GETSIG), 0L));
 }
 
+static int64_t current_monotonic_offset() {
+  const String offsets = read_own_setting("timens_offsets");
+  Text line = offsets;
+  take_word(line);
+  const int64_t seconds = parse_signed(take_word(line)).value_or(0);
+  return seconds * kSecond + parse_signed(take_word(line)).value_or(0);
+}
+
 Inheritance capture_inheritance() {
-  Inheritance inherited{
-      .limits = current_limits(), .cpus = allowed_cpus(0), .nice = current_nice(0)};
+  Inheritance inherited{.limits = current_limits(),
+                        .cpus = allowed_cpus(0),
+                        .nice = current_nice(0),
+                        .scheduling_policy = static_cast<int>(sys(SYS_sched_getscheduler, 0)),
+                        .scheduling_priority = current_scheduling_priority(0),
+                        .memory_policy = to_memory_policy(read_thread_policy()),
+                        .oom_score_adj = read_own_setting("oom_score_adj"),
+                        .coredump_filter = read_own_setting("coredump_filter"),
+                        .monotonic_offset = current_monotonic_offset(),
+                        .isolation = read_isolation("/proc/thread-self").value_or({})};
   for (int fd : list_own_descriptors().value_or({0, 1, 2})) {
     const Result<FileStatus> status = status_of(fd);
     if (!status.ok() || sys(SYS_fcntl, fd, F_GETFD) != 0) continue;
@@ -73,6 +91,47 @@ void allow_cpus(int tid, std::span<const uint32_t> cpus) {
 int current_nice(int tid) {
   // The system call returns 20 minus the value, to keep clear of error numbers.
   return 20 - static_cast<int>(sys(SYS_getpriority, PRIO_PROCESS, tid));
+}
+
+int current_scheduling_priority(int tid) {
+  sched_param priority{};
+  sys(SYS_sched_getparam, tid, &priority);
+  return priority.sched_priority;
+}
+
+String read_own_setting(Text name) {
+  const String content = read_file(cat("/proc/self/", name)).value_or({});
+  Text lines = content;
+  return String(take_until(lines, '\n'));
+}
+
+void follow_time_namespace(JobContext& context) {
+  const int64_t offset = current_monotonic_offset();
+  context.run_started += offset - std::exchange(context.inherited.monotonic_offset, offset);
+}
+
+Vector<MovedCpu> plan_cpu_moves(const Inheritance& earlier, std::span<const uint32_t> cpus) {
+  if (cpus.empty()) return {};
+  const auto is_here = [&](uint32_t cpu) { return std::ranges::binary_search(cpus, cpu); };
+  // CPUs that are new to the job are handed out first, since no thread is pinned to them.
+  Vector<uint32_t> targets;
+  for (const bool was_there : {false, true}) {
+    for (uint32_t cpu : cpus) {
+      if (std::ranges::binary_search(earlier.cpus, cpu) == was_there) targets.push_back(cpu);
+    }
+  }
+  Vector<MovedCpu> latest;
+  for (uint32_t cpu : earlier.cpus) {
+    if (!is_here(cpu)) latest.push_back({cpu, targets[latest.size() % targets.size()]});
+  }
+  Vector<MovedCpu> moves = latest;
+  for (MovedCpu move : earlier.moved_cpus) {
+    const auto onward = std::ranges::lower_bound(latest, move.to, {}, &MovedCpu::from);
+    if (onward != latest.end() && onward->from == move.to) move.to = onward->to;
+    if (!is_here(move.from)) moves.push_back(move);
+  }
+  std::ranges::sort(moves, {}, &MovedCpu::from);
+  return moves;
 }
 
 }  // namespace cr

@@ -16,7 +16,7 @@ enum class RequestKind : uint8_t {
   kEvict = 2,      // The same.
   kSignalled = 3,  // The value is a trigger signal that reached the sender from outside the job.
   kJoin = 4,       // Between processes of a tree; the value names the saver's socket.
-  kPark = 5,       // Between threads.
+  kPark = 5,       // Between threads. With a value, from the saver to a stopped process.
   kCall = 6,       // From a thread to itself, for the API.
   kSetId = 7,      // Between threads whose ids glibc no longer knows.
   kNudge = 8,      // Has a process look again at what it has put off.

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include "ckpt/image/encoding.h"
+#include "ckpt/job/inheritance.h"
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/clock.h"
 
@@ -53,6 +54,7 @@ Result<TerminalChanges> fetch_terminal_changes(uint64_t supervisor) {
 Result<JobContext> fetch_context(uint64_t supervisor) {
   CR_ASSIGN(JobContext context, fetch_record<JobContext>(supervisor, Question::Kind::kContext));
   if (context.supervisor != supervisor) return no_answer();
+  follow_time_namespace(context);
   return context;
 }
 

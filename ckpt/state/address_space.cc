@@ -25,7 +25,8 @@ constexpr FlagName kFlagNames[] = {
     {"gd", kGrowsDown},   {"nr", kNoReserve},  {"lo", kLocked},     {"lf", kLockedOnFault},
     {"dc", kDontFork},    {"wf", kWipeOnFork}, {"dd", kDontDump},   {"hg", kHugePages},
     {"nh", kNoHugePages}, {"mg", kMergeable},  {"sr", kSequential}, {"rr", kRandom},
-    {"mw", kMayWrite},    {"dp", kDroppable},  {"ht", kHugePages}};
+    {"mw", kMayWrite},    {"dp", kDroppable},  {"ht", kHugePages},  {"ht", kHugeTlb},
+    {"sl", kSealed}};
 
 constexpr Advice kAdvice[] = {{kDontFork, MADV_DONTFORK},      {kWipeOnFork, MADV_WIPEONFORK},
                               {kDontDump, MADV_DONTDUMP},      {kHugePages, MADV_HUGEPAGE},
@@ -68,6 +69,9 @@ Status check_supported(const MapsEntry& entry) {
   if (entry.name.starts_with("socket:")) return refuse("a socket's mapped ring");
   if (entry.has_flag("io") || entry.has_flag("pf")) return refuse("a device's memory");
   if (entry.has_flag("ss")) return refuse("a shadow stack");
+  if (entry.has_flag("um") || entry.has_flag("uw") || entry.has_flag("ui"))
+    return refuse("memory that is registered with a userfaultfd");
+  if (entry.shared && entry.has_flag("gu")) return refuse("shared memory with guard pages");
   if (entry.protection_key != 0 && entry.protection != PROT_EXEC) {
     return refuse("memory with a protection key");
   }
@@ -107,6 +111,11 @@ class Classifier {
     for (const FlagName& name : kFlagNames) {
       if (entry.has_flag(name.letters)) mapping.flags |= name.flag;
     }
+    // Only smaps has the flags and the counts.
+    if (!entry.vm_flags.empty()) {
+      mapping.unpopulated = mapping.resident == 0 && !mapping.has(kHugeTlb);
+      mapping.memory_policy = to_memory_policy(read_mapping_policy(entry.range.start));
+    }
     const bool anonymous =
         entry.inode == 0 || entry.name == "/dev/zero" || entry.name == "/anon_hugepage (deleted)";
     if (anonymous && !entry.shared) {
@@ -118,7 +127,7 @@ class Classifier {
     mapping.inode = entry.inode;
     resolve_path(entry, mapping);
     if (!entry.name.starts_with('/')) mapping.deleted = true;  // Named shared anonymous memory.
-    if (entry.anonymous + entry.swapped == 0) mapping.flags |= kPristine;
+    if (entry.anonymous + entry.swapped == 0 && !mapping.has(kHugeTlb)) mapping.flags |= kPristine;
     mapping.backing = backing_of_file(mapping);
     return mapping;
   }
@@ -132,8 +141,9 @@ class Classifier {
       return system_data && !mapping.has(kMayWrite) ? Backing::kCarried : Backing::kFile;
     const bool code = std::binary_search(code_files_.begin(), code_files_.end(),
                                          std::pair(mapping.device, mapping.inode));
-    const bool carried = code || system_data || mapping.deleted ||
-                         mapping.range.size() <= kMostCarriedData ||
+    // A file without a name is saved whole, and the job may still change it through a descriptor.
+    if (mapping.deleted && !code) return Backing::kFile;
+    const bool carried = code || system_data || mapping.range.size() <= kMostCarriedData ||
                          readable_size(mapping.range, memory_) <= kMostCarriedData;
     return carried ? Backing::kCarried : Backing::kFile;
   }
@@ -156,9 +166,11 @@ void add_joining(Vector<Mapping>& mappings, Mapping next) {
   Mapping* last = mappings.empty() ? nullptr : &mappings.back();
   if (last != nullptr && last->range.end == next.range.start &&
       last->backing == Backing::kAnonymous && next.backing == Backing::kAnonymous &&
-      last->protection == next.protection && last->flags == next.flags && last->name == next.name) {
+      last->protection == next.protection && last->flags == next.flags && last->name == next.name &&
+      last->memory_policy == next.memory_policy) {
     last->range.end = next.range.end;
     last->resident += next.resident;
+    last->unpopulated = last->unpopulated && next.unpopulated;
   } else {
     mappings.push_back(std::move(next));
   }
@@ -184,6 +196,7 @@ void add_anonymous(Vector<Mapping>& mappings, const Mapping& found,
     add_plain_up_to(part.start);
     Mapping piece = slice(*stand_in, part);
     piece.protection = found.protection;
+    piece.memory_policy = found.memory_policy;
     piece.flags =
         found.flags | ((found.protection & PROT_WRITE) == 0 ? stand_in->flags & kPristine : 0);
     piece.resident = std::min(resident, part.size());

@@ -26,6 +26,20 @@ Status capture_directory(Attributes& attributes) {
   return {};
 }
 
+// Empty if it is still as the job's caller had it.
+String changed_setting(Text name, const String& inherited) {
+  String value = read_own_setting(name);
+  return value == inherited ? String() : value;
+}
+
+void restore_setting(Text name, Text prefix, const String& value) {
+  if (value.empty()) return;
+  const Status written = write_file(cat("/proc/self/", name), cat(prefix, value));
+  if (written.ok()) return;
+  log_warning("the job goes on without its ", name, " of ", printable(value), " (",
+              written.error().message, ")");
+}
+
 Status restore_limit(const Limit& saved) {
   rlimit limit{};
   if (sys(SYS_prlimit64, 0, saved.resource, nullptr, &limit) < 0) return {};
@@ -60,7 +74,11 @@ Result<Attributes> capture_attributes(const Inheritance& inherited) {
   attributes.subreaper = subreaper != 0;
   attributes.dumpable = control(PR_GET_DUMPABLE) == 1;
   attributes.no_new_privileges = control(PR_GET_NO_NEW_PRIVS) == 1;
-  attributes.huge_pages_disabled = control(PR_GET_THP_DISABLE) > 0;
+  const long huge_page_switch = std::max(control(PR_GET_THP_DISABLE), 0L);
+  attributes.huge_pages_disabled = huge_page_switch != 0;
+  attributes.huge_page_exceptions = static_cast<int>(huge_page_switch & ~1);
+  attributes.oom_score_adj = changed_setting("oom_score_adj", inherited.oom_score_adj);
+  attributes.coredump_filter = changed_setting("coredump_filter", inherited.coredump_filter);
   attributes.personality = static_cast<uint32_t>(sys(SYS_personality, kReadPersonality));
   return attributes;
 }
@@ -81,6 +99,8 @@ Status restore_directory(const Attributes& attributes, const String& directory) 
 
 Status restore_attributes(const Attributes& attributes, const Inheritance& inherited) {
   sys(SYS_umask, attributes.umask);
+  restore_setting("oom_score_adj", "", attributes.oom_score_adj);
+  restore_setting("coredump_filter", "0x", attributes.coredump_filter);
   // The restart has raised some for its own work.
   for (const Limit& limit : inherited.limits) {
     const rlimit value{limit.soft, limit.hard};
@@ -89,7 +109,11 @@ Status restore_attributes(const Attributes& attributes, const Inheritance& inher
   for (const Limit& limit : attributes.limits) CR_TRY(restore_limit(limit));
   if (!attributes.dumpable) control(PR_SET_DUMPABLE, 0);
   if (attributes.subreaper) control(PR_SET_CHILD_SUBREAPER, 1);
-  if (attributes.huge_pages_disabled) control(PR_SET_THP_DISABLE, 1);
+  // Before Linux 6.18 the switch takes no exceptions.
+  if (attributes.huge_pages_disabled &&
+      sys(SYS_prctl, PR_SET_THP_DISABLE, 1, attributes.huge_page_exceptions, 0, 0) < 0) {
+    control(PR_SET_THP_DISABLE, 1);
+  }
   return {};
 }
 

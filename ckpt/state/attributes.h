@@ -16,6 +16,9 @@ struct Attributes {
   bool huge_pages_disabled = false;
   uint32_t personality = 0;
   bool has_mutexes_that_need_ids = false;
+  String oom_score_adj;  // These two are empty unless the job has set them.
+  String coredump_filter;
+  int huge_page_exceptions = 0;  // The flags of PR_SET_THP_DISABLE.
 
   template <class V>
   void fields(V& v) {
@@ -29,6 +32,9 @@ struct Attributes {
     v(8, "huge_pages_disabled", huge_pages_disabled);
     v(9, "personality", personality);
     v(10, "has_mutexes_that_need_ids", has_mutexes_that_need_ids);
+    v(11, "oom_score_adj", oom_score_adj);
+    v(12, "coredump_filter", coredump_filter);
+    v(13, "huge_page_exceptions", huge_page_exceptions);
   }
 };
 

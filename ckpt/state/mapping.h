@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ckpt/image/content.h"
+#include "ckpt/sys/memory_policy.h"
 #include "ckpt/sys/range.h"
 
 namespace cr {
@@ -36,6 +37,8 @@ enum MappingFlag : uint32_t {
   kMayWrite = 1 << 12,  // mprotect() may make it writable.
   kPristine = 1 << 13,  // No page differs from the file's.
   kDroppable = 1 << 14,
+  kHugeTlb = 1 << 15,
+  kSealed = 1 << 16,  // By mseal().
 };
 
 struct Mapping {
@@ -49,11 +52,17 @@ struct Mapping {
   uint64_t offset = 0;
   uint64_t device = 0;
   uint64_t inode = 0;
-  uint64_t resident = 0;  // Bytes in memory or in swap.
+  // Bytes in memory or in swap. An estimate for part of a kernel's mapping, so it may only inform
+  // reports and the choice of a background save.
+  uint64_t resident = 0;
+  // The kernel has counted no page in any of its mappings that this one was made from.
+  bool unpopulated = false;
   ContentId content = kNoContent;
   Vector<Range> changed;  // Offsets within the mapping.
   OpenFileId open_file = kNoOpenFile;
   Vector<Range> scratch;  // Offsets that the job has excluded, which come back as zeros.
+  Vector<Range> guards;   // Offsets with MADV_GUARD_INSTALL.
+  MemoryPolicy memory_policy;
 
   bool has(MappingFlag flag) const { return (flags & flag) != 0; }
 
@@ -74,6 +83,9 @@ struct Mapping {
     v(13, "changed", changed);
     v(14, "open_file", open_file);
     v(15, "scratch", scratch);
+    v(16, "unpopulated", unpopulated);
+    v(17, "guards", guards);
+    v(18, "memory_policy", memory_policy);
   }
 };
 

@@ -8,21 +8,23 @@
 namespace cr {
 namespace {
 
-Result<Vector<Range>> offsets_to_save(const Mapping& mapping, const MemorySource& source) {
+// The ranges are offsets within the mapping.
+Result<PrivatePages> pages_to_save(const Mapping& mapping, const MemorySource& source) {
+  PrivatePages pages;
   if (mapping.backing == Backing::kCarried || mapping.backing == Backing::kVdso) {
-    Vector<Range> readable;
-    append_range(readable, {0, readable_size(mapping.range, source.memory)});
-    return readable;
+    append_range(pages.data, {0, readable_size(mapping.range, source.memory)});
+    return pages;
   }
-  // The kernel may empty droppable memory at any time.
   const bool private_pages = mapping.backing == Backing::kAnonymous ||
                              (mapping.backing == Backing::kFile && !mapping.shared);
-  // Without PAGEMAP_SCAN, looking through a reserved terabyte takes seconds.
-  const bool vast_and_empty = mapping.resident == 0 && mapping.range.size() >= kGiB;
-  if (!private_pages || vast_and_empty || mapping.has(kDroppable)) return Vector<Range>();
-  CR_ASSIGN(Vector<Range> pages,
-            find_private_pages(source.pagemap, mapping.range, mapping.backing == Backing::kFile));
-  for (Range& run : pages) run = {run.start - mapping.range.start, run.end - mapping.range.start};
+  // The kernel may empty droppable memory at any time.
+  if (!private_pages || mapping.has(kDroppable)) return pages;
+  CR_ASSIGN(pages, find_private_pages(source.pagemap, mapping.range,
+                                      {.maps_a_file = mapping.backing == Backing::kFile,
+                                       .unpopulated = mapping.unpopulated}));
+  for (Vector<Range>* runs : {&pages.data, &pages.guards}) {
+    for (Range& run : *runs) run = {run.start - mapping.range.start, run.end - mapping.range.start};
+  }
   return pages;
 }
 
@@ -43,7 +45,9 @@ Vector<Range> without_scratch(const Vector<Range>& offsets, const Vector<Range>&
 Status add_private_memory(std::span<Mapping> mappings, const MemorySource& source,
                           ImageWriter& image) {
   for (Mapping& mapping : mappings) {
-    CR_ASSIGN(Vector<Range> offsets, offsets_to_save(mapping, source));
+    CR_ASSIGN(PrivatePages pages, pages_to_save(mapping, source));
+    mapping.guards = std::move(pages.guards);
+    Vector<Range> offsets = std::move(pages.data);
     if (!mapping.scratch.empty()) offsets = without_scratch(offsets, mapping.scratch);
     if (offsets.empty()) continue;
     if (mapping.backing == Backing::kFile) mapping.changed = offsets;

@@ -13,7 +13,7 @@ struct MemorySource {
   bool is_local = false;  // The caller has this very address space.
 };
 
-// Sets `content`, and `changed` where it applies.
+// Sets `content`, and `changed` and `guards` where they apply.
 Status add_private_memory(std::span<Mapping> mappings, const MemorySource& source,
                           ImageWriter& image);
 

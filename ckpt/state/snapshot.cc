@@ -60,6 +60,8 @@ class Validator {
     const bool has_parent =
         process.parent == 0 || std::binary_search(ids_.begin(), ids_.end(),
                                                   std::pair(process.parent, Use::kLivingProcess));
+    if (process.exit_signal != 0 && !is_signal(process.exit_signal))
+      return "a process's exit signal";
     if (!has_parent || !is_id_or_outside(process.group) || !is_id_or_outside(process.session) ||
         !claim(process.pid, process.zombie ? Use::kOther : Use::kLivingProcess)) {
       return "a process's ids";
@@ -87,6 +89,7 @@ class Validator {
     for (const PosixTimer& timer : process.timers.posix) {
       if (timer.id < 0 || timer.id > kHighestTimerId) return "a timer's id";
     }
+    if (process.program_content > image_.content_count()) return "a program's content";
     if (const char* fault = check_descriptors(process)) return fault;
     return check_memory(process);
   }
@@ -134,6 +137,7 @@ class Validator {
     if (mapping.backing > Backing::kMarker || mapping.offset % kPageSize != 0 ||
         (mapping.protection & ~(PROT_READ | PROT_WRITE | PROT_EXEC)) != 0 ||
         !are_ordered_within(mapping.changed, offsets) ||
+        !are_ordered_within(mapping.guards, offsets) ||
         !are_ordered_within(mapping.scratch, offsets)) {
       return "a mapping";
     }

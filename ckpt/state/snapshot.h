@@ -76,6 +76,10 @@ struct Process {
   int64_t cpu_time = 0;
   uint64_t terminal = 0;  // The device number of its controlling terminal.
   Vector<SystemVUse> system_v;
+  int exit_signal = SIGCHLD;
+  bool stopped = false;                    // By job control. The runtime stops it again.
+  ContentId program_content = kNoContent;  // The whole program, if it is in a memfd.
+  Vector<String> losses;  // What it has that a restart cannot give back, and warns of.
 
   template <class V>
   void fields(V& v) {
@@ -99,6 +103,10 @@ struct Process {
     v(18, "cpu_time", cpu_time);
     v(19, "terminal", terminal);
     v(30, "system_v", system_v);
+    v(40, "exit_signal", exit_signal);
+    v(41, "stopped", stopped);
+    v(42, "program_content", program_content);
+    v(43, "losses", losses);
   }
 };
 

@@ -38,6 +38,11 @@ struct Thread {
   ThreadAnchors anchors;
   Vector<uint32_t> pinned_cpus;  // Empty unless the job pinned the thread.
   int nice_increase = 0;
+  int scheduling_policy = -1;  // Negative unless the job has chosen the policy or the priority.
+  int scheduling_priority = 0;
+  bool has_memory_policy = false;  // One of the job's choice.
+  MemoryPolicy memory_policy;
+  int seccomp_filters = 0;  // Those that the runtime has recorded, and installs again.
   Vector<PendingSignal> pending;
   int64_t cpu_time = 0;
 
@@ -52,14 +57,26 @@ struct Thread {
     v(7, "nice_increase", nice_increase);
     v(8, "pending", pending);
     v(9, "cpu_time", cpu_time);
+    v(10, "scheduling_policy", scheduling_policy);
+    v(11, "scheduling_priority", scheduling_priority);
+    v(12, "has_memory_policy", has_memory_policy);
+    v(13, "memory_policy", memory_policy);
+    v(14, "seccomp_filters", seccomp_filters);
   }
 };
 
 // The calling thread's. Needs no allocator and little stack.
 ThreadAnchors capture_anchors();
+// Whether the calling thread has this rseq area, and whether it has any at all.
+bool is_rseq_registered(uint64_t area, uint32_t size, uint32_t signature);
+bool has_rseq_area();
 
 // Fills in what another thread of the same process can see: the name, pinning and priority.
 Status capture_scheduling(Thread& thread, const Inheritance& inherited);
-Status restore_scheduling(const Thread& thread, int new_tid, const Inheritance& inherited);
+// Warns of what this host does not allow.
+void restore_scheduling(const Thread& thread, int new_tid, const Inheritance& inherited);
+
+// Gives the calling thread the NUMA policy of `thread`. Threads that it starts inherit the policy.
+void adopt_memory_policy(const Thread& thread, const Inheritance& inherited);
 
 }  // namespace cr

@@ -103,6 +103,11 @@ Result<Vector<PosixTimer>> parse_posix_timers(Text text) {
   return timers;
 }
 
+bool follows_wall_clock(const PosixTimer& timer) {
+  return timer.clock == CLOCK_REALTIME || timer.clock == CLOCK_TAI ||
+         timer.clock == CLOCK_REALTIME_ALARM;
+}
+
 Result<Timers> capture_timers(int own_timer) {
   Timers timers;
   for (int which : {ITIMER_REAL, ITIMER_VIRTUAL, ITIMER_PROF}) {
@@ -125,6 +130,15 @@ Result<Timers> capture_timers(int own_timer) {
   return timers;
 }
 
+void keep_deadline(PosixTimer& timer) {
+  // CPU-time clocks stand still in an image anyway.
+  const bool counts_cpu_time = timer.clock < 0 || timer.clock == CLOCK_PROCESS_CPUTIME_ID ||
+                               timer.clock == CLOCK_THREAD_CPUTIME_ID;
+  if (timer.remaining == 0 || counts_cpu_time) return;
+  const int64_t now = read_clock(timer.clock);
+  timer.deadline = now + std::min(timer.remaining, INT64_MAX - now);
+}
+
 Status restore_timers(const Timers& timers, FunctionRef<int(int)> new_id) {
   for (const IntervalTimer& timer : timers.interval) {
     const itimerval setting{to_timeval(timer.interval), to_timeval(timer.remaining)};
@@ -137,9 +151,15 @@ Status restore_timers(const Timers& timers, FunctionRef<int(int)> new_id) {
   const AtScopeExit count_upward_again([] { sys(SYS_prctl, kRestoreTimerIds, 0, 0, 0, 0); });
   for (const PosixTimer& timer : timers.posix) {
     CR_TRY(create_with_id(timer, new_id));
-    const itimerspec setting{to_timespec(timer.interval), to_timespec(timer.remaining)};
-    CR_TRY(check(sys(SYS_timer_settime, timer.id, 0, &setting, nullptr), "cannot set POSIX timer ",
-                 timer.id));
+    // On a host whose monotonic clock is behind, the old deadline would be far away.
+    const bool is_absolute =
+        timer.deadline > 0 &&
+        (follows_wall_clock(timer) || timer.deadline - read_clock(timer.clock) <= timer.remaining);
+    const itimerspec setting{to_timespec(timer.interval),
+                             to_timespec(is_absolute ? timer.deadline : timer.remaining)};
+    CR_TRY(
+        check(sys(SYS_timer_settime, timer.id, is_absolute ? TIMER_ABSTIME : 0, &setting, nullptr),
+              "cannot set POSIX timer ", timer.id));
   }
   return {};
 }

@@ -1,4 +1,5 @@
-// Interval timers and POSIX timers. Time spent in an image does not count toward them.
+// Interval timers and POSIX timers. Time spent in an image does not count toward them, but a timer
+// that was set to an absolute time keeps its deadline.
 #pragma once
 
 #include "ckpt/sys/function_ref.h"
@@ -28,6 +29,7 @@ struct PosixTimer {
   int thread = 0;  // For SIGEV_THREAD_ID.
   int64_t remaining = 0;
   int64_t interval = 0;
+  int64_t deadline = 0;  // If it was set to an absolute time: its next expiry.
 
   template <class V>
   void fields(V& v) {
@@ -39,6 +41,7 @@ struct PosixTimer {
     v(6, "thread", thread);
     v(7, "remaining", remaining);
     v(8, "interval", interval);
+    v(9, "deadline", deadline);
   }
 };
 
@@ -58,6 +61,11 @@ Result<Vector<PosixTimer>> parse_posix_timers(Text text);
 
 // `own_timer` is the runtime's, which is left out, or -1.
 Result<Timers> capture_timers(int own_timer);
+
+bool follows_wall_clock(const PosixTimer& timer);
+
+// For a timer that was armed with TIMER_ABSTIME, which the kernel does not report.
+void keep_deadline(PosixTimer& timer);
 
 // `new_id` gives the present id of a saved thread or process.
 Status restore_timers(const Timers& timers, FunctionRef<int(int)> new_id);

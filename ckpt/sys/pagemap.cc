@@ -28,8 +28,8 @@ constexpr uint64_t kIsGuard = 1 << 8;  // From Linux 6.15. Such a page passes fo
 constexpr uint64_t kEntryGuard = 1ULL << 58, kEntryFile = 1ULL << 61;
 constexpr uint64_t kEntrySwapped = 1ULL << 62, kEntryPresent = 1ULL << 63;
 
-std::optional<Vector<Range>> scan(int pagemap, Range range, uint64_t unwanted) {
-  Vector<Range> pages;
+std::optional<PrivatePages> scan(int pagemap, Range range, uint64_t unwanted, uint64_t reported) {
+  PrivatePages pages;
   ScanRegion found[256];
   for (uint64_t next = range.start; next < range.end;) {
     ScanRequest request{.size = sizeof request,
@@ -39,18 +39,21 @@ std::optional<Vector<Range>> scan(int pagemap, Range range, uint64_t unwanted) {
                         .found_capacity = std::size(found),
                         .inverted = unwanted,
                         .all_of = unwanted,
-                        .any_of = kIsPresent | kIsSwapped};
+                        .any_of = kIsPresent | kIsSwapped,
+                        .reported = reported};
     const long count = sys_retry(SYS_ioctl, pagemap, kScan, &request);
     if (count < 0) return std::nullopt;
-    for (const ScanRegion& region : std::span(found, count))
-      append_range(pages, {region.start, region.end});
+    for (const ScanRegion& region : std::span(found, count)) {
+      append_range((region.categories & kIsGuard) != 0 ? pages.guards : pages.data,
+                   {region.start, region.end});
+    }
     next = request.walk_end;
   }
   return pages;
 }
 
-Result<Vector<Range>> read_entries(int pagemap, Range range) {
-  Vector<Range> pages;
+Result<PrivatePages> read_entries(int pagemap, Range range) {
+  PrivatePages pages;
   Vector<uint64_t> entries(std::min<uint64_t>(range.size() / kPageSize, 32768));
   for (uint64_t next = range.start; next < range.end;) {
     const size_t count = std::min<uint64_t>(entries.size(), (range.end - next) / kPageSize);
@@ -59,9 +62,9 @@ Result<Vector<Range>> read_entries(int pagemap, Range range) {
               read_at(pagemap, bytes, next / kPageSize * sizeof(uint64_t), "pagemap"));
     if (got != bytes.size()) return failure("a process of the job ended during the checkpoint");
     for (uint64_t entry : std::span(entries.data(), count)) {
-      if ((entry & (kEntryPresent | kEntrySwapped)) != 0 &&
-          (entry & (kEntryFile | kEntryGuard)) == 0) {
-        append_range(pages, {next, next + kPageSize});
+      if ((entry & (kEntryPresent | kEntrySwapped)) != 0 && (entry & kEntryFile) == 0) {
+        append_range((entry & kEntryGuard) != 0 ? pages.guards : pages.data,
+                     {next, next + kPageSize});
       }
       next += kPageSize;
     }
@@ -71,14 +74,16 @@ Result<Vector<Range>> read_entries(int pagemap, Range range) {
 
 }  // namespace
 
-Result<Vector<Range>> find_private_pages(int pagemap, Range range, bool maps_a_file) {
+Result<PrivatePages> find_private_pages(int pagemap, Range range, PageSearchHints hints) {
   if (!forced("no-pagemap-scan")) {
-    const uint64_t not_own = kIsZeroPage | (maps_a_file ? kIsFile : 0);
-    for (uint64_t unwanted : {not_own | kIsGuard, not_own}) {
-      if (std::optional<Vector<Range>> pages = scan(pagemap, range, unwanted))
+    const uint64_t not_own = kIsZeroPage | (hints.maps_a_file ? kIsFile : 0);
+    for (uint64_t reported : {kIsGuard, uint64_t{0}}) {
+      if (std::optional<PrivatePages> pages = scan(pagemap, range, not_own, reported))
         return std::move(*pages);
     }
   }
+  // Reading the entries of a reserved terabyte takes seconds.
+  if (hints.unpopulated && range.size() >= kGiB) return PrivatePages();
   return read_entries(pagemap, range);
 }
 

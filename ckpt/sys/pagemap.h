@@ -6,9 +6,19 @@
 
 namespace cr {
 
-// The pages in `range` that are the process's own, whether in memory or in swap: not a file's, and
-// not merely reserved. `pagemap` is its /proc/PID/pagemap. The search is quicker if it
-// need not look for a file's pages.
-Result<Vector<Range>> find_private_pages(int pagemap, Range range, bool maps_a_file);
+struct PrivatePages {
+  // The process's own, whether in memory or in swap: not a file's, and not merely reserved.
+  Vector<Range> data;
+  Vector<Range> guards;  // From MADV_GUARD_INSTALL.
+};
+
+// What the caller knows of a range, which can make the search quicker.
+struct PageSearchHints {
+  bool maps_a_file = true;
+  bool unpopulated = false;  // For certain.
+};
+
+// `pagemap` is the process's /proc/PID/pagemap.
+Result<PrivatePages> find_private_pages(int pagemap, Range range, PageSearchHints hints);
 
 }  // namespace cr

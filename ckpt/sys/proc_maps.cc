@@ -10,9 +10,15 @@ namespace {
 // Details start with a capital letter, and addresses are in lower case.
 bool is_detail(Text line) { return !line.empty() && line[0] >= 'A' && line[0] <= 'Z'; }
 
+bool counts_resident_pages(Text line) {
+  return line.starts_with("Rss:") || line.starts_with("Private_Hugetlb:") ||
+         line.starts_with("Shared_Hugetlb:");
+}
+
 bool is_used_detail(Text line) {
-  return line.starts_with("Rss:") || line.starts_with("Anonymous:") || line.starts_with("Swap:") ||
-         line.starts_with("ProtectionKey:") || line.starts_with("VmFlags:");
+  return counts_resident_pages(line) || line.starts_with("Anonymous:") ||
+         line.starts_with("Swap:") || line.starts_with("ProtectionKey:") ||
+         line.starts_with("VmFlags:");
 }
 
 // makedev() is a call into libc.
@@ -47,10 +53,11 @@ std::optional<MapsEntry> parse_heading(Text line) {
 }
 
 void parse_detail(Text line, MapsEntry& entry) {
+  const bool is_resident = counts_resident_pages(line);
   const Text key = take_until(line, ':');
   if (key == "VmFlags") entry.vm_flags = line;
   const uint64_t number = parse_unsigned(take_word(line)).value_or(0);
-  if (key == "Rss") entry.resident = number * kKiB;
+  if (is_resident) entry.resident += number * kKiB;
   if (key == "Anonymous") entry.anonymous = number * kKiB;
   if (key == "Swap") entry.swapped = number * kKiB;
   if (key == "ProtectionKey") entry.protection_key = number;

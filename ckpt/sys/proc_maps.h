@@ -17,7 +17,7 @@ struct MapsEntry {
   Text name;  // As the kernel prints it: a newline is "\012", and " (deleted)" may follow.
 
   // From smaps only.
-  uint64_t resident = 0;
+  uint64_t resident = 0;  // With hugetlb pages, which the kernel counts apart.
   uint64_t anonymous = 0;
   uint64_t swapped = 0;
   uint64_t protection_key = 0;

@@ -17,6 +17,7 @@ namespace cr {
 namespace {
 
 constexpr int kRseqUnregister = 1;
+constexpr long kSealCall = 462;  // mseal(), from Linux 6.10.
 constexpr int kExitFailed = 125;
 constexpr uint32_t kKeepProgram = ~0U;
 
@@ -41,6 +42,7 @@ CR_STEP void move_all(const LoaderPlan& plan, LoaderMoves moves) {
   for (const LoaderMove* move = moves.first; move != moves.first + moves.count; move++) {
     require(plan, sys(SYS_mremap, move->from, move->size, move->size, MREMAP_MAYMOVE | MREMAP_FIXED,
                       move->to));
+    if (move->seal) sys(kSealCall, move->to, move->size, 0);
   }
 }
 

@@ -11,6 +11,7 @@ namespace cr {
 
 struct LoaderMove {
   uint64_t from, to, size;
+  bool seal;  // With mseal(), once it is in place.
 };
 
 struct LoaderMoves {

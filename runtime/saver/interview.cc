@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/saver/isolation_check.h"
+
 namespace cr {
 namespace {
 
@@ -48,6 +50,26 @@ void note_family(Process& process, const TreeMember& member, bool is_leader, int
   process.session = stat.session == outside.session ? 0 : stat.session;
   process.terminal = stat.terminal;
   process.zombie = member.is_zombie();
+  if (process.parent != 0) process.exit_signal = stat.exit_signal;
+  process.stopped = belongs_stopped(member);
+}
+
+// A child may end soon, and a new thread may be about to learn of its seccomp filters. What else
+// the first process has done to itself is there to stay.
+Status check_members_isolation(std::span<Process> processes, int keeper,
+                               const Inheritance& inherited) {
+  CR_ASSIGN(const Isolation given, find_given_isolation(keeper, inherited));
+  for (Process& process : processes) {
+    if (process.zombie) continue;
+    Status checked = check_isolation(process, given);
+    if (checked.ok()) continue;
+    checked.error().transient =
+        &process != processes.data() || std::ranges::any_of(process.threads, [](const Thread& t) {
+          return t.seccomp_filters != 0;
+        });
+    return checked;
+  }
+  return {};
 }
 
 }  // namespace
@@ -81,6 +103,7 @@ Result<Interviews> interview_members(std::span<const TreeMember> members, int ke
     }
     note_family(process, member, &member == members.data(), keeper, outside);
   }
+  CR_TRY(check_members_isolation(interviews.processes, keeper, inherited));
   return interviews;
 }
 

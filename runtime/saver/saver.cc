@@ -7,6 +7,7 @@
 #include "ckpt/job/inheritance.h"
 #include "ckpt/state/descriptors.h"
 #include "ckpt/state/host.h"
+#include "ckpt/state/memfd_program.h"
 #include "ckpt/state/private_memory.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
@@ -120,6 +121,7 @@ class Saver {
                     .job = &guard};
     CR_TRY(capture_descriptors(capture));
     CR_ASSIGN(capture.snapshot.symbols, capture_symbols(capture));
+    CR_TRY(capture_memfd_programs(capture));
     CR_TRY(image.flush());
     for (size_t i = 0; i < members_.size(); i++) {
       memories_.push_back(
@@ -225,6 +227,7 @@ class Saver {
   }
 
   void release_members(const Verdict& verdict) const {
+    stop_again(members_);
     const Bytes encoded = encode(verdict);
     for (const TreeMember& member : members_) {
       if (!member.is_zombie()) ignore(member.channel.send(kVerdict, encoded));

@@ -4,8 +4,11 @@
 
 #include <algorithm>
 
+#include "ckpt/job/recognition.h"
 #include "ckpt/job/request.h"
 #include "ckpt/sys/clock.h"
+#include "ckpt/sys/stop.h"
+#include "runtime/saver/isolation_check.h"
 #include "runtime/threads.h"
 
 namespace cr {
@@ -59,7 +62,8 @@ Error name_straggler(int pid) {
   const ProcessStat stat = read_stat(pid).value_or({});
   const Readiness readiness = readiness_of(pid, stat);
   Text reason = "it does not answer, and may be stuck in the kernel or block signal 33";
-  if (stat.state == 'T' || stat.state == 't') reason = "it is stopped; let it continue";
+  if (stat.state == 'T') reason = "it is stopped; let it continue";
+  if (stat.state == 't') reason = "a debugger holds it; detach the debugger";
   if (readiness == Readiness::kSharesMemory) reason = "it shares its parent's memory";
   if (readiness == Readiness::kForeign) {
     reason =
@@ -70,6 +74,22 @@ Error name_straggler(int pid) {
   return not_yet("cannot save the child process ", pid, " (", quote(stat.name), "): ", reason);
 }
 
+// Each thread gets a request before the SIGCONT, and takes it before any of the job's code.
+void continue_into_checkpoint(int pid, uint64_t nonce) {
+  Request request{RequestKind::kJoin, nonce};
+  for (int tid : list_numbered(cat("/proc/", pid, "/task")).value_or({})) {
+    const siginfo_t info = request_info(request);
+    sys(SYS_rt_tgsigqueueinfo, pid, tid, kControlSignal, &info);
+    request.kind = RequestKind::kPark;
+  }
+  sys(SYS_kill, pid, SIGCONT);
+}
+
+Status ask(const TreeMember& member, Step step, ByteView body = {}) {
+  CR_TRY(member.channel.send(step, body));
+  return member.expect(kStopped);
+}
+
 class TreeStopper {
  public:
   TreeStopper(Vector<TreeMember>& members, int keeper, int64_t patience)
@@ -78,6 +98,24 @@ class TreeStopper {
   }
 
   Status run() {
+    Status status = stop_all();
+    for (const Newcomer& newcomer : waiting_) {
+      if (newcomer.was_stopped) stop_and_wait(newcomer.pid);
+      // A process in another namespace or root directory may be unable to answer at all.
+      if (Status isolated = check_newcomer_isolation(newcomer.pid, keeper_); !isolated.ok())
+        status = std::move(isolated);
+    }
+    return status;
+  }
+
+ private:
+  struct Newcomer {
+    int pid;
+    bool is_disabled = false;
+    bool was_stopped = false;
+  };
+
+  Status stop_all() {
     renew_deadline();
     // A process that dies leaves its children to the keeper or to a subreaper, behind our backs. So
     // the work is done only when a whole pass has nothing to wait for.
@@ -89,12 +127,6 @@ class TreeStopper {
       CR_TRY(await_newcomers());
     }
   }
-
- private:
-  struct Newcomer {
-    int pid;
-    bool is_disabled = false;
-  };
 
   void renew_deadline() { deadline_ = monotonic_now() + patience_; }
 
@@ -144,11 +176,39 @@ class TreeStopper {
     // A writer from before the leader's last exec: the leader no longer knows to wait for it.
     if (is_helper && stat->parent == members_[0].pid) return held_off();
     if (is_helper || readiness_of(pid, *stat) != Readiness::kAsk) return false;
-    if (!listener_.valid()) {
-      CR_ASSIGN(listener_, Channel::listen(nonce_));
-    }
+    if (stat->state == 'T' || stat->state == 't' || blocks_control_signal(pid)) return false;
+    CR_TRY(listen());
     send_request(pid, {RequestKind::kJoin, nonce_});
     return false;
+  }
+
+  Status listen() {
+    if (listener_.valid()) return {};
+    CR_ASSIGN(listener_, Channel::listen(nonce_));
+    return {};
+  }
+
+  Status tell_parent(int parent, Step step, ByteView body = {}) const {
+    const auto found = std::ranges::find(members_, parent, &TreeMember::pid);
+    return found == members_.end() ? Status() : ask(*found, step, body);
+  }
+
+  // Only after the patience has run out: a scheduler that resumes a suspended job continues its
+  // processes one by one. Returns whether there were any.
+  Result<bool> continue_stopped_newcomers() {
+    bool found = false;
+    for (Newcomer& newcomer : waiting_) {
+      const ProcessStat stat = read_stat(newcomer.pid).value_or({});
+      if (stat.state != 'T' || newcomer.was_stopped || stat.exit_signal == kControlSignal) continue;
+      const Readiness readiness = readiness_of(newcomer.pid, stat);
+      if (readiness != Readiness::kAsk && readiness != Readiness::kAsked) continue;
+      CR_TRY(listen());
+      CR_TRY(tell_parent(stat.parent, kAwaitStop, encode(ChildsEnd{newcomer.pid})));
+      continue_into_checkpoint(newcomer.pid, nonce_);
+      found = newcomer.was_stopped = true;
+      renew_deadline();
+    }
+    return found;
   }
 
   Status accept_one() {
@@ -165,9 +225,13 @@ class TreeStopper {
     if (newcomer->is_disabled) return {};
     if (!greeting.ok()) return greeting.error();
     CR_ASSIGN(member.stat, read_stat(member.pid));
+    member.was_stopped = newcomer->was_stopped;
     waiting_.erase(newcomer);
     admit(std::move(member));
-    return {};
+    const TreeMember& admitted = members_.back();
+    if (!admitted.was_stopped) return {};
+    CR_TRY(ask(admitted, kStopAgain));
+    return tell_parent(admitted.stat.parent, kHideContinue);
   }
 
   Status await_newcomers() {
@@ -182,6 +246,8 @@ class TreeStopper {
       for (const Newcomer& newcomer : waiting_) {
         if (newcomer.is_disabled) return held_off();
       }
+      CR_ASSIGN(const bool has_continued, continue_stopped_newcomers());
+      if (has_continued) continue;
       for (const Newcomer& newcomer : waiting_) {
         if (monotonic_now() > deadline_ + kGraceUnderLoad || !is_on_its_way(newcomer.pid)) {
           return name_straggler(newcomer.pid);
@@ -223,6 +289,20 @@ Result<Message> TreeMember::expect(Step expected) const {
   if (!message.ok() || message->type == expected) return message;
   CR_ASSIGN(const Verdict trouble, decode<Verdict>(message->body));
   return error_of(trouble);
+}
+
+bool belongs_stopped(const TreeMember& member) {
+  if (!member.was_stopped) return false;
+  const String status = read_file(cat("/proc/", member.pid, "/status")).value_or({});
+  const std::optional<uint64_t> pending =
+      parse_unsigned(find_field(status, "ShdPnd").value_or(""), 16);
+  return pending && !has_signal(*pending, SIGCONT);
+}
+
+void stop_again(std::span<const TreeMember> members) {
+  for (const TreeMember& member : members) {
+    if (belongs_stopped(member)) stop_and_wait(member.pid);
+  }
 }
 
 Status stop_tree(Vector<TreeMember>& members, int keeper, int64_t patience) {

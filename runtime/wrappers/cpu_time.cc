@@ -10,8 +10,6 @@
 namespace cr {
 namespace {
 
-constexpr int64_t kTick = kSecond / 100;  // The unit of times(), which the kernel's ABI fixes.
-
 // A negative clock id holds the complement of a process or thread id above these bits.
 constexpr int kIdShift = 3;
 constexpr int kThreadBit = 4;
@@ -63,6 +61,15 @@ int read_cpu_clock(clockid_t clock, timespec* time) {
     const CpuClock found = find_cpu_clock(clock);
     const int result = CR_NEXT(clock_gettime)(found.id, time);
     if (result == 0 && found.offset != 0) *time = to_timespec(to_nanoseconds(*time) + found.offset);
+    return result;
+  });
+}
+
+int read_raw_clock(timespec* time) {
+  return without_restart([&] {
+    const int result = CR_NEXT(clock_gettime)(CLOCK_MONOTONIC_RAW, time);
+    if (const int64_t offset = raw_clock_offset(); result == 0 && offset != 0)
+      *time = to_timespec(to_nanoseconds(*time) + offset);
     return result;
   });
 }
@@ -129,6 +136,7 @@ void reset_clocks_after_fork() {
 using namespace cr;
 
 CR_WRAPPER int clock_gettime(clockid_t clock, timespec* time) {
+  if (clock == CLOCK_MONOTONIC_RAW) return read_raw_clock(time);
   return is_cpu_clock(clock) ? read_cpu_clock(clock, time) : CR_NEXT(clock_gettime)(clock, time);
 }
 
@@ -150,7 +158,7 @@ CR_WRAPPER int getrusage(int who, rusage* usage) {
 // From the finer figures, since two rounded ones might add up to less than before.
 CR_WRAPPER clock_t times(tms* ticks) {
   return without_restart([&] {
-    const clock_t now = CR_NEXT(times)(ticks);
+    const clock_t now = CR_NEXT(times)(ticks) + tick_offset();
     if (resume_serial == 0 || ticks == nullptr) return now;
     const Usage own = kernel_usage(RUSAGE_SELF) + process_offsets.own;
     const Usage children = kernel_usage(RUSAGE_CHILDREN) + process_offsets.children;

@@ -5,9 +5,12 @@
 #include <linux/futex.h>
 #include <unistd.h>
 
+#include "runtime/wrappers/affinity.h"
 #include "runtime/wrappers/next.h"
+#include "runtime/wrappers/seccomp.h"
 #include "runtime/wrappers/signalfd_filter.h"
 #include "runtime/wrappers/transfers.h"
+#include "runtime/wrappers/write_only_state.h"
 
 #ifndef SYS_io_uring_setup
 #define SYS_io_uring_setup 425
@@ -122,6 +125,19 @@ long dispatch(const SystemCall& call) {
                  : call.make();
     case SYS_write:
       return write_raw(call);
+    case SYS_prctl:
+      return call_prctl(call);
+    case SYS_seccomp:
+      return call_seccomp(call);
+    case SYS_rseq:
+      return call_rseq(call);
+    case SYS_sched_setaffinity:
+      return call_sched_setaffinity(call);
+    case SYS_add_key:
+    case SYS_keyctl:
+    case SYS_modify_ldt:
+    case kLandlockRestrictSelf:
+      return call_and_note_loss(call);
     default:
       return call.make();
   }

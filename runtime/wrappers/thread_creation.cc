@@ -7,7 +7,9 @@
 #include <threads.h>
 
 #include "runtime/control.h"
+#include "runtime/wrappers/affinity.h"
 #include "runtime/wrappers/next.h"
+#include "runtime/wrappers/seccomp.h"
 #include "runtime/wrappers/thread_ids.h"
 
 namespace cr {
@@ -18,6 +20,7 @@ struct Start {
   std::atomic<bool> taken;
   void (*body)();
   void* argument;
+  const SeccompFilter* filter;
 };
 Start starts[128];
 
@@ -35,8 +38,9 @@ Result begin_thread(void* place) {
   Start& start = *static_cast<Start*>(place);
   const auto body = reinterpret_cast<Result (*)(void*)>(start.body);
   void* argument = start.argument;
+  inherit_seccomp_filter(start.filter);
   start.taken = false;
-  avoid_cached_ids();
+  if (ids_have_moved) avoid_cached_ids();
   return body(argument);
 }
 
@@ -49,10 +53,12 @@ Result reclaim_after(Result result) {
 // `create` returns 0 if it has made the thread.
 template <class Result, class Create>
 int create_with(Create create, Result (*body)(void*), void* argument) {
-  if (!ids_have_moved) return reclaim_after(create(body, argument));
+  const SeccompFilter* filter = own_seccomp_filter();
+  if (!ids_have_moved && filter == nullptr) return reclaim_after(create(body, argument));
   Start& start = take_start();
   start.body = reinterpret_cast<void (*)()>(body);
   start.argument = argument;
+  start.filter = filter;
   const int error = create(begin_thread<Result>, &start);
   if (error != 0) start.taken = false;
   return reclaim_after(error);
@@ -63,8 +69,10 @@ int create_with(Create create, Result (*body)(void*), void* argument) {
 int create_thread(pthread_t* thread, const pthread_attr_t* attributes, void* (*body)(void*),
                   void* argument) {
   const auto next = CR_NEXT(pthread_create, kInPthread);
-  return create_with([&](auto entry, void* data) { return next(thread, attributes, entry, data); },
-                     body, argument);
+  return with_present_cpus(attributes, [&](const pthread_attr_t* present) {
+    return create_with([&](auto entry, void* data) { return next(thread, present, entry, data); },
+                       body, argument);
+  });
 }
 
 void reset_thread_creation_after_fork() {

@@ -5,6 +5,7 @@
 
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/task.h"
+#include "runtime/wrappers/affinity.h"
 #include "runtime/wrappers/next.h"
 #include "runtime/wrappers/stack_text.h"
 #include "runtime/wrappers/thread_ids.h"
@@ -140,9 +141,13 @@ CR_WRAPPER int pthread_getaffinity_np(pthread_t thread, size_t size, cpu_set_t* 
 }
 
 CR_WRAPPER int pthread_setaffinity_np(pthread_t thread, size_t size, const cpu_set_t* cpus) {
-  return on_thread(
-      thread, [&] { return CR_NEXT(pthread_setaffinity_np, kInPthread)(thread, size, cpus); },
-      [&](int tid) { return sys(SYS_sched_setaffinity, tid, size, cpus); });
+  const auto next = CR_NEXT(pthread_setaffinity_np, kInPthread);
+  const auto pin = [&](size_t present_size, const cpu_set_t* present) -> long {
+    return on_thread(
+        thread, [&] { return next(thread, present_size, present); },
+        [&](int tid) { return sys(SYS_sched_setaffinity, tid, present_size, present); });
+  };
+  return static_cast<int>(with_present_cpus(size, cpus, pin));
 }
 
 CR_WRAPPER int pthread_getschedparam(pthread_t thread, int* policy, sched_param* parameters) {

@@ -9,6 +9,10 @@ int64_t monotonic_at_stop = 0;
 int64_t realtime_at_stop = 0;
 std::atomic<int64_t> jumps = 0;
 std::atomic<int64_t> setback = 0;
+int64_t raw_at_stop = 0;
+int64_t ticks_at_stop = 0;
+std::atomic<int64_t> raw_offset = 0;
+std::atomic<int64_t> ticks_offset = 0;
 
 }  // namespace
 
@@ -24,7 +28,12 @@ int64_t steady_now() {
 
 int64_t monotonic_setback() { return setback; }
 
+int64_t raw_clock_offset() { return raw_offset; }
+int64_t tick_offset() { return ticks_offset; }
+
 void stop_timeline() {
+  raw_at_stop = read_clock(CLOCK_MONOTONIC_RAW) + raw_offset;
+  ticks_at_stop = sys(SYS_times, nullptr) + ticks_offset;
   realtime_at_stop = read_clock(CLOCK_REALTIME);
   monotonic_at_stop = monotonic_now();
 }
@@ -34,7 +43,10 @@ void stop_timeline() {
 void resume_timeline() {
   const int64_t step = monotonic_now() - monotonic_at_stop;
   const int64_t real_step = read_clock(CLOCK_REALTIME) - realtime_at_stop;
-  jumps += step - std::max<int64_t>(std::min(step, real_step), 0);
+  const int64_t passed = std::max<int64_t>(std::min(step, real_step), 0);
+  jumps += step - passed;
+  raw_offset = raw_at_stop + passed - read_clock(CLOCK_MONOTONIC_RAW);
+  ticks_offset = ticks_at_stop + passed / kTick - sys(SYS_times, nullptr);
   if (step < 0) setback -= step;
   resume_serial++;
 }

@@ -36,6 +36,14 @@ int64_t steady_now();
 // The sum of its jumps backwards, as a positive number.
 int64_t monotonic_setback();
 
+// What makes two clocks keep pace with CLOCK_MONOTONIC across restarts. No time namespace does:
+// CLOCK_MONOTONIC_RAW is off by each host's own corrections, and times() counts the host's ticks.
+int64_t raw_clock_offset();
+int64_t tick_offset();
+
+inline constexpr int64_t kTick =
+    kSecond / 100;  // The unit of times(), which the kernel's ABI fixes.
+
 void stop_timeline();
 void resume_timeline();
 

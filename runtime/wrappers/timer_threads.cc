@@ -10,6 +10,7 @@
 #include "runtime/wrappers/cpu_time.h"
 #include "runtime/wrappers/thread_creation.h"
 #include "runtime/wrappers/thread_ids.h"
+#include "runtime/wrappers/timer_deadlines.h"
 #include "runtime/wrappers/waits.h"
 
 namespace cr {
@@ -51,6 +52,7 @@ void await(const FutexWord& word) {
 int create_timer(clockid_t clock, sigevent* event, timer_t* timer) {
   const auto next = CR_NEXT(timer_create, kInRealtime, "GLIBC_2.3.3");
   const int result = next(find_cpu_clock(clock).id, event, timer);
+  if (result == 0) note_timer_clock(*timer, clock);
   if (job.active) claim_control_signal();
   return result;
 }

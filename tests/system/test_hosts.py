@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,62 @@ def test_waits_end_where_the_clock_cannot_be_set(box, forced):
     evict_after_lap(box, start_traveller(box, "with_clocks_set_back", launcher=launcher))
     process = finish_after_lap(box, box.restart(env={"CKPT_FORCE": forced}))
     assert "warning" in process.stderr_text and "clock" in process.stderr_text
+
+
+def elapsed_times(box, *restart, **options):
+    """How far the job's steady clocks have advanced, the real time, and the restart's messages."""
+    process = box.finish_scenario(box.start(*restart, "job.ckpt", **options))
+    *steady, real = map(float, process.stdout_text.split())
+    return steady, real, process.stderr_text
+
+
+@pytest.mark.parametrize("ids", ["keep", "new"])
+def test_clocks_do_not_leap_where_the_uptime_is_more(box, ids):
+    box.evict(box.start_scenario("other_node", "elapsed_time"))
+    restart = [*with_uptime(10 * DAY), "ckpt", "restart", "--ids", ids]
+    steady, real, messages = elapsed_times(box, *restart)
+    assert all(0 <= seconds < real + 0.2 for seconds in steady) and "warning" not in messages
+
+
+def test_clocks_stand_still_in_the_image(box):
+    with_uptime(0)
+    box.evict(box.start_scenario("other_node", "elapsed_time"))
+    time.sleep(1.2)
+    steady, real, _ = elapsed_times(box, "ckpt", "restart")
+    assert all(0 <= seconds < real - 1 for seconds in steady)
+
+
+@pytest.mark.parametrize("forced", ["no-timens", "no-userns"])
+def test_leap_that_cannot_be_prevented_is_warned_of(box, forced):
+    box.evict(box.start_scenario("other_node", "elapsed_time"))
+    restart = [*with_uptime(10 * DAY), "ckpt", "restart"]
+    _, _, messages = elapsed_times(box, *restart, env={"CKPT_FORCE": forced})
+    assert "warning" in messages and "ahead" in messages
+
+
+def test_period_is_kept_after_an_exec_in_the_time_namespace(box):
+    script = "mkdir ready; until [ -e proceed ]; do :; done; exec sleep 600"
+    process = box.start("ckpt", "run", "--image", "job.ckpt", "--", "sh", "-c", script)
+    box.await_file("ready", process)
+    box.evict(process)
+    box.mkdir("proceed")
+    restart = [*with_uptime(10 * DAY), "ckpt", "restart", "--stop-after", "0.5s", "job.ckpt"]
+    box.start(*restart).expect(EVICTED)
+
+
+@pytest.mark.parametrize("ids", ["keep", "new"])
+def test_remembered_cpus_stand_for_those_of_the_new_allocation(box, ids):
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2:
+        lacking("two CPUs")
+    first, second = ([require("taskset"), "--cpu-list", cpu, "ckpt"] for cpu in cpus[:2])
+    job = [box.job("other_node"), "remembered_cpus"]
+    process = box.start(*first, "run", "--image", "job.ckpt", "--", *job)
+    box.await_file("ready", process)
+    for _ in range(2):
+        box.evict(process)
+        process = box.start(*second, "restart", "--ids", ids, "job.ckpt")
+    box.finish_scenario(process)
 
 
 @pytest.mark.parametrize("ids", ["keep", "new"])

@@ -5,6 +5,7 @@
 #include <sys/sysinfo.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "ckpt/state/address_space.h"
 #include "ckpt/state/files/path_names.h"
@@ -75,22 +76,27 @@ Vector<Range> MappedMemory::find_data(const FileUse& use, Range part) {
 void MappedMemory::save(const FileUses& uses, SavedFile& saved) {
   Vector<const FileUse*> order;
   for (const FileUse& use : uses) order.push_back(&use);
-  std::ranges::sort(
-      order, {}, [](const FileUse* use) { return std::pair(use->mapping->offset, use->process); });
-  uint64_t covered = 0;
+  // A private mapping may hide the file's pages under its own, so it only fills the gaps.
+  std::ranges::sort(order, {}, [](const FileUse* use) {
+    return std::tuple(!use->mapping->shared, use->mapping->offset, use->process);
+  });
+  Vector<Range> covered;
   for (const FileUse* use : order) {
     const Mapping& mapping = *use->mapping;
-    if (mapping.offset + mapping.range.size() <= covered) continue;
+    if (subtract({mapping.offset, mapping.offset + mapping.range.size()}, covered).empty())
+      continue;
     const int memory = capture_.processes[use->process].memory.get();
-    const Range part = {std::max(covered, mapping.offset),
-                        mapping.offset + readable_size(mapping.range, memory)};
-    if (part.empty()) continue;
-    const uint64_t address = mapping.range.start + (part.start - mapping.offset);
-    saved.pieces.push_back(
-        {part.start, capture_.image.add({part.size(), find_data(*use, part), memory, address})});
-    covered = part.end;
+    const Range readable{mapping.offset, mapping.offset + readable_size(mapping.range, memory)};
+    if (readable.empty()) continue;
+    for (Range part : subtract(readable, covered)) {
+      const uint64_t address = mapping.range.start + (part.start - mapping.offset);
+      saved.pieces.push_back(
+          {part.start, capture_.image.add({part.size(), find_data(*use, part), memory, address})});
+    }
+    covered.push_back(readable);
+    normalize(covered);
   }
-  saved.print.size = covered;
+  saved.print.size = covered.empty() ? 0 : covered.back().end;
 }
 
 }  // namespace cr

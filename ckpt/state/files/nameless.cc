@@ -75,7 +75,15 @@ Result<Fd> make_deleted_directory(Text near, int flags, const Restoration& resto
 }
 
 Status restore_mode_and_seals(const SavedFile& file, int fd) {
-  sys(SYS_fchmod, fd, file.mode & ACCESSPERMS);
+  sys(SYS_fchmod, fd, file.mode & ALLPERMS);
+  // A file that was only mapped has no date, and the job has no means to ask for one.
+  if (file.print.inode != 0) {
+    timespec modified = to_timespec(file.print.modified);
+    if (modified.tv_nsec < 0) modified = {modified.tv_sec - 1, modified.tv_nsec + kSecond};
+    const timespec dates[] = {{.tv_nsec = UTIME_OMIT}, modified};
+    CR_TRY(check(sys(SYS_utimensat, fd, nullptr, dates, 0), "cannot restore the date of ",
+                 quote(file.path)));
+  }
   if (file.role != FileRole::kMemory) return {};
   const bool more_to_come = (file.seals & kSealFutureWrite) != 0;
   const int seals = file.seals & ~(more_to_come ? kSealFutureWrite | F_SEAL_SEAL : 0);

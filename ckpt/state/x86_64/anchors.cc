@@ -20,19 +20,12 @@ constexpr int kRseqUnregister = 1;
 // For kernels that will not say. glibc has kept a thread's id here since NPTL came to x86-64.
 constexpr uint64_t kTidOffsetInDescriptor = 0x2d0;
 
-// The kernel has no call that reads a registration, but says EBUSY to one that is repeated exactly.
-bool is_registered(uint64_t area, uint32_t size) {
-  const long result = sys(SYS_rseq, area, size, 0, kRseqSignature);
-  if (result == 0) sys(SYS_rseq, area, size, kRseqUnregister, kRseqSignature);
-  return result == -EBUSY;
-}
-
 void find_rseq(ThreadAnchors& anchors) {
   if (&__rseq_size == nullptr || __rseq_size == 0) return;
   const uint64_t area = anchors.thread_pointer + __rseq_offset;
   const uint32_t rounded = (__rseq_size + kRseqAlignment - 1) / kRseqAlignment * kRseqAlignment;
   for (uint32_t size : {rounded, __rseq_size}) {
-    if (!is_registered(area, size)) continue;
+    if (!is_rseq_registered(area, size, kRseqSignature)) continue;
     anchors.rseq = area;
     anchors.rseq_size = size;
     anchors.rseq_signature = kRseqSignature;
@@ -41,6 +34,21 @@ void find_rseq(ThreadAnchors& anchors) {
 }
 
 }  // namespace
+
+// The kernel has no call that reads a registration, but says EBUSY to one that is repeated exactly.
+bool is_rseq_registered(uint64_t area, uint32_t size, uint32_t signature) {
+  const long result = sys(SYS_rseq, area, size, 0, signature);
+  if (result == 0) sys(SYS_rseq, area, size, kRseqUnregister, signature);
+  return result == -EBUSY;
+}
+
+// It says EINVAL to a second area.
+bool has_rseq_area() {
+  alignas(kRseqAlignment) uint8_t probe[kRseqAlignment] = {};
+  const long result = sys(SYS_rseq, probe, sizeof probe, 0, kRseqSignature);
+  if (result == 0) sys(SYS_rseq, probe, sizeof probe, kRseqUnregister, kRseqSignature);
+  return result == -EINVAL;
+}
 
 ThreadAnchors capture_anchors() {
   ThreadAnchors anchors;

@@ -1,0 +1,16 @@
+// The kernel does not report whether a POSIX timer was set to an absolute time, so the wrapper of
+// timer_settime() notes it.
+#pragma once
+
+#include <ctime>
+
+#include "ckpt/state/snapshot.h"
+
+namespace cr {
+
+void note_timer_clock(timer_t timer, clockid_t clock);
+
+// Gives the process's absolute timers their deadlines, or adds to its losses.
+void keep_timer_deadlines(Process& process);
+
+}  // namespace cr

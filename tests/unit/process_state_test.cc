@@ -1,0 +1,101 @@
+// The pure logic behind a process's state: who forks whom, CPU numbers, and what counts as empty.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <random>
+
+#include "ckpt/job/inheritance.h"
+#include "ckpt/state/address_space.h"
+#include "restart/fork_plan.h"
+
+namespace cr {
+namespace {
+
+// A tree as the kernel would leave it after random forks, setsid() calls and exits.
+Vector<Process> random_tree(std::mt19937& chance) {
+  Vector<Process> tree(1);
+  tree[0].pid = 2;
+  const auto find = [&](int pid) { return std::ranges::find(tree, pid, &Process::pid); };
+  for (int pid = 3; pid < 40; pid++) {
+    const Process chosen = tree[chance() % tree.size()];
+    const unsigned action = chance() % 5;
+    if (action == 0) {
+      find(chosen.pid)->session = chosen.pid;
+    } else if (action == 1 && chosen.pid != 2) {
+      int adopter = chosen.parent;
+      while (adopter != 0 && !find(adopter)->attributes.subreaper) adopter = find(adopter)->parent;
+      tree.erase(find(chosen.pid));
+      for (Process& child : tree) {
+        if (child.parent == chosen.pid) child.parent = adopter;
+      }
+    } else {
+      tree.push_back({.pid = pid, .parent = chosen.pid, .session = chosen.session});
+      tree.back().attributes.subreaper = chance() % 4 == 0;
+    }
+  }
+  return tree;
+}
+
+int birth_session(const Vector<PlannedFork>& plan, size_t index) {
+  const size_t parent = plan[index].forked_by;
+  if (parent == kKeeper) return 0;
+  const bool is_in_parents = plan[parent].leads_session && !plan[index].precedes_session;
+  return is_in_parents ? plan[parent].id : birth_session(plan, parent);
+}
+
+TEST(ForkPlan, GivesEveryProcessItsParentAndSession) {
+  for (unsigned seed = 0; seed < 2000; seed++) {
+    std::mt19937 chance(seed);
+    const Vector<Process> tree = random_tree(chance);
+    const Vector<PlannedFork> plan = plan_forks(tree);
+    for (size_t i = 0; i < tree.size(); i++) {
+      ASSERT_EQ(plan[i].leads_session ? plan[i].id : birth_session(plan, i), tree[i].session)
+          << seed;
+      size_t parent = plan[i].forked_by;
+      if (parent != kKeeper && plan[parent].role == PlannedFork::Role::kOrphanHelper) {
+        size_t ancestor = parent;
+        parent = plan[parent].adopter;
+        while (ancestor != parent && ancestor != kKeeper) ancestor = plan[ancestor].forked_by;
+        ASSERT_EQ(ancestor, parent) << seed;
+      }
+      ASSERT_EQ(parent == kKeeper ? 0 : plan[parent].id, tree[i].parent) << seed;
+    }
+  }
+}
+
+TEST(CpuMoves, KeepThreadsApartAndFollowEveryRestart) {
+  Inheritance run{.cpus = {0, 1, 2}};
+  run = {.cpus = {2, 3, 4}, .moved_cpus = plan_cpu_moves(run, Vector<uint32_t>{2, 3, 4})};
+  EXPECT_EQ(run.moved_cpus, (Vector<MovedCpu>{{0, 3}, {1, 4}}));
+  EXPECT_EQ(plan_cpu_moves(run, Vector<uint32_t>{0, 8}),
+            (Vector<MovedCpu>{{1, 0}, {2, 0}, {3, 8}, {4, 0}}));
+}
+
+Vector<Mapping> describe(Text smaps, const AddressSpaceNotes& notes = {}) {
+  return describe_mappings(parse_maps(smaps).value_or({}), notes, -1).value_or({});
+}
+
+TEST(AddressSpace, NoPartOfAMappingWithPagesCountsAsUnpopulated) {
+  const Mapping stand_in{.range = {0x10000000, 0x10800000}, .backing = Backing::kCarried};
+  const Vector<Mapping> parts =
+      describe("10000000-90000000 rw-p 00000000 00:00 0\nRss: 8 kB\nVmFlags: rd wr\n",
+               {.stand_ins = {stand_in}});
+  ASSERT_EQ(parts.size(), 2);
+  EXPECT_FALSE(parts[1].unpopulated);
+  EXPECT_FALSE(describe("10000000-90000000 rw-p 00000000 00:00 0\n").at(0).unpopulated);
+  EXPECT_TRUE(
+      describe("10000000-90000000 rw-p 00000000 00:00 0\nVmFlags: rd wr\n").at(0).unpopulated);
+}
+
+TEST(AddressSpace, CountsHugetlbPages) {
+  const Mapping mapping = describe(
+                              "40000000-c0000000 rw-p 00000000 00:0f 7 /anon_hugepage (deleted)\n"
+                              "Rss: 0 kB\nPrivate_Hugetlb: 2048 kB\nVmFlags: rd wr ht\n")
+                              .at(0);
+  EXPECT_EQ(mapping.resident, 2 * kMiB);
+  EXPECT_TRUE(mapping.has(kHugeTlb) && !mapping.unpopulated);
+}
+
+}  // namespace
+}  // namespace cr
