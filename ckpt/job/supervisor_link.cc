@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include "ckpt/image/encoding.h"
+#include "ckpt/job/inheritance.h"
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/clock.h"
 
@@ -53,6 +54,7 @@ Result<TerminalChanges> fetch_terminal_changes(uint64_t supervisor) {
 Result<JobContext> fetch_context(uint64_t supervisor) {
   CR_ASSIGN(JobContext context, fetch_record<JobContext>(supervisor, Question::Kind::kContext));
   if (context.supervisor != supervisor) return no_answer();
+  follow_time_namespace(context);
   return context;
 }
 
@@ -103,13 +105,17 @@ int killing_trigger(int wait_status, SignalSet triggers) {
 }
 
 Text descriptor_warning(Question::Kind kind) {
-  return kind == Question::Kind::kUsesClosedPipe
-             ? "that the job has begun to use was a pipe to a process outside the job, and has "
-               "been "
-               "closed at that end since the restart; give the job a file instead"
-             : "is a signalfd that the job reads through stdio, so the job may see a trigger and "
-               "act "
-               "on it; use read(), or leave its signals out of --evict-on and --save-on";
+  switch (kind) {
+    case Question::Kind::kUsesClosedPipe:
+      return "that the job has begun to use was a pipe to a process outside the job, and has been "
+             "closed at that end since the restart; give the job a file instead";
+    case Question::Kind::kAsksPeerCredentials:
+      return "is a Unix socket from before the restart, so SO_PEERCRED names process 1 instead of "
+             "its peer; connect again, or have the peer send SCM_CREDENTIALS";
+    default:
+      return "is a signalfd that the job reads through stdio, so the job may see a trigger and act "
+             "on it; use read(), or leave its signals out of --evict-on and --save-on";
+  }
 }
 
 }  // namespace cr

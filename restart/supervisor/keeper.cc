@@ -81,7 +81,8 @@ class Keeper {
         relay_.note_sender(question.pid);
         break;
       case Kind::kUnprotected:
-        unprotected_.add(question.pid);
+        // A step in a pid namespace of its own gives an id that means another process here.
+        if (kinship(question.pid, own_pid()) != Kinship::kStranger) unprotected_.add(question.pid);
         break;
       case Kind::kReaped:
       case Kind::kReapedKilled:
@@ -91,6 +92,7 @@ class Keeper {
         relay_.member_received(question.pid);
         break;
       case Kind::kUsesClosedPipe:
+      case Kind::kAsksPeerCredentials:
       case Kind::kReadsSignalfdByStdio:
         send_warning(supervisor_,
                      cat("descriptor ", question.pid, ' ', descriptor_warning(question.kind)));

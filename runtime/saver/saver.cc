@@ -9,6 +9,7 @@
 #include "ckpt/state/files/file_sync.h"
 #include "ckpt/state/files/journal_capture.h"
 #include "ckpt/state/host.h"
+#include "ckpt/state/memfd_program.h"
 #include "ckpt/state/private_memory.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
@@ -125,6 +126,7 @@ class Saver {
     capture.epochs = read_open_epochs(log_);
     CR_TRY(capture_descriptors(capture));
     CR_ASSIGN(capture.snapshot.symbols, capture_symbols(capture));
+    CR_TRY(capture_memfd_programs(capture));
     CR_TRY(image.flush());
     add_changed_files(capture);
     CR_TRY(sync_remote_files(capture, log_));
@@ -187,12 +189,27 @@ class Saver {
                  .transient = true};
   }
 
+  // PAGEMAP_SCAN finds no pages in a process that has died, and reports no error.
+  Status check_memories_exist() const {
+    for (size_t i = 0; i < members_.size(); i++) {
+      uint64_t entry = 0;
+      if (members_[i].is_zombie() ||
+          sys(SYS_pread64, memories_[i].pagemap.get(), &entry, sizeof entry, 0) == sizeof entry) {
+        continue;
+      }
+      return failure("process ", members_[i].pid,
+                     " or its snapshot was killed during the checkpoint");
+    }
+    return {};
+  }
+
   Result<String> write_image(ImageWriter& image) {
     for (size_t i = 0; i < members_.size(); i++) {
       const MemorySource source{memories_[i].pagemap.get(), memories_[i].memory.get(), i == 0};
       CR_TRY(add_private_memory(snapshot_.processes[i].mappings, source, image));
     }
     CR_TRY(sync_files(to_sync_, file_systems_to_sync_, log_));
+    CR_TRY(check_memories_exist());
     CR_ASSIGN(const WriteTotals totals, image.commit(encode(snapshot_)));
     if (!snapshot_.context.journal.empty())
       journal::remove_earlier_epochs(snapshot_.context.journal, String(log_.directory()));
@@ -218,6 +235,7 @@ class Saver {
   }
 
   void release_members(const Verdict& verdict) const {
+    stop_again(members_);
     const Bytes encoded = encode(verdict);
     for (const TreeMember& member : members_) {
       if (!member.is_zombie()) ignore(member.channel.send(kVerdict, encoded));

@@ -5,11 +5,14 @@
 #include <linux/futex.h>
 #include <unistd.h>
 
+#include "runtime/wrappers/affinity.h"
 #include "runtime/wrappers/files/contents.h"
 #include "runtime/wrappers/files/system_calls.h"
 #include "runtime/wrappers/next.h"
+#include "runtime/wrappers/seccomp.h"
 #include "runtime/wrappers/signalfd_filter.h"
 #include "runtime/wrappers/transfers.h"
+#include "runtime/wrappers/write_only_state.h"
 
 #ifndef SYS_io_uring_setup
 #define SYS_io_uring_setup 425
@@ -75,11 +78,23 @@ long write_raw(const SystemCall& call) {
   return transfer.finish(call.pointer<void>(1), call.arguments[2], done, move);
 }
 
+long exchange_action(const SystemCall& call) {
+  const int signal = call.integer(0);
+  if (!has_signal(job.membership.triggers(), signal) || call.arguments[3] != sizeof(SignalSet)) {
+    return call.make();
+  }
+  exchange_trigger_action(signal, call.pointer<const KernelAction>(1),
+                          call.pointer<KernelAction>(2));
+  return 0;
+}
+
 long dispatch(const SystemCall& call) {
   switch (call.number) {
     case SYS_io_uring_setup:
       // A ring cannot be saved, and libraries that probe for one fall back to ordinary I/O.
       return job.membership.io_uring ? call.make() : -ENOSYS;
+    case SYS_rt_sigaction:
+      return exchange_action(call);
     case SYS_futex:
       return wait_on_futex(call);
     case SYS_pause:
@@ -113,6 +128,19 @@ long dispatch(const SystemCall& call) {
                  : call.make();
     case SYS_write:
       return write_raw(call);
+    case SYS_prctl:
+      return call_prctl(call);
+    case SYS_seccomp:
+      return call_seccomp(call);
+    case SYS_rseq:
+      return call_rseq(call);
+    case SYS_sched_setaffinity:
+      return call_sched_setaffinity(call);
+    case SYS_add_key:
+    case SYS_keyctl:
+    case SYS_modify_ldt:
+    case kLandlockRestrictSelf:
+      return call_and_note_loss(call);
     default: {
       const std::optional<long> result = make_file_call(call);
       return result ? *result : call.make();

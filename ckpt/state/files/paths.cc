@@ -63,7 +63,9 @@ String present_proc_path(Text path, const Restoration& restoration) {
   const int64_t now = restoration.keep_ids ? *pid : own_pid();
   if (!rest.starts_with("task/")) return cat("/proc/", now, "/", rest);
   take_until(rest, '/');
-  take_until(rest, '/');
+  if (parse_signed(take_until(rest, '/')) != pid)
+    log_warning("the job had ", quote(path),
+                " open, and gets the first thread's file in its place");
   return cat("/proc/", now, "/task/", now, "/", rest);
 }
 

@@ -1,6 +1,7 @@
 #include "ckpt/state/files/put_back.h"
 
 #include "ckpt/state/files/path_names.h"
+#include "ckpt/sys/log.h"
 
 namespace cr {
 namespace {
@@ -56,7 +57,9 @@ Status put_back(const SavedFile& file, const String& path, const ImageReader& im
   CR_TRY(make_directories(directory_name(path)));
   CR_ASSIGN(Fd writer, open_file(path, O_WRONLY | O_CREAT, S_IRUSR | S_IWUSR));
   // First, since a restart that is killed after the last byte leaves the next nothing to do.
-  sys(SYS_fchmod, writer.get(), file.mode & ACCESSPERMS);
+  const Status has_mode = check(sys(SYS_fchmod, writer.get(), file.mode & ACCESSPERMS),
+                                "cannot give ", quote(path), " its old mode");
+  if (!has_mode.ok()) log_warning(has_mode.error().message);
   CR_TRY(write_saved_bytes(file, writer.get(), image));
   CR_TRY(check(writer.close(), "cannot write ", quote(path)));
   set_modified(path, file.print.modified);
