@@ -14,7 +14,7 @@ test_build_packages=(libgtest-dev libgmock-dev librapidcheck-dev)
 # The programs that the system tests checkpoint, and the tools that they use.
 test_packages=(
   python3-pytest python3-pytest-xdist python3-numpy libopenblas0-pthread
-  python3-h5py python3-joblib make strace fuse3 libfuse3-dev attr
+  python3-h5py python3-joblib make strace libfuse3-dev
   bc perl sqlite3 xz-utils libjemalloc2 r-base-core nodejs default-jdk-headless
   mpich libmpich-dev openmpi-bin libopenmpi-dev lammps
   slurmctld slurmd slurm-client munge iproute2 procps util-linux mount e2fsprogs
