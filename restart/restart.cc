@@ -91,12 +91,11 @@ Result<bool> choose_to_keep_ids(const Snapshot& snapshot, IdPolicy policy) {
   return false;
 }
 
-Status await_earlier_run(Restoration& restoration) {
-  if (restoration.journal.epoch_in_use.empty()) return {};
-  CR_TRY(await_release(restoration, restoration.journal));
-  restoration.journal = find_journal(restoration);
-  restoration.context.journal = restoration.journal.next_epoch;
-  return {};
+bool has_been_replaced(const ImageReader& image) {
+  const Fd file = open_file(image.path(), O_RDONLY | O_NONBLOCK).value_or({});
+  const auto header =
+      storage::read_header(file.get(), image.path(), storage::kernels_for_this_cpu());
+  return header.ok() && header->checksum != image.header().checksum;
 }
 
 }  // namespace
@@ -117,8 +116,16 @@ Result<Restoration> open_for_restart(const String& image_path, const Invocation&
   Restoration restoration{
       .image = std::move(image), .snapshot = std::move(snapshot), .context = std::move(context)};
   restoration.journal = find_journal(restoration);
+  if (purpose == Purpose::kResume && !restoration.journal.epoch_in_use.empty()) {
+    CR_TRY(await_release(restoration, restoration.journal));
+    restoration.journal = find_journal(restoration);
+  }
+  // A run that has just been killed may have committed one more image, and the journal is that
+  // one's.
+  if (purpose == Purpose::kResume && restoration.journal.epoch_in_use.empty() &&
+      has_been_replaced(restoration.image))
+    return open_for_restart(image_path, invocation, purpose);
   restoration.context.journal = restoration.journal.next_epoch;
-  if (purpose == Purpose::kResume) CR_TRY(await_earlier_run(restoration));
   return restoration;
 }
 

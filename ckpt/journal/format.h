@@ -68,8 +68,8 @@ struct Header {
   Offset undone_from = 0;                // If not 0, a restart has undone the records from here on.
   std::atomic<uint32_t> generation = 0;  // Rises when a rename changes what paths mean.
   std::atomic<uint32_t> directories_removed = 0;
-  uint32_t unused = 0;
-  std::atomic<int64_t> synced_at = 0;    // CLOCK_REALTIME.
+  std::atomic<Offset> synced_end = 0;    // The records before this are on disk.
+  std::atomic<int64_t> next_sync = 0;    // See Log::sync_if_affordable().
   std::atomic<uint64_t> data_size = 0;   // Of the data file, with its holes.
   std::atomic<uint64_t> bytes_held = 0;  // In the data file and behind the links.
   char successor[PATH_MAX] = {};

@@ -226,8 +226,19 @@ bool Log::has_link_directory(FunctionRef<bool(Text)> matches) const {
 void Log::sync() const {
   if (!keeps_old_data()) return;
   // One call for the whole log is one flush of the disk's cache, however many pages have changed.
-  sys(SYS_msync, start_, end(), MS_SYNC);
-  header().synced_at = read_clock(CLOCK_REALTIME);
+  const Offset synced = end();
+  if (sys(SYS_msync, start_, synced, MS_SYNC) == 0) raise_to(header().synced_end, synced);
+}
+
+void Log::sync_if_affordable(int64_t now) const {
+  constexpr int64_t kTimePerSyncTime = 50;
+  const int64_t due = header().next_sync;
+  if (!keeps_old_data() || header().synced_end >= end() || now < due) return;
+  const int64_t start = monotonic_now();
+  sync();
+  // A second without syncs pays for a short burst of them.
+  const int64_t paid = std::max(due, now - kSecond) + kTimePerSyncTime * (monotonic_now() - start);
+  header().next_sync = std::min(paid, now + kSecond);
 }
 
 }  // namespace cr::journal

@@ -59,6 +59,9 @@ class Log {
 
   // Puts all records on disk, with their present state.
   void sync() const;
+  // The same if there are new records, as long as these syncs take under 2% of the time, and at
+  // least once a second. `now` is from CLOCK_REALTIME.
+  void sync_if_affordable(int64_t now) const;
 
  private:
   using Matcher = FunctionRef<bool(const RecordHead&)>;

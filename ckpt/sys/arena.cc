@@ -98,6 +98,8 @@ void* allocate(size_t size) {
 }
 
 void deallocate(void* block, size_t size) {
+  // With -Os, GCC 12 can drop the test with which an empty vector avoids this call.
+  if (block == nullptr) return;
   if (size >= kWorthReturning) {
     const uint64_t start = round_up(address_of(block), kPageSize);
     sys(SYS_madvise, start, round_down(address_of(block) + size, kPageSize) - start, MADV_DONTNEED);

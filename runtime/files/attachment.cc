@@ -43,9 +43,19 @@ void adopt_log(Range mapped, Text directory) {
   if (!unobserved_program.text().empty()) note_unobserved_program(unobserved_program.c_str());
 }
 
-bool attach(Text directory) {
-  adopt_log(map_log(open_in_epoch(directory, kLogName, O_RDWR), memory), directory);
-  return journal_tag != 0;
+const char* program_name() { return pointer_to<char>(getauxval(AT_EXECFN)); }
+
+// A thread with its own descriptors opens the log, if the job's table may be full.
+void attach(const String& directory, bool has_free_descriptor) {
+  Range mapped;
+  const auto map = [&] { mapped = map_log(open_in_epoch(directory, kLogName, O_RDWR), memory); };
+  has_free_descriptor ? map() : run_with_own_descriptors(map);
+  adopt_log(mapped, directory);
+  // Otherwise the job has ended and left this program running, or its restart has warned already.
+  if (mapped.empty() && status_of(directory).ok()) {
+    log_warning(quote(program_name()), " cannot map the journal ", quote(directory),
+                ", so its changes to files stay after a crash; raise ulimit -v");
+  }
 }
 
 // Go's runtime makes its own system calls, even in a program that is linked with libc.
@@ -66,8 +76,7 @@ int find_go_note(dl_phdr_info* program, size_t /*size*/, void* found) {
 void observe_this_program() {
   bool is_go = false;
   dl_iterate_phdr(find_go_note, &is_go);
-  if (!hook_stdio() || is_go)
-    unobserved_program.add(base_name(pointer_to<char>(getauxval(AT_EXECFN))));
+  if (!hook_stdio() || is_go) unobserved_program.add(base_name(program_name()));
 }
 
 void remove_links_at_exit() {
@@ -86,15 +95,10 @@ void join_journal(char** environment) {
   observe_this_program();
   char** entry = find_entry(environment, kJournalVariable);
   if (entry == nullptr) return;
-  const Text directory = *entry + kJournalVariable.size() + 1;
+  const String directory = *entry + kJournalVariable.size() + 1;
   remove_entry(entry);
-  if (!attach(directory)) {
-    // The job may have ended, and left this program running.
-    if (!status_of(String(directory)).ok()) return;
-    return log_warning(quote(pointer_to<char>(getauxval(AT_EXECFN))), " cannot map the journal ",
-                       quote(directory),
-                       ", so its changes to files stay after a crash; raise ulimit -v");
-  }
+  attach(directory, true);
+  if (journal_tag == 0) return;
   const Text own = find_variable(environment, "TMPDIR").value_or("");
   const auto is_own = [&](Text directory_of_job) { return own == directory_of_job; };
   if (own.starts_with('/') && !current_log().has_setting(NoteKind::kTemporaryDirectory, is_own))
@@ -116,15 +120,12 @@ void start_journal_in_memory(JobContext& context, char** environment) {
 void follow_journal() {
   const Log log = current_log();
   if (!log.valid() || (log.header().flags & kHasSuccessor) == 0) return;
-  // The mapping that holds the name is about to be replaced.
-  const String directory = log.header().successor;
-  // The thread has a descriptor table of its own, since the job's may be full.
-  run_with_own_descriptors([&] { attach(directory); });
+  attach(String(log.header().successor), false);
 }
 
 void resume_journal(const JobContext& context) {
   adopt_log({}, {});
-  if (!context.journal.empty()) run_with_own_descriptors([&] { attach(context.journal); });
+  if (!context.journal.empty()) attach(context.journal, false);
 }
 
 const char* journal_variable_entry() {

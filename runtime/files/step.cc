@@ -76,7 +76,7 @@ JournalStep::~JournalStep() {
   give_back(buffers_);
   if (!log.valid()) return;
   const int64_t now = read_file_clock(CLOCK_REALTIME_COARSE);
-  if (now - log.header().synced_at > kSecond) log.sync();
+  log.sync_if_affordable(now);
   ask_for_checkpoint_if_due(log, now);
 }
 

@@ -26,7 +26,7 @@ class JournalStep {
   JournalStep();
   JournalStep(const JournalStep&) = delete;
   JournalStep& operator=(const JournalStep&) = delete;
-  // Syncs the log once a second, and asks for a checkpoint if the journal has grown large.
+  // Syncs the log if that is due, and asks for a checkpoint if the journal has grown large.
   ~JournalStep();
 
   PathBuffers& buffers() const { return *buffers_; }

@@ -104,7 +104,7 @@ void follow_moved_directories(JobContext& context, const JobContext& saved, Text
   context.temporary_link = saved.temporary_link;
   context.former_temporary_directories = saved.former_temporary_directories;
   context.temporary_directory = relocate(before);
-  if (before.empty() || is_within(before, saved.directory)) return;
+  if (before.empty() || (saved.directory != "/" && is_within(before, saved.directory))) return;
   if (is_our_link(before) || !is_writable_directory(before)) {
     context.temporary_directory = new_temporary_directory(context, environment);
     add_once(context.former_temporary_directories, before);

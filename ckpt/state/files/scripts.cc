@@ -44,7 +44,7 @@ bool is_source_code(Text path) {
 }
 
 bool is_script(const ReadableFile& file, const FileUses& uses, const Capture& capture) {
-  if (file.size() > kLargestScript) return false;
+  if (file.size() > kLargestScript || file.name.ends_with(".jar")) return false;
   uint8_t start[2] = {};
   ignore(read_at(file.fd.get(), start, 0, file.name));
   if (text_of(start) == "#!" || is_source_code(file.name)) return true;

@@ -46,17 +46,15 @@ Status undo_epoch(Undo& undo, const Restoration& restoration, Epoch& epoch) {
 }  // namespace
 
 uint64_t Undo::inode_now(uint64_t recorded) const {
-  for (const auto& [then, now] : new_inodes) {
-    if (then == recorded) recorded = now;
-  }
-  return recorded;
+  const auto change =
+      std::ranges::find(new_inodes.rbegin(), new_inodes.rend(), recorded, &NewInode::then);
+  return change != new_inodes.rend() ? change->now : recorded;
 }
 
 uint64_t Undo::inode_then(uint64_t present) const {
-  for (auto change = new_inodes.rbegin(); change != new_inodes.rend(); ++change) {
-    if (change->second == present) present = change->first;
-  }
-  return present;
+  const auto change =
+      std::ranges::find(new_inodes.rbegin(), new_inodes.rend(), present, &NewInode::now);
+  return change != new_inodes.rend() ? change->then : present;
 }
 
 void Undo::leave(const String& path, Text reason) {

@@ -8,6 +8,12 @@
 
 namespace cr {
 
+// The inode that a file had, and the one that it has got by being made again.
+struct NewInode {
+  uint64_t then = 0;
+  uint64_t now = 0;
+};
+
 // What the steps of an undo share.
 struct Undo {
   const Authorship& authorship;
@@ -15,8 +21,7 @@ struct Undo {
   ChangeReport& report;
   Vector<String> in_image;             // The paths that the image restores afterwards, in order.
   Vector<String> changed_directories;  // Not synced yet.
-  // The inode that each file had, and the one that it has got by being made again.
-  Vector<std::pair<uint64_t, uint64_t>> new_inodes;
+  Vector<NewInode> new_inodes;
 
   uint64_t inode_now(uint64_t recorded) const;
   uint64_t inode_then(uint64_t present) const;

@@ -167,7 +167,8 @@ Status bring_back(Undo& undo, const EpochFiles& files, const NameRecord& name,
                                       : make_other_file(name, before, path));
   }
   const uint64_t inode = look_at(path).value_or({}).st_ino;
-  if (inode != before.facts.inode) undo.new_inodes.emplace_back(before.facts.inode, inode);
+  if (inode != undo.inode_now(before.facts.inode))
+    undo.new_inodes.push_back({before.facts.inode, inode});
   undo.report.restored(cat(quote(path), " was brought back"));
   return {};
 }
@@ -183,7 +184,7 @@ Status undo_name(Undo& undo, const EpochFiles& files, const NameRecord& name) {
   if (found.ok()) {
     if (before != nullptr && has_old_file(files, name, *before, path, *found)) {
       if (found->st_ino == undo.inode_now(before->facts.inode)) return {};
-      undo.new_inodes.emplace_back(before->facts.inode, found->st_ino);
+      undo.new_inodes.push_back({before->facts.inode, found->st_ino});
       if (S_ISDIR(found->st_mode) || S_ISFIFO(found->st_mode))
         sys(SYS_fchmodat, AT_FDCWD, path.c_str(), before->facts.mode & ALLPERMS);
       return {};
