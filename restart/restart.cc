@@ -94,7 +94,8 @@ Result<bool> choose_to_keep_ids(const Snapshot& snapshot, IdPolicy policy) {
                                     : "cannot keep the job's ids: ",
                       possible.error().message, processes > 1 ? "" : ", or use --ids new");
   }
-  log_debug("the job gets new ids: ", possible.error().message);
+  log_warning("the job gets new process and thread ids, so any that it has stored are stale: ",
+              possible.error().message, ", or accept that with --ids new");
   return false;
 }
 

@@ -40,13 +40,24 @@ def test_state_comes_back(box, job, scenario):
         ("no-pagemap-scan", "mappings", "sparse_static_array"),
         ("no-pagemap-scan", "mappings", "guard_pages"),
         ("other-numa-nodes", "mappings", "numa_policy_of_mapping"),
-        ("other-numa-nodes,no-userns", "settings", "numa_policy_of_thread"),
-        ("no-filter-count,no-userns", "settings", "seccomp_filters_of_threads"),
+        ("other-numa-nodes", "settings", "numa_policy_of_thread"),
+        ("no-filter-count", "settings", "seccomp_filters_of_threads"),
         ("no-set-tid", "job_control", "subreapers_adopt_from_other_sessions"),
     ],
 )
 def test_fallback(box, force, job, scenario):
     check_generations(box, job, scenario, {"CKPT_FORCE": force}, evictions=4)
+
+
+@pytest.mark.parametrize("scenario", ["numa_policy_of_thread", "seccomp_filters_of_threads"])
+def test_state_of_threads_comes_back_with_new_ids(box, scenario):
+    check_generations(box, "settings", scenario, {"CKPT_IDS": "new"})
+
+
+def test_threads_that_cannot_keep_their_ids_are_warned_of(box):
+    box.evict(start(box, "settings", "options_of_one_thread"))
+    process = box.finish_scenario(box.restart(env={"CKPT_FORCE": "no-userns"}))
+    assert "warning: the job gets new process and thread ids" in process.stderr_text
 
 
 def test_stopped_child_is_stopped_again_after_a_save(box):

@@ -7,6 +7,7 @@
 #include "ckpt/state/files/path_names.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
+#include "ckpt/sys/log.h"
 
 namespace cr {
 namespace {
@@ -75,14 +76,18 @@ Result<Fd> make_deleted_directory(Text near, int flags, const Restoration& resto
 }
 
 Status restore_mode_and_seals(const SavedFile& file, int fd) {
-  sys(SYS_fchmod, fd, file.mode & ALLPERMS);
+  long result = sys(SYS_fchmod, fd, file.mode & ALLPERMS);
   // A file that was only mapped has no date, and the job has no means to ask for one.
   if (file.print.inode != 0) {
     timespec modified = to_timespec(file.print.modified);
     if (modified.tv_nsec < 0) modified = {modified.tv_sec - 1, modified.tv_nsec + kSecond};
     const timespec dates[] = {{.tv_nsec = UTIME_OMIT}, modified};
-    CR_TRY(check(sys(SYS_utimensat, fd, nullptr, dates, 0), "cannot restore the date of ",
-                 quote(file.path)));
+    result = std::min(result, sys(SYS_utimensat, fd, nullptr, dates, 0));
+  }
+  // Some file systems have neither.
+  if (result < 0) {
+    log_warning(
+        system_failure(result, "cannot restore the mode or date of ", quote(file.path)).message);
   }
   if (file.role != FileRole::kMemory) return {};
   const bool more_to_come = (file.seals & kSealFutureWrite) != 0;
