@@ -4,6 +4,7 @@
 #include <sys/uio.h>
 
 #include "ckpt/sys/channel.h"
+#include "ckpt/sys/clock.h"
 
 namespace cr {
 namespace {
@@ -41,12 +42,19 @@ std::optional<Request> as_request(const siginfo_t& info) {
 }
 
 void send_reply(uint64_t nonce, Reply reply, Text message) {
-  const Fd socket(sys(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  constexpr int kMostTries = 100;
   SocketName name(nonce);
   iovec pieces[] = {{&reply, 1}, {const_cast<char*>(message.data()), message.size()}};
   const msghdr datagram{
       .msg_name = &name.address, .msg_namelen = name.size, .msg_iov = pieces, .msg_iovlen = 2};
-  sys(SYS_sendmsg, socket.get(), &datagram, MSG_NOSIGNAL);
+  // The outcome is sent only once and the requester waits for it, so a shortage is waited out.
+  for (int tries = reply == Reply::kHeard ? 1 : kMostTries; tries-- > 0;) {
+    long result = sys(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    const Fd socket(result);
+    if (socket.valid()) result = sys(SYS_sendmsg, socket.get(), &datagram, MSG_NOSIGNAL);
+    if (tries == 0 || (result != -ENFILE && result != -ENOMEM && result != -ENOBUFS)) return;
+    sleep_for(10 * kMillisecond);
+  }
 }
 
 long map_marker(uint64_t address) {

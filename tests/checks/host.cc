@@ -85,7 +85,7 @@ std::string hex(uint64_t number) {
 std::string digest(std::string_view bytes) { return hex(std::hash<std::string_view>()(bytes)); }
 
 void wait_until(const std::function<bool()>& condition, const std::string& what) {
-  constexpr time_t kPatience = 60;
+  constexpr time_t kPatience = 30;
   const time_t start = time(nullptr);
   for (unsigned pause = 100; !condition(); pause = std::min(pause + pause / 4, 20000U)) {
     if (time(nullptr) - start > kPatience) throw Finding("timed out waiting for " + what);

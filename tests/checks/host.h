@@ -50,7 +50,7 @@ std::string field(std::string_view text, std::string_view key);
 std::string hex(uint64_t number);
 std::string digest(std::string_view bytes);
 
-// Throws a Finding that says what it waited for if that takes more than a minute.
+// Throws a Finding that says what it waited for if that takes more than 30 seconds.
 void wait_until(const std::function<bool()>& condition, const std::string& what);
 
 }  // namespace checks

@@ -117,11 +117,15 @@ void Job::start() {
   if (has_every_queue_) line.emplace_back("queues");
   launch(std::move(line), {});
   if (!tell(COMMAND_PING)) throw Finding("the job did not start");
+  has_threads_ = numbers_in(proc(processes().at(0)) + "/task").size() > 1;
   memory_ =
       program_memory(processes().at(0), {GENERATED_AREA, GENERATED_AREA + GENERATED_AREA_SIZE});
 }
 
-void Job::restart(const BeforeExec& before) { launch({"restart", kImage}, before); }
+// By default a job of several threads may fall back to new ids, which the audit would report.
+void Job::restart(const BeforeExec& before) {
+  launch({"restart", "--ids", has_threads_ ? "keep" : "auto", kImage}, before);
+}
 
 Command Job::begin_save(bool evict, const BeforeExec& before) {
   std::vector<std::string> line{"save", std::to_string(supervisor_.pid)};

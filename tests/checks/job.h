@@ -61,6 +61,7 @@ class Job {
   const Options& options_;
   uint64_t seed_;
   bool has_every_queue_;
+  bool has_threads_ = false;
   std::string directory_;
   Command supervisor_;
   Descriptor socket_;  // The job's stdin and stdout.
