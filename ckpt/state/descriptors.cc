@@ -1,5 +1,6 @@
 #include "ckpt/state/descriptors.h"
 
+#include <linux/kcmp.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include "ckpt/state/files/unsupported.h"
 #include "ckpt/state/sockets/in_flight.h"
 #include "ckpt/state/stopped_job.h"
+#include "ckpt/sys/forced.h"
 #include "ckpt/sys/log.h"
 
 namespace cr {
@@ -74,6 +76,25 @@ Status capture_kind(Capture& capture, const Kind& kind, std::span<const LiveFile
   return {};
 }
 
+// Without kcmp, descriptions are told apart by changing their F_SETSIG for a moment.
+Result<Vector<LiveFile>> find_descriptions_safely(Capture& capture) {
+  const bool has_kcmp =
+      !forced("no-kcmp") && sys(SYS_kcmp, own_pid(), own_pid(), KCMP_VM, 0, 0) == 0;
+  const auto has_signal_set = [](const LiveProcess& process) {
+    return std::ranges::any_of(process.descriptors, [](const LiveDescriptor& live) {
+      return sys(SYS_fcntl, live.duplicate.get(), F_GETSIG) > 0;
+    });
+  };
+  if (has_kcmp || std::ranges::none_of(capture.processes, has_signal_set))
+    return find_descriptions(capture);
+  Vector<LiveFile> files;
+  CR_TRY(capture.job->run_guarded([&]() -> Status {
+    CR_ASSIGN(files, find_descriptions(capture));
+    return {};
+  }));
+  return files;
+}
+
 // In the order of the table, whatever the image's.
 Status for_each_record(const Snapshot& snapshot, FunctionRef<Status(const Kind&, ByteView)> visit) {
   for (const Kind* kind : all_kinds()) {
@@ -124,7 +145,7 @@ Status capture_descriptors(Capture& capture) {
   const AtScopeExit forget([&] { capture.in_flight = nullptr; });
   CR_TRY(in_flight.collect());
   list_descriptors(capture);
-  CR_ASSIGN(Vector<LiveFile> files, find_descriptions(capture));
+  CR_ASSIGN(Vector<LiveFile> files, find_descriptions_safely(capture));
   Vector<LiveFile> streams;
   for (LiveStream& stream : take_streams(capture, files)) {
     enter(capture, stream.file, kStreamKind, stream.number);

@@ -185,6 +185,18 @@ static void port_sharing_was_cleared(void) {
   EXPECT(becomes_readable(alone));
 }
 
+static void closed_peer_keeps_its_address(void) {
+  struct sockaddr_in address = loopback(), own = {0}, found = {0};
+  const int listener = bound(SOCK_STREAM, 0, &address), client = dial(SOCK_STREAM, address);
+  EXPECT(close(accept(listener, NULL, NULL)) == 0 && becomes_readable(client));
+  EXPECT(getsockname(client, (struct sockaddr*)&own, &(socklen_t){sizeof own}) == 0);
+  await_checkpoints();
+  EXPECT(getsockname(client, (struct sockaddr*)&found, &(socklen_t){sizeof found}) == 0);
+  EXPECT(found.sin_port == own.sin_port);
+  EXPECT(getpeername(client, (struct sockaddr*)&found, &(socklen_t){sizeof found}) == 0);
+  EXPECT(found.sin_port == address.sin_port && hears(client, ""));
+}
+
 static void backlog_was_lowered(void) {
   struct sockaddr_in address = loopback();
   const struct sockaddr_un name = {AF_UNIX, "server"};
@@ -242,5 +254,6 @@ static void special_losses_that_are_told(void) {
 RUN_SCENARIOS(SCENARIO(descriptors_in_flight), SCENARIO(tree_messages_keep_their_sender),
               SCENARIO(tree_clients_wrote_before_they_were_accepted),
               SCENARIO(peer_closed_with_data_unread), SCENARIO(port_sharing_was_cleared),
-              SCENARIO(backlog_was_lowered), SCENARIO(udp_shutdown_filter_and_groups),
-              SCENARIO(special_locked_file_in_flight), SCENARIO(special_losses_that_are_told))
+              SCENARIO(closed_peer_keeps_its_address), SCENARIO(backlog_was_lowered),
+              SCENARIO(udp_shutdown_filter_and_groups), SCENARIO(special_locked_file_in_flight),
+              SCENARIO(special_losses_that_are_told))

@@ -17,6 +17,11 @@ bool needs_its_port(const TcpSocket& socket) {
          (socket.state == TcpState::kListening || socket.state == TcpState::kUnconnected);
 }
 
+// Once it has shut down its own side too, a socket has no peer address to show.
+bool is_half_closed(const TcpSocket& socket) {
+  return socket.state == TcpState::kPeerClosed && !socket.writing_shut;
+}
+
 // Sockets share their ports until all are bound.
 Result<Fd> open_socket(int family, const SocketOptions& options) {
   CR_ASSIGN(Fd fd, new_socket(family, SOCK_STREAM));
@@ -176,8 +181,8 @@ class Rebuilder {
     return resend(sockets_[a], fds_[b].get(), fds_[a].get());
   }
 
-  // A stand-in for the peer delivers what had arrived, and goes. It takes no port of the real
-  // one's.
+  // A stand-in for the peer delivers what had arrived, and goes. It takes the real one's port only
+  // if that one has closed, and never listens on it.
   Status make_ended(size_t i) {
     const TcpSocket& socket = sockets_[i];
     const Endpoint loopback = socket.local().on_loopback().with_port(0);
@@ -187,7 +192,12 @@ class Rebuilder {
       near.options.push_back({IPPROTO_IPV6, IPV6_V6ONLY, raw_bytes(1)});
     }
     Fd stand_in;
-    CR_ASSIGN(std::tie(stand_in, fds_[i]), make_pair(near, near));
+    if (is_half_closed(socket)) {
+      const TcpSocket peer{.family = socket.family, .address = socket.peer_address};
+      CR_ASSIGN(std::tie(fds_[i], stand_in), make_pair(socket, peer));
+    } else {
+      CR_ASSIGN(std::tie(stand_in, fds_[i]), make_pair(near, near));
+    }
     CR_TRY(resend(socket, stand_in.get(), fds_[i].get()));
     if (socket.state != TcpState::kPeerClosed) {
       await_delivery(stand_in.get(), fds_[i].get());
@@ -227,10 +237,15 @@ class Rebuilder {
 void warn_of_new_ports(const Vector<TcpSocket>& sockets, const Vector<Fd>& fds) {
   size_t moved = 0;
   for (size_t i = 0; i < fds.size(); i++) {
-    const bool is_live =
-        sockets[i].state == TcpState::kConnected || sockets[i].state == TcpState::kWaiting;
-    if (is_live && Endpoint::of(local_address(fds[i].get())).port != sockets[i].local().port)
+    const TcpSocket& socket = sockets[i];
+    const Bytes peer = peer_address(fds[i].get());
+    const bool has_peer = socket.state == TcpState::kConnected ||
+                          socket.state == TcpState::kWaiting || is_half_closed(socket);
+    if (!has_peer || peer.empty()) continue;
+    if (Endpoint::of(local_address(fds[i].get())).port != socket.local().port ||
+        Endpoint::of(peer).port != socket.remote().port) {
       moved++;
+    }
   }
   if (moved == 0) return;
   log_warning(moved,
