@@ -248,7 +248,12 @@ static void special_losses_that_are_told(void) {
   struct sockaddr_in address = loopback();
   bound(SOCK_DGRAM, 0, &address);
   EXPECT(send(dial(SOCK_DGRAM, address), "half", 4, MSG_MORE) == 4);
+  const pid_t child = fork();
+  while (child == 0) pause();
   await_checkpoints();
+  struct ucred peer;
+  EXPECT(getsockopt(ends[0], SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0);
+  EXPECT(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
 }
 
 RUN_SCENARIOS(SCENARIO(descriptors_in_flight), SCENARIO(tree_messages_keep_their_sender),

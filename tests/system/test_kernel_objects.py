@@ -115,7 +115,7 @@ def test_refusal_leaves_the_job_unharmed(box, job, scenario, forced, reason):
 def test_what_cannot_come_back_draws_a_warning(box):
     box.evict(box.start_scenario("socket_state", "special_losses_that_are_told"))
     said = box.finish_scenario(box.restart()).stderr_text
-    for loss in ("epoll set loses 1", "F_NOTIFY", "a datagram that it had not yet sent"):
+    for loss in ("epoll set loses 1", "F_NOTIFY", "it had not yet sent", "SO_PEERCRED"):
         assert re.search(f"warning: .*{loss}", said), said
 
 
