@@ -23,14 +23,17 @@ int await_reader(const String& path, SignalSet ending) {
   if (!status.ok() || !S_ISFIFO(status->st_mode)) return 0;
   const String reason = cat("the job waits for a process to read the FIFO ", quote(path));
   const SignalSet awaited = ending | signal_bit(kControlSignal);
-  const timespec interval = to_timespec(kRetryInterval);
+  const timespec at_once{};
   for (int64_t waited = 0;; waited += kRetryInterval) {
     if (sys(SYS_openat, AT_FDCWD, path.c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC) != -ENXIO) {
       return 0;
     }
     if (waited == kSilentWait) log_info(reason);
+    // While sigtimedwait() waits, /proc shows its signals as unblocked, and `ckpt save` would not
+    // send a request.
+    sleep_for(kRetryInterval);
     siginfo_t info{};
-    const long signal = sys(SYS_rt_sigtimedwait, &awaited, &info, &interval, sizeof awaited);
+    const long signal = sys(SYS_rt_sigtimedwait, &awaited, &info, &at_once, sizeof awaited);
     if (signal > 0 && signal != kControlSignal) return static_cast<int>(signal);
     if (const std::optional<Request> request = as_request(info); request && waited > kSilentWait) {
       send_reply(request->value, Reply::kFailed, cat("there is nothing to save yet: ", reason));
