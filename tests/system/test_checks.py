@@ -1,5 +1,6 @@
 """Generated jobs under the audit, and faults injected into ckpt's processes: see tests/checks."""
 
+import contextlib
 import os
 import random
 import re
@@ -8,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import NOBODY, PATIENCE, lacking, repeats
+from harness import AS_USER, NOBODY, PATIENCE, lacking, repeats
 from netns import NetworkNamespace
 
 
@@ -23,34 +24,44 @@ def check(box):
         process.wait(timeout=2 * PATIENCE + 5 * rounds)
         if "does not allow ptrace" in process.stderr_text:
             lacking("ptrace")
-        assert process.returncode == 0, f"first seed {seed}\n{process.stdout_text}{process.stderr_text}"
+        assert process.returncode == 0, (
+            f"first seed {seed}\n{process.stdout_text}{process.stderr_text}"
+        )
         print(process.stdout_text)
         return process.stdout_text
 
     # Between an eviction and the restart, another program could take one of the job's ports.
-    with NetworkNamespace() as namespace:
-        namespace.confine(box, NOBODY)
+    with contextlib.ExitStack() as stack:
+        if AS_USER:
+            stack.enter_context(NetworkNamespace()).confine(box, NOBODY)
         yield run
     shutil.rmtree(directory, ignore_errors=True)
 
 
-def first_seed():
+# A soak has several parts, so that the workers can share it.
+PARTS = range(repeats(1, 4))
+
+
+def first_seed(part):
     """The short runs are the same every time. Each soak tries new jobs."""
-    return int(os.environ.get("TEST_SEED", repeats(1, random.randrange(1 << 40))))
+    return int(os.environ.get("TEST_SEED", repeats(1, random.randrange(1 << 40)))) + 1250 * part
 
 
 def outcomes(report):
     return set(re.findall(r"^ *\d+ \w+: (.*)$", report, re.MULTILINE))
 
 
-def test_generated_jobs_pass_the_audit(check):
-    rounds = repeats(16, 5000)
-    assert f"{rounds} jobs of 5 generations, 0 wrong" in check("generations", first_seed(), rounds)
+@pytest.mark.parametrize("part", PARTS)
+def test_generated_jobs_pass_the_audit(check, part):
+    rounds = repeats(16, 5000) // len(PARTS)
+    report = check("generations", first_seed(part), rounds)
+    assert f"{rounds} jobs of 5 generations, 0 wrong" in report
 
 
-def test_job_is_intact_after_any_fault(check):
-    rounds = repeats(40, 5000)
-    assert f"{rounds} faults, 0 wrong" in check("faults", first_seed(), rounds)
+@pytest.mark.parametrize("part", PARTS)
+def test_job_is_intact_after_any_fault(check, part):
+    rounds = repeats(40, 5000) // len(PARTS)
+    assert f"{rounds} faults, 0 wrong" in check("faults", first_seed(part), rounds)
 
 
 # The calls that put bytes back into a TCP connection, a terminal and a POSIX queue.
