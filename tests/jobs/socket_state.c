@@ -141,7 +141,8 @@ static void peer_closed_with_data_unread(void) {
   EXPECT(close(ends[1]) == 0);
   await_checkpoints();
   char text[4];
-  EXPECT(read(ends[0], text, 4) == 4 && read(ends[0], text, 4) == -1 && errno == ECONNRESET);
+  EXPECT(read(ends[0], text, 4) == 4);
+  EXPECT(read(ends[0], text, 4) == -1 && errno == ECONNRESET);
 }
 
 /* Gives `address` its port if it has none. */
