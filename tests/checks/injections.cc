@@ -107,7 +107,9 @@ class Series {
     const bool is_fatal = site.kills("supervisor");
     const std::optional<Record> after = is_fatal ? std::nullopt : job_.observe();
     if (after && *after == saved_ && job_.tell(COMMAND_DRAIN)) return "resumed";
-    const bool has_warned = job_.log().find("warning: ", log_size_) != std::string::npos;
+    const std::string said = job_.log().substr(log_size_);
+    const bool has_warned = said.find("warning: ") != std::string::npos ||
+                            said.find("could not have their old ports") != std::string::npos;
     // A job whose keeper has been killed may live long enough to answer.
     if (after && *after != saved_ && !(site.kills("restarter") && is_ending())) {
       if (has_warned && !site.process.empty()) return "resumed with a warning";

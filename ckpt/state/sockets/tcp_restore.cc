@@ -234,7 +234,8 @@ class Rebuilder {
   Vector<Fd> fds_;
 };
 
-void warn_of_new_ports(const Vector<TcpSocket>& sockets, const Vector<Fd>& fds) {
+// Not a warning, since the last run's TIME_WAIT makes it common on the same host.
+void report_new_ports(const Vector<TcpSocket>& sockets, const Vector<Fd>& fds) {
   size_t moved = 0;
   for (size_t i = 0; i < fds.size(); i++) {
     const TcpSocket& socket = sockets[i];
@@ -248,9 +249,8 @@ void warn_of_new_ports(const Vector<TcpSocket>& sockets, const Vector<Fd>& fds) 
     }
   }
   if (moved == 0) return;
-  log_warning(moved,
-              " of the job's connected TCP sockets could not have their old ports. They work ",
-              "as before, but getsockname() and getpeername() give the new ports");
+  log_info(moved, " of the job's connected TCP sockets could not have their old ports. They work ",
+           "as before, but getsockname() and getpeername() give the new ports");
 }
 
 }  // namespace
@@ -271,7 +271,7 @@ Status TcpSockets::check(const Record& record, const Restoration& /*restoration*
 
 Status TcpSockets::restore(const Record& record, Reopening& reopening) {
   CR_ASSIGN(Vector<Fd> fds, Rebuilder(record.sockets, reopening.restoration).run());
-  warn_of_new_ports(record.sockets, fds);
+  report_new_ports(record.sockets, fds);
   for (size_t i = 0; i < fds.size(); i++) {
     const TcpSocket& socket = record.sockets[i];
     if (socket.state == TcpState::kPeerOutside) {
