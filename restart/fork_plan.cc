@@ -57,15 +57,15 @@ class ForkPlanner {
     return index == ancestor;
   }
 
-  // Whether one of the descendants of `index` made the session.
+  // Whether `index` or one of its descendants can be the one that makes the session.
   bool began_below(int session, size_t index) const {
     if (session == 0) return false;
     if (const size_t leader = index_of(session); leader != kKeeper)
       return is_at_or_below(leader, index);
-    for (size_t above = parents_[index]; above != kKeeper; above = parents_[above]) {
-      if (session_of(above) == session) return false;
+    for (size_t member = 0; member < processes_.size(); member++) {
+      if (session_of(member) == session && !is_at_or_below(member, index)) return false;
     }
-    return processes_[index].attributes.subreaper;
+    return true;
   }
 
   // A session's leader may be born in any session, unless it has children from that time.

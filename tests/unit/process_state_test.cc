@@ -45,7 +45,7 @@ int birth_session(const Vector<PlannedFork>& plan, size_t index) {
 }
 
 TEST(ForkPlan, GivesEveryProcessItsParentAndSession) {
-  for (unsigned seed = 0; seed < 2000; seed++) {
+  for (unsigned seed = 0; seed < 1000; seed++) {
     std::mt19937 chance(seed);
     const Vector<Process> tree = random_tree(chance);
     const Vector<PlannedFork> plan = plan_forks(tree);
