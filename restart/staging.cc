@@ -150,6 +150,17 @@ Status prepare_to_load(StagedMapping& staged, const Process& process,
   return {};
 }
 
+// An older runtime, known by a field that it does not write, guesses how the pages of a merged
+// mapping divide among its parts, and does not save a large part that it takes for empty. Advice
+// that its neighbours lack keeps the kernel from merging the copy of a file with them.
+void shield_from_older_runtime(const Staging& staging, const Snapshot& snapshot) {
+  if (!snapshot.context.inherited.isolation.users.empty()) return;
+  for (const StagedMapping& staged : staging.mappings) {
+    if (staged.is_anonymous && staged.saved->backing == Backing::kCarried)
+      sys(SYS_madvise, staged.address, staged.saved->range.size(), MADV_RANDOM);
+  }
+}
+
 Status place_own_memory(Staging& staging, const Restoration& restoration, const Process& process) {
   Vector<Destination> destinations;
   for (const Mapping& mapping : process.mappings) {
@@ -212,6 +223,7 @@ Result<Staging> stage_memory(const Restoration& restoration, const Process& proc
     if (staged.is_anonymous && staged.saved->content != kNoContent)
       clear_scratch(*staged.saved, staged.address);
   }
+  shield_from_older_runtime(staging, restoration.snapshot);
   CR_TRY(plan_vdso(staging, host));
   CR_TRY(adapt_frames(staging, restoration, process));
   return staging;
