@@ -116,7 +116,8 @@ static void parent_has_left_the_session(void) {
   share_memory();
   if (fork() == 0) {
     setsid();
-    if (fork() == 0 && fork() != 0) setsid();
+    if (fork() != 0) keep_place();
+    if (fork() != 0) setsid();
     keep_place();
   }
   await_places(3);

@@ -7,7 +7,9 @@ import pytest
 from harness import REFUSED, lacking, require, scenarios
 
 WITHOUT_GLIBC_RSEQ = {"GLIBC_TUNABLES": "glibc.pthread.rseq=0"}
-RESTORED = [(job, name) for job in ("mappings", "settings", "job_control") for name in scenarios(job)]
+RESTORED = [
+    (job, name) for job in ("mappings", "settings", "job_control") for name in scenarios(job)
+]
 
 
 def start(box, job, scenario, launcher=(), **options):
