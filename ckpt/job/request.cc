@@ -10,9 +10,12 @@
 namespace cr {
 namespace {
 
-// The kind travels in si_errno, under this tag, and the protocol in si_uid.
+// The kind and the protocol travel in si_errno, under this tag. The kernel would translate si_uid
+// between user namespaces.
 constexpr int kTag = 0x636b7000;
 constexpr int kKindMask = 0xff;
+constexpr int kProtocolMask = 0xf00;  // Holds the version less one.
+constexpr int kProtocolShift = 8;
 
 }  // namespace
 
@@ -20,9 +23,9 @@ siginfo_t request_info(Request request) {
   siginfo_t info{};
   info.si_signo = kControlSignal;
   info.si_code = SI_QUEUE;
-  info.si_errno = kTag | static_cast<int>(request.kind);
+  info.si_errno = kTag | static_cast<int>(request.protocol - 1) << kProtocolShift |
+                  static_cast<int>(request.kind);
   info.si_pid = own_pid();
-  info.si_uid = request.protocol;
   info.si_value.sival_ptr = pointer_to<void>(request.value);
   return info;
 }
@@ -38,9 +41,11 @@ long send_request_to_thread(int tid, Request request) {
 }
 
 std::optional<Request> as_request(const siginfo_t& info) {
-  if (info.si_code != SI_QUEUE || (info.si_errno & ~kKindMask) != kTag) return std::nullopt;
+  if (info.si_code != SI_QUEUE || (info.si_errno & ~(kKindMask | kProtocolMask)) != kTag)
+    return std::nullopt;
+  const uint32_t protocol = ((info.si_errno & kProtocolMask) >> kProtocolShift) + 1;
   return Request{static_cast<RequestKind>(info.si_errno & kKindMask),
-                 address_of(info.si_value.sival_ptr), info.si_pid, info.si_uid};
+                 address_of(info.si_value.sival_ptr), info.si_pid, protocol};
 }
 
 void send_reply(uint64_t nonce, Reply reply, Text message) {

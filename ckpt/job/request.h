@@ -25,7 +25,7 @@ enum class RequestKind : uint8_t {
 };
 
 // The version of the requests that this ckpt understands. It rises when a kind is added or changes
-// its meaning. The first release sends 0, which means 1.
+// its meaning. A request has room for versions up to 16.
 inline constexpr uint32_t kRequestProtocol = 1;
 
 struct Request {

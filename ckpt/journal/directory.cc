@@ -36,13 +36,13 @@ void fill_header(Header& header, const NewEpoch& epoch, uint64_t inode) {
 }
 
 Status add_first_records(const Log& log, const NewEpoch& epoch) {
-  log.add_note(NoteKind::kOwnDirectory, epoch.directory);
+  log.add_note(NoteKind::kEpochDirectory, epoch.directory);
   for (const Note& note : epoch.settings) log.add_note(note.kind, note.text);
   log.header().settings_end = log.header().end;
   for (const Note& note : epoch.notes) log.add_note(note.kind, note.text);
   for (const KnownFile& known : epoch.files) {
     FileRecord* file = log.add_file(known.status, known.path, known.flags);
-    if (file != nullptr && file->has(kUnobserved) && log.keeps_old_data())
+    if (file != nullptr && file->has(kWritableWithoutCalls) && log.keeps_old_data())
       keep_old_bytes(log, *file, {0, file->facts.size}, known.path.c_str());
   }
   // Another checkpoint would not free any of this.
@@ -131,6 +131,9 @@ Result<Pages> create_epoch(const NewEpoch& epoch) {
   remove_old_data(epoch.directory);
   CR_ASSIGN(const Fd file, begin_log(epoch));
   CR_TRY(create_file(epoch.directory, kDataName));
+  // The image may lie in a repository, where `git add` or `git clean` would take the journal.
+  CR_ASSIGN(const Fd git_rules, create_file(epoch.directory, ".gitignore"));
+  write_within_limit(git_rules.get(), bytes_of(Text("*\n")), 0);
   Pages memory(forced("no-shared-mappings") ? Range() : map_log(file));
   if (memory.size() == 0) {
     return failure("cannot map the journal ", quote(epoch.directory),

@@ -18,7 +18,8 @@ uint32_t choose_capacity();
 struct KnownFile {
   FileStatus status{};
   String path;
-  uint32_t flags = 0;  // With kUnobserved and without kInImage, all of the file is copied at once.
+  uint32_t flags =
+      0;  // With kWritableWithoutCalls and without kInImage, all of the file is copied at once.
 };
 
 struct Note {

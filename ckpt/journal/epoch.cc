@@ -34,8 +34,7 @@ Result<Epoch> Epoch::read(const String& directory) {
                    header.facts.version, ") than this ckpt reads; use the ckpt that wrote it");
   }
   if (header.checksum != checksum_of(header.facts) || header.successor[PATH_MAX - 1] != '\0') {
-    return Error{.message = cat("the journal ", quote(path), " is damaged"),
-                 .code = header.checksum == 0 ? ENODATA : EIO};
+    return failure("the journal ", quote(path), " is damaged");
   }
   const bool is_truncated = header.end > kFirstRecord && header.end > bytes.size();
   const bool is_copy = header.facts.inode != status.st_ino;
@@ -76,7 +75,7 @@ bool Epoch::is_from_this_boot() const {
 String Epoch::successor() const {
   if ((header().flags & kHasSuccessor) == 0) return {};
   const Text next = header().successor;
-  const bool is_sibling = directory_name(next) == directory_name(note(NoteKind::kOwnDirectory));
+  const bool is_sibling = directory_name(next) == directory_name(note(NoteKind::kEpochDirectory));
   return is_sibling ? cat(directory_name(directory_), '/', base_name(next)) : String(next);
 }
 

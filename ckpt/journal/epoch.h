@@ -11,7 +11,7 @@ namespace cr::journal {
 
 class Epoch {
  public:
-  // The error's code is ENOENT if there is no such epoch, and ENODATA if its log is blank.
+  // The error's code is ENOENT if there is no such epoch.
   static Result<Epoch> read(const String& directory);
   static Epoch copy_of(const Log& log);
 

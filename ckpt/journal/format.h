@@ -4,6 +4,7 @@
 //   log    a header, a hash index and records; every process of the job maps it
 //   data   the old bytes of files that the job has overwritten
 //   N      a link that keeps a deleted file, where N is the offset of the file's record
+//   .gitignore
 //
 // A record's facts never change and are under its checksum. Its state changes as the job goes on.
 #pragma once
@@ -41,6 +42,8 @@ enum HeaderFlag : uint32_t {
   kSuperseded = 1 << 4,       // The job has gone on under another image.
   kHasWriteErrors = 1 << 5,   // Some FileRecord::write_error is set.
   kAskedForCheckpoint = 1 << 6,
+  kLinksNamedFile = 1 << 7,  // A link keeps a file that has other names still.
+  kUndoBegun = 1 << 8,       // A restart has begun an undo that includes a rename.
 };
 
 struct Header {
@@ -57,6 +60,7 @@ struct Header {
     uint32_t tag = 0;                 // Of this log's TaggedWords.
     // 0 if no image leads here. The log then only lists the job's temporary files.
     uint32_t keeps_old_data = 0;
+    uint64_t run = 0;  // How often the job had been restarted.
     char boot_id[40] = {};
   } facts;
   uint64_t checksum = 0;
@@ -74,7 +78,7 @@ struct Header {
   std::atomic<uint64_t> bytes_held = 0;  // In the data file and behind the links.
   char successor[PATH_MAX] = {};
 };
-static_assert(sizeof(Header::Facts) == 112 && sizeof(Header) <= kIndexStart);
+static_assert(sizeof(Header::Facts) == 120 && sizeof(Header) <= kIndexStart);
 
 enum class RecordType : uint8_t { kFile = 1, kName = 2, kRename = 3, kBlocks = 4, kNote = 5 };
 
@@ -120,17 +124,17 @@ enum FileFlag : uint32_t {
   kWrittenInPlace = 1 << 1,  // Not only appended to, so its size says nothing of other writers.
   kDateSet = 1 << 2,
   kModeSet = 1 << 3,
-  kUnobserved = 1 << 4,  // The job can write to it without a call, as through a mapping.
-  kShared = 1 << 5,      // Someone else has changed it too.
-  kMarked = 1 << 6,      // It has borne this job's writer mark in this epoch.
-  kIgnored = 1 << 7,     // It is never taken back: a standard stream, or a file under --shared.
-  kLinked = 1 << 8,      // A link keeps it.
-  kCopied = 1 << 9,      // It could not be linked, and the undo makes it again instead.
-  kGone = 1 << 10,       // It has no name any more, and another file may have its inode.
-  kDataLost = 1 << 11,   // Old data that the job has destroyed could not be kept.
-  kNameless = 1 << 12,   // The job had deleted it already, and the record's path is a kept link.
-  kUndoing = 1 << 13,    // A restart has begun to take it back, and so has changed its date.
-  kInImage = 1 << 14,    // The image restores its data, so the journal does not.
+  kWritableWithoutCalls = 1 << 4,  // The job can write to it without a call, as through a mapping.
+  kHasOtherWriter = 1 << 5,        // Someone else has changed it too.
+  kMarked = 1 << 6,                // It has borne this job's writer mark in this epoch.
+  kIgnored = 1 << 7,        // It is never taken back: a standard stream, or a file under --shared.
+  kLinked = 1 << 8,         // A link keeps it.
+  kToBeRecreated = 1 << 9,  // No link keeps it, so the undo makes it again.
+  kGone = 1 << 10,          // It has no name any more, and another file may have its inode.
+  kDataLost = 1 << 11,      // Old data that the job has destroyed could not be kept.
+  kNameless = 1 << 12,      // The job had deleted it already, and the record's path is a kept link.
+  kUndoing = 1 << 13,       // A restart has begun to take it back, and so has changed its date.
+  kInImage = 1 << 14,       // The image restores its data, so the journal does not.
 };
 
 // A file or directory that the job has changed, as it was before. The text is the path that it had
@@ -178,6 +182,8 @@ struct NameRecord {
   } facts;
   std::atomic<Offset> after = 0;         // The file that the job has last given the name to.
   std::atomic<uint32_t> calls_open = 0;  // Calls that may have changed it and have not returned.
+  // Someone else has used the name since, so the job's next change to it has a record of its own.
+  std::atomic<uint32_t> is_closed = 0;
 
   Text path() const { return head.text().data(); }
   Text link_target() const {
@@ -196,6 +202,7 @@ struct RenameRecord {
   struct Facts {
     Offset file = 0;
     Offset exchanged = 0;  // The file that took the old path, with RENAME_EXCHANGE.
+    int64_t time = 0;      // CLOCK_REALTIME.
   } facts;
   std::atomic<CallState> state = CallState::kOpen;
 
@@ -220,7 +227,7 @@ struct BlocksRecord {
 
 enum class NoteKind : uint32_t {
   // These describe the job, and come first.
-  kOwnDirectory = 1,
+  kEpochDirectory = 1,
   kPredecessor = 2,  // The directory of the epoch before.
   kJobDirectory = 3,
   kTemporaryDirectory = 4,
@@ -230,7 +237,7 @@ enum class NoteKind : uint32_t {
   kUnobservedProgram = 7,  // A program that has changed files, if it did, without the wrappers.
   kUnrecordedChange = 8,   // A path whose change has no other record.
   kLinkDirectory = 9,      // Where links are kept on a mount other than the journal's.
-  kOwnTemporaryDirectory = 10,  // A $TMPDIR that the job has set for one of its programs.
+  kProgramTemporaryDirectory = 10,  // A $TMPDIR that the job has set for one of its programs.
 };
 
 struct NoteRecord {

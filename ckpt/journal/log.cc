@@ -35,7 +35,7 @@ bool is_file(const RecordHead& head, const FileStatus& status) {
 
 bool is_name(const RecordHead& head, Text path, uint32_t generation) {
   return head.type == RecordType::kName && as<NameRecord>(head).facts.generation == generation &&
-         as<NameRecord>(head).path() == path;
+         as<NameRecord>(head).is_closed == 0 && as<NameRecord>(head).path() == path;
 }
 
 bool is_note(const RecordHead& head, NoteKind kind) {
@@ -88,9 +88,16 @@ Range map_log(const Fd& file, Range place) {
   // A file system without locks still gets a journal.
   sys(SYS_flock, file.get(), LOCK_SH | LOCK_NB);
   const bool fits = place.size() == facts.capacity;
-  const long start = sys(SYS_mmap, fits ? place.start : 0, facts.capacity, PROT_READ | PROT_WRITE,
-                         MAP_SHARED | (fits ? MAP_FIXED : 0), file.get(), 0);
-  if (start < 0) return {};
+  // After mlockall(MCL_FUTURE), a mapping of the full size would count against the job's limit.
+  const long page = sys(SYS_mmap, 0, kPageSize, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (page < 0) return {};
+  sys(SYS_munlock, page, kPageSize);
+  const long start = sys(SYS_mremap, page, kPageSize, facts.capacity,
+                         MREMAP_MAYMOVE | (fits ? MREMAP_FIXED : 0), place.start);
+  if (start < 0) {
+    sys(SYS_munmap, page, kPageSize);
+    return {};
+  }
   // Reading ahead would fill the page cache with zeros that every sync then writes.
   sys(SYS_madvise, start, facts.capacity, MADV_RANDOM);
   return {static_cast<uint64_t>(start), static_cast<uint64_t>(start) + facts.capacity};

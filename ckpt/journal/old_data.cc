@@ -188,14 +188,15 @@ void keep_whole_file(const Log& log, FileRecord& file, const char* path) {
     file.flags |= kLinked;
     FileStatus status{};
     sys(SYS_newfstatat, AT_FDCWD, path, &status, 0);
+    if (status.st_nlink > 2) log.header().flags |= kLinksNamedFile;
     return count_held_bytes(log, status.st_blocks * 512, free_space(path));
   }
   keep_old_bytes(log, file, {0, file.facts.size}, path);
-  file.flags |= kCopied;
+  file.flags |= kToBeRecreated;
 }
 
 void drop_link(const Log& log, FileRecord& file) {
-  if ((file.flags.fetch_and(~(kLinked | kCopied)) & kLinked) != 0)
+  if ((file.flags.fetch_and(~(kLinked | kToBeRecreated)) & kLinked) != 0)
     remove_link(log, log.offset_of(file));
 }
 

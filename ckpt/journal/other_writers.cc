@@ -11,8 +11,8 @@ constexpr const char* kMarkName = "user.ckpt.writer";
 // A call that was under way when the job died may have waited this long before it dated the file.
 constexpr int64_t kOpenCallMargin = 10 * kSecond;
 
-struct Mark {
-  uint64_t job = kNoMark;
+struct StoredMark {
+  WriterMark mark;
   uint64_t inode = 0;
 };
 
@@ -28,8 +28,8 @@ bool is_local_file_system(uint64_t type) {
 }
 
 bool shows_other_writer(const FileRecord& file, const FileStatus& found, Certainty certainty) {
-  if (file.has(kShared)) return true;
-  if (file.has(kUnobserved | kUndoing) || S_ISDIR(found.st_mode)) return false;
+  if (file.has(kHasOtherWriter)) return true;
+  if (file.has(kWritableWithoutCalls | kUndoing) || S_ISDIR(found.st_mode)) return false;
   const uint64_t size = found.st_size;
   if (S_ISREG(found.st_mode) && !file.has(kWrittenInPlace)) {
     if (size < file.facts.size) return true;
@@ -38,26 +38,28 @@ bool shows_other_writer(const FileRecord& file, const FileStatus& found, Certain
   const int64_t modified = to_nanoseconds(found.st_mtim);
   if (modified == file.facts.modified || modified == file.date_set) return false;
   const bool has_open_call = (file.activity.value() & kMostCalls) != 0;
+  // As after `cp -p`. The job may have died while it set a date itself.
+  if (modified < certainty.earliest_date && !(has_open_call && file.has(kDateSet))) return true;
   return modified >
          last_change(file) + certainty.date_margin + (has_open_call ? kOpenCallMargin : 0);
 }
 
-uint64_t read_writer_mark(int fd, const char* path, uint64_t inode) {
-  Mark mark;
-  const long size = path != nullptr ? sys(SYS_getxattr, path, kMarkName, &mark, sizeof mark)
-                                    : sys(SYS_fgetxattr, fd, kMarkName, &mark, sizeof mark);
-  return size == sizeof mark && mark.inode == inode ? mark.job : kNoMark;
+WriterMark read_writer_mark(int fd, const char* path, uint64_t inode) {
+  StoredMark stored;
+  const long size = path != nullptr ? sys(SYS_getxattr, path, kMarkName, &stored, sizeof stored)
+                                    : sys(SYS_fgetxattr, fd, kMarkName, &stored, sizeof stored);
+  return size == sizeof stored && stored.inode == inode ? stored.mark : WriterMark();
 }
 
 bool can_bear_mark(const char* path) {
   return !forced("no-xattr") && sys(SYS_getxattr, path, kMarkName, nullptr, 0) != -EOPNOTSUPP;
 }
 
-bool set_writer_mark(int fd, const char* path, uint64_t inode, uint64_t job) {
-  const Mark mark{job, inode};
+bool set_writer_mark(int fd, const char* path, uint64_t inode, WriterMark mark) {
+  const StoredMark stored{mark, inode};
   if (forced("no-xattr")) return false;
-  return (path != nullptr ? sys(SYS_setxattr, path, kMarkName, &mark, sizeof mark, 0)
-                          : sys(SYS_fsetxattr, fd, kMarkName, &mark, sizeof mark, 0)) == 0;
+  return (path != nullptr ? sys(SYS_setxattr, path, kMarkName, &stored, sizeof stored, 0)
+                          : sys(SYS_fsetxattr, fd, kMarkName, &stored, sizeof stored, 0)) == 0;
 }
 
 }  // namespace cr::journal

@@ -1,6 +1,6 @@
 // Tells the job's changes to a file from anyone else's. There are three signs of another writer:
-// the file is longer than the job's appends explain, its date is later than the job's last write,
-// or it bears another job's mark. Nothing here needs an allocator.
+// the file is longer than the job's appends explain, its date is one that the job cannot have given
+// it, or it bears another job's mark. Nothing here needs an allocator.
 #pragma once
 
 #include <algorithm>
@@ -42,15 +42,27 @@ struct Certainty {
   int64_t date_margin = 0;
   // False if the node may have died before the record's last state reached the disk.
   bool is_record_current = true;
+  // Any date that the job's writes have given the file is at least this.
+  int64_t earliest_date = 0;
 };
 
 bool shows_other_writer(const FileRecord& file, const FileStatus& found, Certainty certainty);
 
-// The mark is an extended attribute that names the job which wrote the file last. These take the
-// file by its path, or by `fd` if the path is null. `inode` keeps a copy from bearing the mark.
-inline constexpr uint64_t kNoMark = 0;
-uint64_t read_writer_mark(int fd, const char* path, uint64_t inode);
+// An extended attribute that names the job, and the run of it, which wrote the file last.
+struct WriterMark {
+  uint64_t job = 0;  // 0 if the file bears no mark.
+  uint64_t run = 0;
+
+  bool operator==(const WriterMark&) const = default;
+  bool is_of_another(uint64_t own_job) const { return job != 0 && job != own_job; }
+};
+
+inline WriterMark mark_of(const Header& header) { return {header.facts.job, header.facts.run}; }
+
+// These take the file by its path, or by `fd` if the path is null. `inode` keeps a copy from
+// bearing the mark.
+WriterMark read_writer_mark(int fd, const char* path, uint64_t inode);
 bool can_bear_mark(const char* path);
-bool set_writer_mark(int fd, const char* path, uint64_t inode, uint64_t job);
+bool set_writer_mark(int fd, const char* path, uint64_t inode, WriterMark mark);
 
 }  // namespace cr::journal

@@ -12,7 +12,6 @@ siginfo_t Arrival::info() const {
   info.si_code = code;
   info.si_errno = tag;
   info.si_pid = sender;
-  info.si_uid = user;
   info.si_value.sival_ptr = pointer_to<void>(value);
   return info;
 }
@@ -30,7 +29,7 @@ std::optional<Arrival> next_signal(int queue) {
                                 static_cast<int>(info.ssi_pid) == own_pid();
     if (from_event || from_own_write) continue;
     return Arrival{static_cast<int>(info.ssi_signo), info.ssi_code, info.ssi_errno,
-                   static_cast<int>(info.ssi_pid), info.ssi_ptr, info.ssi_uid};
+                   static_cast<int>(info.ssi_pid), info.ssi_ptr};
   }
   return std::nullopt;
 }

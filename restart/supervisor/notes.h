@@ -15,7 +15,6 @@ struct Arrival {
   int tag = 0;  // si_errno.
   int sender = 0;
   uint64_t value = 0;
-  uint32_t user = 0;  // si_uid.
 
   siginfo_t info() const;
 
@@ -26,7 +25,6 @@ struct Arrival {
     v(3, "tag", tag);
     v(4, "sender", sender);
     v(5, "value", value);
-    v(6, "user", user);
   }
 };
 

@@ -102,7 +102,7 @@ void join_journal(char** environment) {
   const Text own = find_variable(environment, "TMPDIR").value_or("");
   const auto is_own = [&](Text directory_of_job) { return own == directory_of_job; };
   if (own.starts_with('/') && !current_log().has_setting(NoteKind::kTemporaryDirectory, is_own))
-    current_log().add_note(NoteKind::kOwnTemporaryDirectory, own);
+    current_log().add_note(NoteKind::kProgramTemporaryDirectory, own);
 }
 
 void start_journal_in_memory(JobContext& context, char** environment) {
@@ -133,10 +133,13 @@ const char* journal_variable_entry() {
 }
 
 void note_unobserved_program(const char* name) {
-  if (journal_tag == 0) return;
+  // Python and ldd run these static programs to look libraries up, which changes no file.
+  const Text program = base_name(name);
+  if (journal_tag == 0 || program.starts_with("ldconfig") || program.starts_with("ld-linux"))
+    return;
   const JournalStep step;
   const Offset end = step.log.end();
-  step.log.add_note(NoteKind::kUnobservedProgram, base_name(name));
+  step.log.add_note(NoteKind::kUnobservedProgram, program);
   if (step.log.end() != end) step.log.sync();
 }
 

@@ -21,33 +21,37 @@ const char* path_for_other_thread(PathArgument file, PathText& buffer) {
 }
 
 // Returns the flags that the record gains by it.
-uint32_t look_for_other_writers(const JournalStep& step, const FileRecord& record,
-                                PathArgument file, const FileStatus& status, bool sets_mark) {
+uint32_t mark_file(const JournalStep& step, const FileRecord& record, PathArgument file,
+                   const FileStatus& status) {
   const char* const path =
       file.path != nullptr ? path_for_other_thread(file, step.buffers().spare) : nullptr;
+  const WriterMark own = mark_of(step.log.header());
+  const WriterMark found = read_writer_mark(file.directory, path, status.st_ino);
   uint32_t flags = 0;
-  if ((record.is_new() || record.has(kWritten)) && shows_other_writer(record, status, {})) {
-    struct statfs disk {};
-    path != nullptr ? sys(SYS_statfs, path, &disk) : sys(SYS_fstatfs, file.directory, &disk);
-    if (is_local_file_system(disk.f_type) ||
-        shows_other_writer(record, status, {kRemoteDateMargin}))
-      flags |= kShared;
-  }
-  if (!sets_mark) return flags;
-  const uint64_t job = step.log.header().facts.job;
-  const uint64_t mark = read_writer_mark(file.directory, path, status.st_ino);
-  if (mark != job && mark != kNoMark && (record.is_new() || record.has(kMarked))) flags |= kShared;
-  if (mark == job || set_writer_mark(file.directory, path, status.st_ino, job)) flags |= kMarked;
+  if (found.is_of_another(own.job) && (record.is_new() || record.has(kMarked)))
+    flags |= kHasOtherWriter;
+  if (found == own || set_writer_mark(file.directory, path, status.st_ino, own)) flags |= kMarked;
   return flags;
 }
 
 // Returns whether the log must be synced for them.
 bool add_flags(FileRecord& record, uint32_t flags) {
   const uint32_t added = flags & ~record.flags.fetch_or(flags);
-  return (added & (record.is_new() ? kShared : ~0U)) != 0;
+  return (added & (record.is_new() ? kHasOtherWriter : ~0U)) != 0;
 }
 
 }  // namespace
+
+bool has_other_writer(const JournalStep& step, const FileRecord& record, PathArgument file,
+                      const FileStatus& status) {
+  if (!record.is_new() && !record.has(kWritten)) return false;
+  if (!shows_other_writer(record, status, {})) return false;
+  struct statfs disk {};
+  file.path != nullptr ? sys(SYS_statfs, path_for_other_thread(file, step.buffers().spare), &disk)
+                       : sys(SYS_fstatfs, file.directory, &disk);
+  return is_local_file_system(disk.f_type) ||
+         shows_other_writer(record, status, {kRemoteDateMargin});
+}
 
 FileRecord* record_file(const JournalStep& step, PathArgument file, const FileStatus& status) {
   FileRecord* record = step.log.find_file(status);
@@ -67,12 +71,15 @@ FileRecord* record_file(const JournalStep& step, PathArgument file, const FileSt
 
 void begin_content_change(const JournalStep& step, FileRecord& record, PathArgument file,
                           const FileStatus& status, uint32_t flags, Range changed) {
+  flags |= kWritten;
+  if (has_other_writer(step, record, file, status)) flags |= kHasOtherWriter;
   // A new file that is written from start to end is seldom shared, and there may be millions.
-  const bool sets_mark = !record.is_new() || (flags & kWrittenInPlace) == 0;
-  flags |= kWritten | look_for_other_writers(step, record, file, status, sets_mark);
+  if (!record.is_new() || (flags & kWrittenInPlace) == 0)
+    flags |= mark_file(step, record, file, status);
   note_activity(record, step.log.tag(), read_file_clock(CLOCK_REALTIME), 1);
   bool needs_sync = add_flags(record, flags);
-  if (step.log.keeps_old_data() && !record.has(kShared) && lacks_old_bytes(record, changed)) {
+  if (step.log.keeps_old_data() && !record.has(kHasOtherWriter) &&
+      lacks_old_bytes(record, changed)) {
     const char* const path = path_for_other_thread(file, step.buffers().spare);
     run_with_own_descriptors([&] { keep_old_bytes(step.log, record, changed, path); });
     // The copy may have taken longer than a call that is under way is given.
@@ -110,7 +117,8 @@ long change_attribute(PathArgument file, FileFlag flag, FunctionRef<long()> call
   FileRecord* record = is_file ? record_file(step, file, status) : nullptr;
   if (record == nullptr) return call();
   // The new date would hide the one that another writer has left.
-  const uint32_t flags = flag | look_for_other_writers(step, *record, file, status, false);
+  uint32_t flags = flag;
+  if (has_other_writer(step, *record, file, status)) flags |= kHasOtherWriter;
   if (add_flags(*record, flags)) step.log.sync();
   if (flag != kDateSet) return call();
   note_activity(*record, step.log.tag(), read_file_clock(CLOCK_REALTIME), 1);

@@ -13,6 +13,10 @@ constexpr Range bytes_from(uint64_t offset) { return {offset, UINT64_MAX}; }
 journal::FileRecord* record_file(const JournalStep& step, PathArgument file,
                                  const FileStatus& status);
 
+// Whether the file's size or date shows that someone else has changed it since the job did.
+bool has_other_writer(const JournalStep& step, const journal::FileRecord& record, PathArgument file,
+                      const FileStatus& status);
+
 // Looks for other writers, keeps the old bytes in `changed`, and syncs the log if the file is older
 // than the epoch. `flags` are added to the record. The caller ends the call with end_call().
 void begin_content_change(const JournalStep& step, journal::FileRecord& record, PathArgument file,

@@ -6,6 +6,7 @@
 #include "ckpt/journal/other_writers.h"
 #include "ckpt/state/files/path_names.h"
 #include "runtime/files/descriptor_cache.h"
+#include "runtime/files/hidden_journal.h"
 
 namespace cr {
 
@@ -33,28 +34,52 @@ long call_unrecorded(const JournalStep& step, PathArgument name, FileCall call) 
 // Another job that makes sure of the same directory counts on it, though it may be empty still.
 void share_directory(const JournalStep& step, const FileStatus& status) {
   const char* const path = step.buffers().first.c_str();
-  const uint64_t job = step.log.header().facts.job;
-  const uint64_t mark = read_writer_mark(-1, path, status.st_ino);
-  if (mark == kNoMark || mark == job) return;
-  set_writer_mark(-1, path, status.st_ino, job);
+  const WriterMark own = mark_of(step.log.header());
+  if (!read_writer_mark(-1, path, status.st_ino).is_of_another(own.job)) return;
+  set_writer_mark(-1, path, status.st_ino, own);
   // The mark must not pass for this job's own, if it is the one that made the directory.
-  if (FileRecord* record = step.log.find_file(status)) record->flags |= kShared;
+  if (FileRecord* record = step.log.find_file(status)) record->flags |= kHasOtherWriter;
 }
 
 // Such a rename changes what the paths in earlier records mean, so it is undone in its turn.
 long rename_in_order(const JournalStep& step, FileRecord* moved, FileRecord* exchanged,
                      FileCall call) {
   const Log& log = step.log;
-  RenameRecord* record =
-      log.append<RenameRecord>({moved != nullptr ? log.offset_of(*moved) : 0,
-                                exchanged != nullptr ? log.offset_of(*exchanged) : 0},
-                               step.buffers().second.text(), step.buffers().first.text());
+  RenameRecord* record = log.append<RenameRecord>(
+      {moved != nullptr ? log.offset_of(*moved) : 0,
+       exchanged != nullptr ? log.offset_of(*exchanged) : 0, read_file_clock(CLOCK_REALTIME)},
+      step.buffers().second.text(), step.buffers().first.text());
   log.header().generation++;
   log.sync();
   const long result = call_with_room(step, step.buffers().first.text(), call);
   log.header().generation++;
   if (record != nullptr) record->state = result < 0 ? CallState::kFailed : CallState::kSucceeded;
   return result;
+}
+
+// The job is about to take the name in the step's first buffer from `occupant`. If the job has used
+// the name before in this epoch, the undo passes over whatever had it in between. So a file that
+// holds someone else's work gets records of its own, as if it were older than the epoch.
+void separate_others_work(const JournalStep& step, const FileStatus& occupant) {
+  const Log& log = step.log;
+  const PathText& path = step.buffers().first;
+  NameRecord* name = log.find_name(path.text());
+  FileRecord* record = log.find_file(occupant);
+  if (S_ISDIR(occupant.st_mode) || !log.keeps_old_data()) return;
+  if (record != nullptr && record->is_new()) {
+    if (!has_other_writer(step, *record, {AT_FDCWD, path.c_str()}, occupant)) return;
+    record->flags |= kGone;
+    log.add_file(occupant, path.text(), kHasOtherWriter);
+    forget_all_descriptors();
+  } else if (name == nullptr ||
+             (record != nullptr && (log.offset_of(*record) == name->facts.before ||
+                                    log.offset_of(*record) == name->after))) {
+    return;
+  } else if (record == nullptr && name->calls_open == 0) {
+    // With an open call, another process of the job may just have made the file.
+    log.add_file(occupant, path.text(), kHasOtherWriter);
+  }
+  if (name != nullptr) name->is_closed = 1;
 }
 
 void vacate_name(const JournalStep& step, Text path) {
@@ -67,9 +92,12 @@ NameChange::NameChange(const JournalStep& step, const FileStatus* occupant)
     : log_end_(step.log.end()) {
   const Log& log = step.log;
   const PathText& path = step.buffers().first;
-  PathText& target = step.buffers().spare.shorten(0);
   Offset before = 0;
-  if (occupant != nullptr) occupant_ = record_named_file(step, *occupant, path.text());
+  if (occupant != nullptr) {
+    separate_others_work(step, *occupant);
+    occupant_ = record_named_file(step, *occupant, path.text());
+  }
+  PathText& target = step.buffers().spare.shorten(0);
   if (occupant_ != nullptr) {
     is_occupants_last_name_ = occupant->st_nlink <= 1 || !S_ISREG(occupant->st_mode);
     // The undo needs a new directory again, if a later rename has moved older files through it.
@@ -85,7 +113,7 @@ NameChange::NameChange(const JournalStep& step, const FileStatus* occupant)
   if (name_ == nullptr) return;
   name_->calls_open++;
   if (before == 0 || name_->facts.before != before || !log.keeps_old_data()) return;
-  if (S_ISREG(occupant->st_mode) && !occupant_->has(kLinked | kCopied)) {
+  if (S_ISREG(occupant->st_mode) && !occupant_->has(kLinked | kToBeRecreated)) {
     run_with_own_descriptors([&] { keep_whole_file(log, *occupant_, path.c_str()); });
     has_kept_occupant_ = true;
   }
@@ -107,7 +135,7 @@ void NameChange::succeed(const JournalStep& step, const FileRecord* successor) {
   if (occupant_ != nullptr && S_ISDIR(occupant_->facts.mode)) {
     step.log.header().directories_removed++;
     if (name_ != nullptr && name_->facts.before == step.log.offset_of(*occupant_))
-      occupant_->flags |= kCopied;
+      occupant_->flags |= kToBeRecreated;
   }
   if (occupant_ != nullptr && is_occupants_last_name_ && !occupant_->has(kLinked))
     occupant_->flags |= kGone;
@@ -169,7 +197,7 @@ long create_name(PathArgument name, FileCall call) {
   }
   const FileRecord* made = change.succeed_in_creating(step, name);
   if (made != nullptr && S_ISDIR(made->facts.mode) && step.log.keeps_old_data())
-    set_writer_mark(-1, path.c_str(), made->facts.inode, step.log.header().facts.job);
+    set_writer_mark(-1, path.c_str(), made->facts.inode, mark_of(step.log.header()));
   // A descriptor of a file that had no name was noted as not worth recording.
   if (made != nullptr && S_ISREG(made->facts.mode)) forget_all_descriptors();
   return result;
@@ -182,7 +210,8 @@ long remove_name(PathArgument name, FileCall call) {
   if (!step.log.valid() || name.path == nullptr || name.examine(status) < 0) return call();
   FileRecord* record = step.log.find_file(status);
   if (record != nullptr && record->has(kIgnored)) return call();
-  if (record != nullptr && record->is_new() && !S_ISDIR(status.st_mode) && status.st_nlink == 1) {
+  if (record != nullptr && record->is_new() && !S_ISDIR(status.st_mode) && status.st_nlink == 1 &&
+      !has_other_writer(step, *record, name, status)) {
     const long result = call();
     if (result >= 0) record->flags |= kGone;
     return result;
@@ -190,7 +219,9 @@ long remove_name(PathArgument name, FileCall call) {
   if (!find_real_path(step, name, step.buffers().first)) return call_unrecorded(step, name, call);
   if (step.is_excluded(step.buffers().first.text())) return call();
   NameChange change(step, &status);
-  const long result = call();
+  long result = call();
+  if (result < 0 && errno == ENOTEMPTY && remove_hidden_journal(step, step.buffers().first.text()))
+    result = call();
   result < 0 ? change.fail(step) : change.succeed(step, nullptr);
   return result;
 }

@@ -48,7 +48,7 @@ bool record_from_cache(WriteInProgress& progress) {
   if (second_of(now) != cached.second || now - last_change(record) > kPauseWorthChecking)
     return false;
   const bool appends = cached.mode == WriteMode::kAppending;
-  if (!appends && record.facts.size != 0 && log.keeps_old_data() && !record.has(kShared) &&
+  if (!appends && record.facts.size != 0 && log.keeps_old_data() && !record.has(kHasOtherWriter) &&
       lacks_old_bytes(record, range_of(write)))
     return false;
   note_activity(record, cached.tag, now, 1);
@@ -70,7 +70,7 @@ void record_by_examining(WriteInProgress& progress) {
   CachedDescriptor entry{.mode = WriteMode::kUnrecorded};
   if (record != nullptr) {
     const bool appends = is_plain ? (flags & O_APPEND) != 0 : write.placement == Placement::kAtEnd;
-    const uint32_t later = write.placement == Placement::kLater ? kUnobserved : 0U;
+    const uint32_t later = write.placement == Placement::kLater ? kWritableWithoutCalls : 0U;
     begin_content_change(step, *record, file, status, appends ? 0 : kWrittenInPlace | later,
                          appends || record->is_new() ? Range() : range_of(write));
     announce(progress, *record, step.log.tag(), appends);

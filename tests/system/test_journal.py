@@ -255,3 +255,26 @@ def test_the_job_sees_nothing_of_the_journal(box):
     script = "echo a >f; gate 1; mv f g; stat -c %h g >links; env | grep -c CKPT_EPOCH >seen || :"
     GatedJob.shell(box, script).start().reach(1).save().open(1).process.expect(0)
     assert [(box.dir / name).read_text() for name in ("links", "seen")] == ["1\n", "0\n"]
+
+
+def test_the_job_lists_no_journal_and_git_passes_over_it(box):
+    script = "echo a >old; gate 1; rm old; find . -name '*journal*' -o -name log >../found; gate 2"
+    box.run(require("git"), "init", "-q")
+    box.write(box.root / "found", "")
+    GatedJob.shell(box, script.replace("find .", "find . -name .git -prune -o")).crash()
+    assert (box.dir / ".job.ckpt.journal").is_dir()
+    assert (box.root / "found").read_text() == "./.git\n"
+    assert "journal" not in box.run("git", "status", "--porcelain", "-uall").stdout_text
+
+
+def test_the_job_can_remove_the_directory_that_holds_its_journal(box):
+    box.mkdir("work")
+    job = GatedJob.shell(box, "echo a >work/f; gate 1; rm -r work", image="work/job.ckpt")
+    job.start().reach(1).save().open(1).process.expect(0)
+    assert not (box.dir / "work").exists()
+
+
+def test_a_kept_link_is_not_counted_among_a_files_names(box):
+    script = "echo a >a; ln a b; gate 1; rm a; stat -c %h b >links; gzip b"
+    GatedJob.shell(box, script).start().reach(1).save().open(1).process.expect(0)
+    assert (box.dir / "links").read_text() == "1\n"

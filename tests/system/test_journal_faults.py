@@ -8,7 +8,7 @@ import subprocess
 import time
 
 import pytest
-from gated import GatedJob, tree_of
+from gated import GatedJob, displaced_bytes, tree_of
 from harness import NOBODY, lacking, repeats, require, wait_until
 
 SCRIPT = "seq 30000 >data; echo x >old; gate 1; seq 9 >data; rm old; echo a >>log; gate 2"
@@ -66,18 +66,20 @@ def test_a_renamed_image_finds_its_journal(box):
 
 def test_an_evicted_image_needs_no_journal(box):
     job = GatedJob.shell(box, "echo a >>log; gate 1; echo b >>log; gate 2").evict()
-    shutil.rmtree(box.dir / ".job.ckpt.journal")
+    assert not (box.dir / ".job.ckpt.journal").exists()
     assert "warning" not in job.start().reach(2).kill().process.stderr_text
     job.open(2).finish()
     assert (box.dir / "log").read_text() == "a\nb\n"
 
 
 @pytest.mark.parametrize("next_image", ["job.ckpt", "next.ckpt"])
-def test_an_image_that_the_job_has_gone_on_from_warns(box, next_image):
+@pytest.mark.parametrize("ending", ["crash", "eviction"])
+def test_an_image_that_the_job_has_gone_on_from_warns(box, next_image, ending):
     job = GatedJob.shell(box, "gate 1; echo a >>log; gate 2").evict()
     box.give(shutil.copy(box.dir / "job.ckpt", box.dir / "old.ckpt"))
     job.process = box.start("ckpt", "restart", "--image", next_image, "job.ckpt")
-    job.reach(2).save().kill().open(2)
+    job.reach(2).save().kill() if ending == "crash" else box.evict(job.reach(2).process)
+    job.open(2)
     older = "old.ckpt" if next_image == "job.ckpt" else "job.ckpt"
     assert "later changes to other files stay" in box.run("ckpt", "restart", older).stderr_text
 
@@ -90,11 +92,38 @@ def test_a_program_that_the_wrappers_miss_is_named_once_by_the_save_and_by_the_r
     assert "since its checkpoint the job has run 'busybox'" in job.finish()
 
 
-def test_own_takes_back_what_such_a_program_has_appended(box):
+@pytest.mark.parametrize("log_is_named", [True, False])
+def test_own_takes_back_what_such_a_program_has_appended(box, log_is_named):
     script = f"echo a >log; gate 1; {require('busybox')} sh -c 'echo b >>log; : >later'; gate 2"
-    messages = GatedJob.shell(box, script, options=["--own", "l*"]).crash().finish()
-    assert (box.dir / "log").read_text() == "a\nb\n"
+    options = ["--own", "l*", *["--own", "log"] * log_is_named]
+    messages = GatedJob.shell(box, script, options=options).crash().finish()
+    assert (box.dir / "log").read_text() == ("a\nb\n" if log_is_named else "a\nb\nb\n")
+    assert ("--own with its exact name" in messages) != log_is_named
     assert "later' did not exist at the checkpoint, and is left" in messages
+
+
+def test_looking_a_library_up_is_no_unseen_change(box):
+    job = GatedJob.python(box, "import ctypes.util as c; c.find_library('m'); gate(1)").evict()
+    assert "warning" not in job.process.stderr_text
+
+
+def test_without_its_journal_own_takes_back_only_what_the_job_has_marked(box):
+    script = "echo a >mine; gate 1; echo b >>mine; gate 2"
+    box.write("theirs", "a\n")
+    job = GatedJob.shell(box, script, options=["--own", "*"]).crash()
+    box.run("sh", "-c", "echo b >>theirs")
+    shutil.rmtree(box.dir / ".job.ckpt.journal")
+    assert "cannot tell who has written to it" in job.finish()
+    assert [(box.dir / name).read_text() for name in ("mine", "theirs")] == ["a\nb\n"] * 2
+
+
+def test_an_older_copy_of_an_evicted_image_takes_back_a_file_that_a_later_run_rewrote(box):
+    job = GatedJob.shell(box, "echo old >f; exec 3<>f; gate 1; echo new >&3; gate 2").evict()
+    older = (box.dir / "job.ckpt").read_bytes()
+    box.evict(job.start().reach(2).process)
+    box.write("job.ckpt", older, mode=0o600)
+    job.open(2).finish()
+    assert displaced_bytes(box) == [b"new\n"]
 
 
 @pytest.mark.parametrize(
@@ -109,15 +138,17 @@ def test_a_host_on_which_the_journal_cannot_work_is_named(box, force, warning):
     assert (box.dir / "out").read_text() == "a\n"
 
 
-def test_a_shared_log_is_named_once_by_the_save(box):
+@pytest.mark.parametrize("existed", [True, False])
+def test_a_shared_log_is_named_once_by_the_save(box, existed):
     job = GatedJob.shell(box, "for i in 1 2 3 4 5; do echo a >>log; gate $i; done")
-    box.write("log", "")
+    if existed:
+        box.write("log", "")
     job.start()
-    for gate in (1, 3):
+    for gate in (1, 3) if existed else (1,):
         job.reach(gate)
         box.run("sh", "-c", "echo theirs >>log")
         job.open(gate).reach(gate + 1).save().open(gate + 1)
-    job.open(5).process.expect(0)
+    job.open(3).open(4).open(5).process.expect(0)
     assert job.process.stderr_text.count("something else writes to") == 1
 
 

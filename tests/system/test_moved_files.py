@@ -86,15 +86,17 @@ def test_the_jobs_own_file_from_an_earlier_run_on_this_node_is_replaced(box):
     assert (box.dir / "result").read_text() == "b\n"
 
 
-def test_anothers_temporary_file_of_the_same_name_is_refused(box):
+@pytest.mark.parametrize("way_out", ["move", "--shared"])
+def test_anothers_temporary_file_of_the_same_name_is_refused(box, way_out):
     file = box.mkdir(box.root / "tmp") / "file"
     job = GatedJob.shell(box, f"echo mine >{file}; gate 1; cp {file} result").evict()
     box.write(box.root / "theirs", "theirs").rename(file)
     assert "not the job's temporary file of that name; move it away" in job.refusal()
     assert file.read_text() == "theirs"
-    file.unlink()
-    job.finish()
-    assert (box.dir / "result").read_text() == "mine\n"
+    if way_out == "move":
+        file.unlink()
+    job.finish(*["--shared", file] * (way_out == "--shared"))
+    assert (box.dir / "result").read_text() == ("mine\n" if way_out == "move" else "theirs")
 
 
 @pytest.mark.parametrize("own", [True, False])
@@ -176,3 +178,30 @@ def test_a_rotated_log_is_started_again(box, rotation):
     box.run("sh", "-c", rotation)
     assert "/log'" in job.finish()
     assert [(box.dir / name).read_text() for name in ("log.1", "log")] == ["a\n", "b\n"]
+
+
+def test_a_tree_that_is_moved_into_tmp_travels_with_its_hard_links(box):
+    temporary = box.mkdir(box.root / "tmp")
+    box.run("sh", "-c", "mkdir -p input/inner; echo a >input/inner/f; ln input/inner/f input/g")
+    job = GatedJob.shell(box, f"mv input {temporary}/a; mv {temporary}/{{a,b}}; gate 1").evict()
+    before = tree_of(temporary)
+    clear(temporary)
+    job.finish()
+    assert tree_of(temporary) == before
+
+
+@pytest.mark.parametrize(
+    "removal",
+    [
+        'rm -r "$TMPDIR"',
+        'rm "$TMPDIR/f"; rmdir "${TMPDIR%/}"',
+        'mv "$TMPDIR" kept; test -f kept/f',
+        "python3 -c 'import shutil, tempfile; shutil.rmtree(tempfile.gettempdir())'",
+    ],
+)
+def test_the_job_can_remove_a_linked_tmpdir_and_make_it_again(box, removal):
+    directory = box.mkdir(box.mkdir(box.root / "nodes") / "1")
+    script = f'echo a >"$TMPDIR/f"; {removal}; test ! -e {directory}; mkdir -p "$TMPDIR"; mktemp'
+    run = box.run("ckpt", "run", "--", "bash", "-ec", script, env={"TMPDIR": str(directory)})
+    assert ".tmpdir/" in run.stdout_text
+    assert os.listdir(directory) == [os.path.basename(run.stdout_text.strip())]

@@ -56,7 +56,7 @@ def test_lines_from_before_the_jobs_first_append_do_not_keep_it_from_being_cut(b
 
 
 @pytest.mark.parametrize("existed", [True, False])
-@pytest.mark.parametrize("edit", ["printf user >file", "printf user >x; mv x file"])
+@pytest.mark.parametrize("edit", ["printf user >file", "printf user >x; mv x file", "printf user >file; touch -d 2001-01-01 file"])
 def test_a_file_that_the_user_has_edited_since_stays(box, existed, edit):
     job = GatedJob.shell(box, f"{'echo old >file;' * existed} gate 1; printf mine >file; gate 2")
     job.crash()
@@ -64,6 +64,28 @@ def test_a_file_that_the_user_has_edited_since_stays(box, existed, edit):
     box.run("sh", "-c", edit)
     assert "/file' stays as it is" in job.take_files_back()
     assert (box.dir / "file").read_text() == "user"
+
+
+@pytest.mark.parametrize("existed", [True, False])
+@pytest.mark.parametrize("theirs", ["echo theirs >x; mv x file", "echo theirs >file"])
+@pytest.mark.parametrize("again", ["echo 2 >new; mv new file", "rm file"])
+def test_anothers_version_between_two_of_the_jobs_own_comes_back(box, existed, theirs, again):
+    script = f"{'echo 0 >file;' * existed} gate 1; echo 1 >new; mv new file; gate 2; {again}; gate 3"
+    job = GatedJob.shell(box, script).start().reach(1).save().open(1).reach(2)
+    after_a_clock_tick()
+    box.run("sh", "-c", theirs)
+    job.open(2).reach(3).kill()
+    assert "/file' was brought back as someone else had left it" in job.take_files_back()
+    assert (box.dir / "file").read_text() == "theirs\n"
+
+
+@pytest.mark.parametrize("theirs", ["echo a >done/theirs", "mv done old; mkdir done; : >done/theirs"])
+def test_anothers_files_are_not_renamed_back_with_a_directory(box, theirs):
+    job = GatedJob.shell(box, "mkdir work; gate 1; echo a >work/mine; mv work done; gate 2").crash()
+    after_a_clock_tick()
+    box.run("sh", "-c", theirs)
+    assert "the job renamed it to" in job.take_files_back()
+    assert (box.dir / "done/theirs").exists()
 
 
 def test_a_name_that_the_job_has_freed_and_another_has_taken_stays(box):
@@ -110,6 +132,36 @@ def test_a_database_that_another_job_has_updated_stays(box):
     box.run("ckpt", "run", "--", "/usr/bin/python3", "-c", INSERT.format("b"))
     assert "another job has written to it" in job.finish()
     assert rows(box) == ["a", "b", "c"]
+
+
+WAL = 'db.execute("pragma journal_mode=wal"); db.execute("insert into t values (0)")\n'
+
+
+@pytest.mark.parametrize("ending", ["evict", "crash"])
+@pytest.mark.parametrize("wrapper", [[], ["ckpt", "run", "--"]], ids=["user", "job"])
+def test_a_shared_database_is_never_paired_with_an_old_log(box, ending, wrapper):
+    script = INSERT.format("a") + WAL + "gate(1); db.execute('insert into t values (1)'); gate(2)"
+    job = getattr(GatedJob.python(box, script), ending)().open(2)
+    after_a_clock_tick()
+    box.run(*wrapper, "/usr/bin/python3", "-c", INSERT.format("b") + "db.close()")
+    before = tree_of(box.dir)
+    assert "the job had that database in use; move it away" in job.refusal()
+    assert tree_of(box.dir) == before
+    (box.dir / "all.db").rename(box.dir / "theirs.db")
+    job.finish()
+    assert rows(box) == ["a", 0, 1]
+
+
+def test_the_log_of_a_database_that_stays_stays_too(box):
+    job = GatedJob.python(box, "gate(1)\n" + INSERT.format("a") + "gate(2)")
+    box.run("/usr/bin/python3", "-c", INSERT.format("old") + WAL + "db.close()")
+    job.crash()
+    after_a_clock_tick()
+    # os._exit leaves the log unmerged, as a job that is still at work would.
+    theirs = INSERT.format("b") + "import os; os._exit(0)"
+    box.run("/usr/bin/python3", "-c", theirs)
+    assert "someone else has written to this database too" in job.take_files_back()
+    assert rows(box) == ["old", 0, "a", "b"]
 
 
 @pytest.mark.parametrize("way_out", ["--allow", "move"])

@@ -127,45 +127,34 @@ def test_larger_own_file_that_is_missing_is_refused(box):
     assert "--own" in message
 
 
-def test_own_covers_closed_files_and_moves_later_ones_away(box):
+@pytest.mark.parametrize("journal", [True, False])
+def test_own_covers_closed_files_and_leaves_later_ones(box, journal):
     box.mkdir("state")
     box.mkdir("state/empty")
     for name in ("state/a", "state/b", "state/common", "db"):
         box.write(name, f"old {name}")
-    evict_steps(box, "wait", "--own", "state", "--own", "db*", "--shared", "*/comm?n")
+    options = ["--own", "state", "--own", "db*", "--shared", "*/comm?n"]
+    evict_steps(box, "wait", *options, *["--no-journal"] * (not journal))
     (box.dir / "state/a").unlink()
     (box.dir / "state/empty").rmdir()
     box.mkdir("state/later")
     for name in ("state/b", "state/common", "state/later/c", "db-journal", "unrelated"):
         box.write(name, f"new {name}")
-    assert "db-journal' did not exist" in finish(box).stderr_text
-    assert sorted(os.listdir(box.dir / "state")) == ["a", "b", "common", "empty"]
-    assert [(box.dir / name).read_text() for name in ("state/a", "state/b", "state/common")] == [
-        "old state/a",
-        "old state/b",
-        "new state/common",
-    ]
-    assert displaced(box) == [b"new db-journal", b"new state/b", b"new state/later/c"]
-    assert (box.dir / "unrelated").exists()
-
-
-def test_later_file_that_cannot_be_moved_is_refused_first(box):
-    state = box.mkdir("state")
-    evict_steps(box, "wait", "--own", "state", "--own", "z*")
-    box.write("state/later", "later")
-    box.write("zebra", "later")
-    state.chmod(0o555)
-    assert "cannot move" in refusal(box)
-    assert (box.dir / "zebra").exists()
-    finish(box, "--shared", "state/later")
-    state.chmod(0o755)
+    message = finish(box).stderr_text
+    assert ("state/b' is different" if journal else "db-journal' did not exist") in message
+    assert sorted(os.listdir(box.dir / "state")) == ["a", "b", "common", "empty", "later"]
+    assert (box.dir / "state/a").read_text() == "old state/a"
+    assert (box.dir / "state/b").read_text() == ("new state/b" if journal else "old state/b")
+    assert displaced(box) == ([] if journal else [b"new state/b"])
+    for name in ("state/common", "state/later/c", "db-journal", "unrelated"):
+        assert (box.dir / name).read_text() == f"new {name}"
 
 
 def test_pattern_that_matched_nothing_yet(box):
-    evict_steps(box, "wait", "--own", "*.tmp")
-    box.write("later.tmp", "later")
-    finish(box)
-    assert displaced(box) == [b"later"]
+    evict_steps(box, "wait", "--own", "*.tmp", "--no-journal")
+    later = box.write("later.tmp", "later")
+    assert "later.tmp' did not exist at the checkpoint, and is left" in finish(box).stderr_text
+    assert later.read_text() == "later"
 
 
 def test_patterns_never_cover_ckpts_own_files(box):
@@ -192,7 +181,10 @@ def test_restarters_new_pattern_moves_nothing_away(box):
     ("steps", "first", "second", "left_alone"),
     [
         ("3>>log", [], [], True),
-        ("3>>log", ["--own", "log"], [], False),
+        ("3>>log", ["--own", "log"], [], True),
+        ("3>>log", ["--no-journal"], [], True),
+        ("3>>log", ["--no-journal", "--own", "log"], [], False),
+        ("3>>log", [], ["--own", "l*"], True),
         ("3>>log", [], ["--own", "log"], False),
         ("3>log", ["--shared", "log"], [], True),
         ("3>log", [], ["--shared", "l*"], True),
@@ -203,10 +195,11 @@ def test_log_that_has_grown(box, steps, first, second, left_alone):
     append(box.dir / "log", b"two\n")
     message = finish(box, *second).stderr_text
     assert (box.dir / "log").read_text() == ("one\ntwo\n" if left_alone else "one\n")
-    assert ("warning" in message and "--own" in message) == left_alone
+    assert ("is left as it is" in message) == left_alone
+    assert ("--own" in message) == (first == ["--no-journal"])
 
 
-@pytest.mark.parametrize("steps", ["3<data wait 3:9", "3<data 3m wait", "3>>data wait"])
+@pytest.mark.parametrize("steps", ["3<data wait 3:9", "3<data 3m wait"])
 @pytest.mark.parametrize(("later", "cause"), [(None, "missing"), ("a", "short"), ("aXc", "differ")])
 def test_other_file_is_refused_by_name_unless_allowed(box, steps, later, cause):
     data = box.write("data", "abc")
@@ -274,11 +267,11 @@ def test_rollback_may_be_killed_at_any_moment(box):
     box.mkdir("state")
     names = [f"state/{number}" for number in range(8)]
     saved = {name: box.write(name, chance.randbytes(100_000)).read_bytes() for name in names}
-    evict_steps(box, "wait", "--own", "state")
+    evict_steps(box, "wait", "--own", "state", "--no-journal")
     later = []
     for _ in range(repeats(10, 200)):
         # Files that are back as they were get new bytes, none of which may ever be lost.
-        for name in [*names, "state/stray"]:
+        for name in names:
             path = box.dir / name
             if (path.read_bytes() if path.exists() else None) == saved.get(name):
                 later.append(chance.randbytes(50_000))
@@ -290,7 +283,6 @@ def test_rollback_may_be_killed_at_any_moment(box):
         time.sleep(0.02)
     finish(box)
     assert {name: (box.dir / name).read_bytes() for name in names} == saved
-    assert not (box.dir / "state/stray").exists()
     assert set(later) <= set(displaced(box))
 
 

@@ -7,9 +7,10 @@ from harness import lacking, require
 
 # Each run gets a network, a /tmp and a /dev/shm of its own, as on a new node.
 NEW_NODE = """
-ip link set lo up; mount -t tmpfs none /dev/shm; mkdir /dev/shm/tmp; mount -t tmpfs none /dev/shm/tmp
-for kept in "$1" "$2"; do mkdir -p "/dev/shm$kept"; mount --bind "$kept" "/dev/shm$kept"; done
-mount --move /dev/shm/tmp /tmp; rm -rf /dev/shm/tmp; cd "$PWD"; shift 2
+ip link set lo up; mount -n -t tmpfs none /dev/shm
+mkdir /dev/shm/tmp; mount -n -t tmpfs none /dev/shm/tmp
+for kept in "$1" "$2"; do mkdir -p "/dev/shm$kept"; mount -n --bind "$kept" "/dev/shm$kept"; done
+mount -n --move /dev/shm/tmp /tmp; rm -rf /dev/shm/tmp; cd "$PWD"; shift 2
 exec setpriv --inh-caps=-all --ambient-caps=-all "$@"
 """
 ON_NODE = ["unshare", "-Uc", "--keep-caps", "--mount", "--net", "sh", "-ec"]

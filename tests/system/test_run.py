@@ -106,7 +106,14 @@ def test_restart_never_removes_the_image_and_can_leave_it_alone(box):
     assert (box.dir / "job.ckpt").read_bytes() == saved
     box.write("finish", "")
     assert_each_line_once(printed + box.run("ckpt", "restart", "next.ckpt").stdout_text)
-    assert files_in(box.dir) == ["finish", "job.ckpt", "next.ckpt", "sim"]
+    assert files_in(box.dir) == [
+        ".job.ckpt.journal",
+        ".next.ckpt.journal",
+        "finish",
+        "job.ckpt",
+        "next.ckpt",
+        "sim",
+    ]
 
 
 def test_restart_from_a_read_only_place_warns(box):
@@ -202,7 +209,7 @@ def test_a_file_that_the_job_writes_is_no_edit(box, writing):
     result = box.write("result", "from an earlier job")
     printed = run_and_evict(box, "sh", "-c", writing, "result")
     if "3<>" in writing:
-        result.write_text("written after the checkpoint")
+        result.write_text("from an earlier job, and more after the checkpoint")
     assert_each_line_once(printed + finish(box, "sh", "-c", writing, "result"))
 
 

@@ -102,12 +102,12 @@ def test_a_job_may_save_and_evict_itself(box):
     assert box.run(*line).stdout_text == "3\n"
 
 
-ASK_WITH_PROTOCOL_99 = """
+ASK_WITH_PROTOCOL_16 = """
 import ctypes, os, socket, struct, sys
 answers = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
 nonce = 2 * os.getpid() + 1
 answers.bind(f"\\0ckpt-{nonce}")
-info = struct.pack("iiiiiIQ96x", 33, 0x636B7000 | 77, -1, 0, os.getpid(), 99, nonce)
+info = struct.pack("iiiiiIQ96x", 33, 0x636B7F00 | 77, -1, 0, os.getpid(), 0, nonce)
 assert ctypes.CDLL(None).syscall(129, int(sys.argv[1]), 33, info) == 0
 print(answers.recv(999).decode())
 """
@@ -117,6 +117,6 @@ print(answers.recv(999).decode())
 def test_request_of_a_newer_protocol_is_refused_by_name(box, target):
     job = box.start_scenario("process", "nothing_shows")
     pid = job.pid if target == "supervisor" else keeper_and_leader(job)[1]
-    answer = box.run("python3", "-c", ASK_WITH_PROTOCOL_99, pid).stdout_text
-    assert answer.startswith("Fthe request needs protocol 99, but the job runs under ckpt")
+    answer = box.run("python3", "-c", ASK_WITH_PROTOCOL_16, pid).stdout_text
+    assert answer.startswith("Fthe request needs protocol 16, but the job runs under ckpt")
     box.finish_scenario(job)

@@ -16,7 +16,8 @@ NewEpoch describe_epoch(const JobContext& context, const SavedFiles& saved,
                  .facts = {.capacity = before.capacity != 0 ? before.capacity : choose_capacity(),
                            .job = context.origin.id,
                            .supervisor = context.supervisor,
-                           .tag = before.tag % UINT16_MAX + 1},
+                           .tag = before.tag % UINT16_MAX + 1,
+                           .run = context.restart_count},
                  .least_size = before.log_size,
                  .settings = {{NoteKind::kJobDirectory, context.directory},
                               {NoteKind::kTemporaryDirectory, context.temporary_directory}}};
@@ -33,7 +34,7 @@ NewEpoch describe_epoch(const JobContext& context, const SavedFiles& saved,
     epoch.notes.push_back({NoteKind::kTemporaryFile, locate(entry.path)});
   }
   for (const String& directory : saved.temporary_directories) {
-    epoch.notes.push_back({NoteKind::kOwnTemporaryDirectory, locate(directory)});
+    epoch.notes.push_back({NoteKind::kProgramTemporaryDirectory, locate(directory)});
   }
   // The caller's streams hold what the scheduler and ckpt itself have written.
   for (const InheritedFile& stream : context.inherited.files) {
@@ -50,7 +51,7 @@ void add_mapped_files(NewEpoch& epoch, const SavedFiles& saved, const Relocation
     if (!file.mapped_for_writing || file.role != FileRole::kOwn) continue;
     const String path = locate(file.path);
     const Result<FileStatus> status = status_of(path);
-    const uint32_t flags = kWritten | kWrittenInPlace | kUnobserved;
+    const uint32_t flags = kWritten | kWrittenInPlace | kWritableWithoutCalls;
     if (status.ok())
       epoch.files.push_back({*status, path, file.carried ? flags | kInImage : flags});
   }

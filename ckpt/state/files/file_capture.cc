@@ -261,7 +261,7 @@ Status add_temporary_files(const Capture& capture, const Ownership& ownership, S
   const journal::Epoch& epoch = capture.epochs[0];
   record.journal = {epoch.header().facts.capacity, epoch.header().facts.tag, epoch.header().end,
                     capture.evicts};
-  record.temporary_directories = epoch.notes(journal::NoteKind::kOwnTemporaryDirectory);
+  record.temporary_directories = epoch.notes(journal::NoteKind::kProgramTemporaryDirectory);
   for (String& directory : record.temporary_directories) directory = real_path(directory);
   const TemporaryDirectories directories(capture.snapshot.context, record.temporary_directories);
   for (const Ownership::Entry& entry : list_temporary_files(epoch, directories, ownership)) {
@@ -269,6 +269,21 @@ Status add_temporary_files(const Capture& capture, const Ownership& ownership, S
     if (S_ISREG(entry.status.st_mode) && !ownership.names(entry.path)) closed.push_back(entry);
   }
   return {};
+}
+
+// Returns whether the file is a further name of a temporary file that is saved already.
+bool save_as_hard_link(const FileUses& uses, SavedFiles& record) {
+  const FileUse& use = uses[0];
+  if (use.is_open() || use.status.st_nlink < 2) return false;
+  const auto entry =
+      std::ranges::lower_bound(record.temporary_entries, use.path, {}, &TemporaryEntry::path);
+  if (entry == record.temporary_entries.end() || entry->path != use.path) return false;
+  const auto first = std::ranges::find_if(record.files, [&](const SavedFile& file) {
+    return file.temporary && file.print.inode == use.status.st_ino &&
+           leads_to(file.path, use.status);
+  });
+  if (first != record.files.end()) entry->target = first->path;
+  return first != record.files.end();
 }
 
 }  // namespace
@@ -287,6 +302,7 @@ Result<SavedFiles> capture_files(Capture& capture, std::span<const LiveFile> fil
   CR_ASSIGN(const Vector<FileUses> groups, gather_uses(capture, files, named));
   FileCapture file_capture(capture, ownership, record.temporary_entries);
   for (const FileUses& uses : groups) {
+    if (save_as_hard_link(uses, record)) continue;
     CR_ASSIGN(record.files.emplace_back(), file_capture.save(uses));
   }
   file_capture.finish();

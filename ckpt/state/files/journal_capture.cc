@@ -14,26 +14,37 @@ namespace {
 // A job whose journal is always near its bound must still get work done.
 constexpr int64_t kLeastTimeBetweenEarlyCheckpoints = 30 * kSecond;
 
+void warn_of_other_writer(Capture& capture, Text path) {
+  const String warning =
+      cat("something else writes to ", quote(path), " too, so it does not go back in time after a ",
+          "crash, and the job's part may be there twice; give each job a file of its own, or ",
+          "accept that with --shared");
+  if (std::ranges::count(capture.warnings, warning) == 0) capture.warnings.push_back(warning);
+}
+
 void warn_of_gaps(Capture& capture) {
   const Epoch& epoch = capture.epochs[0];
   for (const String& program : epoch.notes(NoteKind::kUnobservedProgram)) {
-    capture.warnings.push_back(
-        cat("the job runs ", quote(program), ", whose changes to files ckpt cannot see. They stay ",
-            "after a crash, and its temporary files do not travel; name its files with --own"));
+    capture.warnings.push_back(cat(
+        "the job runs ", quote(program), ", whose changes to files ckpt cannot see. They stay ",
+        "after a crash, and its temporary files do not travel; name each of its files with --own"));
   }
   for (const FileRecord* file : epoch.all<FileRecord>()) {
     if (file->is_new()) continue;
-    if (file->has(kShared) && file->has(kWritten)) {
-      capture.warnings.push_back(cat(
-          "something else writes to ", quote(file->head.text()), " too, so it does not go back ",
-          "in time after a crash, and the job's part may be there twice; give each job a file ",
-          "of its own, or accept that with --shared"));
+    if (file->has(kHasOtherWriter) && file->has(kWritten)) {
+      warn_of_other_writer(capture, file->head.text());
     } else if (file->has(kDataLost)) {
       capture.warnings.push_back(
           cat("the journal could not keep the old data of ", quote(file->head.text()),
               ". A restart is refused whenever the job has rewritten that file since its last ",
               "checkpoint; make room beside the image, or leave the file out with --shared"));
     }
+  }
+  for (const NameRecord* name : epoch.all<NameRecord>()) {
+    const auto* file = epoch.find<FileRecord>(name->after);
+    const bool is_shared_now = file != nullptr && file->is_new() && S_ISREG(file->facts.mode) &&
+                               file->has(kHasOtherWriter) && !file->has(kGone | kWrittenInPlace);
+    if (is_shared_now || name->is_closed != 0) warn_of_other_writer(capture, name->path());
   }
   if ((epoch.header().flags & kOverflowed) != 0) {
     capture.warnings.emplace_back(
@@ -107,14 +118,11 @@ Status start_next_epoch(Capture& capture, const Log& log) {
   warn_of_gaps(capture);
   capture.image.require(storage::Feature::kFileJournal);
   context.journal = new_epoch_directory(context.image);
+  // An evicted job changes nothing more, so it is the restart that creates the epoch.
+  if (evicts) return {};
 
-  // An evicted job changes nothing more. Its epoch only tells a restart that this is so.
-  NewEpoch epoch = describe_epoch(context, evicts ? SavedFiles() : saved, {});
+  NewEpoch epoch = describe_epoch(context, saved, {});
   epoch.settings.push_back({NoteKind::kPredecessor, String(log.directory())});
-  if (evicts) {
-    if (!create_epoch(epoch).ok()) remove_epoch(context.journal);
-    return {};
-  }
   epoch.facts.keeps_old_data = 1;
   if ((log.header().flags & kAskedForCheckpoint) != 0)
     epoch.facts.earliest_checkpoint =

@@ -10,10 +10,9 @@
 namespace cr {
 namespace {
 
-// Ends the target of each link that ckpt makes, so that it never removes one of the user's.
-constexpr Text kLinkSuffix = "/./";
-
-bool is_our_link(const String& path) { return read_link(path).value_or({}).ends_with(kLinkSuffix); }
+bool is_our_link(const String& path) {
+  return read_link(path).value_or({}).ends_with(kLinkTargetSuffix);
+}
 
 bool is_open_to_all(const String& directory) {
   return (status_of(directory).value_or({}).st_mode & S_ISVTX) != 0;
@@ -32,7 +31,7 @@ String temporary_directory_in(Environment environment) {
 String private_name(const JobContext& context) { return cat("ckpt-", Hex{context.origin.id}); }
 
 Status make_link(const String& path, const String& directory) {
-  const String target = cat(directory, kLinkSuffix);
+  const String target = cat(directory, kLinkTargetSuffix);
   const bool is_mine = status_of(path, AT_SYMLINK_NOFOLLOW).value_or({}).st_uid == sys(SYS_geteuid);
   if (is_mine && read_link(path).value_or({}) == target) return {};
   if (is_our_link(path)) sys(SYS_unlinkat, AT_FDCWD, path.c_str(), 0);
@@ -77,7 +76,7 @@ std::optional<String> choose_temporary_directory(JobContext& context, Environmen
   const bool is_personal =
       status_of(directory).value_or({}).st_uid == sys(SYS_geteuid) && !is_open_to_all(directory);
   if (!is_personal || is_open_to_all(String(directory_name(directory)))) return std::nullopt;
-  const String link = cat("/tmp/", private_name(context), ".tmpdir");
+  const String link = cat(kTemporaryLinkPrefix, Hex{context.origin.id}, kTemporaryLinkSuffix);
   if (!make_link(link, directory).ok()) return std::nullopt;
   context.temporary_link = link;
   // With the slash, find and du look into the directory and not at the link.
@@ -147,7 +146,7 @@ void renew_temporary_link(const JobContext& context) {
 
 void remove_directory_links(const JobContext& context) {
   const auto remove = [](const String& link, const String& directory) {
-    if (read_link(link).value_or({}) == cat(directory, kLinkSuffix))
+    if (read_link(link).value_or({}) == cat(directory, kLinkTargetSuffix))
       sys(SYS_unlinkat, AT_FDCWD, link.c_str(), 0);
   };
   for (const String& former : context.former_directories) remove(former, context.directory);

@@ -7,6 +7,12 @@
 
 namespace cr {
 
+// Ends the target of each link that ckpt makes, so that it never removes one of the user's.
+inline constexpr Text kLinkTargetSuffix = "/./";
+// The link for $TMPDIR has the job's id between these.
+inline constexpr Text kTemporaryLinkPrefix = "/tmp/ckpt-";
+inline constexpr Text kTemporaryLinkSuffix = ".tmpdir";
+
 // Maps the paths of one run to those of another.
 struct Relocation {
   String old_directory, new_directory;

@@ -84,6 +84,7 @@ Status restore_named(const SavedFiles& record, const Rollback& rollback, Undo& u
     CR_ASSIGN(const String path, rollback.restore(file, undo.displaced, undo.report));
     CR_TRY(path.empty() ? substitute(file, reopening) : open_all(file, path, reopening));
   }
+  CR_TRY(link_temporary_files(record, reopening.restoration));
   finish_temporary_entries(made, reopening.restoration);
   return {};
 }
@@ -110,7 +111,7 @@ struct RegularFiles {
     if (record.journal.capacity % journal::kGrowthStep != 0 || record.journal.capacity > kGiB ||
         record.journal.log_size > record.journal.capacity)
       return failure("the image is damaged: its record of the journal is unsound");
-    const Authorship authorship(restoration, Authorship::kPatiently);
+    const Authorship authorship(restoration, restoration.journal);
     const Rollback rollback(restoration, restoration.journal, authorship);
     for (const SavedFile& file : record.files) {
       CR_TRY(check_record(file, restoration));
@@ -134,10 +135,10 @@ struct RegularFiles {
       log_warning(journal.refusal, "; going on because of --allow files");
     link_moved_directories(restoration.context);
 
-    const Authorship authorship(restoration, Authorship::kPatiently);
+    const Authorship authorship(restoration, journal);
     Displaced displaced(displaced_directory(restoration.context));
     ChangeReport report;
-    Undo undo{authorship, displaced, report, paths_in_image(restoration)};
+    Undo undo{journal, authorship, displaced, report, paths_in_image(restoration)};
     if (journal.epoch_in_use.empty()) CR_TRY(undo_epochs(undo, restoration, journal.epochs));
     CR_TRY(restore_named(record, Rollback(restoration, journal, authorship), undo, reopening));
     report.summarize(displaced_directory(restoration.context));

@@ -8,6 +8,7 @@
 #include "ckpt/state/files/inherited.h"
 #include "ckpt/state/files/path_names.h"
 #include "ckpt/state/files/put_back.h"
+#include "ckpt/state/files/undo/databases.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/log.h"
 
@@ -38,7 +39,16 @@ Status check_creatable(Text path) {
 
 Rollback::Rollback(const Restoration& restoration, const FoundJournal& journal,
                    const Authorship& authorship)
-    : restoration_(restoration), journal_(journal), authorship_(authorship) {}
+    : restoration_(restoration), journal_(journal), authorship_(authorship) {
+  for (const SavedFile& file : saved_files_of(restoration.snapshot).files) {
+    const Text database = database_of(file.path);
+    if (file.written && database != file.path) open_databases_.emplace_back(database);
+  }
+}
+
+bool Rollback::is_in_open_database(const SavedFile& file) const {
+  return std::ranges::count(open_databases_, database_of(file.path)) != 0;
+}
 
 Rollback::Access Rollback::access_to(const SavedFile& file) const {
   if (!file.written) return Access::kNoWriting;
@@ -105,18 +115,35 @@ bool Rollback::is_strangers_file(const SavedFile& file, const String& path, Stat
   if (restoration_.context.is_foreign_directory) return true;
   if (restoration_.snapshot.context.journal.empty()) return false;
   if (journal_.coverage == Coverage::kComplete && file.mapped_for_writing) return false;
-  return journal_.coverage != Coverage::kNone || state != State::kGrown || file.print.size == 0;
+  return journal_.knows_all_changes() || state != State::kGrown || file.print.size == 0;
 }
 
 // The job has left it on this node in another run.
 bool Rollback::is_earlier_temporary(const SavedFile& file, const String& path,
                                     const FileStatus& found) const {
   const bool is_same_inode = found.st_ino == file.print.inode;
-  if (journal_.coverage == Coverage::kComplete && is_same_inode) return false;
+  if (journal_.knows_all_changes() && is_same_inode) return false;
   if (authorship_.has_mark_of_this_job(path, found)) return true;
   const int64_t modified = to_nanoseconds(found.st_mtim);
   return !journal::can_bear_mark(path.c_str()) && modified <= file.print.modified &&
          modified >= restoration_.context.origin.started_at - kSecond;
+}
+
+// For a change that no journal explains.
+bool Rollback::is_presumed_own_change(const String& path, bool is_held,
+                                      const FileStatus& found) const {
+  if (restoration_.snapshot.context.journal.empty()) return true;
+  switch (journal_.coverage) {
+    case Coverage::kNone:
+      return is_held || authorship_.has_mark_of_this_job(path, found);
+    case Coverage::kPartial:
+      return is_held;
+    case Coverage::kEvicted:
+      return authorship_.has_mark_of_later_run(path, found);
+    case Coverage::kComplete:
+      break;
+  }
+  return false;
 }
 
 std::optional<Rollback::Decision> Rollback::object_to_change(const SavedFile& file,
@@ -127,12 +154,13 @@ std::optional<Rollback::Decision> Rollback::object_to_change(const SavedFile& fi
   const bool is_held = access >= Access::kWritingOnly;
   const Action otherwise = is_held ? Action::kRefuse : Action::kLeave;
   if (authorship_.has_mark_of_another_job(path, found)) {
-    const bool is_in_the_way = file.temporary && found.st_ino != file.print.inode;
+    const bool is_in_the_way =
+        (file.temporary && found.st_ino != file.print.inode) || is_in_open_database(file);
     return Decision{is_in_the_way ? Action::kRefuse : Action::kLeave,
                     "another job has written to it"};
   }
   if (authorship_.is_open_for_writing_elsewhere(path, found))
-    return Decision{otherwise, "another process has it open for writing"};
+    return Decision{otherwise, "another process holds it open for writing"};
   if (authorship_.is_claimed(path)) return std::nullopt;
   if (state == State::kShorter && file.carried) {
     const Result<ReadableFile> start = open_readable(path, path);
@@ -141,19 +169,24 @@ std::optional<Rollback::Decision> Rollback::object_to_change(const SavedFile& fi
   }
   if (is_strangers_file(file, path, state, found))
     return Decision{otherwise, "the job's directory has moved, and this may be another's file"};
-  if (journal_.coverage == Coverage::kNone || file.mapped_for_writing) return std::nullopt;
+  if (file.mapped_for_writing || is_presumed_own_change(path, is_held, found)) return std::nullopt;
   if (file.temporary && is_earlier_temporary(file, path, found)) return std::nullopt;
   if (file.temporary && found.st_ino != file.print.inode)
     return Decision{Action::kRefuse, "it is not the job's temporary file of that name"};
   // Leaving these bytes would not save them from the job. Displacing them does.
-  if (access == Access::kWritingOnly || (is_held && journal_.coverage == Coverage::kEvicted))
+  const bool has_only_grown = state == State::kGrown && !is_in_open_database(file);
+  if (access == Access::kWritingOnly ||
+      (is_held && has_only_grown && journal_.coverage == Coverage::kEvicted))
     return std::nullopt;
-  return Decision{otherwise, "someone else has written to it"};
+  return Decision{otherwise, journal_.knows_all_changes()
+                                 ? "someone else has written to it"
+                                 : "ckpt cannot tell who has written to it"};
 }
 
 Rollback::Decision Rollback::decide(const SavedFile& file, const String& path, State state) const {
   const bool is_log = access_to(file) == Access::kAppending;
   if (state == State::kSame) return {};
+  if (file.openings.empty() && authorship_.ownership().excludes(path)) return {};
   if (state == State::kMissing) {
     return {file.carried ? Action::kPutBack : is_log ? Action::kStartAgain : Action::kRefuse};
   }
@@ -179,11 +212,20 @@ String Rollback::describe(const SavedFile& file, Text path, State state, Decisio
 }
 
 Error Rollback::refusal(const SavedFile& file, Text path, State state, Decision decision) const {
-  return failure(describe(file, path, state, decision),
+  const String change = describe(file, path, state, decision);
+  if (is_in_open_database(file) && !decision.reason.empty()) {
+    return failure(change, ", and the job had that database in use; ",
+                   file.carried ? "move it away with its -wal, -shm and -journal files to have the "
+                                  "job's own put back, or "
+                                : "",
+                   "start over with --fresh");
+  }
+  return failure(change,
                  file.carried && !decision.reason.empty()
                      ? "; move it away to have the job's own put back"
                      : "; bring back the file that the job had",
-                 ", or go on with it as it is with --allow files");
+                 ", or go on with it as it is with ",
+                 file.openings.empty() ? "--shared and its name" : "--allow files");
 }
 
 bool Rollback::is_edited_script(const SavedFile& file) const {
@@ -212,7 +254,7 @@ Status Rollback::restore_tree(const SavedFiles& saved, ChangeReport& report) con
     known.push_back(restoration_.relocate(directory));
     if (!authorship_.ownership().excludes(known.back())) CR_TRY(make_directories(known.back()));
   }
-  if (!saved.has_patterns || journal_.coverage != Coverage::kNone) return {};
+  if (!saved.has_patterns || journal_.knows_all_changes()) return {};
   for (const String& path : saved.named) known.push_back(restoration_.relocate(path));
   for (const SavedFile& file : saved.files) known.push_back(restoration_.relocate(file.path));
   std::ranges::sort(known);
@@ -248,10 +290,10 @@ Result<String> Rollback::restore(const SavedFile& file, Displaced& displaced,
     CR_TRY(open_file(path, O_WRONLY | O_CREAT, file.mode & ACCESSPERMS));
     report.left(path, cat("the log ", quote(path), " is gone, and the job starts it again"));
   } else if (decision.action == Action::kLeave) {
-    const bool may_repeat = file.written && journal_.coverage == Coverage::kNone;
+    const bool may_repeat = (file.written || is_own(file, path)) && !journal_.knows_all_changes();
     report.left(path, cat(describe(file, path, state, decision), ", and is left as it is",
                           may_repeat ? "; lines may appear twice. If only this job writes to it, "
-                                       "--own takes it back in time"
+                                       "--own with its exact name takes it back in time"
                                      : ""));
   } else if (decision.action == Action::kRefuse) {
     if (!allowed) return refusal(file, path, state, decision);

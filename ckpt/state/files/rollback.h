@@ -40,6 +40,8 @@ class Rollback {
   static State by_size(const SavedFile& file, const FileStatus& status);
   Access access_to(const SavedFile& file) const;
   bool is_own(const SavedFile& file, Text path) const;
+  // Whether the file is part of an SQLite database whose log or journal the job had open.
+  bool is_in_open_database(const SavedFile& file) const;
   bool is_undone(const SavedFile& file, Text path) const;
   String locate(const SavedFile& file) const;
   Result<State> examine(const SavedFile& file, const String& path) const;
@@ -47,6 +49,7 @@ class Rollback {
   // Nothing if the change to a file of the job's own is the job's, or must be taken for that.
   std::optional<Decision> object_to_change(const SavedFile& file, const String& path, State state,
                                            const FileStatus& found) const;
+  bool is_presumed_own_change(const String& path, bool is_held, const FileStatus& found) const;
   bool is_strangers_file(const SavedFile& file, const String& path, State state,
                          const FileStatus& found) const;
   bool is_earlier_temporary(const SavedFile& file, const String& path,
@@ -57,6 +60,7 @@ class Rollback {
   const Restoration& restoration_;
   const FoundJournal& journal_;
   const Authorship& authorship_;
+  Vector<String> open_databases_;
 };
 
 }  // namespace cr

@@ -77,12 +77,13 @@ struct SavedFile {
   }
 };
 
-// A name that the job has created in a temporary directory. A regular file has a SavedFile too.
+// A name that the job has created in a temporary directory. A regular file has a SavedFile too,
+// under one of its names.
 struct TemporaryEntry {
   String path;
   uint32_t mode = 0;  // With the type.
   int64_t modified = 0;
-  String target;  // Of a symbolic link.
+  String target;  // Of a symbolic link, or the name under which a hard link's file is saved.
 
   template <class V>
   void fields(V& v) {

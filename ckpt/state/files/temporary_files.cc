@@ -12,21 +12,39 @@ using namespace journal;
 
 namespace {
 
+// `trees` are the paths that the job has moved in from elsewhere, with all that is below them.
 void follow_rename(const RenameRecord& rename, const TemporaryDirectories& directories,
-                   Vector<String>& paths) {
+                   Vector<String>& paths, Vector<String>& trees) {
   if (rename.state == CallState::kFailed) return;
   if (!directories.hold(rename.from()) && !directories.hold(rename.to())) return;
   const Relocation forward{String(rename.from()), String(rename.to())};
   const Relocation back{forward.new_directory, forward.old_directory};
-  for (String& path : paths) {
-    path = rename.facts.exchanged != 0 && is_within(path, rename.to()) ? back(path) : forward(path);
+  const bool exchanges = rename.facts.exchanged != 0;
+  for (Vector<String>* list : {&paths, &trees}) {
+    for (String& path : *list)
+      path = exchanges && is_within(path, rename.to()) ? back(path) : forward(path);
   }
-  paths.emplace_back(rename.to());
+  (directories.hold(rename.from()) ? paths : trees).emplace_back(rename.to());
+  if (exchanges) (directories.hold(rename.to()) ? paths : trees).emplace_back(rename.from());
+}
+
+void add_trees(Vector<String> unvisited, const TemporaryDirectories& directories,
+               Vector<String>& paths) {
+  while (!unvisited.empty()) {
+    const String path = std::move(unvisited.back());
+    unvisited.pop_back();
+    if (!directories.hold(path)) continue;
+    paths.push_back(path);
+    if (!S_ISDIR(status_of(path, AT_SYMLINK_NOFOLLOW).value_or({}).st_mode)) continue;
+    for (const String& name : list_directory(path).value_or({}))
+      unvisited.push_back(join_path(path, name));
+  }
 }
 
 // Some of these have been deleted since.
 Vector<String> paths_written_by_job(const Epoch& epoch, const TemporaryDirectories& directories) {
   Vector<String> paths = epoch.notes(NoteKind::kTemporaryFile);
+  Vector<String> trees;
   for (const Offset offset : epoch.offsets()) {
     const RecordHead& head = epoch.head(offset);
     if (const auto* name = record_as<NameRecord>(head)) {
@@ -34,13 +52,14 @@ Vector<String> paths_written_by_job(const Epoch& epoch, const TemporaryDirectori
       if (file != nullptr && !file->has(kGone) && directories.hold(name->path()))
         paths.emplace_back(name->path());
     } else if (const auto* file = record_as<FileRecord>(head)) {
-      if (file->has(kWritten) && !file->has(kIgnored | kShared | kNameless | kGone) &&
+      if (file->has(kWritten) && !file->has(kIgnored | kHasOtherWriter | kNameless | kGone) &&
           directories.hold(head.text()))
         paths.emplace_back(head.text());
     } else if (const auto* rename = record_as<RenameRecord>(head)) {
-      follow_rename(*rename, directories, paths);
+      follow_rename(*rename, directories, paths, trees);
     }
   }
+  add_trees(std::move(trees), directories, paths);
   return paths;
 }
 
@@ -103,8 +122,8 @@ Result<TemporaryEntry> describe_temporary(const Ownership::Entry& entry) {
 
 void mark_as_jobs(const String& path, const JobContext& context) {
   const uint64_t inode = status_of(path).value_or({}).st_ino;
-  if (read_writer_mark(-1, path.c_str(), inode) == kNoMark)
-    set_writer_mark(-1, path.c_str(), inode, context.origin.id);
+  if (read_writer_mark(-1, path.c_str(), inode).job == 0)
+    set_writer_mark(-1, path.c_str(), inode, {context.origin.id, context.restart_count});
 }
 
 Result<Vector<const TemporaryEntry*>> make_temporary_entries(const SavedFiles& saved,
@@ -118,6 +137,18 @@ Result<Vector<const TemporaryEntry*>> make_temporary_entries(const SavedFiles& s
     made.push_back(&entry);
   }
   return made;
+}
+
+Status link_temporary_files(const SavedFiles& saved, const Restoration& restoration) {
+  for (const TemporaryEntry& entry : saved.temporary_entries) {
+    const String path = restoration.relocate(entry.path);
+    if (!S_ISREG(entry.mode) || entry.target.empty() || status_of(path, AT_SYMLINK_NOFOLLOW).ok())
+      continue;
+    CR_TRY(check(sys(SYS_linkat, AT_FDCWD, restoration.relocate(entry.target).c_str(), AT_FDCWD,
+                     path.c_str(), 0),
+                 "cannot put the job's temporary ", quote(path), " back"));
+  }
+  return {};
 }
 
 void finish_temporary_entries(std::span<const TemporaryEntry* const> made,

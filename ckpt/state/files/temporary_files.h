@@ -34,9 +34,11 @@ Result<TemporaryEntry> describe_temporary(const Ownership::Entry& entry);
 void mark_as_jobs(const String& path, const JobContext& context);
 
 // Makes the missing directories, symbolic links and FIFOs. The directories are open to their owner
-// until the second function gives them their modes, which follows the regular files.
+// until finish_temporary_entries() gives them their modes, which follows the regular files.
 Result<Vector<const TemporaryEntry*>> make_temporary_entries(const SavedFiles& saved,
                                                              const Restoration& restoration);
+// Gives the regular files, once they are there, their further names.
+Status link_temporary_files(const SavedFiles& saved, const Restoration& restoration);
 void finish_temporary_entries(std::span<const TemporaryEntry* const> made,
                               const Restoration& restoration);
 

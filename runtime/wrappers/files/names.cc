@@ -6,6 +6,7 @@
 #include <cstdio>
 
 #include "runtime/files/name_changes.h"
+#include "runtime/wrappers/files/temporary_link.h"
 #include "runtime/wrappers/next.h"
 
 namespace cr {
@@ -39,11 +40,14 @@ int make_node(int directory, const char* path, mode_t mode, dev_t device) {
 using namespace cr;
 
 CR_WRAPPER int mkdir(const char* path, mode_t mode) {
-  return creating(AT_FDCWD, path, CR_NEXT(mkdir), path, mode);
+  return past_temporary_link(
+      path, [&](const char* real) { return creating(AT_FDCWD, real, CR_NEXT(mkdir), real, mode); });
 }
 
 CR_WRAPPER int mkdirat(int directory, const char* path, mode_t mode) {
-  return creating(directory, path, CR_NEXT(mkdirat), directory, path, mode);
+  return past_temporary_link(path, [&](const char* real) {
+    return creating(directory, real, CR_NEXT(mkdirat), directory, real, mode);
+  });
 }
 
 CR_WRAPPER int mkfifo(const char* path, mode_t mode) {
@@ -92,24 +96,40 @@ CR_WRAPPER int bind(int fd, const sockaddr* address, socklen_t size) {
 }
 
 CR_WRAPPER int unlink(const char* path) { return removing(AT_FDCWD, path, CR_NEXT(unlink), path); }
-CR_WRAPPER int rmdir(const char* path) { return removing(AT_FDCWD, path, CR_NEXT(rmdir), path); }
-CR_WRAPPER int remove(const char* path) { return removing(AT_FDCWD, path, CR_NEXT(remove), path); }
+
+CR_WRAPPER int rmdir(const char* path) {
+  return past_temporary_link(
+      path, [](const char* real) { return removing(AT_FDCWD, real, CR_NEXT(rmdir), real); });
+}
+
+CR_WRAPPER int remove(const char* path) {
+  return past_temporary_link(
+      path, [](const char* real) { return removing(AT_FDCWD, real, CR_NEXT(remove), real); });
+}
 
 CR_WRAPPER int unlinkat(int directory, const char* path, int flags) {
-  return removing(directory, path, CR_NEXT(unlinkat), directory, path, flags);
+  return past_temporary_link(path, [&](const char* real) {
+    return removing(directory, real, CR_NEXT(unlinkat), directory, real, flags);
+  });
 }
 
 CR_WRAPPER int rename(const char* from, const char* to) {
-  return renaming({AT_FDCWD, from}, {AT_FDCWD, to}, 0, CR_NEXT(rename), from, to);
+  return past_temporary_link(from, [&](const char* real) {
+    return renaming({AT_FDCWD, real}, {AT_FDCWD, to}, 0, CR_NEXT(rename), real, to);
+  });
 }
 
 CR_WRAPPER int renameat(int from_directory, const char* from, int to_directory, const char* to) {
-  return renaming({from_directory, from}, {to_directory, to}, 0, CR_NEXT(renameat), from_directory,
-                  from, to_directory, to);
+  return past_temporary_link(from, [&](const char* real) {
+    return renaming({from_directory, real}, {to_directory, to}, 0, CR_NEXT(renameat),
+                    from_directory, real, to_directory, to);
+  });
 }
 
 CR_WRAPPER int renameat2(int from_directory, const char* from, int to_directory, const char* to,
                          unsigned flags) {
-  return renaming({from_directory, from}, {to_directory, to}, flags, CR_NEXT(renameat2),
-                  from_directory, from, to_directory, to, flags);
+  return past_temporary_link(from, [&](const char* real) {
+    return renaming({from_directory, real}, {to_directory, to}, flags, CR_NEXT(renameat2),
+                    from_directory, real, to_directory, to, flags);
+  });
 }

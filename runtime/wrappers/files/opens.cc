@@ -168,7 +168,7 @@ CR_WRAPPER sem_t* sem_open(const char* name, int flags, ...) {
     return semaphore != SEM_FAILED ? 0 : -1;
   });
   if (semaphore != SEM_FAILED)
-    change_by_path(file, journal::kWrittenInPlace | journal::kUnobserved, bytes_from(0),
+    change_by_path(file, journal::kWrittenInPlace | journal::kWritableWithoutCalls, bytes_from(0),
                    [] { return 0; });
   return semaphore;
 }

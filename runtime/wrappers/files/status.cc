@@ -1,9 +1,12 @@
-// The stat() family, which reports the inode numbers of inode_aliases.h. Programs that were built
-// before glibc 2.33 call the functions with "xstat" in their names.
+// The stat() family, which reports the inode numbers of inode_aliases.h and does not count the
+// journal's links. Programs that were built before glibc 2.33 call the functions with "xstat" in
+// their names.
 #include <sys/sysmacros.h>
 
 #include "ckpt/sys/file.h"
+#include "runtime/files/hidden_journal.h"
 #include "runtime/files/inode_aliases.h"
+#include "runtime/wrappers/files/temporary_link.h"
 #include "runtime/wrappers/next.h"
 
 namespace cr {
@@ -11,25 +14,33 @@ namespace {
 
 constexpr Home kSinceGlibc33{33};
 
-int with_alias(int result, struct stat* status) {
-  if (result == 0) status->st_ino = reported_inode(status->st_dev, status->st_ino);
+int as_job_sees_it(int result, struct stat* status) {
+  if (result != 0) return result;
+  if (S_ISREG(status->st_mode))
+    status->st_nlink = visible_links(status->st_dev, status->st_ino, status->st_nlink);
+  status->st_ino = reported_inode(status->st_dev, status->st_ino);
   return result;
 }
 
-int examine_path(int directory, const char* path, struct stat* status, int flags) {
+int examine_real_path(int directory, const char* path, struct stat* status, int flags) {
   const int saved_errno = errno;
   const int result = CR_NEXT(fstatat, kSinceGlibc33)(directory, path, status, flags);
-  if (result == 0 || errno != ENOSYS) return with_alias(result, status);
+  if (result == 0 || errno != ENOSYS) return as_job_sees_it(result, status);
   errno = saved_errno;
-  return with_alias(with_errno(sys(SYS_newfstatat, directory, path, status, flags)), status);
+  return as_job_sees_it(with_errno(sys(SYS_newfstatat, directory, path, status, flags)), status);
+}
+
+int examine_path(int directory, const char* path, struct stat* status, int flags) {
+  return past_temporary_link(
+      path, [&](const char* real) { return examine_real_path(directory, real, status, flags); });
 }
 
 int examine_descriptor(int fd, struct stat* status) {
   const int saved_errno = errno;
   const int result = CR_NEXT(fstat, kSinceGlibc33)(fd, status);
-  if (result == 0 || errno != ENOSYS) return with_alias(result, status);
+  if (result == 0 || errno != ENOSYS) return as_job_sees_it(result, status);
   errno = saved_errno;
-  return with_alias(with_errno(sys(SYS_fstat, fd, status)), status);
+  return as_job_sees_it(with_errno(sys(SYS_fstat, fd, status)), status);
 }
 
 }  // namespace
@@ -70,11 +81,14 @@ CR_WRAPPER int __fxstatat(int /*version*/, int directory, const char* path, stru
 
 CR_WRAPPER int statx(int directory, const char* path, int flags, unsigned wanted,
                      struct statx* status) {
-  const int result = CR_NEXT(statx)(directory, path, flags, wanted, status);
-  if (result == 0) {
-    status->stx_ino =
-        reported_inode(makedev(status->stx_dev_major, status->stx_dev_minor), status->stx_ino);
-  }
+  const int result = past_temporary_link(path, [&](const char* real) {
+    return CR_NEXT(statx)(directory, real, flags, wanted, status);
+  });
+  if (result != 0) return result;
+  const uint64_t device = makedev(status->stx_dev_major, status->stx_dev_minor);
+  if (S_ISREG(status->stx_mode))
+    status->stx_nlink = visible_links(device, status->stx_ino, status->stx_nlink);
+  status->stx_ino = reported_inode(device, status->stx_ino);
   return result;
 }
 

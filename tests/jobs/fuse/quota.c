@@ -46,8 +46,15 @@ static int succeed(const char* path, struct fuse_file_info* file) {
   return 0;
 }
 
-static int set_dates(const char* path, const struct timespec dates[2], struct fuse_file_info* file) {
+static int set_dates(const char* path, const struct timespec dates[2],
+                     struct fuse_file_info* file) {
   (void)dates;
+  return succeed(path, file);
+}
+
+static int resize(const char* path, off_t size, struct fuse_file_info* file) {
+  if (size > content_size) return -EDQUOT;
+  content_size = size;
   return succeed(path, file);
 }
 
@@ -57,6 +64,7 @@ int main(int argc, char** argv) {
                                                      .read = load,
                                                      .write = store,
                                                      .flush = succeed,
+                                                     .truncate = resize,
                                                      .utimens = set_dates};
   if (argc != 3) return 2;
   flag = argv[2];

@@ -14,6 +14,8 @@ namespace {
 
 // The kernel writes a changed page of the log within about 35 seconds.
 constexpr int64_t kLostStateMargin = kMinute;
+// A run that was just killed gets this long to close its files.
+constexpr int64_t kWaitForClose = kSecond;
 // The dates of files come from a coarse clock.
 constexpr int64_t kCoarseClockLag = 20 * kMillisecond;
 
@@ -41,13 +43,13 @@ long take_lease(int fd, int type) {
   return sys(SYS_fcntl, fd, F_SETLEASE, type);
 }
 
-Authorship::Authorship(const Restoration& restoration, int64_t patience)
+Authorship::Authorship(const Restoration& restoration, const FoundJournal& journal)
     : restoration_(restoration),
       then_(restoration.context, restoration.snapshot.context.settings.own,
             restoration.image.path()),
       now_(restoration.context, restoration.context.settings.own, restoration.image.path()),
       temporary_(restoration.context, own_temporary_directories(restoration)),
-      patience_(patience) {}
+      journal_(journal) {}
 
 bool Authorship::is_excluded(const String& path) const {
   if (now_.excludes(path)) return true;
@@ -59,26 +61,35 @@ bool Authorship::is_excluded(const String& path) const {
 }
 
 bool Authorship::is_claimed(Text path) const {
-  return now_.names(path) &&
-         (!then_.names(path) || (now_.spells(path) && !restoration_.context.is_foreign_directory));
+  if (!now_.names(path) || !now_.spells(path)) return false;
+  return !then_.spells(path) ||
+         (!journal_.knows_all_changes() && !restoration_.context.is_foreign_directory);
 }
 
 bool Authorship::has_mark_of_this_job(const String& path, const FileStatus& found) const {
-  const uint64_t mark = read_writer_mark(-1, path.c_str(), found.st_ino);
-  return mark != kNoMark && mark == restoration_.context.origin.id;
+  const uint64_t job = read_writer_mark(-1, path.c_str(), found.st_ino).job;
+  return job != 0 && job == restoration_.context.origin.id;
 }
 
 bool Authorship::has_mark_of_another_job(const String& path, const FileStatus& found) const {
   // A job without a journal sets no mark, so the one that it finds may be from long ago.
   if (restoration_.snapshot.context.journal.empty()) return false;
-  const uint64_t mark = read_writer_mark(-1, path.c_str(), found.st_ino);
-  return mark != kNoMark && mark != restoration_.context.origin.id;
+  return read_writer_mark(-1, path.c_str(), found.st_ino)
+      .is_of_another(restoration_.context.origin.id);
+}
+
+bool Authorship::has_mark_of_later_run(const String& path, const FileStatus& found) const {
+  const WriterMark mark = read_writer_mark(-1, path.c_str(), found.st_ino);
+  return mark.job == restoration_.context.origin.id &&
+         mark.run > restoration_.snapshot.context.restart_count;
 }
 
 bool Authorship::is_open_for_writing_elsewhere(const String& path, const FileStatus& found) const {
+  // If the job is still running, the writer is most likely the job itself.
+  if (!journal_.epoch_in_use.empty()) return false;
   if (!S_ISREG(found.st_mode) || is_inherited(restoration_.context, found)) return false;
   while (refuses_lease(path)) {
-    if (deadline_ == 0) deadline_ = monotonic_now() + patience_;
+    if (deadline_ == 0) deadline_ = monotonic_now() + kWaitForClose;
     if (monotonic_now() >= deadline_) return true;
     sleep_for(2 * kMillisecond);
   }
@@ -93,6 +104,8 @@ EpochFiles::EpochFiles(const Epoch& epoch, const Restoration& restoration,
       is_from_this_boot_(epoch.is_from_this_boot()),
       new_files_(epoch.all<FileRecord>()),
       blocks_(epoch.all<BlocksRecord>()) {
+  for (const FileRecord* file : new_files_) inodes_.push_back(inode_of(file));
+  std::ranges::sort(inodes_);
   std::erase_if(new_files_, [](const FileRecord* f) { return !f->is_new() || f->has(kGone); });
   std::ranges::sort(new_files_, {}, inode_of);
   std::ranges::sort(blocks_, {}, [](const BlocksRecord* b) { return std::pair(file_of(b), b); });
@@ -126,6 +139,10 @@ bool EpochFiles::has_other_writer(const FileRecord& file, const String& path,
   if (authorship_.is_open_for_writing_elsewhere(path, found)) return true;
   if (authorship_.is_claimed(path)) return false;
   Certainty certainty{date_margin(path), is_from_this_boot_};
+  // A date that the job has set may not have reached the log before its node died.
+  if (found.st_ino == file.facts.inode && !epoch_.copied_at() && is_from_this_boot_)
+    certainty.earliest_date =
+        epoch_.header().facts.started - kCoarseClockLag - certainty.date_margin;
   // A copy that kept no dates has given the file and the log about the same one.
   if (const std::optional<int64_t> copied = epoch_.copied_at();
       copied && found.st_ino != file.facts.inode) {
@@ -138,7 +155,7 @@ const FileRecord* EpochFiles::find_occupant(const NameRecord& name, uint64_t ino
                                             const FileStatus& found) const {
   const auto* last = epoch_.find<FileRecord>(name.after);
   // The undo has just made such a directory again, for the sake of what was in it.
-  if (last != nullptr && last->is_new() && last->has(kCopied) && S_ISDIR(found.st_mode))
+  if (last != nullptr && last->is_new() && last->has(kToBeRecreated) && S_ISDIR(found.st_mode))
     return last;
   if (last != nullptr && last->has(kGone)) last = nullptr;
   if (last != nullptr && inode_of(last) == inode) return last;
@@ -148,6 +165,27 @@ const FileRecord* EpochFiles::find_occupant(const NameRecord& name, uint64_t ino
     if (is_same_file(**file, found.st_ino, found)) return *file;
   }
   return last != nullptr && is_same_file(*last, inode_of(last), found) ? last : nullptr;
+}
+
+bool EpochFiles::holds_others_files(const String& directory, int64_t time,
+                                    FunctionRef<bool(const FileStatus&)> is_recorded) const {
+  if (epoch_.copied_at()) return false;
+  const int64_t latest = time + date_margin(directory);
+  for (Vector<String> unvisited{directory}; !unvisited.empty();) {
+    const String parent = std::move(unvisited.back());
+    unvisited.pop_back();
+    for (const String& name : list_directory(parent).value_or({})) {
+      const String path = join_path(parent, name);
+      const FileStatus status = status_of(path, AT_SYMLINK_NOFOLLOW).value_or({});
+      if (authorship_.is_excluded(path)) continue;
+      if (S_ISDIR(status.st_mode)) {
+        unvisited.push_back(path);
+      } else if (to_nanoseconds(status.st_mtim) > latest && !is_recorded(status)) {
+        return true;
+      }
+    }
+  }
+  return false;
 }
 
 Vector<BlocksRecord::Facts> EpochFiles::kept_blocks(const FileRecord& file) const {

@@ -5,6 +5,7 @@
 #include "ckpt/journal/directory.h"
 #include "ckpt/state/files/path_names.h"
 #include "ckpt/state/files/saved_file.h"
+#include "ckpt/state/files/undo/databases.h"
 #include "ckpt/state/files/undo/planned_changes.h"
 #include "ckpt/sys/clock.h"
 
@@ -22,6 +23,8 @@ constexpr int64_t kWaitForDying = 30 * kSecond;
 constexpr Text kConsequence =
     ". Files that the job had open go back in time, but its later changes to other files stay";
 
+constexpr Text kGoneOn = "the job has gone on under another image, which has its journal now";
+
 bool has_changes(const Epoch& epoch) {
   return std::ranges::any_of(epoch.offsets(), [&](Offset offset) {
     const auto* file = record_as<FileRecord>(epoch.head(offset));
@@ -33,7 +36,7 @@ bool has_changes(const Epoch& epoch) {
 bool describes_directory(const Epoch& epoch, const JobContext& context) {
   const String directory = epoch.note(NoteKind::kJobDirectory);
   return !status_of(directory).ok() || real_path(directory) == real_path(context.directory) ||
-         (is_within(epoch.note(NoteKind::kOwnDirectory), directory) &&
+         (is_within(epoch.note(NoteKind::kEpochDirectory), directory) &&
           is_within(real_path(epoch.directory()), real_path(context.directory)));
 }
 
@@ -93,11 +96,20 @@ class Search {
     follow_chain(std::move(*first));
   }
 
+  // An eviction leaves no journal, so only its image shows that the job has gone on from this one.
+  bool has_later_image() const {
+    const Snapshot& own = restoration_.snapshot;
+    if (real_path(own.context.image) == real_path(restoration_.image.path())) return false;
+    const Result<ImageReader> image = ImageReader::open(own.context.image);
+    const Snapshot other = image.ok() ? read_snapshot(*image).value_or({}) : Snapshot();
+    return other.context.origin.id == own.context.origin.id &&
+           other.context.directory == context_.directory && other.host.realtime > own.host.realtime;
+  }
+
   void explain_absence(const Error& error) {
-    // An eviction's epoch is not synced, so a node that died may have left it unfinished.
-    if (error.code != ENOENT && !(evicted_ && error.code == ENODATA)) {
+    if (error.code != ENOENT) {
       found_.refusal = error.message;
-    } else if (has_later_epoch_) {
+    } else if (has_later_epoch_ || has_later_image()) {
       warn("the job has saved a later image than this one, and has a journal only from then on");
     } else if (!evicted_) {
       warn(cat("the image's journal ", quote(directory_name(found_.next_epoch)), " is missing"));
@@ -107,13 +119,13 @@ class Search {
   void follow_chain(Epoch first) {
     Vector<Epoch> chain;
     chain.push_back(std::move(first));
-    for (String next; !(next = chain.back().successor()).empty() && chain.size() < kMostEpochs;) {
-      look_for_later_run(String(directory_name(next)));
+    while (chain.size() < kMostEpochs) {
+      const String next = chain.back().successor();
+      if (!next.empty()) look_for_later_run(String(directory_name(next)));
+      if ((chain.back().header().flags & kSuperseded) != 0) return warn(kGoneOn);
+      if (next.empty()) break;
       Result<Epoch> epoch = Epoch::read(next);
-      if ((chain.back().header().flags & kSuperseded) != 0 ||
-          (!epoch.ok() && epoch.error().code == ENOENT)) {
-        return warn("the job has gone on under another image, which has its journal now");
-      }
+      if (!epoch.ok() && epoch.error().code == ENOENT) return warn(kGoneOn);
       if (!epoch.ok()) {
         found_.refusal = epoch.error().message;
         return;
@@ -138,9 +150,10 @@ class Search {
           cat("the job has changed more files than its journal ", name, " had room for");
     }
     for (const String& program : epoch.notes(NoteKind::kUnobservedProgram)) {
-      found_.coverage = Coverage::kNone;
-      found_.warnings.push_back(cat("since its checkpoint the job has run ", quote(program),
-                                    ", whose changes to files ckpt cannot see", kConsequence));
+      found_.coverage = Coverage::kPartial;
+      found_.warnings.push_back(cat(
+          "since its checkpoint the job has run ", quote(program), ", whose changes to files ",
+          "ckpt cannot see. They stay, except in files that the job had open or that --own names"));
     }
   }
 
@@ -158,7 +171,7 @@ class Search {
     }
   }
 
-  void warn(const String& cause) {
+  void warn(Text cause) {
     found_.coverage = Coverage::kNone;
     found_.warnings.push_back(cat(cause, kConsequence));
   }
@@ -188,9 +201,17 @@ bool FoundJournal::undoes(Text path) const {
   return false;
 }
 
+bool FoundJournal::is_in_shared_database(Text path) const {
+  return std::binary_search(shared_databases.begin(), shared_databases.end(), database_of(path),
+                            std::less<Text>());
+}
+
 FoundJournal find_journal(const Restoration& restoration) {
   FoundJournal journal = Search(restoration).run();
-  for (const PlannedChange& change : plan_changes(restoration, journal)) {
+  const Vector<PlannedChange> plan = plan_changes(restoration, journal);
+  journal.shared_databases = find_shared_databases(restoration, journal, plan);
+  for (const PlannedChange& change : plan) {
+    if (journal.is_in_shared_database(change.path)) continue;
     if (change.action == PlannedChange::kLeave || change.action == PlannedChange::kRemove) continue;
     journal.undone_paths.push_back(change.path);
     if (change.inode != 0) journal.undone_inodes.push_back(change.inode);

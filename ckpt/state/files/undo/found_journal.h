@@ -10,8 +10,9 @@ struct Restoration;
 
 // How much a restart knows of what the job has done to its files since the checkpoint.
 enum class Coverage : uint8_t {
-  kNone,     // There is no journal, or the job has run a program that it does not see.
-  kEvicted,  // There is none, but the job exited at the checkpoint. A copy may have run since.
+  kNone,     // There is no journal.
+  kPartial,  // The job has run a program that the journal does not see.
+  kEvicted,  // There is no journal, but the job exited at the checkpoint.
   kComplete,
 };
 
@@ -27,7 +28,12 @@ struct FoundJournal {
   // The paths that the undo changes, and the inodes of the files that it writes. Both in order.
   Vector<String> undone_paths;
   Vector<uint64_t> undone_inodes;
+  // The SQLite databases that someone else has changed, in order. See databases.h.
+  Vector<String> shared_databases;
 
+  // If so, a change that the journal does not explain is someone else's.
+  bool knows_all_changes() const { return coverage >= Coverage::kEvicted; }
+  bool is_in_shared_database(Text path) const;
   // Whether the undo changes this path or a directory above it.
   bool undoes(Text path) const;
 };

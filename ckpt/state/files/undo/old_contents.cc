@@ -77,7 +77,7 @@ Status OldContents::write(std::span<const Range> parts, int fd, Text path) const
 }
 
 bool has_changed_name(const NameRecord& name, const FileRecord& before) {
-  return name.after != 0 || name.calls_open != 0 || before.has(kGone | kLinked | kCopied);
+  return name.after != 0 || name.calls_open != 0 || before.has(kGone | kLinked | kToBeRecreated);
 }
 
 }  // namespace cr

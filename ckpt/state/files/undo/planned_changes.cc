@@ -65,7 +65,7 @@ Vector<String> find_losses(const EpochFiles& files) {
   const Epoch& epoch = files.epoch();
   Vector<String> lost = epoch.notes(NoteKind::kUnrecordedChange);
   for (const FileRecord* file : epoch.all<FileRecord>()) {
-    if (file->is_new() || file->has(kIgnored | kNameless | kShared)) continue;
+    if (file->is_new() || file->has(kIgnored | kNameless | kHasOtherWriter)) continue;
     if (file->has(kDataLost) || !OldContents(files, *file).is_sound())
       lost.emplace_back(file->head.text());
   }
@@ -84,8 +84,7 @@ Vector<String> find_losses(const EpochFiles& files) {
 Vector<PlannedChange> plan_changes(const Restoration& restoration, const FoundJournal& journal) {
   Plan plan;
   if (journal.epochs.empty()) return plan;
-  const Authorship authorship(
-      restoration, journal.epoch_in_use.empty() ? Authorship::kPatiently : Authorship::kAtOnce);
+  const Authorship authorship(restoration, journal);
   for (const Epoch& epoch : journal.epochs) {
     const EpochFiles files(epoch, restoration, authorship);
     const bool is_last = &epoch == &journal.epochs.back();
@@ -105,6 +104,9 @@ Vector<PlannedChange> plan_changes(const Restoration& restoration, const FoundJo
     }
   }
   std::erase_if(plan, [&](const PlannedChange& c) { return authorship.is_excluded(c.path); });
+  for (PlannedChange& change : plan) {
+    if (journal.is_in_shared_database(change.path)) change = {PlannedChange::kLeave, change.path};
+  }
   remove_repeats(plan);
   return plan;
 }
@@ -122,7 +124,7 @@ Status check_undo(const Restoration& restoration, const FoundJournal& journal) {
                    "with --fresh, or resume with the files as they are with --allow files");
   }
   if (journal.epochs.empty()) return {};
-  const Authorship authorship(restoration, Authorship::kAtOnce);
+  const Authorship authorship(restoration, journal);
   const Vector<String> in_image = paths_in_image(restoration);
   for (const Epoch& epoch : journal.epochs) {
     for (const String& path : find_losses(EpochFiles(epoch, restoration, authorship))) {

@@ -1,6 +1,7 @@
 #include "ckpt/state/files/undo/undo.h"
 
 #include "ckpt/journal/directory.h"
+#include "ckpt/state/files/undo/databases.h"
 
 namespace cr {
 
@@ -57,6 +58,13 @@ uint64_t Undo::inode_then(uint64_t present) const {
   return change != new_inodes.rend() ? change->then : present;
 }
 
+bool Undo::passes_over(const String& path) {
+  if (authorship.is_excluded(path)) return true;
+  if (!journal.is_in_shared_database(path)) return false;
+  leave(String(database_of(path)), "someone else has written to this database too");
+  return true;
+}
+
 void Undo::leave(const String& path, Text reason) {
   if (authorship.is_temporary(path) && std::ranges::binary_search(in_image, path)) return;
   report.left(path, cat(quote(path),
@@ -64,6 +72,11 @@ void Undo::leave(const String& path, Text reason) {
 }
 
 Status undo_epochs(Undo& undo, const Restoration& restoration, std::span<Epoch> epochs) {
+  if (std::ranges::any_of(epochs, [](const Epoch& e) { return !e.all<RenameRecord>().empty(); })) {
+    const uint32_t flags = epochs[0].header().flags;
+    undo.was_interrupted = (flags & kUndoBegun) != 0;
+    CR_TRY(epochs[0].set_header_flags(flags | kUndoBegun));
+  }
   for (size_t index = epochs.size(); index-- > 0;) {
     CR_TRY(undo_epoch(undo, restoration, epochs[index]));
     if (index == 0) break;

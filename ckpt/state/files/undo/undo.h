@@ -16,15 +16,20 @@ struct NewInode {
 
 // What the steps of an undo share.
 struct Undo {
+  const FoundJournal& journal;
   const Authorship& authorship;
   Displaced& displaced;
   ChangeReport& report;
   Vector<String> in_image;             // The paths that the image restores afterwards, in order.
   Vector<String> changed_directories;  // Not synced yet.
   Vector<NewInode> new_inodes;
+  bool was_interrupted = false;  // An earlier restart has begun this undo.
 
   uint64_t inode_now(uint64_t recorded) const;
   uint64_t inode_then(uint64_t present) const;
+  // Whether the path is not to be touched. Warns if that is because it is part of a shared
+  // database.
+  bool passes_over(const String& path);
   // Warns that the path stays as it is, unless the image is about to restore it.
   void leave(const String& path, Text reason);
 };

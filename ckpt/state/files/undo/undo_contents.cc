@@ -50,7 +50,7 @@ Status restore_bytes(Undo& undo, const OldContents& old, Epoch& epoch, const Fil
   found.fd.close();
   take_lease(writer.get(), F_WRLCK);
   if (static_cast<uint64_t>(status_of(writer.get()).value_or({}).st_size) != size) {
-    CR_TRY(epoch.add_flags(file, kShared));
+    CR_TRY(epoch.add_flags(file, kHasOtherWriter));
     undo.leave(path, "something else is writing to it");
     return {};
   }
@@ -66,7 +66,7 @@ Status restore_bytes(Undo& undo, const OldContents& old, Epoch& epoch, const Fil
 
 Status undo_contents(Undo& undo, const EpochFiles& files, Epoch& epoch, const FileRecord& file) {
   const String path = files.locate(file.head.text());
-  if (!file.has(kWritten | kDateSet | kModeSet) || undo.authorship.is_excluded(path)) return {};
+  if (!file.has(kWritten | kDateSet | kModeSet) || undo.passes_over(path)) return {};
   const Result<FileStatus> found = status_of(path, AT_SYMLINK_NOFOLLOW);
   if (!found.ok() || !files.is_same_file(file, undo.inode_now(file.facts.inode), *found)) {
     if (file.has(kWritten) && !file.has(kNameless | kInImage))
@@ -86,7 +86,7 @@ Status undo_contents(Undo& undo, const EpochFiles& files, Epoch& epoch, const Fi
       return {};
     }
     CR_TRY(restore_bytes(undo, old, epoch, file, path));
-    if (file.has(kShared)) return {};
+    if (file.has(kHasOtherWriter)) return {};
   }
   if (file.has(kModeSet) && !S_ISLNK(found->st_mode)) {
     sys(SYS_fchownat, AT_FDCWD, path.c_str(), -1, file.facts.group, 0);

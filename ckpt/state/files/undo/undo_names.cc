@@ -47,7 +47,7 @@ bool has_old_file(const EpochFiles& files, const NameRecord& name, const FileRec
   if (!link.empty()) return leads_to(link, found);
   if (!before.has(kGone) && found.st_ino == before.facts.inode) return true;
   const auto* after = files.epoch().find<FileRecord>(name.after);
-  return (after == nullptr || after->facts.inode != found.st_ino || !before.has(kCopied)) &&
+  return (after == nullptr || after->facts.inode != found.st_ino || !before.has(kToBeRecreated)) &&
          static_cast<uint64_t>(found.st_size) == before.facts.size &&
          to_nanoseconds(found.st_mtim) == before.facts.modified;
 }
@@ -153,7 +153,7 @@ Status bring_back(Undo& undo, const EpochFiles& files, const NameRecord& name,
   if (undo.authorship.is_temporary(path) && !look_at(String(directory_name(path))).ok()) return {};
   const String link = files.epoch().find_link(before);
   if (S_ISREG(before.facts.mode) && link.empty() &&
-      (!before.has(kCopied) || before.has(kDataLost | kInImage) ||
+      (!before.has(kToBeRecreated) || before.has(kDataLost | kInImage) ||
        !OldContents(files, before).is_sound())) {
     if (!std::ranges::binary_search(undo.in_image, path))
       undo.leave(path, "the job has deleted it, and the journal has no copy");
@@ -169,7 +169,12 @@ Status bring_back(Undo& undo, const EpochFiles& files, const NameRecord& name,
   const uint64_t inode = look_at(path).value_or({}).st_ino;
   if (inode != undo.inode_now(before.facts.inode))
     undo.new_inodes.push_back({before.facts.inode, inode});
-  undo.report.restored(cat(quote(path), " was brought back"));
+  if (before.has(kHasOtherWriter) && !S_ISDIR(before.facts.mode)) {
+    undo.report.left(path, cat(quote(path), " was brought back as someone else had left it, so ",
+                               "the job's part may be there twice"));
+  } else {
+    undo.report.restored(cat(quote(path), " was brought back"));
+  }
   return {};
 }
 
@@ -180,7 +185,7 @@ Status undo_name(Undo& undo, const EpochFiles& files, const NameRecord& name) {
   const auto* before = files.epoch().find<FileRecord>(name.facts.before);
   if (before != nullptr && !has_changed_name(name, *before)) return {};
   const Result<FileStatus> found = look_at(path);
-  if ((before == nullptr && !found.ok()) || undo.authorship.is_excluded(path)) return {};
+  if ((before == nullptr && !found.ok()) || undo.passes_over(path)) return {};
   if (found.ok()) {
     if (before != nullptr && has_old_file(files, name, *before, path, *found)) {
       if (found->st_ino == undo.inode_now(before->facts.inode)) return {};
@@ -198,7 +203,7 @@ Status undo_name(Undo& undo, const EpochFiles& files, const NameRecord& name) {
 Status undo_rename(Undo& undo, const EpochFiles& files, const RenameRecord& rename) {
   const String from = files.locate(rename.from());
   const String to = files.locate(rename.to());
-  if (undo.authorship.is_excluded(from) || undo.authorship.is_excluded(to)) return {};
+  if (undo.passes_over(from) || undo.passes_over(to)) return {};
   const auto holds = [&](const String& path, Offset offset) {
     const auto* file = files.epoch().find<FileRecord>(offset);
     const Result<FileStatus> found = look_at(path);
@@ -207,14 +212,23 @@ Status undo_rename(Undo& undo, const EpochFiles& files, const RenameRecord& rena
   };
   const bool is_from_free = !look_at(from).ok();
   // A directory that an interrupted restart has made again has an inode that nothing recorded.
+  const bool is_directory = S_ISDIR(look_at(to).value_or({}).st_mode);
   const bool has_moved =
-      holds(to, rename.facts.file) || (is_from_free && S_ISDIR(look_at(to).value_or({}).st_mode));
+      holds(to, rename.facts.file) || (undo.was_interrupted && is_from_free && is_directory);
   const bool is_exchange = rename.facts.exchanged != 0;
   if (is_exchange ? !has_moved && !holds(from, rename.facts.exchanged)
                   : !has_moved || !is_from_free) {
     if (!holds(from, rename.facts.file) && (has_moved || is_from_free) && !is_exchange)
       undo.leave(from,
                  cat("the job renamed it to ", quote(to), ", and one name has changed since"));
+    return {};
+  }
+  const auto is_recorded = [&](const FileStatus& found) {
+    return files.has_record_of(undo.inode_then(found.st_ino));
+  };
+  if (is_directory && files.holds_others_files(to, rename.facts.time, is_recorded)) {
+    undo.leave(from,
+               cat("the job renamed it to ", quote(to), ", and others have written there since"));
     return {};
   }
   // In an exchange, one of the two may have been a new file that is gone by now.

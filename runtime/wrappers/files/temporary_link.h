@@ -1,0 +1,39 @@
+// The job's $TMPDIR may be a symbolic link that ckpt has made, as moved_directories.h explains.
+// Calls that would act on the link itself get the directory instead, so that the job can examine,
+// remove and rename its $TMPDIR.
+#pragma once
+
+#include <cstring>
+
+#include "ckpt/journal/log.h"
+#include "ckpt/state/files/moved_directories.h"
+
+namespace cr {
+
+// Not inlined, so that other calls do without its stack.
+template <class Call>
+[[gnu::noinline]] int call_behind_link(const char* path, Call call) {
+  Text link = path;
+  while (link.ends_with('/')) link.remove_suffix(1);
+  if (!link.ends_with(kTemporaryLinkSuffix)) return call(path);
+  StackText<64> name;
+  journal::PathText target;
+  target.add_from([&](char* room, size_t size) {
+    return sys(SYS_readlinkat, AT_FDCWD, name.add(link).c_str(), room, size);
+  });
+  if (!target.text().ends_with(kLinkTargetSuffix)) return call(path);
+  return call(target.shorten(target.text().size() - kLinkTargetSuffix.size()).c_str());
+}
+
+// Makes `call` with the path, or with the directory if the path is that link.
+template <class Call>
+int past_temporary_link(const char* path, Call call) {
+  // libc declares these paths non-null, but programs pass null and expect EFAULT.
+  asm("" : "+r"(path));
+  const bool may_be_link =
+      path != nullptr && path[0] == '/' &&
+      std::strncmp(path, kTemporaryLinkPrefix.data(), kTemporaryLinkPrefix.size()) == 0;
+  return may_be_link ? call_behind_link(path, call) : call(path);
+}
+
+}  // namespace cr
