@@ -91,13 +91,20 @@ Status enter_time_namespace_if_allowed(const Host& saved) {
                         "cannot make a user and a time namespace");
 }
 
+// A user namespace maps only the effective group, so the job could not give a file to another.
+bool has_other_groups() {
+  gid_t group = 0;
+  const long count = sys(SYS_getgroups, 1, &group);  // Fails if there are several.
+  return count != 0 && (count != 1 || group != sys(SYS_getegid));
+}
+
 // A user namespace hides the owners of other users' files, and disarms set-uid programs.
 bool is_worth_a_namespace(const ClockSteps& steps, const Restoration& restoration) {
   if (steps.go_back() || steps.outrun_real_time()) return true;
   if (is_administrator()) return steps.most > kLongestTick;
   const bool would_lose_capabilities = restoration.context.inherited.isolation.capabilities != 0;
   return steps.most > kHarmlessPause && restoration.context.settings.ids != IdPolicy::kNew &&
-         !would_lose_capabilities;
+         !would_lose_capabilities && !has_other_groups();
 }
 
 }  // namespace

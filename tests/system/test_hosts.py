@@ -7,9 +7,10 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import EVICTED, lacking, require
+from harness import AS_USER, EVICTED, NOBODY, lacking, require
 
 DAY = 86400
+PROJECT_GROUP = 4300
 LINKER = "/lib64/ld-linux-x86-64.so.2"
 
 
@@ -76,10 +77,26 @@ def test_clocks_do_not_leap_where_the_uptime_is_more(box, ids):
 
 def test_clocks_stand_still_in_the_image(box):
     with_uptime(0)
+    if not AS_USER and set(os.getgroups()) - {os.getegid()}:
+        lacking("a user without supplementary groups", allowed_in_ci=True)
     box.evict(box.start_scenario("other_node", "elapsed_time"))
     time.sleep(1.2)
     steady, real, _ = elapsed_times(box, "ckpt", "restart")
     assert all(0 <= seconds < real - 1 for seconds in steady)
+
+
+def test_supplementary_groups_are_not_given_up_to_stop_the_clocks(box):
+    if not AS_USER:
+        lacking("root, to give the job a supplementary group", allowed_in_ci=True)
+    member = {"extra_groups": [NOBODY, PROJECT_GROUP]}
+    script = f": >ready; until [ -e proceed ]; do :; done; chgrp {PROJECT_GROUP} ready"
+    process = box.start("ckpt", "run", "--image", "job.ckpt", "--", "sh", "-c", script, **member)
+    box.await_file("ready", process)
+    box.evict(process)
+    box.mkdir("proceed")
+    time.sleep(1.2)
+    box.run("ckpt", "restart", "job.ckpt", **member)
+    assert (box.dir / "ready").stat().st_gid == PROJECT_GROUP
 
 
 @pytest.mark.parametrize("forced", ["no-timens", "no-userns"])
