@@ -110,25 +110,44 @@ void follow_time_namespace(JobContext& context) {
   context.run_started += offset - std::exchange(context.inherited.monotonic_offset, offset);
 }
 
-Vector<MovedCpu> plan_cpu_moves(const Inheritance& earlier, std::span<const uint32_t> cpus) {
-  if (cpus.empty()) return {};
+// The moves from the CPUs of the last run, in the order of `from`.
+static Vector<MovedCpu> replace_lost_cpus(const Inheritance& earlier,
+                                          std::span<const uint32_t> cpus) {
   const auto is_here = [&](uint32_t cpu) { return std::ranges::binary_search(cpus, cpu); };
-  // CPUs that are new to the job are handed out first, since no thread is pinned to them.
+  Vector<MovedCpu> moves;
+  const auto is_lost = [&](uint32_t cpu) {
+    return !is_here(cpu) && std::ranges::count(moves, cpu, &MovedCpu::from) == 0;
+  };
+  // A CPU that is back gets its own threads back. The job's requests for it are no longer
+  // translated, so it would otherwise be shared with the threads of another.
+  for (const MovedCpu& move : earlier.moved_cpus) {
+    if (is_here(move.from) && is_lost(move.to)) moves.push_back({move.to, move.from});
+  }
+  // CPUs that no thread is pinned to are handed out first.
   Vector<uint32_t> targets;
-  for (const bool was_there : {false, true}) {
+  for (const bool wanted_in_use : {false, true}) {
     for (uint32_t cpu : cpus) {
-      if (std::ranges::binary_search(earlier.cpus, cpu) == was_there) targets.push_back(cpu);
+      const bool is_in_use = std::ranges::binary_search(earlier.cpus, cpu) ||
+                             std::ranges::count(moves, cpu, &MovedCpu::to) != 0;
+      if (is_in_use == wanted_in_use) targets.push_back(cpu);
     }
   }
-  Vector<MovedCpu> latest;
+  size_t next = 0;
   for (uint32_t cpu : earlier.cpus) {
-    if (!is_here(cpu)) latest.push_back({cpu, targets[latest.size() % targets.size()]});
+    if (is_lost(cpu)) moves.push_back({cpu, targets[next++ % targets.size()]});
   }
+  std::ranges::sort(moves, {}, &MovedCpu::from);
+  return moves;
+}
+
+Vector<MovedCpu> plan_cpu_moves(const Inheritance& earlier, std::span<const uint32_t> cpus) {
+  if (cpus.empty()) return {};
+  const Vector<MovedCpu> latest = replace_lost_cpus(earlier, cpus);
   Vector<MovedCpu> moves = latest;
   for (MovedCpu move : earlier.moved_cpus) {
     const auto onward = std::ranges::lower_bound(latest, move.to, {}, &MovedCpu::from);
     if (onward != latest.end() && onward->from == move.to) move.to = onward->to;
-    if (!is_here(move.from)) moves.push_back(move);
+    if (!std::ranges::binary_search(cpus, move.from)) moves.push_back(move);
   }
   std::ranges::sort(moves, {}, &MovedCpu::from);
   return moves;

@@ -69,7 +69,14 @@ TEST(CpuMoves, KeepThreadsApartAndFollowEveryRestart) {
   run = {.cpus = {2, 3, 4}, .moved_cpus = plan_cpu_moves(run, Vector<uint32_t>{2, 3, 4})};
   EXPECT_EQ(run.moved_cpus, (Vector<MovedCpu>{{0, 3}, {1, 4}}));
   EXPECT_EQ(plan_cpu_moves(run, Vector<uint32_t>{0, 8}),
-            (Vector<MovedCpu>{{1, 0}, {2, 0}, {3, 8}, {4, 0}}));
+            (Vector<MovedCpu>{{1, 0}, {2, 8}, {3, 0}, {4, 0}}));
+}
+
+TEST(CpuMoves, GiveACpuThatIsBackItsOwnThreads) {
+  const Inheritance second{.cpus = {2, 3}, .moved_cpus = {{0, 2}, {1, 3}}};
+  // The job's CPU 0 must not become 1, which the job still asks for by that number.
+  EXPECT_EQ(plan_cpu_moves(second, Vector<uint32_t>{1, 4}),
+            (Vector<MovedCpu>{{0, 4}, {2, 4}, {3, 1}}));
 }
 
 Vector<Mapping> describe(Text smaps, const AddressSpaceNotes& notes = {}) {
