@@ -98,6 +98,15 @@ std::optional<uint8_t> ask_keeper(uint64_t supervisor, Question::Kind kind, int 
   return answer;
 }
 
+bool is_job_intact(uint64_t supervisor) {
+  const SignalsBlocked blocked;
+  const Fd socket = send_to_keeper(supervisor, {Question::Kind::kIsIntact});
+  if (!socket.valid()) return true;
+  uint8_t answer = 0;
+  return wait_readable(socket.get(), kKeeperPatience) &&
+         (sys(SYS_read, socket.get(), &answer, 1) != 1 || answer == 1);
+}
+
 int killing_trigger(int wait_status, SignalSet triggers) {
   const int signal =
       WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status) - 128;

@@ -46,7 +46,6 @@ class Keeper {
 
   [[noreturn]] void run() {
     for (;;) {
-      woke_at_ = monotonic_now();
       take_signals();
       reap();
       take_notes();
@@ -57,11 +56,25 @@ class Keeper {
       if (must_wake) send_note(supervisor_, {.kind = Note::Kind::kWakeUp});
       if (end_ && !must_wake) finish(*end_);
       const int64_t pause = std::min(next_check, end_ ? INT64_MAX : relay_.send_requests());
+      if (const int64_t now = monotonic_now(); !has_unread_signal()) {
+        unprotected_.note_no_signal_until(now);
+      }
       link_.wait({signals_, supervisor_.fd()}, must_wake ? kWakeUpInterval : pause);
     }
   }
 
  private:
+  bool has_unread_signal() const { return wait_readable(signals_, 0); }
+
+  // There is no answer while a signal is still to be judged: it may be the trigger that explains why
+  // a process has ended.
+  std::optional<Bytes> answer_whether_intact(bool holds_signal) {
+    if (holds_signal) return std::nullopt;
+    unprotected_.refresh_all();
+    if (has_unread_signal()) return std::nullopt;
+    return Bytes{!unprotected_.find_damage() && !unprotected_.is_damage_undecided()};
+  }
+
   Bytes answer(const Question& question) {
     using Kind = Question::Kind;
     switch (question.kind) {
@@ -69,9 +82,6 @@ class Keeper {
         return {relay_.was_sender(question.pid)};
       case Kind::kWasMember:
         return {std::ranges::count(last_reaped_, question.pid) != 0};
-      case Kind::kIsIntact:
-        unprotected_.refresh_all();
-        return {!unprotected_.find_damage() && !unprotected_.is_damage_undecided()};
       case Kind::kLeadersGroup:
         return {static_cast<uint8_t>(leaders_group_)};
       case Kind::kSignalGroup:
@@ -82,7 +92,9 @@ class Keeper {
         break;
       case Kind::kUnprotected:
         // A step in a pid namespace of its own gives an id that means another process here.
-        if (kinship(question.pid, own_pid()) != Kinship::kStranger) unprotected_.add(question.pid);
+        if (kinship(question.pid, own_pid()) != Kinship::kStranger) {
+          unprotected_.note_announced(question.pid);
+        }
         break;
       case Kind::kReaped:
       case Kind::kReapedKilled:
@@ -108,10 +120,13 @@ class Keeper {
   void take_signals() {
     for (;;) {
       const std::optional<Arrival> arrival = next_signal(signals_);
-      link_.serve(
-          [&](const Question& question, const Channel& /*client*/) { return answer(question); });
+      link_.serve([&](const Question& question, const Channel& /*client*/) {
+        return question.kind == Question::Kind::kIsIntact
+                   ? answer_whether_intact(arrival.has_value())
+                   : answer(question);
+      });
       if (!arrival) return;
-      relay_.keeper_received(*arrival, woke_at_);
+      relay_.keeper_received(*arrival);
     }
   }
 
@@ -199,7 +214,6 @@ class Keeper {
   Relay relay_;
   std::array<int, 256> last_reaped_{};
   size_t reaped_count_ = 0;
-  int64_t woke_at_ = 0;
   bool is_damaged_ = false;
   bool evicted_ = false;
   bool leader_stopped_ = false;

@@ -19,7 +19,7 @@ void LinkServer::wait(std::initializer_list<int> others, int64_t timeout) const 
   Vector<pollfd> watched = {{.fd = fd(), .events = POLLIN}};
   for (int other : others) watched.push_back({.fd = other, .events = POLLIN});
   for (const Client& client : clients_) {
-    const auto events = static_cast<short>(client.has_asked ? POLLOUT : POLLIN);
+    const auto events = static_cast<short>(client.question ? POLLOUT : POLLIN);
     watched.push_back({.fd = client.channel.fd(), .events = events});
   }
   timespec limit = to_timespec(timeout);
@@ -45,15 +45,16 @@ void LinkServer::accept_clients() {
 // True once the client is done with.
 bool LinkServer::advance(Client& client, Answerer answer) {
   const int socket = client.channel.fd();
-  if (!client.has_asked) {
+  if (!client.question) {
     Question question;
     const long got =
         sys(SYS_recvfrom, socket, &question, sizeof question, MSG_DONTWAIT, nullptr, nullptr);
     if (got != sizeof question) return got != -EAGAIN;
-    client.has_asked = true;
-    client.unsent = answer(question, client.channel);
+    client.question = question;
   }
-  Bytes& unsent = client.unsent;
+  if (!client.unsent) client.unsent = answer(*client.question, client.channel);
+  if (!client.unsent) return false;
+  Bytes& unsent = *client.unsent;
   const long sent = sys(SYS_sendto, socket, unsent.data(), unsent.size(),
                         MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0);
   if (sent < 0) return sent != -EAGAIN;

@@ -3,6 +3,8 @@
 
 #include <poll.h>
 
+#include <optional>
+
 #include "ckpt/job/supervisor_link.h"
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/function_ref.h"
@@ -12,7 +14,8 @@ namespace cr {
 class LinkServer {
  public:
   // Returns the bytes to send back. It may instead send one short message on the channel itself.
-  using Answerer = FunctionRef<Bytes(const Question&, const Channel&)>;
+  // If it returns nullopt, the next serve() puts the question again.
+  using Answerer = FunctionRef<std::optional<Bytes>(const Question&, const Channel&)>;
 
   static Result<LinkServer> open(uint64_t name);
 
@@ -26,8 +29,8 @@ class LinkServer {
  private:
   struct Client {
     Channel channel;
-    bool has_asked = false;
-    Bytes unsent;
+    std::optional<Question> question;
+    std::optional<Bytes> unsent;
   };
 
   explicit LinkServer(Fd listener) : listener_(std::move(listener)) {}

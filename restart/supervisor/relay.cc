@@ -45,11 +45,11 @@ Relay::Relay(int leader, const Settings& settings, const Channel& supervisor,
       supervisor_(supervisor),
       unprotected_(unprotected) {}
 
-void Relay::keeper_received(const Arrival& arrival, int64_t woke_at) {
+void Relay::keeper_received(const Arrival& arrival) {
   if (queue_if_request(arrival)) return;
   const bool is_trigger = has_signal(triggers_, arrival.signal);
   const bool is_from_outside = is_trigger && !is_from_job(arrival);
-  if (is_from_outside) unprotected_.note_broadcast(arrival.signal, woke_at);
+  if (is_from_outside) unprotected_.note_broadcast(arrival.signal);
   // A scheduler signals the processes one by one, in no fixed order.
   if (is_trigger && at_supervisor_[arrival.signal].take()) return;
   at_keeper_[arrival.signal].add();

@@ -17,9 +17,8 @@ class Relay {
   Relay(int leader, const Settings& settings, const Channel& supervisor,
         UnprotectedProcesses& unprotected);
 
-  // A signal for the whole group reaches both, and the keeper first. `woke_at` is when the keeper's
-  // last sleep ended.
-  void keeper_received(const Arrival& arrival, int64_t woke_at);
+  // A signal for the whole group reaches both, and the keeper first.
+  void keeper_received(const Arrival& arrival);
   void supervisor_received(const Arrival& arrival);
   // A process of the job has passed this trigger on to the leader.
   void member_received(int signal);

@@ -27,6 +27,8 @@ constexpr int64_t kCoincidence = 100 * kMillisecond;
 // How long a death by a trigger signal waits for a trigger to explain it, and is then remembered.
 constexpr int64_t kWaitForTrigger = 2 * kSecond;
 constexpr int64_t kMemory = 2 * kWaitForTrigger;
+// After this, the id of a process that a trigger has reached may have gone to another.
+constexpr int64_t kBroadcastMemory = kMinute;
 
 // /proc shows the status of a set-uid zombie as 0.
 bool may_read_exit_status(int pid) { return read_link(cat("/proc/", pid, "/ns/user")).ok(); }
@@ -43,6 +45,22 @@ void UnprotectedProcesses::add(int pid) {
   if (contains(pid)) return;
   const int64_t now = monotonic_now();
   entries_.push_back({.pid = pid, .is_certain = true, .first_seen = now, .last_seen = now});
+}
+
+// posix_spawn() can name its child only once that runs, so a trigger may have come first.
+void UnprotectedProcesses::note_announced(int pid) {
+  const bool was_known = contains(pid);
+  add(pid);
+  for (Entry& entry : entries_) {
+    if (entry.pid != pid || entry.end != End::kNone) continue;
+    entry.is_certain = true;
+    if (was_known || entry.first_seen - broadcast_.time > kBroadcastMemory ||
+        std::ranges::count(broadcast_.reached, pid) == 0) {
+      continue;
+    }
+    entry.received = broadcast_.signal;
+    entry.received_at = broadcast_.time;
+  }
 }
 
 bool UnprotectedProcesses::contains(int pid) const {
@@ -88,22 +106,45 @@ void UnprotectedProcesses::note_trigger(int signal) {
   trigger_at_ = monotonic_now();
 }
 
-void UnprotectedProcesses::note_broadcast(int signal, int64_t not_pending_at) {
+void UnprotectedProcesses::note_no_signal_until(int64_t time) { no_signal_until_ = time; }
+
+void UnprotectedProcesses::note_broadcast(int signal) {
   note_trigger(signal);
   if (has_signal(evict_on_, signal)) eviction_at_ = trigger_at_;
   // The keeper reads the job's reports before it judges a signal that has come with them.
   if (last_killed_ && trigger_at_ - last_killed_->time < kCoincidence)
     note_end(last_killed_->pid, true);
+  const Vector<Entry> earlier = entries_;
   if (!is_eviction_fresh()) search_tree();
   refresh_all();
+  broadcast_ = {signal, trigger_at_, without_handlers_};
   for (Entry& entry : entries_) {
-    // Of a short-lived program nothing is known but that it ended in an ordinary way.
-    const bool ended_unseen = entry.end == End::kOrdinary && entry.name.empty();
-    const int64_t earliest = ended_unseen ? not_pending_at : trigger_at_ - kCoincidence;
-    if (entry.last_seen < earliest || has_signal(entry.ignores, signal)) continue;
-    if (!has_signal(evict_on_, entry.received)) entry.received = signal;
-    entry.received_at = trigger_at_;
+    const auto before = std::ranges::find(earlier, entry.pid, &Entry::pid);
+    judge_broadcast(entry, before != earlier.end() ? *before : Entry());
   }
+}
+
+// A process can set a handler just after the keeper has looked, and the handler can remove itself.
+// So an action counts as harmless only if it was seen both before and after the signal. Even then,
+// a process in the keeper's group that lives on with the default action has had a handler.
+void UnprotectedProcesses::judge_broadcast(Entry& entry, const Entry& before) const {
+  const int signal = broadcast_.signal;
+  if (entry.last_seen < no_signal_until_) {
+    // It had ended first, but a scheduler may have signalled it ahead of the keeper. Of a
+    // short-lived program nothing is known but that it ended in an ordinary way.
+    const bool ended_unseen = entry.end == End::kOrdinary && entry.name.empty();
+    if (ended_unseen || broadcast_.time - entry.last_seen > kCoincidence) return;
+    if (has_signal(entry.ignores, signal)) return;
+  } else if (entry.actions_read_at < broadcast_.time) {
+    entry.survives = kAllSignals;
+  } else if (has_signal(entry.ignores & before.ignores, signal)) {
+    return;
+  } else if (!entry.name.empty()) {  // Otherwise it still has the runtime, which took the signal.
+    entry.survives |= before.survives | before.ignores | entry.ignores;
+    if (sys(SYS_getpgid, entry.pid) == sys(SYS_getpgid, 0)) entry.survives |= signal_bit(signal);
+  }
+  if (!has_signal(evict_on_, entry.received)) entry.received = signal;
+  entry.received_at = broadcast_.time;
 }
 
 void UnprotectedProcesses::note_forwarded(int pid, int signal) {
@@ -143,13 +184,17 @@ void UnprotectedProcesses::search_tree() {
   const SignalSet handled_by_runtime = triggers_ | signal_bit(kControlSignal);
   Vector<int> holding;
   Vector<int> killed;
+  without_handlers_.clear();
   const int64_t began = monotonic_now();
   for (int pid : list_descendants(own_pid())) {
     const SignalMasks masks = read_signal_masks(pid);
     // This spares most processes the costly look at their mappings.
     if ((masks.caught & handled_by_runtime) == handled_by_runtime) {
       check_pending_triggers(pid, masks.pending & masks.blocked, holding);
-    } else if (const ProcessStat stat = read_stat(pid).value_or({}); stat.has_ended()) {
+      continue;
+    }
+    without_handlers_.push_back(pid);
+    if (const ProcessStat stat = read_stat(pid).value_or({}); stat.has_ended()) {
       if (!WIFSIGNALED(stat.wait_status) || !has_signal(evict_on_, WTERMSIG(stat.wait_status)))
         continue;
       add_if_killed_by_broadcast(pid);
@@ -182,7 +227,8 @@ bool UnprotectedProcesses::refresh(Entry& entry, bool look_for_runtime) {
   const int64_t now = monotonic_now();
   if (entry.end != End::kNone) {
     const int64_t memory = entry.end == End::kOrdinary ? 2 * kCoincidence : kMemory;
-    return now - entry.last_seen < memory || damaging_signal(entry) != 0;
+    return now - entry.last_seen < memory || entry.last_seen >= no_signal_until_ ||
+           damaging_signal(entry) != 0;
   }
   const Result<ProcessStat> stat = read_stat(entry.pid);
   entry.last_seen = now;
@@ -204,11 +250,15 @@ bool UnprotectedProcesses::refresh(Entry& entry, bool look_for_runtime) {
   if (runtime != Runtime::kPresent) return true;
   // It has the runtime after all, or has yet to call exec.
   entry.survives = 0;
+  entry.actions_read_at = now;
   return entry.is_certain && entry.name.empty() && now - entry.first_seen < kMemory;
 }
 
 void UnprotectedProcesses::refresh_running(Entry& entry, Text name) {
   const SignalMasks masks = read_signal_masks(entry.pid);
+  // The masks of a process that has just been reaped read as empty.
+  if (sys(SYS_kill, entry.pid, 0) == -ESRCH) return;
+  entry.actions_read_at = entry.last_seen;
   if (entry.name.empty()) entry.first_seen = entry.last_seen;
   entry.name = name;
   entry.ignores = masks.ignored;

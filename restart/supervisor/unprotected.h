@@ -21,8 +21,8 @@ class UnprotectedProcesses {
   // The supervisor's channel is for warnings.
   UnprotectedProcesses(const Settings& settings, const Channel& supervisor);
 
-  // Such a program is starting in this process.
-  void add(int pid);
+  // Such a program is starting in this process, or posix_spawn() has started it there.
+  void note_announced(int pid);
   bool contains(int pid) const;
 
   // Any process of the job may be reported here once its parent has reaped it. An id of 0 is not
@@ -32,11 +32,14 @@ class UnprotectedProcesses {
   void note_own_signal();
   // A trigger from outside has reached some part of the job.
   void note_trigger(int signal);
-  // It has reached the keeper, and so probably every process. Ends that were reported after
-  // `not_pending_at` may have come of it.
-  void note_broadcast(int signal, int64_t not_pending_at);
+  // It has reached the keeper, and so probably every process.
+  void note_broadcast(int signal);
   // It is being passed on to this process.
   void note_forwarded(int pid, int signal);
+
+  // The keeper has judged every signal that reached it before this time. The kernel shows no exit
+  // while it is signalling a group, so no end that was known by then came of a later group signal.
+  void note_no_signal_until(int64_t time);
 
   // Does the checks that are due, and returns how long until the next.
   int64_t check();
@@ -57,6 +60,7 @@ class UnprotectedProcesses {
     bool is_certain = false;
     int64_t first_seen = 0;
     int64_t last_seen = 0;  // Alive.
+    int64_t actions_read_at = 0;  // When `survives` and `ignores` were last brought up to date.
     uint64_t start_ticks = 0;
     String name;                       // Empty until it has been seen without the runtime.
     SignalSet survives = kAllSignals;  // Caught or blocked, so that its status would prove nothing.
@@ -71,6 +75,14 @@ class UnprotectedProcesses {
     int64_t time;
   };
 
+  struct Broadcast {
+    int signal = 0;
+    int64_t time = 0;
+    Vector<int> reached;  // The processes without the runtime's handlers, zombies included.
+  };
+
+  void add(int pid);
+  void judge_broadcast(Entry& entry, const Entry& before) const;
   bool is_eviction_fresh() const;
   void add_if_killed_by_broadcast(int pid);
   void search_tree();
@@ -88,10 +100,13 @@ class UnprotectedProcesses {
   Vector<Entry> entries_;
   Vector<String> warned_names_;
   Vector<int> holding_triggers_;
+  Vector<int> without_handlers_;  // As of the last search.
   Vector<int> killed_zombies_;  // By an eviction signal, as of the last search.
   int64_t zombies_listed_at_ = 0;
   std::optional<int64_t> eviction_at_;  // When an eviction signal last reached the keeper.
   std::optional<Death> last_killed_;    // By a trigger signal, watched or not.
+  Broadcast broadcast_;  // The latest.
+  int64_t no_signal_until_ = 0;
   int trigger_ = 0;
   int64_t trigger_at_ = 0;
   std::optional<int64_t> own_signal_at_;

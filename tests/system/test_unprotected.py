@@ -7,7 +7,7 @@ import time
 
 import pytest
 from harness import AS_USER, EVICTED, PATIENCE, REFUSED, lacking, repeats, require, wait_until
-from launching import descendants, state_of
+from launching import descendants, keeper_and_leader, state_of
 
 TOOL = r"""
 #include <pthread.h>
@@ -89,6 +89,120 @@ def test_job_that_a_trigger_has_damaged_keeps_its_previous_image(box, kind, numb
     box.mkdir("release")
     box.run(*line, **SLURM)
     assert (box.dir / "out").read_text() == "0 42\n"
+
+
+# Sets its handler when told to. The handler removes itself, and the tool winds up until released.
+LATE_HANDLER = r"""
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+static volatile sig_atomic_t signalled;
+static void note(int signal) { signalled = 1; }
+static void await(const char* mark) { while (access(mark, F_OK) != 0) usleep(1000); }
+int main(void) {
+  char mark[32];
+  sprintf(mark, "tool-%d", getpid());
+  mkdir(mark, 0777);
+  await("set-handler");
+  sigaction(SIGTERM, &(struct sigaction){.sa_handler = note, .sa_flags = SA_RESETHAND}, NULL);
+  mkdir("has-handler", 0777);
+  while (!signalled) usleep(1000);
+  mkdir("signalled", 0777);
+  await("release");
+}
+"""
+
+
+def start_late_handler(box, *command):
+    box.write("tool.c", LATE_HANDLER)
+    box.run(require("cc"), "-static", "tool.c", "-o", "tool")
+    return box.start("ckpt", "run", "--image", "job.ckpt", *command)
+
+
+def stop(pid):
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: state_of(pid) == "T", "the stop")
+
+
+def signal_unseen_handler(box, process):
+    """The tool gets its handler and TERM while the keeper is stopped. Returns the keeper."""
+    keeper = keeper_and_leader(process)[0]
+    stop(keeper)
+    box.mkdir("set-handler")
+    box.await_file("has-handler", process)
+    os.killpg(process.pid, signal.SIGTERM)
+    box.await_file("signalled", process)
+    return keeper
+
+
+def end_tool(box, tool):
+    box.mkdir("release")
+    wait_until(lambda: state_of(tool) is None, "the tool's end")
+
+
+def expect_damage(box, process):
+    assert "without a checkpoint" in process.expect(-signal.SIGTERM).stderr_text
+    assert not (box.dir / "job.ckpt").exists()
+
+
+@pytest.mark.parametrize("before", [":", "trap '' TERM"])
+def test_handler_that_the_keeper_has_not_seen_damages_the_job(box, before):
+    process = start_late_handler(box, "bash", "-c", f"{before}; ./tool; sleep 100")
+    tool = await_tool(box, process)
+    wait_until(lambda: "cannot be saved while" in process.stderr_text, "the keeper's look", process)
+    keeper = signal_unseen_handler(box, process)
+    end_tool(box, tool)
+    os.kill(keeper, signal.SIGCONT)
+    expect_damage(box, process)
+
+
+def test_handler_that_has_removed_itself_damages_the_job(box):
+    process = start_late_handler(box, "bash", "-c", "./tool; sleep 100")
+    tool = await_tool(box, process)
+    wait_until(lambda: "cannot be saved while" in process.stderr_text, "the keeper's look", process)
+    keeper = signal_unseen_handler(box, process)
+    os.kill(keeper, signal.SIGCONT)
+    wait_until(lambda: state_of(keeper) == "S", "the keeper to judge the signal")
+    end_tool(box, tool)
+    expect_damage(box, process)
+
+
+def test_job_is_not_saved_while_the_keeper_cannot_say_whether_it_is_intact(box):
+    process = start_late_handler(box, "bash", "-c", "./tool; sleep 100")
+    tool = await_tool(box, process)
+    keeper = signal_unseen_handler(box, process)
+    end_tool(box, tool)
+    wait_until(
+        lambda: "keeper process is stopped" in process.stderr_text or any(box.dir.glob("job.ckpt")),
+        "the checkpoint's end",
+    )
+    os.kill(keeper, signal.SIGCONT)
+    expect_damage(box, process)
+
+
+# The child waits at the FIFO before its exec, and meanwhile its parent waits in posix_spawn().
+SPAWNS_TOOL = """
+import os, time
+if os.fork() == 0:
+    os.mkfifo("gate")
+    gate = (os.POSIX_SPAWN_OPEN, 0, "gate", os.O_RDONLY, 0)
+    os.waitpid(os.posix_spawn("./tool", ["tool"], os.environ, file_actions=[gate]), 0)
+time.sleep(100)
+"""
+
+
+def test_tool_that_a_trigger_ends_before_posix_spawn_returns_damages_the_job(box):
+    process = start_late_handler(box, "/usr/bin/python3", "-c", SPAWNS_TOOL)
+    wait_until(lambda: len(descendants(process.pid)) == 4, "the spawn", process)
+    _keeper, _leader, spawner, tool = descendants(process.pid)
+    os.kill(spawner, signal.SIGSTOP)  # It takes effect at the child's exec.
+    with (box.dir / "gate").open("w"):
+        await_tool(box, process)
+    keeper = signal_unseen_handler(box, process)
+    end_tool(box, tool)
+    os.kill(keeper, signal.SIGCONT)
+    expect_damage(box, process)
 
 
 # Half of the time goes to a static tool, whose every answer must be right.
