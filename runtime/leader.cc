@@ -46,7 +46,8 @@ constinit Progress progress;
 // The saver shares this memory, and reads the context only later.
 Status check_stopped_job(JobContext& context) {
   if (!is_job_intact(context.supervisor)) {
-    return not_yet("a process that lacks ckpt's runtime has just been killed, or the job's keeper process is "
+    return not_yet(
+        "a process that lacks ckpt's runtime has just been killed, or the job's keeper process is "
         "stopped; ask again");
   }
   context.terminal_changes = {};

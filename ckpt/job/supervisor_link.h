@@ -76,7 +76,8 @@ void tell_keeper(uint64_t supervisor, Question::Kind kind, int pid);
 // Nothing if the keeper is out of reach.
 std::optional<uint8_t> ask_keeper(uint64_t supervisor, Question::Kind kind, int pid = 0);
 
-// The keeper ends a job that it finds damaged. False too if the keeper is there but does not answer.
+// The keeper ends a job that it finds damaged. False too if the keeper is there but does not
+// answer.
 bool is_job_intact(uint64_t supervisor);
 
 // The trigger that a wait status shows to have killed a process, or 0. A program that catches a

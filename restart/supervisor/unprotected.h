@@ -59,7 +59,7 @@ class UnprotectedProcesses {
     // False while it may be an ordinary program whose runtime is still to be loaded.
     bool is_certain = false;
     int64_t first_seen = 0;
-    int64_t last_seen = 0;  // Alive.
+    int64_t last_seen = 0;        // Alive.
     int64_t actions_read_at = 0;  // When `survives` and `ignores` were last brought up to date.
     uint64_t start_ticks = 0;
     String name;                       // Empty until it has been seen without the runtime.
@@ -101,11 +101,11 @@ class UnprotectedProcesses {
   Vector<String> warned_names_;
   Vector<int> holding_triggers_;
   Vector<int> without_handlers_;  // As of the last search.
-  Vector<int> killed_zombies_;  // By an eviction signal, as of the last search.
+  Vector<int> killed_zombies_;    // By an eviction signal, as of the last search.
   int64_t zombies_listed_at_ = 0;
   std::optional<int64_t> eviction_at_;  // When an eviction signal last reached the keeper.
   std::optional<Death> last_killed_;    // By a trigger signal, watched or not.
-  Broadcast broadcast_;  // The latest.
+  Broadcast broadcast_;                 // The latest.
   int64_t no_signal_until_ = 0;
   int trigger_ = 0;
   int64_t trigger_at_ = 0;
