@@ -224,7 +224,7 @@ void finish_turn() {
   if (writer != 0 &&
       sys(SYS_waitid, P_PID, writer, &ended, WEXITED | WNOHANG | WNOWAIT | __WALL, nullptr) == 0 &&
       ended.si_pid != 0) {
-    send_request(job.pid, {RequestKind::kNudge});
+    send_request_to_thread(own_tid(), {RequestKind::kNudge});
   }
   arm_agenda_timer(may_begin());
 }

@@ -20,12 +20,14 @@ CR_WRAPPER int sem_clockwait(sem_t* semaphore, clockid_t clock, const timespec* 
 }
 
 CR_WRAPPER int semop(int id, sembuf* operations, size_t count) {
-  return persist([&](bool) { return CR_NEXT(semop)(id, operations, count); });
+  return persist([&](bool) {
+    return ignore_spurious_wakeup([&] { return CR_NEXT(semop)(id, operations, count); });
+  });
 }
 
 CR_WRAPPER int semtimedop(int id, sembuf* operations, size_t count, const timespec* timeout) {
   return persist_for(timeout, [&](const timespec* left) {
-    return CR_NEXT(semtimedop)(id, operations, count, left);
+    return ignore_spurious_wakeup([&] { return CR_NEXT(semtimedop)(id, operations, count, left); });
   });
 }
 

@@ -22,7 +22,7 @@ template <class Timeout, class Call>
 int persist_on_epoll(int epoll, epoll_event* events, Timeout timeout, Call call) {
   return persist_for(timeout, [&](Timeout left) {
     return wait_without_triggers(
-        [&] { return call(left); },
+        [&] { return ignore_spurious_wakeup([&] { return call(left); }); },
         [&](int ready) { return filter_epoll_events(epoll, events, ready); });
   });
 }

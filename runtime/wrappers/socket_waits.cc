@@ -27,7 +27,9 @@ auto persist_on_socket(Direction direction, int flags, Function function, int fd
   if ((flags & MSG_DONTWAIT) != 0) return function(fd, args...);
   const Countdown countdown(true);
   return persist([&](bool again) {
-    return !again || await_socket(fd, direction, countdown) ? function(fd, args...) : -1;
+    return !again || await_socket(fd, direction, countdown)
+               ? ignore_spurious_wakeup([&] { return function(fd, args...); })
+               : -1;
   });
 }
 
@@ -45,7 +47,7 @@ template <class Pieces, class Call>
 ssize_t transfer_on_socket(int fd, Direction direction, int flags, Pieces pieces, Call call) {
   if ((flags & MSG_DONTWAIT) != 0) return call();
   Transfer transfer(fd, direction, true);
-  const ssize_t done = transfer.make(call);
+  const ssize_t done = transfer.make([&] { return ignore_spurious_wakeup(call); });
   if (!transfer.was_cut_short() || !moves_all(fd, direction, flags)) return done;
   return transfer.finish(pieces(), done, [&](void* rest, size_t size) {
     return direction == Direction::kIn ? CR_NEXT(recv)(fd, rest, size, flags)
@@ -88,7 +90,7 @@ CR_WRAPPER int connect(int fd, const sockaddr* peer, socklen_t size) {
     if (goes_on && !await_socket(fd, Direction::kOut, countdown)) {
       return with_errno(errno == EAGAIN ? -EINPROGRESS : -errno);
     }
-    return CR_NEXT(connect)(fd, peer, size);
+    return ignore_spurious_wakeup([&] { return CR_NEXT(connect)(fd, peer, size); });
   });
 }
 

@@ -57,6 +57,11 @@ void note_clock_set_back() { clock_was_set_back = true; }
 
 uint32_t serial_at_call_restart() { return restarted_call_serial; }
 
+bool has_alternate_stack() {
+  stack_t stack{};
+  return sys(SYS_sigaltstack, nullptr, &stack) != 0 || (stack.ss_flags & SS_DISABLE) == 0;
+}
+
 void excuse_interruption(ucontext_t& frame) {
   const bool set_back = std::exchange(clock_was_set_back, false);
   if (will_restart_call(frame)) restarted_call_serial = resume_serial;

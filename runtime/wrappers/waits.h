@@ -8,6 +8,7 @@
 #include "ckpt/sys/signals.h"
 #include "runtime/wrappers/next.h"
 #include "runtime/wrappers/timeline.h"
+#include "runtime/wrappers/x86_64/signal_frame_probe.h"
 
 namespace cr {
 
@@ -85,6 +86,23 @@ auto persist_until(clockid_t clock, const timespec* deadline, Call call) {
     const timespec moved = to_timespec(std::max<int64_t>(to_nanoseconds(*deadline) - setback, 0));
     return call(&moved);
   });
+}
+
+bool has_alternate_stack();
+
+// A signal for the whole process wakes one thread, but another thread may take the signal first, as
+// often happens with the signal that ends a background save. The kernel then restarts most waits of
+// the woken thread, but fails epoll, semaphore, signal and timed socket waits with EINTR. Such a
+// wait goes through this function, inside persist(), which then repeats it.
+template <class Call>
+auto ignore_spurious_wakeup(Call call) {
+  const SignalFrameProbe probe;
+  const auto result = call();
+  if (result == -1 && errno == EINTR && !probe.may_have_seen_handler() && job.active &&
+      !has_alternate_stack()) {
+    wait_state = WaitState::kExcused;
+  }
+  return result;
 }
 
 // The kernel uses only the first word of glibc's set.

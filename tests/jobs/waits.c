@@ -11,6 +11,7 @@
 #include <sys/epoll.h>
 #include <sys/select.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <threads.h>
 #include <time.h>
 
@@ -224,6 +225,36 @@ static void handle_signals_then(int signal) {
 static void interrupted_by_own_signal(void) { handle_signals_then(SIGHUP); }
 static void interrupted_by_own_trigger(void) { handle_signals_then(SIGUSR2); }
 
+static atomic_int woken;
+
+static void* wait_for_ever(void* argument) {
+  struct Waiter* waiter = argument;
+  pthread_setname_np(pthread_self(), waiter->name);
+  waiter->wait(FOR_EVER);
+  woken++;
+  return NULL;
+}
+
+/* A stop and a continue wake every thread with no handler to run, just as a signal does that
+ * another thread takes first. */
+static void woken_without_a_handler(void) {
+  start_waiters(wait_for_ever);
+  await_checkpoints();
+  EACH_WAITER while (!is_waiting(waiter)) usleep(1000);
+  if (fork() == 0) {
+    char path[32], stat[256] = {0};
+    snprintf(path, sizeof path, "/proc/%d/stat", getppid());
+    const int fd = open(path, O_RDONLY);
+    kill(getppid(), SIGSTOP);
+    while (pread(fd, stat, sizeof stat - 1, 0) > 0 && !strstr(stat, ") T ")) usleep(1000);
+    _exit(kill(getppid(), SIGCONT));
+  }
+  int status = 1;
+  EXPECT(wait(&status) > 0 && status == 0);
+  EACH_WAITER while (woken == 0 && !is_waiting(waiter)) usleep(1000);
+  EXPECT(woken == 0);
+}
+
 static void* be_cancelled(void* argument) {
   struct Waiter* waiter = argument;
   waiter->wait(FOR_EVER);
@@ -296,4 +327,5 @@ static void takes_triggers_with_sigwait(void) {
 RUN_SCENARIOS(SCENARIO(time_out_on_time), SCENARIO(outlast_a_jump_of_the_clock),
               SCENARIO(interrupted_by_own_signal), SCENARIO(interrupted_by_own_trigger),
               SCENARIO(cancelled_while_waiting), SCENARIO(masks_with_every_bit_set),
-              SCENARIO(no_wakeup_is_lost), SCENARIO(takes_triggers_with_sigwait))
+              SCENARIO(woken_without_a_handler), SCENARIO(no_wakeup_is_lost),
+              SCENARIO(takes_triggers_with_sigwait))

@@ -69,6 +69,7 @@ def test_waits_neither_end_early_nor_stretch(box, ids):
     [
         "interrupted_by_own_signal",
         "interrupted_by_own_trigger",
+        "woken_without_a_handler",
         "cancelled_while_waiting",
         "masks_with_every_bit_set",
     ],
