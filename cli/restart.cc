@@ -35,7 +35,7 @@ Result<int> restart(const Arguments& arguments) {
   }
   CR_ASSIGN(const JobEnd end, resume_job(restoration));
   if (lock.ok()) lock->release();
-  end_like(end, restoration.context);
+  exit_like_job(end, restoration.context);
 }
 
 }  // namespace

@@ -159,7 +159,7 @@ Result<int> run(const Arguments& arguments) {
                                                   : start(context, launch, fresh));
   if (end.wait_status == 0 && !end.evicted) finish(context, steps);
   lock.release();
-  end_like(end, context);
+  exit_like_job(end, context);
 }
 
 }  // namespace

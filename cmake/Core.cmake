@@ -1,4 +1,4 @@
-# ckpt/ and restart/: the code that the runtime and the command share.
+# ckpt/, restart/ and supervisor/: the code that the runtime and the command share.
 
 find_library(CKPT_ZSTD_ARCHIVE libzstd.a)
 find_path(CKPT_XXHASH_INCLUDE xxhash.h)
@@ -6,7 +6,7 @@ if(NOT CKPT_ZSTD_ARCHIVE OR NOT CKPT_XXHASH_INCLUDE)
   message(FATAL_ERROR "ckpt needs libzstd.a and xxhash.h. Install libzstd-dev and libxxhash-dev.")
 endif()
 
-ckpt_sources(ckpt_core_sources ckpt restart)
+ckpt_sources(ckpt_core_sources ckpt restart supervisor)
 list(FILTER ckpt_core_sources EXCLUDE REGEX "/ckpt/sys/(arena|malloc_allocator)\\.cc$")
 list(FILTER ckpt_core_sources EXCLUDE REGEX "/restart/loader/")
 

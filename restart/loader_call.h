@@ -2,8 +2,8 @@
 // it.
 #pragma once
 
+#include "ckpt/state/run_state.h"
 #include "restart/crew.h"
-#include "restart/handover.h"
 #include "restart/staging.h"
 
 namespace cr {

@@ -169,7 +169,7 @@ Error resume_here(Restoration& restoration) {
     return resume_in_place(restoration, 0);
   }
   CR_ASSIGN(const JobEnd end, resume_supervised(restoration));
-  end_like(end, restoration.context);
+  exit_like_job(end, restoration.context);
 }
 
 }  // namespace cr

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ckpt/state/restoration.h"
-#include "restart/supervisor.h"
+#include "supervisor/supervisor.h"
 
 namespace cr {
 

@@ -222,11 +222,16 @@ bool ImageFile::previous_has_its_header() const {
   return got == sizeof found && found.checksum == previous_header_.checksum;
 }
 
-Status ImageFile::commit(Header header, const Kernels& kernels) {
+Status ImageFile::prepare(Header& header, const Kernels& kernels) {
   header.generation = appending_ ? previous_header_.generation + 1 : 1;
   header.sealed_at = read_clock(CLOCK_REALTIME);
   header.checksum = checksum_of(kernels, header);
-  CR_TRY(appending_ ? commit_in_place(header) : commit_by_renaming(header));
+  // When appending, writing the header is the commit itself.
+  return appending_ ? sync_data() : write_header(header);
+}
+
+Status ImageFile::commit(const Header& header) {
+  CR_TRY(appending_ ? commit_in_place(header) : commit_by_renaming());
   release_temporary();
   return {};
 }
@@ -244,8 +249,7 @@ Status ImageFile::sync_data() const {
   return check(duplicate.close(), "cannot write the image ", quote(path_));
 }
 
-Status ImageFile::commit_by_renaming(const Header& header) {
-  CR_TRY(write_header(header));
+Status ImageFile::commit_by_renaming() {
   // Freeing a large file takes time, which can wait until the caller has reported the save.
   if (!previous_.valid()) previous_ = open_file(path_, O_PATH | O_NOFOLLOW).value_or({});
   if (!is_at(fd(), temporary_path_)) {
@@ -258,7 +262,6 @@ Status ImageFile::commit_by_renaming(const Header& header) {
 }
 
 Status ImageFile::commit_in_place(const Header& header) {
-  CR_TRY(sync_data());
   if (!previous_has_its_header()) {
     return failure("the image ", quote(path_), " was overwritten during the save; save again");
   }

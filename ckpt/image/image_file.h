@@ -50,15 +50,17 @@ class ImageFile {
   // False once the previous image has been removed, renamed or linked to.
   bool previous_is_in_place() const;
 
-  // Fills in the header's generation, time and checksum. Returns when all is on disk.
-  Status commit(Header header, const Kernels& kernels);
+  // Fills in the header's generation, time and checksum, and syncs the new image without making it
+  // count.
+  Status prepare(Header& header, const Kernels& kernels);
+  Status commit(const Header& header);
 
  private:
   ImageFile() = default;
 
   void release_temporary();
   bool previous_has_its_header() const;
-  Status commit_by_renaming(const Header& header);
+  Status commit_by_renaming();
   Status commit_in_place(const Header& header);
   Status write_header(const Header& header) const;
   Status sync_data() const;

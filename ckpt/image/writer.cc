@@ -130,7 +130,7 @@ Result<Header> ImageWriter::write_tables() {
   return header;
 }
 
-Result<WriteTotals> ImageWriter::commit(ByteView description) {
+Status ImageWriter::finish(ByteView description) {
   Bytes record = encode_feature_names(required_features_);
   record.insert(record.begin(), description.begin(), description.end());
   if (record.size() > kLargestRecord) {
@@ -144,16 +144,35 @@ Result<WriteTotals> ImageWriter::commit(ByteView description) {
     if ((size >= 2 * live && fits_in(file_.room_on_disk(), live)) || !file_.previous_is_in_place())
       CR_TRY(compact());
   }
-  CR_ASSIGN(const Header header, write_tables());
-  if (draft_.options.abandoned != nullptr && draft_.options.abandoned()) {
-    CR_TRY(explain({Fault::kAbandoned}, file_.path()));
-  }
+  record_size_ = record.size();
+  CR_ASSIGN(header_, write_tables());
+  return {};
+}
+
+Status ImageWriter::check_not_abandoned() const {
+  const bool is_abandoned = draft_.options.abandoned != nullptr && draft_.options.abandoned();
+  return is_abandoned ? explain({Fault::kAbandoned}, file_.path()) : Status();
+}
+
+Status ImageWriter::prepare() {
+  CR_TRY(check_not_abandoned());
+  return file_.prepare(header_, draft_.kernels);
+}
+
+Result<WriteTotals> ImageWriter::commit(ByteView description) {
+  CR_TRY(finish(description));
+  CR_TRY(prepare());
+  return commit();
+}
+
+Result<WriteTotals> ImageWriter::commit() {
+  CR_TRY(check_not_abandoned());
   const bool incremental = file_.appending();
   const uint64_t start = incremental ? end_of_image(draft_.predecessor->header) : 0;
-  CR_TRY(file_.commit(header, draft_.kernels));
-  return WriteTotals{.content_bytes = draft_.content_bytes - record.size(),
-                     .written_bytes = end_of_image(header) - start,
-                     .image_bytes = end_of_image(header),
+  CR_TRY(file_.commit(header_));
+  return WriteTotals{.content_bytes = draft_.content_bytes - record_size_,
+                     .written_bytes = end_of_image(header_) - start,
+                     .image_bytes = end_of_image(header_),
                      .incremental = incremental};
 }
 

@@ -32,7 +32,16 @@ class ImageWriter {
   void require(storage::Feature feature) { required_features_ |= feature_bit(feature); }
   // Reads everything added so far.
   Status flush();
-  // The space of a replaced image is freed when the writer is dropped, which can take a while.
+
+  // A save ends with these three steps, in order.
+  // Writes what is still pending, the job's description and the tables.
+  Status finish(ByteView description);
+  // Syncs all of that. The previous image still counts.
+  Status prepare();
+  // Makes the new image count. The space of a replaced image is freed only when the writer is
+  // dropped, which can take a while.
+  Result<WriteTotals> commit();
+  // All three steps at once.
   Result<WriteTotals> commit(ByteView description);
 
   // The descriptors that the writer holds.
@@ -46,11 +55,14 @@ class ImageWriter {
   Status write_pending(bool last);
   Result<bool> appending_pays(uint64_t file_size, bool last);
   Status compact();
+  Status check_not_abandoned() const;
   Result<storage::Header> write_tables();
 
   storage::ImageFile file_;
   storage::Draft draft_;
   storage::FeatureSet required_features_ = 0;
+  storage::Header header_;  // Set by finish().
+  uint64_t record_size_ = 0;
   bool considered_appending_ = false;
   bool ended_ = false;  // By a commit, or by a failure that lost contents.
 };

@@ -55,7 +55,7 @@ void send_reply(uint64_t nonce, Reply reply, Text message) {
   const msghdr datagram{
       .msg_name = &name.address, .msg_namelen = name.size, .msg_iov = pieces, .msg_iovlen = 2};
   // The outcome is sent only once and the requester waits for it, so a shortage is waited out.
-  for (int tries = reply == Reply::kHeard ? 1 : kMostTries; tries-- > 0;) {
+  for (int tries = reply == Reply::kReceived ? 1 : kMostTries; tries-- > 0;) {
     long result = sys(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     const Fd socket(result);
     if (socket.valid()) result = sys(SYS_sendmsg, socket.get(), &datagram, MSG_NOSIGNAL);

@@ -1,6 +1,6 @@
-// Requests to a job, carried by the control signal. The kernel lets only the job's user and root
-// send them. Any process that bears the marker passes a request on to the job's leader. Nothing
-// here needs an allocator.
+// Requests to a job, which travel in the siginfo of the control signal. The kernel lets only the
+// job's user and root send them. Every process of the job maps a marker by which `ckpt save`
+// recognises it, and passes requests on to the job's leader. Nothing here needs an allocator.
 #pragma once
 
 #include <optional>
@@ -13,13 +13,13 @@ namespace cr {
 // The values are part of the image format, since a resumed job runs the runtime that saved it.
 enum class RequestKind : uint8_t {
   kSave = 1,       // The value names a socket for replies, or is 0.
-  kEvict = 2,      // The same.
+  kEvict = 2,      // As kSave, and the job then exits.
   kSignalled = 3,  // The value is a trigger signal that reached the sender from outside the job.
-  kJoin = 4,       // Between processes of a tree; the value names the saver's socket.
-  kPark = 5,       // Between threads. With a value, from the saver to a stopped process.
+  kJoin = 4,       // From the saver to a member; the value names the saver's socket.
+  kPark = 5,       // Stops a thread. It has a value if the saver sends it to a suspended process.
   kCall = 6,       // From a thread to itself, for the API.
-  kSetId = 7,      // Between threads whose ids glibc no longer knows.
-  kNudge = 8,      // Has a process look again at what it has put off.
+  kSetId = 7,      // Carries setuid() and its kin to threads whose ids glibc no longer knows.
+  kRecheck = 8,    // Makes the leader look at its request queue again.
   kAnswer = 9,     // To a member that called for a checkpoint; the value is a Reply.
   kTakeTriggers = 10,  // Has a process look at the trigger signals that it blocks.
 };
@@ -36,8 +36,8 @@ struct Request {
   uint32_t protocol = 1;
 };
 
-// These return the kernel's result. A request can be lost, to an exec or to glibc taking the signal
-// over, so senders repeat it until they hear back. Repeats with the same value count once.
+// The senders return 0 or a negated errno. A request can be lost, to an exec or to glibc taking the
+// signal over, so senders repeat it until they hear back. Repeats with the same value count once.
 siginfo_t request_info(Request request);
 long send_request(int pid, Request request);
 long send_request_to_thread(int tid, Request request);
@@ -45,12 +45,12 @@ std::optional<Request> as_request(const siginfo_t& info);
 
 // A reply is one datagram to SocketName(value): this byte, then a message. The requester checks the
 // sender's user with SO_PASSCRED.
-enum class Reply : char { kHeard = 'H', kSaved = 'S', kFailed = 'F' };
+enum class Reply : char { kReceived = 'H', kSaved = 'S', kFailed = 'F' };
 void send_reply(uint64_t nonce, Reply reply, Text message = {});
 // Answers a request whose protocol is newer than kRequestProtocol.
 void refuse_protocol(const Request& request);
 
-// How the marker shows in /proc/PID/maps. A process that bears it handles or blocks the control
+// How the marker shows in /proc/PID/maps. A process that has it handles or blocks the control
 // signal.
 inline constexpr Text kMarkerPath = "/memfd:ckpt-job (deleted)";
 

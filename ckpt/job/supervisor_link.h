@@ -1,5 +1,5 @@
-// What a job asks of its supervisor. The messages are part of the image format, since a resumed job
-// runs the runtime that saved it.
+// What the processes of a job ask of its supervisor and its keeper, over abstract Unix sockets. The
+// messages are part of the image format, since a resumed job runs the runtime that saved it.
 #pragma once
 
 #include "ckpt/job/context.h"
@@ -13,15 +13,15 @@ inline constexpr Text kSaverName = "ckpt-saver";
 // group.
 inline constexpr Text kKeeperName = "job-keeper";
 
-// A connection carries one question and its answer. The keeper answers those about senders, since
-// it sees the process ids that the job sees.
-struct Question {
+// A connection carries one query and its answer. The keeper answers the queries that name
+// processes, since it is in the job's pid namespace.
+struct SupervisorQuery {
   enum class Kind : uint32_t {
-    kContext = 1,    // The encoded context, up to the end of the stream.
-    kLog = 2,        // A Channel message with one descriptor.
-    kEvicted = 3,    // One byte.
-    kAnnounce = 4,   // No answer.
-    kWasSender = 5,  // One byte, 1 for yes.
+    kContext = 1,    // Answered with the encoded JobContext, up to the end of the stream.
+    kLog = 2,        // Answered with a Channel message that holds the supervisor's stderr.
+    kEvicted = 3,    // The image is committed and the job exits. Answered with one byte.
+    kAnnounce = 4,   // The process is about to send a trigger signal. Not answered.
+    kWasSender = 5,  // Answered with one byte: 1 if the process has sent kAnnounce.
 
     // To the keeper, with no answer.
     kUnprotected = 16,     // A program that the runtime cannot enter is starting in the process.
@@ -43,7 +43,7 @@ struct Question {
   Kind kind = Kind::kContext;
   int32_t pid = 0;
 };
-static_assert(sizeof(Question) == 8);
+static_assert(sizeof(SupervisorQuery) == 8);
 
 // What a signal for the process group with the leader's id is to reach, while there is no such
 // group.
@@ -55,7 +55,7 @@ enum class LeadersGroup : uint8_t {
 
 constexpr uint64_t keeper_socket(uint64_t supervisor) { return supervisor ^ 1; }
 
-// For the leader, each time that it starts a program.
+// The leader fetches the job's context each time that it executes a program.
 Result<JobContext> fetch_context(uint64_t supervisor);
 
 // The supervisor's stderr, so that ckpt's messages stay out of the job's own output.
@@ -67,24 +67,24 @@ Result<TerminalChanges> fetch_terminal_changes(uint64_t supervisor);
 Status report_eviction(uint64_t supervisor);
 
 // A signal's sender may have exited before its target asks whether it belongs to the job, so a
-// member that is about to send a trigger signal says so first. From here on nothing
-// needs an allocator.
+// member that is about to send a trigger signal says so first. The functions from here on need no
+// allocator.
 void announce_signal_sender(uint64_t supervisor);
 bool was_signal_sender(uint64_t supervisor, int pid);
 
-void tell_keeper(uint64_t supervisor, Question::Kind kind, int pid);
-// Nothing if the keeper is out of reach.
-std::optional<uint8_t> ask_keeper(uint64_t supervisor, Question::Kind kind, int pid = 0);
+void tell_keeper(uint64_t supervisor, SupervisorQuery::Kind kind, int pid);
+// Returns nullopt if the keeper is out of reach.
+std::optional<uint8_t> ask_keeper(uint64_t supervisor, SupervisorQuery::Kind kind, int pid = 0);
 
-// The keeper ends a job that it finds damaged. False too if the keeper is there but does not
-// answer.
+// Returns false while the keeper cannot rule out that a trigger has damaged the job, or does not
+// answer. The keeper ends a job that it finds damaged.
 bool is_job_intact(uint64_t supervisor);
 
 // The trigger that a wait status shows to have killed a process, or 0. A program that catches a
 // signal in order to clean up exits with 128 and its number, by convention.
 int killing_trigger(int wait_status, SignalSet triggers);
 
-// For the kinds that name a descriptor: what is to be said after that name.
-Text descriptor_warning(Question::Kind kind);
+// For the kinds of query that name a descriptor: the warning that follows the descriptor's number.
+Text descriptor_warning(SupervisorQuery::Kind kind);
 
 }  // namespace cr

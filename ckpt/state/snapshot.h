@@ -72,7 +72,7 @@ struct Process {
   Timers timers;
   Attributes attributes;
   Vector<Descriptor> descriptors;
-  uint64_t resume_entry = 0;  // See restart/handover.h.
+  uint64_t resume_entry = 0;  // See ckpt/state/run_state.h.
   int64_t cpu_time = 0;
   uint64_t terminal = 0;  // The device number of its controlling terminal.
   Vector<SystemVUse> system_v;

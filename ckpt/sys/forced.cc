@@ -5,20 +5,24 @@
 namespace cr {
 namespace {
 
-char names[256];
-size_t names_size = 0;
+bool is_set[std::size(kForcedSwitches)];
 
 }  // namespace
 
-void set_forced(Text comma_separated_names) {
-  names_size = comma_separated_names.copy(names, sizeof names);
+Text set_forced(Text comma_separated_names) {
+  std::ranges::fill(is_set, false);
+  while (!comma_separated_names.empty()) {
+    const Text name = take_until(comma_separated_names, ',');
+    const size_t index = index_of_switch(name);
+    if (index < std::size(is_set)) {
+      is_set[index] = true;
+    } else if (!name.empty()) {
+      return name;
+    }
+  }
+  return {};
 }
 
-bool forced(Text name) {
-  for (Text rest(names, names_size); !rest.empty();) {
-    if (take_until(rest, ',') == name) return true;
-  }
-  return false;
-}
+bool forced(ForcedSwitch which) { return is_set[which.index]; }
 
 }  // namespace cr

@@ -1,11 +1,50 @@
-// Lets tests take the paths that this host would not: CKPT_FORCE=no-pagemap-scan,no-userns.
+// Switches with which tests make ckpt take the paths that this host would not:
+// CKPT_FORCE=no-pagemap-scan,no-userns. They hold for one run, and are not saved in its images.
 #pragma once
+
+#include <algorithm>
 
 #include "ckpt/sys/containers.h"
 
 namespace cr {
 
-void set_forced(Text comma_separated_names);
-bool forced(Text name);
+// A name that starts with "no-" acts as if the kernel, glibc or the file system lacked that
+// feature.
+inline constexpr Text kForcedSwitches[] = {
+    // Writing and reading images.
+    "direct-io", "direct-io-refused", "fast-disk", "large-blocks", "no-avx2", "no-direct-io",
+    "no-directory-sync", "no-fallocate", "no-huge-pages", "no-prefault", "no-sync-file-range",
+    "no-worker-threads", "slow-disk", "sync-fails",
+    // Files and the journal.
+    "another-boot", "few-temporary-bytes", "new-dprintf", "no-links", "no-shared-mappings",
+    "no-stdio-hooks", "no-tmpfile", "no-xattr", "remote-files", "small-journal",
+    // Capturing a job.
+    "no-barrier-list", "no-children-file", "no-close-range", "no-filter-count", "no-fork",
+    "no-guard-process", "no-headroom", "no-kcmp", "no-merged-libc", "no-pagemap-scan", "no-pidfd",
+    "no-tid-address", "rdma-present",
+    // Sockets, events and IPC objects.
+    "no-buffer-lock", "no-eventfd-mode", "no-inotify-next", "no-ipc-next-id", "no-large-buffers",
+    "no-msg-copy", "no-scm-count", "no-timer-ids", "no-timerfd-ticks", "no-unix-diag",
+    // Restarting.
+    "convert-vector-state", "foreign-vdso", "no-files-on-disk", "no-guards", "no-mm-map",
+    "no-own-id-limit", "no-program-host", "no-set-tid", "no-timens", "no-userns",
+    "other-numa-nodes"};
+
+// Returns the size of the table if there is no such switch.
+constexpr size_t index_of_switch(Text name) {
+  return std::ranges::find(kForcedSwitches, name) - kForcedSwitches;
+}
+
+// One of the switches. A name that is not in the table does not compile.
+struct ForcedSwitch {
+  consteval ForcedSwitch(const char* name) : index(index_of_switch(name)) {
+    if (index == std::size(kForcedSwitches)) __builtin_unreachable();
+  }
+  size_t index;
+};
+
+// Sets exactly the named switches. Returns the first name that is unknown, or empty text.
+Text set_forced(Text comma_separated_names);
+bool forced(ForcedSwitch which);
 
 }  // namespace cr

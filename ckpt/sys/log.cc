@@ -2,13 +2,13 @@
 
 #include <sys/uio.h>
 
-#include "ckpt/sys/syscall.h"
+#include "ckpt/sys/process_local.h"
 
 namespace cr {
 namespace {
 
 LogLevel current_level = LogLevel::kQuiet;
-int current_descriptor = 2;
+constinit ProcessLocal<int> current_descriptor{2, 2};
 
 iovec piece(Text text) { return {const_cast<char*>(text.data()), text.size()}; }
 
@@ -17,12 +17,12 @@ iovec piece(Text text) { return {const_cast<char*>(text.data()), text.size()}; }
 void set_log_level(LogLevel level) { current_level = level; }
 LogLevel log_level() { return current_level; }
 
-void set_log_descriptor(int fd) { current_descriptor = fd; }
-int log_descriptor() { return current_descriptor; }
+void set_log_descriptor(int fd) { current_descriptor.get() = fd; }
+int log_descriptor() { return current_descriptor.get(); }
 
 void write_log_line(Text prefix, Text message) {
   const iovec pieces[] = {piece("ckpt: "), piece(prefix), piece(message), piece("\n")};
-  sys_retry(SYS_writev, current_descriptor, pieces, std::size(pieces));
+  sys_retry(SYS_writev, current_descriptor.get(), pieces, std::size(pieces));
 }
 
 void die(Text message) {

@@ -1,6 +1,7 @@
 // Messages for the user: one line each, on stderr, after "ckpt: ".
 #pragma once
 
+#include "ckpt/sys/clock.h"
 #include "ckpt/sys/result.h"
 
 namespace cr {
@@ -10,7 +11,8 @@ enum class LogLevel : uint8_t { kQuiet, kInfo, kDebug };
 void set_log_level(LogLevel level);
 LogLevel log_level();
 
-// A helper process sends its messages to the stderr of the command that started the job.
+// Where this process's messages go. A helper process sends its own to the stderr of the command
+// that started the job.
 void set_log_descriptor(int fd);
 int log_descriptor();
 
@@ -36,5 +38,21 @@ template <class... Parts>
 void log_debug(const Parts&... parts) {
   if (log_level() >= LogLevel::kDebug) write_log_line("debug: ", cat(parts...));
 }
+
+// Logs how long each phase of an activity takes, at the debug level.
+class PhaseLog {
+ public:
+  explicit PhaseLog(Text activity) : activity_(activity) {}
+
+  // Call this at the end of each phase.
+  void finish(Text phase) {
+    const int64_t now = monotonic_now();
+    log_debug(activity_, ": ", phase, " took ", human_duration(now - std::exchange(since_, now)));
+  }
+
+ private:
+  Text activity_;
+  int64_t since_ = monotonic_now();
+};
 
 }  // namespace cr

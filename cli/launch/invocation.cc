@@ -52,7 +52,7 @@ Result<Launch> begin_launch(const Arguments& arguments) {
   launch.caller_mask =
       change_signal_mask(SIG_BLOCK, launch.settings.evict_on | launch.settings.save_on);
   launch.caller_child_action = get_action(SIGCHLD);
-  bear_marker();
+  mark_as_job();
   return launch;
 }
 

@@ -3,7 +3,7 @@
 
 #include "ckpt/state/restoration.h"
 #include "cli/subcommand.h"
-#include "restart/supervisor.h"
+#include "supervisor/supervisor.h"
 
 namespace cr {
 

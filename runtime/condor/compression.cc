@@ -1,6 +1,6 @@
 #include <ckpt/condor.h>
 
-#include "runtime/api.h"
+#include "runtime/api/api.h"
 
 // Weak, since old sources may define it where they meant to declare it.
 [[gnu::weak, gnu::visibility("default")]] int condor_compress_ckpt = -1;

@@ -1,6 +1,6 @@
 #include <ckpt/condor.h>
 
-#include "runtime/job.h"
+#include "runtime/core/job.h"
 
 CR_EXPORT void _condor_ckpt_disable() { ckpt_disable(); }
 CR_EXPORT void _condor_ckpt_enable() { ckpt_enable(); }

@@ -8,8 +8,8 @@
 #include <cstdio>
 #include <cstring>
 
-#include "runtime/api.h"
-#include "runtime/wrappers/fortran_text.h"
+#include "runtime/api/api.h"
+#include "runtime/api/fortran_text.h"
 
 cr::CondorImage cr::condor_image;
 

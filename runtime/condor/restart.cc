@@ -8,7 +8,7 @@
 #include <cstring>
 
 #include "ckpt/sys/result.h"
-#include "runtime/api.h"
+#include "runtime/api/api.h"
 #include "runtime/condor/image.h"
 
 namespace {

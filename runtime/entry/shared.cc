@@ -1,11 +1,11 @@
 // How libckpt.so starts: by a constructor, which the linker's -z initfirst puts before all others.
-#include "runtime/start.h"
+#include "runtime/startup/start.h"
 
 namespace cr {
 
 __attribute__((constructor)) static void start_as_library(int argc, char** argv,
                                                           char** environment) {
-  start_runtime(Flavour::kLibrary, argc, argv, environment);
+  start_runtime(Linkage::kLibrary, argc, argv, environment);
 }
 
 }  // namespace cr

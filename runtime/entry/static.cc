@@ -1,11 +1,11 @@
 // How libckpt.a starts: from the program's .preinit_array, which runs before any library's
 // constructor.
-#include "runtime/start.h"
+#include "runtime/startup/start.h"
 
 namespace cr {
 
 static void start_in_program(int argc, char** argv, char** environment) {
-  start_runtime(Flavour::kInProgram, argc, argv, environment);
+  start_runtime(Linkage::kInProgram, argc, argv, environment);
 }
 
 __attribute__((used, section(".preinit_array"))) static auto* const kStart = start_in_program;

@@ -9,11 +9,11 @@
 
 #include "ckpt/state/files/epoch_start.h"
 #include "ckpt/sys/log.h"
-#include "runtime/environment.h"
+#include "runtime/core/environment.h"
+#include "runtime/core/job.h"
+#include "runtime/core/run_state.h"
 #include "runtime/files/descriptor_cache.h"
 #include "runtime/files/step.h"
-#include "runtime/job.h"
-#include "runtime/run_state.h"
 #include "runtime/wrappers/files/stdio_hooks.h"
 
 namespace cr {
@@ -82,7 +82,7 @@ void observe_this_program() {
 void remove_links_at_exit() {
   if (own_pid() != job.membership.leader || job.membership.supervisor != 0) return;
   const SignalsBlocked blocked;
-  if (try_take_turn()) remove_directory_links(load_run_state().value_or({}).context);
+  if (try_lock_checkpoints()) remove_directory_links(load_run_state().value_or({}).context);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/task.h"
-#include "runtime/wrappers/next.h"
+#include "runtime/core/wrapped_function.h"
 
 namespace cr {
 

@@ -4,8 +4,8 @@
 
 #include "ckpt/journal/old_data.h"
 #include "ckpt/journal/other_writers.h"
+#include "runtime/core/job.h"
 #include "runtime/files/content_changes.h"
-#include "runtime/job.h"
 
 namespace cr {
 

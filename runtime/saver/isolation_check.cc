@@ -50,8 +50,8 @@ Result<Isolation> find_given_isolation(int keeper, const Inheritance& inherited)
     given.capabilities = 0;
     return given;
   }
-  // The saver has what the first process has. If neither its ids nor its capabilities keep it from
-  // looking at the keeper, only two things can.
+  // The saver, which has the leader's credentials, could not read the keeper's root directory. If
+  // its ids and capabilities are not the cause, then a user namespace or Landlock is.
   const Isolation own = read_isolation("/proc/thread-self").value_or({});
   if (!describe_lost_isolation(own, given, own.seccomp_filters - given.seccomp_filters).empty())
     return given;
@@ -76,11 +76,11 @@ Status check_isolation(Process& process, const Isolation& given) {
   return {};
 }
 
-Status check_newcomer_isolation(int pid, int keeper) {
+Status check_unstopped_isolation(int pid, int keeper) {
   const Result<Isolation> given =
       read_isolation(keeper != 0 ? cat("/proc/", keeper) : "/proc/self");
   Result<Isolation> found = read_isolation(cat("/proc/", pid));
-  // A set-uid program is closed to us, and has its own message.
+  // The /proc files of a set-uid program cannot be read, and it gets another message.
   if (!given.ok() || !found.ok() || found->root.empty()) return {};
   // Only the process itself knows which of its filters are recorded.
   found->seccomp_mode = given->seccomp_mode;

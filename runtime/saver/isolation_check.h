@@ -1,18 +1,20 @@
-// Refuses a process that has set itself apart from the rest of the job in a way that a restart
-// would undo. The measure is the keeper, which has what the job was given.
+// Refuses a process that has given itself namespaces, a root directory or credentials that a
+// restart would not restore. It is compared with the keeper, which still has what the job was
+// started with.
 #pragma once
 
 #include "ckpt/state/snapshot.h"
 
 namespace cr {
 
-// Without a keeper, the measure is what the first process had at the start of this run.
+// Returns the keeper's isolation or, without a keeper, the leader's at the start of this run.
 Result<Isolation> find_given_isolation(int keeper, const Inheritance& inherited);
 
-// For a stopped member that has described itself. Also adds to its `losses`.
+// Checks a stopped member that has described itself. What needs only a warning is added to its
+// `losses`.
 Status check_isolation(Process& process, const Isolation& given);
 
-// For a process that has not joined the checkpoint, to name the reason if it is of this kind.
-Status check_newcomer_isolation(int pid, int keeper);
+// Checks a process that has failed to join the checkpoint, since its isolation may be the reason.
+Status check_unstopped_isolation(int pid, int keeper);
 
 }  // namespace cr

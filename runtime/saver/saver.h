@@ -1,27 +1,17 @@
-// The saver: a process that shares the leader's memory but has its own descriptors, limits and
-// signals.
+// The saver is the process that directs one checkpoint. It shares the leader's memory but has its
+// own descriptors, limits and signals, so that nothing it opens or closes affects the job, and a
+// file size limit or a crash ends only the saver. It drives a Save through its phases.
 #pragma once
 
-#include "restart/handover.h"
-#include "runtime/agenda.h"
-#include "runtime/skim.h"
+#include "runtime/saver/save.h"
 
 namespace cr {
 
-struct Commission {
-  const RunState& state;
-  const Order& order;
-  int64_t started;
-  int64_t patience;
-  int leader_channel;
-  Skim& skim;
-};
+// The exit statuses of a background writer, beside 0.
+inline constexpr int kWriterFailed = 1;      // The writer has reported the failure itself.
+inline constexpr int kWriterNeedsFlags = 2;  // See DeferredFlags::complete().
 
-// Exit statuses of a background writer.
-inline constexpr int kWriterFailed = 1;      // It has reported that itself.
-inline constexpr int kWriterNeedsFlags = 2;  // See Skim::complete().
-
-// Takes a Commission.
-int run_saver(void* commission);
+// The saver's entry point for clone(). `args` points to a SaverArgs.
+int run_saver(void* args);
 
 }  // namespace cr

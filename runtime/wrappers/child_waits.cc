@@ -1,9 +1,9 @@
-// The wait family. See runtime/child_deaths.h.
+// The wait family. See runtime/signals/killed_children.h.
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "runtime/child_deaths.h"
-#include "runtime/wrappers/next.h"
+#include "runtime/core/wrapped_function.h"
+#include "runtime/signals/killed_children.h"
 
 namespace cr {
 namespace {

@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 #include <sys/times.h>
 
-#include "runtime/wrappers/next.h"
+#include "runtime/core/wrapped_function.h"
 #include "runtime/wrappers/thread_ids.h"
 #include "runtime/wrappers/timeline.h"
 

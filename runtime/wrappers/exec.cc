@@ -5,8 +5,8 @@
 
 #include <cstdarg>
 
+#include "runtime/core/wrapped_function.h"
 #include "runtime/wrappers/launch.h"
-#include "runtime/wrappers/next.h"
 
 namespace cr {
 namespace {

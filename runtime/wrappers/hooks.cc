@@ -1,11 +1,8 @@
 #include "runtime/wrappers/hooks.h"
 
 #include "runtime/wrappers/cpu_time.h"
-#include "runtime/wrappers/set_id.h"
-#include "runtime/wrappers/shell.h"
 #include "runtime/wrappers/thread_creation.h"
 #include "runtime/wrappers/thread_ids.h"
-#include "runtime/wrappers/timer_threads.h"
 #include "runtime/wrappers/waits.h"
 
 namespace cr {
@@ -18,10 +15,7 @@ bool clock_went_back = false;
 void reset_wrappers_after_fork() {
   reset_clocks_after_fork();
   reset_ids_after_fork();
-  reset_set_id_after_fork();
-  reset_shell_after_fork();
   reset_thread_creation_after_fork();
-  reset_timer_threads_after_fork();
 }
 
 ThreadClockState note_thread_stopped() {

@@ -1,21 +1,12 @@
 // Where the core of the runtime calls its wrappers of libc. None of these may call malloc.
 #pragma once
 
-#include <ucontext.h>
-
 #include <cstdint>
 
 namespace cr {
 
-// At start, before libc has run its constructors: finds the functions that are wrapped.
-void resolve_wrapped_functions();
-
 // In the child of a fork().
 void reset_wrappers_after_fork();
-
-// The last step of each signal handler of ckpt's, with all signals blocked, unless the signal was
-// the job's. Lets a wrapped wait that was cut short go on.
-void excuse_interruption(ucontext_t& frame);
 
 // CPU time as getrusage() splits it, in nanoseconds.
 struct Usage {

@@ -7,8 +7,8 @@
 
 #include "ckpt/job/supervisor_link.h"
 #include "ckpt/job/unused_pipes.h"
+#include "runtime/core/wrapped_function.h"
 #include "runtime/files/descriptor_cache.h"
-#include "runtime/wrappers/next.h"
 #include "runtime/wrappers/signalfd_filter.h"
 
 namespace cr {
@@ -16,7 +16,7 @@ namespace {
 
 std::atomic<bool> is_number_checked[kMarkedPipeLimit];
 
-void warn(Question::Kind kind, int fd) {
+void warn(SupervisorQuery::Kind kind, int fd) {
   const SignalsBlocked blocked;
   if (job.membership.supervisor != 0) return tell_keeper(job.membership.supervisor, kind, fd);
   write_log_line("warning: a descriptor ", descriptor_warning(kind));
@@ -34,7 +34,7 @@ void note_descriptor_use(int fd) {
   mark_pipe_used(fd);
   pollfd hangup{.fd = fd};
   if (job.membership.restart_count != 0 && sys_retry(SYS_poll, &hangup, 1, 0) == 1) {
-    warn(Question::Kind::kUsesClosedPipe, fd);
+    warn(SupervisorQuery::Kind::kUsesClosedPipe, fd);
   }
 }
 
@@ -60,6 +60,6 @@ CR_WRAPPER int dup3(int fd, int copy, int flags) {
 
 CR_WRAPPER FILE* fdopen(int fd, const char* mode) {
   note_descriptor_use(fd);
-  if (may_have_signalfd && is_signalfd(fd)) warn(Question::Kind::kReadsSignalfdByStdio, fd);
+  if (may_have_signalfd && is_signalfd(fd)) warn(SupervisorQuery::Kind::kReadsSignalfdByStdio, fd);
   return CR_NEXT(fdopen)(forget_descriptor(fd), mode);  // It may set O_APPEND.
 }

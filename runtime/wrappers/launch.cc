@@ -11,7 +11,7 @@
 #include "ckpt/state/files/epoch_start.h"
 #include "ckpt/sys/stack_text.h"
 #include "runtime/files/attachment.h"
-#include "runtime/triggers.h"
+#include "runtime/signals/triggers.h"
 #include "runtime/wrappers/files/spawn_actions.h"
 #include "runtime/wrappers/waits.h"
 
@@ -46,7 +46,7 @@ int while_ignoring(SignalSet signals, FunctionRef<int()> start) {
   // Otherwise another thread is here too, and will put the handler back.
   if (previous.handler != kIgnoreHandler) set_action(signal, previous);
   // The exec has failed, and the timer's signal may have been dropped meanwhile.
-  if (signal == kControlSignal) send_request_to_thread(own_tid(), {RequestKind::kNudge});
+  if (signal == kControlSignal) send_request_to_thread(own_tid(), {RequestKind::kRecheck});
   return result;
 }
 
@@ -109,7 +109,7 @@ int with_runtime(char* const* environment, ProgramKind kind, const char* unblock
 }
 
 void announce_unprotected(int pid) {
-  tell_keeper(job.membership.supervisor, Question::Kind::kUnprotected, pid);
+  tell_keeper(job.membership.supervisor, SupervisorQuery::Kind::kUnprotected, pid);
 }
 
 SignalWishes wishes_in(const posix_spawnattr_t& attributes) {

@@ -2,7 +2,7 @@
 // know it.
 #include "runtime/wrappers/mutex_kinds.h"
 
-#include "runtime/wrappers/next.h"
+#include "runtime/core/wrapped_function.h"
 #include "runtime/wrappers/thread_ids.h"
 
 namespace cr {

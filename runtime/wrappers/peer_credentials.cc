@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 
 #include "ckpt/job/supervisor_link.h"
-#include "runtime/wrappers/next.h"
+#include "runtime/core/wrapped_function.h"
 
 namespace cr {
 namespace {
@@ -25,7 +25,7 @@ CR_WRAPPER int getsockopt(int fd, int level, int name, void* value, socklen_t* s
   if (result == 0 && level == SOL_SOCKET && name == SO_PEERCRED && job.active &&
       names_the_restarter(value, *size) && !has_warned.exchange(true)) {
     const SignalsBlocked blocked;
-    tell_keeper(job.membership.supervisor, Question::Kind::kAsksPeerCredentials, fd);
+    tell_keeper(job.membership.supervisor, SupervisorQuery::Kind::kAsksPeerCredentials, fd);
   }
   return result;
 }

@@ -13,14 +13,14 @@ namespace {
 // poll() has no effects, so after a trigger it is simply made again.
 template <class Timeout, class Call>
 int persist_polling(Timeout timeout, Call call) {
-  return persist_for(timeout, [&](Timeout left) {
+  return retry_wait_for(timeout, [&](Timeout left) {
     return wait_without_triggers([&] { return call(left); }, [](int /*ready*/) { return 0; });
   });
 }
 
 template <class Timeout, class Call>
 int persist_on_epoll(int epoll, epoll_event* events, Timeout timeout, Call call) {
-  return persist_for(timeout, [&](Timeout left) {
+  return retry_wait_for(timeout, [&](Timeout left) {
     return wait_without_triggers(
         [&] { return ignore_spurious_wakeup([&] { return call(left); }); },
         [&](int ready) { return filter_epoll_events(epoll, events, ready); });
@@ -80,7 +80,7 @@ CR_WRAPPER int select(int count, fd_set* readable, fd_set* writable, fd_set* exc
   const timeval whole = timeout != nullptr ? *timeout : timeval{};
   const bool timed = whole.tv_sec != 0 || whole.tv_usec != 0;
   const Countdown countdown(timed);
-  return persist([&](bool again) {
+  return retry_wait([&](bool again) {
     if (again && timed) {
       const timespec left = to_timespec(countdown.left_of(to_nanoseconds(whole)));
       *timeout = {left.tv_sec, (left.tv_nsec + kMicrosecond - 1) / kMicrosecond};
@@ -94,7 +94,7 @@ CR_WRAPPER int select(int count, fd_set* readable, fd_set* writable, fd_set* exc
 CR_WRAPPER int pselect(int count, fd_set* readable, fd_set* writable, fd_set* exceptional,
                        const timespec* timeout, const sigset_t* mask) {
   const MaskedWait wait(mask);
-  return persist_for(timeout, [&](const timespec* left) {
+  return retry_wait_for(timeout, [&](const timespec* left) {
     return select_once(count, {readable, writable, exceptional}, [&] {
       return CR_NEXT(pselect)(count, readable, writable, exceptional, left, wait.mask());
     });

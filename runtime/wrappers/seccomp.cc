@@ -10,7 +10,7 @@
 
 #include "ckpt/sys/log.h"
 #include "ckpt/sys/seccomp_program.h"
-#include "runtime/wrappers/next.h"
+#include "runtime/core/wrapped_function.h"
 
 namespace cr {
 

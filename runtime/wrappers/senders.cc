@@ -4,8 +4,8 @@
 #include <csignal>
 
 #include "ckpt/job/supervisor_link.h"
-#include "runtime/child_deaths.h"
-#include "runtime/wrappers/next.h"
+#include "runtime/core/wrapped_function.h"
+#include "runtime/signals/killed_children.h"
 #include "runtime/wrappers/thread_ids.h"
 
 namespace cr {
@@ -33,14 +33,14 @@ int signal_group(pid_t group, int signal) {
   const int result = CR_NEXT(kill)(-group, signal);
   if (result == 0 || errno != ESRCH || !job.active || group != membership.leader) return result;
   const auto kind = static_cast<LeadersGroup>(
-      ask_keeper(membership.supervisor, Question::Kind::kLeadersGroup).value_or(0));
+      ask_keeper(membership.supervisor, SupervisorQuery::Kind::kLeadersGroup).value_or(0));
   if (kind == LeadersGroup::kNone) return result;
   errno = saved_errno;
   // In a pid namespace the group has no id, so only its own members can name it.
   if (kind == LeadersGroup::kSupervisors && sys(SYS_getpgid, 0) == sys(SYS_getpgid, group)) {
     return CR_NEXT(kill)(0, signal);
   }
-  return ask_keeper(membership.supervisor, Question::Kind::kSignalGroup, signal)
+  return ask_keeper(membership.supervisor, SupervisorQuery::Kind::kSignalGroup, signal)
              ? 0
              : with_errno(-ESRCH);
 }

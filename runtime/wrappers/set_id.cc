@@ -1,21 +1,18 @@
 // To the kernel, credentials belong to a thread. glibc changes them in all threads by signalling
 // each under its cached id, so once ids have moved this file does it in glibc's place.
-#include "runtime/wrappers/set_id.h"
-
 #include <ckpt.h>
 #include <dirent.h>
 #include <grp.h>
 #include <unistd.h>
 
 #include <cstring>
-#include <new>
 
 #include "ckpt/job/request.h"
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/futex.h"
-#include "runtime/wrappers/hooks.h"
-#include "runtime/wrappers/next.h"
 #include "ckpt/sys/stack_text.h"
+#include "runtime/core/wrapped_function.h"
+#include "runtime/wrappers/hooks.h"
 #include "runtime/wrappers/thread_ids.h"
 
 namespace cr {
@@ -41,7 +38,7 @@ struct Credentials {
   bool operator==(const Credentials&) const = default;
 };
 
-constinit Mutex change_mutex;
+CR_CLEARED_IN_CHILD Mutex change_mutex;
 Change current_change;
 FutexWord open_ticket = 0;  // Of the request that is being waited for, or 0.
 uint32_t last_ticket = 0;
@@ -142,8 +139,6 @@ void serve_set_id_request(uint64_t value) {
   open_ticket = 0;
   futex_wake_all(open_ticket);
 }
-
-void reset_set_id_after_fork() { new (&change_mutex) Mutex; }
 
 }  // namespace cr
 

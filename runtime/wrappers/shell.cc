@@ -1,7 +1,5 @@
 // system() and popen(). glibc's start the shell where no wrapper can reach, and with `environ`,
 // which cannot be swapped under other threads.
-#include "runtime/wrappers/shell.h"
-
 #include <paths.h>
 #include <pthread.h>
 #include <sys/wait.h>
@@ -9,7 +7,6 @@
 
 #include <cstdio>
 #include <cstdlib>
-#include <new>
 
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/futex.h"
@@ -36,7 +33,7 @@ struct PipedCommand {
   pid_t pid;
 };
 
-constinit Mutex shell_mutex;
+CR_CLEARED_IN_CHILD Mutex shell_mutex;
 int running_commands = 0;
 struct sigaction keyboard_actions[std::size(kKeyboardSignals)];
 PipedCommand* piped_commands = nullptr;
@@ -174,8 +171,6 @@ pid_t forget_piped_command(const FILE* stream) {
 }
 
 }  // namespace
-
-void reset_shell_after_fork() { new (&shell_mutex) Mutex; }
 
 }  // namespace cr
 

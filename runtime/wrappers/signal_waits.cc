@@ -1,7 +1,7 @@
 // Waits for signals.
 #include <unistd.h>
 
-#include "runtime/triggers.h"
+#include "runtime/signals/triggers.h"
 #include "runtime/wrappers/signalfd_filter.h"
 #include "runtime/wrappers/waits.h"
 
@@ -10,19 +10,19 @@ namespace {
 
 int suspend(const sigset_t* mask) {
   const MaskedWait wait(mask);
-  return persist([&](bool) { return CR_NEXT(sigsuspend)(wait.mask()); });
+  return retry_wait([&](bool) { return CR_NEXT(sigsuspend)(wait.mask()); });
 }
 
 int take_signal(const sigset_t* set, siginfo_t* info, const timespec* timeout) {
   const WithoutControlSignal safe(set);
   siginfo_t taken;
-  const int signal = persist_for(timeout, [&](const timespec* left) {
+  const int signal = retry_wait_for(timeout, [&](const timespec* left) {
     const uint32_t serial = resume_serial;
     const int pid = job.pid;
     const int result =
         ignore_spurious_wakeup([&] { return CR_NEXT(sigtimedwait)(safe.get(), &taken, left); });
     if (result < 0 || !is_meant_for_ckpt(taken, serial, pid)) return result;
-    wait_state = WaitState::kExcused;
+    wait_state = WaitState::kRetry;
     return with_errno(-EINTR);
   });
   if (signal > 0 && info != nullptr) *info = taken;

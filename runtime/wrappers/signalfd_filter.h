@@ -5,7 +5,7 @@
 #include <sys/epoll.h>
 #include <sys/types.h>
 
-#include "runtime/triggers.h"
+#include "runtime/signals/triggers.h"
 #include "runtime/wrappers/waits.h"
 
 namespace cr {
@@ -25,7 +25,7 @@ ssize_t filter_signalfd_records(int fd, void* data, ssize_t size, uint32_t seria
 // Removes the events of signalfds that are no longer ready, and returns how many are left.
 int filter_epoll_events(int epoll, epoll_event* events, int count);
 
-// Makes one try of a wait for descriptors, inside persist(). If a trigger may be what ended it,
+// Makes one try of a wait for descriptors, inside retry_wait(). If a trigger may be what ended it,
 // `revise` gets its result and says how many descriptors to report. With none, the wait goes on.
 template <class Wait, class Revise>
 int wait_without_triggers(Wait wait, Revise revise) {
@@ -35,7 +35,7 @@ int wait_without_triggers(Wait wait, Revise revise) {
   divert_pending_triggers();
   if (outside_trigger_count() != triggers_before) ready = revise(ready);
   if (ready > 0) return ready;
-  wait_state = WaitState::kExcused;
+  wait_state = WaitState::kRetry;
   return with_errno(-EINTR);
 }
 

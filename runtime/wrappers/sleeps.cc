@@ -13,13 +13,13 @@ int sleep_once(clockid_t clock, int flags, const timespec* time, timespec* left)
 
 // CPU time does not pass in an image, so the kernel's remainder is exact.
 int sleep_on_cpu_clock(clockid_t clock, const timespec* duration, timespec& left) {
-  return persist([&](bool again) {
+  return retry_wait([&](bool again) {
     return sleep_once(find_cpu_clock(clock).id, 0, again ? &left : duration, &left);
   });
 }
 
 int sleep_until(clockid_t clock, const timespec* deadline) {
-  return persist_until(clock, deadline, [&](const timespec* time) {
+  return retry_wait_until(clock, deadline, [&](const timespec* time) {
     if (!is_cpu_clock(clock)) return sleep_once(clock, TIMER_ABSTIME, time, nullptr);
     const CpuClock found = find_cpu_clock(clock);
     const timespec raw = found.to_kernel_time(*time);
@@ -31,7 +31,7 @@ int sleep_until(clockid_t clock, const timespec* deadline) {
 int sleep_on(clockid_t clock, const timespec* duration, timespec* remainder) {
   timespec left{};
   const int result = is_cpu_clock(clock) ? sleep_on_cpu_clock(clock, duration, left)
-                                         : persist_for(duration, [&](const timespec* time) {
+                                         : retry_wait_for(duration, [&](const timespec* time) {
                                              return sleep_once(clock, 0, time, &left);
                                            });
   if (result != 0 && errno == EINTR && remainder != nullptr) *remainder = left;

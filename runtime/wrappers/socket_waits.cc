@@ -26,7 +26,7 @@ template <class Function, class... Args>
 auto persist_on_socket(Direction direction, int flags, Function function, int fd, Args... args) {
   if ((flags & MSG_DONTWAIT) != 0) return function(fd, args...);
   const Countdown countdown(true);
-  return persist([&](bool again) {
+  return retry_wait([&](bool again) {
     return !again || await_socket(fd, direction, countdown)
                ? ignore_spurious_wakeup([&] { return function(fd, args...); })
                : -1;
@@ -85,7 +85,7 @@ using namespace cr;
 CR_WRAPPER int connect(int fd, const sockaddr* peer, socklen_t size) {
   const NestedWait nested;
   const Countdown countdown(true);
-  return persist([&](bool again) {
+  return retry_wait([&](bool again) {
     const bool goes_on = again && peer->sa_family != AF_UNIX;
     if (goes_on && !await_socket(fd, Direction::kOut, countdown)) {
       return with_errno(errno == EAGAIN ? -EINPROGRESS : -errno);

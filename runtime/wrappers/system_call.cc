@@ -5,10 +5,10 @@
 #include <linux/futex.h>
 #include <unistd.h>
 
+#include "runtime/core/wrapped_function.h"
 #include "runtime/wrappers/affinity.h"
 #include "runtime/wrappers/files/contents.h"
 #include "runtime/wrappers/files/system_calls.h"
-#include "runtime/wrappers/next.h"
 #include "runtime/wrappers/seccomp.h"
 #include "runtime/wrappers/signalfd_filter.h"
 #include "runtime/wrappers/transfers.h"
@@ -34,7 +34,7 @@ long kernel_result(long libc_result) { return libc_result == -1 ? -errno : libc_
 template <class Timeout>
 long persist_raw(SystemCall call, int index, Timeout timeout) {
   const NestedWait nested;
-  return kernel_result(persist_for(timeout, [&](Timeout left) {
+  return kernel_result(retry_wait_for(timeout, [&](Timeout left) {
     call.arguments[index] = syscall_word(left);
     return cr_libc_result(call.make());
   }));
@@ -42,7 +42,7 @@ long persist_raw(SystemCall call, int index, Timeout timeout) {
 
 long persist_raw(const SystemCall& call) {
   const NestedWait nested;
-  return kernel_result(persist([&](bool) { return cr_libc_result(call.make()); }));
+  return kernel_result(retry_wait([&](bool) { return cr_libc_result(call.make()); }));
 }
 
 long persist_with_timespec(const SystemCall& call, int index) {
@@ -58,7 +58,7 @@ long wait_on_futex(SystemCall call) {
   const clockid_t clock =
       (call.integer(1) & FUTEX_CLOCK_REALTIME) != 0 ? CLOCK_REALTIME : CLOCK_MONOTONIC;
   const NestedWait nested;
-  return kernel_result(persist_until(clock, timeout, [&](const timespec* deadline) {
+  return kernel_result(retry_wait_until(clock, timeout, [&](const timespec* deadline) {
     call.arguments[3] = syscall_word(deadline);
     return cr_libc_result(call.make());
   }));

@@ -4,7 +4,7 @@
 #include <sys/shm.h>
 
 #include "ckpt/state/objects/system_v_use.h"
-#include "runtime/wrappers/next.h"
+#include "runtime/core/wrapped_function.h"
 
 namespace cr {
 namespace {

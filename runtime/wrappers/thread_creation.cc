@@ -7,9 +7,9 @@
 #include <netdb.h>
 #include <threads.h>
 
-#include "runtime/control.h"
+#include "runtime/core/wrapped_function.h"
+#include "runtime/signals/control_signal.h"
 #include "runtime/wrappers/affinity.h"
-#include "runtime/wrappers/next.h"
 #include "runtime/wrappers/seccomp.h"
 #include "runtime/wrappers/thread_ids.h"
 

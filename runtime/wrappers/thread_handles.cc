@@ -6,8 +6,8 @@
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/stack_text.h"
 #include "ckpt/sys/task.h"
+#include "runtime/core/wrapped_function.h"
 #include "runtime/wrappers/affinity.h"
-#include "runtime/wrappers/next.h"
 #include "runtime/wrappers/thread_ids.h"
 
 namespace cr {

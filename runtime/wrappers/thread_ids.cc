@@ -7,7 +7,7 @@
 #include "ckpt/state/thread.h"
 #include "ckpt/sys/futex.h"
 #include "ckpt/sys/log.h"
-#include "runtime/wrappers/next.h"
+#include "runtime/core/wrapped_function.h"
 #include "runtime/wrappers/timeline.h"
 
 namespace cr {

@@ -1,6 +1,6 @@
 #include "runtime/wrappers/timeline.h"
 
-#include "runtime/wrappers/next.h"
+#include "runtime/core/wrapped_function.h"
 
 namespace cr {
 namespace {
@@ -15,8 +15,6 @@ std::atomic<int64_t> raw_offset = 0;
 std::atomic<int64_t> ticks_offset = 0;
 
 }  // namespace
-
-std::atomic<uint32_t> resume_serial = 0;
 
 int64_t steady_now() {
   return without_restart([] {

@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "ckpt/sys/clock.h"
+#include "runtime/core/job.h"
 
 namespace cr {
 
@@ -16,9 +17,6 @@ constexpr int64_t to_nanoseconds(timeval time) {
   const int64_t seconds = std::min(time.tv_sec, INT64_MAX / kSecond) + time.tv_usec / kPerSecond;
   return to_nanoseconds(timespec{seconds, time.tv_usec % kPerSecond * kMicrosecond});
 }
-
-// Changes whenever the process resumes.
-extern std::atomic<uint32_t> resume_serial;
 
 // Repeats `read` until no restart has come between its steps.
 template <class Read>

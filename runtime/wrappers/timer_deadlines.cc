@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/core/wrapped_function.h"
 #include "runtime/wrappers/cpu_time.h"
-#include "runtime/wrappers/next.h"
 
 namespace cr {
 namespace {

@@ -1,12 +1,9 @@
 // glibc aims every SIGEV_THREAD timer at one helper thread, whose id it notes once. After ids have
 // moved, each new timer of that kind gets a helper from here.
-#include "runtime/wrappers/timer_threads.h"
-
-#include <new>
 #include <utility>
 
 #include "ckpt/sys/futex.h"
-#include "runtime/control.h"
+#include "runtime/signals/control_signal.h"
 #include "runtime/wrappers/cpu_time.h"
 #include "runtime/wrappers/thread_creation.h"
 #include "runtime/wrappers/thread_ids.h"
@@ -29,7 +26,7 @@ struct TimerThread {
   FutexWord copied = 0;  // Whether the newest notification's thread has read the two above.
 };
 
-struct Order {
+struct CheckpointRequest {
   clockid_t clock;
   const sigevent* event;
   timer_t* timer;
@@ -37,8 +34,8 @@ struct Order {
   FutexWord done = 0;
 };
 
-constinit Mutex list_mutex;
-TimerThread* timer_threads = nullptr;
+CR_CLEARED_IN_CHILD Mutex list_mutex;
+CR_CLEARED_IN_CHILD TimerThread* timer_threads = nullptr;
 
 void announce(FutexWord& word) {
   word = 1;
@@ -77,7 +74,7 @@ void* notify(void* argument) {
   return nullptr;
 }
 
-int aim_at_caller(const Order& order, TimerThread& timer) {
+int aim_at_caller(const CheckpointRequest& order, TimerThread& timer) {
   const SignalsBlocked blocked;  // A restart would change the id.
   sigevent event{};
   event.sigev_notify = SIGEV_THREAD_ID;
@@ -101,7 +98,7 @@ void serve_timer(TimerThread& timer, const pthread_attr_t& attributes) {
 
 void* run_helper(void* argument) {
   change_signal_mask(SIG_SETMASK, ~signal_bit(kControlSignal));
-  Order& order = *static_cast<Order*>(argument);
+  CheckpointRequest& order = *static_cast<CheckpointRequest*>(argument);
   TimerThread timer{.helper = pthread_self(),
                     .function = order.event->sigev_notify_function,
                     .value = order.event->sigev_value};
@@ -119,7 +116,7 @@ void* run_helper(void* argument) {
 }
 
 int create_timer_with_helper(clockid_t clock, const sigevent* event, timer_t* timer) {
-  Order order{clock, event, timer};
+  CheckpointRequest order{clock, event, timer};
   pthread_attr_t attributes;
   init_detached(attributes, nullptr);
   // The helper must take none of the job's signals.
@@ -144,11 +141,6 @@ void dismiss_helper(timer_t timer) {
 }
 
 }  // namespace
-
-void reset_timer_threads_after_fork() {
-  new (&list_mutex) Mutex;
-  timer_threads = nullptr;
-}
 
 }  // namespace cr
 

@@ -32,10 +32,10 @@ class Transfer {
   template <class Call>
   ssize_t make(Call call) {
     const NestedWait nested;
-    return persist([&](bool again) -> ssize_t {
+    return retry_wait([&](bool again) -> ssize_t {
       if (again && !countdown_) countdown_.emplace(true);
       const ssize_t result = !again || await_socket(fd_, direction_, *countdown_) ? call() : -1;
-      was_cut_short_ = result > 0 && wait_state == WaitState::kExcused;
+      was_cut_short_ = result > 0 && wait_state == WaitState::kRetry;
       return result;
     });
   }

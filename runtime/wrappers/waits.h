@@ -6,23 +6,12 @@
 #include <cstring>
 
 #include "ckpt/sys/signals.h"
-#include "runtime/wrappers/next.h"
+#include "runtime/core/wrapped_function.h"
+#include "runtime/signals/interrupted_wait.h"
 #include "runtime/wrappers/timeline.h"
 #include "runtime/wrappers/x86_64/signal_frame_probe.h"
 
 namespace cr {
-
-// kClosed is also what a wait finds once a handler of the job's has made a wait of its own. The
-// state needs no undoing, so cancellation and longjmp() may leave a wrapper at any point.
-enum class WaitState : uint8_t { kClosed, kOpen, kExcused };
-extern CR_THREAD_LOCAL volatile WaitState wait_state;
-
-// Has this thread's next excuse_interruption() end a wait inside glibc whose deadline is now far
-// away.
-void note_clock_set_back();
-
-// The resume_serial at which the kernel last began a call of this thread's again by itself.
-uint32_t serial_at_call_restart();
 
 // For calls that hooks and signal handlers make all the time: the wait that they have interrupted
 // keeps its state.
@@ -40,23 +29,23 @@ class NestedWait {
 // Makes a call that fails with -1 and errno, until a signal of ckpt's is not the cause. Its
 // argument is false the first time, when it must pass on the job's own arguments.
 template <class Call>
-auto persist(Call call) {
+auto retry_wait(Call call) {
   const int saved_errno = errno;
   for (bool again = false;; again = true) {
     wait_state = WaitState::kOpen;
     const auto result = call(again);
-    const bool excused = wait_state == WaitState::kExcused;
+    const bool must_retry = wait_state == WaitState::kRetry;
     wait_state = WaitState::kClosed;
-    if (result != -1 || errno != EINTR || !excused) return result;
+    if (result != -1 || errno != EINTR || !must_retry) return result;
     errno = saved_errno;
   }
 }
 
 // The same with a timeout, which may be null. It is read only once the kernel has accepted it.
 template <class Call>
-auto persist_for(const timespec* timeout, Call call) {
+auto retry_wait_for(const timespec* timeout, Call call) {
   const Countdown countdown(timeout != nullptr);
-  return persist([&](bool again) {
+  return retry_wait([&](bool again) {
     if (!again || timeout == nullptr) return call(timeout);
     const timespec left = to_timespec(countdown.left_of(to_nanoseconds(*timeout)));
     return call(&left);
@@ -65,9 +54,9 @@ auto persist_for(const timespec* timeout, Call call) {
 
 // The same with a timeout in milliseconds, negative for none.
 template <class Call>
-auto persist_for(int timeout, Call call) {
+auto retry_wait_for(int timeout, Call call) {
   const Countdown countdown(timeout > 0);
-  return persist([&](bool again) {
+  return retry_wait([&](bool again) {
     if (!again || timeout <= 0) return call(timeout);
     const int64_t left = countdown.left_of(timeout * kMillisecond);
     return call(static_cast<int>((left + kMillisecond - 1) / kMillisecond));
@@ -76,9 +65,9 @@ auto persist_for(int timeout, Call call) {
 
 // The same with a deadline, which follows its clock if a restart sets that back.
 template <class Call>
-auto persist_until(clockid_t clock, const timespec* deadline, Call call) {
+auto retry_wait_until(clockid_t clock, const timespec* deadline, Call call) {
   const int64_t setback_before = monotonic_setback();
-  return persist([&](bool) {
+  return retry_wait([&](bool) {
     const int64_t setback = monotonic_setback() - setback_before;
     if (setback == 0 || (clock != CLOCK_MONOTONIC && clock != CLOCK_BOOTTIME)) {
       return call(deadline);
@@ -88,19 +77,22 @@ auto persist_until(clockid_t clock, const timespec* deadline, Call call) {
   });
 }
 
-bool has_alternate_stack();
+inline bool has_alternate_stack() {
+  stack_t stack{};
+  return sys(SYS_sigaltstack, nullptr, &stack) != 0 || (stack.ss_flags & SS_DISABLE) == 0;
+}
 
 // A signal for the whole process wakes one thread, but another thread may take the signal first, as
 // often happens with the signal that ends a background save. The kernel then restarts most waits of
 // the woken thread, but fails epoll, semaphore, signal and timed socket waits with EINTR. Such a
-// wait goes through this function, inside persist(), which then repeats it.
+// wait goes through this function, inside retry_wait(), which then repeats it.
 template <class Call>
 auto ignore_spurious_wakeup(Call call) {
   const SignalFrameProbe probe;
   const auto result = call();
   if (result == -1 && errno == EINTR && !probe.may_have_seen_handler() && job.active &&
       !has_alternate_stack()) {
-    wait_state = WaitState::kExcused;
+    wait_state = WaitState::kRetry;
   }
   return result;
 }

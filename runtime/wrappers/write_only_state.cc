@@ -6,7 +6,7 @@
 
 #include <cstdarg>
 
-#include "runtime/wrappers/next.h"
+#include "runtime/core/wrapped_function.h"
 #include "runtime/wrappers/seccomp.h"
 
 namespace cr {

@@ -4,8 +4,8 @@
 #include <unistd.h>
 #include <utime.h>
 
+#include "runtime/core/wrapped_function.h"
 #include "runtime/files/content_changes.h"
-#include "runtime/wrappers/next.h"
 
 namespace cr {
 namespace {

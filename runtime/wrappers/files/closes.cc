@@ -4,9 +4,9 @@
 
 #include <cstdarg>
 
+#include "runtime/core/wrapped_function.h"
 #include "runtime/files/content_changes.h"
 #include "runtime/files/descriptor_cache.h"
-#include "runtime/wrappers/next.h"
 
 using namespace cr;
 

@@ -10,9 +10,9 @@
 #include <cstdarg>
 #include <cstdio>
 
+#include "runtime/core/wrapped_function.h"
 #include "runtime/files/content_changes.h"
 #include "runtime/wrappers/files/stdio_hooks.h"
-#include "runtime/wrappers/next.h"
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" int __vdprintf_chk(int fd, int level, const char* format, va_list values);

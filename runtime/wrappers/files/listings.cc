@@ -1,8 +1,8 @@
 // readdir(), which passes over the job's journal.
 #include <dirent.h>
 
+#include "runtime/core/wrapped_function.h"
 #include "runtime/files/hidden_journal.h"
-#include "runtime/wrappers/next.h"
 
 CR_WRAPPER dirent* readdir(DIR* directory) {
   for (;;) {

@@ -5,9 +5,9 @@
 
 #include <cstdio>
 
+#include "runtime/core/wrapped_function.h"
 #include "runtime/files/name_changes.h"
 #include "runtime/wrappers/files/temporary_link.h"
-#include "runtime/wrappers/next.h"
 
 namespace cr {
 namespace {

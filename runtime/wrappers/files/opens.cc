@@ -11,8 +11,8 @@
 #include <cstring>
 
 #include "ckpt/sys/channel.h"
+#include "runtime/core/wrapped_function.h"
 #include "runtime/files/opening.h"
-#include "runtime/wrappers/next.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" int __open_2(const char* path, int flags);

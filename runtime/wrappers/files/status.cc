@@ -4,10 +4,10 @@
 #include <sys/sysmacros.h>
 
 #include "ckpt/sys/file.h"
+#include "runtime/core/wrapped_function.h"
 #include "runtime/files/hidden_journal.h"
 #include "runtime/files/inode_aliases.h"
 #include "runtime/wrappers/files/temporary_link.h"
-#include "runtime/wrappers/next.h"
 
 namespace cr {
 namespace {

@@ -7,9 +7,9 @@
 
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/futex.h"
+#include "runtime/core/wrapped_function.h"
 #include "runtime/files/content_changes.h"
 #include "runtime/files/writes.h"
-#include "runtime/wrappers/next.h"
 
 namespace cr {
 namespace {

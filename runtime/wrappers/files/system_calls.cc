@@ -1,8 +1,8 @@
 #include "runtime/wrappers/files/system_calls.h"
 
+#include "runtime/core/wrapped_function.h"
 #include "runtime/files/opening.h"
 #include "runtime/wrappers/files/contents.h"
-#include "runtime/wrappers/next.h"
 
 #ifndef SYS_openat2
 #define SYS_openat2 437

@@ -1,0 +1,22 @@
+// The saver shares the leader's memory, and with it every global variable. Some state must be
+// separate all the same: the saver has its own descriptors, and may be killed while it allocates.
+// A ProcessLocal holds one value for the process that owns the memory, and one for its helpers.
+#pragma once
+
+#include "ckpt/sys/syscall.h"
+
+namespace cr {
+
+// The process that owns the memory while a checkpoint is under way. At other times this is 0 and
+// there are no helpers, which spares a getpid() at each use.
+inline int memory_owner = 0;
+
+template <class T>
+struct ProcessLocal {
+  T of_owner;
+  T of_helper;
+
+  T& get() { return memory_owner == 0 || memory_owner == own_pid() ? of_owner : of_helper; }
+};
+
+}  // namespace cr

@@ -1,0 +1,11 @@
+// What the Condor library needs beyond ckpt.h.
+#pragma once
+
+#include "runtime/core/job.h"
+
+// Resumes the job in the image at `path` in place of this one. Returns CKPT_FAILED if it is
+// refused.
+CR_EXPORT int ckpt_resume_from(const char* path);
+
+// Sets an option of the running job, named as on the command line. Returns 0 or CKPT_FAILED.
+CR_EXPORT int ckpt_set_option(const char* name, const char* value);

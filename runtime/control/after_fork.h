@@ -1,0 +1,11 @@
+// Resets the runtime in the child of a fork(). Another thread of the parent may have been anywhere
+// in a checkpoint, or have held any of the runtime's locks.
+#pragma once
+
+namespace cr {
+
+// Does nothing if it has run in this process already. Plain variables need no line here: they are
+// declared CR_CLEARED_IN_CHILD.
+void reset_after_fork();
+
+}  // namespace cr

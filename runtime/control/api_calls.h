@@ -1,0 +1,33 @@
+// The checkpoints that the program asks for with ckpt() and ckpt_and_exit(). They too go through
+// the control signal, so that the calling thread has a signal frame like every other stopped
+// thread.
+#pragma once
+
+#include <ucontext.h>
+
+#include "ckpt/job/request.h"
+#include "ckpt/state/run_state.h"
+#include "ckpt/sys/function_ref.h"
+
+namespace cr {
+
+// Returns CKPT_SAVED, CKPT_RESUMED or CKPT_FAILED.
+int call_for_checkpoint(bool exit);
+
+// Runs at the start of ckpt_disable(). Threads that disable checkpoints in overlapping turns would
+// block a checkpoint for ever, so this lets a waiting checkpoint go first. It waits only briefly,
+// since this thread may hold a lock that the others need.
+void yield_to_waiting_checkpoint();
+
+// The control signal's handler calls these, for RequestKind::kCall and kAnswer.
+void handle_api_call(ucontext_t& frame);
+void note_leaders_answer(Reply reply);
+
+// Runs `work` under the checkpoint lock, so that it may allocate. Returns 0 or CKPT_FAILED.
+int with_run_state(FunctionRef<Status(RunState&)> work);
+
+// Puts a changed state into effect, with this process as the leader. That makes a new job of a
+// process that has outlived its job, or of a linked program's child that wants an image of its own.
+Status become_leader(RunState& state);
+
+}  // namespace cr

@@ -1,0 +1,30 @@
+// Sends the runtime's messages to the user. They go to the supervisor's stderr if there is a
+// supervisor, so that they stay out of the job's own output.
+#pragma once
+
+#include "ckpt/sys/file.h"
+#include "ckpt/sys/function_ref.h"
+
+namespace cr {
+
+// Redirects the log for as long as it lives. It opens a descriptor, so the caller must not share
+// the job's descriptor table.
+class JobLog {
+ public:
+  JobLog();
+  JobLog(const JobLog&) = delete;
+  JobLog& operator=(const JobLog&) = delete;
+  ~JobLog();
+
+ private:
+  Fd supervisors_;
+  int previous_;
+};
+
+// Runs `work` in a helper thread that has a JobLog.
+void run_with_job_log(FunctionRef<void()> work);
+
+// Says nothing if the job has had the same warning before, in this run or an earlier one.
+void warn_once(Text message);
+
+}  // namespace cr

@@ -1,0 +1,181 @@
+#include "runtime/member/describe_process.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "ckpt/state/address_space.h"
+#include "ckpt/state/files/path_names.h"
+#include "ckpt/sys/arena.h"
+#include "ckpt/sys/task.h"
+#include "runtime/core/job.h"
+#include "runtime/core/run_state.h"
+#include "runtime/core/x86_64/signal_frame.h"
+#include "runtime/files/attachment.h"
+#include "runtime/member/excluded_memory.h"
+#include "runtime/requests/requests.h"
+#include "runtime/signals/triggers.h"
+#include "runtime/wrappers/cpu_time.h"
+#include "runtime/wrappers/mutex_kinds.h"
+#include "runtime/wrappers/timer_deadlines.h"
+#include "runtime/wrappers/write_only_state.h"
+
+namespace cr {
+namespace {
+
+constexpr size_t kBorrowedStackSize = 64 * kKiB;
+
+// A trigger from outside is meant for this run, and would evict the next one at once. So would one
+// of the job's own whose sender has exited, since the next run could not tell whose it is.
+Vector<PendingSignal> without_outside_triggers(const Vector<PendingSignal>& signals) {
+  Vector<PendingSignal> kept;
+  for (const PendingSignal& pending : signals) {
+    siginfo_t info = restored_info(pending, job.pid);
+    if (is_trigger_from_outside(info)) continue;
+    if (has_signal(job.membership.triggers(), pending.signal) && has_sender(info))
+      info.si_pid = job.pid;
+    std::memcpy(kept.emplace_back(pending).info.data(), &info, sizeof info);
+  }
+  return kept;
+}
+
+Result<Vector<PendingSignal>> pending_signals_of(StoppedThread& other) {
+  CR_ASSIGN(const SignalSet pending, pending_for_thread(other.tid));
+  Vector<PendingSignal> signals;
+  if ((pending & ~signal_bit(kControlSignal)) == 0) return signals;
+  const Bytes stack(kBorrowedStackSize);
+  Status status;
+  run_on_thread(other, [&](StoppedThread& /*thread*/) {
+    call_on_stack({address_of(stack.data()), address_of(stack.data()) + stack.size()}, [&] {
+      TakenSignals taken(TakenSignals::Queue::kThread);
+      status = taken.take();
+      signals = taken.signals();
+    });
+  });
+  CR_TRY(status);
+  return signals;
+}
+
+Status describe_threads(StoppedThread& self, const Inheritance& inherited, Process& process) {
+  TakenSignals own(TakenSignals::Queue::kThread);
+  TakenSignals shared(TakenSignals::Queue::kProcess);
+  CR_TRY(own.take());
+  CR_TRY(shared.take());
+  process.pending = without_outside_triggers(shared.signals());
+  for (StoppedThread* stopped = &self; stopped != nullptr; stopped = stopped->next) {
+    reread_thread_clock(stopped->clock, stopped->tid, stopped->anchors.thread_pointer);
+    Thread thread{.tid = stopped->tid,
+                  .frame = address_of(&stopped->frame),
+                  .resume_argument = stopped->resume_argument,
+                  .anchors = stopped->anchors,
+                  .cpu_time = stopped->clock.cpu_time};
+    CR_TRY(capture_scheduling(thread, inherited));
+    if (stopped->has_unknown_rseq) {
+      return failure("cannot save thread ", thread.tid, " (", quote(thread.name),
+                     "): it has registered an rseq area without libc's syscall(); turn off the "
+                     "library's use of rseq");
+    }
+    thread.memory_policy = to_memory_policy(stopped->memory_policy);
+    thread.has_memory_policy = thread.memory_policy != inherited.memory_policy;
+    thread.seccomp_filters = count_filters(stopped->seccomp_filter);
+    CR_ASSIGN(thread.pending, stopped == &self ? own.signals() : pending_signals_of(*stopped));
+    thread.pending = without_outside_triggers(thread.pending);
+    process.threads.push_back(std::move(thread));
+  }
+  std::sort(process.threads.begin(), process.threads.end(), [&](const Thread& a, const Thread& b) {
+    return std::pair(a.tid != process.pid, a.tid) < std::pair(b.tid != process.pid, b.tid);
+  });
+  return {};
+}
+
+// A restart on another CPU gives threads converted copies of their vector registers. That memory is
+// no longer needed once every thread has returned through its signal frame.
+Status drop_vector_states(RunState& state, PausedProcess& paused) {
+  if (state.vector_states.empty()) return {};
+  for (const StoppedThread* thread = &paused.self; thread != nullptr; thread = thread->next) {
+    if (thread->is_nested) return {};
+  }
+  const Range unused = std::exchange(state.vector_states, {});
+  std::erase(paused.working_memory, run_state_memory());
+  CR_TRY(adopt_run_state(state));
+  paused.working_memory.push_back(run_state_memory());
+  sys(SYS_munmap, unused.start, unused.size());
+  return {};
+}
+
+Result<Vector<Mapping>> describe_memory(const PausedProcess& paused, DeferredFlags* deferred_flags,
+                                        const Vector<Mapping>& stand_ins, int memory) {
+  // The arena's ranges are read after the kernel's list of mappings, since reading that list makes
+  // the arena grow.
+  const auto take_notes = [&] {
+    AddressSpaceNotes notes{.not_the_jobs = arena_ranges(),
+                            .scratch = {excluded_ranges().begin(), excluded_ranges().end()},
+                            .stand_ins = stand_ins,
+                            .journal = journal_memory()};
+    notes.not_the_jobs.insert(notes.not_the_jobs.end(), paused.working_memory.begin(),
+                              paused.working_memory.end());
+    normalize(notes.not_the_jobs);
+    return notes;
+  };
+  if (deferred_flags != nullptr) {
+    if (std::optional<Vector<Mapping>> listed =
+            deferred_flags->list_without_flags(take_notes, memory))
+      return std::move(*listed);
+  }
+  CR_ASSIGN(const String text, read_maps("/proc/thread-self/smaps"));
+  CR_ASSIGN(const Vector<MapsEntry> entries, parse_maps(text));
+  return describe_mappings(entries, take_notes(), memory);
+}
+
+// If only some threads have the flag, each of them sets it again from its ThreadSettings.
+bool all_have_no_new_privileges(const StoppedThread& self) {
+  for (const StoppedThread* thread = &self; thread != nullptr; thread = thread->next) {
+    if (!thread->settings.no_new_privileges) return false;
+  }
+  return true;
+}
+
+void note_losses(Process& process) {
+  process.losses = list_noted_losses();
+  keep_timer_deadlines(process);
+  const auto limits_cpu_time = [](const Limit& limit) {
+    return limit.resource == RLIMIT_CPU && limit.soft != RLIM_INFINITY;
+  };
+  if (std::ranges::any_of(process.attributes.limits, limits_cpu_time))
+    process.losses.emplace_back("the CPU time that had counted toward its own ulimit -t");
+}
+
+Result<String> find_program() {
+  CR_ASSIGN(String path, read_link("/proc/thread-self/exe"));
+  const size_t unmarked = without_deleted_mark(path).size();
+  if (unmarked != path.size() && !status_of(path).ok()) path.resize(unmarked);
+  return path;
+}
+
+}  // namespace
+
+Result<Process> describe_process(PausedProcess& paused, DeferredFlags* deferred_flags,
+                                 const Inheritance& inherited, int memory) {
+  CR_ASSIGN(RunState state, load_run_state());
+  CR_TRY(drop_vector_states(state, paused));
+  Process process{.pid = job.pid};
+  CR_ASSIGN(process.program, state.program.empty() ? find_program() : state.program);
+  // Signals come before timers, since taking a timer's signal sets it going again.
+  CR_TRY(describe_threads(paused.self, inherited, process));
+  CR_ASSIGN(process.timers, capture_timers(request_timer()));
+  process.actions = capture_signal_actions();
+  CR_ASSIGN(process.attributes, capture_attributes(inherited));
+  process.attributes.has_mutexes_that_need_ids = has_mutexes_that_need_ids();
+  process.attributes.no_new_privileges = all_have_no_new_privileges(paused.self);
+  note_losses(process);
+  CR_ASSIGN(process.bounds, capture_memory_bounds());
+  process.system_v = capture_system_v_use();
+  paused.settings = capture_process_settings();
+  process.cpu_time = note_process_stopped();
+  process.resume_entry = address_of(cr_resume_entry);
+  CR_ASSIGN(process.mappings, describe_memory(paused, deferred_flags, state.stand_ins, memory));
+  return process;
+}
+
+}  // namespace cr

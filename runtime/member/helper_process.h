@@ -1,0 +1,24 @@
+// The processes that a checkpoint starts. They signal their end with the control signal, so the job
+// gets no SIGCHLD and its wait() does not see them.
+#pragma once
+
+#include "ckpt/state/mapping.h"
+#include "ckpt/sys/file.h"
+
+namespace cr {
+
+// Names the caller as a helper, and closes all of the job's descriptors but `kept`.
+void become_helper(std::span<const int> kept);
+
+// Forks a helper that has all of the caller's memory as it is now, even mappings with MADV_DONTFORK
+// or MADV_WIPEONFORK. Returns as fork() does, or a negated errno.
+long fork_memory(std::span<const Mapping> mappings, unsigned long flags);
+
+// The caller's /proc/PID/mem and pagemap.
+struct MemoryHandles {
+  Fd memory;
+  Fd pagemap;
+};
+Result<MemoryHandles> open_own_memory();
+
+}  // namespace cr

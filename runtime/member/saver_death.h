@@ -1,0 +1,15 @@
+// What a member puts right when the saver has died in the middle of a checkpoint.
+#pragma once
+
+#include "ckpt/state/mapping.h"
+
+namespace cr {
+
+// Sets MADV_DONTFORK and MADV_WIPEONFORK again. The saver shares the leader's memory, and lifts
+// that advice while it forks the writer.
+void restore_fork_advice(std::span<const Mapping> mappings);
+
+// Ends a background writer that the saver had started but not announced. Nothing would reap it.
+void kill_unannounced_writer();
+
+}  // namespace cr

@@ -1,0 +1,37 @@
+// Connects the leader's CheckpointStateMachine to the world: it takes requests in, sets the timer
+// for their deadlines, and sends results back. Nothing here needs an allocator, and all signals
+// must be blocked.
+#pragma once
+
+#include "ckpt/job/context.h"
+#include "ckpt/job/request.h"
+#include "ckpt/requests/state_machine.h"
+
+namespace cr {
+
+// Only the leader's is in use. It is too large for the stack of an interrupted thread.
+extern CheckpointStateMachine checkpoints;
+
+// A requester is the name of a socket, which is odd. A member that calls the API has no socket, so
+// it gets this even number, and its result comes as a signal.
+uint64_t member_as_requester(int pid, uint32_t call_number);
+void tell_requester(uint64_t requester, Reply reply, Text message);
+
+// Queues a kSave, kEvict or kSignalled request, and acknowledges it.
+void queue_request(const Request& request);
+
+// Schedules the checkpoints that the job's options ask for.
+void schedule_checkpoints(const JobContext& context);
+
+// Sets the timer for the next deadline. Waiting requests count only if the leader `can_serve` them.
+void arm_request_timer(bool can_serve);
+// The timer's id, or -1 if there is none.
+int request_timer();
+
+// Logs the result of the current request, and sends it to each requester.
+void report_checkpoint(bool saved, Text message);
+
+// For a forked or restarted process, which has no timer and no background writer.
+void forget_requests();
+
+}  // namespace cr

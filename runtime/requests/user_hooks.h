@@ -1,0 +1,30 @@
+// What the program has asked for through ckpt_add_hooks(), ckpt_disable() and ckpt_enable().
+#pragma once
+
+#include "ckpt/sys/signals.h"
+
+namespace cr {
+
+struct UserHook {
+  void (*before)(void*) = nullptr;
+  void (*after)(int, void*) = nullptr;
+  void* data = nullptr;
+};
+
+bool add_user_hook(const UserHook& hook);  // False if there are too many.
+
+// Hooks run with the signals in `mask` blocked. run_before_hooks() returns how many hooks there
+// were, so that a hook which is added meanwhile gets no `after` call.
+size_t run_before_hooks(SignalSet mask);
+void run_after_hooks(size_t count, int outcome, SignalSet mask);
+
+void disable_checkpoints();
+bool enable_checkpoints();  // True if no ckpt_disable() is left in force.
+bool are_checkpoints_disabled();
+bool has_this_thread_disabled_checkpoints();
+bool have_other_threads_disabled_checkpoints();
+
+// In the child of a fork(), where the other threads no longer exist.
+void keep_only_own_disables();
+
+}  // namespace cr

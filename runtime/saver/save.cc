@@ -1,0 +1,207 @@
+#include "runtime/saver/save.h"
+
+#include <algorithm>
+
+#include "ckpt/state/descriptors.h"
+#include "ckpt/state/files/file_sync.h"
+#include "ckpt/state/files/journal_capture.h"
+#include "ckpt/state/files/moved_directories.h"
+#include "ckpt/state/host.h"
+#include "ckpt/state/memfd_program.h"
+#include "ckpt/state/private_memory.h"
+#include "ckpt/sys/clock.h"
+#include "ckpt/sys/forced.h"
+#include "ckpt/sys/task.h"
+#include "restart/namespaces.h"
+#include "runtime/core/job.h"
+#include "runtime/core/job_log.h"
+#include "runtime/saver/memory_headroom.h"
+#include "runtime/saver/queue_guard.h"
+
+namespace cr {
+namespace {
+
+// What the writer needs beside the pages that the job may copy on write.
+constexpr uint64_t kWritersOwnMemory = 64 * kMiB;
+// A killed process holds its files and ports until it has given back its memory.
+constexpr int64_t kMemberExitTimeout = 10 * kSecond;
+constexpr int64_t kLeadersHeadStart = 5 * kMillisecond;
+
+// The start time of the run in which this host was last tried for namespaces.
+int64_t probed_in_run = 0;
+
+void warn_if_tree_cannot_resume_here(const RunState& state) {
+  const bool is_in_namespace = state.keeper == 1;
+  if (is_in_namespace ||
+      std::exchange(probed_in_run, state.context.run_started) == state.context.run_started)
+    return;
+  const Status allowed = probe_namespaces();
+  if (allowed.ok()) return;
+  log_warning("this host could not resume the job: a tree of processes needs a user namespace (",
+              allowed.error().message, "). Resume it on a host that allows them");
+}
+
+}  // namespace
+
+bool has_job_ended() { return sys(SYS_getppid) != job.pid; }
+
+Save::Save(const SaverArgs& args, bool evicts)
+    : args_(args), context_(args.state.context), evicts_(evicts) {
+  members_.push_back({.pid = job.pid, .channel = Channel(Fd(args.leader_channel))});
+}
+
+Status Save::stop() {
+  CR_ASSIGN(members_[0].stat, read_stat(job.pid));
+  return stop_tree(members_, args_.state.keeper, args_.stop_timeout);
+}
+
+Status Save::capture() {
+  CR_ASSIGN(MemberStates states,
+            collect_member_state(members_, args_.state.keeper, context_.inherited));
+  if (members_.size() > kMostProcesses) {
+    return failure("the job has more than ", kMostProcesses,
+                   " processes, which is more than an image holds");
+  }
+  if (members_.size() > 1) warn_if_tree_cannot_resume_here(args_.state);
+  // The image is opened only now, or its buffers would be in the leader's list of mappings.
+  CR_ASSIGN(ImageWriter image, ImageWriter::open(context_.image, {context_.settings.compression,
+                                                                  has_job_ended, evicts_}));
+  image_.emplace(std::move(image));
+  return capture_shared_state(std::move(states));
+}
+
+// `states` holds duplicates of the job's descriptors, which are closed when this returns.
+Status Save::capture_shared_state(MemberStates states) {
+  const Cpu* earlier = context_.restart_count != 0 ? &args_.state.earlier_cpu : nullptr;
+  QueueGuard guard(members_);
+  Capture capture{.snapshot = {.context = context_,
+                               .host = capture_host(context_.origin.cpu, earlier),
+                               .processes = std::move(states.processes)},
+                  .processes = std::move(states.live),
+                  .image = *image_,
+                  .job = &guard};
+  capture.snapshot.context.settings.force.clear();
+  capture.evicts = evicts_;
+  capture.epochs = read_open_epochs(log_);
+  CR_TRY(capture_descriptors(capture));
+  CR_ASSIGN(capture.snapshot.symbols, capture_symbols(capture));
+  CR_TRY(capture_memfd_programs(capture));
+  CR_TRY(image_->flush());
+  add_changed_files(capture);
+  CR_TRY(sync_remote_files(capture, log_));
+  CR_TRY(start_next_epoch(capture, log_));
+  renew_temporary_link(context_);
+  for (const String& warning : capture.warnings) warn_once(warning);
+  for (size_t i = 0; i < members_.size(); i++) {
+    memories_.push_back({std::move(capture.processes[i].memory), std::move(states.pagemaps[i])});
+  }
+  snapshot_ = std::move(capture.snapshot);
+  files_to_sync_ = std::move(capture.to_sync);
+  file_systems_to_sync_ = std::move(capture.file_systems_to_sync);
+  return {};
+}
+
+bool Save::can_fork_memory() const {
+  uint64_t needed = kWritersOwnMemory + args_.deferred_flags.resident();
+  for (const Process& process : snapshot_.processes) {
+    // A subreaper's wait() would return the memory fork of a member that ends during the save.
+    if (process.attributes.subreaper && snapshot_.processes.size() > 1) return false;
+    for (const Mapping& mapping : process.mappings) {
+      if (!mapping.shared && !mapping.has(kPristine)) needed += mapping.resident;
+    }
+  }
+  return !forced("no-headroom") && needed <= memory_headroom();
+}
+
+std::optional<int> Save::fork_writer() {
+  if (!can_fork_memory()) return std::nullopt;
+  Result<Vector<MemoryHandles>> forks = fork_members_memory(members_);
+  if (!forks.ok() || forced("no-fork")) return std::nullopt;
+  // The writer is the leader's child, and is itself the leader's memory fork.
+  const long writer = fork_memory(snapshot_.processes[0].mappings, CLONE_PARENT);
+  if (writer < 0) return std::nullopt;
+  if (writer > 0) return static_cast<int>(writer);
+
+  // The leader hangs up when it runs again. Until then the writer would compete for its CPU.
+  wait_readable(members_[0].channel.fd(), kLeadersHeadStart);
+  members_[0].channel = Channel();
+  memories_ = std::move(*forks);
+  is_in_writer_ = true;
+  return 0;
+}
+
+Status Save::complete_deferred_flags() {
+  Vector<Mapping>& mappings = snapshot_.processes[0].mappings;
+  bool is_whole = !is_in_writer_ || are_all_mapped(mappings);
+  if (is_whole && is_in_writer_) {
+    CR_ASSIGN(memories_[0], open_own_memory());
+  }
+  if (is_whole && args_.deferred_flags.is_in_use()) {
+    CR_ASSIGN(is_whole,
+              args_.deferred_flags.complete(mappings, memories_[0].memory.get(), is_in_writer_));
+  }
+  if (is_whole) return {};
+  return Error{.message = "the job's mappings need a closer look",
+               .code = kFlagsNeededInPause,
+               .transient = true};
+}
+
+// PAGEMAP_SCAN finds no pages in a process that has died, and reports no error.
+Status Save::check_memories_exist() const {
+  for (size_t i = 0; i < members_.size(); i++) {
+    uint64_t entry = 0;
+    if (members_[i].is_zombie() ||
+        sys(SYS_pread64, memories_[i].pagemap.get(), &entry, sizeof entry, 0) == sizeof entry) {
+      continue;
+    }
+    return failure("process ", members_[i].pid,
+                   " or its snapshot was killed during the checkpoint");
+  }
+  return {};
+}
+
+Status Save::write() {
+  CR_TRY(complete_deferred_flags());
+  if (is_in_writer_) image_->keep_in_cache();
+  for (size_t i = 0; i < members_.size(); i++) {
+    const MemorySource source{memories_[i].pagemap.get(), memories_[i].memory.get(), i == 0};
+    CR_TRY(add_private_memory(snapshot_.processes[i].mappings, source, *image_));
+  }
+  CR_TRY(check_memories_exist());
+  return image_->finish(encode(snapshot_));
+}
+
+Status Save::prepare() {
+  CR_TRY(sync_files(files_to_sync_, file_systems_to_sync_, log_));
+  return image_->prepare();
+}
+
+Result<WriteTotals> Save::commit() {
+  CR_ASSIGN(const WriteTotals totals, image_->commit());
+  if (!snapshot_.context.journal.empty())
+    journal::remove_earlier_epochs(snapshot_.context.journal, String(log_.directory()));
+  return totals;
+}
+
+void Save::kill_other_members() const {
+  for (const TreeMember& member : members_) {
+    if (!member.is_zombie() && member.channel.send(kPrepareToExit).ok())
+      ignore(member.expect(kStopped));
+  }
+  for (const TreeMember& member : std::span(members_).subspan(1)) {
+    if (!member.is_zombie()) sys(SYS_kill, member.pid, SIGKILL);
+  }
+  for (const TreeMember& member : std::span(members_).subspan(1)) {
+    if (!member.is_zombie()) wait_readable(member.channel.fd(), kMemberExitTimeout);
+  }
+}
+
+void Save::release_members(const AttemptResult& result) const {
+  stop_again(members_);
+  const Bytes encoded = encode(result);
+  for (const TreeMember& member : members_) {
+    if (!member.is_zombie()) ignore(member.channel.send(kResult, encoded));
+  }
+}
+
+}  // namespace cr

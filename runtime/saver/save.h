@@ -1,0 +1,79 @@
+// One save of the job, as five phases that the caller runs in order: stop, capture, write, prepare
+// and commit. The caller may wait between any two. Until commit() the previous image counts, and a
+// Save that is dropped earlier leaves that image as it was.
+#pragma once
+
+#include "ckpt/image/writer.h"
+#include "ckpt/state/run_state.h"
+#include "runtime/files/attachment.h"
+#include "runtime/member/deferred_flags.h"
+#include "runtime/saver/member_state.h"
+
+namespace cr {
+
+// What the leader gives its saver.
+struct SaverArgs {
+  const RunState& state;
+  int64_t stop_timeout;
+  int leader_channel;
+  int leaders_log;
+  DeferredFlags& deferred_flags;
+};
+
+// The Error::code with which write() asks for the save to be repeated without DeferredFlags. It is
+// no errno.
+inline constexpr int kFlagsNeededInPause = -1;
+
+// For a child of the leader: whether the leader has ended.
+bool has_job_ended();
+
+class Save {
+ public:
+  // The leader has stopped its own threads already. With `evicts`, the job will exit after the
+  // save.
+  Save(const SaverArgs& args, bool evicts);
+
+  // Stops every other process of the job.
+  Status stop();
+  // Records everything that a fork would not preserve: all but private memory.
+  Status capture();
+  // Writes private memory and the job's description into the new image.
+  Status write();
+  // Syncs the job's files and the new image.
+  Status prepare();
+  // Makes the new image the one that a restart uses.
+  Result<WriteTotals> commit();
+
+  // May follow capture(). Forks each process of the job, so that the job can run on while its
+  // memory is written. As fork() does, this returns 0 in the background writer, which goes on with
+  // write(), and the writer's id in the caller. Returns nullopt if the job must stay stopped.
+  std::optional<int> fork_writer();
+  // After commit(), frees the replaced image. Before, removes what has been written.
+  void close_image() { image_.reset(); }
+
+  // Ends the job's other processes after an eviction. They must not take another step, since the
+  // image has them as they are now.
+  void kill_other_members() const;
+  // Sends each stopped process the result, on which it runs on.
+  void release_members(const AttemptResult& result) const;
+
+ private:
+  Status capture_shared_state(MemberStates states);
+  bool can_fork_memory() const;
+  Status complete_deferred_flags();
+  Status check_memories_exist() const;
+
+  const SaverArgs& args_;
+  const JobContext& context_;
+  bool evicts_;
+  bool is_in_writer_ = false;
+  Vector<TreeMember> members_;
+  Snapshot snapshot_;
+  Vector<MemoryHandles> memories_;  // In the order of members_.
+  Vector<Fd> files_to_sync_;
+  Vector<Fd> file_systems_to_sync_;
+  const journal::Log log_ = current_log();
+  std::optional<ImageWriter> image_;
+};
+
+}  // namespace cr

@@ -1,0 +1,73 @@
+#include "runtime/signals/interrupted_wait.h"
+
+#include <utility>
+
+#include "runtime/signals/triggers.h"
+#include "runtime/signals/x86_64/interrupted_call.h"
+
+namespace cr {
+namespace {
+
+constexpr int kFirstRealTimeSignal = 32;
+
+CR_THREAD_LOCAL bool clock_was_set_back = false;
+CR_THREAD_LOCAL uint32_t restarted_call_serial = 0;
+
+bool has_handler_of_job(int signal) {
+  KernelAction action = get_action(signal);
+  if (has_signal(job.membership.triggers(), signal)) {
+    exchange_trigger_action(signal, nullptr, &action);
+  }
+  return action.handler != kDefaultHandler && action.handler != kIgnoreHandler;
+}
+
+// A signal for the whole process might go to another thread, so this moves it to the caller's own
+// queue. Real-time signals stay where they are, since that could change their order.
+bool claim_for_job(int signal) {
+  if (signal >= kFirstRealTimeSignal) return true;
+  const SignalSet wanted = signal_bit(signal);
+  const timespec no_time{};
+  siginfo_t info;
+  if (sys(SYS_rt_sigtimedwait, &wanted, &info, &no_time, sizeof wanted) != signal) return false;
+  if (divert_trigger(info)) return false;
+  sys(SYS_rt_tgsigqueueinfo, own_pid(), own_tid(), signal, &info);
+  return true;
+}
+
+// Whether a handler of the job will run as soon as ckpt's returns, which makes the EINTR the job's
+// to see. Its signal came while ckpt's handler had signals blocked. It cannot be run from within
+// ckpt's handler, since it might never return.
+bool is_handler_of_job_next(SignalSet mask) {
+  SignalSet pending = 0;
+  sys(SYS_rt_sigpending, &pending, sizeof pending);
+  pending &= ~mask & ~signal_bit(kControlSignal);
+  for (int signal = 1; signal <= kLastSignal; signal++) {
+    if (has_signal(pending, signal) && has_handler_of_job(signal) && claim_for_job(signal)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+CR_THREAD_LOCAL volatile WaitState wait_state = WaitState::kClosed;
+
+void note_clock_set_back() { clock_was_set_back = true; }
+
+uint32_t serial_at_call_restart() { return restarted_call_serial; }
+
+void mark_wait_for_retry(ucontext_t& frame) {
+  const bool set_back = std::exchange(clock_was_set_back, false);
+  if (will_restart_call(frame)) restarted_call_serial = resume_serial;
+  const bool may_be_short = wait_state != WaitState::kClosed && has_returned_count(frame);
+  if (!was_cut_short(frame) && !may_be_short) return;
+  if (wait_state == WaitState::kClosed) {
+    if (set_back && is_futex_wait_until_monotonic_time(frame)) set_call_result(frame, -ETIMEDOUT);
+    return;
+  }
+  const bool by_job = is_handler_of_job_next(signals_in(frame.uc_sigmask));
+  wait_state = by_job ? WaitState::kClosed : WaitState::kRetry;
+}
+
+}  // namespace cr

@@ -1,0 +1,31 @@
+// A handled signal makes many blocking calls fail with EINTR, whatever SA_RESTART says. When the
+// signal was ckpt's, the job must not notice. So the handler marks the thread's wait here, and the
+// wrapper of the call then repeats it.
+#pragma once
+
+#include <ucontext.h>
+
+#include <cstdint>
+
+#include "runtime/core/job.h"
+
+namespace cr {
+
+// A wrapper sets kOpen before its call and kClosed after it. If one of the job's handlers makes a
+// wait of its own meanwhile, the outer wait finds kClosed, and reports its EINTR. The state needs
+// no undoing, so cancellation and longjmp() may leave a wrapper at any point.
+enum class WaitState : uint8_t { kClosed, kOpen, kRetry };
+extern CR_THREAD_LOCAL volatile WaitState wait_state;
+
+// The last step of each of ckpt's signal handlers, unless the signal was the job's. Sets kRetry if
+// the signal has cut a wrapped wait short. All signals must be blocked.
+void mark_wait_for_retry(ucontext_t& frame);
+
+// For a resumed thread whose monotonic clock is now behind. Its next mark_wait_for_retry() ends a
+// wait inside glibc whose deadline would otherwise be far away.
+void note_clock_set_back();
+
+// The resume_serial at which the kernel last restarted a call of this thread by itself.
+uint32_t serial_at_call_restart();
+
+}  // namespace cr

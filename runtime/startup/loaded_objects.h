@@ -1,0 +1,15 @@
+// Finds out how the runtime came into the process. This avoids dlsym(), which calls malloc when it
+// finds nothing.
+#pragma once
+
+#include "ckpt/sys/containers.h"
+
+namespace cr {
+
+// Empty unless libckpt.so is loaded.
+Text loaded_library_path();
+
+// Whether the program was linked with it, rather than given it by LD_PRELOAD.
+bool program_needs_library();
+
+}  // namespace cr

@@ -1,0 +1,137 @@
+#include "runtime/startup/start.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sys/auxv.h>
+
+#include "ckpt/job/supervisor_link.h"
+#include "ckpt/sys/arena.h"
+#include "ckpt/sys/forced.h"
+#include "ckpt/sys/proc_stat.h"
+#include "restart/hosting.h"
+#include "runtime/control/after_fork.h"
+#include "runtime/control/handler.h"
+#include "runtime/core/environment.h"
+#include "runtime/core/job.h"
+#include "runtime/core/run_state.h"
+#include "runtime/core/wrapped_function.h"
+#include "runtime/files/attachment.h"
+#include "runtime/requests/requests.h"
+#include "runtime/signals/control_signal.h"
+#include "runtime/signals/triggers.h"
+#include "runtime/startup/flags.h"
+#include "runtime/startup/linked_program.h"
+#include "runtime/startup/loaded_objects.h"
+#include "runtime/wrappers/signalfd_filter.h"
+
+namespace cr {
+namespace {
+
+bool hides_flags = false;
+
+// Returns the signals that were blocked only for the sake of exec.
+SignalSet take_unblock_variable(char** environment) {
+  char** entry = find_entry(environment, kUnblockVariable);
+  if (entry == nullptr) return 0;
+  Text value = *entry + kUnblockVariable.size() + 1;
+  remove_entry(entry);
+  const SignalSet held = parse_unsigned(take_until(value, ':'), 16).value_or(0);
+  assume_ignored(parse_unsigned(value, 16).value_or(0));
+  return held;
+}
+
+std::optional<Membership> inherited_membership(char** environment, bool is_linked) {
+  std::optional<Membership> membership =
+      parse_membership(find_variable(environment, kMembershipVariable).value_or(""));
+  // A job script that was submitted from inside a job inherits CKPT_JOB, but is no part of that
+  // job.
+  if (membership && is_linked && kinship(own_pid(), membership->ancestor()) != Kinship::kDescendant)
+    return std::nullopt;
+  return membership;
+}
+
+Status join_job(const Membership& membership, Environment environment) {
+  job.membership = membership;
+  job.membership_entry = format_membership(membership);
+  if (job.pid != membership.leader || sys(SYS_getppid) != membership.keeper) {
+    if (job.pid == membership.leader)
+      job.membership.leader =
+          membership.keeper;  // This process only happens to have the leader's id.
+    if (find_variable(environment, "LD_PRELOAD")) {
+      loaded_library_path().copy(job.runtime_library, sizeof job.runtime_library - 1);
+    }
+    return {};
+  }
+  CR_ASSIGN(JobContext context, fetch_context(membership.supervisor));
+  const RunState state{
+      .context = std::move(context), .leader = membership.leader, .keeper = membership.keeper};
+  CR_TRY(adopt_run_state(state));
+  schedule_checkpoints(state.context);
+  return {};
+}
+
+Status enter_job(Linkage linkage, int argc, char** argv, char** environment,
+                 SignalSet callers_mask) {
+  const bool is_linked = linkage == Linkage::kInProgram || program_needs_library();
+  serve_as_host(environment);
+  const std::optional<Membership> membership = inherited_membership(environment, is_linked);
+  hides_flags = is_linked || !membership;
+  if (!membership) return start_linked_program(argc, argv, environment, callers_mask);
+  if (is_linked && find_flags(argc, argv).restart != nullptr) {
+    return failure(
+        "-_restart cannot be used inside a running job; the same ckpt run line resumes the whole "
+        "job");
+  }
+  if (char** entry = find_entry(environment, kMembershipVariable))
+    *entry = job.membership_entry.data();
+  CR_TRY(join_job(*membership, environment));
+  join_journal(environment);
+  return {};
+}
+
+}  // namespace
+
+void start_runtime(Linkage linkage, int argc, char** argv, char** environment) {
+  const bool is_set_uid = getauxval(AT_SECURE) != 0;
+  if (!is_set_uid) set_forced(find_variable(environment, "CKPT_FORCE").value_or(""));
+  // A program that only serves to resume a job runs none of its own code, and needs no wrappers.
+  if (is_set_uid || !is_host(environment)) resolve_wrapped_functions();
+  if (is_set_uid) return;
+  job.is_second_copy = linkage == Linkage::kInProgram && !loaded_library_path().empty();
+  hides_flags = job.is_second_copy;
+  if (job.is_second_copy) return;
+
+  const SignalSet held_for_exec = take_unblock_variable(environment) | signal_bit(kControlSignal);
+  const SignalSet mask = change_signal_mask(SIG_BLOCK, kAllSignals) & ~held_for_exec;
+  job.active = true;
+  job.pid = own_pid();
+  note_first_vdso();
+  set_control_handler(on_control_signal);
+  if (const long marker = map_marker(); marker < 0) {
+    log_error(system_failure(marker, "ckpt save will not recognise this process"));
+  }
+  if (const Status entered = enter_job(linkage, argc, argv, environment, mask); !entered.ok()) {
+    exit_with(entered.error());
+  }
+  release_arena();
+  install_triggers();
+  // A signalfd may have come across exec, with its signals still blocked.
+  if ((mask & job.membership.triggers()) != 0) may_have_signalfd = true;
+  pthread_atfork(nullptr, nullptr, reset_after_fork);
+  change_signal_mask(SIG_SETMASK, mask);
+}
+
+using Main = int(int, char**, char**);
+
+// Hides ckpt's flags from main(). Every program refers to this function, which also keeps the
+// linker from dropping an unused -lckpt.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+CR_EXPORT int __libc_start_main(Main* main, int argc, char** argv, void (*init)(), void (*fini)(),
+                                void (*loader_fini)(), void* stack_end) {
+  if (hides_flags) argv = remove_flags(argc, argv);
+  const auto next =
+      reinterpret_cast<decltype(&__libc_start_main)>(dlsym(RTLD_NEXT, "__libc_start_main"));
+  return next(main, argc, argv, init, fini, loader_fini, stack_end);
+}
+
+}  // namespace cr

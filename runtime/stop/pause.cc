@@ -1,0 +1,151 @@
+#include "runtime/stop/pause.h"
+
+#include <ckpt.h>
+#include <sys/mman.h>
+
+#include "ckpt/job/terminal.h"
+#include "ckpt/sys/arena.h"
+#include "ckpt/sys/task.h"
+#include "runtime/core/checkpoint_lock.h"
+#include "runtime/core/job.h"
+#include "runtime/core/last_error.h"
+#include "runtime/core/run_state.h"
+#include "runtime/core/x86_64/signal_frame.h"
+#include "runtime/files/attachment.h"
+#include "runtime/files/inode_aliases.h"
+#include "runtime/requests/requests.h"
+#include "runtime/requests/user_hooks.h"
+#include "runtime/signals/triggers.h"
+#include "runtime/stop/working_memory.h"
+#include "runtime/wrappers/affinity.h"
+
+namespace cr {
+namespace {
+
+constexpr size_t kWorkStackSize = 256 * kKiB;
+
+// The stack on which a checkpoint's work runs. It needs no allocator, since there may be no memory
+// at all.
+class WorkStack {
+ public:
+  WorkStack()
+      : start_(sys(SYS_mmap, 0, kWorkStackSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+                   -1, 0)) {}
+
+  bool valid() const { return start_ >= 0; }
+  Range range() const { return {static_cast<uint64_t>(start_), start_ + kWorkStackSize}; }
+  // This is not a destructor, because after a restart the stack is gone and its addresses may
+  // belong to another mapping.
+  void unmap() const {
+    if (valid()) sys(SYS_munmap, start_, kWorkStackSize);
+  }
+
+ private:
+  long start_;
+};
+
+// Filters that the threads shared are shared again, or the job could not add one to all threads.
+Status restore_seccomp_filters(StoppedThread& self) {
+  const SeccompFilter* common = self.seccomp_filter;
+  bool differ = false;
+  for (const StoppedThread* other = self.next; other != nullptr; other = other->next) {
+    common = newest_common_filter(common, other->seccomp_filter);
+    differ |= other->seccomp_filter != self.seccomp_filter;
+  }
+  std::atomic<long> result = reinstall_filters(nullptr, common, self.next != nullptr);
+  if (differ && result == 0) {
+    const auto install_the_rest = [&](StoppedThread& thread) {
+      if (const long own = reinstall_filters(common, thread.seccomp_filter, false)) result = own;
+    };
+    run_on_other_threads(self, install_the_rest);
+    install_the_rest(self);
+  }
+  return check(result, "the job must not go on without its seccomp filters, and cannot have them");
+}
+
+Status adopt_new_run(const Handover& handover, StoppedThread& self,
+                     const ProcessSettings& settings) {
+  const int saved_pid = std::exchange(job.pid, own_pid());
+  CR_ASSIGN(const RunState state, decode<RunState>({pointer_to(handover.record), handover.size}));
+  CR_TRY(adopt_run_state(state));
+  resume_journal(state.context);
+  alias_changed_inodes();
+  adopt_cpu_moves(state.context.inherited.moved_cpus);
+  restore_process_settings(settings);
+  note_process_resumed(state.monotonic_step);
+  const auto resume_thread = [](StoppedThread& thread) {
+    note_thread_resumed(thread.clock);
+    restore_thread_settings(thread.settings, job.is_leader());
+    send_missed_parent_death_signal(thread.settings.parent_death_signal);
+    prepare_for_frame(thread.frame);
+  };
+  resume_thread(self);
+  // Once every thread has run this, none is left in the loader, which can be unmapped.
+  run_on_other_threads(self, resume_thread);
+  sys(SYS_munmap, state.loader.start, state.loader.size());
+  apply_terminal_changes(state.context, saved_pid, job.is_leader());
+  install_triggers();
+  forget_requests();
+  if (job.is_leader()) schedule_checkpoints(state.context);
+  return restore_seccomp_filters(self);
+}
+
+// The image holds the runtime as it was in the middle of a checkpoint, with pointers into memory
+// that the image left out. Those pointers are dropped first.
+void resume_process(const Handover& handover, StoppedThread& self,
+                    const ProcessSettings& settings) {
+  forget_arena();
+  forget_run_state();
+  checkpoint_lock_holder = own_tid();
+  set_log_descriptor(2);
+  const WorkStack stack;
+  if (!stack.valid()) die("the resumed job has no memory to spare; raise ulimit -v");
+  call_on_stack(stack.range(), [&] {
+    if (const Status taken = adopt_new_run(handover, self, settings); !taken.ok())
+      exit_with(taken.error());
+  });
+  stack.unmap();
+}
+
+int api_result(Outcome outcome) {
+  if (outcome == Outcome::kResumed) return CKPT_RESUMED;
+  return outcome == Outcome::kSaved ? CKPT_SAVED : CKPT_FAILED;
+}
+
+}  // namespace
+
+Outcome pause_process(ucontext_t& frame, bool called, FunctionRef<Outcome(PausedProcess&)> work) {
+  const SignalSet hook_mask = called ? interrupted_mask(frame) : kAllSignals;
+  const size_t hooks = run_before_hooks(hook_mask);
+  note_parent_at_checkpoint();
+  ProcessSettings settings;
+  StoppedThread self(frame);
+  Outcome outcome = Outcome::kFailed;
+  const WorkStack stack;
+  const Handover* handover = nullptr;
+  bool has_memory = false;
+  if (stack.valid()) {
+    handover = run_resumable(self.resume_argument, stack.range().end, [&] {
+      has_memory = reserve_working_memory();
+      if (!has_memory) return;
+      PausedProcess paused{self, settings, {stack.range(), run_state_memory()}};
+      outcome = work(paused);
+    });
+  }
+  if (!has_memory) {
+    set_last_error(
+        "there is no memory to spare for a checkpoint; raise the memory limit (ulimit -v)");
+  }
+  if (handover != nullptr) {
+    resume_process(*handover, self, settings);
+    outcome = Outcome::kResumed;
+  } else {
+    stack.unmap();
+  }
+  release_arena();
+  release_other_threads(self);
+  run_after_hooks(hooks, api_result(outcome), hook_mask);
+  return outcome;
+}
+
+}  // namespace cr

@@ -1,0 +1,21 @@
+// Pauses one process for one attempt at a checkpoint. The pause begins with the program's `before`
+// hooks, and ends when the threads are released or, in a restarted process, resumed.
+#pragma once
+
+#include "runtime/stop/saver_protocol.h"
+#include "runtime/stop/threads.h"
+
+namespace cr {
+
+struct PausedProcess {
+  StoppedThread& self;
+  ProcessSettings& settings;
+  Vector<Range> working_memory;  // ckpt's memory beside the arena, which the image leaves out.
+};
+
+// The caller holds the checkpoint lock. `work` runs on a large stack, may allocate, and stops the
+// other threads itself. `called` says that the thread is inside a call of the API. Returns the
+// result of `work`, or kResumed in a process that was restarted from the image.
+Outcome pause_process(ucontext_t& frame, bool called, FunctionRef<Outcome(PausedProcess&)> work);
+
+}  // namespace cr

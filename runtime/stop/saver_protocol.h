@@ -1,0 +1,111 @@
+// The messages between the saver and each member of a job during a checkpoint. They are part of the
+// image format: a resumed job runs the runtime that saved it, and may start programs with a newer
+// one. A member opens with kStopped, and may send kError in place of any message.
+//
+//   The saver sends      The member answers
+//   kDescribe            kDescription
+//   kNextDescriptors     kDescriptors, until a batch is empty
+//   kAskChildStatus      kChildStatus, for a child that is a zombie
+//   kQueuesChanging      nothing; see runtime/saver/queue_guard.h
+//   kReplaceSocket       kStopped
+//   kQueuesIntact        nothing
+//   kNoteStoppedChild    kStopped; for this and the next two, see runtime/stop/job_control.h
+//   kHideContinue        kStopped
+//   kStopAgain           kStopped
+//   kForkMemory          kMemory, which the member's memory fork sends
+//   kPrepareToExit       kStopped, in an eviction
+//   kResult              nothing; the member runs on
+#pragma once
+
+#include "ckpt/image/encoding.h"
+#include "ckpt/requests/state_machine.h"
+#include "ckpt/state/snapshot.h"
+#include "ckpt/sys/channel.h"
+
+namespace cr {
+
+// The comments name what a message carries.
+enum SaverMessage : uint32_t {
+  kStopped = 1,
+  kError = 2,        // An AttemptResult.
+  kDescribe = 3,     // The job's Inheritance.
+  kDescription = 4,  // A Process, and descriptors for /proc/PID/mem and pagemap.
+  kNextDescriptors = 5,
+  kDescriptors = 6,  // A DescriptorBatch, and the descriptors unless the kernel cannot pass them.
+  kForkMemory = 7,
+  kMemory = 8,           // Descriptors for the memory fork's /proc/PID/mem and pagemap.
+  kResult = 9,           // An AttemptResult.
+  kAskChildStatus = 10,  // A ChildStatus with only the id.
+  kChildStatus = 11,     // A ChildStatus.
+  kPrepareToExit = 12,
+  kQueuesChanging = 13,
+  kQueuesIntact = 14,
+  kReplaceSocket = 15,     // A NewSocket, the socket, and perhaps the file to connect it to.
+  kNoteStoppedChild = 20,  // A ChildStatus with the id of a child that the saver will continue.
+  kHideContinue = 21,      // Sent to the parent once that child has joined the checkpoint.
+  kStopAgain = 22,         // Sent to that child.
+};
+
+struct AttemptResult {
+  Outcome outcome = Outcome::kSaved;
+  String message;
+  int writer = 0;  // The process that goes on writing the image, if the save is in the background.
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "outcome", outcome);
+    v(2, "message", message);
+    v(3, "writer", writer);
+  }
+};
+
+// Only its parent can learn how a zombie ended.
+struct ChildStatus {
+  int pid = 0;
+  int wait_status = 0;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "pid", pid);
+    v(2, "wait_status", wait_status);
+  }
+};
+
+// Has a member put a new socket in the place of its descriptor `number`.
+struct NewSocket {
+  int number = 0;
+  Bytes connect_to;  // An address; empty if another process has connected the socket.
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "number", number);
+    v(2, "connect_to", connect_to);
+  }
+};
+
+// Some of a member's descriptors. An empty batch ends the list.
+struct DescriptorBatch {
+  Vector<Descriptor> descriptors;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "descriptors", descriptors);
+  }
+};
+
+inline Error checkpoints_disabled_error() {
+  return {
+      .message = "the program has disabled checkpoints", .code = EINPROGRESS, .transient = true};
+}
+
+inline AttemptResult to_attempt_result(const Error& error) {
+  if (!error.transient) return {Outcome::kFailed, error.message};
+  return {error.code == EINPROGRESS ? Outcome::kDisabled : Outcome::kNotYet, error.message};
+}
+
+inline Error to_error(const AttemptResult& result) {
+  if (result.outcome == Outcome::kDisabled) return checkpoints_disabled_error();
+  return {.message = result.message, .transient = result.outcome == Outcome::kNotYet};
+}
+
+}  // namespace cr

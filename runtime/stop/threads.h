@@ -1,0 +1,68 @@
+// Stops the threads of this process inside the control signal's handler, where the kernel's frame
+// holds all of their registers.
+#pragma once
+
+#include <ucontext.h>
+
+#include "ckpt/state/thread.h"
+#include "ckpt/sys/function_ref.h"
+#include "ckpt/sys/futex.h"
+#include "runtime/stop/kernel_settings.h"
+#include "runtime/wrappers/hooks.h"
+#include "runtime/wrappers/seccomp.h"
+
+namespace cr {
+
+// What a stopped thread records of itself. It lies on that thread's stack.
+struct StoppedThread {
+  explicit StoppedThread(ucontext_t& signal_frame);
+
+  ucontext_t& frame;
+  int tid;
+  bool is_nested;  // The thread is in more than one of ckpt's handlers.
+  ThreadAnchors anchors;
+  bool has_unknown_rseq;
+  ThreadClockState clock;
+  ThreadSettings settings;
+  KernelMemoryPolicy memory_policy;
+  const SeccompFilter* seccomp_filter;
+  uint64_t resume_argument = 0;
+  StoppedThread* next = nullptr;
+  FutexWord command{0};
+};
+
+// Lives for as long as a thread is in the control signal's handler. It preserves errno, and counts
+// how deeply the handlers are nested.
+class [[nodiscard]] InHandler {
+ public:
+  InHandler();
+  InHandler(const InHandler&) = delete;
+  InHandler& operator=(const InHandler&) = delete;
+  ~InHandler();
+
+ private:
+  int saved_errno_;
+};
+
+// How much longer than its timeout a checkpoint waits for a thread or process that only lacks a
+// CPU.
+inline constexpr int64_t kGraceUnderLoad = 2 * kSecond;
+
+// If another thread is stopping the process, waits here until it is released and returns true.
+bool park_if_asked(ucontext_t& frame);
+
+// Waits until another thread has begun to stop the process, for at most kGraceUnderLoad. It is for
+// the threads of a suspended process, which must not run when the saver continues it.
+void await_stopping_thread();
+
+// Stops the other threads, and links them into a list behind `self`. Those that have stopped stay
+// so until they are released, even after a failure.
+Status stop_other_threads(StoppedThread& self, int64_t timeout);
+void release_other_threads(StoppedThread& self);
+
+// These make stopped threads run `task`, on their own small stacks, and wait until it is done.
+using ThreadTask = FunctionRef<void(StoppedThread&)>;
+void run_on_thread(StoppedThread& thread, ThreadTask task);
+void run_on_other_threads(StoppedThread& self, ThreadTask task);
+
+}  // namespace cr

@@ -1,0 +1,261 @@
+#include "supervisor/keeper.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "ckpt/job/processes.h"
+#include "ckpt/sys/clock.h"
+#include "ckpt/sys/proc_stat.h"
+#include "supervisor/kill_children.h"
+#include "supervisor/link_server.h"
+#include "supervisor/signal_relay.h"
+#include "supervisor/unprotected_processes.h"
+
+namespace cr {
+namespace {
+
+// A wake-up is lost if it comes just before the supervisor stops itself, so it is repeated.
+constexpr int64_t kWakeUpInterval = 20 * kMillisecond;
+
+void kill_job() {
+  kill_children([](int /*pid*/) { return true; });
+}
+
+bool is_saver(int pid) {
+  const Result<ProcessStat> stat = read_stat(pid);
+  return stat.ok() && stat->name == kSaverName;
+}
+
+LeadersGroup leaders_group(const JobContext& context, SupervisorOrigin origin) {
+  if (!context.origin.leads_group) return LeadersGroup::kNone;
+  return origin.leads_group ? LeadersGroup::kSupervisors : LeadersGroup::kShared;
+}
+
+class Keeper {
+ public:
+  Keeper(int leader, const Settings& settings, LeadersGroup leaders_group,
+         const Channel& supervisor, LinkServer& link, int signals)
+      : leader_(leader),
+        triggers_(settings.evict_on | settings.save_on),
+        leaders_group_(leaders_group),
+        supervisor_(supervisor),
+        link_(link),
+        signals_(signals),
+        unprotected_(settings, supervisor),
+        relay_(leader, settings, supervisor, unprotected_) {}
+
+  [[noreturn]] void run() {
+    for (;;) {
+      take_signals();
+      reap();
+      handle_messages();
+      if (end_) take_signals();  // The job's last reports may have come just before its end.
+      const int64_t next_check = unprotected_.check();
+      end_job_if_damaged();
+      const bool must_wake = unanswered_stops_ > 0 && !leader_stopped_;
+      if (must_wake) send_message(supervisor_, {.kind = KeeperMessage::Kind::kWakeUp});
+      if (end_ && !must_wake) finish(*end_);
+      const int64_t pause = std::min(next_check, end_ ? INT64_MAX : relay_.send_requests());
+      if (const int64_t now = monotonic_now(); !has_unread_signal()) {
+        unprotected_.note_no_signal_until(now);
+      }
+      link_.wait({signals_, supervisor_.fd()}, must_wake ? kWakeUpInterval : pause);
+    }
+  }
+
+ private:
+  bool has_unread_signal() const { return wait_readable(signals_, 0); }
+
+  // There is no answer while a signal is still to be judged: it may be the trigger that explains
+  // why a process has ended.
+  std::optional<Bytes> answer_whether_intact(bool holds_signal) {
+    if (holds_signal) return std::nullopt;
+    unprotected_.refresh_all();
+    if (has_unread_signal()) return std::nullopt;
+    return Bytes{!unprotected_.find_damage() && !unprotected_.is_damage_undecided()};
+  }
+
+  Bytes answer(const SupervisorQuery& query) {
+    using Kind = SupervisorQuery::Kind;
+    switch (query.kind) {
+      case Kind::kWasSender:
+        return {relay_.was_sender(query.pid)};
+      case Kind::kWasMember:
+        return {std::ranges::count(last_reaped_, query.pid) != 0};
+      case Kind::kLeadersGroup:
+        return {static_cast<uint8_t>(leaders_group_)};
+      case Kind::kSignalGroup:
+        signal_leaders_group(query.pid);
+        return {1};
+      case Kind::kAnnounce:
+        relay_.note_sender(query.pid);
+        break;
+      case Kind::kUnprotected:
+        // A step in a pid namespace of its own gives an id that means another process here.
+        if (kinship(query.pid, own_pid()) != Kinship::kStranger) {
+          unprotected_.note_announced(query.pid);
+        }
+        break;
+      case Kind::kReaped:
+      case Kind::kReapedKilled:
+        note_reaped(query.pid, query.kind == Kind::kReapedKilled);
+        break;
+      case Kind::kTriggerArrived:
+        relay_.member_received(query.pid);
+        break;
+      case Kind::kUsesClosedPipe:
+      case Kind::kAsksPeerCredentials:
+      case Kind::kReadsSignalfdByStdio:
+        send_warning(supervisor_,
+                     cat("descriptor ", query.pid, ' ', descriptor_warning(query.kind)));
+        break;
+      default:
+        break;
+    }
+    return {};
+  }
+
+  // A process of the job announces itself before it sends a trigger signal. So the job's queries
+  // are read after a signal has arrived and before it is judged.
+  void take_signals() {
+    for (;;) {
+      const std::optional<ReceivedSignal> received = next_signal(signals_);
+      link_.serve([&](const SupervisorQuery& query, const Channel& /*client*/) {
+        return query.kind == SupervisorQuery::Kind::kIsIntact
+                   ? answer_whether_intact(received.has_value())
+                   : answer(query);
+      });
+      if (!received) return;
+      relay_.keeper_received(*received);
+    }
+  }
+
+  void signal_leaders_group(int signal) const {
+    const long group = sys(SYS_getpgid, leader_);
+    for (int pid : list_descendants(own_pid())) {
+      if (sys(SYS_getpgid, pid) == group) sys(SYS_kill, pid, signal);
+    }
+  }
+
+  void note_reaped(int pid, bool killed_by_trigger) {
+    last_reaped_[reaped_count_++ % last_reaped_.size()] = pid;
+    unprotected_.note_end(pid, killed_by_trigger);
+  }
+
+  // The job ends as it would have without ckpt: by the signal, unless the leader itself has failed.
+  void end_job_if_damaged() {
+    std::optional<Damage> damage = unprotected_.find_damage();
+    if (!damage || evicted_ || is_damaged_) return;
+    kill_job();
+    is_damaged_ = true;
+    leader_stopped_ = false;
+    if (damage->pid != leader_ || end_.value_or(0) == 0) end_ = W_EXITCODE(0, damage->signal);
+    send_message(supervisor_,
+                 {.kind = KeeperMessage::Kind::kDamaged, .text = std::move(damage->message)});
+  }
+
+  void handle_messages() {
+    while (const std::optional<KeeperMessage> message = next_message(supervisor_)) {
+      if (message->kind == KeeperMessage::Kind::kPeerGone) {
+        kill_job();
+        exit_process(kExitFailed);
+      } else if (message->kind == KeeperMessage::Kind::kEvicted) {
+        evicted_ = true;
+      } else if (message->kind == KeeperMessage::Kind::kAwake) {
+        unanswered_stops_--;
+        relay_.supervisor_woke();
+      } else if (!end_) {
+        take_signals();
+        relay_.supervisor_received(message->received);
+        reap();  // A child's SIGCHLD may have been among those signals.
+      }
+    }
+  }
+
+  void reap() {
+    constexpr int kAnyChange = WNOHANG | WUNTRACED | WCONTINUED | __WALL;
+    int status = 0;
+    for (long pid = 0; (pid = sys(SYS_wait4, -1, &status, kAnyChange, nullptr)) > 0;) {
+      if (WIFEXITED(status) || WIFSIGNALED(status)) {
+        note_reaped(static_cast<int>(pid), killing_trigger(status, triggers_) != 0);
+      }
+      if (pid != leader_) continue;
+      leader_stopped_ = WIFSTOPPED(status);
+      if (leader_stopped_) {
+        unanswered_stops_++;
+        send_message(supervisor_,
+                     {.kind = KeeperMessage::Kind::kStopped, .number = WSTOPSIG(status)});
+      } else if (!WIFCONTINUED(status)) {
+        end_ = status;
+      }
+    }
+  }
+
+  // Processes that outlive the leader run on, as they would without ckpt. But an image must not
+  // appear after the job's end, and a leader that was killed may have left the others stopped.
+  [[noreturn]] void finish(int status) const {
+    if (evicted_ || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)) kill_job();
+    kill_children([](int pid) { return is_saver(pid); });
+    const bool stays = own_pid() == 1 && has_children();
+    const int channel = supervisor_.fd();
+    close_all_except({&channel, 1});
+    send_message(supervisor_, {.kind = stays ? KeeperMessage::Kind::kEndedKeeperStays
+                                             : KeeperMessage::Kind::kEnded,
+                               .number = status});
+    while (stays && sys_retry(SYS_wait4, -1, nullptr, __WALL, nullptr) > 0) {
+    }
+    exit_process(0);
+  }
+
+  int leader_;
+  SignalSet triggers_;
+  LeadersGroup leaders_group_;
+  const Channel& supervisor_;
+  LinkServer& link_;
+  int signals_;
+  UnprotectedProcesses unprotected_;
+  SignalRelay relay_;
+  std::array<int, 256> last_reaped_{};
+  size_t reaped_count_ = 0;
+  bool is_damaged_ = false;
+  bool evicted_ = false;
+  bool leader_stopped_ = false;
+  int unanswered_stops_ = 0;
+  std::optional<int> end_;
+};
+
+Error start_and_keep(const JobContext& context, const JobStart& start, SupervisorOrigin origin,
+                     const Channel& supervisor) {
+  sys(SYS_prctl, PR_SET_CHILD_SUBREAPER, 1);
+  // A stopped keeper would not see that the supervisor has been killed.
+  sys(SYS_prctl, PR_SET_PDEATHSIG, SIGCONT);
+  CR_ASSIGN(LinkServer link, LinkServer::open(keeper_socket(context.supervisor)));
+  CR_ASSIGN(const Fd signals, open_signal_queue());
+  // The leader does not exist yet, so it has no copy of what the group was sent so far. The keeper
+  // drops its own copies, which makes the supervisor's count as sent to the supervisor alone.
+  while (next_signal(signals.get())) {
+  }
+  CR_ASSIGN(const int leader, start.start_leader(origin.caller_mask));
+  sys(SYS_prctl, PR_SET_NAME, String(kKeeperName).c_str());
+  Vector<int> kept = {supervisor.fd(), link.fd(), signals.get()};
+  // If the supervisor is killed, the image stays locked until its last writer is gone.
+  if (context.lock_descriptor >= 0) kept.push_back(context.lock_descriptor);
+  close_all_except(kept);
+  set_log_descriptor(-1);
+  Keeper(leader, context.settings, leaders_group(context, origin), supervisor, link, signals.get())
+      .run();
+}
+
+}  // namespace
+
+void run_keeper(const JobContext& context, const JobStart& start, SupervisorOrigin origin,
+                const Channel& supervisor) {
+  const Error error = start_and_keep(context, start, origin, supervisor);
+  kill_job();
+  send_message(
+      supervisor,
+      {.kind = KeeperMessage::Kind::kFailed, .number = error.exit_status, .text = error.message});
+  exit_process(kExitFailed);
+}
+
+}  // namespace cr

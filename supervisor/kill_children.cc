@@ -1,0 +1,33 @@
+#include "supervisor/kill_children.h"
+
+#include <sys/wait.h>
+
+#include "ckpt/sys/proc_stat.h"
+#include "ckpt/sys/syscall.h"
+
+namespace cr {
+
+bool has_children() {
+  siginfo_t info{};
+  return sys(SYS_waitid, P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT | __WALL, nullptr) == 0;
+}
+
+void kill_children(FunctionRef<bool(int pid)> is_chosen) {
+  // Each pass finds the orphans of the one before, and whatever was forked meanwhile.
+  while (has_children()) {
+    Vector<int> victims = list_children(own_pid()).value_or({});
+    // A child that has changed its user cannot be killed, and must not be waited for.
+    std::erase_if(victims, [&](int pid) { return !is_chosen(pid) || sys(SYS_kill, pid, 0) < 0; });
+    const size_t child_count = victims.size();
+    if (child_count == 0) return;
+    // All are listed before any is killed, so that none lives to act on another's death.
+    for (size_t i = 0; i < victims.size(); i++) {
+      for (int child : list_children(victims[i]).value_or({})) victims.push_back(child);
+    }
+    for (int pid : victims) sys(SYS_kill, pid, SIGKILL);
+    for (size_t i = 0; i < child_count; i++)
+      sys_retry(SYS_wait4, victims[i], nullptr, __WALL, nullptr);
+  }
+}
+
+}  // namespace cr

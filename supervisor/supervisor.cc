@@ -1,0 +1,167 @@
+#include "supervisor/supervisor.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "ckpt/job/processes.h"
+#include "ckpt/job/request.h"
+#include "ckpt/job/scheduler.h"
+#include "ckpt/job/stream_readers.h"
+#include "ckpt/job/terminal.h"
+#include "ckpt/state/files/moved_directories.h"
+#include "ckpt/sys/proc_stat.h"
+#include "supervisor/keeper.h"
+#include "supervisor/keeper_channel.h"
+#include "supervisor/kill_children.h"
+#include "supervisor/link_server.h"
+
+namespace cr {
+namespace {
+
+// The supervisor must not hold the job's descriptors: a pipe must end when the job closes it, and a
+// replaced image must give its space back.
+void close_unused_descriptors(Vector<int> kept) {
+  kept.push_back(log_descriptor());
+  std::erase(kept, -1);
+  close_all_except(kept);
+}
+
+class Supervisor {
+ public:
+  Supervisor(const JobContext& context, const Channel& keeper, LinkServer& link, int signals)
+      : context_(context), keeper_(keeper), link_(link), signals_(signals) {}
+
+  bool evicted() const { return evicted_; }
+
+  // Returns the message with which the keeper ended.
+  KeeperMessage run() {
+    for (;;) {
+      link_.wait({signals_, keeper_.fd()}, -1);
+      link_.serve([&](const SupervisorQuery& query, const Channel& client) {
+        return answer(query, client);
+      });
+      while (const std::optional<ReceivedSignal> received = next_signal(signals_)) {
+        send_message(keeper_, {.kind = KeeperMessage::Kind::kSignal, .received = *received});
+      }
+      while (std::optional<KeeperMessage> message = next_message(keeper_)) {
+        if (message->kind == KeeperMessage::Kind::kStopped) {
+          mirror_stop(message->number);
+        } else if (message->kind == KeeperMessage::Kind::kWarning) {
+          log_warning(message->text);
+        } else if (message->kind == KeeperMessage::Kind::kDamaged) {
+          write_log_line("", message->text);
+        } else if (message->kind != KeeperMessage::Kind::kWakeUp) {
+          return std::move(*message);
+        }
+      }
+    }
+  }
+
+ private:
+  Bytes answer(const SupervisorQuery& query, const Channel& client) {
+    if (query.kind == SupervisorQuery::Kind::kContext) return encode(context_);
+    if (query.kind == SupervisorQuery::Kind::kTerminal)
+      return encode(find_terminal_changes(context_));
+    if (query.kind == SupervisorQuery::Kind::kEvicted) {
+      evicted_ = true;
+      send_message(keeper_, {.kind = KeeperMessage::Kind::kEvicted});
+      return {1};
+    }
+    const int log = log_descriptor();
+    if (query.kind == SupervisorQuery::Kind::kLog) ignore(client.send(0, {}, {&log, 1}));
+    return {};
+  }
+
+  // Stops the supervisor as the leader has stopped, so that a shell sees it. The leader may then be
+  // continued on its own, and a keeper in a pid namespace cannot signal this process. So the kernel
+  // is asked to send SIGCONT when the keeper writes.
+  void mirror_stop(int signal) const {
+    sys(SYS_fcntl, keeper_.fd(), F_SETOWN, own_pid());
+    sys(SYS_fcntl, keeper_.fd(), F_SETSIG, SIGCONT);
+    sys(SYS_fcntl, keeper_.fd(), F_SETFL, O_ASYNC);
+    if (!wait_readable(keeper_.fd(), 0)) raise_with_default_action(signal);
+    sys(SYS_fcntl, keeper_.fd(), F_SETFL, 0);
+    send_message(keeper_, {.kind = KeeperMessage::Kind::kAwake});
+  }
+
+  const JobContext& context_;
+  const Channel& keeper_;
+  LinkServer& link_;
+  int signals_;
+  bool evicted_ = false;
+};
+
+}  // namespace
+
+void mark_as_job() {
+  static bool mapped = false;
+  change_signal_mask(SIG_BLOCK, signal_bit(kControlSignal));
+  // The action must be the default. posix_spawn() leaves the signal ignored, which `ckpt save`
+  // takes for a program without the runtime. A linked program has a handler, and `ckpt save` sends
+  // no request to a process that both handles and blocks the signal.
+  set_action(kControlSignal, {});
+  if (!mapped) mapped = map_marker() >= 0;
+}
+
+Result<JobEnd> supervise(JobContext& context, const JobStart& start) {
+  const SignalSet caller_mask = change_signal_mask(SIG_BLOCK, kAllSignals);
+  mark_as_job();
+  if (const int signal = await_stream_readers(context.settings)) {
+    return JobEnd{.wait_status = W_EXITCODE(0, signal)};
+  }
+  set_action(SIGCHLD, {});  // If it were ignored, children would leave no status.
+  // A script that ends in `exec ckpt` may have left children, which are no part of the job.
+  const Vector<int> earlier_children =
+      has_children() ? list_children(own_pid()).value_or({}) : Vector<int>();
+  sys(SYS_prctl, PR_SET_CHILD_SUBREAPER, 1);
+
+  context.supervisor = random_nonce();
+  CR_ASSIGN(auto ends, Channel::pair());
+  CR_ASSIGN(const Fd signals, open_signal_queue());
+  CR_ASSIGN(LinkServer link, LinkServer::open(context.supervisor));
+  const bool leads_group = sys(SYS_getpgid, 0) == own_pid();
+  CR_ASSIGN(const int keeper, start.fork_keeper());
+  if (keeper == 0) {
+    for (int fd : {ends.first.fd(), signals.get(), link.fd()}) sys(SYS_close, fd);
+    run_keeper(context, start, {caller_mask, leads_group}, ends.second);
+  }
+  ends.second = {};
+  close_unused_descriptors({ends.first.fd(), signals.get(), link.fd(), context.lock_descriptor});
+
+  Supervisor supervisor(context, ends.first, link, signals.get());
+  KeeperMessage last = supervisor.run();
+  if (last.kind != KeeperMessage::Kind::kEndedKeeperStays) {
+    int status = 0;
+    sys_retry(SYS_wait4, keeper, &status, __WALL, nullptr);
+    if (last.kind == KeeperMessage::Kind::kPeerGone) last.number = status;
+  }
+  if (last.kind == KeeperMessage::Kind::kPeerGone) {
+    kill_children([&](int pid) {
+      return std::count(earlier_children.begin(), earlier_children.end(), pid) == 0;
+    });
+  }
+  // A program that is killed has no chance to put the terminal's modes back either.
+  take_terminal_back(context, supervisor.evicted() || last.kind == KeeperMessage::Kind::kFailed ||
+                                  WIFSIGNALED(last.number));
+  if (last.kind == KeeperMessage::Kind::kFailed) {
+    return Error{.message = std::move(last.text), .exit_status = last.number};
+  }
+  return JobEnd{.wait_status = last.number, .evicted = supervisor.evicted()};
+}
+
+void exit_like_job(const JobEnd& end, const JobContext& context) {
+  remove_directory_links(context);
+  if (end.evicted) {
+    if (const Status requeued = requeue_after_eviction(context); !requeued.ok()) {
+      log_error(requeued.error());
+    }
+    exit_process(context.settings.exit_code);
+  }
+  if (!WIFSIGNALED(end.wait_status)) exit_process(WEXITSTATUS(end.wait_status));
+  end_by_signal(WTERMSIG(end.wait_status));
+}
+
+}  // namespace cr

@@ -1,0 +1,42 @@
+// The supervisor is the process that the user started. It stays outside the job, and represents the
+// job to the shell or the scheduler:
+//
+//   supervisor -> keeper -> leader -> the job's other processes
+//
+// The supervisor passes on signals and requests, mirrors the leader's stops, and takes the job with
+// it if it is killed. The keeper adopts orphans: it is a subreaper, or the init of a pid namespace.
+#pragma once
+
+#include "ckpt/job/context.h"
+#include "ckpt/sys/function_ref.h"
+
+namespace cr {
+
+struct JobEnd {
+  int wait_status = 0;  // The leader's wait status.
+  bool evicted = false;
+};
+
+// The two steps in which a first start and a restart differ.
+struct JobStart {
+  // Runs in the supervisor, and acts as fork() does: it returns 0 in the keeper.
+  FunctionRef<Result<int>()> fork_keeper;
+  // Runs in the keeper and returns the leader's pid. All signals are blocked, and `caller_mask` is
+  // what the supervisor began with. It may close any descriptor in the processes that it creates;
+  // the keeper's own are open until it returns.
+  FunctionRef<Result<int>(SignalSet caller_mask)> start_leader;
+};
+
+// Makes `ckpt save` recognise this process as a job. Its requests stay pending until supervise()
+// reads them.
+void mark_as_job();
+
+// Sets context.supervisor, starts the job and returns, in the supervisor, once it has ended. By
+// then every descriptor but the log and the lock has been closed, and all signals are blocked.
+Result<JobEnd> supervise(JobContext& context, const JobStart& start);
+
+// Ends the calling process as the job ended, with its exit code or by its signal. After an eviction
+// with --requeue, it first requeues the job.
+[[noreturn]] void exit_like_job(const JobEnd& end, const JobContext& context);
+
+}  // namespace cr

@@ -1,0 +1,123 @@
+// The keeper's watch over processes of the job that lack the runtime, such as static and set-uid
+// programs. The job cannot be saved while one runs, and a trigger can kill one. A job that has lost
+// a process in that way is damaged: it must not be saved, run on or count as finished.
+#pragma once
+
+#include <optional>
+
+#include "ckpt/job/settings.h"
+#include "ckpt/sys/channel.h"
+
+namespace cr {
+
+struct Damage {
+  int pid = 0;
+  int signal = 0;
+  String message;
+};
+
+class UnprotectedProcesses {
+ public:
+  // The supervisor's channel is for warnings.
+  UnprotectedProcesses(const Settings& settings, const Channel& supervisor);
+
+  // A program that lacks the runtime is starting in this process, or posix_spawn() has started it
+  // there.
+  void note_announced(int pid);
+  bool contains(int pid) const;
+
+  // Any process of the job may be reported here once its parent has reaped it. `pid` is 0 if the id
+  // is not known.
+  void note_end(int pid, bool killed_by_trigger);
+  // The job has sent a trigger signal to one of its own processes.
+  void note_own_signal();
+  // A trigger from outside has reached some part of the job.
+  void note_trigger(int signal);
+  // A trigger has reached the keeper, and so was probably sent to every process.
+  void note_broadcast(int signal);
+  // The keeper is passing a trigger on to this process.
+  void note_forwarded(int pid, int signal);
+
+  // The keeper has judged every signal that reached it before this time. The kernel shows no exit
+  // while it is signalling a group, so no end that was known by then came of a later group signal.
+  void note_no_signal_until(int64_t time);
+
+  // Does the checks that are due, and returns how long until the next.
+  int64_t check();
+  // Brings what is known of each process up to date now.
+  void refresh_all();
+
+  std::optional<Damage> find_damage() const;
+  // A scheduler signals the processes one by one, so a death may come before the trigger that
+  // explains it. True while that is still possible.
+  bool is_damage_undecided() const;
+
+ private:
+  // How a process has ended. kByJob is a trigger signal that the job itself may have sent.
+  enum class End : uint8_t { kNone, kUnknown, kOrdinary, kByJob, kByTriggerSignal };
+
+  struct Entry {
+    int pid = 0;
+    // False while it may be an ordinary program whose runtime is still to be loaded.
+    bool is_certain = false;
+    int64_t first_seen = 0;
+    int64_t last_seen = 0;        // When it was last known to be alive.
+    int64_t actions_read_at = 0;  // When `survives` and `ignores` were last brought up to date.
+    uint64_t start_ticks = 0;
+    String name;                       // Empty until it has been seen without the runtime.
+    SignalSet survives = kAllSignals;  // Signals that it catches or blocks, after which even a
+                                       // status of 0 proves nothing.
+    SignalSet ignores = 0;
+    End end = End::kNone;
+    int received = 0;  // A trigger that has probably reached it.
+    int64_t received_at = 0;
+  };
+
+  struct Death {
+    int pid;
+    int64_t time;
+  };
+
+  struct Broadcast {
+    int signal = 0;
+    int64_t time = 0;
+    Vector<int> reached;  // The processes without the runtime's handlers, zombies included.
+  };
+
+  void add(int pid);
+  void judge_broadcast(Entry& entry, const Entry& before) const;
+  bool is_eviction_fresh() const;
+  void add_if_killed_by_broadcast(int pid);
+  void search_tree();
+  void check_pending_triggers(int pid, SignalSet pending, Vector<int>& holding) const;
+  // Reads the process's state again. Returns false if the entry can be dropped.
+  bool refresh(Entry& entry, bool look_for_runtime);
+  void refresh_running(Entry& entry, Text name);
+  void set_end(Entry& entry, bool killed_by_trigger) const;
+  void warn_once(const Entry& entry);
+  int damaging_signal(const Entry& entry) const;
+
+  SignalSet evict_on_;
+  SignalSet triggers_;
+  const Channel& supervisor_;
+  Vector<Entry> entries_;
+  Vector<String> warned_names_;
+  Vector<int> holding_triggers_;
+  Vector<int>
+      without_handlers_;  // The processes that lacked the runtime's handlers at the last search.
+  Vector<int>
+      killed_zombies_;  // The zombies that an eviction signal had killed, at the last search.
+  int64_t zombies_listed_at_ = 0;
+  std::optional<int64_t> eviction_at_;  // When an eviction signal last reached the keeper.
+  std::optional<Death> last_killed_;    // The last process that a trigger signal killed, whether it
+                                        // has an entry or not.
+  Broadcast broadcast_;                 // The latest trigger that reached the keeper.
+  int64_t no_signal_until_ = 0;
+  int trigger_ = 0;
+  int64_t trigger_at_ = 0;
+  std::optional<int64_t> own_signal_at_;
+  int64_t next_refresh_ = 0;
+  int64_t next_search_;
+};
+
+}  // namespace cr
