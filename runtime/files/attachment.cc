@@ -9,6 +9,7 @@
 
 #include "ckpt/state/files/epoch_start.h"
 #include "ckpt/sys/log.h"
+#include "runtime/core/checkpoint_lock.h"
 #include "runtime/core/environment.h"
 #include "runtime/core/job.h"
 #include "runtime/core/run_state.h"

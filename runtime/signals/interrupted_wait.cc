@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "runtime/core/x86_64/signal_frame.h"
 #include "runtime/signals/triggers.h"
 #include "runtime/signals/x86_64/interrupted_call.h"
 
@@ -66,7 +67,7 @@ void mark_wait_for_retry(ucontext_t& frame) {
     if (set_back && is_futex_wait_until_monotonic_time(frame)) set_call_result(frame, -ETIMEDOUT);
     return;
   }
-  const bool by_job = is_handler_of_job_next(signals_in(frame.uc_sigmask));
+  const bool by_job = is_handler_of_job_next(interrupted_mask(frame));
   wait_state = by_job ? WaitState::kClosed : WaitState::kRetry;
 }
 
