@@ -12,7 +12,8 @@
 namespace cr {
 namespace {
 
-// Larger mapped data stays where it is, as the job's open files do.
+// A mapped data file is carried in the image up to these sizes. A larger file stays on disk and is
+// mapped again at a restart, like a file that the job has open.
 constexpr uint64_t kMostCarriedData = 16 * kMiB;
 constexpr uint64_t kMostCarriedSystemData = 512 * kMiB;
 
@@ -43,7 +44,8 @@ String unescape_newlines(Text name) {
   return plain.append(name);
 }
 
-// A file may really be called "a\012b" or "c (deleted)". Its inode tells.
+// Undoes the escapes and the " (deleted)" suffix that /proc/PID/maps adds to a path. A file can
+// really be called "a\012b" or "c (deleted)", so the inode decides which reading is right.
 void resolve_path(const MapsEntry& entry, Mapping& mapping) {
   mapping.name = unescape_newlines(entry.name);
   const bool is_marked = without_deleted_mark(entry.name) != entry.name;
@@ -111,7 +113,7 @@ class Classifier {
     for (const FlagName& name : kFlagNames) {
       if (entry.has_flag(name.letters)) mapping.flags |= name.flag;
     }
-    // Only smaps has the flags and the counts.
+    // The entry has flags and page counts only if it came from smaps rather than maps.
     if (!entry.vm_flags.empty()) {
       mapping.unpopulated = mapping.resident == 0 && !mapping.has(kHugeTlb);
       mapping.memory_policy = to_memory_policy(read_mapping_policy(entry.range.start));
@@ -126,7 +128,8 @@ class Classifier {
     mapping.device = entry.device;
     mapping.inode = entry.inode;
     resolve_path(entry, mapping);
-    if (!entry.name.starts_with('/')) mapping.deleted = true;  // Named shared anonymous memory.
+    // Shared anonymous memory with a label.
+    if (!entry.name.starts_with('/')) mapping.deleted = true;
     if (entry.anonymous + entry.swapped == 0 && !mapping.has(kHugeTlb)) mapping.flags |= kPristine;
     mapping.backing = backing_of_file(mapping);
     return mapping;
@@ -141,7 +144,7 @@ class Classifier {
       return system_data && !mapping.has(kMayWrite) ? Backing::kCarried : Backing::kFile;
     const bool code = std::binary_search(code_files_.begin(), code_files_.end(),
                                          std::pair(mapping.device, mapping.inode));
-    // A file without a name is saved whole, and the job may still change it through a descriptor.
+    // A deleted file is saved whole, because the job may still change it through a descriptor.
     if (mapping.deleted && !code) return Backing::kFile;
     const bool carried = code || system_data || mapping.range.size() <= kMostCarriedData ||
                          readable_size(mapping.range, memory_) <= kMostCarriedData;
@@ -160,8 +163,9 @@ Mapping slice(const Mapping& whole, Range part) {
   return piece;
 }
 
-// The kernel cannot join memory that a restart has moved with what grew beside it later. Left
-// apart, the pieces would grow in number with every restart.
+// Appends `next`, merging it with the previous mapping if both are anonymous and alike. The kernel
+// cannot merge memory that a restart has moved with memory that later grew beside it, so without
+// this the number of mappings would grow with every restart.
 void add_joining(Vector<Mapping>& mappings, Mapping next) {
   Mapping* last = mappings.empty() ? nullptr : &mappings.back();
   if (last != nullptr && last->range.end == next.range.start &&
@@ -176,7 +180,8 @@ void add_joining(Vector<Mapping>& mappings, Mapping next) {
   }
 }
 
-// Splits anonymous memory where parts of it stand for something else, and gives those their names.
+// Appends an anonymous mapping. Each part of it that is a restart's copy of a file or of the vDSO
+// becomes a mapping of its own, with the original's name and backing.
 void add_anonymous(Vector<Mapping>& mappings, const Mapping& found,
                    std::span<const Mapping> stand_ins) {
   uint64_t next = found.range.start;
@@ -216,7 +221,8 @@ bool is_vdso(const Mapping& mapping) {
 Result<Vector<Mapping>> describe_mappings(std::span<const MapsEntry> entries,
                                           const AddressSpaceNotes& notes, int memory) {
   const Classifier classifier(entries, memory);
-  // The job calls the old vDSO, which each restart points at that kernel's own.
+  // After a restart on another kernel, the job still calls its original vDSO, which each restart
+  // redirects to the running kernel's. The running kernel's vDSO is then not saved.
   const bool vdso_is_foreign = std::any_of(notes.stand_ins.begin(), notes.stand_ins.end(), is_vdso);
   Vector<Mapping> mappings;
   mappings.reserve(entries.size());

@@ -1,4 +1,4 @@
-// Turns the kernel's list of the calling process's mappings into records.
+// Describes the calling process's address space: turns /proc/self/smaps into Mapping records.
 #pragma once
 
 #include "ckpt/state/mapping.h"
@@ -6,26 +6,29 @@
 
 namespace cr {
 
-// What the kernel cannot know.
+// What the runtime knows about the address space that /proc does not show.
 struct AddressSpaceNotes {
-  Vector<Range> not_the_jobs;  // The runtime's working memory.
-  Vector<Range> scratch;       // From ckpt_exclude().
-  // Anonymous memory that stands for a file or for another kernel's vDSO since the last restart.
+  Vector<Range> not_the_jobs;  // The runtime's working memory, which is left out of the image.
+  Vector<Range> scratch;       // The ranges that the job has passed to ckpt_exclude().
+  // Mappings of a file, or of an earlier kernel's vDSO, that the last restart replaced with a copy
+  // in anonymous memory. They are saved under their original names.
   Vector<Mapping> stand_ins;
-  Range journal;  // The mapped log. A restart reserves its addresses for the next one.
+  // Where the journal's log is mapped. A restart reserves this range for the next log.
+  Range journal;
 };
 
-// The lists in `notes` are in order of address. `memory` is the process's /proc/PID/mem. Contents
-// are not added yet.
+// Returns the job's mappings without their contents; add_private_memory() adds those. The lists in
+// `notes` must be sorted by address. `memory` is the process's /proc/PID/mem.
 Result<Vector<Mapping>> describe_mappings(std::span<const MapsEntry> entries,
                                           const AddressSpaceNotes& notes, int memory);
 
 Result<MemoryBounds> capture_memory_bounds();
 
-// How much of a file's mapping lies before the end of the file; the rest raises SIGBUS.
+// Returns how many bytes of a file mapping lie before the end of the file. Touching the rest raises
+// SIGBUS. `memory` is the process's /proc/PID/mem.
 uint64_t readable_size(Range mapping, int memory);
 
-// madvise() advice that smaps shows as a flag.
+// A mapping flag that smaps shows, and the madvise() advice that sets it.
 struct Advice {
   MappingFlag flag;
   int advice;

@@ -26,7 +26,7 @@ Status capture_directory(Attributes& attributes) {
   return {};
 }
 
-// Empty if it is still as the job's caller had it.
+// Returns the value in /proc/self/NAME, or an empty string if it is still the inherited value.
 String changed_setting(Text name, const String& inherited) {
   String value = read_own_setting(name);
   return value == inherited ? String() : value;
@@ -48,7 +48,8 @@ Status restore_limit(const Limit& saved) {
                 ", less than the job had; "
                 "raise ulimit -Hs if it recurses deeply");
   }
-  // The stack's is saved even if the job never set it, and must not lower the hard limit for good.
+  // The stack limit is saved even if the job never set it. Its hard limit is therefore left alone,
+  // because lowering a hard limit cannot be undone.
   if (saved.resource != RLIMIT_STACK)
     limit.rlim_max = std::min<uint64_t>(limit.rlim_max, saved.hard);
   limit.rlim_cur = std::min<uint64_t>(limit.rlim_max, saved.soft);
@@ -88,7 +89,7 @@ Status restore_directory(const Attributes& attributes, const String& directory) 
     return check(sys(SYS_chdir, directory.c_str()), "cannot enter the job's directory ",
                  quote(directory));
   }
-  // One deleted directory is as good as another.
+  // The job's directory had been deleted, so enter a new directory and delete that.
   const String stand_in = cat("/tmp/ckpt-deleted-", Hex{random_nonce()});
   CR_TRY(
       check(sys(SYS_mkdirat, AT_FDCWD, stand_in.c_str(), 0700), "cannot create ", quote(stand_in)));
@@ -101,7 +102,7 @@ Status restore_attributes(const Attributes& attributes, const Inheritance& inher
   sys(SYS_umask, attributes.umask);
   restore_setting("oom_score_adj", "", attributes.oom_score_adj);
   restore_setting("coredump_filter", "0x", attributes.coredump_filter);
-  // The restart has raised some for its own work.
+  // The restart has raised some limits for its own work, so first go back to the inherited limits.
   for (const Limit& limit : inherited.limits) {
     const rlimit value{limit.soft, limit.hard};
     sys(SYS_prlimit64, 0, limit.resource, &value, nullptr);
@@ -109,7 +110,7 @@ Status restore_attributes(const Attributes& attributes, const Inheritance& inher
   for (const Limit& limit : attributes.limits) CR_TRY(restore_limit(limit));
   if (!attributes.dumpable) control(PR_SET_DUMPABLE, 0);
   if (attributes.subreaper) control(PR_SET_CHILD_SUBREAPER, 1);
-  // Before Linux 6.18 the switch takes no exceptions.
+  // Before Linux 6.18, PR_SET_THP_DISABLE takes no flags.
   if (attributes.huge_pages_disabled &&
       sys(SYS_prctl, PR_SET_THP_DISABLE, 1, attributes.huge_page_exceptions, 0, 0) < 0) {
     control(PR_SET_THP_DISABLE, 1);

@@ -1,4 +1,5 @@
-// The small settings of a process: its directory, umask, limits and prctl() switches.
+// Saves and restores a process's attributes: its working directory, umask, resource limits and
+// prctl() settings.
 #pragma once
 
 #include "ckpt/job/context.h"
@@ -9,16 +10,16 @@ struct Attributes {
   String directory;
   bool directory_deleted = false;
   uint32_t umask = 0;
-  Vector<Limit> limits;  // Those that the job set itself, and the stack's.
+  Vector<Limit> limits;  // The stack limit, and the limits that the job has changed itself.
   bool dumpable = true;
   bool subreaper = false;
   bool no_new_privileges = false;
   bool huge_pages_disabled = false;
   uint32_t personality = 0;
   bool has_mutexes_that_need_ids = false;
-  String oom_score_adj;  // These two are empty unless the job has set them.
+  String oom_score_adj;  // This and `coredump_filter` are empty unless the job has changed them.
   String coredump_filter;
-  int huge_page_exceptions = 0;  // The flags of PR_SET_THP_DISABLE.
+  int huge_page_exceptions = 0;  // The flags argument of PR_SET_THP_DISABLE.
 
   template <class V>
   void fields(V& v) {
@@ -40,11 +41,12 @@ struct Attributes {
 
 Result<Attributes> capture_attributes(const Inheritance& inherited);
 
-// `directory` is where attributes.directory is now.
+// Enters the job's working directory. `directory` is attributes.directory after relocation.
 Status restore_directory(const Attributes& attributes, const String& directory);
-// What each thread has for itself and passes to those that it starts.
+// Restores the attributes that belong to each thread. Threads that the caller starts inherit them.
 void restore_heritable_attributes(const Attributes& attributes);
-// All the rest. Comes last, since a limit that the job lowered would hinder the restart.
+// Restores the remaining attributes. Call it last, because a resource limit that the job has
+// lowered could make the restart fail.
 Status restore_attributes(const Attributes& attributes, const Inheritance& inherited);
 
 }  // namespace cr

@@ -1,6 +1,8 @@
-// What the kinds of state see of a stopped job. They run in the saver: a process of its own with a
-// duplicate of every descriptor of the job, so that closing one releases none of the job's locks.
-// It has the job's user, all signals blocked, and no TLS of its own.
+// The view of a stopped job that capture code works on.
+//
+// Capture code runs in the saver. The saver has its own duplicate of each of the job's descriptors,
+// so closing a duplicate releases none of the job's locks. It runs as the job's user, with all
+// signals blocked and with no thread-local storage of its own.
 #pragma once
 
 #include "ckpt/image/writer.h"
@@ -14,35 +16,41 @@ class DescriptorsInFlight;
 class StoppedJob;
 
 struct LiveDescriptor {
-  int number = 0;  // In the job.
+  int number = 0;  // The descriptor's number in the job.
   bool close_on_exec = false;
-  Fd duplicate;  // Invalid if the kernel refuses to pass it, as it does an io_uring.
+  // The saver's copy. Invalid if the kernel refuses to pass the file, as it does for an io_uring.
+  Fd duplicate;
 };
 
 struct LiveProcess {
-  String proc;  // "/proc/PID/task/TID" of a living thread; empty for a zombie.
-  Fd memory;    // Its /proc/PID/mem.
-  Vector<LiveDescriptor> descriptors;  // In order of number.
+  String proc;  // "/proc/PID/task/TID" of a living thread. Empty for a zombie.
+  Fd memory;    // The process's /proc/PID/mem.
+  Vector<LiveDescriptor> descriptors;  // Sorted by number.
 };
 
 struct Capture {
-  // Complete but for descriptors, open files, kinds and the contents of private mappings.
+  // The record being built. At first it lacks the descriptors, the open files, the kinds' records
+  // and the contents of private mappings.
   Snapshot snapshot;
-  Vector<LiveProcess> processes;  // In the same order as the snapshot's.
-  // Flushed while the job is still stopped, and before any descriptor here is closed.
+  Vector<LiveProcess> processes;  // In the same order as snapshot.processes.
+  // The saver flushes the writer while the job is still stopped, and before it closes any
+  // descriptor in this struct.
   ImageWriter& image;
   StoppedJob* job = nullptr;
-  DescriptorsInFlight* in_flight = nullptr;  // Set while descriptors are captured.
-  Vector<Fd> held;                           // Keeps the sources of contents open until then.
-  // Files whose data must be on disk before the image counts. They are synced once the job runs
-  // again, so each is a description of its own that holds none of the job's locks.
+  DescriptorsInFlight* in_flight = nullptr;  // Set only during capture_descriptors().
+  Vector<Fd> held;  // Files that `image` reads contents from, kept open until it is flushed.
+  // Files whose data must be on disk before the image is committed. They are synced after the job
+  // runs again, so each must be a separate open file description that holds none of the job's
+  // locks.
   Vector<Fd> to_sync;
-  Vector<Fd> file_systems_to_sync;  // Any file on each.
+  Vector<Fd> file_systems_to_sync;  // One open file on each file system that needs a syncfs().
   bool evicts = false;
-  Vector<journal::Epoch> epochs;  // See read_open_epochs(). Empty if the job keeps no journal.
-  // Open files whose path the job itself could not find, for the journal's next epoch.
+  // The result of read_open_epochs(). Empty if the job keeps no journal.
+  Vector<journal::Epoch> epochs;
+  // Open files whose path the job's wrappers cannot find by themselves. The journal's next epoch
+  // starts with a record for each.
   Vector<journal::KnownFile> known_files;
-  // What this checkpoint does not protect. The job's user hears each text once.
+  // Warnings about what this checkpoint does not protect. The user sees each distinct text once.
   Vector<String> warnings;
 };
 

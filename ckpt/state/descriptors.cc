@@ -21,7 +21,8 @@ extern const Kind kPosixQueueKind, kTerminalKind, kUnixSocketKind, kTcpSocketKin
 
 namespace {
 
-// Capturing these empties and refills a queue, or changes a setting for a moment.
+// Capturing these kinds empties and refills a queue, or briefly changes a setting, so it runs under
+// guard_queues().
 constexpr const Kind* kKindsThatChangeFiles[] = {&kPosixQueueKind, &kTerminalKind, &kUnixSocketKind,
                                                  &kTcpSocketKind, &kUdpSocketKind};
 
@@ -77,7 +78,8 @@ Status capture_kind(Capture& capture, const Kind& kind, std::span<const LiveFile
   return {};
 }
 
-// Without kcmp, descriptions are told apart by changing their F_SETSIG for a moment.
+// Without kcmp(), find_descriptions() briefly overwrites each description's F_SETSIG value. If the
+// job has set such a value, the search is guarded so that a killed saver cannot lose it.
 Result<Vector<LiveFile>> find_descriptions_safely(Capture& capture) {
   const bool has_kcmp =
       !forced("no-kcmp") && sys(SYS_kcmp, own_pid(), own_pid(), KCMP_VM, 0, 0) == 0;
@@ -96,7 +98,8 @@ Result<Vector<LiveFile>> find_descriptions_safely(Capture& capture) {
   return files;
 }
 
-// In the order of the table, whatever the image's.
+// Visits the snapshot's kind records in the order of all_kinds(), whatever their order in the
+// image.
 Status for_each_record(const Snapshot& snapshot, FunctionRef<Status(const Kind&, ByteView)> visit) {
   for (const Kind* kind : all_kinds()) {
     const auto state = std::ranges::find(snapshot.kinds, kind->id, &KindState::kind);
@@ -120,9 +123,10 @@ Status check_numbers(const Snapshot& snapshot, const Process& process) {
 }
 
 Status restore_status_flags(int fd, const OpenFile& saved) {
-  // Not every file system has these, and the job works the same without them.
+  // Some file systems reject these flags, and the job works the same without them.
   constexpr int kAdvice = O_DIRECT | O_NOATIME;
-  constexpr int kSettable = O_APPEND | O_NONBLOCK | kAdvice;  // O_ASYNC is the signal owners' part.
+  // O_ASYNC is left to signal_owners.cc.
+  constexpr int kSettable = O_APPEND | O_NONBLOCK | kAdvice;
   const long now = sys(SYS_fcntl, fd, F_GETFL);
   if ((now & O_PATH) != 0 || ((now ^ saved.flags) & kSettable) == 0) return {};
   if (sys(SYS_fcntl, fd, F_SETFL, saved.flags & kSettable) == 0) return {};
@@ -209,7 +213,8 @@ Status install_descriptors(const Restoration& restoration, const Process& proces
   const int log = log_descriptor();
   const int new_log = sys(SYS_fcntl, log, F_GETFD) < 0 ? -1 : lowest_unused_number(process);
   if (new_log >= 0) moves.push_back({log, new_log, true});
-  set_log_descriptor(-1);  // Half-way, its number may be one of the job's files.
+  // During the renumbering, the log's number may belong to one of the job's files.
+  set_log_descriptor(-1);
   CR_TRY(renumber_descriptors(std::move(moves)));
   set_log_descriptor(new_log);
   return for_each_record(restoration.snapshot, [&](const Kind& kind, ByteView record) {

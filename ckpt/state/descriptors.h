@@ -1,5 +1,5 @@
-// All descriptors of a job, and the files behind its shared mappings. The work is done by the kinds
-// in kinds.cc.
+// Captures and restores all descriptors of a job, and the files behind its mappings. These
+// functions drive the kinds of state in kinds.cc, which do the work for each type of file.
 #pragma once
 
 #include "ckpt/image/describe.h"
@@ -8,36 +8,42 @@
 
 namespace cr {
 
-// Fills in the snapshot's descriptors, open files and kinds, and `open_file` in every mapping with
-// Backing::kFile. Refuses by name what cannot be brought back. Leaves the job as it found it.
+// Fills in the snapshot's descriptors, open files and kinds, and sets `open_file` in every mapping
+// with Backing::kFile. Fails with a message that names anything that could not be restored. Leaves
+// the job's state unchanged.
 Status capture_descriptors(Capture& capture);
 
-// A restart takes the next four steps in order.
+// A restart calls check_descriptors(), restore_open_files(), attach_system_v() and
+// install_descriptors(), in that order.
 
-// Every refusal that can be foreseen. Changes nothing, and runs outside any new namespace.
+// Reports every reason to refuse the restart that can be known in advance. Changes nothing, and
+// runs before any new namespace is entered.
 Status check_descriptors(const Restoration& restoration);
 
-// Runs once, after every byte of the image has been checked and all processes exist, though not yet
-// their threads. Takes the job's own files back in time and opens everything. Returns the
-// descriptions, indexed by OpenFileId minus one. It finds the restarter's streams at 0, 1 and 2.
+// Rolls the job's own files back to the checkpoint and opens every open file description again.
+// Returns the descriptions, indexed by OpenFileId minus one. Runs once, after the whole image has
+// been verified and all processes exist, but before their other threads do. Descriptors 0, 1 and 2
+// must be the restarter's standard streams.
 Result<Vector<Fd>> restore_open_files(const Restoration& restoration);
 
-// Runs in each process for each of its mappings with Backing::kSystemV, and maps it at `address`,
-// over what is there. The loader moves it into place.
+// Attaches the segment behind a mapping with Backing::kSystemV at `address`, replacing whatever is
+// mapped there. The loader later moves it to its final address. Runs in each restarted process.
 Status attach_system_v(const Restoration& restoration, const Mapping& mapping, uint64_t address);
 
-// Runs in each process, with its own copy of the descriptor table. `open_files` has the numbers
-// that restore_open_files() gave. Puts the process's descriptors at their numbers and closes all
-// others, the image's too; then does what needs those numbers, such as taking locks and filling
-// epoll sets. Only the log stays open: log_descriptor() is then a number that the job does not use,
-// or -1.
+// Moves the process's descriptors to their saved numbers and closes all others, including the
+// image. Then runs each kind's finish(), which takes locks, fills epoll sets and so on. Runs in
+// each process once it has its own copy of the descriptor table. `open_files` holds the descriptors
+// that restore_open_files() returned.
+//
+// The only extra descriptor that stays open is ckpt's log. Afterwards log_descriptor() is a number
+// that the job does not use, or -1.
 Status install_descriptors(const Restoration& restoration, const Process& process,
                            std::span<const int> open_files);
 
-// Whether the job holds ids of System V objects, which only a private IPC namespace can give back.
+// Whether the job uses System V objects. Only a private IPC namespace can give them their old ids.
 bool needs_private_ipc(const Snapshot& snapshot);
 
-// For `ckpt inspect`.
+// These two serve `ckpt inspect`.
 Text kind_name(uint32_t kind);
 Status describe_kind(const KindState& state, FieldSink& sink);
 

@@ -1,10 +1,11 @@
+// Records which machine an image is written on, and when.
 #pragma once
 
 #include "ckpt/state/snapshot.h"
 
 namespace cr {
 
-// The arguments are those of capture_cpu().
+// `level` and `earlier` are passed on to capture_cpu().
 Host capture_host(CpuLevel level, const Cpu* earlier);
 
 }  // namespace cr

@@ -22,43 +22,44 @@
 namespace cr {
 
 struct Holder {
-  size_t process = 0;  // An index into Capture::processes.
+  size_t process = 0;  // An index into CaptureContext::processes.
   int number = 0;
 };
 
 // One open file description of the stopped job.
 struct LiveFile {
-  OpenFileId id = kNoOpenFile;  // Its label in the snapshot starts as `link`.
-  int fd = -1;                  // The saver's duplicate, if the kernel passed one.
+  // The description's index in the snapshot, where its label starts out as `link`.
+  OpenFileId id = kNoOpenFile;
+  int fd = -1;  // The saver's duplicate, or -1 if the kernel would not pass it.
   int flags = 0;
   FileStatus status{};
-  String link;             // Where /proc/PID/fd/N leads.
-  Vector<Holder> holders;  // Never empty, and in order of process.
+  String link;             // The target of /proc/PID/fd/N.
+  Vector<Holder> holders;  // The descriptors that refer to it, sorted by process. Never empty.
 
   bool readable() const { return (flags & O_PATH) == 0 && (flags & O_ACCMODE) != O_WRONLY; }
   bool writable() const { return (flags & O_ACCMODE) != O_RDONLY; }
 };
 
-// "descriptor 7 of 'sim' (process 412)", for messages.
+// Returns a phrase for messages, such as "descriptor 7 of 'sim' (process 412)".
 String name_holder(const Capture& capture, Holder holder);
 
-// The text of /proc/PID/fdinfo/N.
+// Returns the text of /proc/PID/fdinfo/N.
 Result<String> read_fdinfo(const Capture& capture, Holder holder);
 
-// Refuses an id that the image does not have.
+// Looks up an id that was read from the image, and fails if it is out of range.
 Result<const OpenFile*> saved_open_file(const Snapshot& snapshot, OpenFileId id);
 
-// Collects the descriptions that the kinds make again.
+// Collects the open file descriptions that the kinds recreate during a restart.
 class Reopening {
  public:
   explicit Reopening(const Restoration& restart)
       : restoration(restart), files_(restart.snapshot.open_files.size()) {}
 
-  // These refuse an id that the image does not have. Status flags such as O_NONBLOCK are set later,
-  // for all kinds alike.
+  // saved() and provide() fail if the image has no such id. A kind need not set status flags such
+  // as O_NONBLOCK; restore_open_files() sets them for all kinds.
   Result<const OpenFile*> saved(OpenFileId id) const;
   Status provide(OpenFileId id, Fd file);
-  // The descriptor that an earlier kind has provided, or -1.
+  // Returns the descriptor that an earlier kind has provided for `id`, or -1.
   int provided(OpenFileId id) const { return id - 1 < files_.size() ? files_[id - 1].get() : -1; }
 
   Vector<Fd> take() { return std::move(files_); }
@@ -70,19 +71,21 @@ class Reopening {
 };
 
 struct Kind {
-  uint32_t id;  // Part of the format.
+  uint32_t id;  // Stored in images, so it must never change.
   Text name;
-  bool (*claims)(const LiveFile&);  // May be null.
-  // Called even if the job has no file of the kind. A record with no field set is left out.
+  bool (*claims)(const LiveFile&);  // Null for a kind that sees all files.
+  // Called even if the job has no file of this kind. Returns no bytes if every field has its
+  // default.
   Result<Bytes> (*capture)(Capture&, std::span<const LiveFile>);
   Status (*check)(ByteView, const Restoration&);
   Status (*restore)(ByteView, Reopening&);
-  // Runs in each process once its descriptors have their numbers. The image is closed by then.
+  // Runs in each process after its descriptors have their final numbers. The image is closed by
+  // then.
   Status (*finish)(ByteView, const Restoration&, const Process&);
   Status (*describe)(ByteView, FieldSink&);
 };
 
-// The table, in the order in which kinds are asked to claim a file and are restored.
+// Returns every kind, in the order in which they are asked to claim a file, captured and restored.
 std::span<const Kind* const> all_kinds();
 
 template <class K>

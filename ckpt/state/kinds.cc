@@ -1,3 +1,4 @@
+// The table of all kinds of state. A new kind needs a declaration and a row here.
 #include "ckpt/state/kind.h"
 
 namespace cr {
@@ -11,10 +12,10 @@ extern const Kind kUnixSocketKind, kTcpSocketKind, kUdpSocketKind, kNetlinkKind;
 std::span<const Kind* const> all_kinds() {
   // clang-format off
   static constexpr const Kind* kKinds[] = {
-      &kMpiKind,  // Its refusals explain more than those of the sockets would.
+      &kMpiKind,
       &kLockKind,
       &kSignalOwnerKind,
-      &kPosixQueueKind,  // These look like regular files.
+      &kPosixQueueKind,  // Before kFileKind, because message queues look like regular files.
       &kFileKind,
       &kPathKind,
       &kPipeKind,
@@ -30,9 +31,10 @@ std::span<const Kind* const> all_kinds() {
       &kTerminalKind,
       &kTcpSocketKind,
       &kUdpSocketKind,
-      &kNetlinkKind,  // Claims all sockets that have no kind of their own.
-      &kUnixSocketKind,  // After the files that may be in flight in one.
-      &kInotifyKind,  // Last, so that it does not see the others make their files.
+      // Claims every remaining socket family except AF_UNIX, and refuses all but netlink.
+      &kNetlinkKind,
+      &kUnixSocketKind,  // After every kind whose files can be in flight in a Unix socket.
+      &kInotifyKind,  // Last, so that its watches do not see other kinds create their files.
   };
   // clang-format on
   return kKinds;

@@ -1,4 +1,4 @@
-// A process's address space.
+// The records that describe a process's address space.
 #pragma once
 
 #include "ckpt/image/content.h"
@@ -12,13 +12,15 @@ using OpenFileId = uint32_t;
 inline constexpr OpenFileId kNoOpenFile = 0;
 
 enum class Backing : uint8_t {
-  kAnonymous = 0,  // `content` holds its pages.
-  kCarried = 1,    // Part of a file that travels, such as a library. `content` holds all of it.
-  kFile = 2,      // Mapped again from `open_file`. If private, `content` holds the `changed` pages.
-  kSystemV = 3,   // A System V segment; `inode` is its id.
-  kVdso = 4,      // The code that the job's libc calls. `content` holds it.
-  kVdsoData = 5,  // The kernel's pages beside that code.
-  kMarker = 6,    // See ckpt/job/request.h.
+  kAnonymous = 0,  // `content` holds the pages.
+  // Part of a file that is stored in the image, such as a library. `content` holds the whole range.
+  kCarried = 1,
+  // Mapped again from `open_file`. If the mapping is private, `content` holds the `changed` pages.
+  kFile = 2,
+  kSystemV = 3,   // A System V shared memory segment, whose id is `inode`.
+  kVdso = 4,      // The vDSO code that the job's libc calls. `content` holds the code.
+  kVdsoData = 5,  // The kernel's [vvar] pages beside the vDSO.
+  kMarker = 6,    // The named memfd that identifies a process as a job; see ckpt/job/request.h.
 };
 
 enum MappingFlag : uint32_t {
@@ -34,11 +36,11 @@ enum MappingFlag : uint32_t {
   kMergeable = 1 << 9,
   kSequential = 1 << 10,
   kRandom = 1 << 11,
-  kMayWrite = 1 << 12,  // mprotect() may make it writable.
-  kPristine = 1 << 13,  // No page differs from the file's.
+  kMayWrite = 1 << 12,  // mprotect() is allowed to make the mapping writable.
+  kPristine = 1 << 13,  // No page differs from the mapped file.
   kDroppable = 1 << 14,
   kHugeTlb = 1 << 15,
-  kSealed = 1 << 16,  // By mseal().
+  kSealed = 1 << 16,  // Sealed with mseal().
 };
 
 struct Mapping {
@@ -52,16 +54,17 @@ struct Mapping {
   uint64_t offset = 0;
   uint64_t device = 0;
   uint64_t inode = 0;
-  // Bytes in memory or in swap. An estimate for part of a kernel's mapping, so it may only inform
-  // reports and the choice of a background save.
+  // Bytes in memory or in swap. This is only an estimate if the mapping is part of a larger kernel
+  // mapping, so use it only for reports and to decide on a background save.
   uint64_t resident = 0;
-  // The kernel has counted no page in any of its mappings that this one was made from.
+  // smaps counted no page in any of the kernel's mappings that this record covers.
   bool unpopulated = false;
   ContentId content = kNoContent;
-  Vector<Range> changed;  // Offsets within the mapping.
+  Vector<Range> changed;  // The pages that differ from the file, as offsets within the mapping.
   OpenFileId open_file = kNoOpenFile;
-  Vector<Range> scratch;  // Offsets that the job has excluded, which come back as zeros.
-  Vector<Range> guards;   // Offsets with MADV_GUARD_INSTALL.
+  // Offsets that the job has passed to ckpt_exclude(). They are restored as zeros.
+  Vector<Range> scratch;
+  Vector<Range> guards;  // Offsets of the guard pages from MADV_GUARD_INSTALL.
   MemoryPolicy memory_policy;
 
   bool has(MappingFlag flag) const { return (flags & flag) != 0; }
@@ -89,7 +92,7 @@ struct Mapping {
   }
 };
 
-// What the kernel notes of an address space, beside its mappings.
+// The addresses that the kernel keeps in a process's mm_struct, and its auxiliary vector.
 struct MemoryBounds {
   Range code;
   Range data;

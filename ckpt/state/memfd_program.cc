@@ -13,14 +13,15 @@ constexpr Text kMemfdPrefix = "/memfd:";
 }  // namespace
 
 Status capture_memfd_programs(Capture& capture) {
-  // Forked processes share their program.
+  // Forked processes share their program, so each inode is saved once.
   Vector<std::pair<uint64_t, ContentId>> saved_inodes;
   for (size_t i = 0; i < capture.processes.size(); i++) {
     Process& process = capture.snapshot.processes[i];
     if (process.zombie || !process.program.starts_with(kMemfdPrefix)) continue;
     const String link = cat(capture.processes[i].proc, "/exe");
     CR_ASSIGN(const String target, read_link(link));
-    if (!target.starts_with(kMemfdPrefix)) continue;  // An earlier restart has warned of that.
+    // An earlier restart could not restore the link, and has warned about it.
+    if (!target.starts_with(kMemfdPrefix)) continue;
     CR_ASSIGN(Fd file, open_file(link, O_RDONLY));
     CR_ASSIGN(const FileStatus status, status_of(file.get()));
     const auto known =
@@ -42,7 +43,7 @@ Result<Fd> make_memfd_program(const Process& process, ByteView content) {
   if (name.starts_with(kMemfdPrefix)) name.remove_prefix(kMemfdPrefix.size());
   CR_ASSIGN(const Fd file, make_memory_file(name));
   CR_TRY(write_all(file.get(), content, process.program));
-  // The kernel refuses a program that is open for writing.
+  // The kernel refuses an executable that is open for writing, so reopen it read-only.
   return open_file(descriptor_path(file.get()), O_RDONLY);
 }
 

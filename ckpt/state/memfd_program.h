@@ -1,15 +1,15 @@
-// A program that was executed from a memfd travels whole, since no file could stand behind
-// /proc/PID/exe after a restart.
+// Saves a program that was executed from a memfd. The whole program goes into the image, because
+// after a restart there would be no file for /proc/PID/exe to refer to.
 #pragma once
 
 #include "ckpt/state/capture.h"
 
 namespace cr {
 
-// Sets each Process::program_content.
+// Sets Process::program_content in each process that runs such a program.
 Status capture_memfd_programs(Capture& capture);
 
-// Returns a description that is fit to become the process's program.
+// Returns a read-only memfd with `content`, which can become the process's executable.
 Result<Fd> make_memfd_program(const Process& process, ByteView content);
 
 }  // namespace cr

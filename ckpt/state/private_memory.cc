@@ -8,7 +8,7 @@
 namespace cr {
 namespace {
 
-// The ranges are offsets within the mapping.
+// Returns the pages that belong in the image, as offsets within the mapping.
 Result<PrivatePages> pages_to_save(const Mapping& mapping, const MemorySource& source) {
   PrivatePages pages;
   if (mapping.backing == Backing::kCarried || mapping.backing == Backing::kVdso) {
@@ -17,7 +17,7 @@ Result<PrivatePages> pages_to_save(const Mapping& mapping, const MemorySource& s
   }
   const bool private_pages = mapping.backing == Backing::kAnonymous ||
                              (mapping.backing == Backing::kFile && !mapping.shared);
-  // The kernel may empty droppable memory at any time.
+  // The kernel may discard MAP_DROPPABLE memory at any time, so it need not be saved.
   if (!private_pages || mapping.has(kDroppable)) return pages;
   CR_ASSIGN(pages, find_private_pages(source.pagemap, mapping.range,
                                       {.maps_a_file = mapping.backing == Backing::kFile,
@@ -51,7 +51,8 @@ Status add_private_memory(std::span<Mapping> mappings, const MemorySource& sourc
     if (!mapping.scratch.empty()) offsets = without_scratch(offsets, mapping.scratch);
     if (offsets.empty()) continue;
     if (mapping.backing == Backing::kFile) mapping.changed = offsets;
-    // The descriptor is slower, but reads protected pages and turns SIGBUS into an error.
+    // Reading through /proc/PID/mem is slower than reading directly, but it can read protected
+    // pages and it turns SIGBUS into an error.
     const bool direct = source.is_local && mapping.backing == Backing::kAnonymous &&
                         (mapping.protection & PROT_READ) != 0;
     mapping.content = image.add({.size = mapping.range.size(),

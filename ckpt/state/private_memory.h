@@ -6,14 +6,14 @@
 
 namespace cr {
 
-// A stopped process, or a forked copy of one.
+// Where memory is read from: a stopped process, or its memory fork.
 struct MemorySource {
   int pagemap = -1;
-  int memory = -1;        // Its /proc/PID/mem.
-  bool is_local = false;  // The caller has this very address space.
+  int memory = -1;        // The process's /proc/PID/mem.
+  bool is_local = false;  // The caller runs in this address space and can read it directly.
 };
 
-// Sets `content`, and `changed` and `guards` where they apply.
+// Adds each mapping's pages to `image`, and sets its `content`, `changed` and `guards`.
 Status add_private_memory(std::span<Mapping> mappings, const MemorySource& source,
                           ImageWriter& image);
 

@@ -1,4 +1,4 @@
-// What the kinds of state see of a restart.
+// The view of a restart that restore code works on: the image, its snapshot and the new context.
 #pragma once
 
 #include "ckpt/state/files/undo/found_journal.h"
@@ -10,15 +10,18 @@ namespace cr {
 struct Restoration {
   ImageReader image;
   Snapshot snapshot;
-  JobContext context;  // For the resumed job.
-  // The job gets its old ids, in private namespaces where the restart has every capability.
+  // The context of the resumed job. `snapshot.context` is that of the saved job.
+  JobContext context;
+  // The job gets its old ids back. It then runs in private namespaces, in which the restart has
+  // every capability.
   bool keep_ids = false;
-  // To a process that compares the carried files with those on disk meanwhile, if there is one.
+  // Connected to the process, if any, that meanwhile compares the image's copies of libraries with
+  // the files on disk.
   Channel scout;
-  // As the checks found it. The process that takes the files back reads it again.
+  // The journal as the initial checks found it. The process that rolls files back reads it again.
   FoundJournal journal;
 
-  // Where a path that the job had is now, given that its directory or $TMPDIR may have moved.
+  // Maps a saved path to its present path. The job's directory or its $TMPDIR may have moved.
   Relocation relocation() const;
   String relocate(Text path) const { return relocation()(path); }
 };

@@ -18,8 +18,8 @@ siginfo_t info_of(const PendingSignal& pending) {
   return info;
 }
 
-// Only a thread that names itself may queue a signal that looks like the kernel's or like kill()'s.
-// Given a thread's id, this call still addresses the whole process.
+// The kernel lets a thread queue a signal with the si_code of kill() or of the kernel only if the
+// target is the thread's own id. rt_sigqueueinfo() then still signals the whole process.
 long queue_for_process(const siginfo_t& info) {
   return sys(SYS_rt_sigqueueinfo, own_tid(), info.si_signo, &info);
 }
@@ -47,7 +47,8 @@ Vector<SignalAction> capture_signal_actions() {
 Status restore_signal_actions(std::span<const SignalAction> actions) {
   KernelAction wanted[kLastSignal + 1];
   for (const SignalAction& saved : actions) wanted[saved.signal] = saved.action;
-  // Under nohup, a process that has no handler ignores a hangup, as it would after a first start.
+  // If the restart runs under nohup, a process without a SIGHUP handler ignores the signal, as it
+  // would after a first start under nohup.
   if (wanted[SIGHUP].handler == kDefaultHandler && get_action(SIGHUP).handler == kIgnoreHandler) {
     wanted[SIGHUP].handler = kIgnoreHandler;
   }
@@ -66,7 +67,8 @@ Status TakenSignals::take() {
   for (;;) {
     SignalSet waiting = 0;
     sys(SYS_rt_sigpending, &waiting, sizeof waiting);
-    // That call lumps both queues together, and a timer may refill the thread's at any time.
+    // rt_sigpending() merges the thread's queue with the process's, and a timer may refill the
+    // thread's queue at any time. So ask /proc about the queue that is being emptied.
     if ((waiting & ~finished) != 0) {
       CR_ASSIGN(waiting, read_pending(own_tid(), queue_ == Queue::kThread ? "SigPnd" : "ShdPnd"));
     }
@@ -85,7 +87,8 @@ Status TakenSignals::take() {
     const auto is_same_timer = [&](const PendingSignal& taken) {
       return info_of(taken).si_code == SI_TIMER && info_of(taken).si_timerid == info.si_timerid;
     };
-    // Taking a timer's signal lets it fire again, which could go on for ever.
+    // Dequeuing a timer's signal lets the timer fire again, which could go on for ever. So a second
+    // signal from the same timer is counted as overruns of the first, and ends the loop.
     const auto earlier = info.si_code == SI_TIMER
                              ? std::find_if(signals_.begin(), signals_.end(), is_same_timer)
                              : signals_.end();

@@ -1,5 +1,5 @@
-// Signal handlers and pending signals. Masks and alternate stacks are in the threads' signal
-// frames.
+// Saves and restores signal handlers and pending signals. Signal masks and alternate stacks are not
+// here, because each thread's saved signal frame holds them.
 #pragma once
 
 #include "ckpt/sys/result.h"
@@ -23,7 +23,7 @@ struct SignalAction {
 
 struct PendingSignal {
   int signal = 0;
-  Bytes info;  // The kernel's siginfo.
+  Bytes info;  // The bytes of the kernel's siginfo_t.
 
   template <class V>
   void fields(V& v) {
@@ -32,15 +32,15 @@ struct PendingSignal {
   }
 };
 
-// Lists only those that differ from the default; restoring resets the others.
+// Only actions that differ from the default are captured. Restoring resets all other signals.
 Vector<SignalAction> capture_signal_actions();
 Status restore_signal_actions(std::span<const SignalAction> actions);
 
-// Those addressed to one thread of the calling process.
+// Returns the signals that are pending for one thread of the calling process.
 Result<SignalSet> pending_for_thread(int tid);
 
-// Signals can be read only by taking them. This holds those of the calling thread, or of its
-// process, and queues them again in the same order when it is dropped. All signals must be blocked.
+// Dequeues the pending signals of the calling thread or process, which is the only way to read
+// their siginfo. The destructor queues them again in the same order. All signals must be blocked.
 class TakenSignals {
  public:
   enum class Queue : uint8_t { kThread, kProcess };
@@ -50,7 +50,7 @@ class TakenSignals {
   TakenSignals& operator=(const TakenSignals&) = delete;
   ~TakenSignals();
 
-  // The thread's own must be taken before those of the process.
+  // Take the thread's queue before the process's queue, because the kernel dequeues in that order.
   Status take();
   const Vector<PendingSignal>& signals() const { return signals_; }
 
@@ -61,10 +61,11 @@ class TakenSignals {
 
 bool has_sender(const siginfo_t& info);
 
-// A signal that the process sent to itself as `saved_pid` comes from its present id.
+// Returns the siginfo to queue at a restart. If the process sent the signal to itself, the sender
+// changes from `saved_pid` to the present process id.
 siginfo_t restored_info(const PendingSignal& pending, int saved_pid);
 
-// Queues them for the calling process.
+// Queues the saved signals for the calling process.
 Status restore_pending_signals(std::span<const PendingSignal> signals, int saved_pid);
 
 }  // namespace cr

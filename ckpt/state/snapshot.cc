@@ -25,7 +25,8 @@ bool are_ordered_within(std::span<const Range> parts, Range whole) {
   return true;
 }
 
-// Each check returns what is wrong, or null.
+// Validates a snapshot from an untrusted image. Each check returns a phrase that names the invalid
+// part, or null.
 class Validator {
  public:
   Validator(const Snapshot& snapshot, const ImageReader& image)

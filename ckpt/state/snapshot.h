@@ -1,4 +1,4 @@
-// The record that describes a saved job.
+// Snapshot is the record that describes a saved job: its processes, their descriptors and the host.
 #pragma once
 
 #include "ckpt/image/reader.h"
@@ -17,7 +17,8 @@ struct Descriptor {
   int number = 0;
   bool close_on_exec = false;
   OpenFileId open_file = kNoOpenFile;
-  int stream = -1;  // 0, 1 or 2 if it is to become that standard stream of the restarter.
+  // 0, 1 or 2 if a restart replaces the file with that standard stream of the restarter.
+  int stream = -1;
 
   template <class V>
   void fields(V& v) {
@@ -31,8 +32,8 @@ struct Descriptor {
 // An open file description, which descriptors and mappings of any process may share.
 struct OpenFile {
   uint32_t kind = 0;
-  int flags = 0;  // From F_GETFL.
-  String label;   // For people: a path, "pipe", "TCP 127.0.0.1:80".
+  int flags = 0;  // The result of F_GETFL.
+  String label;   // For messages and reports: a path, "pipe" or "TCP 127.0.0.1:80", for example.
 
   template <class V>
   void fields(V& v) {
@@ -42,7 +43,7 @@ struct OpenFile {
   }
 };
 
-// The encoded record of one kind of open file, for all files of that kind; see kind.h.
+// The encoded record of one kind of state, covering all files of that kind; see kind.h.
 struct KindState {
   uint32_t kind = 0;
   Bytes record;
@@ -54,32 +55,34 @@ struct KindState {
   }
 };
 
-// A parent, group or session of 0 is outside the job.
+// One process of the job. A `parent`, `group` or `session` of 0 means one outside the job.
 struct Process {
   int pid = 0;
   int parent = 0;
   int group = 0;
   int session = 0;
   String name;
-  bool zombie = false;  // If so, only `wait_status` follows.
+  bool zombie = false;  // A zombie has `wait_status`, and none of the fields after that.
   int wait_status = 0;
-  String program;  // Where /proc/PID/exe leads.
+  String program;  // The target of /proc/PID/exe.
   MemoryBounds bounds;
-  Vector<Mapping> mappings;  // In order of address.
-  Vector<Thread> threads;    // The first has the process's id, unless that thread has exited.
+  Vector<Mapping> mappings;  // Sorted by address.
+  Vector<Thread> threads;    // The main thread comes first, unless it has exited.
   Vector<SignalAction> actions;
   Vector<PendingSignal> pending;
   Timers timers;
   Attributes attributes;
   Vector<Descriptor> descriptors;
-  uint64_t resume_entry = 0;  // See restart/handover.h.
+  // The address in the runtime at which threads resume; see restart/handover.h.
+  uint64_t resume_entry = 0;
   int64_t cpu_time = 0;
-  uint64_t terminal = 0;  // The device number of its controlling terminal.
+  uint64_t terminal = 0;  // The device number of the controlling terminal, or 0.
   Vector<SystemVUse> system_v;
   int exit_signal = SIGCHLD;
-  bool stopped = false;                    // By job control. The runtime stops it again.
-  ContentId program_content = kNoContent;  // The whole program, if it is in a memfd.
-  Vector<String> losses;  // What it has that a restart cannot give back, and warns of.
+  // Stopped by job control. The runtime stops the process again after a restart.
+  bool stopped = false;
+  ContentId program_content = kNoContent;  // The whole executable, if it is a memfd.
+  Vector<String> losses;  // State that cannot be restored. A restart warns about each entry.
 
   template <class V>
   void fields(V& v) {
@@ -153,8 +156,9 @@ struct Snapshot {
   }
 };
 
-// Decodes the image's record and checks that it is consistent and within the format's limits: every
-// id above refers to something, and every content has its mapping's size. Kinds check their own.
+// Decodes the image's record and validates it: it is within the format's limits, every id refers to
+// something, and every content has the size of its mapping. The kinds' records are not validated
+// here but by each kind's check().
 Result<Snapshot> read_snapshot(const ImageReader& image);
 Result<Snapshot> decode_snapshot(ByteView record, const ImageReader& image);
 

@@ -16,8 +16,8 @@ Status guard_queues(Capture& capture, std::span<const LiveFile> files, FunctionR
     queued += bytes;
   }
   if (!is_needed) return work();
-  // Running out of address space while the data is out would cost the job its life. The factor
-  // covers the growth of vectors and the arena's rounding.
+  // Check first that enough address space is free, because running out while a queue is empty would
+  // end the job. The factor covers the growth of vectors and the arena's rounding.
   CR_TRY(Pages::map(kMiB + 4 * queued));
   return capture.job->run_guarded(work);
 }

@@ -12,7 +12,7 @@
 namespace cr {
 namespace {
 
-// Every checkpoint pays for these bytes.
+// These limits are low because every checkpoint has to copy the bytes.
 constexpr uint64_t kMostSymbolBytes = 64 * kMiB;
 constexpr uint64_t kMostDebugBytes = kMiB;
 constexpr uint64_t kLargestFile = 64 * kGiB;
@@ -40,7 +40,7 @@ ByteView find_build_id(ByteView page, const Elf64_Phdr& notes) {
   return {};
 }
 
-// What to copy of one file.
+// The parts of one ELF file that are to be copied.
 struct Selection {
   uint64_t file_size = 0;
   Vector<Range> extents;
@@ -112,7 +112,8 @@ class Collector {
     CR_ASSIGN(const FileStatus status, status_of(path));
     if (!S_ISREG(status.st_mode)) return failure("not a file");
     CR_ASSIGN(const Fd source, open_file(path, O_RDONLY | O_NONBLOCK));
-    // A build id holds on any host. Equal headers alone do not prove that it is the same build.
+    // A build id identifies a build on any host. Equal headers do not, so a file without a build id
+    // must also have the mapped inode.
     const bool has_build_id = !text_of(file.identity).starts_with(ELFMAG);
     const bool same_inode = status.st_ino == module.inode;
     if (read_elf_identity(source.get(), 0) != file.identity || !(has_build_id || same_inode)) {
@@ -154,7 +155,7 @@ class Collector {
     return {};
   }
 
-  // Returns where in the staging file the copy goes.
+  // Reserves room for a copy in the staging file, and returns its offset.
   Result<uint64_t> reserve(uint64_t size, std::span<const Range> extents) {
     uint64_t bytes = 0;
     for (const Range extent : extents) bytes += extent.size();
@@ -171,7 +172,8 @@ class Collector {
   }
 
   Capture& capture_;
-  // The writer reads copies, so that a file that changes meanwhile cannot fail the checkpoint.
+  // A memfd with copies of the selected parts. The image writer reads the copies, so that a file
+  // that changes in the meantime cannot fail the checkpoint.
   int staging_;
   uint64_t staged_ = 0;
   uint64_t budget_ = kMostSymbolBytes;
@@ -229,7 +231,7 @@ Result<Vector<SymbolFile>> capture_symbols(Capture& capture) {
   if (!staging.valid()) return Vector<SymbolFile>();
   Collector collector(capture, staging.get());
   capture.held.push_back(std::move(staging));
-  // Programs have the first claim on the budget.
+  // Programs go before libraries, so that libraries cannot use up the size budget.
   for (const bool programs : {true, false}) {
     for (size_t i = 0; i < capture.processes.size(); i++) {
       const Process& process = capture.snapshot.processes[i];

@@ -1,5 +1,6 @@
-// The parts of a program or library that a debugger needs and that are never mapped. They travel in
-// the image so that its stacks can be read after a rebuild. A restart does not use them.
+// Saves the parts of programs and libraries that a debugger needs but that are never mapped, such
+// as symbol tables. With them an image's stacks can be read even after the program has been
+// rebuilt. A restart does not use them.
 #pragma once
 
 #include "ckpt/image/content.h"
@@ -12,11 +13,11 @@ struct Mapping;
 struct Process;
 
 struct SymbolFile {
-  String name;     // As in its mappings.
-  Bytes identity;  // See elf_identity().
+  String name;     // The same as Mapping::name.
+  Bytes identity;  // The result of elf_identity().
   // A sparse copy of the ELF file: its headers, section names and symbol table.
   ContentId content = kNoContent;
-  bool has_debug_info = false;  // The copy has every section that is not mapped.
+  bool has_debug_info = false;  // The copy also has all other sections that are not mapped.
 
   template <class V>
   void fields(V& v) {
@@ -27,18 +28,18 @@ struct SymbolFile {
   }
 };
 
-// Tells builds apart by the first page of the file: the build id, or else the headers themselves.
-// Empty if the page does not start a 64-bit ELF file.
+// Returns bytes that identify a build of an ELF file: its build id, or its headers if it has no id.
+// Returns nothing if `first_page` is not the start of a 64-bit ELF file.
 Bytes elf_identity(ByteView first_page);
 Bytes read_elf_identity(int fd, uint64_t offset);
 
 bool is_runtime_library(Text path);
 
-// The first mapping of each program and library.
+// Returns the first mapping of each program and library.
 Vector<const Mapping*> find_modules(const Process& process);
 
-// Leaves out whatever it cannot get, so it never fails a checkpoint. For a file that has been
-// replaced, it takes the copy in the job's previous image.
+// Skips any file that it cannot read, so it never fails a checkpoint. If a file has been replaced
+// on disk, its symbols are taken from the job's previous image.
 Result<Vector<SymbolFile>> capture_symbols(Capture& capture);
 
 }  // namespace cr

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kNiceRange = 40;
 
-// The CPUs of this run that stand for those that the thread was pinned to.
+// Maps the CPUs that a thread was pinned to onto the CPUs that this run may use.
 Vector<uint32_t> usable_cpus(const Vector<uint32_t>& pinned, const Inheritance& inherited) {
   const Vector<uint32_t>& allowed = inherited.cpus;
   Vector<uint32_t> usable;
@@ -24,7 +24,7 @@ Vector<uint32_t> usable_cpus(const Vector<uint32_t>& pinned, const Inheritance& 
     if (std::ranges::binary_search(allowed, cpu)) usable.push_back(cpu);
   }
   if (!usable.empty() || allowed.empty()) return usable;
-  // The job had left its allocation.
+  // The job had pinned the thread to CPUs outside its allocation, so wrap them around.
   for (uint32_t cpu : pinned) usable.push_back(allowed[cpu % allowed.size()]);
   return usable;
 }
@@ -47,7 +47,7 @@ Status capture_scheduling(Thread& thread, const Inheritance& inherited) {
 }
 
 void restore_scheduling(const Thread& thread, int new_tid, const Inheritance& inherited) {
-  // The set may have shrunk since it was read; the thread then runs where it can.
+  // This may fail if the allowed CPUs have changed meanwhile. The thread then stays unpinned.
   if (!thread.pinned_cpus.empty()) allow_cpus(new_tid, usable_cpus(thread.pinned_cpus, inherited));
   const int nice = inherited.nice + std::clamp(thread.nice_increase, -kNiceRange, kNiceRange);
   const sched_param priority{thread.scheduling_priority};

@@ -1,4 +1,5 @@
-// One thread. Its registers, vector state and signal mask are in the signal frame on its stack.
+// The record of one thread, and its scheduling settings. A thread's registers, vector state and
+// signal mask are not here, because the signal frame on its stack holds them.
 #pragma once
 
 #include "ckpt/job/context.h"
@@ -6,7 +7,8 @@
 
 namespace cr {
 
-// What a thread has told the kernel, and must tell it again itself.
+// The addresses that a thread has registered with the kernel. Only the thread itself can register
+// them again.
 struct ThreadAnchors {
   uint64_t thread_pointer = 0;  // FS base.
   uint64_t second_pointer = 0;  // GS base.
@@ -33,16 +35,17 @@ struct ThreadAnchors {
 struct Thread {
   int tid = 0;
   String name;
-  uint64_t frame = 0;            // The address of the kernel's ucontext_t.
-  uint64_t resume_argument = 0;  // For Process::resume_entry.
+  uint64_t frame = 0;            // The address of the ucontext_t in the thread's signal frame.
+  uint64_t resume_argument = 0;  // Passed to Process::resume_entry.
   ThreadAnchors anchors;
   Vector<uint32_t> pinned_cpus;  // Empty unless the job pinned the thread.
   int nice_increase = 0;
-  int scheduling_policy = -1;  // Negative unless the job has chosen the policy or the priority.
+  int scheduling_policy = -1;  // Negative unless the job has changed the policy or the priority.
   int scheduling_priority = 0;
-  bool has_memory_policy = false;  // One of the job's choice.
+  bool has_memory_policy = false;  // The job has set a NUMA policy for this thread.
   MemoryPolicy memory_policy;
-  int seccomp_filters = 0;  // Those that the runtime has recorded, and installs again.
+  // The number of filters that the runtime has recorded and will install again.
+  int seccomp_filters = 0;
   Vector<PendingSignal> pending;
   int64_t cpu_time = 0;
 
@@ -65,15 +68,16 @@ struct Thread {
   }
 };
 
-// The calling thread's. Needs no allocator and little stack.
+// Reads the calling thread's registrations. Allocates nothing and uses little stack.
 ThreadAnchors capture_anchors();
-// Whether the calling thread has this rseq area, and whether it has any at all.
+// Whether the calling thread has registered this rseq area, and whether it has registered any.
 bool is_rseq_registered(uint64_t area, uint32_t size, uint32_t signature);
 bool has_rseq_area();
 
-// Fills in what another thread of the same process can see: the name, pinning and priority.
+// Fills in the thread's name, CPU affinity and priority. Any thread of the process may call it.
 Status capture_scheduling(Thread& thread, const Inheritance& inherited);
-// Warns of what this host does not allow.
+// Restores the thread's CPU affinity and priority, and warns if this host does not allow the
+// priority.
 void restore_scheduling(const Thread& thread, int new_tid, const Inheritance& inherited);
 
 // Gives the calling thread the NUMA policy of `thread`. Threads that it starts inherit the policy.

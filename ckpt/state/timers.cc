@@ -23,7 +23,7 @@ timeval to_timeval(int64_t nanoseconds) {
   return {nanoseconds / kSecond, nanoseconds % kSecond / kMicrosecond};
 }
 
-// A periodic timer shows no time left while its signal is on its way.
+// A periodic timer shows no time left while its signal is pending, although it is still armed.
 int64_t time_left(int64_t remaining, int64_t interval) {
   return remaining != 0 ? remaining : interval;
 }
@@ -43,7 +43,8 @@ Result<Vector<PosixTimer>> list_posix_timers(int own_timer) {
   return Vector<PosixTimer>();
 }
 
-// A CPU-time clock's number holds the id of its process or thread, and 0 for the caller.
+// The id of a CPU-time clock encodes a process or thread id, where 0 means the caller. Returns the
+// clock id for the restarted process or thread.
 int translate_clock(const PosixTimer& timer, FunctionRef<int(int)> new_id) {
   constexpr int kPerThread = 4;
   if (timer.clock >= 0) return timer.clock;
@@ -53,14 +54,15 @@ int translate_clock(const PosixTimer& timer, FunctionRef<int(int)> new_id) {
   return static_cast<int>(~static_cast<unsigned>(new_id(owner)) << 3) | (timer.clock & 7);
 }
 
-// Where the kernel cannot be told the id, it counts upward, so timers are made until it is reached.
+// Creates a timer with its saved id. A kernel without PR_TIMER_CREATE_RESTORE_IDS assigns ids in
+// rising order, so timers are created and deleted until the id is reached.
 Status create_with_id(const PosixTimer& timer, FunctionRef<int(int)> new_id) {
   sigevent event{};
   event.sigev_value.sival_ptr = pointer_to<void>(timer.value);
   event.sigev_signo = timer.signal;
   event.sigev_notify = timer.notify;
   if (timer.notify == SIGEV_THREAD_ID) event._sigev_un._tid = new_id(timer.thread);
-  // The thread that it was to signal has exited.
+  // The thread that the timer would signal has exited.
   if (timer.notify == SIGEV_THREAD_ID && event._sigev_un._tid == 0) event.sigev_notify = SIGEV_NONE;
   for (;;) {
     int id = timer.id;
@@ -114,7 +116,7 @@ Result<Timers> capture_timers(int own_timer) {
     itimerval setting{};
     sys(SYS_getitimer, which, &setting);
     const int64_t interval = to_nanoseconds(setting.it_interval);
-    // Only the real-time one waits for its signal to be taken before it runs again.
+    // Only ITIMER_REAL is rearmed when its signal is delivered rather than when it expires.
     const int64_t remaining =
         time_left(to_nanoseconds(setting.it_value), which == ITIMER_REAL ? interval : 0);
     if (remaining != 0) timers.interval.push_back({which, remaining, interval});
@@ -131,7 +133,7 @@ Result<Timers> capture_timers(int own_timer) {
 }
 
 void keep_deadline(PosixTimer& timer) {
-  // CPU-time clocks stand still in an image anyway.
+  // A CPU-time clock does not advance between a checkpoint and a restart, so it needs no deadline.
   const bool counts_cpu_time = timer.clock < 0 || timer.clock == CLOCK_PROCESS_CPUTIME_ID ||
                                timer.clock == CLOCK_THREAD_CPUTIME_ID;
   if (timer.remaining == 0 || counts_cpu_time) return;
@@ -151,7 +153,8 @@ Status restore_timers(const Timers& timers, FunctionRef<int(int)> new_id) {
   const AtScopeExit count_upward_again([] { sys(SYS_prctl, kRestoreTimerIds, 0, 0, 0, 0); });
   for (const PosixTimer& timer : timers.posix) {
     CR_TRY(create_with_id(timer, new_id));
-    // On a host whose monotonic clock is behind, the old deadline would be far away.
+    // If this host's monotonic clock is behind the old host's, the saved deadline would be too far
+    // away. The remaining time is used instead.
     const bool is_absolute =
         timer.deadline > 0 &&
         (follows_wall_clock(timer) || timer.deadline - read_clock(timer.clock) <= timer.remaining);

@@ -1,5 +1,6 @@
-// Interval timers and POSIX timers. Time spent in an image does not count toward them, but a timer
-// that was set to an absolute time keeps its deadline.
+// Saves and restores interval timers and POSIX timers. A relative timer does not count the time
+// between the checkpoint and the restart. A timer that was set to an absolute time keeps its
+// deadline.
 #pragma once
 
 #include "ckpt/sys/function_ref.h"
@@ -23,13 +24,14 @@ struct IntervalTimer {
 struct PosixTimer {
   int id = 0;
   int clock = 0;
-  int notify = 0;  // SIGEV_ bits.
+  int notify = 0;  // A SIGEV_ constant.
   int signal = 0;
   uint64_t value = 0;
-  int thread = 0;  // For SIGEV_THREAD_ID.
+  int thread = 0;  // The thread to signal, for SIGEV_THREAD_ID.
   int64_t remaining = 0;
   int64_t interval = 0;
-  int64_t deadline = 0;  // If it was set to an absolute time: its next expiry.
+  // The time of the next expiry if the timer was set to an absolute time, or 0.
+  int64_t deadline = 0;
 
   template <class V>
   void fields(V& v) {
@@ -56,18 +58,19 @@ struct Timers {
   }
 };
 
-// The parser for /proc/PID/timers, which does not say how much time is left.
+// Parses /proc/PID/timers. That file does not show the remaining time or the interval.
 Result<Vector<PosixTimer>> parse_posix_timers(Text text);
 
-// `own_timer` is the runtime's, which is left out, or -1.
+// `own_timer` is the id of the runtime's timer, which is left out, or -1.
 Result<Timers> capture_timers(int own_timer);
 
 bool follows_wall_clock(const PosixTimer& timer);
 
-// For a timer that was armed with TIMER_ABSTIME, which the kernel does not report.
+// Sets `deadline`. Call it for a timer that was armed with TIMER_ABSTIME, a flag that the kernel
+// does not report.
 void keep_deadline(PosixTimer& timer);
 
-// `new_id` gives the present id of a saved thread or process.
+// `new_id` maps the saved id of a thread or process to its present id.
 Status restore_timers(const Timers& timers, FunctionRef<int(int)> new_id);
 
 }  // namespace cr

@@ -6,7 +6,7 @@
 
 namespace cr {
 
-constexpr size_t kMostLines = 20;  // Of each sort.
+constexpr size_t kMostLines = 20;  // For each of the three types of message.
 
 void ChangeReport::displaced(const String& message) {
   if (++displaced_ <= kMostLines) write_log_line("", message);

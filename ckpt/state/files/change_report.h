@@ -7,18 +7,18 @@ namespace cr {
 
 class ChangeReport {
  public:
-  // A change that has displaced data is reported at every log level.
+  // Reports a change that moved data to the displaced directory. Shown at every log level.
   void displaced(const String& message);
   void restored(const String& message);
-  // Warns that a file stays as it was found, unless there has been a warning about `path`.
+  // Warns that a file was left as it was found. Warns only once for each path.
   void left(const String& path, const String& message);
-  // Accounts for the changes that had no line of their own.
+  // Reports how many changes were not listed because of the limit on lines.
   void summarize(Text displaced_directory) const;
 
  private:
   size_t displaced_ = 0;
   size_t restored_ = 0;
-  Vector<String> left_;  // In order.
+  Vector<String> left_;  // Sorted.
 };
 
 }  // namespace cr

@@ -17,7 +17,8 @@ struct Entry {
   int fd = -1;
   int flags = 0;
   FileStatus status{};
-  size_t description = 0;  // Tells apart the descriptions among entries that look alike.
+  // Among entries with the same identity(), those that share a description have the same value.
+  size_t description = 0;
 
   auto looks() const { return std::tuple(status.st_dev, status.st_ino, flags, fd < 0); }
 };
@@ -48,7 +49,8 @@ Result<Vector<Entry>> list_entries(const Capture& capture) {
   return entries;
 }
 
-// 0 for the same description, and otherwise 1 or 2 in an order of the kernel's.
+// Returns 0 if the entries share a description. Otherwise returns 1 or 2, which sorts them in an
+// order that the kernel chooses.
 long compare_descriptions(int pid, const Entry& a, const Entry& b) {
   return sys(SYS_kcmp, pid, pid, KCMP_FILE, a.fd, b.fd);
 }
@@ -66,8 +68,10 @@ bool tell_apart_by_kcmp(std::span<Entry> alike) {
   return true;
 }
 
-// F_SETSIG belongs to the description, and 0 and SIGIO mean the same signal. Every entry writes its
-// index there, a bit at a time, and so reads that of the last entry with the same description.
+// The fallback for kernels without kcmp(). The F_SETSIG value belongs to the description, and the
+// values 0 and SIGIO select the same signal, so it can hold one bit harmlessly. Every entry writes
+// its index there one bit at a time, and reads back the index of the last entry that shares its
+// description.
 void tell_apart_by_marking(std::span<Entry> alike) {
   Vector<long> signals;
   for (Entry& entry : alike) {
@@ -78,7 +82,7 @@ void tell_apart_by_marking(std::span<Entry> alike) {
     for (size_t i = 0; i < alike.size(); i++) {
       sys(SYS_fcntl, alike[i].fd, F_SETSIG, (i & bit) != 0 ? SIGIO : 0);
     }
-    // An O_PATH description refuses both calls, but it has no state to share either.
+    // An O_PATH description rejects both calls, but it has no state that could be shared.
     for (Entry& entry : alike) {
       if (sys(SYS_fcntl, entry.fd, F_GETSIG) == SIGIO) entry.description |= bit;
     }

@@ -5,7 +5,7 @@
 
 namespace cr {
 
-// In the order of their first holders, and as yet without ids.
+// Returns the job's open file descriptions, sorted by their first holder. They have no ids yet.
 Result<Vector<LiveFile>> find_descriptions(const Capture& capture);
 
 }  // namespace cr

@@ -64,7 +64,7 @@ Result<String> Displaced::keep(const ReadableFile& file, uint64_t start) {
 Result<String> Displaced::move_here(const String& path) {
   CR_ASSIGN(const ReadableFile file, open_readable(path, path));
   CR_ASSIGN(const String kept, choose_name(file, 0));
-  // Under another name, a file with two could still change.
+  // A file with a second hard link could still be changed through that link, so it is copied.
   if (file.status.st_nlink == 1 && rename_file(path, kept) == 0) return kept;
   CR_TRY(keep(file, 0));
   CR_TRY(remove_file(path));

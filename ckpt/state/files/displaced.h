@@ -1,22 +1,23 @@
-// Keeps what a restart takes out of the job's own files, in a directory beside the image.
+// Keeps the data that a restart removes from the job's own files, in the directory IMAGE.displaced.
 #pragma once
 
 #include "ckpt/state/files/fingerprint.h"
 
 namespace cr {
 
-// Copies the bytes from `start` on into an empty file, with their holes, and syncs it.
+// Copies `file` from offset `start` into the empty file `to`, keeping holes, and syncs the copy.
 Status copy_file(const ReadableFile& file, uint64_t start, int to, Text name);
 
-// A copy is named after its file and its content, so a restart that displaces the same bytes again
-// adds nothing. It has its name only once it is whole and on disk.
+// The directory of displaced data. Each copy is named after its file and a hash of its content, so
+// a restart that displaces the same bytes again adds nothing. A copy gets its name only after it is
+// complete and synced.
 class Displaced {
  public:
   explicit Displaced(String directory) : directory_(std::move(directory)) {}
 
-  // Copies the file's bytes from `start` on. Both return where the bytes are kept.
+  // Copies the file's bytes from offset `start`, and returns the path of the copy.
   Result<String> keep(const ReadableFile& file, uint64_t start);
-  // Takes a file away from its name.
+  // Moves the file into the directory, and returns its new path.
   Result<String> move_here(const String& path);
 
  private:

@@ -36,7 +36,8 @@ NewEpoch describe_epoch(const JobContext& context, const SavedFiles& saved,
   for (const String& directory : saved.temporary_directories) {
     epoch.notes.push_back({NoteKind::kProgramTemporaryDirectory, locate(directory)});
   }
-  // The caller's streams hold what the scheduler and ckpt itself have written.
+  // The journal ignores the inherited stdout and stderr, because the scheduler and ckpt itself
+  // write there too.
   for (const InheritedFile& stream : context.inherited.files) {
     if (stream.number != 1 && stream.number != 2) continue;
     KnownFile& known = epoch.files.emplace_back(KnownFile{.path = "-", .flags = kIgnored});
@@ -74,7 +75,8 @@ bool start_first_epoch(const JobContext& context) {
 void start_epoch_of_resumed_job(const SavedFiles& saved, const Restoration& restoration,
                                 const FoundJournal& found) {
   if (restoration.context.journal.empty()) {
-    // An empty journal would tell the next restart that the job has changed nothing.
+    // This run keeps no journal, so remove the image's epoch. If it stayed empty, the next restart
+    // would conclude that the job has changed nothing.
     if (!found.epochs.empty() && found.epoch_in_use.empty())
       remove_epoch(found.epochs[0].directory());
     return;
@@ -84,7 +86,8 @@ void start_epoch_of_resumed_job(const SavedFiles& saved, const Restoration& rest
   add_mapped_files(epoch, saved, restoration.relocation());
   if (epoch.facts.keeps_old_data == 0 && !restoration.snapshot.context.journal.empty())
     log_info("the job's changes to files are in no journal until its next checkpoint");
-  // The mapping shows other restarts that the job is running, before its own processes do.
+  // Keep the log mapped. That shows other restarts that the job is running, even before its own
+  // processes have mapped the log.
   create_or_warn(epoch).release();
 }
 

@@ -1,4 +1,4 @@
-// Describes a new epoch of the journal: for a first start, a checkpoint or a restart.
+// Builds the initial contents of a new journal epoch, for a first start, a checkpoint or a restart.
 #pragma once
 
 #include "ckpt/journal/directory.h"
@@ -6,18 +6,21 @@
 
 namespace cr {
 
-// Gives a new program the directory of the present epoch. The runtime removes the variable.
+// The environment variable that passes the current epoch's directory across an exec. The runtime
+// removes it in the new program.
 inline constexpr Text kJournalVariable = "CKPT_EPOCH";
 
-// The epoch goes to `context.journal`, or only to memory if that is empty. `locate` maps the paths
-// in `saved`, which is empty at a first start.
+// Describes an epoch in the directory `context.journal`, or in memory if that is empty. `saved` is
+// empty at a first start. `locate` maps the paths in `saved` to present paths.
 journal::NewEpoch describe_epoch(const JobContext& context, const SavedFiles& saved,
                                  const Relocation& locate);
 
-// Adds the files that the job can change without a call, since it has them mapped for writing.
+// Adds the files that the job has mapped for writing, since it can change those without any call
+// that a wrapper would see.
 void add_mapped_files(journal::NewEpoch& epoch, const SavedFiles& saved, const Relocation& locate);
 
-// These create the epoch `context.journal`. If that fails they warn, and the job has no journal.
+// These two create the epoch in `context.journal`. If that fails they warn, and the job runs
+// without a journal.
 bool start_first_epoch(const JobContext& context);
 void start_epoch_of_resumed_job(const SavedFiles& saved, const Restoration& restoration,
                                 const FoundJournal& found);

@@ -1,4 +1,5 @@
-// Decides what each regular file is to the job, and saves what a restart needs of it.
+// Captures the job's regular files. Decides the role of each file, takes its fingerprint, and
+// stores its data in the image if a restart will need it.
 #include <algorithm>
 
 #include "ckpt/journal/other_writers.h"
@@ -13,11 +14,12 @@
 namespace cr {
 namespace {
 
-// The saver already holds as many descriptors as the whole job, and must stay within the limit.
+// The saver already holds as many descriptors as the whole job, and must stay within RLIMIT_NOFILE.
 constexpr size_t kMostExtraDescriptors = 64;
-// Up to this size, hashing a file costs less than looking it up in the last image.
+// Up to this size, hashing a file is cheaper than looking up its fingerprint in the previous image.
 constexpr uint64_t kSmallFile = 4 * kMiB;
-// How much of larger files that are not its own is hashed while the job waits.
+// The total size of larger files, other than the job's own, that are hashed in full while the job
+// is stopped. Files beyond the budget are sampled.
 constexpr uint64_t kHashingBudget = kGiB;
 
 constexpr Text kMemfdPrefix = "/memfd:";
@@ -37,13 +39,13 @@ bool at_most_extends(const FileUse& use) {
   return use.file != nullptr && !use.file->readable() && offset_of(*use.file) == use.status.st_size;
 }
 
-// Through a description of the saver's own, so that nothing moves the job's offset.
+// Opens the file again for the saver, so that nothing moves the job's file offset.
 Result<ReadableFile> open_for_saving(const FileUses& uses, const SavedFile& saved) {
   const auto open = std::ranges::find_if(uses, [](const FileUse& u) { return u.file != nullptr; });
   Result<ReadableFile> again =
       open_readable(open != uses.end() ? descriptor_path(open->file->fd) : saved.path, saved.path);
   if (again.ok() || again.error().code != EACCES) return again;
-  // A file without a name is only read at given offsets, so the job's description will do.
+  // An unlinked file is read only with pread(), so the job's own description is safe to use.
   for (const FileUse& use : uses) {
     if (uses[0].has_name || use.file == nullptr || !use.file->readable()) continue;
     ReadableFile shared{.status = use.status, .name = saved.path};
@@ -135,7 +137,7 @@ class FileCapture {
     return carry(std::move(file), saved);
   }
 
-  // A deleted file on a disk may be larger than memory.
+  // Whether a deleted file was on a disk. It then goes back to a disk, since it may exceed memory.
   static bool is_on_disk(Text path) {
     return path.starts_with('/') && !path.starts_with("/dev/") && path != "/anon_hugepage";
   }
@@ -201,7 +203,7 @@ class FileCapture {
     return take_fingerprint(file, Depth::kWhole);
   }
 
-  // The same file in the image that this checkpoint replaces.
+  // Returns the record of the same file in the image that this checkpoint replaces, or null.
   const SavedFile* find_earlier(const SavedFile& saved, const ReadableFile& file) {
     if (!earlier_) {
       earlier_.emplace();
@@ -228,7 +230,7 @@ class FileCapture {
   }
 
   Status sync_later(const ReadableFile& file) {
-    // Only a file's own sync tells whether a server has lost the job's data.
+    // On a network file system, only an fsync() of the file itself reports that data was lost.
     const bool singly = capture_.to_sync.size() < kMostExtraDescriptors ||
                         !journal::is_local_file_system(file_system_of(file.fd.get()));
     const auto is_near = [&](const auto& other) { return other.first == file.status.st_dev; };
@@ -252,10 +254,12 @@ class FileCapture {
   std::optional<Vector<SavedFile>> earlier_;
   uint64_t budget_ = kHashingBudget;
   Vector<Fd> sources_;
-  Vector<std::pair<uint64_t, Fd>> unsynced_;  // A file on each device that is synced as a whole.
+  // For each device that is to be synced with syncfs(), one open file on it.
+  Vector<std::pair<uint64_t, Fd>> unsynced_;
 };
 
-// Adds the regular ones to `closed`.
+// Records the journal's state and the job's temporary files. Appends the temporary regular files to
+// `closed`, the list of files that are saved whether or not they are open.
 Status add_temporary_files(const Capture& capture, const Ownership& ownership, SavedFiles& record,
                            Vector<Ownership::Entry>& closed) {
   const journal::Epoch& epoch = capture.epochs[0];
@@ -271,7 +275,8 @@ Status add_temporary_files(const Capture& capture, const Ownership& ownership, S
   return {};
 }
 
-// Returns whether the file is a further name of a temporary file that is saved already.
+// If the file is another hard link to a temporary file that is already saved, records the link and
+// returns true.
 bool save_as_hard_link(const FileUses& uses, SavedFiles& record) {
   const FileUse& use = uses[0];
   if (use.is_open() || use.status.st_nlink < 2) return false;

@@ -10,7 +10,7 @@ using namespace journal;
 
 namespace {
 
-// With more, one sync of the whole file system is cheaper.
+// With more files than this, one syncfs() is cheaper than an fsync() of each.
 constexpr size_t kMostSyncedSingly = 32;
 
 String name_of(int fd) { return read_link(descriptor_path(fd)).value_or({}); }
@@ -38,7 +38,8 @@ void keep_error_for_job(const Log& log, int fd, int error) {
 
 Status sync_file(int fd, const Log& log) {
   const long synced = sys_retry(SYS_fsync, fd);
-  if (synced == 0 || synced == -EINVAL || synced == -EROFS) return {};  // It may have no disk.
+  // The file may not support syncing.
+  if (synced == 0 || synced == -EINVAL || synced == -EROFS) return {};
   keep_error_for_job(log, fd, static_cast<int>(-synced));
   return lost_write(static_cast<int>(-synced), name_of(fd));
 }
@@ -50,7 +51,8 @@ bool is_open_for_writing(const Capture& capture, const FileRecord& file) {
   });
 }
 
-// Returns false if a rename has made the paths unreliable.
+// Appends the files and directories that the epoch changed. Returns false if the epoch has a
+// rename, which makes the recorded paths unreliable.
 bool list_changed_paths(const Epoch& epoch, Vector<String>& paths) {
   for (const NameRecord* name : epoch.all<NameRecord>()) {
     const auto* file = epoch.find<FileRecord>(name->after);

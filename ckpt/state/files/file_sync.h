@@ -1,6 +1,8 @@
-// An image counts on the data that the job has written so far, so that data is synced before the
-// image is committed. The kernel reports a failed write only once, and a checkpoint's sync may be
-// what it reports it to. The journal then keeps the error until the job closes the file.
+// Syncs the job's written files before an image is committed, because the image depends on their
+// data.
+//
+// The kernel reports a failed write only once, and it may report it to this sync instead of to the
+// job. The error is then stored in the journal until the job closes the file.
 #pragma once
 
 #include "ckpt/journal/log.h"
@@ -8,14 +10,16 @@
 
 namespace cr {
 
-// Adds what the job has changed and closed since the last image to what is to be synced.
+// Adds the files that the job has changed and closed since the last image to the lists to sync.
 void add_changed_files(Capture& capture);
 
-// While the job is stopped. Refuses a job that has yet to learn of a failed write. Then it syncs
-// the files on file servers, whose errors the job's close() would otherwise miss, and drops those.
+// Syncs the files on network file systems and removes them from `capture.to_sync`. This happens
+// while the job is stopped, because its close() could otherwise miss an error. Fails if the job has
+// an open file with a write error that it has not seen yet.
 Status sync_remote_files(Capture& capture, const journal::Log& log);
 
-// Once the job runs again. Each of `file_systems` is any file on one that is synced as a whole.
+// Syncs the remaining files after the job runs again. `file_systems` holds one open file on each
+// file system that is synced as a whole.
 Status sync_files(std::span<const Fd> files, std::span<const Fd> file_systems,
                   const journal::Log& log);
 

@@ -12,15 +12,16 @@
 namespace cr {
 namespace {
 
-// NFS keeps a deleted file that is still open under such a name.
+// Whether this is an NFS "silly rename": the name under which NFS keeps a deleted file that is
+// open.
 bool is_silly_name(Text path) {
   const Text name = base_name(path);
   return name.starts_with(".nfs") && name.size() >= 12 &&
          name.find_first_not_of("0123456789abcdef", 4) == Text::npos;
 }
 
-// libc holds these open after getpwuid(). They differ on every node, and its clients let go of one
-// that has been deleted or has expired.
+// libc keeps these caches open after getpwuid(). They differ on every node, so they are saved like
+// deleted files. That is safe, because libc drops a cache that has been deleted or has expired.
 bool is_name_service_cache(Text path) {
   constexpr Text kCaches[] = {"/var/lib/sss/mc", "/var/db/nscd", "/var/cache/nscd", "/run/nscd"};
   return std::ranges::count(kCaches, directory_name(path)) != 0;
@@ -28,8 +29,9 @@ bool is_name_service_cache(Text path) {
 
 bool counts_as_deleted(Text path) { return is_silly_name(path) || is_name_service_cache(path); }
 
-// The kernel shows a file as deleted if the name that it was opened by is gone, even if it has been
-// linked to another. sem_open() and users of O_TMPFILE do that, within one directory.
+// Finds another hard link to a file that /proc shows as deleted. The kernel shows a file so once
+// the name that it was opened by is gone, even if it has been linked to a new name. sem_open() and
+// users of O_TMPFILE do that within one directory, so only that directory is searched.
 class OtherNames {
  public:
   void find(FileUse& use) {
@@ -65,7 +67,7 @@ class OtherNames {
   Vector<Listing> listings_;
 };
 
-// The job's caller may have opened for it what the job's user cannot.
+// Whoever started the job may have passed it a file that the job's user has no permission to open.
 bool can_open_again(const LiveFile& file) {
   const int access = (file.readable() ? R_OK : 0) | (file.writable() ? W_OK : 0);
   return file.status.st_uid == sys(SYS_geteuid) ||
@@ -100,7 +102,7 @@ Result<FileUse> use_by_mapping(const Process& process, Mapping& mapping, OtherNa
   return use;
 }
 
-// On btrfs and overlayfs, a mapping shows another device than stat() does.
+// On btrfs and overlayfs, /proc/PID/maps shows a different device than stat() does.
 bool is_same_file(const FileUse& a, const FileUse& b) {
   return a.status.st_ino == b.status.st_ino &&
          (a.status.st_dev == b.status.st_dev || (!a.has_name && !b.has_name && a.path == b.path));
@@ -122,7 +124,8 @@ Vector<FileUses> group_by_file(Vector<FileUse> uses) {
   return groups;
 }
 
-// Each name that --own covers comes back, even if the file has several.
+// Gives each further hard link that --own covers a group of its own, so that every name is
+// restored.
 void split_off_links(Vector<FileUses>& groups) {
   Vector<FileUses> links;
   for (FileUses& group : groups) {

@@ -1,4 +1,4 @@
-// Gathers the ways in which a stopped job uses each regular file.
+// Finds every way in which a stopped job uses each regular file: descriptors, mappings and --own.
 #pragma once
 
 #include "ckpt/state/files/ownership.h"
@@ -6,20 +6,22 @@
 
 namespace cr {
 
-// By a description, by a mapping, or, with neither, by being named with --own.
+// One use of a file: an open description (`file`) or a mapping (`mapping`). If both are null, the
+// file is only named by --own or is a closed temporary file.
 struct FileUse {
-  FileStatus status{};  // Of a file that is only mapped and has no name, just device and inode.
-  String path;          // Its name, or the one that it last had.
+  // Only the device and inode are set for an unlinked file that is mapped but not open.
+  FileStatus status{};
+  String path;  // The file's path, or its last path if it has been unlinked.
   bool has_name = false;
   const LiveFile* file = nullptr;
   Mapping* mapping = nullptr;
-  size_t process = 0;  // That has the mapping.
+  size_t process = 0;  // The index of the process that has `mapping`.
 
   bool is_open() const { return file != nullptr || mapping != nullptr; }
   bool may_write() const;
 };
 
-// The uses of one file, never none. Those with a name come first, and among them descriptions.
+// All uses of one file; never empty. Uses with a path come first, and descriptions before mappings.
 using FileUses = Vector<FileUse>;
 
 Result<Vector<FileUses>> gather_uses(Capture& capture, std::span<const LiveFile> files,

@@ -16,7 +16,7 @@ namespace {
 
 constexpr uint64_t kBlock = 64 * kKiB;
 constexpr uint64_t kSampleCount = 128;
-// Some file systems keep dates in whole seconds.
+// Some file systems store times in whole seconds.
 constexpr int64_t kTimeToSettle = 2 * kSecond;
 
 Vector<Range> find_data(int fd, const FileStatus& status) {
@@ -36,8 +36,8 @@ Vector<Range> find_data(int fd, const FileStatus& status) {
   return data;
 }
 
-// Sums a hash of each block, seeded by its place. A block of zeros adds nothing, so holes need no
-// reading and a copy that has filled them has the same sum.
+// Sums the hashes of blocks, each seeded with its offset. A block of zeros adds nothing. So holes
+// need not be read, and a copy of the file with its holes filled has the same sum.
 class BlockSum {
  public:
   explicit BlockSum(const ReadableFile& file) : file_(file) {}
@@ -70,7 +70,7 @@ class BlockSum {
   uint64_t sum_ = 0;
 };
 
-// Evenly spread, from the first block to the last whole one.
+// Hashes blocks that are spread evenly from the first block to the last whole block.
 Result<uint64_t> hash_samples(const ReadableFile& file, uint64_t size) {
   const uint64_t blocks = size / kBlock;
   const uint64_t count = std::min(blocks, kSampleCount);
@@ -96,7 +96,7 @@ Result<bool> samples_agree(const ReadableFile& file, const Fingerprint& before) 
   return samples == before.samples;
 }
 
-// All but `blocks`.
+// Fills in every field except `blocks`.
 Result<Fingerprint> start_fingerprint(const ReadableFile& file, Depth depth) {
   Fingerprint print = size_and_dates(file.status);
   print.depth = depth;
@@ -114,7 +114,7 @@ Result<ReadableFile> open_readable(const String& path, Text name) {
   CR_ASSIGN(file.status, status_of(path));
   if (!S_ISREG(file.status.st_mode)) return failure(quote(name), " is not a regular file any more");
   CR_ASSIGN(file.fd, open_despite_mode(path, O_RDONLY | O_NONBLOCK));
-  // Opening is what makes NFS fetch the present size.
+  // Stat again, because NFS fetches the current size only when the file is opened.
   CR_ASSIGN(file.status, status_of(file.fd.get()));
   file.data = find_data(file.fd.get(), file.status);
   return file;
@@ -165,7 +165,8 @@ Result<bool> starts_as_before(const ReadableFile& file, const Fingerprint& befor
   if (before.depth == Depth::kSizeOnly) return file.size() >= before.size;
   CR_ASSIGN(const bool agree, samples_agree(file, before));
   if (!agree || before.depth == Depth::kSampled) return agree;
-  // Its sum may be out of date, which must not cost a job that has not run since.
+  // An extended sum may be stale if the job rewrote an older part. That must not cause a refusal
+  // when the file has not changed since the checkpoint.
   if (before.depth == Depth::kExtended && before.has_dates_of(file.status)) return true;
   CR_ASSIGN(const uint64_t blocks, hash_part(file, whole_blocks(before.size)));
   return blocks == before.blocks;

@@ -1,4 +1,5 @@
-// Recognises a file by its content. docs/files.md says which files are read how deeply.
+// Fingerprints of files, which let a restart check that a file still has the content that it had at
+// the checkpoint. docs/files.md says which files are hashed in full and which are sampled.
 #pragma once
 
 #include "ckpt/sys/file.h"
@@ -10,33 +11,36 @@ namespace cr {
 struct ReadableFile {
   Fd fd;
   FileStatus status{};
-  Vector<Range> data;  // The rest are holes.
+  Vector<Range> data;  // The ranges that hold data. The rest are holes.
   String name;
 
   uint64_t size() const { return status.st_size; }
 };
 
-// `name` is for messages. Refuses what is not a regular file.
+// Opens `path`, and fails if it is not a regular file. `name` is used in messages.
 Result<ReadableFile> open_readable(const String& path, Text name);
 
 enum class Depth : uint8_t {
   kSizeOnly = 0,  // The file could not be read.
   kSampled = 1,
   kWhole = 2,
-  kExtended = 3,  // Whole, but its older part was hashed at an earlier checkpoint.
+  // Like kWhole, but the older part's hash was taken over from an earlier checkpoint.
+  kExtended = 3,
 };
 
 struct Fingerprint {
   Depth depth = Depth::kSizeOnly;
   uint64_t size = 0;
-  uint64_t blocks = 0;   // The sum of the hashes of all whole blocks.
-  uint64_t tail = 0;     // The hash of the rest.
-  uint64_t samples = 0;  // The sum over a few blocks, for a large file.
-  // These only spare a reading. Nothing is refused for them.
+  uint64_t blocks = 0;  // The sum of the hashes of all whole blocks.
+  uint64_t tail = 0;    // The hash of the partial block at the end.
+  // The sum of the hashes of a few blocks. Set only for large or sampled files.
+  uint64_t samples = 0;
+  // The remaining fields only let a restart skip reading an untouched file. A mismatch in them
+  // never causes a refusal.
   uint64_t inode = 0;
   int64_t modified = 0;
   int64_t changed = 0;
-  bool settled = false;  // The file was old enough that any later write must alter `changed`.
+  bool settled = false;  // The ctime was old enough that any later write must alter it.
 
   template <class V>
   void fields(V& v) {
@@ -55,19 +59,20 @@ struct Fingerprint {
   bool proves_untouched(const FileStatus& status) const { return settled && has_dates_of(status); }
 };
 
-// Above this size, files that are not the job's own are sampled, and its sequential ones extended.
+// Above this size, a file that is not the job's own is only sampled, and the fingerprint of an own
+// file that is written sequentially is extended rather than taken again.
 inline constexpr uint64_t kLargeFile = 256 * kMiB;
 
 Fingerprint size_and_dates(const FileStatus& status);
-// `depth` is kSampled or kWhole.
+// `depth` must be kSampled or kWhole.
 Result<Fingerprint> take_fingerprint(const ReadableFile& file, Depth depth);
-// Hashes only what has been added, unless samples show that the older part was rewritten.
+// Hashes only the bytes added since `earlier`, unless samples show that the older part has changed.
 Result<Fingerprint> extend_fingerprint(const ReadableFile& file, const Fingerprint& earlier);
 
-// Whether the file still starts with the bytes that it had.
+// Whether the file still starts with the bytes that it had when `before` was taken.
 Result<bool> starts_as_before(const ReadableFile& file, const Fingerprint& before);
 
-// A hash of these bytes of the file.
+// Returns a hash of one range of the file.
 Result<uint64_t> hash_part(const ReadableFile& file, Range part);
 
 }  // namespace cr

@@ -7,7 +7,8 @@
 namespace cr {
 namespace {
 
-// Removes one UTF-8 sequence, or one stray byte. Sequences compare as their characters do.
+// Removes and returns one UTF-8 sequence, or one invalid byte. UTF-8 sequences sort in the same
+// order as their code points, so they can be compared as strings.
 Text take_character(Text& text) {
   size_t size = 1;
   while (size < text.size() && (text[0] & 0xc0) == 0xc0 && (text[size] & 0xc0) == 0x80) size++;
@@ -21,7 +22,8 @@ Text take_literal(Text& pattern) {
   return take_character(pattern);
 }
 
-// Gives nothing if the bracket is never closed.
+// Consumes a bracket expression and returns whether it matches `character`. Returns nothing if the
+// bracket is never closed.
 std::optional<bool> take_set(Text& pattern, Text character) {
   Text rest = pattern.substr(1);
   const bool negated = rest.starts_with('!') || rest.starts_with('^');
@@ -73,7 +75,7 @@ bool covers_rest(Text parts, Text rest) {
 bool matches_name(Text pattern, Text name) {
   if (name.starts_with('.') && !pattern.starts_with('.')) return false;
   std::optional<Text> after_star;
-  Text star_end;  // Where in the name the last star has got to.
+  Text star_end;  // The part of the name that the last star has not consumed.
   while (!name.empty()) {
     if (pattern.starts_with('*')) {
       pattern.remove_prefix(1);
@@ -123,7 +125,7 @@ void Glob::visit_from(size_t part, const String& path, Visitor visit) const {
   const bool any_depth = !covered && parts_[part] == "**";
   if (covered) visit.found(path, *status);
   if (any_depth) visit_from(part + 1, path, visit);
-  // Without a bound on the depth, links could lead round in a circle.
+  // Symbolic links are followed only where the depth is bounded, since they could form a loop.
   const bool follows = S_ISLNK(status->st_mode) && !covered && !any_depth;
   if (!S_ISDIR(status->st_mode) && !follows) return;
   const String directory = follows ? real_path(path) : path;

@@ -1,4 +1,4 @@
-// What the job got from its caller.
+// Tells whether a file is one that the job inherited from whoever started it.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +16,8 @@ inline bool is_inherited(const JobContext& context, const FileStatus& status) {
                              [&](const InheritedFile& file) { return same_inode(file, status); });
 }
 
-// Goes by the inode, so it says nothing of an eventfd or its like, which all share one.
+// Compares inodes, so it is meaningless for eventfds and other files that share one anonymous
+// inode.
 inline bool is_inherited(const Capture& capture, const LiveFile& file) {
   return is_inherited(capture.snapshot.context, file.status);
 }

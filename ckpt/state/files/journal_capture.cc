@@ -11,7 +11,8 @@ using namespace journal;
 
 namespace {
 
-// A job whose journal is always near its bound must still get work done.
+// A nearly full journal asks for an early checkpoint. This interval keeps such checkpoints from
+// taking all of the job's time.
 constexpr int64_t kLeastTimeBetweenEarlyCheckpoints = 30 * kSecond;
 
 void warn_of_other_writer(Capture& capture, Text path) {
@@ -118,7 +119,7 @@ Status start_next_epoch(Capture& capture, const Log& log) {
   warn_of_gaps(capture);
   capture.image.require(storage::Feature::kFileJournal);
   context.journal = new_epoch_directory(context.image);
-  // An evicted job changes nothing more, so it is the restart that creates the epoch.
+  // An evicted job changes no more files, so the restart creates the epoch instead.
   if (evicts) return {};
 
   NewEpoch epoch = describe_epoch(context, saved, {});
@@ -131,7 +132,7 @@ Status start_next_epoch(Capture& capture, const Log& log) {
   epoch.files.insert(epoch.files.end(), capture.known_files.begin(), capture.known_files.end());
   if (const Result<Pages> created = create_epoch(epoch); !created.ok()) {
     remove_epoch(std::exchange(context.journal, {}));
-    // The image that this one would replace has a journal, and so protects the job better.
+    // Fail the checkpoint. The previous image has a journal, and so protects the job better.
     if (log.keeps_old_data()) return created.error();
     capture.warnings.push_back(cat("the checkpoint has no journal (", created.error().message,
                                    "), so after a crash only open files go back in time"));

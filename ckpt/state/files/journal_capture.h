@@ -1,5 +1,5 @@
-// A checkpoint's part in the journal: it reads what the job has changed since the last image, and
-// starts the epoch that the new image leads to.
+// The journal's part of a checkpoint: reads what the job has changed since the last image, and
+// starts the epoch that belongs to the new image.
 #pragma once
 
 #include "ckpt/journal/log.h"
@@ -7,15 +7,17 @@
 
 namespace cr {
 
-// The present epoch, and after it those of saves that failed and that of the last image.
+// Returns the epochs since the last committed image, newest first. There is more than one if saves
+// have failed.
 Vector<journal::Epoch> read_open_epochs(const journal::Log& log);
 
-// A link that keeps a deleted file is not one of that file's names. Each that is found gets a
-// record in the next epoch, since the job can still write to it.
+// The journal preserves a deleted file with a hard link. This subtracts such links from st_nlink,
+// so that the file still counts as deleted. The file also gets a record in the next epoch, because
+// the job can still write to it.
 void discount_kept_links(Capture& capture, std::span<LiveFile> files);
 
-// Once everything else is captured, and while the job is still stopped. The job moves on to the new
-// epoch unless it is evicted. Sets the snapshot's `context.journal`.
+// Starts the next epoch and sets the snapshot's `context.journal`. Call it after everything else is
+// captured, while the job is still stopped. An evicted job does not switch to the new epoch.
 Status start_next_epoch(Capture& capture, const journal::Log& log);
 
 }  // namespace cr

@@ -1,4 +1,4 @@
-// flock(), POSIX and open file description locks, on files of any kind.
+// Saves and restores flock(), POSIX and open file description locks, on files of any kind.
 #include "ckpt/state/files/locks.h"
 
 #include <sys/file.h>
@@ -10,7 +10,7 @@
 namespace cr {
 namespace {
 
-// The last run of the job may have been killed a moment ago, and still be letting go.
+// How long to wait for a lock. The job's last run may have just been killed and still hold it.
 constexpr int64_t kPatience = 2 * kSecond;
 
 struct flock range_of(const Lock& lock) {
@@ -34,7 +34,8 @@ bool is_held_by_another(const Lock& lock, int fd) {
   return sys(SYS_fcntl, fd, F_GETLK, &found) == 0 && found.l_type != F_UNLCK;
 }
 
-// As in `flock FILE ckpt run ...`, where the restarter has taken the lock anew for the job.
+// Whether the lock belongs to whoever started the job. In `flock FILE ckpt run ...`, the flock
+// command has already taken the lock again for the resumed job.
 bool is_callers(const Lock& lock, const FileStatus& status, const Restoration& restoration) {
   return lock.type != LockType::kPosix && is_inherited(restoration.context, status);
 }
@@ -49,7 +50,7 @@ struct Locks {
     }
   };
 
-  // A process's fdinfo lists the description's locks, and the POSIX locks of that process alone.
+  // A process's fdinfo lists the locks of the description, but only that process's POSIX locks.
   static Status add_locks(const Capture& capture, const LiveFile& file, Holder holder,
                           Record& record) {
     CR_ASSIGN(const String info, read_fdinfo(capture, holder));
@@ -81,7 +82,8 @@ struct Locks {
     return record;
   }
 
-  // Comes before any file is taken back in time: one that another process has locked is in use.
+  // Only checks that the locks are free. This runs before any file is rolled back, because a file
+  // that another process has locked is in use and must not be changed.
   static Status restore(const Record& record, Reopening& reopening) {
     const int64_t deadline = monotonic_now() + kPatience;
     for (const Lock& lock : record.locks) {
@@ -105,7 +107,8 @@ struct Locks {
     return {};
   }
 
-  // Only now, since closing any descriptor of a file drops the process's POSIX locks on it.
+  // Takes the locks. This cannot happen earlier, because closing any descriptor of a file drops the
+  // process's POSIX locks on that file.
   static Status finish(const Record& record, const Restoration& restoration,
                        const Process& process) {
     for (const Lock& lock : record.locks) {
@@ -115,7 +118,7 @@ struct Locks {
         continue;
       CR_ASSIGN(const OpenFile* saved, saved_open_file(restoration.snapshot, lock.id));
       Error error = system_failure(result, "cannot lock ", quote(saved->label), " again");
-      // All eventfds and their kin on a host have one inode, which any program may have locked.
+      // All eventfds, timerfds and the like on a host share one inode, which any program may lock.
       if (!restoration.context.settings.allow.files && !saved->label.starts_with("anon_inode:")) {
         return failure(error.message, "; go on without the lock with --allow files");
       }

@@ -1,4 +1,4 @@
-// A lock on a file, as /proc/PID/fdinfo lists it.
+// The record of a file lock, and the parser for the lock lines of /proc/PID/fdinfo.
 #pragma once
 
 #include "ckpt/state/files/saved_holder.h"
@@ -13,7 +13,7 @@ struct Lock {
   LockType type = LockType::kFlock;
   bool exclusive = false;
   int64_t start = 0;
-  int64_t length = 0;  // 0 reaches beyond any end.
+  int64_t length = 0;  // 0 means to the end of the file, however far it grows.
 
   template <class V>
   void fields(V& v) {
@@ -26,7 +26,8 @@ struct Lock {
   }
 };
 
-// "1: POSIX  ADVISORY  WRITE 412 fe:00:1234 0 EOF". Gives nothing for a lease.
+// Parses a line such as "1: POSIX  ADVISORY  WRITE 412 fe:00:1234 0 EOF". Returns nothing for a
+// lease.
 std::optional<Lock> parse_lock(Text line);
 
 }  // namespace cr

@@ -16,7 +16,8 @@ namespace {
 
 constexpr uint64_t kWorthAsking = 16 * kMiB;
 
-// The offsets within `addresses` of the caller's own pages that exist, mapped or not.
+// Returns the offsets within `addresses` at which mincore() finds a page. That includes pages of
+// the shared object that the caller has not touched itself.
 Vector<Range> find_pages_in_core(Range addresses) {
   Vector<Range> found;
   Bytes in_core(std::min<uint64_t>(addresses.size() / kPageSize, 64 * kKiB));
@@ -61,13 +62,15 @@ bool MappedMemory::lives_in_memory(const Mapping& mapping) {
   return std::ranges::count(*memory_devices_, mapping.device) != 0;
 }
 
-// Reading a hole would fill it. The saver shares the leader's address space, and can ask there.
+// Returns the offsets within `part` that may hold data. Reading a hole would allocate a page, so
+// holes are skipped where possible. That works only in the leader, whose address space the saver
+// shares and can query with mincore().
 Vector<Range> MappedMemory::find_data(const FileUse& use, Range part) {
   const Mapping& mapping = *use.mapping;
   if (use.process == 0 && part.size() >= kWorthAsking && lives_in_memory(mapping)) {
     const uint64_t start = mapping.range.start + (part.start - mapping.offset);
     Vector<Range> in_core = find_pages_in_core({start, start + part.size()});
-    // mincore() does not tell a hole from a page in swap.
+    // mincore() cannot tell a hole from a page that is in swap.
     if (!may_be_swapped(mapping.range)) return in_core;
   }
   return {{0, part.size()}};
@@ -76,7 +79,8 @@ Vector<Range> MappedMemory::find_data(const FileUse& use, Range part) {
 void MappedMemory::save(const FileUses& uses, SavedFile& saved) {
   Vector<const FileUse*> order;
   for (const FileUse& use : uses) order.push_back(&use);
-  // A private mapping may hide the file's pages under its own, so it only fills the gaps.
+  // A private mapping may hide the file's pages behind modified copies, so it is used only for
+  // ranges that no shared mapping covers.
   std::ranges::sort(order, {}, [](const FileUse* use) {
     return std::tuple(!use->mapping->shared, use->mapping->offset, use->process);
   });

@@ -1,5 +1,5 @@
-// Saves a file that the job has mapped, but that has neither a name nor a descriptor: shared
-// anonymous memory, or a deleted file. It can only be read through the mappings.
+// Saves a file that the job has mapped but that has neither a path nor a descriptor: shared
+// anonymous memory, or a deleted file. Such a file can be read only through its mappings.
 #pragma once
 
 #include "ckpt/state/files/file_uses.h"
@@ -11,7 +11,7 @@ class MappedMemory {
  public:
   explicit MappedMemory(Capture& capture) : capture_(capture) {}
 
-  // Fills in the size and the pieces.
+  // Fills in the size and the pieces of `saved`.
   void save(const FileUses& uses, SavedFile& saved);
 
  private:

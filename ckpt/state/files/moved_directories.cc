@@ -22,7 +22,7 @@ bool is_writable_directory(const String& path) {
   return sys(SYS_access, cat(path, "/.").c_str(), W_OK | X_OK) == 0;
 }
 
-// Empty unless $TMPDIR names a directory that can be used.
+// Returns the resolved $TMPDIR, or an empty string unless it is a writable directory.
 String temporary_directory_in(Environment environment) {
   const String given(find_variable(environment, "TMPDIR").value_or(""));
   return given.starts_with('/') && is_writable_directory(given) ? real_path(given) : String();
@@ -37,13 +37,15 @@ Status make_link(const String& path, const String& directory) {
   if (is_our_link(path)) sys(SYS_unlinkat, AT_FDCWD, path.c_str(), 0);
   if (!is_our_link(path) && real_path(path) == directory) return {};
   CR_TRY(make_directories(directory_name(path)));
-  // In its namespace a restart could make the link, but nothing could remove it afterwards.
+  // Check the user's real permission. In its user namespace a restart could make the link anyway,
+  // but then nothing could remove it afterwards.
   long made = sys(SYS_access, String(directory_name(path)).c_str(), W_OK);
   if (made == 0) made = sys(SYS_symlinkat, target.c_str(), AT_FDCWD, path.c_str());
   return made == -EEXIST ? failure("it still exists") : check(made, "cannot link it there");
 }
 
-// The job may empty its $TMPDIR, so it never gets one that others use in place of its own.
+// Chooses a replacement for the job's $TMPDIR. A job may empty its $TMPDIR, so in place of a
+// directory that others share it gets a private subdirectory.
 String new_temporary_directory(const JobContext& context, Environment environment) {
   String directory = temporary_directory_in(environment);
   if (directory.empty()) directory = "/tmp";
@@ -57,7 +59,7 @@ void add_once(Vector<String>& paths, const String& path) {
 }  // namespace
 
 String Relocation::operator()(Text path) const {
-  // A job that started in the root directory does not take the whole system with it.
+  // If the job started in the root directory, that must not relocate every path on the system.
   const auto holds = [&](Text directory) {
     return directory.size() > 1 && is_within(path, directory);
   };
@@ -79,13 +81,13 @@ std::optional<String> choose_temporary_directory(JobContext& context, Environmen
   const String link = cat(kTemporaryLinkPrefix, Hex{context.origin.id}, kTemporaryLinkSuffix);
   if (!make_link(link, directory).ok()) return std::nullopt;
   context.temporary_link = link;
-  // With the slash, find and du look into the directory and not at the link.
+  // The trailing slash makes find and du look into the directory rather than at the link.
   return cat(link, '/');
 }
 
 void follow_moved_directories(JobContext& context, const JobContext& saved, Text image_path,
                               Environment environment) {
-  // A run that was killed has left its links behind.
+  // A run that was killed leaves its links behind, so the directory may be one of them.
   if (is_our_link(context.directory)) context.directory = real_path(context.directory);
   context.directory_inode = status_of(context.directory).value_or({}).st_ino;
   context.former_directories = saved.former_directories;

@@ -1,15 +1,15 @@
-// The job's starting directory and its $TMPDIR may have other names after a restart, while the job
-// still holds the old ones in its memory. Symbolic links, which last as long as the run, make the
-// old names work.
+// Keeps old paths working when the job's starting directory or its $TMPDIR has another name after a
+// restart. The job still holds the old names in its memory, so ckpt makes symbolic links from the
+// old names to the new ones for as long as the job runs.
 #pragma once
 
 #include "ckpt/job/context.h"
 
 namespace cr {
 
-// Ends the target of each link that ckpt makes, so that it never removes one of the user's.
+// The target of every link that ckpt makes ends with this, so that it never removes a user's link.
 inline constexpr Text kLinkTargetSuffix = "/./";
-// The link for $TMPDIR has the job's id between these.
+// The path of the link to $TMPDIR is this prefix, the job's id and this suffix.
 inline constexpr Text kTemporaryLinkPrefix = "/tmp/ckpt-";
 inline constexpr Text kTemporaryLinkSuffix = ".tmpdir";
 
@@ -21,17 +21,19 @@ struct Relocation {
   String operator()(Text path) const;
 };
 
-// At a first start. If a later node may not let the user make $TMPDIR's name again, this links a
-// name that the user can make to it. It returns the value that the job is then to see as $TMPDIR.
+// Runs at a first start. If the user might be unable to recreate $TMPDIR's path on another node,
+// this makes a link to it in /tmp and returns the link, which the job must get as its $TMPDIR.
 std::optional<String> choose_temporary_directory(JobContext& context, Environment environment);
 
-// At a restart, once `context` has its directory. Changes nothing on disk.
+// Runs at a restart, after `context.directory` is set. Records in `context` which directories have
+// moved. Changes nothing on disk.
 void follow_moved_directories(JobContext& context, const JobContext& saved, Text image_path,
                               Environment environment);
 
-// Makes the links, and warns of each old name that stays wrong.
+// Makes the links, and warns about each old path that cannot be made to work.
 void link_moved_directories(const JobContext& context);
-// Systems that clean /tmp by age would remove the link of a job that runs for weeks.
+// Updates the time of the $TMPDIR link. Systems that clean /tmp by age would otherwise remove the
+// link of a job that runs for weeks.
 void renew_temporary_link(const JobContext& context);
 void remove_directory_links(const JobContext& context);
 

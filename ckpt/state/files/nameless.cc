@@ -12,7 +12,7 @@
 namespace cr {
 namespace {
 
-// Newer than the oldest supported headers.
+// F_SEAL_FUTURE_WRITE and F_SEAL_EXEC, which the oldest supported kernel headers lack.
 constexpr int kSealFutureWrite = 0x10;
 constexpr int kSealExecute = 0x20;
 
@@ -77,14 +77,14 @@ Result<Fd> make_deleted_directory(Text near, int flags, const Restoration& resto
 
 Status restore_mode_and_seals(const SavedFile& file, int fd) {
   long result = sys(SYS_fchmod, fd, file.mode & ALLPERMS);
-  // A file that was only mapped has no date, and the job has no means to ask for one.
+  // No time was saved for a file that was only mapped, and the job has no way to ask for it.
   if (file.print.inode != 0) {
     timespec modified = to_timespec(file.print.modified);
     if (modified.tv_nsec < 0) modified = {modified.tv_sec - 1, modified.tv_nsec + kSecond};
     const timespec dates[] = {{.tv_nsec = UTIME_OMIT}, modified};
     result = std::min(result, sys(SYS_utimensat, fd, nullptr, dates, 0));
   }
-  // Some file systems have neither.
+  // Some file systems support neither modes nor times, and the job can run without them.
   if (result < 0) {
     log_warning(
         system_failure(result, "cannot restore the mode or date of ", quote(file.path)).message);

@@ -1,4 +1,4 @@
-// Makes files and directories that have no name.
+// Recreates files and directories that have no path: memfds, and deleted files and directories.
 #pragma once
 
 #include "ckpt/state/files/saved_file.h"
@@ -6,13 +6,16 @@
 namespace cr {
 
 Result<Fd> make_memory_file(Text name);
-// With its saved bytes. A deleted file goes to the file system that it was on, if that can be done.
+// Creates the file with its saved data. A deleted file is created on its original file system if
+// possible.
 Result<Fd> make_nameless_file(const SavedFile& file, const Restoration& restoration);
 Result<Fd> make_deleted_directory(Text near, int flags, const Restoration& restoration);
 
-// Once the job's descriptions are open. Also gives the file its date.
+// Restores the file's mode, modification time and seals. Call it after the job's descriptions of
+// the file are open. A mode or time that cannot be set causes only a warning.
 Status restore_mode_and_seals(const SavedFile& file, int fd);
-// Once the process has mapped the file: a seal against future writers would have prevented that.
+// Adds F_SEAL_FUTURE_WRITE. Call it after the process has mapped the file, because this seal
+// forbids new writable mappings.
 void restore_last_seals(const SavedFile& file, const Process& process);
 
 }  // namespace cr

@@ -12,7 +12,7 @@ namespace {
 
 constexpr Text kDisplaced = ".displaced";
 constexpr Text kJournal = ".journal";
-// What ckpt keeps beside an image is named after it.
+// The files that ckpt keeps beside an image have the image's name with a prefix and a suffix.
 constexpr struct {
   Text prefix, suffix;
 } kCompanions[] = {
@@ -22,7 +22,7 @@ bool any_covers(std::span<const Glob> globs, Text path) {
   return std::ranges::any_of(globs, [&](const Glob& glob) { return glob.covers(path); });
 }
 
-// Programs call their own files *.ckpt too, so this looks inside.
+// Other programs name their files *.ckpt too, so this checks the content.
 bool is_some_image(const String& path, const FileStatus& status) {
   return S_ISREG(status.st_mode) && path.ends_with(".ckpt") && ImageReader::open(path).ok();
 }

@@ -1,4 +1,4 @@
-// What --own and --shared say of a path.
+// Applies the patterns of --own and --shared to paths, and recognises ckpt's own files.
 #pragma once
 
 #include "ckpt/job/context.h"
@@ -13,16 +13,18 @@ class Ownership {
     FileStatus status{};
   };
 
-  // `own` may be an earlier run's. The rest comes from the context.
+  // `own` holds the --own patterns, which may be those of an earlier run. The --shared patterns
+  // come from `context`. `other_image` is a second image whose files count as ckpt's.
   Ownership(const JobContext& context, std::span<const String> own, Text other_image = {});
 
-  // Whether the path is never the job's own: --shared covers it, or it is one of ckpt's files.
+  // Whether the path can never be the job's own, because --shared covers it or it is a file of
+  // ckpt's.
   bool excludes(Text path) const;
   bool names(Text path) const;
-  // Whether an --own names the file itself, and not by a wildcard or by its directory.
+  // Whether an --own pattern is exactly this path, rather than a wildcard or a parent directory.
   bool spells(Text path) const;
-  // Everything that --own covers and that is not excluded, in order of path.
-  // `trouble` is set if some of it could not be seen.
+  // Returns everything that --own covers and that is not excluded, sorted by path. Sets `trouble`
+  // if some path could not be examined.
   Vector<Entry> list_named(Status& trouble) const;
 
  private:
@@ -33,7 +35,7 @@ class Ownership {
   Vector<String> images_;
 };
 
-// Where what a restart displaces is kept.
+// Returns the directory in which a restart keeps the data that it removes from the job's files.
 String displaced_directory(const JobContext& context);
 
 }  // namespace cr

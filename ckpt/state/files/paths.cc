@@ -1,5 +1,5 @@
-// What needs no more than opening again: directories, O_PATH descriptors, /dev/null and its kin,
-// and the kernel's files under /proc and /sys.
+// Saves and restores descriptors that only need their path opened again: directories, O_PATH
+// descriptors, stateless devices such as /dev/null, and files under /proc and /sys.
 #include <sys/sysmacros.h>
 
 #include <algorithm>
@@ -13,8 +13,9 @@ namespace cr {
 namespace {
 
 enum class Place : uint8_t {
-  kFileSystem = 0,  // The job needs it, and it moves with the job's directory.
-  kHost = 1,        // Another host may lack it.
+  // An ordinary path. The job needs it, and it is relocated with the job's directory.
+  kFileSystem = 0,
+  kHost = 1,  // A device or a kernel file, which another host may lack.
   kDeletedDirectory = 2,
 };
 
@@ -51,8 +52,8 @@ Text stateless_device(const FileStatus& status) {
   return {};
 }
 
-// /proc/PID of one of the job's processes, whose id may have changed and whose other threads are
-// yet to start.
+// Translates a path below /proc/PID of one of the job's processes. The process id may have changed,
+// and only the main thread exists at this point of a restart.
 String present_proc_path(Text path, const Restoration& restoration) {
   if (!path.starts_with("/proc/")) return String(path);
   Text rest = path.substr(Text("/proc/").size());
@@ -148,7 +149,7 @@ struct Paths {
     for (const Path& saved : record.paths) {
       CR_ASSIGN(const OpenFile* description, reopening.saved(saved.id));
       CR_ASSIGN(Fd file, open_or_substitute(saved, description->flags, reopening.restoration));
-      // What cannot seek here is made up anew for each reader anyway.
+      // Errors are ignored, because a file that cannot seek is generated afresh for each reader.
       if (saved.offset != 0) sys(SYS_lseek, file.get(), saved.offset, SEEK_SET);
       CR_TRY(reopening.provide(saved.id, std::move(file)));
     }

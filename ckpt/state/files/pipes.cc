@@ -1,4 +1,4 @@
-// Pipes and FIFOs, with the bytes that are in them.
+// Saves and restores pipes and FIFOs, including the bytes that are buffered in them.
 #include <poll.h>
 #include <sys/ioctl.h>
 
@@ -17,16 +17,17 @@ namespace {
 
 struct Pipe {
   Vector<OpenFileId> ends;
-  String path;  // Of a FIFO.
+  String path;  // The path of a FIFO. Empty for a pipe.
   uint32_t mode = 0;
   uint32_t capacity = 0;
   ContentId content = kNoContent;
-  Vector<uint32_t> packets;    // Their sizes, if it was written with O_DIRECT.
-  bool leads_outside = false;  // Its other end is not the job's.
-  bool awaits_writer = false;  // A FIFO that has not had one yet, and so shows no hang-up.
-  // It was inherited and has not been used. The runtime warns if the job ever does use it.
+  Vector<uint32_t> packets;    // The size of each packet, if the pipe was written with O_DIRECT.
+  bool leads_outside = false;  // A process outside the job holds the other end.
+  // A FIFO that has never had a writer, so that its reader sees no hang-up.
+  bool awaits_writer = false;
+  // The job inherited the pipe and has never used it. The runtime warns if it does so later.
   bool is_unused = false;
-  Vector<SavedHolder> to_mark_used;  // For the ends that need no such warning.
+  Vector<SavedHolder> to_mark_used;  // The ends for which the runtime must not give that warning.
 
   template <class V>
   void fields(V& v) {
@@ -70,7 +71,8 @@ long set_capacity(int pipe, uint64_t capacity) {
   return sys(SYS_fcntl, pipe, F_SETPIPE_SZ, capacity);
 }
 
-// Empties a pipe that does not block. A read ends early only at the end of a packet.
+// Reads everything from a non-blocking pipe. A read stops early only at the end of a packet, so
+// `read_sizes` gets the sizes of the packets.
 Bytes drain(int reader, Vector<uint32_t>& read_sizes) {
   Bytes bytes(bytes_in(reader));
   size_t done = 0;
@@ -84,7 +86,8 @@ Bytes drain(int reader, Vector<uint32_t>& read_sizes) {
   return bytes;
 }
 
-// tee() leaves the bytes where they are, so a saver that dies here takes none with it.
+// Copies the pipe's bytes with tee(), which leaves them in the pipe. So the job loses nothing if
+// the saver dies here.
 Status save_bytes(Capture& capture, int reader, bool in_packets, Text name, Pipe& pipe) {
   const size_t count = bytes_in(reader);
   if (count == 0) return {};
@@ -100,13 +103,14 @@ Status save_bytes(Capture& capture, int reader, bool in_packets, Text name, Pipe
   return {};
 }
 
-// Tells an empty FIFO without a writer from one with.
+// Whether an empty FIFO has a writer. tee() returns 0 without a writer, and EAGAIN with one.
 Result<bool> has_writer(int reader) {
   CR_ASSIGN(const Ends copy, make_pipe());
   return sys_retry(SYS_tee, reader, copy.writer.get(), 1, SPLICE_F_NONBLOCK) != 0;
 }
 
-// The runtime does not see a pipe being opened by name, so the command line is searched for that.
+// Whether the job inherited this end and shows no sign of needing it. The runtime cannot see a pipe
+// being opened as /dev/fd/N, so the command line is searched for that path.
 bool is_merely_inherited(const Capture& capture, const LiveFile& end) {
   const JobContext& context = capture.snapshot.context;
   const int number = end.holders[0].number;
@@ -140,7 +144,8 @@ Result<Pipe> capture_pipe(Capture& capture, std::span<const LiveFile* const> end
     CR_ASSIGN(pipe.leads_outside, has_writer(reader));
     pipe.awaits_writer = !pipe.leads_outside;
   }
-  Fd borrowed;  // A FIFO keeps its bytes for the next reader.
+  // A FIFO without a reader keeps its bytes for the next reader, so open a reader to save them.
+  Fd borrowed;
   if (reader < 0 && closed && !pipe.path.empty() && bytes_in(writer) > 0) {
     CR_ASSIGN(borrowed, open_file(descriptor_path(writer), O_RDONLY | O_NONBLOCK));
     reader = borrowed.get();
@@ -150,7 +155,8 @@ Result<Pipe> capture_pipe(Capture& capture, std::span<const LiveFile* const> end
   }
   pipe.is_unused = pipe.leads_outside && ends.size() == 1 && pipe.content == kNoContent &&
                    is_merely_inherited(capture, first);
-  // After a restart its far end is closed, and the job has still to be told.
+  // An earlier restart closed the far end of an unused pipe. The warning is still due if the job
+  // uses it.
   const bool is_still_unused = closed && capture.snapshot.context.restart_count != 0;
   for (const LiveFile* end : ends) {
     if (pipe.is_unused || is_still_unused || !is_unused_pipe(end->fd)) continue;
@@ -160,7 +166,7 @@ Result<Pipe> capture_pipe(Capture& capture, std::span<const LiveFile* const> end
 }
 
 Status refill(const Pipe& pipe, int writer, ByteView bytes) {
-  // A smaller pipe will do on a host that allows no more, as long as the bytes fit.
+  // This may fail if the host allows only smaller pipes, which is fine as long as the bytes fit.
   set_capacity(writer, std::max<uint64_t>(pipe.capacity, bytes.size()));
   if (!pipe.packets.empty()) sys(SYS_fcntl, writer, F_SETFL, O_NONBLOCK | O_DIRECT);
   for (size_t packet = 0; !bytes.empty(); packet++) {
@@ -175,7 +181,8 @@ Status refill(const Pipe& pipe, int writer, ByteView bytes) {
   return {};
 }
 
-// The ends that are left over close once the job has its own.
+// Opens both ends of a FIFO, creating it if necessary. An end that the job does not hold is closed
+// when the result is destroyed.
 Result<Ends> open_fifo(const Pipe& pipe, const String& path, Bytes& bytes) {
   if (!status_of(path).ok()) {
     CR_TRY(make_directories(directory_name(path)));
@@ -188,7 +195,8 @@ Result<Ends> open_fifo(const Pipe& pipe, const String& path, Bytes& bytes) {
   if (pipe.awaits_writer) return ends;
   CR_ASSIGN(ends.writer, open_file(path, O_WRONLY | O_NONBLOCK));
   if (bytes.empty()) return ends;
-  // If a process outside has kept the FIFO open, the saved bytes are still there.
+  // If a process outside the job has kept the FIFO open, the saved bytes are still in it and must
+  // not be written twice.
   Vector<uint32_t> read_sizes;
   const Bytes found = drain(ends.reader.get(), read_sizes);
   if (text_of(found).starts_with(text_of(bytes))) bytes.clear();

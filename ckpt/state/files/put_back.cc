@@ -6,8 +6,9 @@
 namespace cr {
 namespace {
 
-// The file keeps its inode where it can, so that its other names and its readers follow. Returns
-// where its bytes are kept, if they were worth keeping.
+// Empties the file or moves it away. The inode is kept where possible, so that other hard links and
+// open readers see the restored data. Returns the path of the displaced copy, or an empty string if
+// no copy was needed.
 Result<String> empty_for_rewriting(const SavedFile& file, const String& path,
                                    const ImageReader& image, Displaced& displaced) {
   CR_ASSIGN(const ReadableFile found, open_readable(path, path));
@@ -56,7 +57,8 @@ Status put_back(const SavedFile& file, const String& path, const ImageReader& im
             status_of(path).ok() ? empty_for_rewriting(file, path, image, displaced) : String());
   CR_TRY(make_directories(directory_name(path)));
   CR_ASSIGN(Fd writer, open_file(path, O_WRONLY | O_CREAT, S_IRUSR | S_IWUSR));
-  // First, since a restart that is killed after the last byte leaves the next nothing to do.
+  // Set the mode before writing. If the restart is killed after the last byte, the next restart
+  // finds the content correct and does not touch the file.
   const Status has_mode = check(sys(SYS_fchmod, writer.get(), file.mode & ACCESSPERMS),
                                 "cannot give ", quote(path), " its old mode");
   if (!has_mode.ok()) log_warning(has_mode.error().message);

@@ -1,4 +1,6 @@
-// Regular files, with and without names, and whatever the job has mapped from one.
+// The kind for regular files, whether linked, unlinked or only mapped. Capturing is done in
+// capture/. Restoring first undoes the journal (undo/) and then compares each file with the image
+// (rollback.cc).
 #include <algorithm>
 
 #include "ckpt/state/files/epoch_start.h"
@@ -11,7 +13,7 @@
 namespace cr {
 namespace {
 
-// They look like files, but their bytes are not all there is to them.
+// The magic numbers of file systems whose files look regular but have state beyond their bytes.
 constexpr uint64_t kMessageQueues = 0x19800202;
 constexpr uint64_t kSecretMemory = 0x5345434d;
 constexpr uint64_t kDmaBuffers = 0x444d4142;
@@ -57,7 +59,8 @@ Status restore_nameless(const SavedFile& file, Reopening& reopening) {
   return restore_mode_and_seals(file, made.get());
 }
 
-// For a missing file that --allow lets pass. Zeros keep a mapping of it from raising SIGBUS.
+// Gives the job an empty memfd in place of a missing file, under --allow files. If the file was
+// mapped, the memfd gets its size so that the mapping does not raise SIGBUS.
 Status substitute(const SavedFile& file, Reopening& reopening) {
   CR_ASSIGN(const Fd made, make_memory_file(base_name(file.path)));
   const auto is_mapped = [&](const Process& process) {
@@ -121,7 +124,7 @@ struct RegularFiles {
   }
 
   static Status restore(const Record& record, Reopening& reopening) {
-    // These touch nothing of the user's, so they are the first to find a disk full.
+    // Unlinked files come first, so that a full disk is noticed before any user file is changed.
     for (const SavedFile& file : record.files) {
       if (!file.has_name()) CR_TRY(restore_nameless(file, reopening));
     }

@@ -7,7 +7,7 @@
 namespace cr {
 namespace {
 
-// A move must wait until nothing more is to be copied from the number that it overwrites.
+// Orders the moves so that no descriptor is overwritten before it has been copied to its targets.
 class Renumberer {
  public:
   explicit Renumberer(Vector<Renumbering> moves) {
@@ -56,7 +56,8 @@ class Renumberer {
                  "cannot restore descriptor ", step.move.to);
   }
 
-  // Returns the step that overwrites `number`, or closes the number after its last use.
+  // Notes that one copy from `number` is done. Returns the step that overwrites `number`. If there
+  // is no such step, returns null and closes `number` after its last copy.
   Step* release(int number) {
     if (Step* overwriting = step_onto(number)) {
       overwriting->awaited--;
@@ -74,7 +75,7 @@ class Renumberer {
     return {};
   }
 
-  // Every wanted number is taken by now, so the spare one is not among them.
+  // All target numbers are in use by now, so the spare descriptor cannot get one of them.
   Status break_cycle(Step& step) {
     CR_ASSIGN(const Fd spare, adopt(sys(SYS_dup, step.move.from), "cannot restore descriptors"));
     step.done = true;
@@ -82,9 +83,11 @@ class Renumberer {
     return copy(spare.get(), step);
   }
 
-  Vector<Step> steps_;   // In order of their targets.
-  Vector<int> sources_;  // Those that are not targets too, once for each use.
-  Vector<long> copied_;  // How many uses are over, at the first place of each source.
+  Vector<Step> steps_;  // Sorted by target.
+  // The sources that are not also targets, sorted, with one entry for each use.
+  Vector<int> sources_;
+  // The number of finished copies of each source, at the index of its first entry in `sources_`.
+  Vector<long> copied_;
 };
 
 }  // namespace

@@ -6,12 +6,13 @@
 namespace cr {
 
 struct Renumbering {
-  int from = 0;  // May occur more than once.
+  int from = 0;  // Several moves may have the same source.
   int to = 0;
   bool close_on_exec = false;
 };
 
-// Makes all moves as if at once, and closes every other descriptor. Needs one free number at most.
+// Performs all moves as if simultaneously, and closes every other descriptor. Needs at most one
+// free descriptor number.
 Status renumber_descriptors(Vector<Renumbering> moves);
 
 }  // namespace cr

@@ -15,8 +15,8 @@
 namespace cr {
 namespace {
 
-// A file of the user's own can be opened whatever its mode, but one that the user has protected
-// since the checkpoint is left alone.
+// Checks that the file can be opened as the job had it. A restart can open the user's own file
+// whatever its mode, but it does not override a mode that was changed after the checkpoint.
 Status check_access(const SavedFile& file, const String& path) {
   const Result<FileStatus> status = status_of(path);
   if (!status.ok()) return {};
@@ -71,7 +71,8 @@ bool Rollback::is_undone(const SavedFile& file, Text path) const {
          std::ranges::binary_search(journal_.undone_inodes, file.print.inode);
 }
 
-// The restarter's standard input will do for the job's if it has the same bytes.
+// Returns the file's present path. If the file was the job's standard input and has changed, the
+// restarter's standard input is used instead, provided that it has the saved bytes.
 String Rollback::locate(const SavedFile& file) const {
   const auto serves = [&](const String& path) {
     return examine(file, path).value_or(State::kMissing) <= State::kGrown;
@@ -91,7 +92,8 @@ Result<Rollback::State> Rollback::examine(const SavedFile& file, const String& p
   if (!status.ok() && status.error().code == ENOENT) return State::kMissing;
   if (!status.ok()) return status.error();
   if (file.print.depth == Depth::kSizeOnly) return by_size(file, *status);
-  // Writes through a mapping need not alter any date.
+  // Times are trusted only for files that the job did not write, because a write through a mapping
+  // need not change them.
   if (!file.written && file.role == FileRole::kOther && file.print.proves_untouched(*status)) {
     return State::kSame;
   }
@@ -108,7 +110,8 @@ Rollback::State Rollback::by_size(const SavedFile& file, const FileStatus& statu
   return size > file.print.size ? State::kGrown : State::kShorter;
 }
 
-// The job's directory has moved, and nothing shows that this file has moved with it.
+// Whether the job's directory has moved and nothing shows that this file has moved with it, so that
+// it may be an unrelated file of the same name.
 bool Rollback::is_strangers_file(const SavedFile& file, const String& path, State state,
                                  const FileStatus& found) const {
   if (path == file.path || found.st_ino == file.print.inode || file.temporary) return false;
@@ -118,7 +121,7 @@ bool Rollback::is_strangers_file(const SavedFile& file, const String& path, Stat
   return journal_.knows_all_changes() || state != State::kGrown || file.print.size == 0;
 }
 
-// The job has left it on this node in another run.
+// Whether this temporary file was left on this node by another run of the same job.
 bool Rollback::is_earlier_temporary(const SavedFile& file, const String& path,
                                     const FileStatus& found) const {
   const bool is_same_inode = found.st_ino == file.print.inode;
@@ -129,7 +132,7 @@ bool Rollback::is_earlier_temporary(const SavedFile& file, const String& path,
          modified >= restoration_.context.origin.started_at - kSecond;
 }
 
-// For a change that no journal explains.
+// Whether a change that the journal does not explain should still be attributed to the job.
 bool Rollback::is_presumed_own_change(const String& path, bool is_held,
                                       const FileStatus& found) const {
   if (restoration_.snapshot.context.journal.empty()) return true;
@@ -150,7 +153,7 @@ std::optional<Rollback::Decision> Rollback::object_to_change(const SavedFile& fi
                                                              const String& path, State state,
                                                              const FileStatus& found) const {
   const Access access = access_to(file);
-  // The job would write over such a file, or count on what it has written there.
+  // The job would overwrite a file that it has open like this, or depends on what it wrote there.
   const bool is_held = access >= Access::kWritingOnly;
   const Action otherwise = is_held ? Action::kRefuse : Action::kLeave;
   if (authorship_.has_mark_of_another_job(path, found)) {
@@ -173,7 +176,7 @@ std::optional<Rollback::Decision> Rollback::object_to_change(const SavedFile& fi
   if (file.temporary && is_earlier_temporary(file, path, found)) return std::nullopt;
   if (file.temporary && found.st_ino != file.print.inode)
     return Decision{Action::kRefuse, "it is not the job's temporary file of that name"};
-  // Leaving these bytes would not save them from the job. Displacing them does.
+  // The job would overwrite these bytes if they were left, so displacing them is safer.
   const bool has_only_grown = state == State::kGrown && !is_in_open_database(file);
   if (access == Access::kWritingOnly ||
       (is_held && has_only_grown && journal_.coverage == Coverage::kEvicted))
@@ -275,7 +278,8 @@ Result<String> Rollback::restore(const SavedFile& file, Displaced& displaced,
   const String path = locate(file);
   const Result<FileStatus> status = status_of(path);
   const bool allowed = restoration_.context.settings.allow.files;
-  // check() has read the file, and has refused it unless it still starts as it did.
+  // In this case check() has already read the file and found that it still starts with the saved
+  // bytes, so comparing the size is enough.
   const bool checked = status.ok() && !file.carried && !allowed && !is_undone(file, path) &&
                        access_to(file) != Access::kAppending;
   CR_ASSIGN(const State state, checked ? by_size(file, *status) : examine(file, path));

@@ -1,6 +1,6 @@
-// Compares the files that the image describes with what they were, after the journal has been
-// undone, and restores the job's own from the image. Every step leaves a state from which the next
-// restart reaches the same end, so it may be killed anywhere.
+// Compares each file in the image with the file on disk, after the journal has been undone, and
+// rolls the job's own files back. A restart may be killed at any step, and the next restart then
+// reaches the same result.
 #pragma once
 
 #include "ckpt/state/files/change_report.h"
@@ -14,14 +14,14 @@ class Rollback {
   Rollback(const Restoration& restoration, const FoundJournal& journal,
            const Authorship& authorship);
 
-  // Refuses a file that the job cannot go on with, and changes nothing. A file that the undo is
-  // going to change is judged by restore().
+  // Fails if the job cannot resume with the file as it is on disk. Changes nothing. A file that the
+  // journal's undo will change is skipped here and checked by restore().
   Status check(const SavedFile& file) const;
 
-  // Makes the missing directories that --own covered. If the journal cannot tell who made the files
-  // that --own covers now and did not then, this warns of them.
+  // Creates the missing directories that --own covered. Also warns about files that --own covers
+  // and that are new since the checkpoint, if the journal cannot tell who made them.
   Status restore_tree(const SavedFiles& saved, ChangeReport& report) const;
-  // Returns the path to open, or none if the file is missing.
+  // Rolls the file back if needed. Returns the path to open, or an empty string if it is missing.
   Result<String> restore(const SavedFile& file, Displaced& displaced, ChangeReport& report) const;
 
   bool is_edited_script(const SavedFile& file) const;
@@ -29,24 +29,25 @@ class Rollback {
  private:
   enum class State : uint8_t { kSame, kGrown, kMissing, kShorter, kDifferent };
   enum class Action : uint8_t { kNothing, kCutBack, kPutBack, kStartAgain, kLeave, kRefuse };
-  // The job's use of the file at the checkpoint.
+  // How the job had the file open at the checkpoint.
   enum class Access : uint8_t { kNoWriting, kAppending, kWritingOnly, kUpdating };
 
   struct Decision {
     Action action = Action::kNothing;
-    Text reason;  // Why a changed file of the job's own is left or refused.
+    Text reason;  // Why a changed file of the job's own is left alone or refused.
   };
 
   static State by_size(const SavedFile& file, const FileStatus& status);
   Access access_to(const SavedFile& file) const;
   bool is_own(const SavedFile& file, Text path) const;
-  // Whether the file is part of an SQLite database whose log or journal the job had open.
+  // Whether the file is part of an SQLite database whose -wal, -shm or -journal the job had open.
   bool is_in_open_database(const SavedFile& file) const;
   bool is_undone(const SavedFile& file, Text path) const;
   String locate(const SavedFile& file) const;
   Result<State> examine(const SavedFile& file, const String& path) const;
   Decision decide(const SavedFile& file, const String& path, State state) const;
-  // Nothing if the change to a file of the job's own is the job's, or must be taken for that.
+  // Returns a decision if someone else may have changed this file of the job's own. Returns nothing
+  // if the change counts as the job's and can be rolled back.
   std::optional<Decision> object_to_change(const SavedFile& file, const String& path, State state,
                                            const FileStatus& found) const;
   bool is_presumed_own_change(const String& path, bool is_held, const FileStatus& found) const;

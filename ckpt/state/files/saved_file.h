@@ -1,4 +1,4 @@
-// The record of the job's regular files, with and without names.
+// The image's record of the job's regular files, both linked and unlinked.
 #pragma once
 
 #include "ckpt/state/files/fingerprint.h"
@@ -9,10 +9,10 @@ namespace cr {
 extern const Kind kFileKind;
 
 enum class FileRole : uint8_t {
-  kOther = 0,    // Recognised, and never altered.
-  kOwn = 1,      // Goes back in time with the job.
-  kDeleted = 2,  // Made again without a name, near where it was.
-  kMemory = 3,   // Made again as a memfd. Its path is the memfd's name.
+  kOther = 0,    // Compared with its fingerprint at a restart, and never changed.
+  kOwn = 1,      // Rolled back to the checkpoint at a restart.
+  kDeleted = 2,  // Recreated as an unlinked file, if possible in its old directory.
+  kMemory = 3,   // Recreated as a memfd. `path` is the memfd's name.
 };
 
 struct Opening {
@@ -26,7 +26,7 @@ struct Opening {
   }
 };
 
-// Part of a file's bytes.
+// A range of a file's data that is stored in the image.
 struct Piece {
   uint64_t offset = 0;
   ContentId content = kNoContent;
@@ -42,16 +42,19 @@ struct SavedFile {
   String path;
   FileRole role = FileRole::kOther;
   uint32_t mode = 0;
-  Fingerprint print;     // Of a file without a name, only the size and dates.
-  bool carried = false;  // If so, the pieces are all its data. One with a name has one at most.
+  Fingerprint print;  // An unlinked file has only the size and the times here.
+  // `pieces` holds all of the file's data. A file with a path has at most one piece.
+  bool carried = false;
   Vector<Piece> pieces;
   Vector<Opening> openings;
   bool written = false;     // The job has it open for writing.
-  bool sequential = false;  // And only for writing, at its end.
+  bool sequential = false;  // The job has it open only for writing, and at its end.
   bool standard_input = false;
-  bool out_of_reach = false;  // It has a name, but not one that the job could open.
+  // The file still has a link, but the job cannot open it by any known path.
+  bool out_of_reach = false;
   int seals = 0;
-  bool is_script = false;  // Carried. If the file has changed, the job reads on in a copy.
+  // Scripts are carried. If the file has changed, the job goes on reading the saved copy.
+  bool is_script = false;
   bool temporary = false;  // See temporary_files.h.
   bool mapped_for_writing = false;
 
@@ -77,13 +80,14 @@ struct SavedFile {
   }
 };
 
-// A name that the job has created in a temporary directory. A regular file has a SavedFile too,
-// under one of its names.
+// A path that the job has created in a temporary directory. A regular file also has a SavedFile,
+// under one of its hard links.
 struct TemporaryEntry {
   String path;
-  uint32_t mode = 0;  // With the type.
+  uint32_t mode = 0;  // Includes the file type bits.
   int64_t modified = 0;
-  String target;  // Of a symbolic link, or the name under which a hard link's file is saved.
+  // A symbolic link's target. For a hard link, the path under which the file is saved.
+  String target;
 
   template <class V>
   void fields(V& v) {
@@ -94,12 +98,12 @@ struct TemporaryEntry {
   }
 };
 
-// Of the log that the job had mapped at the checkpoint. JobContext::journal names the next one.
+// Describes the log that the job had mapped at the checkpoint. JobContext::journal names the next.
 struct JournalState {
   uint32_t capacity = 0;
   uint32_t tag = 0;
   uint32_t log_size = 0;
-  bool evicted = false;  // The job exits at this checkpoint, and so changes nothing after it.
+  bool evicted = false;  // The job exited at this checkpoint, and so changed no file after it.
 
   template <class V>
   void fields(V& v) {
@@ -112,13 +116,14 @@ struct JournalState {
 
 struct SavedFiles {
   Vector<SavedFile> files;
-  // Everything that --own covered. What it covers beyond these at a restart has come later.
+  // The paths that --own covered. Anything else that it covers at a restart was created later.
   Vector<String> named;
   Vector<String> named_directories;
-  bool has_patterns = false;  // Keeps the record in the image when --own covers nothing yet.
+  // --own was given. This keeps the record in the image even if --own covers nothing yet.
+  bool has_patterns = false;
   JournalState journal;
-  Vector<TemporaryEntry> temporary_entries;  // In order of path.
-  Vector<String> temporary_directories;      // Those that the job has set as $TMPDIR itself.
+  Vector<TemporaryEntry> temporary_entries;  // Sorted by path.
+  Vector<String> temporary_directories;  // The directories that the job itself has set as $TMPDIR.
 
   template <class V>
   void fields(V& v) {
@@ -132,20 +137,19 @@ struct SavedFiles {
   }
 };
 
-// An own file up to this size travels in the image even if --own does not name it.
+// A file of the job's own up to this size is carried in the image even if --own does not name it.
 inline constexpr uint64_t kMostCarriedOwn = 16 * kMiB;
 
-// Also gives each mapping with Backing::kFile its open file.
 Result<SavedFiles> capture_files(Capture& capture, std::span<const LiveFile> files);
 
-// Empty if the snapshot has no such record, or a damaged one.
+// Decodes the snapshot's record of regular files. Empty if the record is absent or damaged.
 SavedFiles saved_files_of(const Snapshot& snapshot);
-// The files and directories that a restart creates from the image if they are missing, in order.
+// Returns the sorted paths that a restart creates from the image if they are missing.
 Vector<String> paths_in_image(const Restoration& restoration);
-// Whether the image or the journal brings a missing directory or file back. The path is as of now.
+// Whether the image or the journal will recreate a missing path. `path` is already relocated.
 bool comes_back(Text path, const Restoration& restoration);
 
-// Gives an empty file the saved size and data.
+// Writes the saved data into the empty file `fd`, and sets its size.
 Status write_saved_bytes(const SavedFile& file, int fd, const ImageReader& image);
 
 }  // namespace cr

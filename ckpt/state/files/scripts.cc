@@ -9,9 +9,9 @@ constexpr uint64_t kLargestScript = 4 * kMiB;
 constexpr Text kSourceSuffixes =
     "py pl pm sh bash zsh csh ksh r R jl js mjs rb lua tcl m awk bc sql php jar class";
 constexpr Text kShells = "sh bash dash ash zsh ksh ksh93 mksh csh tcsh fish busybox";
-// Interpreters that read on in their first file, where others read all of it at once.
+// Interpreters that read their script piece by piece rather than all at once.
 constexpr Text kInterpreters = "R perl tclsh bc dc gnuplot octave octave-cli";
-// A shell keeps its script clear of the descriptors that the script itself may name.
+// A shell moves its script to a descriptor above those that the script itself may name.
 constexpr int kFirstShellDescriptor = 10;
 
 bool is_among(Text words, Text wanted) {

@@ -1,5 +1,5 @@
-// A shell or an interpreter may read its script as it goes, so the script travels as a program
-// does.
+// Recognises scripts among the job's open files. A shell or an interpreter may read its script
+// while it runs, so a script is carried in the image as a program is.
 #pragma once
 
 #include "ckpt/state/files/file_uses.h"
@@ -7,10 +7,10 @@
 
 namespace cr {
 
-// By its suffix.
+// Decides by the file name's suffix.
 bool is_source_code(Text path);
 
-// For a file that the job has open only for reading.
+// Call this only for a file that the job has open read-only.
 bool is_script(const ReadableFile& file, const FileUses& uses, const Capture& capture);
 
 }  // namespace cr

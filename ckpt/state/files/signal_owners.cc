@@ -1,4 +1,4 @@
-// Who gets which signal when a file of any kind is ready: O_ASYNC, F_SETOWN and F_SETSIG.
+// Saves and restores signal-driven I/O on files of any kind: O_ASYNC, F_SETOWN and F_SETSIG.
 #include <algorithm>
 
 #include "ckpt/state/files/saved_holder.h"
@@ -8,7 +8,7 @@ namespace cr {
 namespace {
 
 bool is_in_job(const Snapshot& snapshot, const f_owner_ex& owner) {
-  // The group that the job was started in is not in the snapshot.
+  // The snapshot does not record the process group that the job was started in.
   if (owner.type == F_OWNER_PGRP && owner.pid == sys(SYS_getpgid, 0)) return true;
   return std::ranges::any_of(snapshot.processes, [&](const Process& process) {
     if (owner.type == F_OWNER_PGRP) return process.group == owner.pid;
@@ -24,7 +24,7 @@ struct SignalOwners {
     int id = 0;
     int signal = 0;
     bool async = false;
-    bool is_outside = false;  // The owner is no part of the job.
+    bool is_outside = false;  // The owner is a process or group outside the job.
     bool is_dnotify = false;
 
     template <class V>
@@ -56,7 +56,8 @@ struct SignalOwners {
       const auto signal = static_cast<int>(sys(SYS_fcntl, file.fd, F_GETSIG));
       const bool async = (file.flags & O_ASYNC) != 0;
       if (owner.pid == 0 && signal == 0 && !async) continue;
-      // F_NOTIFY makes the caller the directory's owner. Its mask cannot be read back.
+      // F_NOTIFY makes the caller the directory's owner, which is the only sign of it. Its event
+      // mask cannot be read back.
       record.owners.push_back({saved_holder(capture, file.holders[0]), owner.type, owner.pid,
                                signal, async, owner.pid != 0 && !is_in_job(capture.snapshot, owner),
                                owner.pid != 0 && S_ISDIR(file.status.st_mode)});
@@ -85,7 +86,7 @@ struct SignalOwners {
       log_warning("descriptor ", saved.holder.number, " now signals its process, not thread ",
                   saved.id);
     }
-    // The process stands in for an id that has changed, and for a thread that is yet to start.
+    // The owner's id has changed, or it is a thread that has not started yet, so use the process.
     return sys(SYS_fcntl, saved.holder.number, F_SETOWN, own_pid());
   }
 
@@ -96,7 +97,7 @@ struct SignalOwners {
       const int fd = saved.holder.number;
       long result = sys(SYS_fcntl, fd, F_SETSIG, saved.signal);
       if (result == 0) result = restore_owner(saved, restoration.keep_ids);
-      // Only now, since each signal carries the number through which this flag was set.
+      // Set O_ASYNC only now, because each signal carries the descriptor number that set the flag.
       if (result == 0 && saved.async) {
         result = sys(SYS_fcntl, fd, F_SETFL, sys(SYS_fcntl, fd, F_GETFL) | O_ASYNC);
       }

@@ -13,7 +13,7 @@ namespace {
 constexpr int kInput = 0;
 constexpr int kOutput = 1;
 constexpr int kErrors = 2;
-using StreamSet = unsigned;  // A bit for each.
+using StreamSet = unsigned;  // Bit N stands for descriptor N.
 
 bool is_stream(const InheritedFile& stream, const LiveFile& file) {
   if (file.fd < 0 || (file.flags & O_PATH) != 0 || !same_inode(stream, file.status)) return false;
@@ -22,7 +22,7 @@ bool is_stream(const InheritedFile& stream, const LiveFile& file) {
   return access == stream.access_mode || stream.access_mode == O_RDWR;
 }
 
-// As after opening /dev/stdout.
+// Whether the job has opened its output file a second time, for example through /dev/stdout.
 bool reopens_output(const InheritedFile& stream, const LiveFile& file) {
   return stream.number != kInput && same_inode(stream, file.status) &&
          S_ISREG(file.status.st_mode) && (file.flags & O_ACCMODE) == O_WRONLY;
@@ -47,10 +47,12 @@ StreamSet streams_of(const Inheritance& inherited, const LiveFile& file) {
   return same != 0 ? same : reopened;
 }
 
-// One description may be several streams, as a terminal is, or a file after 2>&1.
+// Decides which stream a descriptor belongs to when one description serves several, as with a
+// terminal or after 2>&1.
 int choose_stream(StreamSet streams, const LiveFile& file, Holder holder) {
   if (holder.number <= kErrors && (streams >> holder.number & 1) != 0) return holder.number;
-  // A shell parks a stream at a high number while it has redirected the stream's own.
+  // A shell saves a stream at a high number while it redirects the stream's own number. So prefer a
+  // stream whose own number no longer refers to this description.
   StreamSet parked = streams;
   auto other = std::ranges::lower_bound(file.holders, holder.process, {}, &Holder::process);
   for (;
@@ -69,7 +71,8 @@ const String& redirection(const Settings& settings, int number) {
   return number == kOutput ? settings.stdout_file : settings.stderr_file;
 }
 
-// Opens the files of the restarter's --stdout and --stderr, which may be one, at their ends.
+// Opens the restarter's --stdout and --stderr files, positioned at their ends. If both are the same
+// file, they share one description.
 class Redirections {
  public:
   explicit Redirections(const Settings& settings) : settings_(settings) {}
@@ -95,8 +98,9 @@ struct Streams {
   struct Stream {
     OpenFileId id = kNoOpenFile;
     int number = 0;
-    uint64_t file_size = 0;  // If it was a regular file.
-    uint64_t unread = 0;     // If it was a pipe that was still being fed.
+    uint64_t file_size = 0;  // Set if the stream was a regular file.
+    // The buffered bytes, if standard input was a pipe that still had a writer.
+    uint64_t unread = 0;
 
     template <class V>
     void fields(V& v) {
@@ -116,7 +120,8 @@ struct Streams {
     }
   };
 
-  static bool claims(const LiveFile& /*file*/) { return false; }  // See take_streams().
+  // take_streams() selects this kind's files.
+  static bool claims(const LiveFile& /*file*/) { return false; }
 
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
     Record record;
@@ -156,7 +161,7 @@ struct Streams {
                   human_size(stream.file_size),
                   "; to keep earlier output, redirect with >> or use --stdout FILE");
     }
-    // Opened with neither O_TRUNC nor O_APPEND, it would be overwritten from its start.
+    // If the file was opened with neither O_TRUNC nor O_APPEND, the job would overwrite its start.
     sys(SYS_lseek, stream.number, 0, SEEK_END);
   }
 
@@ -170,7 +175,8 @@ struct Streams {
         S_ISREG(status.st_mode) &&
         (leads_to(saved.label, status) || leads_to(restoration.relocate(saved.label), status));
     if (is_old_file && stream.number != kInput) continue_old_file(stream, status);
-    // An event loop counts on this. A terminal is left alone, since the user's shell shares it.
+    // An event loop depends on O_NONBLOCK. It is not set on a terminal, which the user's shell
+    // shares.
     if ((saved.flags & O_NONBLOCK) != 0 && (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode))) {
       sys(SYS_fcntl, stream.number, F_SETFL, sys(SYS_fcntl, stream.number, F_GETFL) | O_NONBLOCK);
     }

@@ -1,4 +1,5 @@
-// The standard streams that the job was started with, which become the restarter's.
+// Handles the standard streams that the job was started with. A restart replaces them with the
+// restarter's standard streams.
 #pragma once
 
 #include "ckpt/state/kind.h"
@@ -9,14 +10,16 @@ extern const Kind kStreamKind;
 
 struct LiveStream {
   int number = 0;
-  LiveFile file;  // With every descriptor that stands for this stream.
+  LiveFile file;  // Its holders are all descriptors that refer to this stream.
 };
 
-// Removes the streams from `files`. A standard input that can be read on where it was stays.
+// Removes the standard streams from `files` and returns them. Standard input stays in `files` if
+// the job can go on reading it after a restart: a regular file, or a pipe whose writer has
+// finished.
 Vector<LiveStream> take_streams(const Capture& capture, Vector<LiveFile>& files);
 
-// Where the restarter's --stdout or --stderr names another file than the saved one, replaces the
-// descriptions of the old file.
+// If the restarter's --stdout or --stderr names a different file than the saved option did,
+// redirects the job's descriptions of the old file to the new file.
 Status follow_new_redirections(const Restoration& restoration, std::span<Fd> files);
 
 }  // namespace cr

@@ -12,7 +12,8 @@ using namespace journal;
 
 namespace {
 
-// `trees` are the paths that the job has moved in from elsewhere, with all that is below them.
+// Applies a rename to the lists of paths. `trees` holds the paths that the job has moved in from
+// outside the temporary directories; everything below those is temporary too.
 void follow_rename(const RenameRecord& rename, const TemporaryDirectories& directories,
                    Vector<String>& paths, Vector<String>& trees) {
   if (rename.state == CallState::kFailed) return;
@@ -41,7 +42,7 @@ void add_trees(Vector<String> unvisited, const TemporaryDirectories& directories
   }
 }
 
-// Some of these have been deleted since.
+// The result includes paths that have been deleted since.
 Vector<String> paths_written_by_job(const Epoch& epoch, const TemporaryDirectories& directories) {
   Vector<String> paths = epoch.notes(NoteKind::kTemporaryFile);
   Vector<String> trees;
@@ -78,8 +79,8 @@ TemporaryDirectories::TemporaryDirectories(const JobContext& context, std::span<
   if (!context.temporary_directory.empty()) roots_.push_back(context.temporary_directory);
   for (const String& directory : own) roots_.push_back(real_path(directory));
   std::erase(roots_, "/");
-  // If such a directory is lost, so is the image. Carrying the job's results would only double
-  // them.
+  // If the job works and keeps its image in a temporary directory, losing that directory loses the
+  // image too. Carrying the job's results would then only duplicate them.
   const String image = real_path(context.image);
   if (std::ranges::any_of(roots_, [&](const String& root) {
         return is_within(image, root) && is_within(context.directory, root);
@@ -153,7 +154,8 @@ Status link_temporary_files(const SavedFiles& saved, const Restoration& restorat
 
 void finish_temporary_entries(std::span<const TemporaryEntry* const> made,
                               const Restoration& restoration) {
-  // A directory comes before what is in it, and may be closed even to its owner.
+  // Go backwards, so that a directory's mode is set after its entries. The mode may deny all
+  // access.
   for (auto entry = made.rbegin(); entry != made.rend(); ++entry) {
     const String path = restoration.relocate((*entry)->path);
     if (!S_ISLNK((*entry)->mode))

@@ -1,5 +1,5 @@
-// What the job has created in $TMPDIR, /tmp and /dev/shm stays behind on its node, so it travels
-// in the image. The journal tells which files there are the job's.
+// Saves and restores what the job has created in $TMPDIR, /tmp and /dev/shm. Those files would stay
+// behind on the old node, so the image carries them. The journal tells which files are the job's.
 #pragma once
 
 #include "ckpt/journal/epoch.h"
@@ -8,36 +8,39 @@
 
 namespace cr {
 
-// Beyond this total, further temporary files stay behind unless --own names them.
+// The total size of temporary files that an image carries. Further files are carried only if --own
+// names them.
 uint64_t most_temporary_bytes();
 
 class TemporaryDirectories {
  public:
-  // `own` are those that the job has set as $TMPDIR for its programs.
+  // `own` lists the directories that the job itself has set as $TMPDIR for its programs.
   TemporaryDirectories(const JobContext& context, std::span<const String> own);
 
   bool hold(Text path) const;
 
  private:
   Vector<String> roots_;
-  String working_directory_;  // Set if it lies in a root together with the image.
+  // Set if both it and the image are below one root. Files in it then do not count as temporary.
+  String working_directory_;
 };
 
-// Those that exist now, in order of path.
+// Returns the job's temporary files that still exist, sorted by path.
 Vector<Ownership::Entry> list_temporary_files(const journal::Epoch& epoch,
                                               const TemporaryDirectories& directories,
                                               const Ownership& ownership);
 
 Result<TemporaryEntry> describe_temporary(const Ownership::Entry& entry);
 
-// Lets a later restart on this node tell the job's file from another of the same name.
+// Marks the file as this job's, so that a later restart on this node can tell it from another file
+// of the same name.
 void mark_as_jobs(const String& path, const JobContext& context);
 
-// Makes the missing directories, symbolic links and FIFOs. The directories are open to their owner
-// until finish_temporary_entries() gives them their modes, which follows the regular files.
+// Creates the missing directories, symbolic links and FIFOs. The directories stay writable until
+// finish_temporary_entries() sets their modes, after the regular files have been restored.
 Result<Vector<const TemporaryEntry*>> make_temporary_entries(const SavedFiles& saved,
                                                              const Restoration& restoration);
-// Gives the regular files, once they are there, their further names.
+// Creates the further hard links to the restored regular files.
 Status link_temporary_files(const SavedFiles& saved, const Restoration& restoration);
 void finish_temporary_entries(std::span<const TemporaryEntry* const> made,
                               const Restoration& restoration);

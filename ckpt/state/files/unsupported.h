@@ -1,4 +1,4 @@
-// Refusals for what no kind can save.
+// Builds the error messages for descriptors and mappings that no kind can save, such as a GPU.
 #pragma once
 
 #include "ckpt/state/kind.h"

@@ -1,5 +1,6 @@
-// An epoll set knows each target by its description and by the number that it was added under. So
-// sets are filled last, by a process that holds both the set and the target.
+// Saves and restores epoll sets. The kernel identifies each target by its open file description and
+// by the descriptor number that it was added under. So a set is filled last, in finish(), by a
+// process that holds both the set and the target.
 #include "ckpt/state/objects/epoll.h"
 
 #include <linux/kcmp.h>
@@ -23,11 +24,12 @@ struct Watch {
   int added_as = 0;
   uint32_t events = 0;
   uint64_t data = 0;
-  int pid = 0;  // The process that adds it again, and its numbers for the set and the target.
+  // The process that adds the watch again. `set` and `target` are descriptors of that process.
+  int pid = 0;
   int set = 0;
   int target = 0;
 
-  // A one-shot watch that has fired has lost even the events that cannot be masked.
+  // Whether this is a one-shot watch that has fired. It has then lost even EPOLLERR and EPOLLHUP.
   bool spent() const { return (events & ~kModeBits) == 0; }
 
   template <class V>
@@ -45,8 +47,8 @@ struct Watch {
 struct Entry {
   Watch watch;
   uint64_t inode = 0;
-  uint32_t ordinal = 0;  // Among the entries that were added under the same number.
-  uint64_t device = 0;   // In the kernel's own encoding.
+  uint32_t ordinal = 0;  // The entry's position among those that were added under the same number.
+  uint64_t device = 0;   // See kernel_device_number().
 };
 
 Vector<Entry> parse_entries(Text info) {
@@ -69,7 +71,7 @@ Vector<Entry> parse_entries(Text info) {
 bool is_target(const LiveDescriptor& candidate, int set, const Entry& entry) {
   FileStatus status{};
   if (sys(SYS_fstat, candidate.duplicate.get(), &status) < 0) return false;
-  // A socket has one description, and the kernel's comparison walks the whole set.
+  // A socket has only one description, so its inode is enough. kcmp() would walk the whole set.
   if (S_ISSOCK(status.st_mode)) return status.st_ino == entry.inode;
   const kcmp_epoll_slot slot{static_cast<uint32_t>(set),
                              static_cast<uint32_t>(entry.watch.added_as), entry.ordinal};
@@ -110,7 +112,7 @@ long control(const Watch& watch, int operation, uint32_t events, uint64_t data) 
   if (watch.target == watch.added_as) {
     return sys(SYS_epoll_ctl, watch.set, operation, watch.target, &event);
   }
-  // Lend the target its old number for a moment.
+  // The watch must be keyed by its old number, so put the target at that number for a moment.
   const long old_flags = sys(SYS_fcntl, watch.added_as, F_GETFD);
   const Fd displaced(sys(SYS_fcntl, watch.added_as, F_DUPFD_CLOEXEC, 0));
   if (old_flags >= 0 && !displaced.valid()) return -EMFILE;
@@ -126,7 +128,8 @@ long control(const Watch& watch, int operation, uint32_t events, uint64_t data) 
 }
 
 Status add(const Watch& watch, bool fills_alone) {
-  // Only firing disarms a watch completely. Other processes' watches must not fire with it.
+  // A one-shot watch can be disarmed completely only by letting it fire. That is safe only if no
+  // other process adds watches to the set, because those could fire too.
   const bool fire = watch.spent() && fills_alone;
   const uint32_t events = watch.events | (fire ? EPOLLIN | EPOLLOUT : 0U);
   const long result = control(watch, EPOLL_CTL_ADD, events, watch.data);
@@ -145,7 +148,8 @@ Status add(const Watch& watch, bool fills_alone) {
 struct Epoll {
   OpenFileId file = kNoOpenFile;
   Vector<Watch> watches;
-  uint32_t dropped = 0;  // Watches whose target no holder of the set has.
+  // The number of watches whose target is not open in any process that holds the set.
+  uint32_t dropped = 0;
 
   template <class V>
   void fields(V& v) {

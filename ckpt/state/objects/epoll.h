@@ -1,12 +1,12 @@
-// What other kinds need of the job's epoll sets.
+// Lets other kinds update the job's epoll sets when they replace a file.
 #pragma once
 
 #include "ckpt/state/capture.h"
 
 namespace cr {
 
-// Makes every set that watches `socket` watch `replacement` in the same way. The old watches end
-// when the socket is closed.
+// Adds `replacement` to every epoll set that watches `socket`, with the same number, events and
+// data. The kernel drops the old watches when `socket` is closed.
 Status copy_epoll_watches(const Capture& capture, const FileStatus& socket, int replacement);
 
 }  // namespace cr

@@ -1,3 +1,4 @@
+// Saves and restores eventfds: the counter and the semaphore mode.
 #include <sys/eventfd.h>
 
 #include "ckpt/state/objects/each_file.h"
@@ -7,7 +8,8 @@
 namespace cr {
 namespace {
 
-// Before Linux 6.5 only a read tells the mode, and it needs a count of two or more.
+// Whether the eventfd is in EFD_SEMAPHORE mode. Before Linux 6.5 fdinfo does not say, so this reads
+// from the eventfd with a count of at least two, and then restores the count.
 bool reads_one_at_a_time(int fd, uint64_t count) {
   const uint64_t added = count < 2 ? 2 : 0;
   uint64_t taken = 0;

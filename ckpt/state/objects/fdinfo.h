@@ -1,16 +1,16 @@
-// Numbers in /proc/PID/fdinfo.
+// Parses numbers in /proc/PID/fdinfo.
 #pragma once
 
 #include "ckpt/sys/text.h"
 
 namespace cr {
 
-// From a line of its own: "ticks: 3".
+// Parses a field that has its own line, such as "ticks: 3".
 inline std::optional<uint64_t> number_field(Text info, Text key, unsigned base) {
   return parse_unsigned(find_field(info, key).value_or(""), base);
 }
 
-// From within a line: "tfd: 5 events: 19 ino:3f". `key` includes the colon.
+// Parses a field within a line, such as "tfd: 5 events: 19 ino:3f". `key` includes the colon.
 inline std::optional<uint64_t> number_after(Text line, Text key, unsigned base) {
   const size_t at = line.find(key);
   if (at == Text::npos) return {};

@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kPatience = 10 * kSecond;
 constexpr size_t kDirectoriesAtFirst = 16;
 
-// A breadth-first walk that can be taken up again.
+// The state of a breadth-first walk that can be paused.
 struct Walk {
   Vector<String> directories;
   size_t next = 0;
@@ -47,7 +47,7 @@ class Search {
     roots_.push_back(directory);
   }
 
-  // The walks take turns of growing length, so that one huge tree does not hide the others.
+  // Walks all roots in turns of growing length, so that one huge tree cannot starve the others.
   void walk() {
     Vector<Walk> walks;
     for (const String& root : roots_) walks.push_back({{root}});
@@ -73,7 +73,8 @@ class Search {
             std::ranges::upper_bound(sought_, inode, {}, &SoughtInode::inode)};
   }
 
-  // stat() shows another device than inotify does on btrfs and overlayfs, so ask inotify.
+  // Checks whether `path` is a sought inode. On btrfs and overlayfs, stat() shows a different
+  // device than inotify does, so the device is read from a trial watch.
   void try_entry(const String& path, uint64_t inode) {
     if (with_inode(inode).empty()) return;
     const long watch =

@@ -1,5 +1,5 @@
-// An inotify watch names only an inode, and turning that into a path takes privileges. So the
-// files are looked for, outward from where the job works.
+// Finds the paths of inodes. fdinfo gives only the inode of an inotify watch, and opening a file by
+// handle needs privileges. So the file system is searched, outward from the job's directories.
 #pragma once
 
 #include "ckpt/state/capture.h"
@@ -8,12 +8,12 @@ namespace cr {
 
 struct SoughtInode {
   uint64_t inode = 0;
-  uint64_t device = 0;  // As inotify prints it.
+  uint64_t device = 0;  // As inotify's fdinfo prints it; see kernel_device_number().
   String path;
-  bool deleted = false;  // The job has it open, but no path leads to it.
+  bool deleted = false;  // The job has the file open, but no path leads to it.
 };
 
-// Fills in the paths that it finds within a few seconds. `sought` is in order of inode.
+// Fills in the paths that it can find within ten seconds. `sought` must be sorted by inode.
 void search_inodes(const Capture& capture, std::span<SoughtInode> sought);
 
 }  // namespace cr

@@ -1,6 +1,8 @@
-// Queued events can be neither peeked at nor put back. A queue that had some comes back with the
-// event for an overflow, which tells a program to look for itself. So does one whose files have
-// changed while the job was away.
+// Saves and restores inotify instances and their watches.
+//
+// Queued events can be neither peeked at nor put back. So an instance that had events is restored
+// with one IN_Q_OVERFLOW event, which tells a program to rescan. The same happens if a watched file
+// has changed between the checkpoint and the restart.
 #include <sys/inotify.h>
 #include <sys/mman.h>
 
@@ -27,7 +29,7 @@ struct Watch {
   uint64_t inode = 0;
   uint64_t device = 0;
   String path;         // Empty if the file was deleted.
-  uint64_t stamp = 0;  // From stamp_of(), or 0 in an older image.
+  uint64_t stamp = 0;  // The result of change_stamp(), or 0 in an older image.
 
   template <class V>
   void fields(V& v) {
@@ -42,7 +44,7 @@ struct Watch {
 
 struct Instance {
   OpenFileId file = kNoOpenFile;
-  Vector<Watch> watches;  // In order of number.
+  Vector<Watch> watches;  // Sorted by number.
   bool had_events = false;
 
   template <class V>
@@ -66,7 +68,8 @@ Vector<Watch> parse_watches(Text info) {
   return watches;
 }
 
-// Changes when a watch with this mask would have reported a write, or a new or removed name.
+// Returns a value that changes whenever a watch with this mask would have reported a write, a new
+// name or a removed name.
 uint64_t stamp_of(const String& path, uint32_t mask) {
   const auto stamp = [](const FileStatus& status) {
     return static_cast<uint64_t>(to_nanoseconds(status.st_mtim)) * 31 + status.st_size;
@@ -81,12 +84,13 @@ uint64_t stamp_of(const String& path, uint32_t mask) {
   return sum == 0 ? 1 : sum;
 }
 
-// Builds one instance. A scratch file stands in wherever a watch is needed only for its effect.
+// Builds one inotify instance. Watches on a scratch file serve to use up watch numbers and to
+// generate events.
 class Builder {
  public:
   Builder(int fd, int scratch) : fd_(fd), scratch_(cat("/proc/thread-self/fd/", scratch)) {}
 
-  // Returns false if the file cannot be watched any more.
+  // Adds the watch under its saved number. Returns false if the file can no longer be watched.
   Result<bool> add(const Watch& watch, const String& path) {
     CR_TRY(skip_to(watch.number));
     const long number = sys(SYS_inotify_add_watch, fd_, path.c_str(),
@@ -99,7 +103,7 @@ class Builder {
     return number == watch.number;
   }
 
-  // Queues what the kernel sends when it drops a watch.
+  // Queues the IN_IGNORED event that the kernel sends when it drops a watch.
   void announce_loss(int number) {
     if (sys(SYS_ioctl, fd_, kSetNextWatch, number) == 0) {
       use_number();
@@ -120,7 +124,7 @@ class Builder {
   void overflow() const {
     const long watch = sys(SYS_inotify_add_watch, fd_, scratch_.c_str(), IN_OPEN | IN_CLOSE);
     const String limit = read_file("/proc/sys/fs/inotify/max_queued_events").value_or({});
-    // The limit is the one that held when the instance was made. Each round queues two events.
+    // The instance was just created, so this limit is its own. Each round queues two events.
     for (uint64_t left = parse_unsigned(trim(limit)).value_or(16384) / 2 + 1; left > 0; left--) {
       ignore(open_file(scratch_, O_RDONLY));
     }
@@ -193,7 +197,7 @@ struct Inotify {
     Vector<SoughtInode> sought;
     for (const LiveFile& file : files) {
       CR_ASSIGN(const String info, read_fdinfo(capture, file.holders[0]));
-      // Before the search, whose own reading of directories queues events.
+      // Check for unread events before the search, which queues events by reading directories.
       record.instances.push_back({file.id, parse_watches(info), unread_bytes(file.fd) > 0});
       for (const Watch& watch : record.instances.back().watches) {
         sought.push_back({watch.inode, watch.device});

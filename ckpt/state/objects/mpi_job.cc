@@ -1,5 +1,5 @@
-// Ranks outside the job would lose their connections at a restart, and the rest would wait for them
-// for ever. So such a job is refused while it can still go on.
+// Ranks outside the job would lose their connections at a restart, and the restarted ranks would
+// wait for them for ever. So such a job is refused at the checkpoint, while it can still run on.
 #include "ckpt/state/objects/mpi_job.h"
 
 #include <sys/prctl.h>
@@ -49,11 +49,12 @@ Status check_starters(const Snapshot& snapshot) {
   return {};
 }
 
-// In MPI_Init, each rank of Open MPI makes a segment, notes its user namespace, and then attaches
-// the others' segments and compares. A restart in between changes the namespace, and ranks that
-// then disagree on how to copy large messages wait for each other for ever.
+// Postpones a checkpoint while Open MPI ranks are in MPI_Init. There each rank creates a shared
+// segment, records its user namespace in it, and then attaches the other ranks' segments and
+// compares. A restart in between changes the namespace. The ranks then disagree on how to copy
+// large messages, and wait for each other for ever.
 Status check_not_starting(const Snapshot& snapshot) {
-  // With some transports the others' segments are never attached.
+  // With some transports the other ranks' segments are never attached, so the wait is limited.
   constexpr int64_t kLongestStart = 4 * kSecond;
   size_t fewest = SIZE_MAX;
   size_t ranks = 0;
@@ -75,7 +76,8 @@ Status check_not_starting(const Snapshot& snapshot) {
   return not_yet("the job's Open MPI ranks are still in MPI_Init; save once they have started");
 }
 
-// How many ranks the launcher that started the job has in all.
+// Returns the total number of ranks, as the launcher that started the job states it in the
+// environment.
 uint64_t ranks_around(const LiveProcess& leader) {
   const String environment = read_file(cat(leader.proc, "/environ")).value_or({});
   for (Text rest = environment; !rest.empty();) {

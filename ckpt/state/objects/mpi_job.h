@@ -1,4 +1,5 @@
-// Recognises MPI jobs that reach beyond the processes that ckpt can save.
+// Refuses to save MPI jobs that a restart could not resume correctly: those with ranks outside the
+// job, and those that are still in MPI_Init.
 #pragma once
 
 #include "ckpt/sys/result.h"
@@ -7,7 +8,8 @@ namespace cr {
 
 bool is_mpi_launcher(Text program_name);
 
-// For a program such as srun, whose tasks are some daemon's children.
+// The error for a program such as srun, whose tasks are children of a daemon rather than of the
+// job.
 Error refuse_remote_starter(Text who);
 
 }  // namespace cr

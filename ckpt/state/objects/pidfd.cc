@@ -1,4 +1,5 @@
-// A pidfd for a process outside the job comes back as if that process had ended.
+// Saves and restores pidfds. A pidfd for a process outside the job is restored as a pidfd for a
+// process that has exited.
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -33,7 +34,7 @@ bool in_job(const Snapshot& snapshot, int pid) {
 
 struct Pidfd {
   OpenFileId file = kNoOpenFile;
-  int pid = 0;  // -1 once the process has been reaped.
+  int pid = 0;  // -1 if the process has been reaped.
   bool thread = false;
 
   template <class V>

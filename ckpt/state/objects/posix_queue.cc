@@ -1,4 +1,5 @@
-// POSIX message queues. They cannot be peeked at, but what was taken out always fits back in.
+// Saves and restores POSIX message queues. Messages cannot be peeked at, so they are received and
+// sent again, which always fits.
 #include <mqueue.h>
 #include <sys/statfs.h>
 
@@ -27,7 +28,7 @@ struct QueuedMessage {
 };
 
 struct Queue {
-  String name;  // Without the slash; empty if it was unlinked.
+  String name;  // Without the leading slash. Empty if the queue was unlinked.
   uint32_t mode = 0;
   int64_t most_messages = 0;
   int64_t message_size = 0;
@@ -102,7 +103,8 @@ Status restore_queue(const Queue& queue, Reopening& reopening) {
             adopt(sys(SYS_mq_open, name.c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0600, &attributes),
                   "cannot make the POSIX message queue ", quote(name)));
   if (queue.name.empty()) sys(SYS_mq_unlink, name.c_str());
-  take_messages(fd.get());  // One that the last run left behind has later ones.
+  // A queue that the last run left behind may hold messages from after the checkpoint.
+  take_messages(fd.get());
   CR_TRY(put_messages(fd.get(), queue));
   for (const OpenFileId id : queue.files) {
     CR_ASSIGN(const OpenFile* saved, reopening.saved(id));
@@ -123,7 +125,7 @@ struct PosixQueues {
     }
   };
 
-  // It looks like a regular file of a fixed size.
+  // A message queue looks like a regular file of a fixed size.
   static bool claims(const LiveFile& file) {
     constexpr off_t kStatusSize = 80;
     struct statfs system {};

@@ -1,4 +1,4 @@
-// Small questions to the kernel about a descriptor.
+// Small helpers that query a descriptor with poll(), ioctl() and fcntl().
 #pragma once
 
 #include <fcntl.h>
@@ -17,7 +17,7 @@ inline bool polls(int fd, short events, int milliseconds = 0) {
   return (request.revents & events) != 0;
 }
 
-// The answer to an ioctl that gives a count, or 0.
+// Returns the int that an ioctl yields, or 0 if the ioctl fails.
 inline size_t ask_count(int fd, unsigned long request) {
   int count = 0;
   return sys(SYS_ioctl, fd, request, &count) < 0 || count < 0 ? 0 : count;
@@ -25,14 +25,14 @@ inline size_t ask_count(int fd, unsigned long request) {
 
 inline size_t unread_bytes(int fd) { return ask_count(fd, FIONREAD); }
 
-// For as long as the result lives.
+// Sets O_NONBLOCK until the result is destroyed.
 inline auto without_blocking(int fd) {
   const long flags = sys(SYS_fcntl, fd, F_GETFL);
   sys(SYS_fcntl, fd, F_SETFL, flags | O_NONBLOCK);
   return AtScopeExit([=] { sys(SYS_fcntl, fd, F_SETFL, flags); });
 }
 
-// For a structure whose layout the kernel fixes.
+// Returns the bytes of a structure whose layout the kernel defines.
 template <class T>
 Bytes raw_bytes(const T& value) {
   const auto* first = reinterpret_cast<const uint8_t*>(&value);

@@ -1,4 +1,5 @@
-// A signalfd is only a mask: the signals that it would read are pending in the process.
+// Saves and restores signalfds. A signalfd's only state is its mask, because the signals that it
+// would read are saved as the process's pending signals.
 #include <sys/signalfd.h>
 
 #include "ckpt/state/objects/each_file.h"

@@ -15,7 +15,7 @@ namespace {
 
 struct IpcStatus {
   IpcObject object;
-  int users[2] = {};  // Processes that made it or used it last.
+  int users[2] = {};  // The ids of the processes that created the object or used it last.
   int64_t changed_at = 0;
 };
 
@@ -88,9 +88,9 @@ Vector<int> ids_held(const Snapshot& snapshot, IpcType type) {
 }
 
 bool used_by_job(const IpcStatus& status, const Snapshot& snapshot) {
-  // An older object names some earlier holder of the process id.
+  // In an object that is older than the job, the process id is that of an earlier process.
   if (status.changed_at < snapshot.context.origin.started_at / kSecond) return false;
-  // What a restart has made again bears the id of the job's init.
+  // An object that a restart has recreated shows the id of the job's init process.
   if (snapshot.context.restart_count > 0 && status.users[0] == 1) return true;
   return std::ranges::any_of(snapshot.processes, [&](const Process& process) {
     return process.pid == status.users[0] || process.pid == status.users[1];
@@ -99,14 +99,14 @@ bool used_by_job(const IpcStatus& status, const Snapshot& snapshot) {
 
 bool still_exists(IpcType type, const IpcObject& object, const Restoration& restoration) {
   const auto status = read_status(type, object.id);
-  // On another host, the same id is some other program's.
+  // On another host, an object with the same id belongs to some other program.
   return status && status->object.key == object.key && status->object.size == object.size &&
          (object.mode & SHM_DEST) == 0 &&
          trim(read_file("/proc/sys/kernel/hostname").value_or({})) ==
              restoration.snapshot.host.name;
 }
 
-// Reaches chosen ids, in rising order, in a namespace of our own.
+// Creates objects with chosen ids in a private IPC namespace. The ids must be in rising order.
 class IdSteering {
  public:
   explicit IdSteering(IpcType type) : type_(type) {}
@@ -129,7 +129,8 @@ class IdSteering {
   }
 
  private:
-  // The kernel takes a free slot and counts the rest of the id upward.
+  // The kernel gives a new object a free slot, and counts the id's upper bits upward. So this
+  // occupies all lower slots with filler objects, which forces the wanted slot.
   void fill_slots_below(long wanted) {
     const long slot = wanted % kIpcSlots;
     std::erase_if(fillers_, [&](long id) {

@@ -1,4 +1,5 @@
-// What System V memory, semaphores and message queues have in common.
+// Finds and recreates System V IPC objects. Shared by the kinds for shared memory, semaphores and
+// message queues.
 #pragma once
 
 #include "ckpt/state/kind.h"
@@ -17,7 +18,7 @@ struct IpcObject {
   int id = 0;
   int key = 0;
   uint32_t mode = 0;
-  uint64_t size = 0;  // Bytes of a segment, semaphores in a set, or 0.
+  uint64_t size = 0;  // The bytes in a segment or the semaphores in a set. 0 for a queue.
 
   template <class V>
   void fields(V& v) {
@@ -28,22 +29,22 @@ struct IpcObject {
   }
 };
 
-// "System V semaphore set 5"
+// Returns a phrase for messages, such as "System V semaphore set 5".
 String name_ipc(IpcType type, int id);
 
-// The objects that the job has asked for or attached, and those that one of its processes made or
-// was the last to use, in order of id.
+// Returns the job's objects, sorted by id: those that it has asked for or attached, and those that
+// one of its processes created or was the last to use.
 Vector<IpcObject> find_ipc_objects(const Capture& capture, IpcType type);
 
-// Refuses an object that could not get its id back.
+// Refuses the restart if the object could not get its old id.
 Status check_ipc_id(IpcType type, const IpcObject& object, const Restoration& restoration);
 
-// Makes the objects again and returns their ids. Outside a private namespace, an object that the
-// last run left behind is taken over, and any other gets a new id.
+// Recreates the objects and returns their ids. Without a private IPC namespace, an object that the
+// last run left behind is reused, and any other object gets a new id.
 Result<Vector<int>> make_ipc_objects(IpcType type, std::span<const IpcObject> objects,
                                      const Restoration& restoration);
 
-// The same for records that have an `object`.
+// Calls make_ipc_objects() for records that have an `object` member.
 template <class Item>
 Result<Vector<int>> make_ipc_objects_of(IpcType type, const Vector<Item>& items,
                                         const Restoration& restoration) {
@@ -52,10 +53,9 @@ Result<Vector<int>> make_ipc_objects_of(IpcType type, const Vector<Item>& items,
   return make_ipc_objects(type, objects, restoration);
 }
 
-// The content of the segment behind a mapping with Backing::kSystemV, if the image has it.
+// Returns the content of the segment behind a mapping with Backing::kSystemV, or kNoContent.
 ContentId saved_segment_content(const Snapshot& snapshot, const Mapping& mapping);
 
-// The part of a kind that has no descriptors.
 struct WithoutFiles {
   static bool claims(const LiveFile& /*file*/) { return false; }
 };

@@ -1,4 +1,5 @@
-// System V shared memory. Each segment is stored once, however many processes attach it.
+// Saves and restores System V shared memory. Each segment is stored once, however many processes
+// have attached it.
 #include <sys/mman.h>
 #include <sys/shm.h>
 
@@ -17,7 +18,8 @@ constexpr IpcType kType = IpcType::kMemory;
 struct Segment {
   IpcObject object;
   ContentId content = kNoContent;
-  int remover = 0;  // If it is marked for removal: a process that has it attached.
+  // If the segment is marked for removal, the id of a process that has it attached.
+  int remover = 0;
 
   template <class V>
   void fields(V& v) {
@@ -27,7 +29,8 @@ struct Segment {
   }
 };
 
-// Ids change only when a single process restarts in place, so one table serves all who ask.
+// A segment's old and new id. Ids change only when a single process restarts without a namespace,
+// so a global table is enough.
 struct Renumbering {
   int from;
   int to;
@@ -48,7 +51,8 @@ Result<Range> attach(int id, int flags) {
   return Range{static_cast<uint64_t>(start), start + round_up(status.shm_segsz, kPageSize)};
 }
 
-// The bytes that a segment has in memory and in swap, from the last two columns of its line.
+// Returns the bytes that a segment has in memory and in swap, from the last two columns of its line
+// in /proc/sysvipc/shm.
 std::optional<uint64_t> bytes_in_use(Text table, int id) {
   while (!table.empty()) {
     Text line = take_until(table, '\n');
@@ -62,8 +66,8 @@ std::optional<uint64_t> bytes_in_use(Text table, int id) {
   return {};
 }
 
-// Reading a page that was never touched would allocate it. mincore() misses swapped and huge
-// pages, so its answer counts only if it adds up.
+// Returns the ranges that hold data, because reading an untouched page would allocate it. mincore()
+// misses swapped and huge pages, so its answer is used only if the total equals `in_use`.
 Vector<Range> touched_extents(Range memory, std::optional<uint64_t> in_use) {
   Bytes resident(memory.size() / kPageSize);
   Vector<Range> extents;
@@ -77,7 +81,8 @@ Vector<Range> touched_extents(Range memory, std::optional<uint64_t> in_use) {
   return found == in_use ? extents : Vector<Range>{{0, memory.size()}};
 }
 
-// Notes who has each segment attached, and refuses a mapping whose segment cannot be found.
+// Sets `remover` in each segment that is marked for removal, and fails if a mapping's segment is
+// not among `segments`.
 Status find_attachers(const Snapshot& snapshot, Vector<Segment>& segments) {
   for (const Process& process : snapshot.processes) {
     for (const Mapping& mapping : process.mappings) {
@@ -98,7 +103,7 @@ Status find_attachers(const Snapshot& snapshot, Vector<Segment>& segments) {
 Status fill(const Segment& segment, int id, const ImageReader& image) {
   CR_ASSIGN(const Range memory, attach(id, 0));
   const AtScopeExit detach([&] { sys(SYS_shmdt, memory.start); });
-  // One that the last run left behind has later data where the image has holes.
+  // A segment that the last run left behind may hold later data where the image has holes.
   CR_TRY(check(sys(SYS_madvise, memory.start, memory.size(), MADV_REMOVE), "cannot clear ",
                name_ipc(kType, id)));
   for (const Range extent : image.extents(segment.content)) {
@@ -124,13 +129,13 @@ struct Segments : WithoutFiles {
       record.segments.push_back({object});
     }
     CR_TRY(find_attachers(capture.snapshot, record.segments));
-    // One that is removed and that only outsiders still hold is no longer the job's.
+    // Drop the segments that are marked for removal and that only other programs have attached.
     std::erase_if(record.segments, [](const Segment& segment) {
       return (segment.object.mode & SHM_DEST) != 0 && segment.remover == 0;
     });
     if (record.segments.empty()) return record;
 
-    // The job's own mappings may cover only part of a segment, or none.
+    // Attach each segment here, since the job's mappings may cover only part of it or none.
     const String table = read_file("/proc/sysvipc/shm").value_or({});
     Vector<uint64_t> attached;
     const AtScopeExit detach([&] {
@@ -176,7 +181,8 @@ struct Segments : WithoutFiles {
     return {};
   }
 
-  // Removal waits until an attachment keeps the segment alive. Others can still attach it by id.
+  // Marks segments for removal again. This waits until an attachment keeps the segment alive. Other
+  // processes can still attach it by id afterwards.
   static Status finish(const Record& record, const Restoration& restoration,
                        const Process& process) {
     for (const Segment& segment : record.segments) {

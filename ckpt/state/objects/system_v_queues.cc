@@ -1,4 +1,4 @@
-// System V message queues.
+// Saves and restores System V message queues.
 #include <sys/msg.h>
 
 #include "ckpt/state/objects/system_v.h"
@@ -13,7 +13,7 @@ constexpr size_t kTypeSize = sizeof(long);
 struct Queue {
   IpcObject object;
   uint64_t capacity = 0;
-  Vector<Bytes> messages;  // Each starts with its type, as msgsnd() takes it.
+  Vector<Bytes> messages;  // Each message starts with its type, in the form that msgsnd() takes.
 
   template <class V>
   void fields(V& v) {
@@ -49,7 +49,7 @@ Result<Queue> capture_queue(const IpcObject& object) {
 Status refill(const Queue& queue) {
   const int id = queue.object.id;
   long type = 0;
-  // One that the last run left behind has later messages.
+  // A queue that the last run left behind may hold messages from after the checkpoint.
   while (sys(SYS_msgrcv, id, &type, 0, 0, MSG_NOERROR | IPC_NOWAIT) >= 0) {
   }
   for (const Bytes& message : queue.messages) {

@@ -1,4 +1,4 @@
-// System V semaphore sets, with what SEM_UNDO owes them.
+// Saves and restores System V semaphore sets, including each process's SEM_UNDO adjustments.
 #include <sys/sem.h>
 
 #include "ckpt/state/objects/system_v.h"
@@ -11,7 +11,8 @@ constexpr IpcType kType = IpcType::kSemaphores;
 struct SemaphoreSet {
   IpcObject object;
   Vector<uint16_t> values;
-  bool operated = false;  // Programs wait for a time of last operation as a sign that it is set up.
+  // sem_otime is set. Programs wait for that as a sign that the set is initialised.
+  bool operated = false;
 
   template <class V>
   void fields(V& v) {
@@ -21,7 +22,7 @@ struct SemaphoreSet {
   }
 };
 
-// Changes the process's adjustment and leaves the value.
+// Sets the calling process's SEM_UNDO adjustment without changing the semaphore's value.
 long adjust(int id, SemaphoreUndo undo) {
   const auto amount =
       static_cast<int16_t>(undo.adjustment < 0 ? -undo.adjustment : undo.adjustment);

@@ -9,15 +9,17 @@
 namespace cr {
 namespace {
 
-// One bit per slot of the kernel's table. An id is its slot plus a multiple of the table's size.
+// One bit for each slot of the kernel's table. An id is its slot plus a multiple of the table's
+// size.
 std::atomic<uint64_t> noted_slots[kIpcTypes][kIpcSlots / 64];
-// And the id that was last seen in each, since another program may have the slot by now.
+// The id that was last noted in each slot. The slot may hold another program's object by now.
 int noted_ids[kIpcTypes][kIpcSlots];
 
-// Whether the process's adjustment can fall by `amount` and stay in range, which is all that the
-// kernel tells of it. The last step always fails, so nothing changes.
+// Whether the process's SEM_UNDO adjustment can fall by `amount` and stay within its range. The
+// kernel reveals the adjustment only through that range check. The last operation always fails, so
+// nothing is changed.
 bool adjustment_can_fall(int id, uint16_t index, int amount) {
-  constexpr int kParts = 8;  // Small, since the value itself has a limit too.
+  constexpr int kParts = 8;  // The amount is split, because the semaphore's value has a limit too.
   sembuf steps[2 * kParts + 2];
   size_t count = 0;
   for (int parts = kParts; parts > 0 && amount > 0; parts--) {
@@ -41,7 +43,7 @@ int16_t find_adjustment(int id, uint16_t index) {
   for (int bit = kRoomAtZero; bit > 0; bit /= 2) {
     if (adjustment_can_fall(id, index, room + bit)) room += bit;
   }
-  // No room at all means that the set is read-only for us, or the value is near its limit.
+  // No room at all means that the set is read-only for this user, or its value is near the limit.
   return static_cast<int16_t>(room == 0 ? 0 : room - kRoomAtZero);
 }
 

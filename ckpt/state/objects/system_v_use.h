@@ -1,4 +1,5 @@
-// The kernel does not say which System V objects a process has ids of, so each process notes them.
+// Tracks which System V IPC ids a process holds, and its SEM_UNDO adjustments. The kernel reports
+// neither.
 #pragma once
 
 #include "ckpt/sys/containers.h"
@@ -7,7 +8,7 @@ namespace cr {
 
 enum class IpcType : uint8_t { kMemory = 0, kSemaphores = 1, kQueue = 2 };
 
-// What SEM_UNDO adds to a semaphore when the process ends.
+// The amount that SEM_UNDO adds to a semaphore when the process exits.
 struct SemaphoreUndo {
   uint16_t index = 0;
   int16_t adjustment = 0;
@@ -32,10 +33,10 @@ struct SystemVUse {
   }
 };
 
-// For the wrappers of shmget(), semget() and msgget(). Takes no lock and no allocator.
+// Called by the wrappers of shmget(), semget() and msgget(). Takes no lock and allocates nothing.
 void note_system_v_id(IpcType type, int id);
 
-// Runs in the stopped process itself, or in a task cloned with CLONE_VM and CLONE_SYSVSEM.
+// Must run in the stopped process itself, or in a task cloned with CLONE_VM and CLONE_SYSVSEM.
 Vector<SystemVUse> capture_system_v_use();
 
 }  // namespace cr

@@ -1,4 +1,5 @@
-// Pseudo-terminals whose master the job holds, and descriptors for terminals outside it.
+// Saves and restores pseudo-terminals whose master the job holds, and descriptors of other
+// terminals.
 #include "ckpt/state/objects/terminal.h"
 
 #include <sys/sysmacros.h>
@@ -20,13 +21,13 @@ constexpr unsigned kConsoleMajor = 4;
 constexpr unsigned kAliasMajor = 5;  // /dev/tty, /dev/console and /dev/ptmx.
 constexpr unsigned kMasterMinor = 2;
 constexpr unsigned kSlaveMajor = 136;
-// Not O_CLOEXEC, which TIOCGPTPEER would leave among the flags that F_GETFL shows.
+// O_CLOEXEC is left out because TIOCGPTPEER would keep it among the flags that F_GETFL shows.
 constexpr int kPeerFlags = O_NOCTTY;
 
 struct Pty {
-  OpenFileId master = kNoOpenFile;  // None if it has been closed.
+  OpenFileId master = kNoOpenFile;  // kNoOpenFile if the master has been closed.
   Vector<OpenFileId> slaves;
-  uint64_t device = 0;  // The slave's.
+  uint64_t device = 0;  // The slave's device number.
   Bytes modes;
   Bytes window;
   TerminalQueues queues;
@@ -34,7 +35,7 @@ struct Pty {
   bool packet_mode = false;
   bool slave_closed = false;
   int foreground = 0;
-  int session = 0;  // The one that it controls.
+  int session = 0;  // The session whose controlling terminal this is, or 0.
 
   template <class V>
   void fields(V& v) {
@@ -76,7 +77,7 @@ Pty describe_master(const LiveFile& file) {
 }
 
 Status capture_queues(Pty& pty, int master) {
-  // Opening and closing a slave that nobody has opened yet would hang up on the master.
+  // If no slave has been opened yet, opening and closing one would signal a hang-up to the master.
   if (pty.locked || (pty.slaves.empty() && !pty.slave_closed)) return {};
   CR_ASSIGN(const Fd slave, open_slave(master, O_RDWR));
   pty.queues = take_queues(master, slave.get());
@@ -101,7 +102,7 @@ Status restore_settings(const Pty& pty, int master) {
 
 Result<Fd> open_master() { return open_file("/dev/ptmx", O_RDWR | O_NOCTTY); }
 
-// The one that take_controlling_terminal() has made, or a new one.
+// Returns the master that take_controlling_terminal() has created, or else a new master.
 Result<Fd> find_master(const Pty& pty, const Restoration& restoration) {
   if (pty.session == 0) return open_master();
   const size_t session = restoration.keep_ids ? pty.session : own_pid();
@@ -175,7 +176,7 @@ struct Terminals {
     Pty hung_up;
     for (const LiveFile& file : files) {
       if (is_master(file.status)) continue;
-      // This sees through /dev/tty, and fails once the terminal has hung up.
+      // TIOCGDEV gives the real device even for /dev/tty, and fails after the terminal has hung up.
       const uint64_t device = ask_count(file.fd, TIOCGDEV);
       const auto pty = std::ranges::find(record.ptys, device, &Pty::device);
       if (device == 0) {
@@ -195,7 +196,7 @@ struct Terminals {
     return {};
   }
 
-  // Only a process that the terminal controls can choose its foreground group.
+  // Only a process whose controlling terminal this is can set the foreground process group.
   static Status finish(const Record& record, const Restoration& /*restoration*/,
                        const Process& process) {
     const auto pty = std::ranges::find(record.ptys, process.pid, &Pty::session);

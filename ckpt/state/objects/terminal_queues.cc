@@ -14,13 +14,14 @@ namespace {
 constexpr unsigned long kGetModes = _IOR('T', 0x2A, TerminalModes);
 constexpr unsigned long kSetModes = _IOW('T', 0x2B, TerminalModes);
 
-// Bytes wait in a chain of buffers until a kernel worker moves them to the line discipline.
+// Written bytes wait in a chain of tty buffers until a kernel worker moves them into the line
+// discipline's buffer. These are the sizes of those buffers.
 constexpr size_t kDisciplineRoom = 4095;
 constexpr size_t kSmallBuffer = 256;
 constexpr size_t kLargeBuffer = 1792;
 constexpr int64_t kWorkerPatience = 5 * kSecond;
 
-// Runs `work` with the terminal changing nothing that passes through it.
+// Runs `work` with echo and character translation switched off, so that bytes pass unchanged.
 template <class Work>
 void with_plain_modes(int slave, const TerminalModes& modes, const Work& work) {
   TerminalModes plain = modes;
@@ -58,13 +59,14 @@ void drain_lines(int slave, const TerminalModes& modes, Bytes& into) {
 }
 
 void await_worker(int reader, size_t expected) {
-  polls(reader, POLLIN);  // Waits for the worker itself if nothing is readable yet.
+  polls(reader, POLLIN);  // If nothing is readable yet, poll() waits for the kernel's worker.
   const int64_t deadline = monotonic_now() + kWorkerPatience;
   while (unread_bytes(reader) < expected && monotonic_now() < deadline)
     sleep_for(50 * kMicrosecond);
 }
 
-// The worker acts on a stop character. One that waits behind a full queue acts later.
+// Waits until the kernel's worker has acted on a stop character. A stop character behind a full
+// queue takes effect only later, so that case is not waited for.
 void await_suspension(int slave) {
   const int64_t deadline = monotonic_now() + kWorkerPatience;
   while (polls(slave, POLLOUT) && unread_bytes(slave) < kDisciplineRoom &&
@@ -73,7 +75,8 @@ void await_suspension(int slave) {
   }
 }
 
-// Writes up to `most` bytes from the start of `rest`, and returns them.
+// Writes up to `most` bytes from the start of `rest` in writes of size `piece`. Removes them from
+// `rest` and returns them.
 ByteView write_pieces(int writer, ByteView& rest, size_t piece, size_t most) {
   most = std::min(most, rest.size());
   size_t done = 0;
@@ -85,20 +88,24 @@ ByteView write_pieces(int writer, ByteView& rest, size_t piece, size_t most) {
   return std::exchange(rest, rest.subspan(done)).first(done);
 }
 
-// How much fits depends on the sizes of the writes. The kernel limits new buffers but reuses spare
-// small ones beyond that limit, so each large buffer at the start makes more room. As few as
-// possible are used, since the job will fill what is left. With enough of them, the terminal takes
-// as much as any sequence of writes can have put there.
+// Writes `bytes` back into a terminal, and returns whether they all fit. `put_head` writes the part
+// that goes into the line discipline, and `empty` drains the terminal for another attempt.
+//
+// How much fits depends on the sizes of the writes. The kernel limits new buffers, but reuses spare
+// small buffers beyond that limit, so each large write at the start makes more room. The attempts
+// use as few large writes as possible, because the job would fill any room that is left. With
+// enough of them, the terminal takes as much as any sequence of writes could have put there.
 bool pack(ByteView bytes, FunctionRef<void(ByteView&)> put_head, int writer,
           FunctionRef<void()> empty) {
   constexpr size_t kMostLargeWrites = 60;
-  sys(SYS_ioctl, writer, TCXONC, TCOON);  // A suspended terminal takes nothing.
+  sys(SYS_ioctl, writer, TCXONC, TCOON);  // A suspended terminal accepts no bytes.
   for (size_t large = 0;; large += 2) {
     ByteView rest = bytes;
     put_head(rest);
     write_pieces(writer, rest, kLargeBuffer, large * kLargeBuffer);
     write_pieces(writer, rest, kSmallBuffer, rest.size());
-    // The worker has yet to free the head's last buffer, and nothing tells when it has.
+    // The kernel's worker may not have freed the head's last buffer yet, and nothing signals when
+    // it has.
     for (size_t wait = 0;
          !rest.empty() && rest.size() <= 2 * kSmallBuffer && wait < 20 + large * large; wait++) {
       sleep_for(kMillisecond);
@@ -146,7 +153,8 @@ bool put_output(int master, int slave, const TerminalModes& modes, ByteView outp
   return fits;
 }
 
-// The head has been echoed and edited already. What waits behind it has not.
+// The bytes in the line discipline have been echoed and edited already, so they are written back
+// unprocessed. The bytes behind them have not, and are written in the terminal's real modes.
 bool put_input(int master, int slave, const TerminalModes& modes, ByteView input) {
   const auto put_head = [&](ByteView& rest) {
     with_plain_modes(slave, modes, [&](const TerminalModes& /*plain*/) {
@@ -173,13 +181,13 @@ TerminalQueues take_queues(int master, int slave) {
   const auto master_flags = without_blocking(master);
   const auto slave_flags = without_blocking(slave);
   TerminalQueues queues;
-  polls(slave, POLLIN);  // Lets the worker echo what it has.
-  // In packet mode each read starts with a byte of status.
+  polls(slave, POLLIN);  // Lets the kernel's worker echo pending input.
+  // Switch off packet mode, in which each read would start with a status byte.
   const int packets = static_cast<int>(ask_count(master, TIOCGPKT));
   const int off = 0;
   sys(SYS_ioctl, master, TIOCPKT, &off);
   drain(master, queues.output);
-  // With its output drained, only a suspended terminal has no room.
+  // Now that the output is drained, the terminal is unwritable only if it is suspended.
   if (!polls(slave, POLLOUT)) {
     sys(SYS_ioctl, slave, TCXONC, TCOON);
     queues.stop = polls(slave, POLLOUT) ? OutputStop::kByTcflow : OutputStop::kByStopCharacter;

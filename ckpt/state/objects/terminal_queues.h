@@ -1,12 +1,12 @@
-// The bytes in flight in a pseudo-terminal. They cannot be peeked at, so they are taken out and put
-// back. Both descriptors may be blocking.
+// Saves and restores the bytes that are buffered in a pseudo-terminal. They cannot be peeked at, so
+// they are read out and written back. The descriptors that are passed in may be blocking.
 #pragma once
 
 #include "ckpt/sys/result.h"
 
 namespace cr {
 
-// The kernel's struct termios2. libc's has another layout.
+// The kernel's struct termios2. libc's struct termios has a different layout.
 struct TerminalModes {
   uint32_t input = 0;
   uint32_t output = 0;
@@ -22,12 +22,13 @@ static_assert(sizeof(TerminalModes) == 44);
 TerminalModes read_modes(int terminal);
 long write_modes(int terminal, const TerminalModes& modes);
 
-// What has suspended a terminal's output, which decides what can start it again.
+// What has suspended a terminal's output, which determines what can resume it.
 enum class OutputStop : uint8_t { kNone = 0, kByTcflow = 1, kByStopCharacter = 2 };
 
 struct TerminalQueues {
-  Bytes output;  // For the master to read.
-  Bytes input;   // For the slave. In canonical mode, VEOF ends a line that has no newline.
+  Bytes output;  // Waiting to be read from the master.
+  // Waiting to be read from the slave. In canonical mode, VEOF ends a line that has no newline.
+  Bytes input;
   OutputStop stop = OutputStop::kNone;
 
   template <class V>

@@ -1,4 +1,5 @@
-// A relative timer stands still while the job is away. An absolute one keeps its deadline.
+// Saves and restores timerfds. A relative timer does not count the time between the checkpoint and
+// the restart. An absolute timer keeps its deadline.
 #include <sys/ioctl.h>
 #include <sys/timerfd.h>
 
@@ -22,7 +23,7 @@ int64_t saturating_sum(int64_t a, int64_t b) {
 struct Timerfd {
   OpenFileId file = kNoOpenFile;
   int clock = 0;
-  int flags = 0;  // Of the last timerfd_settime().
+  int flags = 0;  // The flags of the last timerfd_settime().
   uint64_t ticks = 0;
   int64_t remaining = 0;
   int64_t interval = 0;
@@ -42,7 +43,7 @@ struct Timerfd {
   static bool claims(const LiveFile& live) { return live.link == "anon_inode:[timerfd]"; }
 
   static Result<Timerfd> capture(Capture& capture, const LiveFile& live) {
-    // Asking brings the count of missed ticks up to date.
+    // timerfd_gettime() also brings the count of ticks in fdinfo up to date.
     itimerspec setting{};
     sys(SYS_timerfd_gettime, live.fd, &setting);
     CR_ASSIGN(const String info, read_fdinfo(capture, live.holders[0]));
@@ -58,7 +59,7 @@ struct Timerfd {
                   .remaining = to_nanoseconds(setting.it_value),
                   .interval = to_nanoseconds(setting.it_interval)};
     if (timer.remaining != 0 && find_field(info, "it_value") == "(0, 0)" && timer.ticks != 0) {
-      timer.remaining = timer.interval;  // It fired between the two looks.
+      timer.remaining = timer.interval;  // The timer fired between the two queries.
     }
     timer.deadline = saturating_sum(read_clock(timer.clock), timer.remaining);
     return timer;
@@ -68,7 +69,7 @@ struct Timerfd {
     CR_ASSIGN(Fd fd, adopt(sys(SYS_timerfd_create, clock, TFD_CLOEXEC), "cannot make a timerfd"));
     const bool absolute = (flags & TFD_TIMER_ABSTIME) != 0;
     int64_t next = saturating_sum(read_clock(clock), remaining);
-    // On a host whose monotonic clock is behind, the old deadline would be far away.
+    // If this host's monotonic clock is behind, the saved deadline would be too far away.
     if (absolute) next = clock == CLOCK_REALTIME ? deadline : std::min(next, deadline);
 
     if (!absolute || ticks == 0 || remaining == 0 || first_tick(next) <= 1) {
@@ -77,7 +78,7 @@ struct Timerfd {
       if (!forced("no-timerfd-ticks") && sys(SYS_ioctl, fd.get(), kSetTicks, &ticks) == 0)
         return fd;
     }
-    // Started in the past, the timer counts the ticks itself.
+    // Arm the timer with a start in the past, so that the kernel counts the missed ticks itself.
     CR_TRY(arm(fd, flags | TFD_TIMER_ABSTIME, first_tick(next)));
     return fd;
   }
@@ -97,7 +98,8 @@ struct Timerfd {
 };
 
 struct Timerfds : EachFile<Timerfd> {
-  // A timer that is due but whose interrupt has not been served yet looks like one that is not set.
+  // A timer that is due, but whose interrupt has not been handled yet, looks disarmed. So every
+  // timer that looks disarmed is captured again after a short wait.
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
     constexpr int64_t kInterruptLatency = 2 * kMillisecond;
     CR_ASSIGN(Record record, EachFile::capture(capture, files));

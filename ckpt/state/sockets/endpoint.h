@@ -1,5 +1,5 @@
-// An IP address and a port. IPv4 is held in its mapped form, so that the two ends of a connection
-// to a dual-stack listener compare equal.
+// An IP address and a port. IPv4 addresses are held in IPv4-mapped form, so that both ends of a
+// connection to a dual-stack listener compare equal.
 #pragma once
 
 #include <array>
@@ -14,12 +14,12 @@ struct Endpoint {
   std::array<uint8_t, 16> host{};
   uint32_t scope = 0;
 
-  // From a sockaddr. Anything else gives the wildcard with no port.
+  // Parses a sockaddr_in or sockaddr_in6. Anything else gives the wildcard address with port 0.
   static Endpoint of(const Bytes& address);
   Bytes address(int family) const;
 
   bool is_v4() const;
-  int family() const;  // The plainest that can hold it.
+  int family() const;  // AF_INET for an IPv4 address, and otherwise AF_INET6.
   bool is_wildcard() const;
   bool is_on_this_host() const;
   Endpoint with_port(uint16_t other) const { return {other, host, scope}; }

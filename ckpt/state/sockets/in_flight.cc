@@ -10,7 +10,7 @@
 namespace cr {
 namespace {
 
-// A number above the standard streams', which some kinds treat specially.
+// Duplicates `fd` to a number above 2, because some kinds treat the standard streams specially.
 Result<Fd> duplicate(int fd) {
   return adopt(sys(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 3), "cannot copy a descriptor in flight");
 }
@@ -19,7 +19,7 @@ Result<Fd> duplicate(int fd) {
 
 DescriptorsInFlight::~DescriptorsInFlight() {
   if (capture_.processes.size() == job_size_) return;
-  // The image may still have to read from them.
+  // Keep the copies open, because the image writer may still have to read from them.
   for (LiveDescriptor& copy : capture_.processes.back().descriptors) {
     capture_.held.push_back(std::move(copy.duplicate));
   }
@@ -33,7 +33,7 @@ Status DescriptorsInFlight::search(int fd) {
     return {};
   }
   CR_ASSIGN(const String info, read_file(cat("/proc/thread-self/fdinfo/", fd)));
-  // Before Linux 5.6 only a peek tells.
+  // fdinfo counts the descriptors in flight since Linux 5.6. Older kernels need the peek below.
   if (!forced("no-scm-count") && number_field(info, "scm_fds", 10) == 0U) return {};
   CR_ASSIGN(const FileStatus status, status_of(fd));
   const auto is_this = [&](const auto& queue) { return queue.first == status.st_ino; };
@@ -74,7 +74,7 @@ Status DescriptorsInFlight::collect() {
 
 Status DescriptorsInFlight::check(const LiveFile& file) const {
   if (!is_holder(file.holders.back())) return {};
-  // Inotify instances are restored after the sockets.
+  // An inotify instance cannot be in flight, because that kind is restored after the sockets.
   bool is_refused = file.link == "anon_inode:inotify";
   if (is_holder(file.holders[0])) {
     CR_ASSIGN(const String info, read_fdinfo(capture_, file.holders[0]));

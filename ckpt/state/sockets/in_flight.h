@@ -1,7 +1,8 @@
-// Descriptors that were sent through a Unix socket and have not been received.
+// Captures descriptors that were sent through a Unix socket and have not been received yet.
 //
-// A peek gives the saver a copy of each. While the descriptors are captured, the saver is listed as
-// one more process of the job that holds those copies, so every kind saves them like any others.
+// Peeking at the socket gives the saver a copy of each descriptor. During capture_descriptors(),
+// the saver is listed as an extra process of the job that holds these copies, so every kind saves
+// them like any other descriptor.
 #pragma once
 
 #include "ckpt/state/sockets/queues.h"
@@ -16,15 +17,18 @@ class DescriptorsInFlight {
   DescriptorsInFlight& operator=(const DescriptorsInFlight&) = delete;
   ~DescriptorsInFlight();
 
-  // Searches the job's sockets, and the sockets that are in flight in those.
+  // Finds the descriptors in flight in the job's sockets, and in sockets that are in flight
+  // themselves.
   Status collect();
 
   bool is_holder(Holder holder) const { return holder.process == job_size_; }
 
-  // Refuses a file in flight with state that only a process that holds the file can restore.
+  // Refuses a file in flight that has a lock, a watch or a signal owner, since only a process that
+  // holds the file could restore those.
   Status check(const LiveFile& file) const;
 
-  // What waits in a Unix socket. The descriptions must have their ids by now.
+  // Returns the packets that wait in a Unix socket. The job's descriptions must have their ids by
+  // now.
   Result<Packets> take_queue(const LiveFile& socket);
 
  private:
@@ -33,7 +37,7 @@ class DescriptorsInFlight {
   Capture& capture_;
   size_t job_size_;
   Vector<LiveDescriptor> copies_;
-  Vector<std::pair<uint64_t, Packets>> queues_;  // By the socket's inode.
+  Vector<std::pair<uint64_t, Packets>> queues_;  // Keyed by the socket's inode.
 };
 
 }  // namespace cr

@@ -15,7 +15,7 @@ struct HostGroup {
   group_req request;
 };
 
-// Empty if the kernel lacks the protocol.
+// Reads a table in /proc/net. Returns an empty table if the kernel lacks the protocol.
 Result<String> read_table(const String& path) {
   Result<String> table = read_file(path);
   if (!table.ok() && table.error().code == ENOENT) return String();

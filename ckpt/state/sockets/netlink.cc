@@ -1,5 +1,5 @@
-// An idle netlink socket, as libc and interface monitors keep, comes back fresh. Every other family
-// that has no kind of its own is refused here.
+// Saves and restores netlink sockets, such as the idle ones that libc and interface monitors keep.
+// Unread messages are not saved. This kind also refuses every socket family that has no kind.
 #include <linux/netlink.h>
 
 #include <cstring>
@@ -64,7 +64,8 @@ struct Netlink {
     sockaddr_nl address{};
     socklen_t size = sizeof address;
     sys(SYS_getsockname, live.fd, &address, &size);
-    // Notices to a group describe this host, and may be dropped. An answer is being waited for.
+    // Unread multicast messages describe this host and may be dropped. An unread reply may not,
+    // because the job is waiting for it.
     if (address.nl_groups == 0 && polls(live.fd, POLLIN)) {
       return not_yet(holder, " is a netlink socket with an unread answer, which cannot be saved");
     }

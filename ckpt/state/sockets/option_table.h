@@ -1,4 +1,4 @@
-// Every socket option that a job can set and read back, and when a restart sets it.
+// Every socket option that a job can set and read back, and the stage at which a restart sets it.
 #pragma once
 
 #include <linux/netlink.h>

@@ -22,7 +22,7 @@ bool is_buffer_size(const SocketOption& option) {
   return is(option, SOL_SOCKET, SO_SNDBUF) || is(option, SOL_SOCKET, SO_RCVBUF);
 }
 
-// Empty if the socket has no such option.
+// Returns an empty value if the socket has no such option.
 OptionValue read_option(int fd, int level, int name) {
   OptionValue value;
   value.size = value.bytes.size();
@@ -39,7 +39,7 @@ bool has_level(int family, int type, int level) {
          level == (type == SOCK_STREAM ? IPPROTO_TCP : IPPROTO_UDP);
 }
 
-// One for each of kKnownOptions.
+// Returns one value for each entry of kKnownOptions.
 Vector<OptionValue> read_all(int fd, int family, int type) {
   Vector<OptionValue> values(std::size(kKnownOptions));
   for (size_t i = 0; i < values.size(); i++) {
@@ -49,7 +49,7 @@ Vector<OptionValue> read_all(int fd, int family, int type) {
   return values;
 }
 
-// Setting a value that the kernel chose would stop it from choosing.
+// Whether the kernel chose the option's value. Setting such a value would turn off its auto-tuning.
 bool is_chosen_by_tcp(int fd, const SocketOption& option) {
   if (is_buffer_size(option)) return !is_buffer_fixed(fd, option.name);
   const bool belongs_to_handshake =
@@ -90,7 +90,7 @@ std::optional<OptionStage> stage_of(const SocketOption& option) {
 long set_option(int fd, const SocketOption& option) {
   if (int size = 0; is_buffer_size(option) && option.value.size() == sizeof size) {
     std::memcpy(&size, option.value.data(), sizeof size);
-    return set_int_option(fd, SOL_SOCKET, option.name, size / 2);  // The kernel doubles it.
+    return set_int_option(fd, SOL_SOCKET, option.name, size / 2);  // The kernel doubles the size.
   }
   if (is(option, SOL_SOCKET, SO_ATTACH_FILTER)) {
     const sock_fprog program{
@@ -100,7 +100,7 @@ long set_option(int fd, const SocketOption& option) {
   }
   const long result =
       sys(SYS_setsockopt, fd, option.level, option.name, option.value.data(), option.value.size());
-  // Some cannot be set once the socket is bound, even to the value that they have.
+  // Some options cannot be set on a bound socket, even to the value that they already have.
   return result < 0 && read_option(fd, option.level, option.name).copy() == option.value ? 0
                                                                                          : result;
 }
@@ -124,7 +124,7 @@ Result<SocketOptions> OptionReader::read(int fd, Text holder) {
                    "cannot be saved; close it before the checkpoint");
   }
   SocketOptions changed;
-  CR_TRY(read_filter(fd, holder, changed));  // Before SO_LOCK_FILTER.
+  CR_TRY(read_filter(fd, holder, changed));  // The filter must be restored before SO_LOCK_FILTER.
   const Vector<OptionValue> values = read_all(fd, family, type);
   for (size_t i = 0; i < values.size(); i++) {
     if (values[i] == defaults->values[i]) continue;

@@ -1,5 +1,5 @@
-// The settings of a socket: its options, its packet filter and its multicast groups. Each is kept
-// as the arguments of the setsockopt() that makes it.
+// Saves and restores the settings of a socket: its options, its packet filter and its multicast
+// groups. Each setting is stored as the arguments of the setsockopt() call that makes it.
 #pragma once
 
 #include <array>
@@ -22,7 +22,8 @@ struct SocketOption {
 };
 using SocketOptions = Vector<SocketOption>;
 
-// Needs no allocation, since a job may have thousands of sockets with a hundred options each.
+// An option's value in a fixed buffer. It avoids allocation, because a job may have thousands of
+// sockets with a hundred options each.
 struct OptionValue {
   std::array<uint8_t, 40> bytes{};
   uint32_t size = 0;
@@ -31,10 +32,10 @@ struct OptionValue {
   bool operator==(const OptionValue&) const = default;
 };
 
-// Finds the options in which sockets differ from a new one of their sort.
+// Finds the options in which a socket differs from a new socket of the same family and type.
 class OptionReader {
  public:
-  // Refuses a setting that cannot be read back. `holder` names the socket in that message.
+  // Fails for a setting that cannot be read back. `holder` names the socket in that message.
   Result<SocketOptions> read(int fd, Text holder);
 
  private:
@@ -48,15 +49,16 @@ class OptionReader {
 
 bool has_option(const SocketOptions& options, int level, int name);
 
-// Options of the last stage would change or drop the queued data that a restart sends again.
+// When a restart sets an option. The options of the last stage would alter or drop the queued data
+// that the restart sends again.
 enum class OptionStage : uint8_t { kBeforeBinding, kBeforeData, kAfterData };
 
-// Warns of an option that this host refuses, and leaves it at its default.
+// Sets the options of one stage. An option that this host refuses causes a warning.
 void apply_options(int fd, const SocketOptions& options, OptionStage stage);
 void apply_all_options(int fd, const SocketOptions& options);
 
-// A job may clear SO_REUSEADDR and SO_REUSEPORT after they have let it bind. So a restart sets them
-// where it must, and at the end calls this to clear those that `options` lacks.
+// Clears SO_REUSEADDR and SO_REUSEPORT unless `options` has them. A job may clear these after
+// binding, so a restart sets them wherever it needs them and calls this at the end.
 void clear_port_sharing(int fd, const SocketOptions& options);
 
 }  // namespace cr

@@ -19,14 +19,15 @@ void set_peek_offset(int fd, long offset) {
   set_int_option(fd, SOL_SOCKET, SO_PEEK_OFF, static_cast<int>(offset));
 }
 
-// With an offset set, each peek goes on where the last one ended.
+// Sets SO_PEEK_OFF to 0 until the result is destroyed. Each peek then continues after the last.
 auto peek_from_start(int fd) {
   const int offset = int_option(fd, SOL_SOCKET, SO_PEEK_OFF);
   set_peek_offset(fd, 0);
   return AtScopeExit([=] { set_peek_offset(fd, offset); });
 }
 
-// Peeking installs a copy of each descriptor that is in flight.
+// Takes the sender's id and the descriptors from the control messages. A peek installs a copy of
+// each descriptor that is in flight.
 void take_control_messages(const msghdr& message, Packet& packet) {
   constexpr int kScmPidfd = 4;
   packet.descriptors.clear();
@@ -44,7 +45,7 @@ void take_control_messages(const msghdr& message, Packet& packet) {
   }
 }
 
-// Appends up to `most` bytes to the packet. Returns the kernel's result.
+// Peeks at up to `most` bytes and appends them to the packet. Returns the result of recvmsg().
 long peek_into(int fd, Packet& packet, size_t most, int flags) {
   const size_t before = packet.body.size();
   packet.body.resize(before + most);
@@ -61,9 +62,10 @@ long peek_into(int fd, Packet& packet, size_t most, int flags) {
   return (message.msg_flags & MSG_CTRUNC) != 0 ? -EMFILE : size;
 }
 
-// A read gives descriptors once it reaches the first byte that was sent with them, but a peek looks
-// further ahead. Returns how many bytes of `packet`, peeked at `offset`, come before that one. A
-// peek that faults on its last byte counts only the kernel's buffers that it has copied whole.
+// Returns how many bytes of `packet`, which was peeked at `offset`, precede the first byte that was
+// sent with descriptors. A read delivers descriptors when it reaches that byte, but a peek looks
+// further ahead. The boundary is found with a peek that faults on its last byte, because such a
+// peek counts only the kernel buffers that it has copied completely.
 Result<size_t> bytes_before_descriptors(int fd, size_t offset, Packet& packet) {
   iovec parts[] = {{packet.body.data(), packet.body.size() - 1}, {nullptr, 1}};
   msghdr message{.msg_iov = parts, .msg_iovlen = std::size(parts)};
@@ -73,7 +75,7 @@ Result<size_t> bytes_before_descriptors(int fd, size_t offset, Packet& packet) {
   return static_cast<size_t>(std::max(got, 0L));
 }
 
-// A peek stops after descriptors, and wherever the sender's credentials change.
+// Splits a stream into packets. A peek stops after descriptors, and wherever the sender changes.
 Result<Packets> peek_unix_stream(int fd) {
   Packets packets;
   const size_t size = unread_bytes(fd);
@@ -82,7 +84,8 @@ Result<Packets> peek_unix_stream(int fd) {
     Packet packet;
     set_peek_offset(fd, static_cast<long>(offset));
     const long got = peek_into(fd, packet, size - offset, 0);
-    if (got == 0 || got == -EAGAIN) break;  // The count includes urgent bytes already read.
+    // FIONREAD also counts urgent bytes that were already read.
+    if (got == 0 || got == -EAGAIN) break;
     if (got < 0) return cannot_peek(got);
     if (!packet.descriptors.empty()) {
       CR_ASSIGN(const size_t plain, bytes_before_descriptors(fd, offset, packet));
@@ -101,7 +104,7 @@ Result<Packets> peek_unix_stream(int fd) {
 Result<Packets> peek_datagrams(int fd) {
   constexpr size_t kUsualSize = 4096;
   Packets packets;
-  // Once a sequence of packets is shut down, its end looks like an empty packet.
+  // After a SOCK_SEQPACKET socket is shut down, its end of file looks like an empty packet.
   const bool may_end =
       int_option(fd, SOL_SOCKET, SO_TYPE) == SOCK_SEQPACKET && polls(fd, POLLRDHUP);
   size_t left = unread_bytes(fd);

@@ -1,4 +1,4 @@
-// The data that waits in a socket: peeking at it, storing it in the image, and sending it again.
+// Handles the data that waits in a socket: peeks at it, stores it in the image, and sends it again.
 #pragma once
 
 #include "ckpt/state/kind.h"
@@ -9,20 +9,21 @@ namespace cr {
 struct Packet {
   Bytes sender;
   Bytes body;
-  int sender_pid = 0;        // If the receiver has asked for credentials.
-  Vector<Fd> descriptors;    // Copies of those in flight, from a peek.
-  Vector<OpenFileId> files;  // The same, as the image names them.
+  int sender_pid = 0;        // Set only if the receiver has asked for credentials.
+  Vector<Fd> descriptors;    // Copies of the descriptors in flight.
+  Vector<OpenFileId> files;  // The image's ids of those descriptors.
 };
 using Packets = Vector<Packet>;
 
-// Copy what waits to be read, and leave it there. The first is for TCP.
+// These copy the unread data and leave it in the socket. peek_bytes() is for TCP.
 Result<Bytes> peek_bytes(int fd);
 Result<Packets> peek_packets(int fd);
 
-// The kernel shows an empty packet to only one such peek. Warns if `packets` has any.
+// Warns if `packets` has an empty packet. With SO_PEEK_OFF the kernel shows an empty packet only
+// once, so the next checkpoint will miss it.
 void warn_of_empty_packets(std::span<const Packet> packets, Text holder);
 
-// Bytes in flight are contents of the image.
+// These store queued bytes as a content of the image, and load them again.
 ContentId store_bytes(Capture& capture, Bytes bytes);
 Result<Bytes> load_bytes(const Restoration& restoration, ContentId content);
 
@@ -43,7 +44,7 @@ struct SavedPacket {
 
 struct SavedQueue {
   Vector<SavedPacket> packets;
-  ContentId content = kNoContent;  // Their bodies, one after another.
+  ContentId content = kNoContent;  // The bodies of the packets, concatenated.
 
   template <class V>
   void fields(V& v) {
@@ -55,12 +56,13 @@ struct SavedQueue {
 SavedQueue store_packets(Capture& capture, std::span<const Packet> packets);
 Result<Packets> load_packets(const Restoration& restoration, const SavedQueue& queue);
 
-// Sends what fits without waiting, and removes it from `rest`. Returns 0 or a lasting error.
+// Sends as much as fits without blocking, and removes it from `rest`. Returns 0, or a negative
+// errno if retrying would not help.
 long send_some(int fd, ByteView& rest);
-// To the socket's peer if `to` is empty.
+// Sends to the socket's peer if `to` is empty.
 long send_packet(int fd, ByteView body, const Bytes& to = {});
-// Sends all of a packet through a Unix socket, with its descriptors, and in its sender's name where
-// the caller may use that. Returns 0 or an error.
+// Sends a whole packet through a Unix socket, with its descriptors. Uses the original sender's
+// process id in the credentials if the kernel allows that. Returns 0 or a negative errno.
 long send_unix_packet(int fd, const Packet& packet, const Bytes& to = {});
 
 }  // namespace cr

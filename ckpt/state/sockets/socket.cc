@@ -74,7 +74,7 @@ void set_label(Capture& capture, const LiveFile& file, String label) {
 }
 
 bool is_shut_for_writing(int fd, const Bytes& to) {
-  // The kernel looks at the socket's state before it finds that it cannot read the byte.
+  // The kernel checks for a shutdown before it faults on the null buffer.
   const bool is_stream = int_option(fd, SOL_SOCKET, SO_TYPE) == SOCK_STREAM;
   return sys(SYS_sendto, fd, nullptr, is_stream ? 0 : 1, kNoWait, to.empty() ? nullptr : to.data(),
              to.size()) == -EPIPE;

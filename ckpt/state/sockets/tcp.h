@@ -1,5 +1,5 @@
-// TCP sockets over IPv4 and IPv6. A connection within the job is made anew and its bytes are sent
-// again, since repairing one takes privileges.
+// The record and the kind for TCP sockets over IPv4 and IPv6. TCP_REPAIR needs privileges, so a
+// connection within the job is made again and its queued bytes are sent again.
 #pragma once
 
 #include <netinet/in.h>
@@ -12,8 +12,8 @@ namespace cr {
 enum class TcpState : uint8_t {
   kUnconnected = 0,
   kListening = 1,
-  kConnected = 2,  // To `peer`.
-  kWaiting = 3,    // For one of the job's listeners to accept it.
+  kConnected = 2,  // Connected to the socket `peer`.
+  kWaiting = 3,    // Waiting for one of the job's listeners to accept it.
   kPeerClosed = 4,
   kPeerOutside = 5,
   kReset = 6,
@@ -27,12 +27,12 @@ struct TcpSocket {
   Bytes address;
   Bytes peer_address;
   uint32_t backlog = 0;
-  uint32_t strangers = 0;  // Clients from outside the job in a listener's queue.
-  uint64_t place = 0;      // Orders the clients that wait.
+  uint32_t strangers = 0;  // The number of clients from outside the job in a listener's queue.
+  uint64_t place = 0;      // Orders the clients that wait in a listener's queue.
   bool reading_shut = false;
   bool writing_shut = false;
   SocketOptions options;
-  // What it has yet to read. For one that waits, what it has written.
+  // The socket's unread bytes. In state kWaiting, the bytes that it has written instead.
   ContentId data = kNoContent;
 
   Endpoint local() const { return Endpoint::of(address); }

@@ -13,7 +13,7 @@
 namespace cr {
 namespace {
 
-constexpr int kBufferLock = 72;  // SO_BUF_LOCK.
+constexpr int kBufferLock = 72;
 constexpr int kSendLock = 1;
 constexpr int kReceiveLock = 2;
 constexpr int kUsualLargestBuffer = 2 * 212992;
@@ -32,14 +32,14 @@ int largest_value(int option) {
   return int_option(probe.get(), SOL_SOCKET, option);
 }
 
-// The most that setsockopt() gives.
+// Returns the largest buffer size that setsockopt() grants.
 int largest_settable(int option) {
   const int largest = largest_value(option);
   return forced("no-large-buffers") ? std::min(largest, kUsualLargestBuffer) : largest;
 }
 
-// Widens a buffer for a while. Were it left wide, the job would fill the new room, and each
-// checkpoint would need more than the last.
+// Enlarges a socket buffer until the object is destroyed. If the buffer stayed large, the job would
+// fill it, and each checkpoint would need more room than the last.
 class BorrowedRoom {
  public:
   BorrowedRoom(int fd, int option)
@@ -51,7 +51,8 @@ class BorrowedRoom {
   BorrowedRoom& operator=(const BorrowedRoom&) = delete;
   ~BorrowedRoom() { give_back(); }
 
-  // Before Linux 5.14 this lasts, so it is done only while room remains that can be borrowed.
+  // Stops the kernel from growing the receive buffer. Before Linux 5.14 that cannot be undone, so
+  // it is done only if the buffer could still be enlarged with setsockopt().
   void hold_receiver() {
     if (locks_ >= 0) {
       set_int_option(fd_, SOL_SOCKET, kBufferLock, locks_ | kReceiveLock);
@@ -68,7 +69,7 @@ class BorrowedRoom {
   void widen_receiver(size_t bytes) {
     const int wanted = static_cast<int>(std::min<size_t>(bytes, INT32_MAX / 2));
     if (locks_ >= 0) set_int_option(fd_, SOL_SOCKET, kBufferLock, locks_ & ~kReceiveLock);
-    // The kernel makes room for a low-water mark even beyond what SO_RCVBUF may ask for.
+    // The kernel grows the buffer to fit SO_RCVLOWAT, even beyond the limit for SO_RCVBUF.
     const int mark = int_option(fd_, SOL_SOCKET, SO_RCVLOWAT);
     set_int_option(fd_, SOL_SOCKET, SO_RCVLOWAT, wanted);
     set_int_option(fd_, SOL_SOCKET, SO_RCVLOWAT, mark);
@@ -79,7 +80,7 @@ class BorrowedRoom {
 
   void give_back() {
     if (fd_ < 0) return;
-    // Setting a size fixes it, which only a newer kernel can undo.
+    // Setting a size turns off auto-tuning, which only a kernel with SO_BUF_LOCK can turn on again.
     if (size() != size_ && (locks_ >= 0 || fixed_))
       set_size(std::min(size_, largest_settable(option_)));
     if (locks_ >= 0) set_int_option(fd_, SOL_SOCKET, kBufferLock, locks_);
@@ -93,7 +94,7 @@ class BorrowedRoom {
     fixed_ = true;
   }
 
-  // Any read does, even a peek.
+  // Makes the kernel advertise the larger window to the sender. Any read does that, even a peek.
   void announce_window() const {
     const int offset = int_option(fd_, SOL_SOCKET, SO_PEEK_OFF);
     set_int_option(fd_, SOL_SOCKET, SO_PEEK_OFF, -1);
@@ -162,12 +163,12 @@ bool can_refill(int sender, int receiver) {
       int_option(receiver, SOL_SOCKET, SO_RCVBUF) <= largest_settable(SO_RCVBUF);
   const size_t receiving =
       std::max(may_be_fixed ? 0 : largest_value(SO_RCVLOWAT), largest_settable(SO_RCVBUF));
-  // Bookkeeping takes a share of each buffer.
+  // The kernel's bookkeeping takes up a share of each buffer.
   return unacknowledged(sender) + unread_bytes(receiver) <= sending / 64 * 63 + receiving / 4 * 3;
 }
 
 Bytes drain(int sender, int receiver) {
-  // The kernel takes us for a fast reader, and would grow the buffer.
+  // The kernel would take the saver for a fast reader and grow the receive buffer.
   BorrowedRoom room(receiver, SO_RCVBUF);
   room.hold_receiver();
   Bytes bytes;
@@ -198,7 +199,7 @@ bool refill(int sender, int receiver, ByteView bytes) {
     if (send_some(sender, bytes) < 0) return false;
     if (bytes.empty()) return true;
     if (bytes.size() < before) last_progress = monotonic_now();
-    // In small steps: whatever is too much, the job will fill.
+    // Enlarge the buffer in small steps, because the job would fill any excess.
     if (bytes.size() == before) wanted += std::max(kSegment / 2, bytes.size() / 8);
     if (receiver >= 0) receiver_room.widen_receiver(wanted);
     settle(sender, receiver);

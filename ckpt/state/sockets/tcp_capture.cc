@@ -1,3 +1,4 @@
+// Captures TCP sockets: pairs the ends of each connection, and saves the bytes in flight.
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 
@@ -19,7 +20,8 @@ tcp_info info_of(int fd) {
   return info;
 }
 
-// Unlike getpeername(), this also answers while connecting and after the end.
+// Returns the peer's address. Unlike getpeername(), SO_PEERNAME also works while the socket is
+// connecting and after the connection has ended.
 Bytes last_peer(int fd, size_t address_size) {
   Bytes address(address_size);
   socklen_t size = address.size();
@@ -111,8 +113,8 @@ class Capturer {
            (listener.family == AF_INET6 || target.is_v4());
   }
 
-  // The other end may be the job's although no descriptor leads to it: not yet accepted, or closed
-  // with bytes still to deliver.
+  // Checks whether the other end is the job's although no descriptor refers to it. It may be
+  // waiting to be accepted, or closed with bytes still to deliver.
   Status find_unheld_peer(size_t i) {
     TcpSocket& socket = sockets_[i];
     const Endpoint remote = socket.remote();
@@ -198,14 +200,15 @@ class Capturer {
                                });
   }
 
-  // Only accepting a connection reaches its bytes. Each client then connects again, in its turn.
+  // Saves the bytes that waiting clients have written. They can be read only by accepting each
+  // connection, so each client then connects again, in the same order.
   Status requeue(size_t listener, std::span<const size_t> clients) {
     for (const size_t i : clients) {
       if (ask_count(fd(i), SIOCOUTQNSD) > 0) return not_accepted(listener);
     }
     for (size_t place = 0; place < clients.size(); place++) {
       Result<Fd> accepted = accept_from(fd(listener));
-      // After the first, the clients that are left would have changed places with the others.
+      // A failure after the first client leaves the queue in the wrong order.
       if (!accepted.ok()) return place == 0 ? accepted.error() : job_data_lost(accepted.error());
       Fd& server = *accepted;
       const Endpoint from = Endpoint::of(peer_address(server.get()));

@@ -1,3 +1,4 @@
+// Restores TCP sockets: binds their ports, makes each connection again and resends its bytes.
 #include <netinet/tcp.h>
 
 #include <algorithm>
@@ -17,12 +18,13 @@ bool needs_its_port(const TcpSocket& socket) {
          (socket.state == TcpState::kListening || socket.state == TcpState::kUnconnected);
 }
 
-// Once it has shut down its own side too, a socket has no peer address to show.
+// Whether only the peer has closed. Once both sides have, the socket has no peer address to
+// restore.
 bool is_half_closed(const TcpSocket& socket) {
   return socket.state == TcpState::kPeerClosed && !socket.writing_shut;
 }
 
-// Sockets share their ports until all are bound.
+// Sets SO_REUSEADDR, so that the job's sockets can share their ports until all are bound.
 Result<Fd> open_socket(int family, const SocketOptions& options) {
   CR_ASSIGN(Fd fd, new_socket(family, SOCK_STREAM));
   set_int_option(fd.get(), SOL_SOCKET, SO_REUSEADDR, 1);
@@ -30,7 +32,8 @@ Result<Fd> open_socket(int family, const SocketOptions& options) {
   return fd;
 }
 
-// A connection works under any address, though the job may remember the old one.
+// Binds to `wanted` if possible, or else to loopback or to another port. A connection works under
+// any address, although the job may remember the old address.
 long bind_near(int fd, int family, Endpoint wanted) {
   if (bind_to(fd, wanted.address(family)) == 0) return 0;
   if (!wanted.is_on_this_host()) wanted = wanted.on_loopback();
@@ -38,14 +41,15 @@ long bind_near(int fd, int family, Endpoint wanted) {
   return bind_to(fd, wanted.with_port(0).address(family));
 }
 
-// TIME_WAIT that could not be ended lasts a minute.
+// Binds to the saved port. Waits for sockets in TIME_WAIT that could not be cleared, up to a
+// minute.
 Status bind_exactly(int fd, const TcpSocket& socket) {
   constexpr int64_t kPatience = 70 * kSecond;
   const int64_t start = monotonic_now();
   long result = bind_here(fd, socket.family, socket.local());
   const Endpoint local =
       socket.local().is_on_this_host() ? socket.local() : socket.local().on_loopback();
-  // The last run's connections may linger with an SO_REUSEPORT that the job has since cleared.
+  // Connections of the last run may linger with an SO_REUSEPORT that the job has since cleared.
   if (result == -EADDRINUSE) {
     set_int_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
     result = bind_to(fd, local.address(socket.family));
@@ -68,7 +72,7 @@ Status connect_from(int fd, const TcpSocket& socket, const Endpoint& target) {
                "cannot connect the job's socket to ", target.show());
 }
 
-// Returns the ends for `server` and for `client`.
+// Makes a connection, and returns the ends for `server` and `client`, in that order.
 Result<std::pair<Fd, Fd>> make_pair(const TcpSocket& server, const TcpSocket& client,
                                     bool same_ports) {
   const auto place = [&](const TcpSocket& s) {
@@ -76,7 +80,7 @@ Result<std::pair<Fd, Fd>> make_pair(const TcpSocket& server, const TcpSocket& cl
   };
   CR_ASSIGN(const Fd listener, open_socket(server.family, server.options));
   CR_ASSIGN(Fd near, open_socket(client.family, client.options));
-  // Another program's port must not be shared with it.
+  // The temporary listener must not share a port with another program.
   set_int_option(listener.get(), SOL_SOCKET, SO_REUSEPORT, 0);
   CR_TRY(check(bind_near(near.get(), client.family, place(client)), "cannot bind a TCP socket"));
   CR_TRY(
@@ -103,11 +107,13 @@ class Rebuilder {
 
   Result<Vector<Fd>> run() {
     clear_ports();
-    // A port can be shared only until something listens on it.
+    // Bind everything before listening, because a port can be shared only until a socket listens on
+    // it.
     for (size_t i = 0; i < sockets_.size(); i++) CR_TRY(make(i));
     for (size_t i = 0; i < sockets_.size(); i++) {
       if (sockets_[i].state != TcpState::kListening) continue;
-      // The job may have lowered the backlog after its clients had connected.
+      // Use the largest backlog for now, since the job may have lowered it after its clients
+      // connected.
       CR_TRY(check(sys(SYS_listen, fds_[i].get(), INT32_MAX), "cannot listen on ",
                    sockets_[i].local().show()));
     }
@@ -181,13 +187,13 @@ class Rebuilder {
     return resend(sockets_[a], fds_[b].get(), fds_[a].get());
   }
 
-  // A stand-in for the peer delivers what had arrived, and goes. It takes the real one's port only
-  // if that one has closed, and never listens on it.
+  // Restores a socket whose peer is gone. A temporary peer sends the unread bytes and then closes.
+  // It takes the real peer's port only if the real peer has closed, and never listens on that port.
   Status make_ended(size_t i) {
     const TcpSocket& socket = sockets_[i];
     const Endpoint loopback = socket.local().on_loopback().with_port(0);
     TcpSocket near{.family = socket.family, .address = loopback.address(socket.family)};
-    // It cannot be set once the socket is bound.
+    // IPV6_V6ONLY cannot be set after the socket is bound.
     if (has_option(socket.options, IPPROTO_IPV6, IPV6_V6ONLY)) {
       near.options.push_back({IPPROTO_IPV6, IPV6_V6ONLY, raw_bytes(1)});
     }
@@ -204,7 +210,7 @@ class Rebuilder {
       reset_on_close(stand_in.get());
       return {};
     }
-    // A closed socket gives up on a reader that stalls.
+    // Deliver everything before closing, because a closed socket gives up on a reader that stalls.
     sys(SYS_shutdown, stand_in.get(), SHUT_WR);
     receive_to_the_end(fds_[i].get());
     return {};
@@ -234,7 +240,8 @@ class Rebuilder {
   Vector<Fd> fds_;
 };
 
-// Not a warning, since the last run's TIME_WAIT makes it common on the same host.
+// Reports connections that got new ports. This is not a warning, because the last run's TIME_WAIT
+// makes it common on the same host.
 void report_new_ports(const Vector<TcpSocket>& sockets, const Vector<Fd>& fds) {
   size_t moved = 0;
   for (size_t i = 0; i < fds.size(); i++) {

@@ -12,7 +12,7 @@
 namespace cr {
 namespace {
 
-// "0100007F:1F90": the address is words in the host's byte order.
+// Parses "0100007F:1F90". The address is printed as 32-bit words in the host's byte order.
 Endpoint parse_endpoint(Text text) {
   constexpr size_t kWordDigits = 8;
   const Text digits = take_until(text, ':');
@@ -88,8 +88,9 @@ Status check_port(int family, const Endpoint& local, bool v6_only, TcpTable& tab
   return {};
 }
 
-// A SYN with the old addresses draws an ACK that fits no connection, and the RST that answers it
-// ends TIME_WAIT. Nothing listens on the port, so the SYN reaches no program.
+// Sends a SYN from the old peer's address. The TIME_WAIT socket answers with an ACK that fits no
+// connection, and the RST in reply to that ends TIME_WAIT. Nothing listens on the port, so the SYN
+// reaches no program.
 void clear_time_wait(const Endpoint& local, TcpTable& table) {
   if (try_binding(local.family(), local, false, true) != -EADDRINUSE) return;
   const auto entries = table.on_port(local.port);

@@ -1,4 +1,4 @@
-// The host's TCP sockets, which shows those that no descriptor leads to.
+// Reads the host's TCP sockets from /proc/net/tcp, including those that no descriptor refers to.
 #pragma once
 
 #include "ckpt/state/sockets/endpoint.h"
@@ -10,12 +10,12 @@ struct TcpEntry {
   Endpoint peer;
   int state = 0;
   uint64_t unread = 0;
-  bool held = false;  // False if it is not yet accepted, or closed.
+  bool held = false;  // A process has it open. False if it is closed or not yet accepted.
 };
 
 class TcpTable {
  public:
-  // The table is read at the first question: on a busy host that takes a while.
+  // The table is read on first use, because that is slow on a busy host.
   std::span<const TcpEntry> on_port(uint16_t port);
   const TcpEntry* find(const Endpoint& local, const Endpoint& peer);
 
@@ -23,11 +23,11 @@ class TcpTable {
   std::optional<Vector<TcpEntry>> entries_;
 };
 
-// Refuses a port that a running program holds.
+// Refuses the restart if a running program holds the port.
 Status check_port(int family, const Endpoint& local, bool v6_only, TcpTable& table);
 
-// An evicted job leaves its connections in TIME_WAIT, which keeps their ports from being bound.
-// Ends those of them that lie within this host.
+// Ends the TIME_WAIT state of connections on this port whose two ends are on this host. An evicted
+// job leaves such connections behind, and they prevent binding the port.
 void clear_time_wait(const Endpoint& local, TcpTable& table);
 
 }  // namespace cr

@@ -1,5 +1,5 @@
-// UDP sockets. Waiting datagrams are sent again, from their senders' addresses where this host has
-// them. The rest are lost, as UDP allows.
+// Saves and restores UDP sockets. Unread datagrams are sent again from their senders' addresses, if
+// this host has those addresses. Other datagrams are lost, which UDP allows.
 #include <linux/sockios.h>
 #include <netinet/in.h>
 
@@ -22,7 +22,7 @@ struct UdpSocket {
   bool reading_shut = false;
   bool writing_shut = false;
   bool had_error = false;
-  bool had_unsent = false;  // Part of a datagram, held back by UDP_CORK or MSG_MORE.
+  bool had_unsent = false;  // UDP_CORK or MSG_MORE was holding back part of a datagram.
 
   template <class V>
   void fields(V& v) {
@@ -52,9 +52,9 @@ Result<UdpSocket> capture_socket(Capture& capture, const LiveFile& file, OptionR
   CR_ASSIGN(socket.options, options.read(file.fd, holder));
   const Endpoint local = Endpoint::of(socket.address);
   set_label(capture, file, cat("UDP ", local.show()));
-  // A peek or a send would take the error away from the job.
+  // A peek or a send would consume the pending error, which the job has yet to see.
   if (socket.had_error) return socket;
-  // A send would also bind a socket that has no port, or discard what it holds back.
+  // The test uses a send, which would bind a socket that has no port, or discard corked data.
   if (!socket.reading_shut && local.port != 0 && !socket.had_unsent) {
     const Endpoint self = local.is_wildcard() ? local.on_loopback() : local;
     socket.writing_shut = is_shut_for_writing(file.fd, self.address(socket.family));
@@ -92,7 +92,7 @@ Result<Fd> open_socket(const UdpSocket& socket, const Vector<UdpSocket>& all) {
 }
 
 void connect_socket(int fd, const UdpSocket& socket) {
-  // This only sets the destination, and sends nothing.
+  // connect() on a UDP socket only sets the destination, and sends nothing.
   if (socket.peer_address.empty() || connect_to(fd, socket.peer_address) == 0) return;
   log_warning("the job's UDP socket has no route to ", Endpoint::of(socket.peer_address).show());
 }
@@ -100,7 +100,7 @@ void connect_socket(int fd, const UdpSocket& socket) {
 void apply_final_state(int fd, const UdpSocket& socket) {
   apply_options(fd, socket.options, OptionStage::kAfterData);
   clear_port_sharing(fd, socket.options);
-  // These take effect without a peer too, although they then return ENOTCONN.
+  // shutdown() takes effect without a peer too, although it then returns ENOTCONN.
   if (socket.reading_shut) sys(SYS_shutdown, fd, SHUT_RD);
   if (socket.writing_shut) sys(SYS_shutdown, fd, SHUT_WR);
   const String name = cat("the UDP socket ", Endpoint::of(socket.address).show());
@@ -115,7 +115,7 @@ bool resend(const Packet& packet, int receiver, const Vector<UdpSocket>& sockets
   Endpoint to = Endpoint::of(local_address(receiver));
   if (to.is_wildcard()) to = sender.with_port(to.port);
   if (to.is_v4() ? to.host[12] >= 224 : to.host[0] == 0xff)
-    return false;  // Others would get it too.
+    return false;  // Other programs would get a multicast or broadcast too.
   const auto owner = std::ranges::find_if(sockets, [&](const UdpSocket& socket) {
     const Endpoint local = Endpoint::of(socket.address);
     return local.port == sender.port && (local.is_wildcard() || local.host == sender.host);
@@ -176,7 +176,7 @@ struct UdpSockets {
       CR_ASSIGN(const Packets packets, load_packets(reopening.restoration, socket.queue));
       size_t lost = 0;
       for (const Packet& packet : packets) {
-        // A connected socket takes nothing more from others.
+        // A connected socket accepts datagrams only from its peer.
         const bool is_taken = socket.peer_address.empty() ||
                               Endpoint::of(socket.peer_address) == Endpoint::of(packet.sender);
         lost += is_taken && resend(packet, fds[i].get(), record.sockets, fds) ? 0 : 1;

@@ -1,4 +1,4 @@
-// Unix sockets of all three types.
+// The record and the kind for Unix stream, datagram and seqpacket sockets.
 #pragma once
 
 #include "ckpt/state/sockets/socket.h"
@@ -8,30 +8,30 @@ namespace cr {
 enum class UnixState : uint8_t {
   kUnconnected = 0,
   kListening = 1,
-  kConnected = 2,  // To `peer`.
-  kWaiting = 3,    // For the listener `peer` to accept it.
+  kConnected = 2,  // Connected to the socket `peer`.
+  kWaiting = 3,    // Waiting for the listener `peer` to accept it.
   kPeerClosed = 4,
   kPeerOutside = 5,
 };
 
 struct UnixSocket {
-  OpenFileId file = kNoOpenFile;  // None for a client that closed before it was accepted.
+  OpenFileId file = kNoOpenFile;  // kNoOpenFile for a client that closed before it was accepted.
   int type = 0;
   UnixState state = UnixState::kUnconnected;
-  uint32_t peer = 0;      // An index into the record's sockets.
-  String name;            // As it was bound. An abstract name starts with a zero byte.
-  String directory;       // Where a relative name starts.
-  bool has_file = false;  // The name still leads to it.
+  uint32_t peer = 0;  // An index into the record's sockets.
+  String name;  // The name that was passed to bind(). An abstract name starts with a zero byte.
+  String directory;       // The directory that a relative name was resolved against.
+  bool has_file = false;  // The name's path still leads to this socket.
   uint32_t mode = 0;
   int backlog = 0;
-  uint32_t place = 0;  // In its listener's queue.
+  uint32_t place = 0;  // The position of a waiting client in its listener's queue.
   bool reading_shut = false;
   bool writing_shut = false;
   SocketOptions options;
-  SavedQueue queue;            // What it has yet to read.
-  SavedQueue sent;             // What a client that waits has written.
-  bool was_reset = false;      // Its peer closed without having read everything.
-  bool has_strangers = false;  // Clients from outside the job wait in its queue.
+  SavedQueue queue;            // The socket's unread packets.
+  SavedQueue sent;             // The packets that a waiting client has written.
+  bool was_reset = false;      // The peer closed without having read everything.
+  bool has_strangers = false;  // Clients from outside the job wait in this listener's queue.
 
   bool has_path() const { return !name.empty() && name[0] != '\0'; }
 
@@ -73,13 +73,13 @@ struct UnixSockets {
   static Status restore(const Record& record, Reopening& reopening);
 };
 
-// Sends to the socket's peer, or to `to`, with as much room as the host allows.
+// Sends the packets to the socket's peer, or to `to`, with the send buffer raised to its maximum.
 Status send_with_room(int fd, std::span<const Packet> packets, const Bytes& to = {});
-// Shuts the socket down as it was, and sets its options.
+// Repeats the job's shutdown() calls, and sets the socket's options.
 void apply_final_state(int fd, const UnixSocket& socket);
 
 String unix_name(const Bytes& address);
 Bytes unix_address(Text name);
-String show_unix_name(Text name);  // With "@" for the zero byte.
+String show_unix_name(Text name);  // Shows an abstract name with "@" for its zero byte.
 
 }  // namespace cr

@@ -51,7 +51,7 @@ class Backlog {
                    "; save once it has");
   }
 
-  // Everything that can fail while the queue is still untouched.
+  // Does everything that can fail before the listener's queue is changed.
   Status prepare() {
     const UnixSocket& listener = sockets_[listener_];
     if (listener.reading_shut || (listener.has_path() && !listener.has_file) ||
@@ -113,7 +113,7 @@ class Backlog {
   uint32_t listener_;
   Vector<UnixSocket>& sockets_;
   Vector<uint32_t> clients_;  // Indices into sockets_, in the order of the queue.
-  Vector<Fd> replacements_;   // In the same order.
+  Vector<Fd> replacements_;   // One new socket for each of `clients_`.
   Fd listener_file_;
   Bytes address_;
   bool has_descriptors_ = false;

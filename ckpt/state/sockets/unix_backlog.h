@@ -1,8 +1,8 @@
-// The clients that wait for one of the job's Unix listeners to accept them.
+// Captures the clients that wait for one of the job's Unix listeners to accept them.
 //
-// Only accepting a connection reaches what its client has written, and a Unix socket can connect
-// only once. So if any client has written, each is accepted in its turn, and a new socket takes its
-// place in the job, connects, and writes the same again.
+// What a client has written can be read only by accepting its connection, and a Unix socket can
+// connect only once. So if any client has written, each client is accepted in turn. A new socket
+// then replaces the client's socket in the job, connects, and writes the same data again.
 #pragma once
 
 #include "ckpt/state/sockets/unix.h"
@@ -10,7 +10,8 @@
 
 namespace cr {
 
-// `sockets` starts with one entry for each of `files`. A client that has closed is added to it.
+// `sockets` starts with one entry for each of `files`. Waiting clients that have closed are
+// appended.
 Status capture_backlog(Capture& capture, std::span<const LiveFile> files, uint32_t listener,
                        const UnixLinks& links, const InodeIndex& index,
                        Vector<UnixSocket>& sockets);

@@ -1,3 +1,4 @@
+// Captures Unix sockets: their names, peers, options and queued packets.
 #include <sys/un.h>
 
 #include <algorithm>
@@ -11,7 +12,8 @@ namespace {
 
 constexpr size_t kNameOffset = offsetof(sockaddr_un, sun_path);
 
-// A relative name started from the directory that its process was in at the time.
+// Finds the file that the socket is bound to. A relative name was resolved against the working
+// directory at the time of bind(), so the job's first and present directories are tried.
 void find_file(const Capture& capture, const LiveFile& file, const UnixLinks& links,
                UnixSocket& socket) {
   Vector<String> directories{String()};
@@ -55,8 +57,8 @@ UnixSocket describe(const LiveFile& file, const UnixLinks& links, const InodeInd
   return socket;
 }
 
-// The kernel shows an empty packet to only one peek, so the next checkpoint would miss it. Sent
-// again in the same order, the packets fit as they did before.
+// Receives the packets and sends them again. The kernel shows an empty packet to only one peek, so
+// the next checkpoint would otherwise miss it. Sent in the same order, the packets fit as before.
 Status renew_packets(int fd, int sender, std::span<const Packet> packets) {
   for (size_t i = 0; i < packets.size(); i++) sys(SYS_recvfrom, fd, nullptr, 0, MSG_DONTWAIT, 0, 0);
   const Status sent = send_with_room(sender, packets);
@@ -71,7 +73,7 @@ Status capture_queue(Capture& capture, std::span<const LiveFile> files, uint32_t
   const String holder = name_holder(capture, files[i].holders[0]);
   if (polls(fd, POLLPRI)) return not_yet(holder, " has urgent data, which cannot be saved");
   CR_ASSIGN(const Packets packets, capture.in_flight->take_queue(files[i]));
-  // A restart must fill such a socket before it has made the others.
+  // A restart has to fill such a socket before the other sockets, which may be in flight, exist.
   if (socket.type == SOCK_DGRAM && socket.has_path() && !socket.has_file &&
       std::ranges::any_of(packets, [](const Packet& packet) { return !packet.files.empty(); })) {
     return not_yet(holder,

@@ -3,7 +3,7 @@
 namespace cr {
 namespace {
 
-// Session directories under /tmp do not follow a job to another node.
+// Session directories under /tmp do not exist on another node, so they are created again.
 void make_directories(Text path) {
   if (path.size() <= 1 || status_of(String(path)).ok()) return;
   make_directories(directory_name(path));
@@ -47,7 +47,8 @@ Status UnixName::check_free() const {
   if (!S_ISSOCK(status->st_mode)) {
     return failure("a file is in the way of the job's socket ", quote(path_), "; move it away");
   }
-  // A live socket notices nothing: it is of another type, or this only chooses a destination.
+  // A live socket does not notice this probe. Either its type differs, or connect() only sets the
+  // probe's destination.
   CR_ASSIGN(const Fd probe, new_socket(AF_UNIX, SOCK_DGRAM));
   const long result = reach([&](const Bytes& to) { return connect_to(probe.get(), to); });
   return result == -ECONNREFUSED ? Status() : in_use();

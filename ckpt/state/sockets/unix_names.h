@@ -1,4 +1,4 @@
-// Giving a Unix socket its name back.
+// Binds a restored Unix socket to its saved name.
 #pragma once
 
 #include "ckpt/state/sockets/unix.h"
@@ -10,13 +10,14 @@ class UnixName {
  public:
   UnixName(const UnixSocket& socket, const Restoration& restoration);
 
-  // Refuses if something other than a dead socket is in the way.
+  // Fails if a live socket or another type of file has the name.
   Status check_free() const;
-  // Replaces a dead socket's file, and makes missing directories.
+  // Replaces the file of a dead socket, and creates missing directories.
   Status bind(int fd) const;
   void remove_file() const;
 
-  // Runs `call` where the name leads to the socket, and returns its result.
+  // Runs `call` with the socket's address and returns its result. For a relative name, the call
+  // runs in the directory that the name is relative to.
   long reach(FunctionRef<long(const Bytes& address)> call) const;
 
  private:

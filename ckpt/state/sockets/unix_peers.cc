@@ -40,8 +40,9 @@ UnixLinks parse_attributes(ByteView rest) {
   return links;
 }
 
-// One dump of the whole host, since the kernel walks all sockets to find a single one too. It may
-// skip a socket while other programs close theirs, so `told` says which it has covered.
+// Dumps all Unix sockets of the host, since the kernel would walk all of them even to find one. A
+// dump may skip a socket while other programs close theirs, so `reported` marks those that it
+// covered.
 bool dump_links(const InodeIndex& index, Vector<UnixLinks>& links, Bytes& told) {
   const Fd kernel(sys(SYS_socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
   struct {
@@ -73,7 +74,7 @@ struct Traits {
   Bytes local;
   Bytes peer;
   int peer_pid;
-  bool open;  // Connected, and its peer has not closed.
+  bool open;  // Connected, and the peer has not closed.
 };
 
 Traits read_traits(int fd) {
@@ -100,7 +101,8 @@ Error cannot_tell(const Capture& capture, const LiveFile& file) {
                  " is connected to; have the host load the kernel module unix_diag");
 }
 
-// socketpair() numbers its two ends in a row, and named ends are known by their names.
+// Infers connections without unix_diag. socketpair() gives its two ends consecutive inodes, and
+// named ends can be matched by their names.
 Result<Vector<UnixLinks>> infer_links(const Capture& capture, std::span<const LiveFile> files,
                                       const InodeIndex& index) {
   Vector<UnixLinks> links(files.size());
@@ -166,7 +168,7 @@ Result<Vector<UnixLinks>> find_unix_links(const Capture& capture, std::span<cons
       return infer_links(capture, files, index);
     }
   }
-  // What is left belongs to another network namespace.
+  // A socket that no dump has reported belongs to another network namespace.
   for (size_t i = 0; i < files.size(); i++) {
     if (told[i] == 0 && read_traits(files[i].fd).open) links[i].peer = UINT64_MAX;
   }

@@ -1,21 +1,23 @@
-// Who is connected to whom, among Unix sockets.
+// Finds out which Unix sockets are connected to each other.
 #pragma once
 
 #include "ckpt/state/kind.h"
 
 namespace cr {
 
-// Sockets are named by inode. One that is closed or not yet accepted has none.
+// The connections of one socket. Sockets are identified by inode, which is 0 for a socket that is
+// closed or not yet accepted.
 struct UnixLinks {
   uint64_t peer = 0;
-  Vector<uint64_t> waiting;            // The clients in a listener's queue, in order.
-  std::optional<uint32_t> file_inode;  // The low bits, for the file that it is bound to.
+  Vector<uint64_t> waiting;  // The clients in a listener's queue, in order.
+  // The low 32 bits of the inode of the file that the socket is bound to.
+  std::optional<uint32_t> file_inode;
   int backlog = 4096;
   bool writing_shut = false;
 };
 
-// One for each file. Asks the kernel's unix_diag; without that module, infers what is certain and
-// refuses the rest.
+// Returns one entry for each file. Asks the kernel's unix_diag module. Without that module, infers
+// the connections that are certain and refuses the checkpoint if any is not.
 Result<Vector<UnixLinks>> find_unix_links(const Capture& capture, std::span<const LiveFile> files);
 
 // Finds files by inode.

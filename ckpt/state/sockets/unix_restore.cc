@@ -1,3 +1,4 @@
+// Restores Unix sockets: binds their names, connects them again and resends their queued packets.
 #include <algorithm>
 #include <tuple>
 
@@ -20,7 +21,7 @@ bool has_lost_peer(const UnixSocket& socket) {
   return socket.state == UnixState::kPeerClosed || socket.state == UnixState::kPeerOutside;
 }
 
-// Whether others find it by its name, as they do not an accepted connection.
+// Whether the socket is bound to its name. An accepted socket only shows its listener's name.
 bool owns_name(const UnixSocket& socket) {
   return !socket.name.empty() &&
          (socket.type == SOCK_DGRAM || socket.state == UnixState::kListening ||
@@ -37,7 +38,7 @@ class Rebuilder {
         stand_ins_(sockets.size()) {}
 
   Result<Vector<Fd>> run() {
-    // Connections borrow their listeners' names, so they come first.
+    // Connections come first, because making them binds their listeners' names for a moment.
     for (size_t i = 0; i < sockets_.size(); i++) CR_TRY(make_connection(i));
     for (const bool has_file : {false, true}) {
       for (size_t i = 0; i < sockets_.size(); i++) {
@@ -59,13 +60,14 @@ class Rebuilder {
            sockets_[socket.peer].state == UnixState::kConnected && sockets_[socket.peer].peer == i;
   }
 
-  // An end that cannot have its name still works.
+  // Binds a connected end to its name if possible. The connection works without the name too.
   void offer_name(size_t i, int fd) const {
     if (sockets_[i].name.empty() || !name_of(i).bind(fd).ok()) return;
     if (!sockets_[i].has_file) name_of(i).remove_file();
   }
 
-  // The first end shows the name without holding it, as an accepted socket does.
+  // Makes a connected pair. Its first end shows the name of socket `i` without being bound to it,
+  // as an accepted socket does.
   Result<Pair> accept_as(size_t i) const {
     const int type = sockets_[i].type;
     if (sockets_[i].name.empty() || type == SOCK_DGRAM) return make_pair(type);
@@ -118,7 +120,8 @@ class Rebuilder {
     }
     if (socket.state == UnixState::kListening) CR_TRY(listen(i));
     if (!hidden || unix_name(local_address(fds_[i].get())).starts_with('\0')) return {};
-    // Its file goes, so whatever must find it by name does so now.
+    // The socket's file had been removed. Make all connections that need the name before removing
+    // it.
     if (socket.type == SOCK_DGRAM) CR_TRY(serve_before_hiding(i));
     name_of(i).remove_file();
     return {};
@@ -141,7 +144,8 @@ class Rebuilder {
   }
 
   Status listen(size_t listener) {
-    // The job may have lowered the backlog after its clients had connected.
+    // Use the largest backlog for now, since the job may have lowered it after its clients
+    // connected.
     CR_TRY(check(sys(SYS_listen, fds_[listener].get(), INT32_MAX), "cannot listen on ",
                  quote(show_unix_name(sockets_[listener].name))));
     Vector<size_t> clients;
@@ -168,7 +172,7 @@ class Rebuilder {
                  quote(show_unix_name(sockets_[target].name)));
   }
 
-  // With a copy of each descriptor that was in flight.
+  // Loads a queue's packets, with a duplicate of each descriptor that was in flight.
   Result<Packets> load(const SavedQueue& queue) const {
     CR_ASSIGN(Packets packets, load_packets(restoration_, queue));
     for (Packet& packet : packets) {
@@ -184,7 +188,8 @@ class Rebuilder {
     return packets;
   }
 
-  // A datagram goes out again from the socket that has its sender's name, or from one made for it.
+  // Sends a datagram again from the socket that has its sender's name, or else from a temporary
+  // socket.
   Status send_datagram(size_t i, const Packet& packet) const {
     const String name = unix_name(packet.sender);
     const auto owner = std::ranges::find_if(sockets_, [&](const UnixSocket& socket) {
@@ -220,7 +225,7 @@ class Rebuilder {
     return send_with_room(from, packets);
   }
 
-  // Gives a datagram socket its destination.
+  // Connects a datagram socket to its destination.
   Status direct(size_t i) {
     const UnixSocket& socket = sockets_[i];
     if (socket.type != SOCK_DGRAM || !peer_address(fds_[i].get()).empty()) return {};
@@ -248,7 +253,7 @@ class Rebuilder {
   const Reopening& reopening_;
   const Restoration& restoration_;
   Vector<Fd> fds_;
-  Vector<Fd> stand_ins_;  // For peers that are gone.
+  Vector<Fd> stand_ins_;  // Temporary sockets that act as the peers that are gone.
   Bytes refilled_ = Bytes(sockets_.size());
 };
 

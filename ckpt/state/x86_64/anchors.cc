@@ -1,3 +1,5 @@
+// Reads what a thread has registered with the kernel: its TLS bases, the address of its id, its
+// robust futex list and its rseq area.
 #include <asm/prctl.h>
 #include <sys/prctl.h>
 
@@ -17,7 +19,8 @@ constexpr uint32_t kRseqSignature = 0x53053053;
 constexpr uint32_t kRseqAlignment = 32;
 constexpr int kRseqUnregister = 1;
 
-// For kernels that will not say. glibc has kept a thread's id here since NPTL came to x86-64.
+// The fallback for kernels without PR_GET_TID_ADDRESS. On x86-64, glibc's NPTL has always kept the
+// thread id at this offset from the thread pointer.
 constexpr uint64_t kTidOffsetInDescriptor = 0x2d0;
 
 void find_rseq(ThreadAnchors& anchors) {
@@ -35,14 +38,14 @@ void find_rseq(ThreadAnchors& anchors) {
 
 }  // namespace
 
-// The kernel has no call that reads a registration, but says EBUSY to one that is repeated exactly.
+// No system call reads an rseq registration, but repeating one exactly fails with EBUSY.
 bool is_rseq_registered(uint64_t area, uint32_t size, uint32_t signature) {
   const long result = sys(SYS_rseq, area, size, 0, signature);
   if (result == 0) sys(SYS_rseq, area, size, kRseqUnregister, signature);
   return result == -EBUSY;
 }
 
-// It says EINVAL to a second area.
+// Registering a second, different area fails with EINVAL.
 bool has_rseq_area() {
   alignas(kRseqAlignment) uint8_t probe[kRseqAlignment] = {};
   const long result = sys(SYS_rseq, probe, sizeof probe, 0, kRseqSignature);

@@ -8,7 +8,7 @@
 namespace cr {
 namespace {
 
-// The registers of cpuid's leaves that announce instruction sets.
+// The cpuid output registers that hold feature bits, named by leaf and register.
 enum Word : uint8_t {
   k1Ecx,
   k7Ebx,
@@ -26,16 +26,17 @@ struct Feature {
   Text name;
   Word word;
   unsigned bit;
-  CpuLevel level;      // The lowest that includes it.
-  uint64_t state = 0;  // The registers that the kernel must have enabled for it.
+  CpuLevel level;      // The lowest level that includes the feature.
+  uint64_t state = 0;  // The XCR0 bits that the kernel must have enabled for the feature.
 };
 
 constexpr CpuLevel kV2 = CpuLevel::kV2;
 constexpr CpuLevel kV3 = CpuLevel::kV3;
 constexpr CpuLevel kNative = CpuLevel::kNative;
 
-// Only instructions that programs use and that fault where they are missing: no hints such as ERMS
-// or HLE, and nothing that is the kernel's alone. The names are part of the image format.
+// Lists only instructions that programs use and that fault on a CPU without them. Hints such as
+// ERMS or HLE, and features that only the kernel uses, are left out. The names are stored in
+// images.
 constexpr Feature kFeatures[] = {
     {"sse3", k1Ecx, 0, kV2},
     {"ssse3", k1Ecx, 9, kV2},
@@ -137,7 +138,7 @@ class HostFeatures {
            (state_ & feature.state) == feature.state;
   }
 
-  // An instruction set that only a later ckpt knows counts as missing.
+  // A feature that only a later version of ckpt knows counts as missing.
   bool has(Text name) const {
     const auto* feature = std::ranges::find(kFeatures, name, &Feature::name);
     return feature != std::end(kFeatures) && has(*feature);
@@ -160,7 +161,7 @@ String model_name() {
   return String(trim(take_until(name, '\0')));
 }
 
-// What to tell a user whose next job should be able to move to this host.
+// Returns advice on the --cpu level that would let a future job move to this host.
 String portability_advice(const HostFeatures& host) {
   if (!host.has_all(kV2)) return {};
   return cat(" A job that is first started with --cpu x86-64-", host.has_all(kV3) ? "v3" : "v2",
@@ -171,7 +172,7 @@ String portability_advice(const HostFeatures& host) {
 
 Cpu capture_cpu(CpuLevel level, const Cpu* earlier) {
   Cpu cpu{.model = model_name(), .layout = host_vector_layout()};
-  // The job may have chosen its routines on any of the hosts that it has run on.
+  // Keep the earlier features, since the job may have selected code on any host that it has run on.
   if (earlier != nullptr) cpu.features = earlier->features;
   const HostFeatures host;
   for (const Feature& feature : kFeatures) {

@@ -1,4 +1,5 @@
-// What a job may have learned about its CPU, and the layout in which the kernel saved vector state.
+// Records the CPU features that a job may depend on, and the layout in which the kernel saved its
+// vector registers. Checks both against the CPU of a restart.
 #pragma once
 
 #include "ckpt/job/settings.h"
@@ -7,7 +8,7 @@ namespace cr {
 
 // One group of registers in the standard XSAVE format.
 struct VectorComponent {
-  uint32_t index = 0;  // Its bit in XCR0.
+  uint32_t index = 0;  // The component's bit in XCR0.
   uint32_t offset = 0;
   uint32_t size = 0;
 
@@ -24,7 +25,7 @@ struct VectorComponent {
 struct VectorLayout {
   uint64_t enabled = 0;  // XCR0, or 0 on a CPU that has only FXSAVE.
   uint32_t mxcsr_mask = 0;
-  Vector<VectorComponent> components;  // Those beyond x87 and SSE.
+  Vector<VectorComponent> components;  // The components other than x87 and SSE.
 
   bool operator==(const VectorLayout&) const = default;
 
@@ -49,28 +50,28 @@ struct Cpu {
   }
 };
 
-// `level` is what the job was held to at its first start. `earlier` is what its last image asked
-// for, if it has been restarted.
+// `level` is the --cpu level of the job's first start. `earlier` is the CPU record of the image
+// that the job was restarted from, or null.
 Cpu capture_cpu(CpuLevel level, const Cpu* earlier);
 
-// Names what this host lacks, with exit status 86.
+// Fails with exit status 86 if this host lacks any of the saved features, and names them.
 Status check_cpu(const Cpu& saved);
 
-// The highest level that this host has in full, if any.
+// Returns the highest --cpu level that this host supports completely, if any.
 std::optional<CpuLevel> host_cpu_level();
 
 VectorLayout host_vector_layout();
 
-// Whether signal frames written on `saved` need the conversion below on this host.
+// Whether signal frames from the CPU `saved` need convert_vector_state() on this host.
 bool vector_layout_differs(const Cpu& saved);
 
-// `area` starts where a saved frame's fpregs points, and runs to the end of that mapping. Returns
-// the same state as rt_sigreturn wants it on a host with the layout `to`. Registers that hold data
-// and that the host lacks are refused with exit status 86, unless `may_drop`.
+// Converts a signal frame's vector state to the form that rt_sigreturn expects on a host with the
+// layout `to`. `area` starts at the frame's fpregs and runs to the end of that mapping. Fails with
+// exit status 86 if registers that the host lacks hold data, unless `may_drop` is set.
 Result<Bytes> convert_vector_state(const VectorLayout& from, const VectorLayout& to, ByteView area,
                                    bool may_drop);
 
-// The same for this host. It asks the CPU each time, which is slow in a virtual machine.
+// Converts to this host's layout. Runs cpuid on every call, which is slow in a virtual machine.
 inline Result<Bytes> convert_vector_state(const Cpu& saved, ByteView area, bool may_drop = false) {
   return convert_vector_state(saved.layout, host_vector_layout(), area, may_drop);
 }

@@ -1,4 +1,4 @@
-// The vector state in a signal frame, as the kernel lays it out.
+// The layout of the vector state in an x86-64 signal frame.
 #pragma once
 
 #include <cstddef>
@@ -6,11 +6,11 @@
 
 namespace cr {
 
-// rt_sigreturn restores only x87 and SSE, and reports nothing, unless both magic numbers are there
-// and `state_size` is within what it would write itself.
+// The kernel's struct _fpx_sw_bytes. rt_sigreturn silently restores only x87 and SSE unless both
+// magic numbers are present and `state_size` is no larger than the kernel's own.
 struct FrameSizeWords {
   static constexpr uint32_t kMagic = 0x46505853;
-  static constexpr uint32_t kClosingMagic = 0x46505845;  // At `state_size`.
+  static constexpr uint32_t kClosingMagic = 0x46505845;  // Stored at offset `state_size`.
 
   uint32_t magic;
   uint32_t extended_size;
@@ -19,7 +19,7 @@ struct FrameSizeWords {
   uint32_t padding[7];
 };
 
-// What FXSAVE writes.
+// The area that FXSAVE writes.
 struct LegacyArea {
   uint8_t x87_control[24];
   uint32_t mxcsr;

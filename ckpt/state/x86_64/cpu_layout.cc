@@ -11,7 +11,7 @@ namespace cr {
 namespace {
 
 constexpr uint32_t kStateBits = 64;
-// MPX is retired, and keys guard nothing on a CPU without them.
+// State that can be dropped: MPX is retired, and protection keys do nothing on a CPU without them.
 constexpr uint64_t kDispensableState = 0x3 << 3 | kProtectionKeyState;
 
 uint64_t bit_of(const VectorComponent& component) { return uint64_t{1} << component.index; }
@@ -24,7 +24,7 @@ uint32_t host_mxcsr_mask() {
 
 Error damaged() { return failure("the image is damaged: a thread's vector state is malformed"); }
 
-// A saved frame, checked against its layout.
+// The vector state of a saved frame, validated against its layout.
 struct SavedState {
   LegacyArea legacy{};
   uint64_t room = kLegacyState;  // The components that the frame has room for.
@@ -72,7 +72,8 @@ const VectorComponent* counterpart(const VectorComponent& part, const VectorLayo
   return found != layout.components.end() && found->size == part.size ? &*found : nullptr;
 }
 
-// Data in such registers shows that some of the job's code has not kept to its --cpu level.
+// Fails if registers that this host lacks hold data. That means that some of the job's code has
+// exceeded its --cpu level.
 Status check_nothing_is_lost(const SavedState& state, const VectorLayout& from,
                              const VectorLayout& to) {
   for (const VectorComponent& part : from.components) {
@@ -87,8 +88,8 @@ Status check_nothing_is_lost(const SavedState& state, const VectorLayout& from,
   return {};
 }
 
-// The size words that the kernel would write on a host with this layout. It makes room for tiles
-// only in the frames of threads that have used them.
+// Returns the size words that the kernel would write on a host with this layout. The kernel makes
+// room for AMX tiles only in the frames of threads that have used them.
 FrameSizeWords size_words(const VectorLayout& layout, uint64_t saved_room) {
   FrameSizeWords sizes{.magic = FrameSizeWords::kMagic,
                        .components = layout.enabled & (saved_room | ~kTileDataState),
@@ -126,7 +127,7 @@ Result<Bytes> convert_vector_state(const VectorLayout& from, const VectorLayout&
   if (!may_drop) CR_TRY(check_nothing_is_lost(state, from, to));
 
   LegacyArea legacy = state.legacy;
-  legacy.mxcsr &= to.mxcsr_mask;  // Another vendor's bit would fault.
+  legacy.mxcsr &= to.mxcsr_mask;  // A bit that only another vendor's CPU has would cause a fault.
   legacy.mxcsr_mask = to.mxcsr_mask;
   legacy.sizes = to.enabled != 0 ? size_words(to, state.room)
                                  : FrameSizeWords{.magic = FrameSizeWords::kMagic};

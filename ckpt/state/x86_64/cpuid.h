@@ -1,4 +1,4 @@
-// Asking the CPU about itself. In a virtual machine every cpuid is an exit to the hypervisor.
+// The cpuid and xgetbv instructions. In a virtual machine, every cpuid exits to the hypervisor.
 #pragma once
 
 #include <cstdint>
@@ -31,7 +31,8 @@ inline constexpr uint64_t kTileConfigState = 1 << 17;
 inline constexpr uint64_t kTileDataState = 1 << 18;
 inline constexpr uint64_t kApxState = 1 << 19;
 
-// The registers that the kernel saves, and so lets programs use. `basic` is leaf 1.
+// Returns XCR0: the register sets that the kernel saves and so lets programs use. `basic` is leaf
+// 1.
 inline uint64_t enabled_state(const CpuidLeaf& basic) {
   constexpr uint32_t kOsxsave = 1 << 27;
   if ((basic.ecx & kOsxsave) == 0) return 0;

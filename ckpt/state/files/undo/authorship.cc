@@ -12,11 +12,12 @@ using namespace journal;
 
 namespace {
 
-// The kernel writes a changed page of the log within about 35 seconds.
+// After a node has died, the log may lack its last updates. The kernel writes a dirty page back
+// within about 35 seconds.
 constexpr int64_t kLostStateMargin = kMinute;
-// A run that was just killed gets this long to close its files.
+// How long to wait for a run that was just killed to close its files.
 constexpr int64_t kWaitForClose = kSecond;
-// The dates of files come from a coarse clock.
+// File times come from a coarse clock, which can lag by this much.
 constexpr int64_t kCoarseClockLag = 20 * kMillisecond;
 
 // The kernel refuses a read lease on a file that anyone has open for writing.
@@ -38,7 +39,7 @@ uint64_t file_of(const BlocksRecord* blocks) { return blocks->facts.file; }
 }  // namespace
 
 long take_lease(int fd, int type) {
-  // An open() that breaks the lease signals this process, and this signal does nothing.
+  // An open() that breaks the lease signals this process, so choose a signal that is ignored.
   sys(SYS_fcntl, fd, F_SETSIG, SIGURG);
   return sys(SYS_fcntl, fd, F_SETLEASE, type);
 }
@@ -72,7 +73,7 @@ bool Authorship::has_mark_of_this_job(const String& path, const FileStatus& foun
 }
 
 bool Authorship::has_mark_of_another_job(const String& path, const FileStatus& found) const {
-  // A job without a journal sets no mark, so the one that it finds may be from long ago.
+  // A job without a journal sets no writer mark, so any mark on the file may be from long ago.
   if (restoration_.snapshot.context.journal.empty()) return false;
   return read_writer_mark(-1, path.c_str(), found.st_ino)
       .is_of_another(restoration_.context.origin.id);
@@ -115,11 +116,12 @@ bool EpochFiles::is_same_file(const FileRecord& file, uint64_t inode,
                               const FileStatus& found) const {
   if ((found.st_mode & S_IFMT) != (file.facts.mode & S_IFMT)) return false;
   if (found.st_ino == inode) return true;
-  // In a copy of the job's directory only the dates tell the job's files from a stranger's.
+  // In a copy of the job's directory the inodes differ, and only the times can identify the files.
   if (!epoch_.copied_at() && relocation_.old_directory == relocation_.new_directory) return false;
   const int64_t modified = to_nanoseconds(found.st_mtim);
   const auto is_date = [&](int64_t date) {
-    return modified == date || modified == date / kSecond * kSecond;  // tar keeps only seconds.
+    // tar keeps only whole seconds.
+    return modified == date || modified == date / kSecond * kSecond;
   };
   return is_date(file.facts.modified) || is_date(file.date_set) ||
          modified >= (epoch_.header().facts.started - kCoarseClockLag) / kSecond * kSecond;
@@ -139,11 +141,12 @@ bool EpochFiles::has_other_writer(const FileRecord& file, const String& path,
   if (authorship_.is_open_for_writing_elsewhere(path, found)) return true;
   if (authorship_.is_claimed(path)) return false;
   Certainty certainty{date_margin(path), is_from_this_boot_};
-  // A date that the job has set may not have reached the log before its node died.
+  // A modification time from before the epoch shows another writer only if the log is complete. If
+  // the node died, a time that the job set itself may not have reached the log.
   if (found.st_ino == file.facts.inode && !epoch_.copied_at() && is_from_this_boot_)
     certainty.earliest_date =
         epoch_.header().facts.started - kCoarseClockLag - certainty.date_margin;
-  // A copy that kept no dates has given the file and the log about the same one.
+  // A copy that did not preserve times has given the file about the same time as the log.
   if (const std::optional<int64_t> copied = epoch_.copied_at();
       copied && found.st_ino != file.facts.inode) {
     certainty.date_margin += std::max<int64_t>(*copied - last_change(file), 0) + kMinute;
@@ -154,12 +157,13 @@ bool EpochFiles::has_other_writer(const FileRecord& file, const String& path,
 const FileRecord* EpochFiles::find_occupant(const NameRecord& name, uint64_t inode,
                                             const FileStatus& found) const {
   const auto* last = epoch_.find<FileRecord>(name.after);
-  // The undo has just made such a directory again, for the sake of what was in it.
+  // The undo has just recreated this directory in order to restore the files that were in it.
   if (last != nullptr && last->is_new() && last->has(kToBeRecreated) && S_ISDIR(found.st_mode))
     return last;
   if (last != nullptr && last->has(kGone)) last = nullptr;
   if (last != nullptr && inode_of(last) == inode) return last;
-  // The job may have been killed within a rename, or two of its processes may have raced.
+  // The name's record may be stale: the job may have been killed during a rename, or two of its
+  // processes may have raced. So look at every new file with this inode.
   for (auto file = std::ranges::lower_bound(new_files_, inode, {}, inode_of);
        file != new_files_.end() && inode_of(*file) == inode; ++file) {
     if (is_same_file(**file, found.st_ino, found)) return *file;

@@ -8,7 +8,7 @@ namespace {
 
 constexpr Text kSuffixes[] = {"-journal", "-wal", "-shm"};
 
-// For a file that the job has not changed since the checkpoint.
+// Whether the file was modified after the checkpoint. Used for files that the job has not changed.
 bool has_new_date(const String& path, const Restoration& restoration, const SavedFiles& saved) {
   const Result<FileStatus> status = status_of(path);
   if (!status.ok() || !S_ISREG(status->st_mode)) return false;

@@ -1,15 +1,16 @@
-// An SQLite database and its -journal, -wal and -shm files are only sound together. If someone else
-// has changed one of them, taking another back in time would corrupt the database.
+// Protects SQLite databases from a partial undo. A database and its -journal, -wal and -shm files
+// are consistent only together. If someone else has changed one of these files, rolling back
+// another would corrupt the database.
 #pragma once
 
 #include "ckpt/state/files/undo/planned_changes.h"
 
 namespace cr {
 
-// The path without such a suffix.
+// Returns the path without its -journal, -wal or -shm suffix.
 Text database_of(Text path);
 
-// Of the databases whose companion files `plan` would change, those that have another writer.
+// Returns the databases that have another writer, among those whose companion files `plan` changes.
 Vector<String> find_shared_databases(const Restoration& restoration, const FoundJournal& journal,
                                      std::span<const PlannedChange> plan);
 

@@ -17,7 +17,7 @@ namespace {
 
 constexpr size_t kMostEpochs = 10000;
 constexpr int64_t kWaitForRunning = kSecond;
-// A killed process keeps its mappings until it has given back its memory.
+// A killed process keeps the log mapped until it has freed its memory, which can take long.
 constexpr int64_t kWaitForDying = 30 * kSecond;
 
 constexpr Text kConsequence =
@@ -32,7 +32,8 @@ bool has_changes(const Epoch& epoch) {
   });
 }
 
-// A copy of the job's directory does not go back in time by the journal of the original.
+// Whether the epoch describes the directory in which the job resumes. A copy of the job's directory
+// must not be rolled back with the journal of the original.
 bool describes_directory(const Epoch& epoch, const JobContext& context) {
   const String directory = epoch.note(NoteKind::kJobDirectory);
   return !status_of(directory).ok() || real_path(directory) == real_path(context.directory) ||
@@ -60,7 +61,7 @@ class Search {
     if (found_.next_epoch.empty() || !found_.epoch_in_use.empty() ||
         !can_write_in(found_.next_epoch))
       found_.next_epoch = new_epoch_directory(context_.image);
-    // The runtime in an image of the first format keeps no journal.
+    // The runtime in an image of format version 1 cannot keep a journal.
     if (context_.settings.no_journal || restoration_.image.format_version() == 1)
       found_.next_epoch.clear();
     return std::move(found_);
@@ -96,7 +97,8 @@ class Search {
     follow_chain(std::move(*first));
   }
 
-  // An eviction leaves no journal, so only its image shows that the job has gone on from this one.
+  // Whether the job has saved a later image than the one being resumed. An eviction leaves no
+  // journal, so its image is the only sign that the job ran on.
   bool has_later_image() const {
     const Snapshot& own = restoration_.snapshot;
     if (real_path(own.context.image) == real_path(restoration_.image.path())) return false;

@@ -16,7 +16,7 @@ OldContents::OldContents(const EpochFiles& files, const FileRecord& file)
 Status OldContents::for_each_chunk(const BlocksRecord::Facts& blocks, ChunkVisitor visit) const {
   Bytes chunk;
   for (uint64_t at = blocks.range.start; at < blocks.range.end; at += kChunkSize) {
-    // Zeros at the end were never written.
+    // Trailing zeros were not written to the data file, so a short read leaves zeros.
     chunk.assign(std::min(kChunkSize, blocks.range.end - at), 0);
     CR_TRY(read_at(data_.get(), chunk, blocks.position + at - blocks.range.start, data_path_));
     CR_TRY(visit(at, chunk));

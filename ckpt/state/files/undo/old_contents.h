@@ -1,4 +1,4 @@
-// The bytes that the journal has kept of one file, and writing them back.
+// Reads the old bytes that the journal has kept for one file, and writes them back.
 #pragma once
 
 #include "ckpt/state/files/fingerprint.h"
@@ -10,19 +10,19 @@ class OldContents {
  public:
   OldContents(const EpochFiles& files, const journal::FileRecord& file);
 
-  // Whether the data file still holds all that the records say.
+  // Whether the journal's data file still matches the checksums in the records.
   bool is_sound() const;
-  // Whether the bytes that a file of this size lacks are all kept.
+  // Whether the journal has every old byte that is missing from a file of this size.
   bool can_restore_from(uint64_t size) const;
-  // The parts of `found`, up to its old size, that differ from what was kept.
+  // Returns the ranges of `found`, up to its old size, that differ from the kept bytes.
   Result<Vector<Range>> find_differences(const ReadableFile& found) const;
-  // `parts` are in order. The file has its old size already.
+  // Writes the old bytes of `parts`, which must be sorted. The file must already have its old size.
   Status write(std::span<const Range> parts, int fd, Text path) const;
 
  private:
   using ChunkVisitor = FunctionRef<Status(uint64_t offset, ByteView chunk)>;
   Status for_each_chunk(const journal::BlocksRecord::Facts& blocks, ChunkVisitor visit) const;
-  // Visits each chunk once, with the bytes that were kept first.
+  // Visits each chunk once. If a chunk was kept twice, the earlier copy is the right one.
   Status for_each_old_chunk(ChunkVisitor visit) const;
 
   uint64_t size_;
@@ -31,7 +31,8 @@ class OldContents {
   Fd data_;
 };
 
-// Whether the job may have taken the name from the file that had it. A call that failed has not.
+// Whether the job may have removed or replaced the file `before` under this name. False if the
+// job's call failed.
 bool has_changed_name(const journal::NameRecord& name, const journal::FileRecord& before);
 
 }  // namespace cr

@@ -13,7 +13,8 @@ namespace {
 
 using Plan = Vector<PlannedChange>;
 
-// A later rename may have moved the file, and then only the undo itself can tell.
+// Whether the file is known to have another writer. False if a later rename has moved the file,
+// since only the undo itself can then find it.
 bool is_known_to_be_shared(const EpochFiles& files, const FileRecord& file, const String& path) {
   const Result<FileStatus> found = status_of(path, AT_SYMLINK_NOFOLLOW);
   return found.ok() && found->st_ino == file.facts.inode &&
@@ -60,7 +61,7 @@ void remove_repeats(Plan& plan) {
   std::erase_if(plan, [](const PlannedChange& change) { return change.path.empty(); });
 }
 
-// The paths whose old data the epoch should have, but lacks.
+// Returns the paths whose old data should be in the epoch but is missing or damaged.
 Vector<String> find_losses(const EpochFiles& files) {
   const Epoch& epoch = files.epoch();
   Vector<String> lost = epoch.notes(NoteKind::kUnrecordedChange);
@@ -94,7 +95,7 @@ Vector<PlannedChange> plan_changes(const Restoration& restoration, const FoundJo
       if (const auto* file = record_as<FileRecord>(head)) plan_file(files, *file, is_last, plan);
       const auto* rename = record_as<RenameRecord>(head);
       if (rename == nullptr || rename->state == CallState::kFailed) continue;
-      // The rename frees its new name again, so nothing is removed there.
+      // Undoing the rename frees the new name, so the planned removal of that name is not needed.
       if (!plan.empty() && plan.back().action == PlannedChange::kRemove &&
           plan.back().path == files.locate(rename->to()))
         plan.pop_back();
@@ -128,7 +129,8 @@ Status check_undo(const Restoration& restoration, const FoundJournal& journal) {
   const Vector<String> in_image = paths_in_image(restoration);
   for (const Epoch& epoch : journal.epochs) {
     for (const String& path : find_losses(EpochFiles(epoch, restoration, authorship))) {
-      // The links to deleted temporary files stay on their node.
+      // Losses of temporary files are expected, since the links that keep them stay on the old
+      // node.
       if (authorship.is_excluded(path) || authorship.is_temporary(path) ||
           std::ranges::binary_search(in_image, path))
         continue;

@@ -1,4 +1,4 @@
-// What a restart would undo, worked out from the journal without changing anything.
+// Works out from the journal what a restart would undo, without changing anything.
 #pragma once
 
 #include "ckpt/state/restoration.h"
@@ -7,26 +7,26 @@ namespace cr {
 
 struct PlannedChange {
   enum Action : uint8_t {
-    kRemove,     // The job has created it.
-    kBringBack,  // The job has deleted or replaced it.
+    kRemove,     // The job has created the file.
+    kBringBack,  // The job has deleted or replaced the file.
     kRenameBack,
     kCutBack,
     kRewrite,
     kResetAttributes,
-    kLeave,  // Someone else has changed it too.
+    kLeave,  // Someone else has changed the file too.
   };
 
   Action action = kLeave;
-  String path;         // As of the job's change. For a rename, the earlier name.
-  uint64_t inode = 0;  // Of a file whose bytes go back.
+  String path;         // The path at the time of the job's change. For a rename, the earlier path.
+  uint64_t inode = 0;  // Set for a file whose bytes are rolled back.
 };
 
-// In the order in which the job made the changes, and once for each path and action.
+// Returns the changes in the order in which the job made them, once for each path and action.
 Vector<PlannedChange> plan_changes(const Restoration& restoration, const FoundJournal& journal);
 
 Text action_name(PlannedChange::Action action);
 
-// Refuses a restart if the journal shows a change that it cannot take back.
+// Refuses the restart if the journal shows a change that cannot be undone.
 Status check_undo(const Restoration& restoration, const FoundJournal& journal);
 
 }  // namespace cr

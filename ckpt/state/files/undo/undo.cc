@@ -9,7 +9,8 @@ using namespace journal;
 
 namespace {
 
-// Steps may be repeated, except across a rename, which changes what their paths mean.
+// Syncs the changed directories and notes in the log how far the undo has come. Steps can be
+// repeated safely, but not across a rename, which changes what their paths mean.
 Status record_progress(Undo& undo, Epoch& epoch, Offset undone_from) {
   Vector<String> directories = std::exchange(undo.changed_directories, {});
   std::ranges::sort(directories);

@@ -1,4 +1,4 @@
-// Gives a file that the job has written its old bytes, size, mode and date.
+// Undoes the job's writes to one file: restores its old bytes, size, mode and modification time.
 #include "ckpt/state/files/path_names.h"
 #include "ckpt/state/files/undo/old_contents.h"
 #include "ckpt/state/files/undo/undo.h"
@@ -10,7 +10,7 @@ using namespace journal;
 
 namespace {
 
-// Of a larger file, only the parts that are overwritten are displaced.
+// A file up to this size is displaced whole. Of a larger file, only the overwritten parts are kept.
 constexpr uint64_t kMostDisplacedWhole = 16 * kMiB;
 
 Status displace(Undo& undo, ReadableFile& found, Vector<Range> overwritten, uint64_t old_size) {
@@ -45,8 +45,9 @@ Status restore_bytes(Undo& undo, const OldContents& old, Epoch& epoch, const Fil
   const uint64_t size = found.size();
   CR_TRY(displace(undo, found, different, file.facts.size));
   CR_TRY(epoch.add_flags(file, kUndoing));
-  // Those two steps wait for the disk, and someone may have appended a line meanwhile. From here on
-  // a lease makes others wait in open(), where the file system has leases.
+  // The two steps above wait for the disk, and someone may have appended to the file meanwhile.
+  // Take a lease, which blocks other processes in open() on file systems that have leases, and then
+  // check the size again.
   found.fd.close();
   take_lease(writer.get(), F_WRLCK);
   if (static_cast<uint64_t>(status_of(writer.get()).value_or({}).st_size) != size) {

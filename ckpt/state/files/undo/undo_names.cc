@@ -1,5 +1,5 @@
-// Gives each name that the job has created, replaced, renamed or removed back to the file that had
-// it.
+// Undoes the job's changes to directory entries. Each name that the job created, replaced, renamed
+// or removed is given back to the file that had it.
 #include <linux/fs.h>
 
 #include "ckpt/state/files/path_names.h"
@@ -15,7 +15,8 @@ namespace {
 
 Result<FileStatus> look_at(const String& path) { return status_of(path, AT_SYMLINK_NOFOLLOW); }
 
-// The job may have closed a directory to itself after it had changed a name there.
+// Makes a path's parent directory writable for the lifetime of the object. The job may have removed
+// its own permissions from the directory after it changed a name there.
 class WritableParent {
  public:
   WritableParent(Undo& undo, const String& path) : directory_(directory_name(path)) {
@@ -37,7 +38,7 @@ class WritableParent {
   std::optional<mode_t> mode_;
 };
 
-// Whether the name has its old file still, or again after a restart that was interrupted.
+// Whether the name still leads to its old file, or does so again after an interrupted restart.
 bool has_old_file(const EpochFiles& files, const NameRecord& name, const FileRecord& before,
                   const String& path, const FileStatus& found) {
   if ((found.st_mode & S_IFMT) != (before.facts.mode & S_IFMT)) return false;
@@ -52,15 +53,15 @@ bool has_old_file(const EpochFiles& files, const NameRecord& name, const FileRec
          to_nanoseconds(found.st_mtim) == before.facts.modified;
 }
 
-// The job was killed after the kernel had made the file, and before that was recorded. Or its node
-// died, and the record of the name is all that reached the disk.
+// Whether the job created this file without finishing the record. Either the job was killed between
+// the system call and the record, or the node died and only the name's record reached the disk.
 bool is_unfinished_creation(const EpochFiles& files, const NameRecord& name,
                             const FileStatus& found) {
   return name.calls_open != 0 && found.st_uid == sys(SYS_geteuid) &&
          (!S_ISREG(found.st_mode) || found.st_size == 0 || !files.is_record_current());
 }
 
-// Returns whether the name is free now.
+// Removes the file that has the name now, if it is the job's. Returns whether the name is free.
 Result<bool> remove_occupant(Undo& undo, const EpochFiles& files, const NameRecord& name,
                              const String& path, const FileStatus& found) {
   const FileRecord* file = files.find_occupant(name, undo.inode_then(found.st_ino), found);
@@ -71,7 +72,7 @@ Result<bool> remove_occupant(Undo& undo, const EpochFiles& files, const NameReco
                                  !undo.authorship.has_mark_of_another_job(path, found);
   if (!is_jobs) {
     const auto* last = files.epoch().find<FileRecord>(name.after);
-    // Otherwise the job had finished with the name before someone else took it.
+    // No warning is needed if the job had finished with the name before someone else took it.
     if (name.facts.before != 0 || name.calls_open != 0 || (last != nullptr && !last->has(kGone))) {
       undo.leave(path, S_ISDIR(found.st_mode) ? "another job uses it"
                        : file != nullptr      ? "someone else has written to it too"
@@ -82,7 +83,7 @@ Result<bool> remove_occupant(Undo& undo, const EpochFiles& files, const NameReco
   const WritableParent parent(undo, path);
   if (S_ISREG(found.st_mode) && found.st_size > 0 && !is_second_name) {
     CR_ASSIGN(const String kept, undo.displaced.move_here(path));
-    // Someone may have opened a log, or added a line to it, while it was being moved.
+    // Someone may have opened the file or appended to it during the move. If so, move it back.
     const FileStatus moved = status_of(kept).value_or({});
     if (file != nullptr && !file->has(kWrittenInPlace) && same_inode(moved, found) &&
         (moved.st_size != found.st_size ||
@@ -108,7 +109,7 @@ Result<bool> remove_occupant(Undo& undo, const EpochFiles& files, const NameReco
   return true;
 }
 
-// The file gets its name only once it is whole.
+// Recreates a deleted regular file. The file gets its name only after it is complete.
 Status make_regular_file(const EpochFiles& files, const FileRecord& before, const String& link,
                          const String& path) {
   const String partial =
@@ -149,7 +150,7 @@ Status make_other_file(const NameRecord& name, const FileRecord& before, const S
 
 Status bring_back(Undo& undo, const EpochFiles& files, const NameRecord& name,
                   const FileRecord& before, const String& path) {
-  // This is another node, and the image has what was there.
+  // The temporary directory is missing, so this is another node. The image restores these files.
   if (undo.authorship.is_temporary(path) && !look_at(String(directory_name(path))).ok()) return {};
   const String link = files.epoch().find_link(before);
   if (S_ISREG(before.facts.mode) && link.empty() &&
@@ -161,7 +162,7 @@ Status bring_back(Undo& undo, const EpochFiles& files, const NameRecord& name,
   }
   CR_TRY(make_directories(directory_name(path)));
   const WritableParent parent(undo, path);
-  // A journal that has been moved to another mount cannot link to the job's directory.
+  // link() fails if the journal has been moved to another mount. The file is then copied.
   if (link.empty() || sys(SYS_linkat, AT_FDCWD, link.c_str(), AT_FDCWD, path.c_str(), 0) < 0) {
     CR_TRY(S_ISREG(before.facts.mode) ? make_regular_file(files, before, link, path)
                                       : make_other_file(name, before, path));
@@ -211,7 +212,7 @@ Status undo_rename(Undo& undo, const EpochFiles& files, const RenameRecord& rena
            files.is_same_file(*file, undo.inode_now(file->facts.inode), *found);
   };
   const bool is_from_free = !look_at(from).ok();
-  // A directory that an interrupted restart has made again has an inode that nothing recorded.
+  // If an interrupted restart has recreated the directory, no record has its inode.
   const bool is_directory = S_ISDIR(look_at(to).value_or({}).st_mode);
   const bool has_moved =
       holds(to, rename.facts.file) || (undo.was_interrupted && is_from_free && is_directory);
@@ -231,7 +232,7 @@ Status undo_rename(Undo& undo, const EpochFiles& files, const RenameRecord& rena
                cat("the job renamed it to ", quote(to), ", and others have written there since"));
     return {};
   }
-  // In an exchange, one of the two may have been a new file that is gone by now.
+  // In an exchange, one of the two files may have been new, and the undo has then removed it.
   const bool is_reversed = !look_at(to).ok();
   const String& source = is_reversed ? from : to;
   const String& target = is_reversed ? to : from;
