@@ -10,6 +10,7 @@
 #include "ckpt/state/files/renumber.h"
 #include "ckpt/state/files/streams.h"
 #include "ckpt/state/files/unsupported.h"
+#include "ckpt/state/objects/mpi_job.h"
 #include "ckpt/state/sockets/in_flight.h"
 #include "ckpt/state/stopped_job.h"
 #include "ckpt/sys/forced.h"
@@ -162,6 +163,8 @@ Status capture_descriptors(Capture& capture) {
     CR_TRY(in_flight.check(file));
     enter(capture, file, *kind, -1);
   }
+  // Before the kinds, because these refusals explain more than those about an MPI job's sockets.
+  CR_TRY(check_mpi_job(capture));
   for (const Kind* kind : all_kinds()) {
     Vector<LiveFile> claimed;
     for (const LiveFile& file : files) {

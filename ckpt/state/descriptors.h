@@ -4,6 +4,7 @@
 
 #include "ckpt/image/describe.h"
 #include "ckpt/state/capture.h"
+#include "ckpt/state/objects/system_v.h"
 #include "ckpt/state/restoration.h"
 
 namespace cr {
@@ -26,10 +27,6 @@ Status check_descriptors(const Restoration& restoration);
 // must be the restarter's standard streams.
 Result<Vector<Fd>> restore_open_files(const Restoration& restoration);
 
-// Attaches the segment behind a mapping with Backing::kSystemV at `address`, replacing whatever is
-// mapped there. The loader later moves it to its final address. Runs in each restarted process.
-Status attach_system_v(const Restoration& restoration, const Mapping& mapping, uint64_t address);
-
 // Moves the process's descriptors to their saved numbers and closes all others, including the
 // image. Then runs each kind's finish(), which takes locks, fills epoll sets and so on. Runs in
 // each process once it has its own copy of the descriptor table. `open_files` holds the descriptors
@@ -39,9 +36,6 @@ Status attach_system_v(const Restoration& restoration, const Mapping& mapping, u
 // that the job does not use, or -1.
 Status install_descriptors(const Restoration& restoration, const Process& process,
                            std::span<const int> open_files);
-
-// Whether the job uses System V objects. Only a private IPC namespace can give them their old ids.
-bool needs_private_ipc(const Snapshot& snapshot);
 
 // These two serve `ckpt inspect`.
 Text kind_name(uint32_t kind);

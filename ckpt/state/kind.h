@@ -1,19 +1,27 @@
-// A kind of open file is one source file and one row in kinds.cc. It handles all of the job's files
-// of that kind at once, so that it can pair the ends of a pipe or a socket:
+// The interface of a kind of state: the code that saves and restores one type of open file or
+// kernel object. A kind is one source file and one row in kinds.cc. It handles all of the job's
+// files of its type at once, so that it can pair the ends of a pipe or a socket:
 //
-//   struct Eventfd {
-//     struct Record { ...; template <class V> void fields(V& v); };
+//   struct Pipes {
+//     struct Record { ...; template <class V> void fields(V& v); };  // Or a ListRecord.
+//     // Whether the file is of this kind.
 //     static bool claims(const LiveFile& file);
+//     // Runs in the saver while the job is stopped.
 //     static Result<Record> capture(Capture& capture, std::span<const LiveFile> files);
-//     static Status restore(const Record& record, Reopening& reopening);
-//     // Optional:
+//     // Refuses a restart before anything is changed. Optional.
 //     static Status check(const Record& record, const Restoration& restoration);
+//     // Runs once. Recreates each file and passes it to reopening.provide(). Optional.
+//     static Status restore(const Record& record, Reopening& reopening);
+//     // Runs in each process after its descriptors have their numbers. Optional.
 //     static Status finish(const Record& record, const Restoration& restoration, const Process&);
 //   };
-//   extern const Kind kEventfdKind = make_kind<Eventfd>(20, "eventfd");
+//   extern const Kind kPipeKind = make_kind<Pipes>(4, "pipe");
 //
-// A kind without claims() saves something that any file may have, such as locks. It sees them all.
+// A kind without claims() saves something that any file may have, such as locks, and is given all
+// files. each_file.h has a shorter form for files that do not depend on each other.
 #pragma once
+
+#include <algorithm>
 
 #include "ckpt/image/describe.h"
 #include "ckpt/state/capture.h"
@@ -21,10 +29,27 @@
 
 namespace cr {
 
+// One descriptor in one process of the stopped job.
 struct Holder {
   size_t process = 0;  // An index into CaptureContext::processes.
   int number = 0;
 };
+
+// A Holder as it is stored in an image, for work that must be done in the holding process.
+struct SavedHolder {
+  int pid = 0;
+  int number = 0;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "pid", pid);
+    v(2, "number", number);
+  }
+};
+
+inline SavedHolder saved_holder(const Capture& capture, Holder holder) {
+  return {capture.snapshot.processes[holder.process].pid, holder.number};
+}
 
 // One open file description of the stopped job.
 struct LiveFile {
@@ -70,6 +95,7 @@ class Reopening {
   Vector<Fd> files_;
 };
 
+// A kind with its record type erased. make_kind() fills it in.
 struct Kind {
   uint32_t id;  // Stored in images, so it must never change.
   Text name;
@@ -88,6 +114,37 @@ struct Kind {
 // Returns every kind, in the order in which they are asked to claim a file, captured and restored.
 std::span<const Kind* const> all_kinds();
 
+// Decodes the record of the kind with this id. Empty if the record is absent or damaged.
+template <class Record>
+Record find_kind_record(const Snapshot& snapshot, uint32_t id) {
+  const auto state = std::ranges::find(snapshot.kinds, id, &KindState::kind);
+  return state == snapshot.kinds.end() ? Record() : decode<Record>(state->record).value_or({});
+}
+
+// The base of a kind that claims no descriptors.
+struct WithoutFiles {
+  static bool claims(const LiveFile& /*file*/) { return false; }
+};
+
+// A string literal as a template argument.
+template <size_t N>
+struct FieldName {
+  constexpr FieldName(const char (&name)[N]) { std::copy_n(name, N, text); }
+  char text[N] = {};
+};
+
+// A record whose only field is a list. `ckpt inspect --json` shows the list under kName.
+template <class Item, FieldName kName>
+struct ListRecord {
+  Vector<Item> items;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, kName.text, items);
+  }
+};
+
+// Wraps the functions of the kind K so that they take and return encoded records.
 template <class K>
 struct KindAdapter {
   using Record = typename K::Record;
@@ -106,7 +163,8 @@ struct KindAdapter {
 
   static Status restore(ByteView bytes, Reopening& reopening) {
     CR_ASSIGN(const Record record, decode<Record>(bytes));
-    return K::restore(record, reopening);
+    if constexpr (requires { K::restore(record, reopening); }) return K::restore(record, reopening);
+    return {};
   }
 
   static Status finish(ByteView bytes, const Restoration& restoration, const Process& process) {

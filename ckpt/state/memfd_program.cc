@@ -6,11 +6,6 @@
 #include "ckpt/state/files/path_names.h"
 
 namespace cr {
-namespace {
-
-constexpr Text kMemfdPrefix = "/memfd:";
-
-}  // namespace
 
 Status capture_memfd_programs(Capture& capture) {
   // Forked processes share their program, so each inode is saved once.

@@ -1,6 +1,7 @@
 // The view of a restart that restore code works on: the image, its snapshot and the new context.
 #pragma once
 
+#include "ckpt/state/files/moved_directories.h"
 #include "ckpt/state/files/undo/found_journal.h"
 #include "ckpt/state/snapshot.h"
 #include "ckpt/sys/channel.h"

@@ -1,5 +1,5 @@
-// Captures the job's regular files. Decides the role of each file, takes its fingerprint, and
-// stores its data in the image if a restart will need it.
+#include "ckpt/state/files/file_capture.h"
+
 #include <algorithm>
 
 #include "ckpt/journal/other_writers.h"
@@ -21,8 +21,6 @@ constexpr uint64_t kSmallFile = 4 * kMiB;
 // The total size of larger files, other than the job's own, that are hashed in full while the job
 // is stopped. Files beyond the budget are sampled.
 constexpr uint64_t kHashingBudget = kGiB;
-
-constexpr Text kMemfdPrefix = "/memfd:";
 
 bool writes_in_place(const FileUse& use) {
   return use.may_write() && (use.file == nullptr || (use.file->flags & O_APPEND) == 0);
@@ -93,7 +91,7 @@ class FileCapture {
         OpenFileId& id = for_mappings[use.may_write() ? 1 : 0];
         if (id == kNoOpenFile) {
           Vector<OpenFile>& table = capture_.snapshot.open_files;
-          table.push_back({kFileKind.id, use.may_write() ? O_RDWR : O_RDONLY, saved.path});
+          table.push_back({kFileKindId, use.may_write() ? O_RDWR : O_RDONLY, saved.path});
           id = static_cast<OpenFileId>(table.size());
           saved.openings.push_back({id});
         }

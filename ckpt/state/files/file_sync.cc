@@ -2,6 +2,7 @@
 
 #include "ckpt/journal/other_writers.h"
 #include "ckpt/state/files/path_names.h"
+#include "ckpt/state/sort_unique.h"
 #include "ckpt/sys/pages.h"
 
 namespace cr {
@@ -80,8 +81,7 @@ void add_changed_files(Capture& capture) {
     for (String& path : paths) path.resize(directory_name(path).size());
     for (const Epoch& epoch : capture.epochs) paths.push_back(epoch.note(NoteKind::kJobDirectory));
   }
-  std::ranges::sort(paths);
-  paths.erase(std::unique(paths.begin(), paths.end()), paths.end());
+  sort_and_deduplicate(paths);
   Vector<uint64_t> devices;
   for (const String& path : paths) {
     const FileStatus status = status_of(path).value_or({});

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "ckpt/state/files/path_names.h"
+#include "ckpt/state/files/saved_file.h"
 #include "ckpt/state/files/unsupported.h"
 
 namespace cr {

@@ -27,6 +27,4 @@ using FileUses = Vector<FileUse>;
 Result<Vector<FileUses>> gather_uses(Capture& capture, std::span<const LiveFile> files,
                                      std::span<const Ownership::Entry> named);
 
-inline constexpr Text kSharedMemoryDirectory = "/dev/shm";
-
 }  // namespace cr

@@ -41,14 +41,7 @@ bool is_callers(const Lock& lock, const FileStatus& status, const Restoration& r
 }
 
 struct Locks {
-  struct Record {
-    Vector<Lock> locks;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "locks", locks);
-    }
-  };
+  using Record = ListRecord<Lock, "locks">;
 
   // A process's fdinfo lists the locks of the description, but only that process's POSIX locks.
   static Status add_locks(const Capture& capture, const LiveFile& file, Holder holder,
@@ -65,7 +58,7 @@ struct Locks {
       if (lock->type != LockType::kPosix && holder.process != file.holders[0].process) continue;
       lock->id = file.id;
       lock->holder = saved_holder(capture, holder);
-      record.locks.push_back(*lock);
+      record.items.push_back(*lock);
     }
     return {};
   }
@@ -86,7 +79,7 @@ struct Locks {
   // that another process has locked is in use and must not be changed.
   static Status restore(const Record& record, Reopening& reopening) {
     const int64_t deadline = monotonic_now() + kPatience;
-    for (const Lock& lock : record.locks) {
+    for (const Lock& lock : record.items) {
       CR_ASSIGN(const OpenFile* saved, reopening.saved(lock.id));
       if (!saved->label.starts_with('/')) continue;
       const String path = reopening.restoration.relocate(saved->label);
@@ -111,7 +104,7 @@ struct Locks {
   // process's POSIX locks on that file.
   static Status finish(const Record& record, const Restoration& restoration,
                        const Process& process) {
-    for (const Lock& lock : record.locks) {
+    for (const Lock& lock : record.items) {
       if (lock.holder.pid != process.pid) continue;
       const long result = take(lock, lock.holder.number);
       if (result == 0 || is_callers(lock, status_of(lock.holder.number).value_or({}), restoration))

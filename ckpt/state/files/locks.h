@@ -1,7 +1,7 @@
 // The record of a file lock, and the parser for the lock lines of /proc/PID/fdinfo.
 #pragma once
 
-#include "ckpt/state/files/saved_holder.h"
+#include "ckpt/state/kind.h"
 
 namespace cr {
 

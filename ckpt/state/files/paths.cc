@@ -91,14 +91,7 @@ Result<Fd> open_or_substitute(const Path& saved, int flags, const Restoration& r
 }
 
 struct Paths {
-  struct Record {
-    Vector<Path> paths;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "paths", paths);
-    }
-  };
+  using Record = ListRecord<Path, "paths">;
 
   static bool claims(const LiveFile& file) {
     if (file.fd < 0 || !file.link.starts_with('/')) return false;
@@ -125,13 +118,13 @@ struct Paths {
         saved.place = Place::kDeletedDirectory;
       }
       saved.offset = std::max(sys(SYS_lseek, file.fd, 0, SEEK_CUR), 0L);
-      record.paths.push_back(std::move(saved));
+      record.items.push_back(std::move(saved));
     }
     return record;
   }
 
   static Status check(const Record& record, const Restoration& restoration) {
-    for (const Path& saved : record.paths) {
+    for (const Path& saved : record.items) {
       CR_TRY(check_saved_path(saved.path));
       CR_ASSIGN(const OpenFile* file, saved_open_file(restoration.snapshot, saved.id));
       if (saved.place != Place::kFileSystem || restoration.context.settings.allow.files) continue;
@@ -146,7 +139,7 @@ struct Paths {
   }
 
   static Status restore(const Record& record, Reopening& reopening) {
-    for (const Path& saved : record.paths) {
+    for (const Path& saved : record.items) {
       CR_ASSIGN(const OpenFile* description, reopening.saved(saved.id));
       CR_ASSIGN(Fd file, open_or_substitute(saved, description->flags, reopening.restoration));
       // Errors are ignored, because a file that cannot seek is generated afresh for each reader.

@@ -9,7 +9,8 @@
 #include "ckpt/job/unused_pipes.h"
 #include "ckpt/state/files/inherited.h"
 #include "ckpt/state/files/path_names.h"
-#include "ckpt/state/files/saved_holder.h"
+#include "ckpt/state/kind.h"
+#include "ckpt/state/objects/queries.h"
 #include "ckpt/sys/log.h"
 
 namespace cr {
@@ -55,12 +56,6 @@ Result<Ends> make_pipe() {
   return Ends{Fd(fds[0]), Fd(fds[1])};
 }
 
-size_t bytes_in(int pipe) {
-  int count = 0;
-  sys(SYS_ioctl, pipe, FIONREAD, &count);
-  return count;
-}
-
 bool far_end_is_closed(int end) {
   pollfd events{.fd = end};
   return sys_retry(SYS_poll, &events, 1, 0) == 1;
@@ -74,7 +69,7 @@ long set_capacity(int pipe, uint64_t capacity) {
 // Reads everything from a non-blocking pipe. A read stops early only at the end of a packet, so
 // `read_sizes` gets the sizes of the packets.
 Bytes drain(int reader, Vector<uint32_t>& read_sizes) {
-  Bytes bytes(bytes_in(reader));
+  Bytes bytes(unread_bytes(reader));
   size_t done = 0;
   while (done < bytes.size()) {
     const long got = sys_retry(SYS_read, reader, bytes.data() + done, bytes.size() - done);
@@ -89,7 +84,7 @@ Bytes drain(int reader, Vector<uint32_t>& read_sizes) {
 // Copies the pipe's bytes with tee(), which leaves them in the pipe. So the job loses nothing if
 // the saver dies here.
 Status save_bytes(Capture& capture, int reader, bool in_packets, Text name, Pipe& pipe) {
-  const size_t count = bytes_in(reader);
+  const size_t count = unread_bytes(reader);
   if (count == 0) return {};
   CR_ASSIGN(const Ends copy, make_pipe());
   const long resized = set_capacity(copy.writer.get(), pipe.capacity);
@@ -146,7 +141,7 @@ Result<Pipe> capture_pipe(Capture& capture, std::span<const LiveFile* const> end
   }
   // A FIFO without a reader keeps its bytes for the next reader, so open a reader to save them.
   Fd borrowed;
-  if (reader < 0 && closed && !pipe.path.empty() && bytes_in(writer) > 0) {
+  if (reader < 0 && closed && !pipe.path.empty() && unread_bytes(writer) > 0) {
     CR_ASSIGN(borrowed, open_file(descriptor_path(writer), O_RDONLY | O_NONBLOCK));
     reader = borrowed.get();
   }
@@ -232,14 +227,7 @@ Status restore_pipe(const Pipe& pipe, Reopening& reopening) {
 }
 
 struct Pipes {
-  struct Record {
-    Vector<Pipe> pipes;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "pipes", pipes);
-    }
-  };
+  using Record = ListRecord<Pipe, "pipes">;
 
   static bool claims(const LiveFile& file) {
     return S_ISFIFO(file.status.st_mode) && (file.flags & O_PATH) == 0;
@@ -256,7 +244,7 @@ struct Pipes {
       const auto last = std::find_if(first, ends.end(), [&](const LiveFile* end) {
         return !same_inode(end->status, (*first)->status);
       });
-      CR_ASSIGN(record.pipes.emplace_back(), capture_pipe(capture, {first, last}));
+      CR_ASSIGN(record.items.emplace_back(), capture_pipe(capture, {first, last}));
       first = last;
     }
     return record;
@@ -264,7 +252,7 @@ struct Pipes {
 
   static Status check(const Record& record, const Restoration& restoration) {
     const ImageReader& image = restoration.image;
-    for (const Pipe& pipe : record.pipes) {
+    for (const Pipe& pipe : record.items) {
       if (pipe.content > image.content_count() ||
           (pipe.content != kNoContent && image.info(pipe.content).size > kGiB)) {
         return failure("the image is damaged: the bytes of a pipe are not in it");
@@ -281,13 +269,13 @@ struct Pipes {
   }
 
   static Status restore(const Record& record, Reopening& reopening) {
-    for (const Pipe& pipe : record.pipes) CR_TRY(restore_pipe(pipe, reopening));
+    for (const Pipe& pipe : record.items) CR_TRY(restore_pipe(pipe, reopening));
     return {};
   }
 
   static Status finish(const Record& record, const Restoration& /*restoration*/,
                        const Process& process) {
-    for (const Pipe& pipe : record.pipes) {
+    for (const Pipe& pipe : record.items) {
       for (const SavedHolder& holder : pipe.to_mark_used) {
         if (holder.pid == process.pid) mark_pipe_used(holder.number);
       }

@@ -4,9 +4,11 @@
 #include <algorithm>
 
 #include "ckpt/state/files/epoch_start.h"
+#include "ckpt/state/files/file_capture.h"
 #include "ckpt/state/files/nameless.h"
 #include "ckpt/state/files/path_names.h"
 #include "ckpt/state/files/rollback.h"
+#include "ckpt/state/files/undo/find_journal.h"
 #include "ckpt/state/files/undo/undo.h"
 #include "ckpt/sys/log.h"
 
@@ -158,6 +160,6 @@ struct RegularFiles {
 
 }  // namespace
 
-extern const Kind kFileKind = make_kind<RegularFiles>(2, "file");
+extern const Kind kFileKind = make_kind<RegularFiles>(kFileKindId, "file");
 
 }  // namespace cr

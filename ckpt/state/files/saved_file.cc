@@ -7,9 +7,7 @@
 namespace cr {
 
 SavedFiles saved_files_of(const Snapshot& snapshot) {
-  const auto state = std::ranges::find(snapshot.kinds, kFileKind.id, &KindState::kind);
-  if (state == snapshot.kinds.end()) return {};
-  return decode<SavedFiles>(state->record).value_or({});
+  return find_kind_record<SavedFiles>(snapshot, kFileKindId);
 }
 
 Vector<String> paths_in_image(const Restoration& restoration) {

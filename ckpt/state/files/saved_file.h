@@ -6,7 +6,10 @@
 
 namespace cr {
 
-extern const Kind kFileKind;
+inline constexpr uint32_t kFileKindId = 2;
+
+inline constexpr Text kSharedMemoryDirectory = "/dev/shm";
+inline constexpr Text kMemfdPrefix = "/memfd:";  // How /proc shows the path of a memfd.
 
 enum class FileRole : uint8_t {
   kOther = 0,    // Compared with its fingerprint at a restart, and never changed.
@@ -139,8 +142,6 @@ struct SavedFiles {
 
 // A file of the job's own up to this size is carried in the image even if --own does not name it.
 inline constexpr uint64_t kMostCarriedOwn = 16 * kMiB;
-
-Result<SavedFiles> capture_files(Capture& capture, std::span<const LiveFile> files);
 
 // Decodes the snapshot's record of regular files. Empty if the record is absent or damaged.
 SavedFiles saved_files_of(const Snapshot& snapshot);

@@ -1,7 +1,7 @@
 // Saves and restores signal-driven I/O on files of any kind: O_ASYNC, F_SETOWN and F_SETSIG.
 #include <algorithm>
 
-#include "ckpt/state/files/saved_holder.h"
+#include "ckpt/state/kind.h"
 #include "ckpt/sys/log.h"
 
 namespace cr {
@@ -39,14 +39,7 @@ struct SignalOwners {
     }
   };
 
-  struct Record {
-    Vector<Owner> owners;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "owners", owners);
-    }
-  };
+  using Record = ListRecord<Owner, "owners">;
 
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
     Record record;
@@ -58,14 +51,12 @@ struct SignalOwners {
       if (owner.pid == 0 && signal == 0 && !async) continue;
       // F_NOTIFY makes the caller the directory's owner, which is the only sign of it. Its event
       // mask cannot be read back.
-      record.owners.push_back({saved_holder(capture, file.holders[0]), owner.type, owner.pid,
-                               signal, async, owner.pid != 0 && !is_in_job(capture.snapshot, owner),
-                               owner.pid != 0 && S_ISDIR(file.status.st_mode)});
+      record.items.push_back({saved_holder(capture, file.holders[0]), owner.type, owner.pid, signal,
+                              async, owner.pid != 0 && !is_in_job(capture.snapshot, owner),
+                              owner.pid != 0 && S_ISDIR(file.status.st_mode)});
     }
     return record;
   }
-
-  static Status restore(const Record& /*record*/, Reopening& /*reopening*/) { return {}; }
 
   static long restore_owner(const Owner& saved, bool keep_ids) {
     const struct {
@@ -92,7 +83,7 @@ struct SignalOwners {
 
   static Status finish(const Record& record, const Restoration& restoration,
                        const Process& process) {
-    for (const Owner& saved : record.owners) {
+    for (const Owner& saved : record.items) {
       if (saved.holder.pid != process.pid) continue;
       const int fd = saved.holder.number;
       long result = sys(SYS_fcntl, fd, F_SETSIG, saved.signal);

@@ -5,6 +5,7 @@
 
 #include "ckpt/state/files/inherited.h"
 #include "ckpt/state/files/path_names.h"
+#include "ckpt/state/objects/queries.h"
 #include "ckpt/sys/log.h"
 
 namespace cr {
@@ -94,7 +95,8 @@ class Redirections {
   FileStatus last_status_{};
 };
 
-struct Streams {
+// This kind claims no files, because take_streams() selects them.
+struct Streams : WithoutFiles {
   struct Stream {
     OpenFileId id = kNoOpenFile;
     int number = 0;
@@ -111,17 +113,7 @@ struct Streams {
     }
   };
 
-  struct Record {
-    Vector<Stream> streams;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "streams", streams);
-    }
-  };
-
-  // take_streams() selects this kind's files.
-  static bool claims(const LiveFile& /*file*/) { return false; }
+  using Record = ListRecord<Stream, "streams">;
 
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
     Record record;
@@ -136,17 +128,15 @@ struct Streams {
           capture.to_sync.push_back(std::move(*again));
         }
       } else if (S_ISFIFO(file.status.st_mode) && stream.number == kInput) {
-        int unread = 0;
-        sys(SYS_ioctl, file.fd, FIONREAD, &unread);
-        stream.unread = unread;
+        stream.unread = unread_bytes(file.fd);
       }
-      record.streams.push_back(stream);
+      record.items.push_back(stream);
     }
     return record;
   }
 
   static Status check(const Record& record, const Restoration& restoration) {
-    for (const Stream& stream : record.streams) {
+    for (const Stream& stream : record.items) {
       CR_TRY(saved_open_file(restoration.snapshot, stream.id));
       if (stream.number < kInput || stream.number > kErrors) {
         return failure("the image is damaged: there is no standard stream ", stream.number);
@@ -191,7 +181,7 @@ struct Streams {
   static Status restore(const Record& record, Reopening& reopening) {
     const Settings& settings = reopening.restoration.context.settings;
     Redirections redirections(settings);
-    for (const Stream& stream : record.streams) {
+    for (const Stream& stream : record.items) {
       CR_ASSIGN(const OpenFile* saved, reopening.saved(stream.id));
       const bool redirected =
           stream.number != kInput && !redirection(settings, stream.number).empty();

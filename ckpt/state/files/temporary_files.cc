@@ -1,8 +1,8 @@
 #include "ckpt/state/files/temporary_files.h"
 
 #include "ckpt/journal/other_writers.h"
-#include "ckpt/state/files/file_uses.h"
 #include "ckpt/state/files/path_names.h"
+#include "ckpt/state/sort_unique.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
 
@@ -100,8 +100,7 @@ Vector<Ownership::Entry> list_temporary_files(const Epoch& epoch,
                                               const TemporaryDirectories& directories,
                                               const Ownership& ownership) {
   Vector<String> paths = paths_written_by_job(epoch, directories);
-  std::ranges::sort(paths);
-  paths.erase(std::unique(paths.begin(), paths.end()), paths.end());
+  sort_and_deduplicate(paths);
   Vector<Ownership::Entry> entries;
   for (String& path : paths) {
     if (!directories.hold(path) || ownership.excludes(path)) continue;

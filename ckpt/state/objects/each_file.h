@@ -1,4 +1,5 @@
-// For a kind whose files do not depend on each other. `Item` is the record of one:
+// A shorter way to write a kind whose files do not depend on each other. `Item` is the record of
+// one file, and EachFile<Item> is the kind that is passed to make_kind():
 //
 //   struct Eventfd {
 //     OpenFileId file;
@@ -15,14 +16,7 @@ namespace cr {
 
 template <class Item>
 struct EachFile {
-  struct Record {
-    Vector<Item> files;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "files", files);
-    }
-  };
+  using Record = ListRecord<Item, "files">;
 
   static bool claims(const LiveFile& file) { return Item::claims(file); }
 
@@ -31,13 +25,13 @@ struct EachFile {
     for (const LiveFile& file : files) {
       CR_ASSIGN(Item item, Item::capture(capture, file));
       item.file = file.id;
-      record.files.push_back(std::move(item));
+      record.items.push_back(std::move(item));
     }
     return record;
   }
 
   static Status restore(const Record& record, Reopening& reopening) {
-    for (const Item& item : record.files) {
+    for (const Item& item : record.items) {
       CR_ASSIGN(Fd file, item.restore(reopening.restoration));
       CR_TRY(reopening.provide(item.file, std::move(file)));
     }
@@ -47,7 +41,7 @@ struct EachFile {
   static Status finish(const Record& record, const Restoration& /*restoration*/,
                        const Process& process) {
     if constexpr (requires(const Item& item) { item.finish(process); }) {
-      for (const Item& item : record.files) CR_TRY(item.finish(process));
+      for (const Item& item : record.items) CR_TRY(item.finish(process));
     }
     return {};
   }

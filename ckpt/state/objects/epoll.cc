@@ -196,8 +196,7 @@ struct Epoll {
 }  // namespace
 
 Status copy_epoll_watches(const Capture& capture, const FileStatus& socket, int replacement) {
-  constexpr unsigned kMinorBits = 20;
-  const uint64_t device = uint64_t{major(socket.st_dev)} << kMinorBits | minor(socket.st_dev);
+  const uint64_t device = kernel_device_number(major(socket.st_dev), minor(socket.st_dev));
   Vector<OpenFileId> seen;
   for (size_t process = 0; process < capture.processes.size(); process++) {
     const Vector<Descriptor>& table = capture.snapshot.processes[process].descriptors;

@@ -18,4 +18,7 @@ inline std::optional<uint64_t> number_after(Text line, Text key, unsigned base) 
   return parse_unsigned(take_word(line), base);
 }
 
+// A device number in the kernel's internal encoding, which fdinfo uses and stat() does not.
+inline uint64_t kernel_device_number(uint64_t major, uint64_t minor) { return major << 20 | minor; }
+
 }  // namespace cr

@@ -125,7 +125,6 @@ void add_with_ancestors(Search& search, Text directory) {
 }
 
 void add_mounts(Search& search) {
-  constexpr int kMinorBits = 20;
   const String mounts = read_file("/proc/thread-self/mountinfo").value_or({});
   for (Text rest = mounts; !rest.empty();) {
     Text line = take_until(rest, '\n');
@@ -135,7 +134,8 @@ void add_mounts(Search& search) {
     const uint64_t major = parse_unsigned(take_until(numbers, ':')).value_or(0);
     const uint64_t minor = parse_unsigned(numbers).value_or(0);
     take_word(line);
-    if (search.wants_device(major << kMinorBits | minor)) search.add_root(String(take_word(line)));
+    if (search.wants_device(kernel_device_number(major, minor)))
+      search.add_root(String(take_word(line)));
   }
 }
 

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "ckpt/state/files/path_names.h"
 #include "ckpt/state/kind.h"
 #include "ckpt/state/objects/fdinfo.h"
 #include "ckpt/state/objects/inode_search.h"
@@ -88,7 +89,7 @@ uint64_t stamp_of(const String& path, uint32_t mask) {
 // generate events.
 class Builder {
  public:
-  Builder(int fd, int scratch) : fd_(fd), scratch_(cat("/proc/thread-self/fd/", scratch)) {}
+  Builder(int fd, int scratch) : fd_(fd), scratch_(descriptor_path(scratch)) {}
 
   // Adds the watch under its saved number. Returns false if the file can no longer be watched.
   Result<bool> add(const Watch& watch, const String& path) {
@@ -181,14 +182,7 @@ Result<Fd> restore_instance(const Instance& instance, const Restoration& restora
 }
 
 struct Inotify {
-  struct Record {
-    Vector<Instance> instances;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "instances", instances);
-    }
-  };
+  using Record = ListRecord<Instance, "instances">;
 
   static bool claims(const LiveFile& file) { return file.link == "anon_inode:inotify"; }
 
@@ -198,15 +192,15 @@ struct Inotify {
     for (const LiveFile& file : files) {
       CR_ASSIGN(const String info, read_fdinfo(capture, file.holders[0]));
       // Check for unread events before the search, which queues events by reading directories.
-      record.instances.push_back({file.id, parse_watches(info), unread_bytes(file.fd) > 0});
-      for (const Watch& watch : record.instances.back().watches) {
+      record.items.push_back({file.id, parse_watches(info), unread_bytes(file.fd) > 0});
+      for (const Watch& watch : record.items.back().watches) {
         sought.push_back({watch.inode, watch.device});
       }
     }
     std::ranges::sort(sought, {}, &SoughtInode::inode);
     search_inodes(capture, sought);
     for (size_t i = 0; i < files.size(); i++) {
-      for (Watch& watch : record.instances[i].watches) {
+      for (Watch& watch : record.items[i].watches) {
         auto found = std::ranges::lower_bound(sought, watch.inode, {}, &SoughtInode::inode);
         while (found->device != watch.device) ++found;
         if (found->path.empty() && !found->deleted) {
@@ -223,7 +217,7 @@ struct Inotify {
   }
 
   static Status restore(const Record& record, Reopening& reopening) {
-    for (const Instance& instance : record.instances) {
+    for (const Instance& instance : record.items) {
       CR_ASSIGN(Fd fd, restore_instance(instance, reopening.restoration));
       CR_TRY(reopening.provide(instance.file, std::move(fd)));
     }

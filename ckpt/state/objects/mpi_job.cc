@@ -2,11 +2,8 @@
 // wait for them for ever. So such a job is refused at the checkpoint, while it can still run on.
 #include "ckpt/state/objects/mpi_job.h"
 
-#include <sys/prctl.h>
-
 #include <algorithm>
 
-#include "ckpt/state/kind.h"
 #include "ckpt/sys/clock.h"
 
 namespace cr {
@@ -18,12 +15,6 @@ bool starts_with_any(Text name, std::initializer_list<Text> prefixes) {
 
 bool is_any(Text name, std::initializer_list<Text> names) {
   return std::ranges::count(names, name) > 0;
-}
-
-bool has_mpi_library(const Process& process) {
-  return std::ranges::any_of(process.mappings, [](const Mapping& mapping) {
-    return starts_with_any(base_name(mapping.name), {"libmpi.so", "libmpich.so", "libmpi_"});
-  });
 }
 
 bool has_launcher_as_parent(const Snapshot& snapshot, const Process& process) {
@@ -93,53 +84,28 @@ uint64_t ranks_around(const LiveProcess& leader) {
   return parse_unsigned(take_until(tasks, '\0')).value_or(1);
 }
 
-struct MpiJob {
-  struct Record {
-    Vector<int> ranks;  // Process ids.
+}  // namespace
 
-    template <class V>
-    void fields(V& v) {
-      v(1, "ranks", ranks);
-    }
-  };
+bool has_mpi_library(const Process& process) {
+  return std::ranges::any_of(process.mappings, [](const Mapping& mapping) {
+    return starts_with_any(base_name(mapping.name), {"libmpi.so", "libmpich.so", "libmpi_"});
+  });
+}
 
-  static bool claims(const LiveFile& /*file*/) { return false; }
-
-  static Result<Record> capture(Capture& capture, std::span<const LiveFile> /*files*/) {
-    const Snapshot& snapshot = capture.snapshot;
-    CR_TRY(check_starters(snapshot));
-    CR_TRY(check_not_starting(snapshot));
-    Record record;
-    bool has_launcher = false;
-    for (const Process& process : snapshot.processes) {
-      if (has_mpi_library(process)) record.ranks.push_back(process.pid);
-      has_launcher |= is_mpi_launcher(base_name(process.program));
-    }
-    if (record.ranks.empty() || has_launcher) return record;
-    if (const uint64_t ranks = ranks_around(capture.processes[0]); ranks > 1) {
-      return failure("the job is one of ", ranks,
-                     " MPI ranks, and the others are outside it; "
-                     "put the launcher inside, as in 'ckpt run -- mpiexec -n ",
-                     ranks, " PROGRAM'");
-    }
-    return record;
-  }
-
-  static Status restore(const Record& /*record*/, Reopening& /*reopening*/) { return {}; }
-
-  // Ranks copy large messages straight from each other's memory. Where Yama restricts that, each
-  // has given its permission, which cannot be read back. It now goes to the descendants of the
-  // job's init.
-  static Status finish(const Record& record, const Restoration& restoration,
-                       const Process& process) {
-    if (restoration.keep_ids && std::ranges::count(record.ranks, process.pid) > 0) {
-      sys(SYS_prctl, PR_SET_PTRACER, 1, 0, 0, 0);
-    }
+Status check_mpi_job(const Capture& capture) {
+  const Snapshot& snapshot = capture.snapshot;
+  CR_TRY(check_starters(snapshot));
+  CR_TRY(check_not_starting(snapshot));
+  const auto is_launcher = [](const Process& p) { return is_mpi_launcher(base_name(p.program)); };
+  if (std::ranges::none_of(snapshot.processes, has_mpi_library) ||
+      std::ranges::any_of(snapshot.processes, is_launcher)) {
     return {};
   }
-};
-
-}  // namespace
+  const uint64_t ranks = ranks_around(capture.processes[0]);
+  if (ranks <= 1) return {};
+  return failure("the job is one of ", ranks, " MPI ranks, and the others are outside it; ",
+                 "put the launcher inside, as in 'ckpt run -- mpiexec -n ", ranks, " PROGRAM'");
+}
 
 bool is_mpi_launcher(Text program_name) {
   return starts_with_any(program_name, {"mpiexec", "mpirun", "orterun", "prterun"}) ||
@@ -153,7 +119,5 @@ Error refuse_remote_starter(Text who) {
       "saved; start MPI ranks with mpiexec on one node, and other tasks with ckpt run inside, "
       "as in 'srun ckpt run -- PROGRAM'");
 }
-
-extern const Kind kMpiKind = make_kind<MpiJob>(35, "MPI");
 
 }  // namespace cr

@@ -2,10 +2,13 @@
 // job, and those that are still in MPI_Init.
 #pragma once
 
-#include "ckpt/sys/result.h"
+#include "ckpt/state/capture.h"
 
 namespace cr {
 
+Status check_mpi_job(const Capture& capture);
+
+bool has_mpi_library(const Process& process);
 bool is_mpi_launcher(Text program_name);
 
 // The error for a program such as srun, whose tasks are children of a daemon rather than of the

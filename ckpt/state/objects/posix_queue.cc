@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "ckpt/state/files/path_names.h"
 #include "ckpt/state/kind.h"
 #include "ckpt/state/objects/fdinfo.h"
 #include "ckpt/state/stopped_job.h"
@@ -13,7 +14,7 @@
 namespace cr {
 namespace {
 
-constexpr long kMqueueMagic = 0x19800202;
+constexpr uint64_t kMqueueMagic = 0x19800202;
 constexpr timespec kNoWait{};
 
 struct QueuedMessage {
@@ -46,9 +47,7 @@ struct Queue {
   }
 };
 
-Result<Fd> reopen(int fd, int access) {
-  return open_file(cat("/proc/thread-self/fd/", fd), access);
-}
+Result<Fd> reopen(int fd, int access) { return open_file(descriptor_path(fd), access); }
 
 mq_attr attributes_of(int fd) {
   mq_attr attributes{};
@@ -116,22 +115,14 @@ Status restore_queue(const Queue& queue, Reopening& reopening) {
 }
 
 struct PosixQueues {
-  struct Record {
-    Vector<Queue> queues;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "queues", queues);
-    }
-  };
+  using Record = ListRecord<Queue, "queues">;
 
   // A message queue looks like a regular file of a fixed size.
   static bool claims(const LiveFile& file) {
     constexpr off_t kStatusSize = 80;
-    struct statfs system {};
+
     return S_ISREG(file.status.st_mode) && file.status.st_size == kStatusSize &&
-           (file.flags & O_PATH) == 0 && sys(SYS_fstatfs, file.fd, &system) == 0 &&
-           system.f_type == kMqueueMagic;
+           (file.flags & O_PATH) == 0 && file_system_of(file.fd) == kMqueueMagic;
   }
 
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
@@ -141,15 +132,15 @@ struct PosixQueues {
       const size_t index = std::ranges::find(inodes, file.status.st_ino) - inodes.begin();
       if (index == inodes.size()) {
         inodes.push_back(file.status.st_ino);
-        CR_ASSIGN(record.queues.emplace_back(), capture_queue(capture, file));
+        CR_ASSIGN(record.items.emplace_back(), capture_queue(capture, file));
       }
-      record.queues[index].files.push_back(file.id);
+      record.items[index].files.push_back(file.id);
     }
     return record;
   }
 
   static Status restore(const Record& record, Reopening& reopening) {
-    for (const Queue& queue : record.queues) CR_TRY(restore_queue(queue, reopening));
+    for (const Queue& queue : record.items) CR_TRY(restore_queue(queue, reopening));
     return {};
   }
 };

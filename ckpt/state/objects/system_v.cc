@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "ckpt/state/descriptors.h"
+#include "ckpt/state/sort_unique.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
 
@@ -170,8 +170,7 @@ Vector<IpcObject> find_ipc_objects(const Capture& capture, IpcType type) {
   std::ranges::sort(held);
   Vector<int> ids = list_ids(type);
   ids.insert(ids.end(), held.begin(), held.end());
-  std::ranges::sort(ids);
-  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+  sort_and_deduplicate(ids);
 
   Vector<IpcObject> objects;
   for (const int id : ids) {

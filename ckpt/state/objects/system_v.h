@@ -7,9 +7,6 @@
 
 namespace cr {
 
-inline constexpr size_t kIpcTypes = 3;
-inline constexpr int kIpcSlots = 32768;
-
 inline constexpr uint32_t kSegmentsKindId = 26;
 inline constexpr uint32_t kSemaphoresKindId = 27;
 inline constexpr uint32_t kQueuesKindId = 28;
@@ -56,8 +53,11 @@ Result<Vector<int>> make_ipc_objects_of(IpcType type, const Vector<Item>& items,
 // Returns the content of the segment behind a mapping with Backing::kSystemV, or kNoContent.
 ContentId saved_segment_content(const Snapshot& snapshot, const Mapping& mapping);
 
-struct WithoutFiles {
-  static bool claims(const LiveFile& /*file*/) { return false; }
-};
+// Attaches the segment behind a mapping with Backing::kSystemV at `address`, replacing whatever is
+// mapped there. The loader later moves it to its final address. Runs in each restarted process.
+Status attach_system_v(const Restoration& restoration, const Mapping& mapping, uint64_t address);
+
+// Whether the job uses System V objects. Only a private IPC namespace can give them their old ids.
+bool needs_private_ipc(const Snapshot& snapshot);
 
 }  // namespace cr

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "ckpt/state/descriptors.h"
 #include "ckpt/state/objects/system_v.h"
 #include "ckpt/sys/function_ref.h"
 #include "ckpt/sys/log.h"
@@ -114,26 +113,19 @@ Status fill(const Segment& segment, int id, const ImageReader& image) {
 }
 
 struct Segments : WithoutFiles {
-  struct Record {
-    Vector<Segment> segments;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "segments", segments);
-    }
-  };
+  using Record = ListRecord<Segment, "segments">;
 
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> /*files*/) {
     Record record;
     for (const IpcObject& object : find_ipc_objects(capture, kType)) {
-      record.segments.push_back({object});
+      record.items.push_back({object});
     }
-    CR_TRY(find_attachers(capture.snapshot, record.segments));
+    CR_TRY(find_attachers(capture.snapshot, record.items));
     // Drop the segments that are marked for removal and that only other programs have attached.
-    std::erase_if(record.segments, [](const Segment& segment) {
+    std::erase_if(record.items, [](const Segment& segment) {
       return (segment.object.mode & SHM_DEST) != 0 && segment.remover == 0;
     });
-    if (record.segments.empty()) return record;
+    if (record.items.empty()) return record;
 
     // Attach each segment here, since the job's mappings may cover only part of it or none.
     const String table = read_file("/proc/sysvipc/shm").value_or({});
@@ -141,7 +133,7 @@ struct Segments : WithoutFiles {
     const AtScopeExit detach([&] {
       for (const uint64_t start : attached) sys(SYS_shmdt, start);
     });
-    for (Segment& segment : record.segments) {
+    for (Segment& segment : record.items) {
       CR_ASSIGN(const Range memory, attach(segment.object.id, SHM_RDONLY));
       attached.push_back(memory.start);
       segment.content = capture.image.add(
@@ -155,7 +147,7 @@ struct Segments : WithoutFiles {
 
   static Status check(const Record& record, const Restoration& restoration) {
     const ImageReader& image = restoration.image;
-    for (const Segment& segment : record.segments) {
+    for (const Segment& segment : record.items) {
       if (segment.content == kNoContent || segment.content > image.content_count() ||
           image.info(segment.content).size != round_up(segment.object.size, kPageSize)) {
         return failure("the image is damaged: ", name_ipc(kType, segment.object.id),
@@ -167,10 +159,10 @@ struct Segments : WithoutFiles {
 
   static Status restore(const Record& record, Reopening& reopening) {
     const Restoration& restoration = reopening.restoration;
-    CR_ASSIGN(const Vector<int> ids, make_ipc_objects_of(kType, record.segments, restoration));
+    CR_ASSIGN(const Vector<int> ids, make_ipc_objects_of(kType, record.items, restoration));
     renumbered = {Allocator<Renumbering>().allocate(ids.size()), ids.size()};
     for (size_t i = 0; i < ids.size(); i++) {
-      const Segment& segment = record.segments[i];
+      const Segment& segment = record.items[i];
       renumbered[i] = {segment.object.id, ids[i]};
       CR_TRY(fill(segment, ids[i], restoration.image));
       if (ids[i] != segment.object.id && segment.remover == 0) {
@@ -185,7 +177,7 @@ struct Segments : WithoutFiles {
   // processes can still attach it by id afterwards.
   static Status finish(const Record& record, const Restoration& restoration,
                        const Process& process) {
-    for (const Segment& segment : record.segments) {
+    for (const Segment& segment : record.items) {
       if (segment.remover != process.pid) continue;
       sys(SYS_shmctl, present_id(restoration, segment.object.id), IPC_RMID, nullptr);
     }
@@ -198,10 +190,8 @@ struct Segments : WithoutFiles {
 extern const Kind kSegmentsKind = make_kind<Segments>(kSegmentsKindId, "System V memory");
 
 ContentId saved_segment_content(const Snapshot& snapshot, const Mapping& mapping) {
-  const auto state = std::ranges::find(snapshot.kinds, kSegmentsKindId, &KindState::kind);
-  if (state == snapshot.kinds.end()) return kNoContent;
-  const auto record = decode<Segments::Record>(state->record).value_or({});
-  for (const Segment& segment : record.segments) {
+  const auto record = find_kind_record<Segments::Record>(snapshot, kSegmentsKindId);
+  for (const Segment& segment : record.items) {
     if (segment.object.id == static_cast<int>(mapping.inode)) return segment.content;
   }
   return kNoContent;

@@ -64,25 +64,18 @@ Status refill(const Queue& queue) {
 }
 
 struct Queues : WithoutFiles {
-  struct Record {
-    Vector<Queue> queues;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "queues", queues);
-    }
-  };
+  using Record = ListRecord<Queue, "queues">;
 
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> /*files*/) {
     Record record;
     for (const IpcObject& object : find_ipc_objects(capture, kType)) {
-      CR_ASSIGN(record.queues.emplace_back(), capture_queue(object));
+      CR_ASSIGN(record.items.emplace_back(), capture_queue(object));
     }
     return record;
   }
 
   static Status check(const Record& record, const Restoration& restoration) {
-    for (const Queue& queue : record.queues) {
+    for (const Queue& queue : record.items) {
       for (const Bytes& message : queue.messages) {
         if (message.size() < kTypeSize) return failure("the image has a message with no type");
       }
@@ -92,8 +85,8 @@ struct Queues : WithoutFiles {
   }
 
   static Status restore(const Record& record, Reopening& reopening) {
-    CR_TRY(make_ipc_objects_of(kType, record.queues, reopening.restoration));
-    for (const Queue& queue : record.queues) CR_TRY(refill(queue));
+    CR_TRY(make_ipc_objects_of(kType, record.items, reopening.restoration));
+    for (const Queue& queue : record.items) CR_TRY(refill(queue));
     return {};
   }
 };

@@ -39,14 +39,7 @@ void stamp_operation(int id, uint16_t first_value) {
 }
 
 struct Semaphores : WithoutFiles {
-  struct Record {
-    Vector<SemaphoreSet> sets;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "sets", sets);
-    }
-  };
+  using Record = ListRecord<SemaphoreSet, "sets">;
 
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> /*files*/) {
     Record record;
@@ -57,13 +50,13 @@ struct Semaphores : WithoutFiles {
       set.operated = status.sem_otime != 0;
       CR_TRY(cr::check(sys(SYS_semctl, object.id, 0, GETALL, set.values.data()), "cannot read ",
                        name_ipc(kType, object.id)));
-      record.sets.push_back(std::move(set));
+      record.items.push_back(std::move(set));
     }
     return record;
   }
 
   static Status check(const Record& record, const Restoration& restoration) {
-    for (const SemaphoreSet& set : record.sets) {
+    for (const SemaphoreSet& set : record.items) {
       if (set.values.empty() || set.values.size() != set.object.size) {
         return failure("the image is damaged: ", name_ipc(kType, set.object.id),
                        " has the wrong number of values");
@@ -74,8 +67,8 @@ struct Semaphores : WithoutFiles {
   }
 
   static Status restore(const Record& record, Reopening& reopening) {
-    CR_TRY(make_ipc_objects_of(kType, record.sets, reopening.restoration));
-    for (const SemaphoreSet& set : record.sets) {
+    CR_TRY(make_ipc_objects_of(kType, record.items, reopening.restoration));
+    for (const SemaphoreSet& set : record.items) {
       CR_TRY(cr::check(sys(SYS_semctl, set.object.id, 0, SETALL, set.values.data()), "cannot set ",
                        name_ipc(kType, set.object.id)));
       if (set.operated) stamp_operation(set.object.id, set.values[0]);

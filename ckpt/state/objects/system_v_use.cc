@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-#include "ckpt/state/objects/system_v.h"
+#include "ckpt/sys/syscall.h"
 
 namespace cr {
 namespace {

@@ -7,6 +7,8 @@
 namespace cr {
 
 enum class IpcType : uint8_t { kMemory = 0, kSemaphores = 1, kQueue = 2 };
+inline constexpr size_t kIpcTypes = 3;
+inline constexpr int kIpcSlots = 32768;  // The size of the kernel's table for each type.
 
 // The amount that SEM_UNDO adds to a semaphore when the process exits.
 struct SemaphoreUndo {

@@ -213,9 +213,8 @@ struct Terminals {
 extern const Kind kTerminalKind = make_kind<Terminals>(kTerminalKindId, "terminal");
 
 void take_controlling_terminal(const Snapshot& snapshot, const Process& leader) {
-  const auto state = std::ranges::find(snapshot.kinds, kTerminalKindId, &KindState::kind);
-  if (leader.terminal == 0 || state == snapshot.kinds.end()) return;
-  const auto record = decode<Terminals::Record>(state->record).value_or({});
+  if (leader.terminal == 0) return;
+  const auto record = find_kind_record<Terminals::Record>(snapshot, kTerminalKindId);
   if (std::ranges::count(record.ptys, leader.pid, &Pty::session) == 0) return;
   Fd master = open_master().value_or({});
   if (sys(SYS_ioctl, master.get(), TIOCSCTTY, 0) == 0) master.release();

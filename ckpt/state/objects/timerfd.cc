@@ -105,7 +105,7 @@ struct Timerfds : EachFile<Timerfd> {
     CR_ASSIGN(Record record, EachFile::capture(capture, files));
     bool waited = false;
     for (size_t i = 0; i < files.size(); i++) {
-      Timerfd& timer = record.files[i];
+      Timerfd& timer = record.items[i];
       if (timer.remaining != 0 || timer.ticks != 0) continue;
       if (!std::exchange(waited, true)) sleep_for(kInterruptLatency);
       CR_ASSIGN(timer, Timerfd::capture(capture, files[i]));

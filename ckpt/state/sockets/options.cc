@@ -8,7 +8,6 @@
 #include "ckpt/state/sockets/multicast.h"
 #include "ckpt/state/sockets/option_table.h"
 #include "ckpt/state/sockets/socket.h"
-#include "ckpt/state/sockets/tcp_buffers.h"
 #include "ckpt/sys/log.h"
 
 namespace cr {
@@ -47,6 +46,14 @@ Vector<OptionValue> read_all(int fd, int family, int type) {
     if (has_level(family, type, known.level)) values[i] = read_option(fd, known.level, known.name);
   }
   return values;
+}
+
+// Whether the job has set SO_SNDBUF or SO_RCVBUF itself. Before Linux 5.14 this is known only for a
+// socket without a connection.
+bool is_buffer_fixed(int fd, int option) {
+  const int locks = buffer_locks(fd);
+  if (locks < 0) return peer_address(fd).empty();
+  return (locks & (option == SO_SNDBUF ? kSendLock : kReceiveLock)) != 0;
 }
 
 // Whether the kernel chose the option's value. Setting such a value would turn off its auto-tuning.

@@ -1,5 +1,7 @@
 #include "ckpt/state/sockets/socket.h"
 
+#include "ckpt/sys/forced.h"
+
 namespace cr {
 namespace {
 
@@ -78,6 +80,10 @@ bool is_shut_for_writing(int fd, const Bytes& to) {
   const bool is_stream = int_option(fd, SOL_SOCKET, SO_TYPE) == SOCK_STREAM;
   return sys(SYS_sendto, fd, nullptr, is_stream ? 0 : 1, kNoWait, to.empty() ? nullptr : to.data(),
              to.size()) == -EPIPE;
+}
+
+int buffer_locks(int fd) {
+  return forced("no-buffer-lock") ? -1 : int_option(fd, SOL_SOCKET, kBufferLock);
 }
 
 }  // namespace cr

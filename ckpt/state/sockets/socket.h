@@ -37,4 +37,12 @@ void set_label(Capture& capture, const LiveFile& file, String label);
 // without a peer, `to` must be an address that it could send to.
 bool is_shut_for_writing(int fd, const Bytes& to = {});
 
+// SO_BUF_LOCK and its bits, which say that a buffer's size was set and is no longer auto-tuned.
+inline constexpr int kBufferLock = 72;
+inline constexpr int kSendLock = 1;
+inline constexpr int kReceiveLock = 2;
+
+// Returns those bits, or -1 before Linux 5.14.
+int buffer_locks(int fd);
+
 }  // namespace cr

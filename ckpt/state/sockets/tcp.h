@@ -57,14 +57,7 @@ struct TcpSocket {
 };
 
 struct TcpSockets {
-  struct Record {
-    Vector<TcpSocket> sockets;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "sockets", sockets);
-    }
-  };
+  using Record = ListRecord<TcpSocket, "sockets">;
 
   static bool claims(const LiveFile& file) { return is_ip(file, SOCK_STREAM, IPPROTO_TCP); }
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> files);

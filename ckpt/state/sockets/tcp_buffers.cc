@@ -13,16 +13,9 @@
 namespace cr {
 namespace {
 
-constexpr int kBufferLock = 72;
-constexpr int kSendLock = 1;
-constexpr int kReceiveLock = 2;
 constexpr int kUsualLargestBuffer = 2 * 212992;
 constexpr size_t kSegment = 64 * kKiB;
 constexpr int64_t kPause = 100 * kMicrosecond;
-
-int buffer_locks(int fd) {
-  return forced("no-buffer-lock") ? -1 : int_option(fd, SOL_SOCKET, kBufferLock);
-}
 
 size_t unacknowledged(int fd) { return ask_count(fd, SIOCOUTQ); }
 
@@ -113,9 +106,7 @@ class BorrowedRoom {
 bool is_closed(int fd) { return polls(fd, POLLERR); }
 
 bool has_fin(int fd) {
-  tcp_info info{};
-  socklen_t size = sizeof info;
-  sys(SYS_getsockopt, fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+  const tcp_info info = read_tcp_info(fd);
   return info.tcpi_state != TCP_ESTABLISHED && info.tcpi_state != TCP_FIN_WAIT1 &&
          info.tcpi_state != TCP_FIN_WAIT2;
 }
@@ -132,10 +123,11 @@ bool make_room_until(int receiver, FunctionRef<bool()> done) {
 
 }  // namespace
 
-bool is_buffer_fixed(int fd, int option) {
-  const int locks = buffer_locks(fd);
-  if (locks < 0) return peer_address(fd).empty();
-  return (locks & (option == SO_SNDBUF ? kSendLock : kReceiveLock)) != 0;
+tcp_info read_tcp_info(int fd) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  sys(SYS_getsockopt, fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+  return info;
 }
 
 bool settle(int sender, int receiver) {

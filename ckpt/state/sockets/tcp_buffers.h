@@ -2,11 +2,13 @@
 // receiver can be peeked at. Bytes that are still with the sender cannot, without privileges.
 #pragma once
 
+#include <netinet/tcp.h>
+
 #include "ckpt/sys/result.h"
 
 namespace cr {
 
-bool is_buffer_fixed(int fd, int option);
+tcp_info read_tcp_info(int fd);
 
 // Flushes the bytes that the sender is holding back, and returns whether all have arrived.
 bool settle(int sender, int receiver);

@@ -13,13 +13,6 @@
 namespace cr {
 namespace {
 
-tcp_info info_of(int fd) {
-  tcp_info info{};
-  socklen_t size = sizeof info;
-  sys(SYS_getsockopt, fd, IPPROTO_TCP, TCP_INFO, &info, &size);
-  return info;
-}
-
 // Returns the peer's address. Unlike getpeername(), SO_PEERNAME also works while the socket is
 // connecting and after the connection has ended.
 Bytes last_peer(int fd, size_t address_size) {
@@ -64,7 +57,7 @@ class Capturer {
   String holder(size_t i) const { return name_holder(capture_, files_[i].holders[0]); }
 
   void describe(size_t i) {
-    const tcp_info info = info_of(fd(i));
+    const tcp_info info = read_tcp_info(fd(i));
     const int state = info.tcpi_state;
     TcpSocket socket{.file = files_[i].id,
                      .family = family_of(files_[i]),
@@ -168,7 +161,7 @@ class Capturer {
   }
 
   Status capture_queue(size_t listener) {
-    const size_t queued = info_of(fd(listener)).tcpi_unacked;
+    const size_t queued = read_tcp_info(fd(listener)).tcpi_unacked;
     if (queued == 0) return {};
     Vector<size_t> clients;
     bool any_wrote = false;

@@ -7,6 +7,7 @@
 #include "ckpt/state/sockets/tcp.h"
 #include "ckpt/state/sockets/tcp_buffers.h"
 #include "ckpt/state/sockets/tcp_table.h"
+#include "ckpt/state/sort_unique.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/log.h"
 
@@ -135,8 +136,7 @@ class Rebuilder {
     for (const TcpSocket& socket : sockets_) {
       if (socket.local().port != 0) ports.push_back(socket.local());
     }
-    std::ranges::sort(ports);
-    ports.erase(std::unique(ports.begin(), ports.end()), ports.end());
+    sort_and_deduplicate(ports);
     TcpTable table;
     for (const Endpoint& port : ports) clear_time_wait(port, table);
   }
@@ -264,8 +264,8 @@ void report_new_ports(const Vector<TcpSocket>& sockets, const Vector<Fd>& fds) {
 
 Status TcpSockets::check(const Record& record, const Restoration& /*restoration*/) {
   TcpTable table;
-  for (const TcpSocket& socket : record.sockets) {
-    if (socket.peer >= record.sockets.size() ||
+  for (const TcpSocket& socket : record.items) {
+    if (socket.peer >= record.items.size() ||
         (socket.family != AF_INET && socket.family != AF_INET6)) {
       return failure("the image is damaged: a TCP socket is malformed");
     }
@@ -277,10 +277,10 @@ Status TcpSockets::check(const Record& record, const Restoration& /*restoration*
 }
 
 Status TcpSockets::restore(const Record& record, Reopening& reopening) {
-  CR_ASSIGN(Vector<Fd> fds, Rebuilder(record.sockets, reopening.restoration).run());
-  report_new_ports(record.sockets, fds);
+  CR_ASSIGN(Vector<Fd> fds, Rebuilder(record.items, reopening.restoration).run());
+  report_new_ports(record.items, fds);
   for (size_t i = 0; i < fds.size(); i++) {
-    const TcpSocket& socket = record.sockets[i];
+    const TcpSocket& socket = record.items[i];
     if (socket.state == TcpState::kPeerOutside) {
       log_warning("the TCP connection to ", socket.remote().show(),
                   ", which is outside the job, comes back reset");

@@ -130,14 +130,7 @@ bool resend(const Packet& packet, int receiver, const Vector<UdpSocket>& sockets
 }
 
 struct UdpSockets {
-  struct Record {
-    Vector<UdpSocket> sockets;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "sockets", sockets);
-    }
-  };
+  using Record = ListRecord<UdpSocket, "sockets">;
 
   static bool claims(const LiveFile& file) { return is_ip(file, SOCK_DGRAM, IPPROTO_UDP); }
 
@@ -145,13 +138,13 @@ struct UdpSockets {
     Record record;
     OptionReader options;
     for (const LiveFile& file : files) {
-      CR_ASSIGN(record.sockets.emplace_back(), capture_socket(capture, file, options));
+      CR_ASSIGN(record.items.emplace_back(), capture_socket(capture, file, options));
     }
     return record;
   }
 
   static Status check(const Record& record, const Restoration& /*restoration*/) {
-    for (const UdpSocket& socket : record.sockets) {
+    for (const UdpSocket& socket : record.items) {
       if (socket.family != AF_INET && socket.family != AF_INET6) {
         return failure("the image is damaged: a UDP socket is malformed");
       }
@@ -167,19 +160,19 @@ struct UdpSockets {
 
   static Status restore(const Record& record, Reopening& reopening) {
     Vector<Fd> fds;
-    for (const UdpSocket& socket : record.sockets) {
-      CR_ASSIGN(fds.emplace_back(), open_socket(socket, record.sockets));
+    for (const UdpSocket& socket : record.items) {
+      CR_ASSIGN(fds.emplace_back(), open_socket(socket, record.items));
       connect_socket(fds.back().get(), socket);
     }
     for (size_t i = 0; i < fds.size(); i++) {
-      const UdpSocket& socket = record.sockets[i];
+      const UdpSocket& socket = record.items[i];
       CR_ASSIGN(const Packets packets, load_packets(reopening.restoration, socket.queue));
       size_t lost = 0;
       for (const Packet& packet : packets) {
         // A connected socket accepts datagrams only from its peer.
         const bool is_taken = socket.peer_address.empty() ||
                               Endpoint::of(socket.peer_address) == Endpoint::of(packet.sender);
-        lost += is_taken && resend(packet, fds[i].get(), record.sockets, fds) ? 0 : 1;
+        lost += is_taken && resend(packet, fds[i].get(), record.items, fds) ? 0 : 1;
       }
       if (lost != 0) {
         log_warning("the UDP socket ", Endpoint::of(socket.address).show(), " loses ", lost,
@@ -187,8 +180,8 @@ struct UdpSockets {
       }
     }
     for (size_t i = 0; i < fds.size(); i++) {
-      apply_final_state(fds[i].get(), record.sockets[i]);
-      CR_TRY(reopening.provide(record.sockets[i].file, std::move(fds[i])));
+      apply_final_state(fds[i].get(), record.items[i]);
+      CR_TRY(reopening.provide(record.items[i].file, std::move(fds[i])));
     }
     return {};
   }

@@ -58,14 +58,7 @@ struct UnixSocket {
 };
 
 struct UnixSockets {
-  struct Record {
-    Vector<UnixSocket> sockets;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "sockets", sockets);
-    }
-  };
+  using Record = ListRecord<UnixSocket, "sockets">;
 
   static bool claims(const LiveFile& file) { return family_of(file) == AF_UNIX; }
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> files);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ckpt/state/files/path_names.h"
 #include "ckpt/state/objects/epoll.h"
 #include "ckpt/state/sockets/in_flight.h"
 #include "ckpt/state/stopped_job.h"
@@ -61,7 +62,7 @@ class Backlog {
     if (listener.has_path()) {
       const String start = listener.directory.empty() ? "" : cat(listener.directory, "/");
       CR_ASSIGN(listener_file_, open_file(cat(start, listener.name), O_PATH));
-      address_ = unix_address(cat("/proc/thread-self/fd/", listener_file_.get()));
+      address_ = unix_address(descriptor_path(listener_file_.get()));
       if (sys(SYS_faccessat, AT_FDCWD, unix_name(address_).c_str(), W_OK) < 0) {
         return refusal("takes no new connections");
       }

@@ -128,11 +128,11 @@ Result<UnixSockets::Record> UnixSockets::capture(Capture& capture,
     if (socket.has_path()) find_file(capture, files[i], links[i], socket);
     const String name = socket.name.empty() ? unix_name(peer_address(files[i].fd)) : socket.name;
     set_label(capture, files[i], cat("Unix socket", name.empty() ? "" : " ", show_unix_name(name)));
-    record.sockets.push_back(std::move(socket));
+    record.items.push_back(std::move(socket));
   }
   for (uint32_t i = 0; i < files.size(); i++) {
-    CR_TRY(capture_backlog(capture, files, i, links[i], index, record.sockets));
-    CR_TRY(capture_queue(capture, files, i, record.sockets));
+    CR_TRY(capture_backlog(capture, files, i, links[i], index, record.items));
+    CR_TRY(capture_queue(capture, files, i, record.items));
   }
   return record;
 }

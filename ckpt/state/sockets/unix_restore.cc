@@ -260,8 +260,8 @@ class Rebuilder {
 }  // namespace
 
 Status UnixSockets::check(const Record& record, const Restoration& restoration) {
-  for (const UnixSocket& socket : record.sockets) {
-    if (socket.peer >= record.sockets.size()) {
+  for (const UnixSocket& socket : record.items) {
+    if (socket.peer >= record.items.size()) {
       return failure("the image is damaged: a Unix socket has no peer");
     }
     if (owns_name(socket) && (socket.has_file || !socket.has_path())) {
@@ -272,19 +272,19 @@ Status UnixSockets::check(const Record& record, const Restoration& restoration) 
 }
 
 Status UnixSockets::restore(const Record& record, Reopening& reopening) {
-  CR_ASSIGN(Vector<Fd> fds, Rebuilder(record.sockets, reopening).run());
+  CR_ASSIGN(Vector<Fd> fds, Rebuilder(record.items, reopening).run());
   for (size_t i = 0; i < fds.size(); i++) {
-    if (record.sockets[i].file == kNoOpenFile) continue;
-    CR_ASSIGN(const OpenFile* saved, reopening.saved(record.sockets[i].file));
-    if (record.sockets[i].has_strangers) {
+    if (record.items[i].file == kNoOpenFile) continue;
+    CR_ASSIGN(const OpenFile* saved, reopening.saved(record.items[i].file));
+    if (record.items[i].has_strangers) {
       log_warning("clients from outside the job that waited at ", printable(saved->label),
                   " are gone");
     }
-    if (record.sockets[i].state == UnixState::kPeerOutside) {
+    if (record.items[i].state == UnixState::kPeerOutside) {
       log_warning("the connection of ", printable(saved->label),
                   " to a peer outside the job comes back reset");
     }
-    CR_TRY(reopening.provide(record.sockets[i].file, std::move(fds[i])));
+    CR_TRY(reopening.provide(record.items[i].file, std::move(fds[i])));
   }
   return {};
 }

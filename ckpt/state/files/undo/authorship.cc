@@ -5,6 +5,7 @@
 #include "ckpt/journal/other_writers.h"
 #include "ckpt/state/files/inherited.h"
 #include "ckpt/state/files/path_names.h"
+#include "ckpt/state/files/undo/find_journal.h"
 
 namespace cr {
 

@@ -1,6 +1,7 @@
 #include "ckpt/state/files/undo/databases.h"
 
 #include "ckpt/state/files/saved_file.h"
+#include "ckpt/state/sort_unique.h"
 #include "ckpt/sys/clock.h"
 
 namespace cr {
@@ -16,11 +17,6 @@ bool has_new_date(const String& path, const Restoration& restoration, const Save
   const auto held = std::ranges::find(saved.files, path, &SavedFile::path);
   return held != saved.files.end() ? modified != held->print.modified
                                    : modified > restoration.snapshot.host.realtime;
-}
-
-void sort_and_merge(Vector<String>& paths) {
-  std::ranges::sort(paths);
-  paths.erase(std::unique(paths.begin(), paths.end()), paths.end());
 }
 
 }  // namespace
@@ -44,7 +40,7 @@ Vector<String> find_shared_databases(const Restoration& restoration, const Found
     planned.push_back(change.path);
   }
   if (databases.empty()) return databases;
-  for (Vector<String>* paths : {&databases, &left, &planned}) sort_and_merge(*paths);
+  for (Vector<String>* paths : {&databases, &left, &planned}) sort_and_deduplicate(*paths);
   const SavedFiles saved = saved_files_of(restoration.snapshot);
   // In a copy of the job's directory, every file may have a new date.
   const bool dates_count = !journal.epochs[0].copied_at();
@@ -54,6 +50,11 @@ Vector<String> find_shared_databases(const Restoration& restoration, const Found
              has_new_date(database, restoration, saved));
   });
   return databases;
+}
+
+bool is_in_shared_database(const FoundJournal& journal, Text path) {
+  return std::binary_search(journal.shared_databases.begin(), journal.shared_databases.end(),
+                            database_of(path), std::less<Text>());
 }
 
 }  // namespace cr

@@ -14,4 +14,7 @@ Text database_of(Text path);
 Vector<String> find_shared_databases(const Restoration& restoration, const FoundJournal& journal,
                                      std::span<const PlannedChange> plan);
 
+// Whether the path belongs to one of `journal.shared_databases`.
+bool is_in_shared_database(const FoundJournal& journal, Text path);
+
 }  // namespace cr

@@ -1,12 +1,9 @@
-// Finds the journal that belongs to an image, and decides where the resumed job keeps its journal.
+// What a restart has learned about the job's journal. find_journal() fills it in.
 #pragma once
 
 #include "ckpt/journal/epoch.h"
-#include "ckpt/state/files/moved_directories.h"
 
 namespace cr {
-
-struct Restoration;
 
 // How much a restart knows about the job's changes to files since the checkpoint.
 enum class Coverage : uint8_t {
@@ -36,19 +33,9 @@ struct FoundJournal {
 
   // If true, a change that the journal does not explain was made by someone else.
   bool knows_all_changes() const { return coverage >= Coverage::kEvicted; }
-  bool is_in_shared_database(Text path) const;
+
   // Whether the undo will change this path or a directory above it.
   bool undoes(Text path) const;
 };
-
-FoundJournal find_journal(const Restoration& restoration);
-
-// Maps the paths in an epoch's records to their present paths.
-Relocation relocation_of(const journal::Epoch& epoch, const JobContext& context);
-
-// Waits for an earlier run of the job that was just killed to exit. Fails if that run goes on and a
-// restart would change its files. Call find_journal() again afterwards, since the run may have
-// added to the journal.
-Status await_release(const Restoration& restoration, const FoundJournal& journal);
 
 }  // namespace cr

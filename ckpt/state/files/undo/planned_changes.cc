@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "ckpt/state/files/undo/databases.h"
 #include "ckpt/state/files/undo/old_contents.h"
 #include "ckpt/sys/log.h"
 
@@ -106,7 +107,7 @@ Vector<PlannedChange> plan_changes(const Restoration& restoration, const FoundJo
   }
   std::erase_if(plan, [&](const PlannedChange& c) { return authorship.is_excluded(c.path); });
   for (PlannedChange& change : plan) {
-    if (journal.is_in_shared_database(change.path)) change = {PlannedChange::kLeave, change.path};
+    if (is_in_shared_database(journal, change.path)) change = {PlannedChange::kLeave, change.path};
   }
   remove_repeats(plan);
   return plan;

@@ -1,7 +1,7 @@
 // Works out from the journal what a restart would undo, without changing anything.
 #pragma once
 
-#include "ckpt/state/restoration.h"
+#include "ckpt/state/files/undo/find_journal.h"
 
 namespace cr {
 

@@ -2,6 +2,7 @@
 
 #include "ckpt/journal/directory.h"
 #include "ckpt/state/files/undo/databases.h"
+#include "ckpt/state/sort_unique.h"
 
 namespace cr {
 
@@ -13,8 +14,7 @@ namespace {
 // repeated safely, but not across a rename, which changes what their paths mean.
 Status record_progress(Undo& undo, Epoch& epoch, Offset undone_from) {
   Vector<String> directories = std::exchange(undo.changed_directories, {});
-  std::ranges::sort(directories);
-  directories.erase(std::unique(directories.begin(), directories.end()), directories.end());
+  sort_and_deduplicate(directories);
   for (const String& path : directories) {
     sys(SYS_fsync, open_file(path, O_RDONLY | O_DIRECTORY).value_or({}).get());
   }
@@ -61,7 +61,7 @@ uint64_t Undo::inode_then(uint64_t present) const {
 
 bool Undo::passes_over(const String& path) {
   if (authorship.is_excluded(path)) return true;
-  if (!journal.is_in_shared_database(path)) return false;
+  if (!is_in_shared_database(journal, path)) return false;
   leave(String(database_of(path)), "someone else has written to this database too");
   return true;
 }

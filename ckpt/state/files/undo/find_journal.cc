@@ -1,4 +1,4 @@
-#include "ckpt/state/files/undo/found_journal.h"
+#include "ckpt/state/files/undo/find_journal.h"
 
 #include <unistd.h>
 
@@ -195,25 +195,12 @@ bool would_change_files(const Restoration& restoration, const FoundJournal& jour
 
 }  // namespace
 
-bool FoundJournal::undoes(Text path) const {
-  for (; path.size() > 1; path = directory_name(path)) {
-    if (std::binary_search(undone_paths.begin(), undone_paths.end(), path, std::less<Text>()))
-      return true;
-  }
-  return false;
-}
-
-bool FoundJournal::is_in_shared_database(Text path) const {
-  return std::binary_search(shared_databases.begin(), shared_databases.end(), database_of(path),
-                            std::less<Text>());
-}
-
 FoundJournal find_journal(const Restoration& restoration) {
   FoundJournal journal = Search(restoration).run();
   const Vector<PlannedChange> plan = plan_changes(restoration, journal);
   journal.shared_databases = find_shared_databases(restoration, journal, plan);
   for (const PlannedChange& change : plan) {
-    if (journal.is_in_shared_database(change.path)) continue;
+    if (is_in_shared_database(journal, change.path)) continue;
     if (change.action == PlannedChange::kLeave || change.action == PlannedChange::kRemove) continue;
     journal.undone_paths.push_back(change.path);
     if (change.inode != 0) journal.undone_inodes.push_back(change.inode);
