@@ -14,8 +14,8 @@ namespace {
 
 // A mapped data file is carried in the image up to these sizes. A larger file stays on disk and is
 // mapped again at a restart, like a file that the job has open.
-constexpr uint64_t kMostCarriedData = 16 * kMiB;
-constexpr uint64_t kMostCarriedSystemData = 512 * kMiB;
+constexpr uint64_t kMaxCarriedData = 16 * kMiB;
+constexpr uint64_t kMaxCarriedSystemData = 512 * kMiB;
 
 struct FlagName {
   Text letters;
@@ -87,9 +87,10 @@ bool is_system_path(Text path) {
          path.starts_with("/var/cache/");
 }
 
-class Classifier {
+// Decides how each of the kernel's mappings is saved and restored: its Backing and its flags.
+class MappingClassifier {
  public:
-  Classifier(std::span<const MapsEntry> entries, int memory) : memory_(memory) {
+  MappingClassifier(std::span<const MapsEntry> entries, int memory) : memory_(memory) {
     for (const MapsEntry& entry : entries) {
       if ((entry.protection & PROT_EXEC) != 0 && entry.inode != 0) {
         code_files_.emplace_back(entry.device, entry.inode);
@@ -139,15 +140,15 @@ class Classifier {
   Backing backing_of_file(const Mapping& mapping) const {
     if (mapping.deleted && mapping.name.starts_with("/SYSV")) return Backing::kSystemV;
     const bool system_data =
-        is_system_path(mapping.name) && mapping.range.size() <= kMostCarriedSystemData;
+        is_system_path(mapping.name) && mapping.range.size() <= kMaxCarriedSystemData;
     if (mapping.shared)
       return system_data && !mapping.has(kMayWrite) ? Backing::kCarried : Backing::kFile;
     const bool code = std::binary_search(code_files_.begin(), code_files_.end(),
                                          std::pair(mapping.device, mapping.inode));
     // A deleted file is saved whole, because the job may still change it through a descriptor.
     if (mapping.deleted && !code) return Backing::kFile;
-    const bool carried = code || system_data || mapping.range.size() <= kMostCarriedData ||
-                         readable_size(mapping.range, memory_) <= kMostCarriedData;
+    const bool carried = code || system_data || mapping.range.size() <= kMaxCarriedData ||
+                         readable_size(mapping.range, memory_) <= kMaxCarriedData;
     return carried ? Backing::kCarried : Backing::kFile;
   }
 
@@ -166,7 +167,7 @@ Mapping slice(const Mapping& whole, Range part) {
 // Appends `next`, merging it with the previous mapping if both are anonymous and alike. The kernel
 // cannot merge memory that a restart has moved with memory that later grew beside it, so without
 // this the number of mappings would grow with every restart.
-void add_joining(Vector<Mapping>& mappings, Mapping next) {
+void append_or_merge(Vector<Mapping>& mappings, Mapping next) {
   Mapping* last = mappings.empty() ? nullptr : &mappings.back();
   if (last != nullptr && last->range.end == next.range.start &&
       last->backing == Backing::kAnonymous && next.backing == Backing::kAnonymous &&
@@ -182,8 +183,8 @@ void add_joining(Vector<Mapping>& mappings, Mapping next) {
 
 // Appends an anonymous mapping. Each part of it that is a restart's copy of a file or of the vDSO
 // becomes a mapping of its own, with the original's name and backing.
-void add_anonymous(Vector<Mapping>& mappings, const Mapping& found,
-                   std::span<const Mapping> stand_ins) {
+void append_anonymous(Vector<Mapping>& mappings, const Mapping& found,
+                      std::span<const Mapping> stand_ins) {
   uint64_t next = found.range.start;
   uint64_t resident = found.resident;
   const auto add_plain_up_to = [&](uint64_t end) {
@@ -191,19 +192,18 @@ void add_anonymous(Vector<Mapping>& mappings, const Mapping& found,
     Mapping piece = slice(found, {next, end});
     piece.resident = std::min(resident, end - next);
     resident -= piece.resident;
-    add_joining(mappings, std::move(piece));
+    append_or_merge(mappings, std::move(piece));
   };
-  auto stand_in = std::partition_point(stand_ins.begin(), stand_ins.end(),
-                                       [&](const Mapping& m) { return m.range.end <= next; });
-  for (; stand_in != stand_ins.end() && stand_in->range.overlaps(found.range); ++stand_in) {
-    const Range part{std::max(next, stand_in->range.start),
-                     std::min(found.range.end, stand_in->range.end)};
+  auto copy = std::partition_point(stand_ins.begin(), stand_ins.end(),
+                                   [&](const Mapping& m) { return m.range.end <= next; });
+  for (; copy != stand_ins.end() && copy->range.overlaps(found.range); ++copy) {
+    const Range part{std::max(next, copy->range.start), std::min(found.range.end, copy->range.end)};
     add_plain_up_to(part.start);
-    Mapping piece = slice(*stand_in, part);
+    Mapping piece = slice(*copy, part);
     piece.protection = found.protection;
     piece.memory_policy = found.memory_policy;
     piece.flags =
-        found.flags | ((found.protection & PROT_WRITE) == 0 ? stand_in->flags & kPristine : 0);
+        found.flags | ((found.protection & PROT_WRITE) == 0 ? copy->flags & kPristine : 0);
     piece.resident = std::min(resident, part.size());
     resident -= piece.resident;
     mappings.push_back(std::move(piece));
@@ -220,7 +220,7 @@ bool is_vdso(const Mapping& mapping) {
 
 Result<Vector<Mapping>> describe_mappings(std::span<const MapsEntry> entries,
                                           const AddressSpaceNotes& notes, int memory) {
-  const Classifier classifier(entries, memory);
+  const MappingClassifier classifier(entries, memory);
   // After a restart on another kernel, the job still calls its original vDSO, which each restart
   // redirects to the running kernel's. The running kernel's vDSO is then not saved.
   const bool vdso_is_foreign = std::any_of(notes.stand_ins.begin(), notes.stand_ins.end(), is_vdso);
@@ -242,7 +242,7 @@ Result<Vector<Mapping>> describe_mappings(std::span<const MapsEntry> entries,
       continue;
     }
     for (Range part : subtract(mapping.range, notes.not_the_jobs)) {
-      add_anonymous(mappings, slice(mapping, part), notes.stand_ins);
+      append_anonymous(mappings, slice(mapping, part), notes.stand_ins);
     }
   }
   for (Mapping& mapping : mappings) {

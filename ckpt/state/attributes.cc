@@ -14,7 +14,7 @@ namespace {
 
 constexpr uint32_t kReadPersonality = 0xffffffff;
 
-long control(int option, long value = 0) { return sys(SYS_prctl, option, value, 0, 0, 0); }
+long prctl_with(int option, long value = 0) { return sys(SYS_prctl, option, value, 0, 0, 0); }
 
 Status capture_directory(Attributes& attributes) {
   const String link = "/proc/thread-self/cwd";
@@ -73,9 +73,9 @@ Result<Attributes> capture_attributes(const Inheritance& inherited) {
   int subreaper = 0;
   sys(SYS_prctl, PR_GET_CHILD_SUBREAPER, &subreaper);
   attributes.subreaper = subreaper != 0;
-  attributes.dumpable = control(PR_GET_DUMPABLE) == 1;
-  attributes.no_new_privileges = control(PR_GET_NO_NEW_PRIVS) == 1;
-  const long huge_page_switch = std::max(control(PR_GET_THP_DISABLE), 0L);
+  attributes.dumpable = prctl_with(PR_GET_DUMPABLE) == 1;
+  attributes.no_new_privileges = prctl_with(PR_GET_NO_NEW_PRIVS) == 1;
+  const long huge_page_switch = std::max(prctl_with(PR_GET_THP_DISABLE), 0L);
   attributes.huge_pages_disabled = huge_page_switch != 0;
   attributes.huge_page_exceptions = static_cast<int>(huge_page_switch & ~1);
   attributes.oom_score_adj = changed_setting("oom_score_adj", inherited.oom_score_adj);
@@ -90,12 +90,12 @@ Status restore_directory(const Attributes& attributes, const String& directory) 
                  quote(directory));
   }
   // The job's directory had been deleted, so enter a new directory and delete that.
-  const String stand_in = cat("/tmp/ckpt-deleted-", Hex{random_nonce()});
-  CR_TRY(
-      check(sys(SYS_mkdirat, AT_FDCWD, stand_in.c_str(), 0700), "cannot create ", quote(stand_in)));
-  const long entered = sys(SYS_chdir, stand_in.c_str());
-  sys(SYS_unlinkat, AT_FDCWD, stand_in.c_str(), AT_REMOVEDIR);
-  return check(entered, "cannot enter ", quote(stand_in));
+  const String placeholder = cat("/tmp/ckpt-deleted-", Hex{random_nonce()});
+  CR_TRY(check(sys(SYS_mkdirat, AT_FDCWD, placeholder.c_str(), 0700), "cannot create ",
+               quote(placeholder)));
+  const long entered = sys(SYS_chdir, placeholder.c_str());
+  sys(SYS_unlinkat, AT_FDCWD, placeholder.c_str(), AT_REMOVEDIR);
+  return check(entered, "cannot enter ", quote(placeholder));
 }
 
 Status restore_attributes(const Attributes& attributes, const Inheritance& inherited) {
@@ -108,18 +108,18 @@ Status restore_attributes(const Attributes& attributes, const Inheritance& inher
     sys(SYS_prlimit64, 0, limit.resource, &value, nullptr);
   }
   for (const Limit& limit : attributes.limits) CR_TRY(restore_limit(limit));
-  if (!attributes.dumpable) control(PR_SET_DUMPABLE, 0);
-  if (attributes.subreaper) control(PR_SET_CHILD_SUBREAPER, 1);
+  if (!attributes.dumpable) prctl_with(PR_SET_DUMPABLE, 0);
+  if (attributes.subreaper) prctl_with(PR_SET_CHILD_SUBREAPER, 1);
   // Before Linux 6.18, PR_SET_THP_DISABLE takes no flags.
   if (attributes.huge_pages_disabled &&
       sys(SYS_prctl, PR_SET_THP_DISABLE, 1, attributes.huge_page_exceptions, 0, 0) < 0) {
-    control(PR_SET_THP_DISABLE, 1);
+    prctl_with(PR_SET_THP_DISABLE, 1);
   }
   return {};
 }
 
 void restore_heritable_attributes(const Attributes& attributes) {
-  if (attributes.no_new_privileges) control(PR_SET_NO_NEW_PRIVS, 1);
+  if (attributes.no_new_privileges) prctl_with(PR_SET_NO_NEW_PRIVS, 1);
   if (attributes.personality != 0) sys(SYS_personality, attributes.personality);
 }
 

@@ -39,14 +39,15 @@ Error unknown_kind(uint32_t id) {
                  ") that this ckpt does not know; resume it with the version that wrote it");
 }
 
-Result<const Kind*> claim(const Capture& capture, const LiveFile& file) {
+Result<const Kind*> find_claiming_kind(const Capture& capture, const LiveFile& file) {
   for (const Kind* kind : all_kinds()) {
     if (kind->claims != nullptr && kind->claims(file)) return kind;
   }
   return refuse_descriptor(capture, file);
 }
 
-void enter(Capture& capture, LiveFile& file, const Kind& kind, int stream) {
+// Adds the file to the snapshot, gives it its id, and points its descriptors at that id.
+void register_open_file(Capture& capture, LiveFile& file, const Kind& kind, int stream) {
   capture.snapshot.open_files.push_back({kind.id, file.flags, file.link});
   file.id = static_cast<OpenFileId>(capture.snapshot.open_files.size());
   for (const Holder holder : file.holders) {
@@ -81,7 +82,7 @@ Status capture_kind(Capture& capture, const Kind& kind, std::span<const LiveFile
 
 // Without kcmp(), find_descriptions() briefly overwrites each description's F_SETSIG value. If the
 // job has set such a value, the search is guarded so that a killed saver cannot lose it.
-Result<Vector<LiveFile>> find_descriptions_safely(Capture& capture) {
+Result<Vector<LiveFile>> find_descriptions_guarded(Capture& capture) {
   const bool has_kcmp =
       !forced("no-kcmp") && sys(SYS_kcmp, own_pid(), own_pid(), KCMP_VM, 0, 0) == 0;
   const auto has_signal_set = [](const LiveProcess& process) {
@@ -151,17 +152,17 @@ Status capture_descriptors(Capture& capture) {
   const AtScopeExit forget([&] { capture.in_flight = nullptr; });
   CR_TRY(in_flight.collect());
   list_descriptors(capture);
-  CR_ASSIGN(Vector<LiveFile> files, find_descriptions_safely(capture));
-  discount_kept_links(capture, files);
+  CR_ASSIGN(Vector<LiveFile> files, find_descriptions_guarded(capture));
+  subtract_journal_links(capture, files);
   Vector<LiveFile> streams;
   for (LiveStream& stream : take_streams(capture, files)) {
-    enter(capture, stream.file, kStreamKind, stream.number);
+    register_open_file(capture, stream.file, kStreamKind, stream.number);
     streams.push_back(std::move(stream.file));
   }
   for (LiveFile& file : files) {
-    CR_ASSIGN(const Kind* kind, claim(capture, file));
+    CR_ASSIGN(const Kind* kind, find_claiming_kind(capture, file));
     CR_TRY(in_flight.check(file));
-    enter(capture, file, *kind, -1);
+    register_open_file(capture, file, *kind, -1);
   }
   // Before the kinds, because these refusals explain more than those about an MPI job's sockets.
   CR_TRY(check_mpi_job(capture));
@@ -187,11 +188,11 @@ Status check_descriptors(const Restoration& restoration) {
 }
 
 Result<Vector<Fd>> restore_open_files(const Restoration& restoration) {
-  Reopening reopening(restoration);
+  ReopenedFiles reopened(restoration);
   CR_TRY(for_each_record(restoration.snapshot, [&](const Kind& kind, ByteView record) {
-    return kind.restore(record, reopening);
+    return kind.restore(record, reopened);
   }));
-  Vector<Fd> files = reopening.take();
+  Vector<Fd> files = reopened.take();
   for (size_t index = 0; index < files.size(); index++) {
     const OpenFile& saved = restoration.snapshot.open_files[index];
     if (!files[index].valid()) {

@@ -2,7 +2,7 @@
 
 namespace cr {
 
-String name_holder(const Capture& capture, Holder holder) {
+String describe_holder(const Capture& capture, Holder holder) {
   const Process& process = capture.snapshot.processes[holder.process];
   return cat("descriptor ", holder.number, " of ", quote(process.name), " (process ", process.pid,
              ")");
@@ -19,11 +19,11 @@ Result<const OpenFile*> saved_open_file(const Snapshot& snapshot, OpenFileId id)
   return &snapshot.open_files[id - 1];
 }
 
-Result<const OpenFile*> Reopening::saved(OpenFileId id) const {
+Result<const OpenFile*> ReopenedFiles::saved(OpenFileId id) const {
   return saved_open_file(restoration.snapshot, id);
 }
 
-Status Reopening::provide(OpenFileId id, Fd file) {
+Status ReopenedFiles::provide(OpenFileId id, Fd file) {
   CR_TRY(saved(id));
   if (files_[id - 1].valid()) return failure("the image is damaged: open file ", id, " is twofold");
   files_[id - 1] = std::move(file);

@@ -10,8 +10,8 @@
 //     static Result<Record> capture(Capture& capture, std::span<const LiveFile> files);
 //     // Refuses a restart before anything is changed. Optional.
 //     static Status check(const Record& record, const Restoration& restoration);
-//     // Runs once. Recreates each file and passes it to reopening.provide(). Optional.
-//     static Status restore(const Record& record, Reopening& reopening);
+//     // Runs once. Recreates each file and passes it to reopened.provide(). Optional.
+//     static Status restore(const Record& record, ReopenedFiles& reopened);
 //     // Runs in each process after its descriptors have their numbers. Optional.
 //     static Status finish(const Record& record, const Restoration& restoration, const Process&);
 //   };
@@ -66,7 +66,7 @@ struct LiveFile {
 };
 
 // Returns a phrase for messages, such as "descriptor 7 of 'sim' (process 412)".
-String name_holder(const Capture& capture, Holder holder);
+String describe_holder(const Capture& capture, Holder holder);
 
 // Returns the text of /proc/PID/fdinfo/N.
 Result<String> read_fdinfo(const Capture& capture, Holder holder);
@@ -75,9 +75,9 @@ Result<String> read_fdinfo(const Capture& capture, Holder holder);
 Result<const OpenFile*> saved_open_file(const Snapshot& snapshot, OpenFileId id);
 
 // Collects the open file descriptions that the kinds recreate during a restart.
-class Reopening {
+class ReopenedFiles {
  public:
-  explicit Reopening(const Restoration& restart)
+  explicit ReopenedFiles(const Restoration& restart)
       : restoration(restart), files_(restart.snapshot.open_files.size()) {}
 
   // saved() and provide() fail if the image has no such id. A kind need not set status flags such
@@ -104,7 +104,7 @@ struct Kind {
   // default.
   Result<Bytes> (*capture)(Capture&, std::span<const LiveFile>);
   Status (*check)(ByteView, const Restoration&);
-  Status (*restore)(ByteView, Reopening&);
+  Status (*restore)(ByteView, ReopenedFiles&);
   // Runs in each process after its descriptors have their final numbers. The image is closed by
   // then.
   Status (*finish)(ByteView, const Restoration&, const Process&);
@@ -161,9 +161,9 @@ struct KindAdapter {
     return {};
   }
 
-  static Status restore(ByteView bytes, Reopening& reopening) {
+  static Status restore(ByteView bytes, ReopenedFiles& reopened) {
     CR_ASSIGN(const Record record, decode<Record>(bytes));
-    if constexpr (requires { K::restore(record, reopening); }) return K::restore(record, reopening);
+    if constexpr (requires { K::restore(record, reopened); }) return K::restore(record, reopened);
     return {};
   }
 

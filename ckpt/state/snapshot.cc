@@ -27,9 +27,9 @@ bool are_ordered_within(std::span<const Range> parts, Range whole) {
 
 // Validates a snapshot from an untrusted image. Each check returns a phrase that names the invalid
 // part, or null.
-class Validator {
+class SnapshotValidator {
  public:
-  Validator(const Snapshot& snapshot, const ImageReader& image)
+  SnapshotValidator(const Snapshot& snapshot, const ImageReader& image)
       : snapshot_(snapshot), image_(image) {}
 
   const char* check_job() {
@@ -166,7 +166,8 @@ Result<Snapshot> read_snapshot(const ImageReader& image) {
 
 Result<Snapshot> decode_snapshot(ByteView record, const ImageReader& image) {
   Result<Snapshot> snapshot = decode<Snapshot>(record);
-  const char* fault = snapshot.ok() ? Validator(*snapshot, image).check_job() : "its record";
+  const char* fault =
+      snapshot.ok() ? SnapshotValidator(*snapshot, image).check_job() : "its record";
   if (fault == nullptr) return snapshot;
   return failure(quote(image.path()), " is damaged: ", fault,
                  " cannot be right; use another copy of the image");

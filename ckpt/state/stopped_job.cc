@@ -11,8 +11,8 @@ Status guard_queues(Capture& capture, std::span<const LiveFile> files, FunctionR
   bool is_needed = false;
   size_t queued = 0;
   for (const LiveFile& file : files) {
-    const size_t bytes = unread_bytes(file.fd) + ask_count(file.fd, SIOCOUTQ);
-    is_needed |= bytes > 0 || !S_ISSOCK(file.status.st_mode) || polls(file.fd, POLLIN);
+    const size_t bytes = unread_bytes(file.fd) + ioctl_count(file.fd, SIOCOUTQ);
+    is_needed |= bytes > 0 || !S_ISSOCK(file.status.st_mode) || poll_for(file.fd, POLLIN);
     queued += bytes;
   }
   if (!is_needed) return work();

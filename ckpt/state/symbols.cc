@@ -13,8 +13,8 @@ namespace cr {
 namespace {
 
 // These limits are low because every checkpoint has to copy the bytes.
-constexpr uint64_t kMostSymbolBytes = 64 * kMiB;
-constexpr uint64_t kMostDebugBytes = kMiB;
+constexpr uint64_t kMaxSymbolBytes = 64 * kMiB;
+constexpr uint64_t kMaxDebugBytes = kMiB;
 constexpr uint64_t kLargestFile = 64 * kGiB;
 
 template <class T>
@@ -41,7 +41,7 @@ ByteView find_build_id(ByteView page, const Elf64_Phdr& notes) {
 }
 
 // The parts of one ELF file that are to be copied.
-struct Selection {
+struct SectionSelection {
   uint64_t file_size = 0;
   Vector<Range> extents;
   bool has_symbols = false;
@@ -54,7 +54,7 @@ struct Selection {
   }
 };
 
-Result<Selection> select_sections(int fd, uint64_t file_size, bool is_program) {
+Result<SectionSelection> select_sections(int fd, uint64_t file_size, bool is_program) {
   std::array<uint8_t, sizeof(Elf64_Ehdr)> first{};
   CR_TRY(read_at(fd, first, 0, ""));
   const Elf64_Ehdr header = *value_at<Elf64_Ehdr>(first, 0);
@@ -70,8 +70,8 @@ Result<Selection> select_sections(int fd, uint64_t file_size, bool is_program) {
   for (const Elf64_Shdr& section : sections) {
     if (unmapped(section) && section.sh_type == SHT_PROGBITS) debug_bytes += section.sh_size;
   }
-  Selection chosen{.file_size = file_size,
-                   .has_debug_info = is_program && debug_bytes <= kMostDebugBytes};
+  SectionSelection chosen{.file_size = file_size,
+                          .has_debug_info = is_program && debug_bytes <= kMaxDebugBytes};
   chosen.add(0, sizeof header);
   chosen.add(header.e_shoff, table.size());
   for (const Elf64_Shdr& section : sections) {
@@ -85,9 +85,10 @@ Result<Selection> select_sections(int fd, uint64_t file_size, bool is_program) {
   return chosen;
 }
 
-class Collector {
+// Copies the selected sections of each distinct ELF file into the image.
+class SymbolCollector {
  public:
-  Collector(Capture& capture, int staging) : capture_(capture), staging_(staging) {}
+  SymbolCollector(Capture& capture, int staging) : capture_(capture), staging_(staging) {}
 
   void collect(const Mapping& module, const LiveProcess& live, bool is_program) {
     SymbolFile file{module.name, read_elf_identity(live.memory.get(), module.range.start)};
@@ -119,7 +120,7 @@ class Collector {
     if (read_elf_identity(source.get(), 0) != file.identity || !(has_build_id || same_inode)) {
       return failure("another build");
     }
-    CR_ASSIGN(Selection chosen, select_sections(source.get(), status.st_size, is_program));
+    CR_ASSIGN(SectionSelection chosen, select_sections(source.get(), status.st_size, is_program));
     if (!chosen.has_symbols && !is_program) return {};
     file.has_debug_info = chosen.has_debug_info;
     CR_ASSIGN(const uint64_t base, reserve(chosen.file_size, chosen.extents));
@@ -176,7 +177,7 @@ class Collector {
   // that changes in the meantime cannot fail the checkpoint.
   int staging_;
   uint64_t staged_ = 0;
-  uint64_t budget_ = kMostSymbolBytes;
+  uint64_t budget_ = kMaxSymbolBytes;
   Vector<String> seen_;  // Sorted.
   Vector<SymbolFile> files_;
   bool tried_previous_ = false;
@@ -229,7 +230,7 @@ Vector<const Mapping*> find_modules(const Process& process) {
 Result<Vector<SymbolFile>> capture_symbols(Capture& capture) {
   Fd staging(sys(SYS_memfd_create, "ckpt-symbols", MFD_CLOEXEC));
   if (!staging.valid()) return Vector<SymbolFile>();
-  Collector collector(capture, staging.get());
+  SymbolCollector collector(capture, staging.get());
   capture.held.push_back(std::move(staging));
   // Programs go before libraries, so that libraries cannot use up the size budget.
   for (const bool programs : {true, false}) {

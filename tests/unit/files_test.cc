@@ -1,3 +1,4 @@
+// Tests of path patterns and of renumbering descriptors.
 #include <fnmatch.h>
 #include <gtest/gtest.h>
 #include <sys/mman.h>
@@ -46,7 +47,8 @@ TEST(Glob, CoversPaths) {
   EXPECT_FALSE(covers("/no/*/data", "/no/other"));
 }
 
-// In a table with one free number. Each file is known by its size.
+// Makes random moves in a descriptor table that has only one free number, and returns whether each
+// file ended up in the right place. The files are told apart by their sizes.
 bool renumbers(unsigned seed) {
   constexpr int kCount = 40;
   close_all_except({});

@@ -84,10 +84,10 @@ Vector<Mapping> describe(Text smaps, const AddressSpaceNotes& notes = {}) {
 }
 
 TEST(AddressSpace, NoPartOfAMappingWithPagesCountsAsUnpopulated) {
-  const Mapping stand_in{.range = {0x10000000, 0x10800000}, .backing = Backing::kCarried};
+  const Mapping library_copy{.range = {0x10000000, 0x10800000}, .backing = Backing::kCarried};
   const Vector<Mapping> parts =
       describe("10000000-90000000 rw-p 00000000 00:00 0\nRss: 8 kB\nVmFlags: rd wr\n",
-               {.stand_ins = {stand_in}});
+               {.stand_ins = {library_copy}});
   ASSERT_EQ(parts.size(), 2);
   EXPECT_FALSE(parts[1].unpopulated);
   EXPECT_FALSE(describe("10000000-90000000 rw-p 00000000 00:00 0\n").at(0).unpopulated);

@@ -6,32 +6,31 @@
 
 namespace cr {
 
-constexpr size_t kMostLines = 20;  // For each of the three types of message.
+constexpr size_t kMaxLines = 20;  // For each of the three types of message.
 
 void ChangeReport::displaced(const String& message) {
-  if (++displaced_ <= kMostLines) write_log_line("", message);
+  if (++displaced_ <= kMaxLines) write_log_line("", message);
 }
 
 void ChangeReport::restored(const String& message) {
-  if (++restored_ <= kMostLines) log_info(message);
+  if (++restored_ <= kMaxLines) log_info(message);
 }
 
 void ChangeReport::left(const String& path, const String& message) {
   const auto place = std::ranges::lower_bound(left_, path);
   if (place != left_.end() && *place == path) return;
   left_.insert(place, path);
-  if (left_.size() <= kMostLines) log_warning(message);
+  if (left_.size() <= kMaxLines) log_warning(message);
 }
 
 void ChangeReport::summarize(Text displaced_directory) const {
-  if (restored_ > kMostLines) log_info(restored_ - kMostLines, " more files went back in time");
-  if (displaced_ > kMostLines) {
-    write_log_line(
-        "", cat(displaced_ - kMostLines, " more files went back in time; what they held ", "is in ",
-                quote(displaced_directory)));
+  if (restored_ > kMaxLines) log_info(restored_ - kMaxLines, " more files went back in time");
+  if (displaced_ > kMaxLines) {
+    write_log_line("", cat(displaced_ - kMaxLines, " more files went back in time; what they held ",
+                           "is in ", quote(displaced_directory)));
   }
-  if (left_.size() > kMostLines)
-    log_warning(left_.size() - kMostLines, " more files that others have changed stay as they are");
+  if (left_.size() > kMaxLines)
+    log_warning(left_.size() - kMaxLines, " more files that others have changed stay as they are");
 }
 
 }  // namespace cr

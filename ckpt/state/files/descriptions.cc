@@ -12,7 +12,7 @@
 namespace cr {
 namespace {
 
-struct Entry {
+struct DescriptorEntry {
   Holder holder;
   int fd = -1;
   int flags = 0;
@@ -20,26 +20,26 @@ struct Entry {
   // Among entries with the same identity(), those that share a description have the same value.
   size_t description = 0;
 
-  auto looks() const { return std::tuple(status.st_dev, status.st_ino, flags, fd < 0); }
+  auto identity() const { return std::tuple(status.st_dev, status.st_ino, flags, fd < 0); }
 };
 
 auto position(Holder holder) { return std::pair(holder.process, holder.number); }
 
-String link_path(const Capture& capture, const Entry& entry) {
+String link_path(const Capture& capture, const DescriptorEntry& entry) {
   if (entry.fd >= 0) return descriptor_path(entry.fd);
   return cat(capture.processes[entry.holder.process].proc, "/fd/", entry.holder.number);
 }
 
-Result<Vector<Entry>> list_entries(const Capture& capture) {
-  Vector<Entry> entries;
+Result<Vector<DescriptorEntry>> list_entries(const Capture& capture) {
+  Vector<DescriptorEntry> entries;
   for (size_t process = 0; process < capture.processes.size(); process++) {
     for (const LiveDescriptor& live : capture.processes[process].descriptors) {
-      Entry entry{.holder = {process, live.number}, .fd = live.duplicate.get()};
+      DescriptorEntry entry{.holder = {process, live.number}, .fd = live.duplicate.get()};
       entry.description = entries.size();
       if (entry.fd >= 0) {
         const long result = sys(SYS_fstat, entry.fd, &entry.status);
         if (result < 0) {
-          return system_failure(result, "cannot examine ", name_holder(capture, entry.holder));
+          return system_failure(result, "cannot examine ", describe_holder(capture, entry.holder));
         }
         entry.flags = static_cast<int>(sys(SYS_fcntl, entry.fd, F_GETFL));
       }
@@ -51,15 +51,16 @@ Result<Vector<Entry>> list_entries(const Capture& capture) {
 
 // Returns 0 if the entries share a description. Otherwise returns 1 or 2, which sorts them in an
 // order that the kernel chooses.
-long compare_descriptions(int pid, const Entry& a, const Entry& b) {
+long compare_descriptions(int pid, const DescriptorEntry& a, const DescriptorEntry& b) {
   return sys(SYS_kcmp, pid, pid, KCMP_FILE, a.fd, b.fd);
 }
 
-bool tell_apart_by_kcmp(std::span<Entry> alike) {
+bool group_by_kcmp(std::span<DescriptorEntry> alike) {
   const int self = own_tid();
   if (forced("no-kcmp") || compare_descriptions(self, alike[0], alike[1]) < 0) return false;
-  std::ranges::sort(
-      alike, [&](const Entry& a, const Entry& b) { return compare_descriptions(self, a, b) == 1; });
+  std::ranges::sort(alike, [&](const DescriptorEntry& a, const DescriptorEntry& b) {
+    return compare_descriptions(self, a, b) == 1;
+  });
   for (size_t i = 1; i < alike.size(); i++) {
     if (compare_descriptions(self, alike[i - 1], alike[i]) == 0) {
       alike[i].description = alike[i - 1].description;
@@ -72,9 +73,9 @@ bool tell_apart_by_kcmp(std::span<Entry> alike) {
 // values 0 and SIGIO select the same signal, so it can hold one bit harmlessly. Every entry writes
 // its index there one bit at a time, and reads back the index of the last entry that shares its
 // description.
-void tell_apart_by_marking(std::span<Entry> alike) {
+void group_by_marking(std::span<DescriptorEntry> alike) {
   Vector<long> signals;
-  for (Entry& entry : alike) {
+  for (DescriptorEntry& entry : alike) {
     signals.push_back(sys(SYS_fcntl, entry.fd, F_GETSIG));
     entry.description = 0;
   }
@@ -83,26 +84,28 @@ void tell_apart_by_marking(std::span<Entry> alike) {
       sys(SYS_fcntl, alike[i].fd, F_SETSIG, (i & bit) != 0 ? SIGIO : 0);
     }
     // An O_PATH description rejects both calls, but it has no state that could be shared.
-    for (Entry& entry : alike) {
+    for (DescriptorEntry& entry : alike) {
       if (sys(SYS_fcntl, entry.fd, F_GETSIG) == SIGIO) entry.description |= bit;
     }
   }
   for (size_t i = 0; i < alike.size(); i++) sys(SYS_fcntl, alike[i].fd, F_SETSIG, signals[i]);
 }
 
-Status add_descriptions(const Capture& capture, std::span<Entry> alike, Vector<LiveFile>& files) {
-  if (alike.size() > 1 && alike[0].fd >= 0 && !tell_apart_by_kcmp(alike)) {
-    tell_apart_by_marking(alike);
+Status add_descriptions(const Capture& capture, std::span<DescriptorEntry> alike,
+                        Vector<LiveFile>& files) {
+  if (alike.size() > 1 && alike[0].fd >= 0 && !group_by_kcmp(alike)) {
+    group_by_marking(alike);
   }
-  std::ranges::sort(alike, {},
-                    [](const Entry& e) { return std::pair(e.description, position(e.holder)); });
+  std::ranges::sort(alike, {}, [](const DescriptorEntry& e) {
+    return std::pair(e.description, position(e.holder));
+  });
   for (size_t i = 0; i < alike.size(); i++) {
-    const Entry& entry = alike[i];
+    const DescriptorEntry& entry = alike[i];
     if (i == 0 || entry.description != alike[i - 1].description) {
       Result<String> link = read_link(link_path(capture, entry));
       if (!link.ok()) {
         return system_failure(link.error().code, "cannot find the path of ",
-                              name_holder(capture, entry.holder));
+                              describe_holder(capture, entry.holder));
       }
       files.push_back({kNoOpenFile, entry.fd, entry.flags, entry.status, std::move(*link), {}});
     }
@@ -114,12 +117,13 @@ Status add_descriptions(const Capture& capture, std::span<Entry> alike, Vector<L
 }  // namespace
 
 Result<Vector<LiveFile>> find_descriptions(const Capture& capture) {
-  CR_ASSIGN(Vector<Entry> entries, list_entries(capture));
-  std::ranges::sort(entries, {}, &Entry::looks);
+  CR_ASSIGN(Vector<DescriptorEntry> entries, list_entries(capture));
+  std::ranges::sort(entries, {}, &DescriptorEntry::identity);
   Vector<LiveFile> files;
   for (auto first = entries.begin(); first != entries.end();) {
-    const auto last = std::find_if(first, entries.end(),
-                                   [&](const Entry& e) { return e.looks() != first->looks(); });
+    const auto last = std::find_if(first, entries.end(), [&](const DescriptorEntry& e) {
+      return e.identity() != first->identity();
+    });
     CR_TRY(add_descriptions(capture, {first, last}, files));
     first = last;
   }

@@ -32,7 +32,7 @@ Status copy_file(const ReadableFile& file, uint64_t start, int to, Text name) {
   return check(sys(SYS_fsync, to), "cannot sync ", quote(name));
 }
 
-Result<String> Displaced::choose_name(const ReadableFile& file, uint64_t start) {
+Result<String> DisplacedFiles::choose_name(const ReadableFile& file, uint64_t start) {
   const long made = sys(SYS_mkdirat, AT_FDCWD, directory_.c_str(), S_IRWXU);
   if (made != -EEXIST) CR_TRY(check(made, "cannot create the directory ", quote(directory_)));
   CR_ASSIGN(const uint64_t hash, hash_part(file, {start, file.size()}));
@@ -40,13 +40,13 @@ Result<String> Displaced::choose_name(const ReadableFile& file, uint64_t start) 
              start == 0 ? String() : cat(".from-", start), ".", Hex{hash + file.size()});
 }
 
-Status Displaced::sync_directory() {
+Status DisplacedFiles::sync_directory() {
   CR_ASSIGN(const Fd directory, open_file(directory_, O_RDONLY | O_DIRECTORY));
   const long result = sys(SYS_fsync, directory.get());
   return check(result == -EINVAL ? 0 : result, "cannot sync ", quote(directory_));
 }
 
-Result<String> Displaced::keep(const ReadableFile& file, uint64_t start) {
+Result<String> DisplacedFiles::keep(const ReadableFile& file, uint64_t start) {
   CR_ASSIGN(const String kept, choose_name(file, start));
   if (status_of(kept).ok()) return kept;
   const String partial = cat(directory_, "/partial");
@@ -61,7 +61,7 @@ Result<String> Displaced::keep(const ReadableFile& file, uint64_t start) {
   return kept;
 }
 
-Result<String> Displaced::move_here(const String& path) {
+Result<String> DisplacedFiles::move_here(const String& path) {
   CR_ASSIGN(const ReadableFile file, open_readable(path, path));
   CR_ASSIGN(const String kept, choose_name(file, 0));
   // A file with a second hard link could still be changed through that link, so it is copied.

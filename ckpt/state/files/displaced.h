@@ -11,9 +11,9 @@ Status copy_file(const ReadableFile& file, uint64_t start, int to, Text name);
 // The directory of displaced data. Each copy is named after its file and a hash of its content, so
 // a restart that displaces the same bytes again adds nothing. A copy gets its name only after it is
 // complete and synced.
-class Displaced {
+class DisplacedFiles {
  public:
-  explicit Displaced(String directory) : directory_(std::move(directory)) {}
+  explicit DisplacedFiles(String directory) : directory_(std::move(directory)) {}
 
   // Copies the file's bytes from offset `start`, and returns the path of the copy.
   Result<String> keep(const ReadableFile& file, uint64_t start);

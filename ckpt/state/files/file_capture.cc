@@ -15,7 +15,7 @@ namespace cr {
 namespace {
 
 // The saver already holds as many descriptors as the whole job, and must stay within RLIMIT_NOFILE.
-constexpr size_t kMostExtraDescriptors = 64;
+constexpr size_t kMaxExtraDescriptors = 64;
 // Up to this size, hashing a file is cheaper than looking up its fingerprint in the previous image.
 constexpr uint64_t kSmallFile = 4 * kMiB;
 // The total size of larger files, other than the job's own, that are hashed in full while the job
@@ -32,7 +32,7 @@ int64_t offset_of(const LiveFile& file) {
   return std::max(sys(SYS_lseek, file.fd, 0, SEEK_CUR), 0L);
 }
 
-bool at_most_extends(const FileUse& use) {
+bool only_appends(const FileUse& use) {
   if (!writes_in_place(use)) return true;
   return use.file != nullptr && !use.file->readable() && offset_of(*use.file) == use.status.st_size;
 }
@@ -54,6 +54,7 @@ Result<ReadableFile> open_for_saving(const FileUses& uses, const SavedFile& save
   return system_failure(-EACCES, "cannot read ", quote(saved.path));
 }
 
+// Builds the SavedFile record of one file at a time, within budgets for hashing and descriptors.
 class FileCapture {
  public:
   FileCapture(Capture& capture, const Ownership& ownership,
@@ -69,7 +70,7 @@ class FileCapture {
     saved.mapped_for_writing = std::ranges::any_of(
         uses, [](const FileUse& use) { return use.mapping != nullptr && use.may_write(); });
     add_openings(uses, saved);
-    CR_TRY(uses[0].has_name ? save_named(uses, saved) : save_nameless(uses, saved));
+    CR_TRY(uses[0].has_name ? save_named(uses, saved) : save_unlinked(uses, saved));
     return saved;
   }
 
@@ -100,7 +101,7 @@ class FileCapture {
     }
   }
 
-  Status save_nameless(const FileUses& uses, SavedFile& saved) {
+  Status save_unlinked(const FileUses& uses, SavedFile& saved) {
     const FileUse& first = uses[0];
     saved.role = FileRole::kDeleted;
     saved.carried = true;
@@ -130,7 +131,7 @@ class FileCapture {
     }
     if (loses_output && !std::ranges::any_of(uses, reads)) return {};
     CR_ASSIGN(ReadableFile file, open_for_saving(uses, saved));
-    saved.print = size_and_dates(file.status);
+    saved.print = fingerprint_from_status(file.status);
     saved.seals = static_cast<int>(std::max(sys(SYS_fcntl, file.fd.get(), F_GET_SEALS), 0L));
     return carry(std::move(file), saved);
   }
@@ -145,60 +146,61 @@ class FileCapture {
         std::ranges::binary_search(temporaries_, saved.path, {}, &TemporaryEntry::path);
     const bool named = (!uses.back().is_open() && !saved.temporary) || ownership_.names(saved.path);
     const bool excluded = ownership_.excludes(saved.path);
-    const bool travels = named || (saved.temporary && admit_temporary(uses[0]));
-    if (!excluded && (travels || std::ranges::any_of(uses, writes_in_place))) {
+    const bool must_carry = named || (saved.temporary && admit_temporary(uses[0]));
+    if (!excluded && (must_carry || std::ranges::any_of(uses, writes_in_place))) {
       saved.role = FileRole::kOwn;
     }
-    saved.sequential = std::ranges::all_of(uses, at_most_extends) && saved.written && !named;
+    saved.sequential = std::ranges::all_of(uses, only_appends) && saved.written && !named;
     Result<ReadableFile> file = open_for_saving(uses, saved);
     if (!file.ok()) {
       if (file.error().code != EACCES || named) return file.error();
-      saved.print = size_and_dates(uses[0].status);
+      saved.print = fingerprint_from_status(uses[0].status);
       return {};
     }
-    CR_ASSIGN(saved.print, fingerprint(*file, saved));
+    CR_ASSIGN(saved.print, choose_fingerprint(*file, saved));
     if (saved.written) CR_TRY(sync_later(*file));
     if (saved.written && uses[0].file != nullptr && uses[0].file->link != saved.path)
       capture_.known_files.push_back({file->status, saved.path});
     const bool in_shared_memory = directory_name(saved.path) == kSharedMemoryDirectory;
     const bool own = saved.role == FileRole::kOwn;
     saved.is_script = !own && !saved.written && is_script(*file, uses, capture_);
-    saved.carried =
-        saved.is_script ||
-        (!excluded && (in_shared_memory || travels || (own && file->size() <= kMostCarriedOwn)));
+    saved.carried = saved.is_script || (!excluded && (in_shared_memory || must_carry ||
+                                                      (own && file->size() <= kMaxCarriedOwnFile)));
     return saved.carried ? carry(std::move(*file), saved) : Status();
   }
 
+  // Returns whether a temporary file fits into the budget for carrying them, and warns if not.
   bool admit_temporary(const FileUse& use) {
     const uint64_t size = std::min<uint64_t>(use.status.st_size, use.status.st_blocks * 512);
     if (size <= temporary_budget_) {
       temporary_budget_ -= size;
-      mark_as_jobs(use.path, context());
+      set_job_writer_mark(use.path, context());
       return true;
     }
     capture_.warnings.push_back(
         cat("the job's temporary files in ", quote(directory_name(use.path)), " come to more than ",
-            human_size(most_temporary_bytes()), ", so some do not travel, and a restart on a node ",
+            human_size(max_temporary_bytes()), ", so some do not travel, and a restart on a node ",
             "that lacks them is refused; carry them all with --own"));
     return false;
   }
 
-  Result<Fingerprint> fingerprint(const ReadableFile& file, const SavedFile& saved) {
-    if (file.size() <= kSmallFile) return take_fingerprint(file, Depth::kWhole);
+  Result<Fingerprint> choose_fingerprint(const ReadableFile& file, const SavedFile& saved) {
+    if (file.size() <= kSmallFile) return take_fingerprint(file, HashDepth::kWhole);
     if (saved.role == FileRole::kOwn) {
       const SavedFile* earlier =
           saved.sequential && file.size() > kLargeFile ? find_earlier(saved, file) : nullptr;
       if (earlier != nullptr && earlier->sequential)
         return extend_fingerprint(file, earlier->print);
-      return take_fingerprint(file, Depth::kWhole);
+      return take_fingerprint(file, HashDepth::kWhole);
     }
     const SavedFile* earlier = saved.written ? nullptr : find_earlier(saved, file);
     if (earlier != nullptr && !earlier->written && earlier->print.proves_untouched(file.status)) {
       return earlier->print;
     }
-    if (file.size() > std::min(kLargeFile, budget_)) return take_fingerprint(file, Depth::kSampled);
+    if (file.size() > std::min(kLargeFile, budget_))
+      return take_fingerprint(file, HashDepth::kSampled);
     budget_ -= file.size();
-    return take_fingerprint(file, Depth::kWhole);
+    return take_fingerprint(file, HashDepth::kWhole);
   }
 
   // Returns the record of the same file in the image that this checkpoint replaces, or null.
@@ -216,12 +218,13 @@ class FileCapture {
     return same ? &*found : nullptr;
   }
 
+  // Stores the file's data in the image.
   Status carry(ReadableFile file, SavedFile& saved) {
     if (file.data.empty()) return {};
     saved.pieces.push_back(
         {0, capture_.image.add({file.size(), std::move(file.data), file.fd.get()})});
     sources_.push_back(std::move(file.fd));
-    if (sources_.size() < kMostExtraDescriptors) return {};
+    if (sources_.size() < kMaxExtraDescriptors) return {};
     CR_TRY(capture_.image.flush());
     sources_.clear();
     return {};
@@ -229,7 +232,7 @@ class FileCapture {
 
   Status sync_later(const ReadableFile& file) {
     // On a network file system, only an fsync() of the file itself reports that data was lost.
-    const bool singly = capture_.to_sync.size() < kMostExtraDescriptors ||
+    const bool singly = capture_.to_sync.size() < kMaxExtraDescriptors ||
                         !journal::is_local_file_system(file_system_of(file.fd.get()));
     const auto is_near = [&](const auto& other) { return other.first == file.status.st_dev; };
     if (!singly && std::ranges::any_of(unsynced_, is_near)) return {};
@@ -248,7 +251,7 @@ class FileCapture {
   const Ownership& ownership_;
   std::span<const TemporaryEntry> temporaries_;
   MappedMemory mapped_memory_;
-  uint64_t temporary_budget_ = most_temporary_bytes();
+  uint64_t temporary_budget_ = max_temporary_bytes();
   std::optional<Vector<SavedFile>> earlier_;
   uint64_t budget_ = kHashingBudget;
   Vector<Fd> sources_;

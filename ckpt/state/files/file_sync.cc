@@ -12,7 +12,7 @@ using namespace journal;
 namespace {
 
 // With more files than this, one syncfs() is cheaper than an fsync() of each.
-constexpr size_t kMostSyncedSingly = 32;
+constexpr size_t kMaxSyncedSingly = 32;
 
 String name_of(int fd) { return read_link(descriptor_path(fd)).value_or({}); }
 
@@ -23,6 +23,7 @@ Error lost_write(int error, Text path) {
       "resume from the last image");
 }
 
+// Stores a write error in the newest log, where the job's wrappers find it and report it.
 void keep_error_for_job(const Log& log, int fd, int error) {
   if (!log.valid()) return;
   if ((log.header().flags & kHasSuccessor) != 0) {
@@ -76,7 +77,7 @@ void add_changed_files(Capture& capture) {
   Vector<String> paths;
   bool singly = true;
   for (const Epoch& epoch : capture.epochs) singly &= list_changed_paths(epoch, paths);
-  singly &= paths.size() <= 2 * kMostSyncedSingly;
+  singly &= paths.size() <= 2 * kMaxSyncedSingly;
   if (!singly) {
     for (String& path : paths) path.resize(directory_name(path).size());
     for (const Epoch& epoch : capture.epochs) paths.push_back(epoch.note(NoteKind::kJobDirectory));

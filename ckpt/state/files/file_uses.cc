@@ -15,7 +15,7 @@ namespace {
 
 // Whether this is an NFS "silly rename": the name under which NFS keeps a deleted file that is
 // open.
-bool is_silly_name(Text path) {
+bool is_nfs_silly_rename(Text path) {
   const Text name = base_name(path);
   return name.starts_with(".nfs") && name.size() >= 12 &&
          name.find_first_not_of("0123456789abcdef", 4) == Text::npos;
@@ -28,12 +28,14 @@ bool is_name_service_cache(Text path) {
   return std::ranges::count(kCaches, directory_name(path)) != 0;
 }
 
-bool counts_as_deleted(Text path) { return is_silly_name(path) || is_name_service_cache(path); }
+bool counts_as_deleted(Text path) {
+  return is_nfs_silly_rename(path) || is_name_service_cache(path);
+}
 
 // Finds another hard link to a file that /proc shows as deleted. The kernel shows a file so once
 // the name that it was opened by is gone, even if it has been linked to a new name. sem_open() and
 // users of O_TMPFILE do that within one directory, so only that directory is searched.
-class OtherNames {
+class HardLinkFinder {
  public:
   void find(FileUse& use) {
     const Text directory = directory_name(use.path);
@@ -59,7 +61,7 @@ class OtherNames {
     for (const String& name : list_directory(listing.directory).value_or({})) {
       const String path = join_path(directory, name);
       const Result<FileStatus> status = status_of(path, AT_SYMLINK_NOFOLLOW);
-      if (status.ok() && !is_silly_name(path)) listing.entries.push_back({path, *status});
+      if (status.ok() && !is_nfs_silly_rename(path)) listing.entries.push_back({path, *status});
     }
     std::ranges::sort(listing.entries, {}, inode_of);
     return listing;
@@ -75,7 +77,7 @@ bool can_open_again(const LiveFile& file) {
          sys(SYS_faccessat, AT_FDCWD, file.link.c_str(), access) != -EACCES;
 }
 
-FileUse use_by_description(const LiveFile& file, OtherNames& other_names) {
+FileUse use_by_description(const LiveFile& file, HardLinkFinder& hard_links) {
   FileUse use{.status = file.status, .path = file.link, .file = &file};
   if (counts_as_deleted(file.link)) {
     use.status.st_nlink = 0;
@@ -83,17 +85,18 @@ FileUse use_by_description(const LiveFile& file, OtherNames& other_names) {
     use.has_name = can_open_again(file);
   } else {
     use.path = without_deleted_mark(file.link);
-    if (file.status.st_nlink > 0) other_names.find(use);
+    if (file.status.st_nlink > 0) hard_links.find(use);
   }
   return use;
 }
 
-Result<FileUse> use_by_mapping(const Process& process, Mapping& mapping, OtherNames& other_names) {
+Result<FileUse> use_by_mapping(const Process& process, Mapping& mapping,
+                               HardLinkFinder& hard_links) {
   FileUse use{.path = mapping.name, .mapping = &mapping};
   if (mapping.deleted) {
     use.status.st_dev = mapping.device;
     use.status.st_ino = mapping.inode;
-    if (directory_name(use.path) == kSharedMemoryDirectory) other_names.find(use);
+    if (directory_name(use.path) == kSharedMemoryDirectory) hard_links.find(use);
     return use;
   }
   CR_ASSIGN(use.status, status_of(mapping.name));
@@ -150,14 +153,14 @@ bool FileUse::may_write() const {
 
 Result<Vector<FileUses>> gather_uses(Capture& capture, std::span<const LiveFile> files,
                                      std::span<const Ownership::Entry> named) {
-  OtherNames other_names;
+  HardLinkFinder hard_links;
   Vector<FileUse> uses;
-  for (const LiveFile& file : files) uses.push_back(use_by_description(file, other_names));
+  for (const LiveFile& file : files) uses.push_back(use_by_description(file, hard_links));
   for (size_t index = 0; index < capture.snapshot.processes.size(); index++) {
     Process& process = capture.snapshot.processes[index];
     for (Mapping& mapping : process.mappings) {
       if (mapping.backing != Backing::kFile) continue;
-      CR_ASSIGN(uses.emplace_back(), use_by_mapping(process, mapping, other_names));
+      CR_ASSIGN(uses.emplace_back(), use_by_mapping(process, mapping, hard_links));
       uses.back().process = index;
     }
   }
@@ -165,7 +168,7 @@ Result<Vector<FileUses>> gather_uses(Capture& capture, std::span<const LiveFile>
     const bool is_link = S_ISLNK(entry.status.st_mode);
     const String path = is_link ? real_path(entry.path) : entry.path;
     const FileStatus status = is_link ? status_of(path).value_or({}) : entry.status;
-    if (S_ISREG(status.st_mode) && !is_silly_name(path)) uses.push_back({status, path, true});
+    if (S_ISREG(status.st_mode) && !is_nfs_silly_rename(path)) uses.push_back({status, path, true});
   }
   Vector<FileUses> groups = group_by_file(std::move(uses));
   split_off_links(groups);

@@ -17,7 +17,7 @@ namespace {
 constexpr uint64_t kBlock = 64 * kKiB;
 constexpr uint64_t kSampleCount = 128;
 // Some file systems store times in whole seconds.
-constexpr int64_t kTimeToSettle = 2 * kSecond;
+constexpr int64_t kTimestampResolution = 2 * kSecond;
 
 Vector<Range> find_data(int fd, const FileStatus& status) {
   const uint64_t size = status.st_size;
@@ -85,7 +85,7 @@ Result<uint64_t> hash_samples(const ReadableFile& file, uint64_t size) {
 Range whole_blocks(uint64_t size) { return {0, round_down(size, kBlock)}; }
 Range tail_of(uint64_t size) { return {round_down(size, kBlock), size}; }
 bool has_samples(const Fingerprint& print) {
-  return print.depth == Depth::kSampled || print.size > kLargeFile;
+  return print.depth == HashDepth::kSampled || print.size > kLargeFile;
 }
 
 Result<bool> samples_agree(const ReadableFile& file, const Fingerprint& before) {
@@ -97,8 +97,8 @@ Result<bool> samples_agree(const ReadableFile& file, const Fingerprint& before) 
 }
 
 // Fills in every field except `blocks`.
-Result<Fingerprint> start_fingerprint(const ReadableFile& file, Depth depth) {
-  Fingerprint print = size_and_dates(file.status);
+Result<Fingerprint> start_fingerprint(const ReadableFile& file, HashDepth depth) {
+  Fingerprint print = fingerprint_from_status(file.status);
   print.depth = depth;
   CR_ASSIGN(print.tail, hash_part(file, tail_of(print.size)));
   if (has_samples(print)) {
@@ -125,13 +125,13 @@ bool Fingerprint::has_dates_of(const FileStatus& status) const {
          modified == to_nanoseconds(status.st_mtim) && changed == to_nanoseconds(status.st_ctim);
 }
 
-Fingerprint size_and_dates(const FileStatus& status) {
+Fingerprint fingerprint_from_status(const FileStatus& status) {
   const int64_t changed = to_nanoseconds(status.st_ctim);
   return {.size = static_cast<uint64_t>(status.st_size),
           .inode = status.st_ino,
           .modified = to_nanoseconds(status.st_mtim),
           .changed = changed,
-          .settled = read_clock(CLOCK_REALTIME) - changed > kTimeToSettle};
+          .settled = read_clock(CLOCK_REALTIME) - changed > kTimestampResolution};
 }
 
 Result<uint64_t> hash_part(const ReadableFile& file, Range part) {
@@ -140,9 +140,9 @@ Result<uint64_t> hash_part(const ReadableFile& file, Range part) {
   return sum.sum();
 }
 
-Result<Fingerprint> take_fingerprint(const ReadableFile& file, Depth depth) {
+Result<Fingerprint> take_fingerprint(const ReadableFile& file, HashDepth depth) {
   CR_ASSIGN(Fingerprint print, start_fingerprint(file, depth));
-  if (depth == Depth::kWhole) {
+  if (depth == HashDepth::kWhole) {
     CR_ASSIGN(print.blocks, hash_part(file, whole_blocks(print.size)));
   }
   return print;
@@ -150,24 +150,24 @@ Result<Fingerprint> take_fingerprint(const ReadableFile& file, Depth depth) {
 
 Result<Fingerprint> extend_fingerprint(const ReadableFile& file, const Fingerprint& earlier) {
   CR_ASSIGN(const bool only_grown, samples_agree(file, earlier));
-  if (!only_grown || earlier.depth < Depth::kWhole || !has_samples(earlier)) {
-    return take_fingerprint(file, Depth::kWhole);
+  if (!only_grown || earlier.depth < HashDepth::kWhole || !has_samples(earlier)) {
+    return take_fingerprint(file, HashDepth::kWhole);
   }
   log_debug("hashing only what was added to ", quote(file.name));
-  CR_ASSIGN(Fingerprint print, start_fingerprint(file, Depth::kExtended));
+  CR_ASSIGN(Fingerprint print, start_fingerprint(file, HashDepth::kExtended));
   CR_ASSIGN(print.blocks,
             hash_part(file, {whole_blocks(earlier.size).end, whole_blocks(print.size).end}));
   print.blocks += earlier.blocks;
   return print;
 }
 
-Result<bool> starts_as_before(const ReadableFile& file, const Fingerprint& before) {
-  if (before.depth == Depth::kSizeOnly) return file.size() >= before.size;
+Result<bool> has_unchanged_prefix(const ReadableFile& file, const Fingerprint& before) {
+  if (before.depth == HashDepth::kSizeOnly) return file.size() >= before.size;
   CR_ASSIGN(const bool agree, samples_agree(file, before));
-  if (!agree || before.depth == Depth::kSampled) return agree;
+  if (!agree || before.depth == HashDepth::kSampled) return agree;
   // An extended sum may be stale if the job rewrote an older part. That must not cause a refusal
   // when the file has not changed since the checkpoint.
-  if (before.depth == Depth::kExtended && before.has_dates_of(file.status)) return true;
+  if (before.depth == HashDepth::kExtended && before.has_dates_of(file.status)) return true;
   CR_ASSIGN(const uint64_t blocks, hash_part(file, whole_blocks(before.size)));
   return blocks == before.blocks;
 }

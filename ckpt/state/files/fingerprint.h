@@ -20,7 +20,7 @@ struct ReadableFile {
 // Opens `path`, and fails if it is not a regular file. `name` is used in messages.
 Result<ReadableFile> open_readable(const String& path, Text name);
 
-enum class Depth : uint8_t {
+enum class HashDepth : uint8_t {
   kSizeOnly = 0,  // The file could not be read.
   kSampled = 1,
   kWhole = 2,
@@ -29,7 +29,7 @@ enum class Depth : uint8_t {
 };
 
 struct Fingerprint {
-  Depth depth = Depth::kSizeOnly;
+  HashDepth depth = HashDepth::kSizeOnly;
   uint64_t size = 0;
   uint64_t blocks = 0;  // The sum of the hashes of all whole blocks.
   uint64_t tail = 0;    // The hash of the partial block at the end.
@@ -63,14 +63,14 @@ struct Fingerprint {
 // file that is written sequentially is extended rather than taken again.
 inline constexpr uint64_t kLargeFile = 256 * kMiB;
 
-Fingerprint size_and_dates(const FileStatus& status);
+Fingerprint fingerprint_from_status(const FileStatus& status);
 // `depth` must be kSampled or kWhole.
-Result<Fingerprint> take_fingerprint(const ReadableFile& file, Depth depth);
+Result<Fingerprint> take_fingerprint(const ReadableFile& file, HashDepth depth);
 // Hashes only the bytes added since `earlier`, unless samples show that the older part has changed.
 Result<Fingerprint> extend_fingerprint(const ReadableFile& file, const Fingerprint& earlier);
 
 // Whether the file still starts with the bytes that it had when `before` was taken.
-Result<bool> starts_as_before(const ReadableFile& file, const Fingerprint& before);
+Result<bool> has_unchanged_prefix(const ReadableFile& file, const Fingerprint& before);
 
 // Returns a hash of one range of the file.
 Result<uint64_t> hash_part(const ReadableFile& file, Range part);

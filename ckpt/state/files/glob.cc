@@ -117,10 +117,10 @@ void Glob::visit_all(Visitor visit) const { visit_from(0, base_, visit); }
 
 void Glob::visit_from(size_t part, const String& path, Visitor visit) const {
   const Result<FileStatus> status = status_of(path, AT_SYMLINK_NOFOLLOW);
-  const auto note_trouble = [&](const Error& error) {
+  const auto report_error = [&](const Error& error) {
     if (error.code != ENOENT && error.code != ENOTDIR) visit.unreadable(path, error);
   };
-  if (!status.ok()) return note_trouble(status.error());
+  if (!status.ok()) return report_error(status.error());
   const bool covered = part == parts_.size();
   const bool any_depth = !covered && parts_[part] == "**";
   if (covered) visit.found(path, *status);
@@ -130,7 +130,7 @@ void Glob::visit_from(size_t part, const String& path, Visitor visit) const {
   if (!S_ISDIR(status->st_mode) && !follows) return;
   const String directory = follows ? real_path(path) : path;
   const Result<Vector<String>> names = list_directory(directory);
-  if (!names.ok()) return note_trouble(names.error());
+  if (!names.ok()) return report_error(names.error());
   for (const String& name : *names) {
     if (covered || (any_depth && part + 1 < parts_.size() && !name.starts_with('.'))) {
       visit_from(part, join_path(directory, name), visit);

@@ -26,7 +26,7 @@ class Glob {
   // `path` must be absolute and free of symbolic links.
   bool covers(Text path) const { return covers(encoded_, path); }
   // Whether the pattern has no wildcard and is exactly `path`.
-  bool spells(Text path) const { return parts_.empty() && path == base_; }
+  bool names_exactly(Text path) const { return parts_.empty() && path == base_; }
   // The pattern as one string: the path before the first wildcard, followed by a null byte and the
   // rest of the pattern if there is any.
   const String& encoded() const { return encoded_; }

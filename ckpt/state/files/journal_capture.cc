@@ -13,7 +13,7 @@ namespace {
 
 // A nearly full journal asks for an early checkpoint. This interval keeps such checkpoints from
 // taking all of the job's time.
-constexpr int64_t kLeastTimeBetweenEarlyCheckpoints = 30 * kSecond;
+constexpr int64_t kMinTimeBetweenEarlyCheckpoints = 30 * kSecond;
 
 void warn_of_other_writer(Capture& capture, Text path) {
   const String warning =
@@ -65,7 +65,7 @@ void warn_of_large_files(Capture& capture, const SavedFiles& saved) {
       capture.warnings.push_back(
           cat("without a journal, a restart is refused if the job has rewritten ", quote(file.path),
               " since its last checkpoint; carry the file in the image with --own"));
-    } else if (size > room || file.print.depth == Depth::kSizeOnly) {
+    } else if (size > room || file.print.depth == HashDepth::kSizeOnly) {
       capture.warnings.push_back(
           cat("the journal cannot hold all of ", quote(file.path), ", so a restart is refused if ",
               "the job has rewritten much of it since its last checkpoint; put the image on a ",
@@ -88,7 +88,7 @@ Vector<Epoch> read_open_epochs(const Log& log) {
   }
 }
 
-void discount_kept_links(Capture& capture, std::span<LiveFile> files) {
+void subtract_journal_links(Capture& capture, std::span<LiveFile> files) {
   Vector<LiveFile*> renamed;
   for (LiveFile& file : files) {
     if (S_ISREG(file.status.st_mode) && file.status.st_nlink > 0 &&
@@ -126,8 +126,7 @@ Status start_next_epoch(Capture& capture, const Log& log) {
   epoch.settings.push_back({NoteKind::kPredecessor, String(log.directory())});
   epoch.facts.keeps_old_data = 1;
   if ((log.header().flags & kAskedForCheckpoint) != 0)
-    epoch.facts.earliest_checkpoint =
-        read_clock(CLOCK_REALTIME) + kLeastTimeBetweenEarlyCheckpoints;
+    epoch.facts.earliest_checkpoint = read_clock(CLOCK_REALTIME) + kMinTimeBetweenEarlyCheckpoints;
   add_mapped_files(epoch, saved, {});
   epoch.files.insert(epoch.files.end(), capture.known_files.begin(), capture.known_files.end());
   if (const Result<Pages> created = create_epoch(epoch); !created.ok()) {

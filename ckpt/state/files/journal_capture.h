@@ -14,7 +14,7 @@ Vector<journal::Epoch> read_open_epochs(const journal::Log& log);
 // The journal preserves a deleted file with a hard link. This subtracts such links from st_nlink,
 // so that the file still counts as deleted. The file also gets a record in the next epoch, because
 // the job can still write to it.
-void discount_kept_links(Capture& capture, std::span<LiveFile> files);
+void subtract_journal_links(Capture& capture, std::span<LiveFile> files);
 
 // Starts the next epoch and sets the snapshot's `context.journal`. Call it after everything else is
 // captured, while the job is still stopped. An evicted job does not switch to the new epoch.

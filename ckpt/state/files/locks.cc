@@ -11,7 +11,7 @@ namespace cr {
 namespace {
 
 // How long to wait for a lock. The job's last run may have just been killed and still hold it.
-constexpr int64_t kPatience = 2 * kSecond;
+constexpr int64_t kTimeout = 2 * kSecond;
 
 struct flock range_of(const Lock& lock) {
   return {.l_type = static_cast<short>(lock.exclusive ? F_WRLCK : F_RDLCK),
@@ -20,7 +20,7 @@ struct flock range_of(const Lock& lock) {
           .l_len = lock.length};
 }
 
-long take(const Lock& lock, int fd) {
+long take_lock(const Lock& lock, int fd) {
   if (lock.type == LockType::kFlock) {
     return sys(SYS_flock, fd, (lock.exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB);
   }
@@ -29,14 +29,14 @@ long take(const Lock& lock, int fd) {
 }
 
 bool is_held_by_another(const Lock& lock, int fd) {
-  if (lock.type == LockType::kFlock) return take(lock, fd) == -EWOULDBLOCK;
+  if (lock.type == LockType::kFlock) return take_lock(lock, fd) == -EWOULDBLOCK;
   struct flock found = range_of(lock);
   return sys(SYS_fcntl, fd, F_GETLK, &found) == 0 && found.l_type != F_UNLCK;
 }
 
 // Whether the lock belongs to whoever started the job. In `flock FILE ckpt run ...`, the flock
 // command has already taken the lock again for the resumed job.
-bool is_callers(const Lock& lock, const FileStatus& status, const Restoration& restoration) {
+bool is_inherited_lock(const Lock& lock, const FileStatus& status, const Restoration& restoration) {
   return lock.type != LockType::kPosix && is_inherited(restoration.context, status);
 }
 
@@ -52,7 +52,7 @@ struct Locks {
       if (take_until(line, ':') != "lock") continue;
       std::optional<Lock> lock = parse_lock(trim(line));
       if (!lock) {
-        return failure(name_holder(capture, holder), " has a lease on ", quote(file.link),
+        return failure(describe_holder(capture, holder), " has a lease on ", quote(file.link),
                        ", which cannot be saved; checkpoint while the job does not hold it");
       }
       if (lock->type != LockType::kPosix && holder.process != file.holders[0].process) continue;
@@ -77,17 +77,17 @@ struct Locks {
 
   // Only checks that the locks are free. This runs before any file is rolled back, because a file
   // that another process has locked is in use and must not be changed.
-  static Status restore(const Record& record, Reopening& reopening) {
-    const int64_t deadline = monotonic_now() + kPatience;
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
+    const int64_t deadline = monotonic_now() + kTimeout;
     for (const Lock& lock : record.items) {
-      CR_ASSIGN(const OpenFile* saved, reopening.saved(lock.id));
+      CR_ASSIGN(const OpenFile* saved, reopened.saved(lock.id));
       if (!saved->label.starts_with('/')) continue;
-      const String path = reopening.restoration.relocate(saved->label);
+      const String path = reopened.restoration.relocate(saved->label);
       const Result<FileStatus> status = status_of(path);
       if (!status.ok() || !(S_ISREG(status->st_mode) || S_ISDIR(status->st_mode))) continue;
-      if (is_callers(lock, *status, reopening.restoration)) continue;
+      if (is_inherited_lock(lock, *status, reopened.restoration)) continue;
       const Result<Fd> file = open_file(path, (saved->flags & O_ACCMODE) | O_NONBLOCK);
-      while (file.ok() && !reopening.restoration.context.settings.allow.files &&
+      while (file.ok() && !reopened.restoration.context.settings.allow.files &&
              is_held_by_another(lock, file->get())) {
         if (monotonic_now() > deadline) {
           return failure("the job had a lock on ", quote(path),
@@ -106,8 +106,9 @@ struct Locks {
                        const Process& process) {
     for (const Lock& lock : record.items) {
       if (lock.holder.pid != process.pid) continue;
-      const long result = take(lock, lock.holder.number);
-      if (result == 0 || is_callers(lock, status_of(lock.holder.number).value_or({}), restoration))
+      const long result = take_lock(lock, lock.holder.number);
+      if (result == 0 ||
+          is_inherited_lock(lock, status_of(lock.holder.number).value_or({}), restoration))
         continue;
       CR_ASSIGN(const OpenFile* saved, saved_open_file(restoration.snapshot, lock.id));
       Error error = system_failure(result, "cannot lock ", quote(saved->label), " again");

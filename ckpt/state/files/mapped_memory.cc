@@ -14,7 +14,7 @@
 namespace cr {
 namespace {
 
-constexpr uint64_t kWorthAsking = 16 * kMiB;
+constexpr uint64_t kMinSizeForMincore = 16 * kMiB;
 
 // Returns the offsets within `addresses` at which mincore() finds a page. That includes pages of
 // the shared object that the caller has not touched itself.
@@ -67,7 +67,7 @@ bool MappedMemory::lives_in_memory(const Mapping& mapping) {
 // shares and can query with mincore().
 Vector<Range> MappedMemory::find_data(const FileUse& use, Range part) {
   const Mapping& mapping = *use.mapping;
-  if (use.process == 0 && part.size() >= kWorthAsking && lives_in_memory(mapping)) {
+  if (use.process == 0 && part.size() >= kMinSizeForMincore && lives_in_memory(mapping)) {
     const uint64_t start = mapping.range.start + (part.start - mapping.offset);
     Vector<Range> in_core = find_pages_in_core({start, start + part.size()});
     // mincore() cannot tell a hole from a page that is in swap.

@@ -14,7 +14,7 @@ bool is_our_link(const String& path) {
   return read_link(path).value_or({}).ends_with(kLinkTargetSuffix);
 }
 
-bool is_open_to_all(const String& directory) {
+bool is_sticky_directory(const String& directory) {
   return (status_of(directory).value_or({}).st_mode & S_ISVTX) != 0;
 }
 
@@ -49,7 +49,7 @@ Status make_link(const String& path, const String& directory) {
 String new_temporary_directory(const JobContext& context, Environment environment) {
   String directory = temporary_directory_in(environment);
   if (directory.empty()) directory = "/tmp";
-  return is_open_to_all(directory) ? join_path(directory, private_name(context)) : directory;
+  return is_sticky_directory(directory) ? join_path(directory, private_name(context)) : directory;
 }
 
 void add_once(Vector<String>& paths, const String& path) {
@@ -75,9 +75,9 @@ std::optional<String> choose_temporary_directory(JobContext& context, Environmen
   const String directory = temporary_directory_in(environment);
   if (directory.empty() || context.settings.no_journal) return std::nullopt;
   context.temporary_directory = directory;
-  const bool is_personal =
-      status_of(directory).value_or({}).st_uid == sys(SYS_geteuid) && !is_open_to_all(directory);
-  if (!is_personal || is_open_to_all(String(directory_name(directory)))) return std::nullopt;
+  const bool is_personal = status_of(directory).value_or({}).st_uid == sys(SYS_geteuid) &&
+                           !is_sticky_directory(directory);
+  if (!is_personal || is_sticky_directory(String(directory_name(directory)))) return std::nullopt;
   const String link = cat(kTemporaryLinkPrefix, Hex{context.origin.id}, kTemporaryLinkSuffix);
   if (!make_link(link, directory).ok()) return std::nullopt;
   context.temporary_link = link;

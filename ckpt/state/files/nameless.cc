@@ -22,7 +22,7 @@ Vector<String> places_to_try(Text near, const Restoration& restoration) {
   return {String(near), String(directory_name(restoration.context.image)), "/tmp"};
 }
 
-String passing_name(Text directory) {
+String temporary_path_in(Text directory) {
   return join_path(directory,
                    cat(".ckpt-", own_pid(), "-", Hex{uint64_t(read_clock(CLOCK_REALTIME))}));
 }
@@ -32,7 +32,7 @@ Result<Fd> make_deleted_file(const String& directory) {
     Result<Fd> file = open_file(directory, O_TMPFILE | O_RDWR, S_IRUSR | S_IWUSR);
     if (file.ok()) return file;
   }
-  const String path = passing_name(directory);
+  const String path = temporary_path_in(directory);
   CR_ASSIGN(Fd file, open_file(path, O_CREAT | O_EXCL | O_RDWR, S_IRUSR | S_IWUSR));
   CR_TRY(check(sys(SYS_unlinkat, AT_FDCWD, path.c_str(), 0), "cannot remove ", quote(path)));
   return file;
@@ -56,7 +56,7 @@ Result<Fd> make_memory_file(Text name) {
                "cannot make the memory file ", quote(name));
 }
 
-Result<Fd> make_nameless_file(const SavedFile& file, const Restoration& restoration) {
+Result<Fd> make_unlinked_file(const SavedFile& file, const Restoration& restoration) {
   CR_ASSIGN(Fd made, make_empty_file(file, restoration));
   CR_TRY(write_saved_bytes(file, made.get(), restoration.image));
   return made;
@@ -65,7 +65,7 @@ Result<Fd> make_nameless_file(const SavedFile& file, const Restoration& restorat
 Result<Fd> make_deleted_directory(Text near, int flags, const Restoration& restoration) {
   long result = 0;
   for (const String& directory : places_to_try(near, restoration)) {
-    const String path = passing_name(directory);
+    const String path = temporary_path_in(directory);
     result = sys(SYS_mkdirat, AT_FDCWD, path.c_str(), S_IRWXU);
     if (result < 0) continue;
     Result<Fd> made = open_file(path, flags);
@@ -97,7 +97,7 @@ Status restore_mode_and_seals(const SavedFile& file, int fd) {
                quote(file.path));
 }
 
-void restore_last_seals(const SavedFile& file, const Process& process) {
+void restore_future_write_seal(const SavedFile& file, const Process& process) {
   if (file.role != FileRole::kMemory || (file.seals & kSealFutureWrite) == 0) return;
   for (const Descriptor& descriptor : process.descriptors) {
     if (std::ranges::count(file.openings, descriptor.open_file, &Opening::id) == 0) continue;

@@ -8,7 +8,7 @@ namespace cr {
 Result<Fd> make_memory_file(Text name);
 // Creates the file with its saved data. A deleted file is created on its original file system if
 // possible.
-Result<Fd> make_nameless_file(const SavedFile& file, const Restoration& restoration);
+Result<Fd> make_unlinked_file(const SavedFile& file, const Restoration& restoration);
 Result<Fd> make_deleted_directory(Text near, int flags, const Restoration& restoration);
 
 // Restores the file's mode, modification time and seals. Call it after the job's descriptions of
@@ -16,6 +16,6 @@ Result<Fd> make_deleted_directory(Text near, int flags, const Restoration& resto
 Status restore_mode_and_seals(const SavedFile& file, int fd);
 // Adds F_SEAL_FUTURE_WRITE. Call it after the process has mapped the file, because this seal
 // forbids new writable mappings.
-void restore_last_seals(const SavedFile& file, const Process& process);
+void restore_future_write_seal(const SavedFile& file, const Process& process);
 
 }  // namespace cr

@@ -15,7 +15,7 @@ constexpr Text kJournal = ".journal";
 // The files that ckpt keeps beside an image have the image's name with a prefix and a suffix.
 constexpr struct {
   Text prefix, suffix;
-} kCompanions[] = {
+} kImageSideFiles[] = {
     {"", ".partial"}, {"", kDisplaced}, {".", ".lock"}, {".", ".done"}, {".", kJournal}};
 
 bool any_covers(std::span<const Glob> globs, Text path) {
@@ -43,9 +43,9 @@ Ownership::Ownership(const JobContext& context, std::span<const String> own, Tex
   }
 }
 
-bool Ownership::is_ckpts(Text path) const {
+bool Ownership::is_ckpt_file(Text path) const {
   const Text directory = directory_name(path);
-  for (const auto& [prefix, suffix] : kCompanions) {
+  for (const auto& [prefix, suffix] : kImageSideFiles) {
     Text name = base_name(path);
     if (!name.ends_with(suffix)) continue;
     name.remove_suffix(suffix.size());
@@ -58,26 +58,28 @@ bool Ownership::is_ckpts(Text path) const {
   return std::ranges::count(images_, path) != 0 ||
          path.find(journal::kLinkDirectoryPrefix) != Text::npos ||
          ((directory.ends_with(kDisplaced) || directory.ends_with(kJournal)) &&
-          is_ckpts(directory)) ||
-         (above.ends_with(kJournal) && is_ckpts(above));
+          is_ckpt_file(directory)) ||
+         (above.ends_with(kJournal) && is_ckpt_file(above));
 }
 
-bool Ownership::excludes(Text path) const { return is_ckpts(path) || any_covers(shared_, path); }
+bool Ownership::excludes(Text path) const {
+  return is_ckpt_file(path) || any_covers(shared_, path);
+}
 
 bool Ownership::names(Text path) const { return any_covers(own_, path) && !excludes(path); }
 
-bool Ownership::spells(Text path) const {
-  return std::ranges::any_of(own_, [&](const Glob& glob) { return glob.spells(path); });
+bool Ownership::names_exactly(Text path) const {
+  return std::ranges::any_of(own_, [&](const Glob& glob) { return glob.names_exactly(path); });
 }
 
-Vector<Ownership::Entry> Ownership::list_named(Status& trouble) const {
+Vector<Ownership::Entry> Ownership::list_named(Status& list_error) const {
   Vector<Entry> entries;
   const auto found = [&](const String& path, const FileStatus& status) {
     if (!excludes(path) && !is_some_image(path, status)) entries.push_back({path, status});
   };
   const auto unreadable = [&](const String& path, const Error& error) {
     if (!excludes(path))
-      trouble = failure(error.message, ", or take it out of --own with --shared");
+      list_error = failure(error.message, ", or take it out of --own with --shared");
   };
   for (const Glob& glob : own_) glob.visit_all({found, unreadable});
   std::ranges::sort(entries, {}, &Entry::path);

@@ -22,13 +22,13 @@ class Ownership {
   bool excludes(Text path) const;
   bool names(Text path) const;
   // Whether an --own pattern is exactly this path, rather than a wildcard or a parent directory.
-  bool spells(Text path) const;
+  bool names_exactly(Text path) const;
   // Returns everything that --own covers and that is not excluded, sorted by path. Sets `trouble`
   // if some path could not be examined.
-  Vector<Entry> list_named(Status& trouble) const;
+  Vector<Entry> list_named(Status& list_error) const;
 
  private:
-  bool is_ckpts(Text path) const;
+  bool is_ckpt_file(Text path) const;
 
   Vector<Glob> own_;
   Vector<Glob> shared_;

@@ -58,7 +58,7 @@ uint64_t file_system_of(int fd) {
   return sys(SYS_fstatfs, fd, &status) < 0 ? 0 : static_cast<uint64_t>(status.f_type);
 }
 
-bool is_kernel_view(uint64_t file_system) {
+bool is_pseudo_file_system(uint64_t file_system) {
   constexpr uint64_t kViews[] = {PROC_SUPER_MAGIC,    SYSFS_MAGIC,   CGROUP_SUPER_MAGIC,
                                  CGROUP2_SUPER_MAGIC, DEBUGFS_MAGIC, TRACEFS_MAGIC,
                                  SECURITYFS_MAGIC,    SELINUX_MAGIC};

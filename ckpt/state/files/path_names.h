@@ -28,7 +28,7 @@ Result<Fd> duplicate(int fd);
 // Returns the file system's magic number from fstatfs(), or 0.
 uint64_t file_system_of(int fd);
 // Whether the kernel generates the file system's files, as it does for /proc and /sys.
-bool is_kernel_view(uint64_t file_system);
+bool is_pseudo_file_system(uint64_t file_system);
 
 // Returns those of a description's flags that only open() can set.
 int opening_flags(int saved_flags);

@@ -12,7 +12,7 @@
 namespace cr {
 namespace {
 
-enum class Place : uint8_t {
+enum class PathClass : uint8_t {
   // An ordinary path. The job needs it, and it is relocated with the job's directory.
   kFileSystem = 0,
   kHost = 1,  // A device or a kernel file, which another host may lack.
@@ -22,7 +22,7 @@ enum class Place : uint8_t {
 struct Path {
   OpenFileId id = kNoOpenFile;
   String path;
-  Place place = Place::kFileSystem;
+  PathClass place = PathClass::kFileSystem;
   uint32_t type = 0;  // S_IFMT bits.
   int64_t offset = 0;
 
@@ -74,17 +74,17 @@ Result<Fd> open_again(const Path& saved, int flags, const Restoration& restorati
   flags = opening_flags(flags) | O_NONBLOCK | O_NOCTTY;
   if (saved.type == S_IFDIR) flags |= O_DIRECTORY;
   if (saved.type == S_IFLNK) flags |= O_NOFOLLOW;
-  if (saved.place == Place::kHost)
+  if (saved.place == PathClass::kHost)
     return open_file(present_proc_path(saved.path, restoration), flags);
   const String path = restoration.relocate(saved.path);
-  if (saved.place == Place::kFileSystem) return open_file(path, flags);
+  if (saved.place == PathClass::kFileSystem) return open_file(path, flags);
   return make_deleted_directory(directory_name(path), flags, restoration);
 }
 
 Result<Fd> open_or_substitute(const Path& saved, int flags, const Restoration& restoration) {
   Result<Fd> file = open_again(saved, flags, restoration);
   if (file.ok() || file.error().code == EMFILE) return file;
-  if (saved.place != Place::kHost && !restoration.context.settings.allow.files) return file;
+  if (saved.place != PathClass::kHost && !restoration.context.settings.allow.files) return file;
   log_warning(file.error().message, "; the job finds it empty");
   if (saved.type == S_IFDIR) return make_deleted_directory("/tmp", O_RDONLY, restoration);
   return open_file("/dev/null", opening_flags(flags));
@@ -96,7 +96,7 @@ struct Paths {
   static bool claims(const LiveFile& file) {
     if (file.fd < 0 || !file.link.starts_with('/')) return false;
     return S_ISDIR(file.status.st_mode) || (file.flags & O_PATH) != 0 ||
-           !stateless_device(file.status).empty() || is_kernel_view(file_system_of(file.fd));
+           !stateless_device(file.status).empty() || is_pseudo_file_system(file_system_of(file.fd));
   }
 
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
@@ -105,17 +105,17 @@ struct Paths {
       Path saved{.id = file.id, .path = file.link, .type = file.status.st_mode & S_IFMT};
       if (const Text device = stateless_device(file.status); !device.empty()) {
         saved.path = device;
-        saved.place = Place::kHost;
-      } else if (is_kernel_view(file_system_of(file.fd))) {
+        saved.place = PathClass::kHost;
+      } else if (is_pseudo_file_system(file_system_of(file.fd))) {
         saved.path = without_deleted_mark(file.link);
-        saved.place = Place::kHost;
+        saved.place = PathClass::kHost;
       } else if (file.link.ends_with(" (deleted)") && !leads_to(file.link, file.status)) {
         if (saved.type != S_IFDIR) {
-          return not_yet(name_holder(capture, file.holders[0]), " refers to ", quote(file.link),
+          return not_yet(describe_holder(capture, file.holders[0]), " refers to ", quote(file.link),
                          ", which cannot be made again; close it");
         }
         saved.path = without_deleted_mark(file.link);
-        saved.place = Place::kDeletedDirectory;
+        saved.place = PathClass::kDeletedDirectory;
       }
       saved.offset = std::max(sys(SYS_lseek, file.fd, 0, SEEK_CUR), 0L);
       record.items.push_back(std::move(saved));
@@ -127,7 +127,8 @@ struct Paths {
     for (const Path& saved : record.items) {
       CR_TRY(check_saved_path(saved.path));
       CR_ASSIGN(const OpenFile* file, saved_open_file(restoration.snapshot, saved.id));
-      if (saved.place != Place::kFileSystem || restoration.context.settings.allow.files) continue;
+      if (saved.place != PathClass::kFileSystem || restoration.context.settings.allow.files)
+        continue;
       const Result<Fd> found = open_again(saved, file->flags, restoration);
       if (found.ok()) continue;
       if (found.error().code == ENOENT && comes_back(restoration.relocate(saved.path), restoration))
@@ -138,13 +139,13 @@ struct Paths {
     return {};
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
     for (const Path& saved : record.items) {
-      CR_ASSIGN(const OpenFile* description, reopening.saved(saved.id));
-      CR_ASSIGN(Fd file, open_or_substitute(saved, description->flags, reopening.restoration));
+      CR_ASSIGN(const OpenFile* description, reopened.saved(saved.id));
+      CR_ASSIGN(Fd file, open_or_substitute(saved, description->flags, reopened.restoration));
       // Errors are ignored, because a file that cannot seek is generated afresh for each reader.
       if (saved.offset != 0) sys(SYS_lseek, file.get(), saved.offset, SEEK_SET);
-      CR_TRY(reopening.provide(saved.id, std::move(file)));
+      CR_TRY(reopened.provide(saved.id, std::move(file)));
     }
     return {};
   }

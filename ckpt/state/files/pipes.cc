@@ -56,6 +56,7 @@ Result<Ends> make_pipe() {
   return Ends{Fd(fds[0]), Fd(fds[1])};
 }
 
+// With no events requested, poll() reports only POLLHUP and POLLERR.
 bool far_end_is_closed(int end) {
   pollfd events{.fd = end};
   return sys_retry(SYS_poll, &events, 1, 0) == 1;
@@ -106,7 +107,7 @@ Result<bool> has_writer(int reader) {
 
 // Whether the job inherited this end and shows no sign of needing it. The runtime cannot see a pipe
 // being opened as /dev/fd/N, so the command line is searched for that path.
-bool is_merely_inherited(const Capture& capture, const LiveFile& end) {
+bool is_inherited_and_unused(const Capture& capture, const LiveFile& end) {
   const JobContext& context = capture.snapshot.context;
   const int number = end.holders[0].number;
   const String name = cat("/fd/", number);
@@ -146,10 +147,11 @@ Result<Pipe> capture_pipe(Capture& capture, std::span<const LiveFile* const> end
     reader = borrowed.get();
   }
   if (reader >= 0) {
-    CR_TRY(save_bytes(capture, reader, in_packets, name_holder(capture, first.holders[0]), pipe));
+    CR_TRY(
+        save_bytes(capture, reader, in_packets, describe_holder(capture, first.holders[0]), pipe));
   }
   pipe.is_unused = pipe.leads_outside && ends.size() == 1 && pipe.content == kNoContent &&
-                   is_merely_inherited(capture, first);
+                   is_inherited_and_unused(capture, first);
   // An earlier restart closed the far end of an unused pipe. The warning is still due if the job
   // uses it.
   const bool is_still_unused = closed && capture.snapshot.context.restart_count != 0;
@@ -199,8 +201,8 @@ Result<Ends> open_fifo(const Pipe& pipe, const String& path, Bytes& bytes) {
   return ends;
 }
 
-Status restore_pipe(const Pipe& pipe, Reopening& reopening) {
-  const Restoration& restoration = reopening.restoration;
+Status restore_pipe(const Pipe& pipe, ReopenedFiles& reopened) {
+  const Restoration& restoration = reopened.restoration;
   Bytes bytes;
   if (pipe.content != kNoContent) {
     CR_ASSIGN(bytes, restoration.image.read_all(pipe.content));
@@ -210,12 +212,12 @@ Status restore_pipe(const Pipe& pipe, Reopening& reopening) {
   CR_TRY(refill(pipe, (ends.writer.valid() ? ends.writer : ends.reader).get(), bytes));
   const String again = descriptor_path(ends.reader.get());
   for (const OpenFileId id : pipe.ends) {
-    CR_ASSIGN(const OpenFile* saved, reopening.saved(id));
+    CR_ASSIGN(const OpenFile* saved, reopened.saved(id));
     const int access = saved->flags & O_ACCMODE;
     Fd& made = access == O_RDONLY ? ends.reader : ends.writer;
     CR_ASSIGN(Fd end, access != O_RDWR && made.valid() ? Result<Fd>(std::move(made))
                                                        : open_file(again, access | O_NONBLOCK));
-    CR_TRY(reopening.provide(id, std::move(end)));
+    CR_TRY(reopened.provide(id, std::move(end)));
     if (pipe.leads_outside && !pipe.is_unused && id == pipe.ends[0]) {
       log_warning(quote(saved->label),
                   " led to a process outside the job, and comes back closed at "
@@ -268,8 +270,8 @@ struct Pipes {
     return {};
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
-    for (const Pipe& pipe : record.items) CR_TRY(restore_pipe(pipe, reopening));
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
+    for (const Pipe& pipe : record.items) CR_TRY(restore_pipe(pipe, reopened));
     return {};
   }
 

@@ -10,12 +10,13 @@ namespace {
 // open readers see the restored data. Returns the path of the displaced copy, or an empty string if
 // no copy was needed.
 Result<String> empty_for_rewriting(const SavedFile& file, const String& path,
-                                   const ImageReader& image, Displaced& displaced) {
+                                   const ImageReader& image, DisplacedFiles& displaced) {
   CR_ASSIGN(const ReadableFile found, open_readable(path, path));
   const Result<Fd> writer = open_file(path, O_WRONLY);
-  const bool is_anothers = found.status.st_nlink > 1 && found.status.st_ino != file.print.inode;
-  if (!writer.ok() || is_anothers) return displaced.move_here(path);
-  CR_ASSIGN(const bool redundant, is_start_of_saved(found, file, image));
+  const bool is_unrelated_file =
+      found.status.st_nlink > 1 && found.status.st_ino != file.print.inode;
+  if (!writer.ok() || is_unrelated_file) return displaced.move_here(path);
+  CR_ASSIGN(const bool redundant, is_prefix_of_saved_data(found, file, image));
   CR_ASSIGN(const String kept, redundant ? String() : displaced.keep(found, 0));
   CR_TRY(check(sys_retry(SYS_ftruncate, writer->get(), 0), "cannot write ", quote(path)));
   return kept;
@@ -23,8 +24,8 @@ Result<String> empty_for_rewriting(const SavedFile& file, const String& path,
 
 }  // namespace
 
-Result<bool> is_start_of_saved(const ReadableFile& found, const SavedFile& file,
-                               const ImageReader& image) {
+Result<bool> is_prefix_of_saved_data(const ReadableFile& found, const SavedFile& file,
+                                     const ImageReader& image) {
   if (found.size() > file.print.size || file.pieces.empty()) return found.size() == 0;
   Bytes ours;
   Bytes theirs;
@@ -38,8 +39,8 @@ Result<bool> is_start_of_saved(const ReadableFile& found, const SavedFile& file,
   return true;
 }
 
-Status cut_back(const SavedFile& file, const String& path, Displaced& displaced,
-                ChangeReport& report) {
+Status truncate_to_saved_size(const SavedFile& file, const String& path, DisplacedFiles& displaced,
+                              ChangeReport& report) {
   CR_ASSIGN(const ReadableFile found, open_readable(path, path));
   CR_ASSIGN(const Fd writer, open_despite_mode(path, O_WRONLY));
   CR_ASSIGN(const String kept, displaced.keep(found, file.print.size));
@@ -51,8 +52,8 @@ Status cut_back(const SavedFile& file, const String& path, Displaced& displaced,
   return {};
 }
 
-Status put_back(const SavedFile& file, const String& path, const ImageReader& image,
-                Displaced& displaced, ChangeReport& report) {
+Status rewrite_from_image(const SavedFile& file, const String& path, const ImageReader& image,
+                          DisplacedFiles& displaced, ChangeReport& report) {
   CR_ASSIGN(const String kept,
             status_of(path).ok() ? empty_for_rewriting(file, path, image, displaced) : String());
   CR_TRY(make_directories(directory_name(path)));

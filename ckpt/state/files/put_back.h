@@ -9,14 +9,14 @@
 namespace cr {
 
 // Rolls back a file that has only grown since the checkpoint.
-Status cut_back(const SavedFile& file, const String& path, Displaced& displaced,
-                ChangeReport& report);
+Status truncate_to_saved_size(const SavedFile& file, const String& path, DisplacedFiles& displaced,
+                              ChangeReport& report);
 // Rolls back a file whose data the image carries. Creates the file if it is missing.
-Status put_back(const SavedFile& file, const String& path, const ImageReader& image,
-                Displaced& displaced, ChangeReport& report);
+Status rewrite_from_image(const SavedFile& file, const String& path, const ImageReader& image,
+                          DisplacedFiles& displaced, ChangeReport& report);
 
 // Whether `found` is a prefix of the saved data, so that rewriting it would lose nothing.
-Result<bool> is_start_of_saved(const ReadableFile& found, const SavedFile& file,
-                               const ImageReader& image);
+Result<bool> is_prefix_of_saved_data(const ReadableFile& found, const SavedFile& file,
+                                     const ImageReader& image);
 
 }  // namespace cr

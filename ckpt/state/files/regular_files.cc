@@ -24,7 +24,7 @@ constexpr uint64_t kNamespaces = 0x6e736673;
 Status check_record(const SavedFile& file, const Restoration& restoration) {
   const ImageReader& image = restoration.image;
   bool sound = file.role <= FileRole::kMemory && file.print.size <= INT64_MAX &&
-               file.print.depth <= Depth::kExtended;
+               file.print.depth <= HashDepth::kExtended;
   for (const Piece& piece : file.pieces) {
     sound = sound && piece.content != kNoContent && piece.content <= image.content_count() &&
             piece.offset <= file.print.size &&
@@ -38,59 +38,59 @@ Status check_record(const SavedFile& file, const Restoration& restoration) {
   return file.role == FileRole::kMemory ? Status() : check_saved_path(file.path);
 }
 
-Status open_all(const SavedFile& file, const String& path, Reopening& reopening) {
+Status open_all(const SavedFile& file, const String& path, ReopenedFiles& reopened) {
   for (const Opening& opening : file.openings) {
-    CR_ASSIGN(const OpenFile* saved, reopening.saved(opening.id));
+    CR_ASSIGN(const OpenFile* saved, reopened.saved(opening.id));
     CR_ASSIGN(Fd opened, open_despite_mode(path, opening_flags(saved->flags)));
     if (opening.offset != 0) {
       CR_TRY(check(sys(SYS_lseek, opened.get(), opening.offset, SEEK_SET), "cannot seek in ",
                    quote(file.path)));
     }
-    CR_TRY(reopening.provide(opening.id, std::move(opened)));
+    CR_TRY(reopened.provide(opening.id, std::move(opened)));
   }
   return {};
 }
 
-Status restore_nameless(const SavedFile& file, Reopening& reopening) {
+Status restore_unlinked(const SavedFile& file, ReopenedFiles& reopened) {
   if (file.out_of_reach && file.written) {
     log_warning("the job was given ", quote(file.path),
                 " but cannot open it itself; what it writes there from now on is lost");
   }
-  CR_ASSIGN(const Fd made, make_nameless_file(file, reopening.restoration));
-  CR_TRY(open_all(file, descriptor_path(made.get()), reopening));
+  CR_ASSIGN(const Fd made, make_unlinked_file(file, reopened.restoration));
+  CR_TRY(open_all(file, descriptor_path(made.get()), reopened));
   return restore_mode_and_seals(file, made.get());
 }
 
 // Gives the job an empty memfd in place of a missing file, under --allow files. If the file was
 // mapped, the memfd gets its size so that the mapping does not raise SIGBUS.
-Status substitute(const SavedFile& file, Reopening& reopening) {
+Status substitute(const SavedFile& file, ReopenedFiles& reopened) {
   CR_ASSIGN(const Fd made, make_memory_file(base_name(file.path)));
   const auto is_mapped = [&](const Process& process) {
     return std::ranges::any_of(process.mappings, [&](const Mapping& mapping) {
       return std::ranges::count(file.openings, mapping.open_file, &Opening::id) != 0;
     });
   };
-  if (std::ranges::any_of(reopening.restoration.snapshot.processes, is_mapped)) {
+  if (std::ranges::any_of(reopened.restoration.snapshot.processes, is_mapped)) {
     sys(SYS_ftruncate, made.get(), file.print.size);
   }
-  return open_all(file, descriptor_path(made.get()), reopening);
+  return open_all(file, descriptor_path(made.get()), reopened);
 }
 
 Status restore_named(const SavedFiles& record, const Rollback& rollback, Undo& undo,
-                     Reopening& reopening) {
-  CR_ASSIGN(const auto made, make_temporary_entries(record, reopening.restoration));
+                     ReopenedFiles& reopened) {
+  CR_ASSIGN(const auto made, make_temporary_entries(record, reopened.restoration));
   CR_TRY(rollback.restore_tree(record, undo.report));
   for (const SavedFile& file : record.files) {
     if (!file.has_name()) continue;
     if (rollback.is_edited_script(file)) {
-      CR_TRY(restore_nameless(file, reopening));
+      CR_TRY(restore_unlinked(file, reopened));
       continue;
     }
     CR_ASSIGN(const String path, rollback.restore(file, undo.displaced, undo.report));
-    CR_TRY(path.empty() ? substitute(file, reopening) : open_all(file, path, reopening));
+    CR_TRY(path.empty() ? substitute(file, reopened) : open_all(file, path, reopened));
   }
-  CR_TRY(link_temporary_files(record, reopening.restoration));
-  finish_temporary_entries(made, reopening.restoration);
+  CR_TRY(link_temporary_files(record, reopened.restoration));
+  finish_temporary_entries(made, reopened.restoration);
   return {};
 }
 
@@ -101,7 +101,7 @@ struct RegularFiles {
     if (file.fd < 0 || !S_ISREG(file.status.st_mode) || !file.link.starts_with('/')) return false;
     if ((file.flags & O_PATH) != 0 && file.status.st_nlink > 0) return false;
     const uint64_t type = file_system_of(file.fd);
-    return !is_kernel_view(type) && type != kMessageQueues && type != kSecretMemory &&
+    return !is_pseudo_file_system(type) && type != kMessageQueues && type != kSecretMemory &&
            type != kDmaBuffers && type != kNamespaces;
   }
 
@@ -116,8 +116,8 @@ struct RegularFiles {
     if (record.journal.capacity % journal::kGrowthStep != 0 || record.journal.capacity > kGiB ||
         record.journal.log_size > record.journal.capacity)
       return failure("the image is damaged: its record of the journal is unsound");
-    const Authorship authorship(restoration, restoration.journal);
-    const Rollback rollback(restoration, restoration.journal, authorship);
+    const WriterChecks writer_checks(restoration, restoration.journal);
+    const Rollback rollback(restoration, restoration.journal, writer_checks);
     for (const SavedFile& file : record.files) {
       CR_TRY(check_record(file, restoration));
       if (file.has_name()) CR_TRY(rollback.check(file));
@@ -125,12 +125,12 @@ struct RegularFiles {
     return {};
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
     // Unlinked files come first, so that a full disk is noticed before any user file is changed.
     for (const SavedFile& file : record.files) {
-      if (!file.has_name()) CR_TRY(restore_nameless(file, reopening));
+      if (!file.has_name()) CR_TRY(restore_unlinked(file, reopened));
     }
-    const Restoration& restoration = reopening.restoration;
+    const Restoration& restoration = reopened.restoration;
     FoundJournal journal = find_journal(restoration);
     if (!journal.epoch_in_use.empty() && journal.epoch_in_use == restoration.context.journal)
       return failure("another restart of ", quote(restoration.image.path()),
@@ -140,12 +140,12 @@ struct RegularFiles {
       log_warning(journal.refusal, "; going on because of --allow files");
     link_moved_directories(restoration.context);
 
-    const Authorship authorship(restoration, journal);
-    Displaced displaced(displaced_directory(restoration.context));
+    const WriterChecks writer_checks(restoration, journal);
+    DisplacedFiles displaced(displaced_directory(restoration.context));
     ChangeReport report;
-    Undo undo{journal, authorship, displaced, report, paths_in_image(restoration)};
+    Undo undo{journal, writer_checks, displaced, report, paths_in_image(restoration)};
     if (journal.epoch_in_use.empty()) CR_TRY(undo_epochs(undo, restoration, journal.epochs));
-    CR_TRY(restore_named(record, Rollback(restoration, journal, authorship), undo, reopening));
+    CR_TRY(restore_named(record, Rollback(restoration, journal, writer_checks), undo, reopened));
     report.summarize(displaced_directory(restoration.context));
     start_epoch_of_resumed_job(record, restoration, journal);
     return {};
@@ -153,7 +153,7 @@ struct RegularFiles {
 
   static Status finish(const Record& record, const Restoration& /*restoration*/,
                        const Process& process) {
-    for (const SavedFile& file : record.files) restore_last_seals(file, process);
+    for (const SavedFile& file : record.files) restore_future_write_seal(file, process);
     return {};
   }
 };

@@ -20,7 +20,8 @@ namespace {
 Status check_access(const SavedFile& file, const String& path) {
   const Result<FileStatus> status = status_of(path);
   if (!status.ok()) return {};
-  const int wanted = (file.written ? W_OK : 0) | (file.print.depth != Depth::kSizeOnly ? R_OK : 0);
+  const int wanted =
+      (file.written ? W_OK : 0) | (file.print.depth != HashDepth::kSizeOnly ? R_OK : 0);
   const long access = sys(SYS_faccessat, AT_FDCWD, path.c_str(), wanted);
   const bool as_saved =
       status->st_uid == sys(SYS_geteuid) && (status->st_mode & ALLPERMS) == file.mode;
@@ -38,8 +39,8 @@ Status check_creatable(Text path) {
 }  // namespace
 
 Rollback::Rollback(const Restoration& restoration, const FoundJournal& journal,
-                   const Authorship& authorship)
-    : restoration_(restoration), journal_(journal), authorship_(authorship) {
+                   const WriterChecks& writer_checks)
+    : restoration_(restoration), journal_(journal), writer_checks_(writer_checks) {
   for (const SavedFile& file : saved_files_of(restoration.snapshot).files) {
     const Text database = database_of(file.path);
     if (file.written && database != file.path) open_databases_.emplace_back(database);
@@ -62,7 +63,7 @@ Rollback::Access Rollback::access_to(const SavedFile& file) const {
 }
 
 bool Rollback::is_own(const SavedFile& file, Text path) const {
-  const Ownership& ownership = authorship_.ownership();
+  const Ownership& ownership = writer_checks_.ownership();
   return file.role == FileRole::kOwn ? !ownership.excludes(path) : ownership.names(path);
 }
 
@@ -91,7 +92,7 @@ Result<Rollback::State> Rollback::examine(const SavedFile& file, const String& p
   const Result<FileStatus> status = status_of(path);
   if (!status.ok() && status.error().code == ENOENT) return State::kMissing;
   if (!status.ok()) return status.error();
-  if (file.print.depth == Depth::kSizeOnly) return by_size(file, *status);
+  if (file.print.depth == HashDepth::kSizeOnly) return by_size(file, *status);
   // Times are trusted only for files that the job did not write, because a write through a mapping
   // need not change them.
   if (!file.written && file.role == FileRole::kOther && file.print.proves_untouched(*status)) {
@@ -100,7 +101,7 @@ Result<Rollback::State> Rollback::examine(const SavedFile& file, const String& p
   CR_ASSIGN(const ReadableFile found, open_readable(path, path));
   const State state = by_size(file, found.status);
   if (state == State::kShorter) return state;
-  CR_ASSIGN(const bool recognised, starts_as_before(found, file.print));
+  CR_ASSIGN(const bool recognised, has_unchanged_prefix(found, file.print));
   return recognised ? state : State::kDifferent;
 }
 
@@ -112,12 +113,12 @@ Rollback::State Rollback::by_size(const SavedFile& file, const FileStatus& statu
 
 // Whether the job's directory has moved and nothing shows that this file has moved with it, so that
 // it may be an unrelated file of the same name.
-bool Rollback::is_strangers_file(const SavedFile& file, const String& path, State state,
-                                 const FileStatus& found) const {
+bool Rollback::may_be_unrelated_file(const SavedFile& file, const String& path, State state,
+                                     const FileStatus& found) const {
   if (path == file.path || found.st_ino == file.print.inode || file.temporary) return false;
   if (restoration_.context.is_foreign_directory) return true;
   if (restoration_.snapshot.context.journal.empty()) return false;
-  if (journal_.coverage == Coverage::kComplete && file.mapped_for_writing) return false;
+  if (journal_.coverage == JournalCoverage::kComplete && file.mapped_for_writing) return false;
   return journal_.knows_all_changes() || state != State::kGrown || file.print.size == 0;
 }
 
@@ -126,7 +127,7 @@ bool Rollback::is_earlier_temporary(const SavedFile& file, const String& path,
                                     const FileStatus& found) const {
   const bool is_same_inode = found.st_ino == file.print.inode;
   if (journal_.knows_all_changes() && is_same_inode) return false;
-  if (authorship_.has_mark_of_this_job(path, found)) return true;
+  if (writer_checks_.has_mark_of_this_job(path, found)) return true;
   const int64_t modified = to_nanoseconds(found.st_mtim);
   return !journal::can_bear_mark(path.c_str()) && modified <= file.print.modified &&
          modified >= restoration_.context.origin.started_at - kSecond;
@@ -137,40 +138,40 @@ bool Rollback::is_presumed_own_change(const String& path, bool is_held,
                                       const FileStatus& found) const {
   if (restoration_.snapshot.context.journal.empty()) return true;
   switch (journal_.coverage) {
-    case Coverage::kNone:
-      return is_held || authorship_.has_mark_of_this_job(path, found);
-    case Coverage::kPartial:
+    case JournalCoverage::kNone:
+      return is_held || writer_checks_.has_mark_of_this_job(path, found);
+    case JournalCoverage::kPartial:
       return is_held;
-    case Coverage::kEvicted:
-      return authorship_.has_mark_of_later_run(path, found);
-    case Coverage::kComplete:
+    case JournalCoverage::kEvicted:
+      return writer_checks_.has_mark_of_later_run(path, found);
+    case JournalCoverage::kComplete:
       break;
   }
   return false;
 }
 
-std::optional<Rollback::Decision> Rollback::object_to_change(const SavedFile& file,
-                                                             const String& path, State state,
-                                                             const FileStatus& found) const {
+std::optional<Rollback::Decision> Rollback::check_for_other_writer(const SavedFile& file,
+                                                                   const String& path, State state,
+                                                                   const FileStatus& found) const {
   const Access access = access_to(file);
   // The job would overwrite a file that it has open like this, or depends on what it wrote there.
   const bool is_held = access >= Access::kWritingOnly;
   const Action otherwise = is_held ? Action::kRefuse : Action::kLeave;
-  if (authorship_.has_mark_of_another_job(path, found)) {
+  if (writer_checks_.has_mark_of_another_job(path, found)) {
     const bool is_in_the_way =
         (file.temporary && found.st_ino != file.print.inode) || is_in_open_database(file);
     return Decision{is_in_the_way ? Action::kRefuse : Action::kLeave,
                     "another job has written to it"};
   }
-  if (authorship_.is_open_for_writing_elsewhere(path, found))
+  if (writer_checks_.is_open_for_writing_elsewhere(path, found))
     return Decision{otherwise, "another process holds it open for writing"};
-  if (authorship_.is_claimed(path)) return std::nullopt;
+  if (writer_checks_.is_claimed(path)) return std::nullopt;
   if (state == State::kShorter && file.carried) {
     const Result<ReadableFile> start = open_readable(path, path);
-    if (start.ok() && is_start_of_saved(*start, file, restoration_.image).value_or(false))
+    if (start.ok() && is_prefix_of_saved_data(*start, file, restoration_.image).value_or(false))
       return std::nullopt;
   }
-  if (is_strangers_file(file, path, state, found))
+  if (may_be_unrelated_file(file, path, state, found))
     return Decision{otherwise, "the job's directory has moved, and this may be another's file"};
   if (file.mapped_for_writing || is_presumed_own_change(path, is_held, found)) return std::nullopt;
   if (file.temporary && is_earlier_temporary(file, path, found)) return std::nullopt;
@@ -179,7 +180,7 @@ std::optional<Rollback::Decision> Rollback::object_to_change(const SavedFile& fi
   // The job would overwrite these bytes if they were left, so displacing them is safer.
   const bool has_only_grown = state == State::kGrown && !is_in_open_database(file);
   if (access == Access::kWritingOnly ||
-      (is_held && has_only_grown && journal_.coverage == Coverage::kEvicted))
+      (is_held && has_only_grown && journal_.coverage == JournalCoverage::kEvicted))
     return std::nullopt;
   return Decision{otherwise, journal_.knows_all_changes()
                                  ? "someone else has written to it"
@@ -189,14 +190,14 @@ std::optional<Rollback::Decision> Rollback::object_to_change(const SavedFile& fi
 Rollback::Decision Rollback::decide(const SavedFile& file, const String& path, State state) const {
   const bool is_log = access_to(file) == Access::kAppending;
   if (state == State::kSame) return {};
-  if (file.openings.empty() && authorship_.ownership().excludes(path)) return {};
+  if (file.openings.empty() && writer_checks_.ownership().excludes(path)) return {};
   if (state == State::kMissing) {
     return {file.carried ? Action::kPutBack : is_log ? Action::kStartAgain : Action::kRefuse};
   }
   const Decision otherwise{state == State::kGrown || is_log ? Action::kLeave : Action::kRefuse};
   if (!is_own(file, path)) return otherwise;
   const FileStatus found = status_of(path).value_or({});
-  if (const auto objection = object_to_change(file, path, state, found)) return *objection;
+  if (const auto objection = check_for_other_writer(file, path, state, found)) return *objection;
   if (state == State::kGrown) return {Action::kCutBack};
   return file.carried ? Decision{Action::kPutBack} : otherwise;
 }
@@ -208,7 +209,7 @@ String Rollback::describe(const SavedFile& file, Text path, State state, Decisio
   const String change = cat(quote(path), kChanges[static_cast<int>(state)]);
   if (!decision.reason.empty()) return cat(change, ": ", decision.reason);
   if (state == State::kGrown || (file.role != FileRole::kOwn && !file.temporary) ||
-      authorship_.ownership().excludes(path))
+      writer_checks_.ownership().excludes(path))
     return change;
   return cat(change, ", and at ", human_size(file.print.size),
              " it was too large to travel in the image without --own");
@@ -255,7 +256,7 @@ Status Rollback::restore_tree(const SavedFiles& saved, ChangeReport& report) con
   Vector<String> known;
   for (const String& directory : saved.named_directories) {
     known.push_back(restoration_.relocate(directory));
-    if (!authorship_.ownership().excludes(known.back())) CR_TRY(make_directories(known.back()));
+    if (!writer_checks_.ownership().excludes(known.back())) CR_TRY(make_directories(known.back()));
   }
   if (!saved.has_patterns || journal_.knows_all_changes()) return {};
   for (const String& path : saved.named) known.push_back(restoration_.relocate(path));
@@ -273,7 +274,7 @@ Status Rollback::restore_tree(const SavedFiles& saved, ChangeReport& report) con
   return {};
 }
 
-Result<String> Rollback::restore(const SavedFile& file, Displaced& displaced,
+Result<String> Rollback::restore(const SavedFile& file, DisplacedFiles& displaced,
                                  ChangeReport& report) const {
   const String path = locate(file);
   const Result<FileStatus> status = status_of(path);
@@ -285,10 +286,10 @@ Result<String> Rollback::restore(const SavedFile& file, Displaced& displaced,
   CR_ASSIGN(const State state, checked ? by_size(file, *status) : examine(file, path));
   const Decision decision = decide(file, path, state);
   if (decision.action == Action::kCutBack) {
-    CR_TRY(cut_back(file, path, displaced, report));
+    CR_TRY(truncate_to_saved_size(file, path, displaced, report));
   } else if (decision.action == Action::kPutBack) {
-    CR_TRY(put_back(file, path, restoration_.image, displaced, report));
-    if (file.temporary) mark_as_jobs(path, restoration_.context);
+    CR_TRY(rewrite_from_image(file, path, restoration_.image, displaced, report));
+    if (file.temporary) set_job_writer_mark(path, restoration_.context);
   } else if (decision.action == Action::kStartAgain) {
     CR_TRY(make_directories(directory_name(path)));
     CR_TRY(open_file(path, O_WRONLY | O_CREAT, file.mode & ACCESSPERMS));
@@ -303,7 +304,7 @@ Result<String> Rollback::restore(const SavedFile& file, Displaced& displaced,
     if (!allowed) return refusal(file, path, state, decision);
     log_warning(describe(file, path, state, decision), "; going on because of --allow files");
     if (state == State::kMissing) return String();
-  } else if (file.print.depth == Depth::kSampled &&
+  } else if (file.print.depth == HashDepth::kSampled &&
              to_nanoseconds(status->st_mtim) != file.print.modified) {
     log_warning(quote(path),
                 " has a new date and is too large to compare in full; samples of it "

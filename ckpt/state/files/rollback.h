@@ -12,7 +12,7 @@ namespace cr {
 class Rollback {
  public:
   Rollback(const Restoration& restoration, const FoundJournal& journal,
-           const Authorship& authorship);
+           const WriterChecks& writer_checks);
 
   // Fails if the job cannot resume with the file as it is on disk. Changes nothing. A file that the
   // journal's undo will change is skipped here and checked by restore().
@@ -22,11 +22,13 @@ class Rollback {
   // and that are new since the checkpoint, if the journal cannot tell who made them.
   Status restore_tree(const SavedFiles& saved, ChangeReport& report) const;
   // Rolls the file back if needed. Returns the path to open, or an empty string if it is missing.
-  Result<String> restore(const SavedFile& file, Displaced& displaced, ChangeReport& report) const;
+  Result<String> restore(const SavedFile& file, DisplacedFiles& displaced,
+                         ChangeReport& report) const;
 
   bool is_edited_script(const SavedFile& file) const;
 
  private:
+  // How the file on disk compares with its fingerprint.
   enum class State : uint8_t { kSame, kGrown, kMissing, kShorter, kDifferent };
   enum class Action : uint8_t { kNothing, kCutBack, kPutBack, kStartAgain, kLeave, kRefuse };
   // How the job had the file open at the checkpoint.
@@ -48,11 +50,11 @@ class Rollback {
   Decision decide(const SavedFile& file, const String& path, State state) const;
   // Returns a decision if someone else may have changed this file of the job's own. Returns nothing
   // if the change counts as the job's and can be rolled back.
-  std::optional<Decision> object_to_change(const SavedFile& file, const String& path, State state,
-                                           const FileStatus& found) const;
+  std::optional<Decision> check_for_other_writer(const SavedFile& file, const String& path,
+                                                 State state, const FileStatus& found) const;
   bool is_presumed_own_change(const String& path, bool is_held, const FileStatus& found) const;
-  bool is_strangers_file(const SavedFile& file, const String& path, State state,
-                         const FileStatus& found) const;
+  bool may_be_unrelated_file(const SavedFile& file, const String& path, State state,
+                             const FileStatus& found) const;
   bool is_earlier_temporary(const SavedFile& file, const String& path,
                             const FileStatus& found) const;
   String describe(const SavedFile& file, Text path, State state, Decision decision) const;
@@ -60,7 +62,7 @@ class Rollback {
 
   const Restoration& restoration_;
   const FoundJournal& journal_;
-  const Authorship& authorship_;
+  const WriterChecks& writer_checks_;
   Vector<String> open_databases_;
 };
 

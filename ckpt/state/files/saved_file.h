@@ -18,6 +18,7 @@ enum class FileRole : uint8_t {
   kMemory = 3,   // Recreated as a memfd. `path` is the memfd's name.
 };
 
+// One open file description of the file, with its offset.
 struct Opening {
   OpenFileId id = kNoOpenFile;
   int64_t offset = 0;
@@ -141,7 +142,7 @@ struct SavedFiles {
 };
 
 // A file of the job's own up to this size is carried in the image even if --own does not name it.
-inline constexpr uint64_t kMostCarriedOwn = 16 * kMiB;
+inline constexpr uint64_t kMaxCarriedOwnFile = 16 * kMiB;
 
 // Decodes the snapshot's record of regular files. Empty if the record is absent or damaged.
 SavedFiles saved_files_of(const Snapshot& snapshot);

@@ -29,7 +29,7 @@ bool reopens_output(const InheritedFile& stream, const LiveFile& file) {
          S_ISREG(file.status.st_mode) && (file.flags & O_ACCMODE) == O_WRONLY;
 }
 
-bool can_be_read_on(const LiveFile& file) {
+bool can_resume_reading(const LiveFile& file) {
   if (S_ISREG(file.status.st_mode)) return true;
   pollfd events{.fd = file.fd, .events = POLLIN};
   return S_ISFIFO(file.status.st_mode) && sys_retry(SYS_poll, &events, 1, 0) == 1 &&
@@ -44,7 +44,7 @@ StreamSet streams_of(const Inheritance& inherited, const LiveFile& file) {
     if (is_stream(stream, file)) same |= 1U << stream.number;
     if (reopens_output(stream, file)) reopened |= 1U << stream.number;
   }
-  if (same == 1U << kInput && can_be_read_on(file)) return 0;
+  if (same == 1U << kInput && can_resume_reading(file)) return 0;
   return same != 0 ? same : reopened;
 }
 
@@ -124,7 +124,7 @@ struct Streams : WithoutFiles {
       if (S_ISREG(file.status.st_mode)) {
         stream.file_size = file.status.st_size;
         Result<Fd> again = open_file(descriptor_path(file.fd), O_RDONLY | O_NONBLOCK);
-        if (again.ok() && stream.file_size > 0 && !is_kernel_view(file_system_of(file.fd))) {
+        if (again.ok() && stream.file_size > 0 && !is_pseudo_file_system(file_system_of(file.fd))) {
           capture.to_sync.push_back(std::move(*again));
         }
       } else if (S_ISFIFO(file.status.st_mode) && stream.number == kInput) {
@@ -155,8 +155,8 @@ struct Streams : WithoutFiles {
     sys(SYS_lseek, stream.number, 0, SEEK_END);
   }
 
-  static Result<Fd> take_over(const Stream& stream, const OpenFile& saved,
-                              const Restoration& restoration) {
+  static Result<Fd> use_restarter_stream(const Stream& stream, const OpenFile& saved,
+                                         const Restoration& restoration) {
     if (!has_inherited(restoration.context, stream.number)) {
       return open_file("/dev/null", stream.number == kInput ? O_RDONLY : O_WRONLY);
     }
@@ -178,16 +178,16 @@ struct Streams : WithoutFiles {
     return duplicate(stream.number);
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
-    const Settings& settings = reopening.restoration.context.settings;
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
+    const Settings& settings = reopened.restoration.context.settings;
     Redirections redirections(settings);
     for (const Stream& stream : record.items) {
-      CR_ASSIGN(const OpenFile* saved, reopening.saved(stream.id));
+      CR_ASSIGN(const OpenFile* saved, reopened.saved(stream.id));
       const bool redirected =
           stream.number != kInput && !redirection(settings, stream.number).empty();
       CR_ASSIGN(Fd file, redirected ? redirections.open(stream.number)
-                                    : take_over(stream, *saved, reopening.restoration));
-      CR_TRY(reopening.provide(stream.id, std::move(file)));
+                                    : use_restarter_stream(stream, *saved, reopened.restoration));
+      CR_TRY(reopened.provide(stream.id, std::move(file)));
     }
     return {};
   }

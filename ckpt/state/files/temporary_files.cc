@@ -17,7 +17,7 @@ namespace {
 void follow_rename(const RenameRecord& rename, const TemporaryDirectories& directories,
                    Vector<String>& paths, Vector<String>& trees) {
   if (rename.state == CallState::kFailed) return;
-  if (!directories.hold(rename.from()) && !directories.hold(rename.to())) return;
+  if (!directories.contains(rename.from()) && !directories.contains(rename.to())) return;
   const Relocation forward{String(rename.from()), String(rename.to())};
   const Relocation back{forward.new_directory, forward.old_directory};
   const bool exchanges = rename.facts.exchanged != 0;
@@ -25,8 +25,8 @@ void follow_rename(const RenameRecord& rename, const TemporaryDirectories& direc
     for (String& path : *list)
       path = exchanges && is_within(path, rename.to()) ? back(path) : forward(path);
   }
-  (directories.hold(rename.from()) ? paths : trees).emplace_back(rename.to());
-  if (exchanges) (directories.hold(rename.to()) ? paths : trees).emplace_back(rename.from());
+  (directories.contains(rename.from()) ? paths : trees).emplace_back(rename.to());
+  if (exchanges) (directories.contains(rename.to()) ? paths : trees).emplace_back(rename.from());
 }
 
 void add_trees(Vector<String> unvisited, const TemporaryDirectories& directories,
@@ -34,7 +34,7 @@ void add_trees(Vector<String> unvisited, const TemporaryDirectories& directories
   while (!unvisited.empty()) {
     const String path = std::move(unvisited.back());
     unvisited.pop_back();
-    if (!directories.hold(path)) continue;
+    if (!directories.contains(path)) continue;
     paths.push_back(path);
     if (!S_ISDIR(status_of(path, AT_SYMLINK_NOFOLLOW).value_or({}).st_mode)) continue;
     for (const String& name : list_directory(path).value_or({}))
@@ -50,11 +50,11 @@ Vector<String> paths_written_by_job(const Epoch& epoch, const TemporaryDirectori
     const RecordHead& head = epoch.head(offset);
     if (const auto* name = record_as<NameRecord>(head)) {
       const auto* file = epoch.find<FileRecord>(name->after);
-      if (file != nullptr && !file->has(kGone) && directories.hold(name->path()))
+      if (file != nullptr && !file->has(kGone) && directories.contains(name->path()))
         paths.emplace_back(name->path());
     } else if (const auto* file = record_as<FileRecord>(head)) {
       if (file->has(kWritten) && !file->has(kIgnored | kHasOtherWriter | kNameless | kGone) &&
-          directories.hold(head.text()))
+          directories.contains(head.text()))
         paths.emplace_back(head.text());
     } else if (const auto* rename = record_as<RenameRecord>(head)) {
       follow_rename(*rename, directories, paths, trees);
@@ -72,7 +72,7 @@ long make_entry(const TemporaryEntry& entry, const String& path) {
 
 }  // namespace
 
-uint64_t most_temporary_bytes() { return forced("few-temporary-bytes") ? kMiB : 4 * kGiB; }
+uint64_t max_temporary_bytes() { return forced("few-temporary-bytes") ? kMiB : 4 * kGiB; }
 
 TemporaryDirectories::TemporaryDirectories(const JobContext& context, std::span<const String> own)
     : roots_{real_path("/tmp"), real_path(kSharedMemoryDirectory)} {
@@ -88,7 +88,7 @@ TemporaryDirectories::TemporaryDirectories(const JobContext& context, std::span<
     working_directory_ = context.directory;
 }
 
-bool TemporaryDirectories::hold(Text path) const {
+bool TemporaryDirectories::contains(Text path) const {
   const bool is_result = !working_directory_.empty() && is_within(path, working_directory_);
   return std::ranges::any_of(roots_, [&](const String& root) {
     return path != root && is_within(path, root) &&
@@ -103,7 +103,7 @@ Vector<Ownership::Entry> list_temporary_files(const Epoch& epoch,
   sort_and_deduplicate(paths);
   Vector<Ownership::Entry> entries;
   for (String& path : paths) {
-    if (!directories.hold(path) || ownership.excludes(path)) continue;
+    if (!directories.contains(path) || ownership.excludes(path)) continue;
     const FileStatus status = status_of(path, AT_SYMLINK_NOFOLLOW).value_or({});
     const mode_t mode = status.st_mode;
     if (S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode) || S_ISFIFO(mode))
@@ -120,7 +120,7 @@ Result<TemporaryEntry> describe_temporary(const Ownership::Entry& entry) {
   return saved;
 }
 
-void mark_as_jobs(const String& path, const JobContext& context) {
+void set_job_writer_mark(const String& path, const JobContext& context) {
   const uint64_t inode = status_of(path).value_or({}).st_ino;
   if (read_writer_mark(-1, path.c_str(), inode).job == 0)
     set_writer_mark(-1, path.c_str(), inode, {context.origin.id, context.restart_count});

@@ -10,14 +10,14 @@ namespace cr {
 
 // The total size of temporary files that an image carries. Further files are carried only if --own
 // names them.
-uint64_t most_temporary_bytes();
+uint64_t max_temporary_bytes();
 
 class TemporaryDirectories {
  public:
   // `own` lists the directories that the job itself has set as $TMPDIR for its programs.
   TemporaryDirectories(const JobContext& context, std::span<const String> own);
 
-  bool hold(Text path) const;
+  bool contains(Text path) const;
 
  private:
   Vector<String> roots_;
@@ -34,7 +34,7 @@ Result<TemporaryEntry> describe_temporary(const Ownership::Entry& entry);
 
 // Marks the file as this job's, so that a later restart on this node can tell it from another file
 // of the same name.
-void mark_as_jobs(const String& path, const JobContext& context);
+void set_job_writer_mark(const String& path, const JobContext& context);
 
 // Creates the missing directories, symbolic links and FIFOs. The directories stay writable until
 // finish_temporary_entries() sets their modes, after the regular files have been restored.

@@ -3,12 +3,12 @@
 namespace cr {
 namespace {
 
-struct Known {
+struct KnownDevice {
   Text prefix;
   Text what;
 };
 
-constexpr Known kKnown[] = {
+constexpr KnownDevice kKnown[] = {
     {"/dev/nvidia", "a GPU"},
     {"/dev/dri/", "a GPU"},
     {"/dev/kfd", "a GPU"},
@@ -26,7 +26,7 @@ constexpr Known kKnown[] = {
 
 Error refuse(Text user, Text verb, Text name) {
   Text what = "a kernel object";
-  for (const Known& known : kKnown) {
+  for (const KnownDevice& known : kKnown) {
     if (!name.starts_with(known.prefix)) continue;
     what = known.what;
     break;
@@ -38,7 +38,7 @@ Error refuse(Text user, Text verb, Text name) {
 }  // namespace
 
 Error refuse_descriptor(const Capture& capture, const LiveFile& file) {
-  return refuse(name_holder(capture, file.holders[0]), " is ", file.link);
+  return refuse(describe_holder(capture, file.holders[0]), " is ", file.link);
 }
 
 Error refuse_mapping(const Process& process, const Mapping& mapping) {

@@ -30,10 +30,10 @@ struct EachFile {
     return record;
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
     for (const Item& item : record.items) {
-      CR_ASSIGN(Fd file, item.restore(reopening.restoration));
-      CR_TRY(reopening.provide(item.file, std::move(file)));
+      CR_ASSIGN(Fd file, item.restore(reopened.restoration));
+      CR_TRY(reopened.provide(item.file, std::move(file)));
     }
     return {};
   }

@@ -30,7 +30,7 @@ struct Watch {
   int target = 0;
 
   // Whether this is a one-shot watch that has fired. It has then lost even EPOLLERR and EPOLLHUP.
-  bool spent() const { return (events & ~kModeBits) == 0; }
+  bool has_fired() const { return (events & ~kModeBits) == 0; }
 
   template <class V>
   void fields(V& v) {
@@ -44,15 +44,15 @@ struct Watch {
 };
 
 // One line of the set's fdinfo.
-struct Entry {
+struct FdinfoEntry {
   Watch watch;
   uint64_t inode = 0;
   uint32_t ordinal = 0;  // The entry's position among those that were added under the same number.
   uint64_t device = 0;   // See kernel_device_number().
 };
 
-Vector<Entry> parse_entries(Text info) {
-  Vector<Entry> entries;
+Vector<FdinfoEntry> parse_entries(Text info) {
+  Vector<FdinfoEntry> entries;
   Vector<uint32_t> seen;
   while (!info.empty()) {
     const Text line = take_until(info, '\n');
@@ -68,7 +68,7 @@ Vector<Entry> parse_entries(Text info) {
   return entries;
 }
 
-bool is_target(const LiveDescriptor& candidate, int set, const Entry& entry) {
+bool is_target(const LiveDescriptor& candidate, int set, const FdinfoEntry& entry) {
   FileStatus status{};
   if (sys(SYS_fstat, candidate.duplicate.get(), &status) < 0) return false;
   // A socket has only one description, so its inode is enough. kcmp() would walk the whole set.
@@ -82,7 +82,8 @@ bool is_target(const LiveDescriptor& candidate, int set, const Entry& entry) {
   return order < 0 ? status.st_ino == entry.inode : order == 0;
 }
 
-std::optional<Watch> locate(const Capture& capture, const LiveFile& set, const Entry& entry) {
+// Finds a process that holds both the set and the entry's target, preferably under its old number.
+std::optional<Watch> locate(const Capture& capture, const LiveFile& set, const FdinfoEntry& entry) {
   const auto held_as = [&](Holder holder, const LiveDescriptor& target) {
     Watch watch = entry.watch;
     watch.pid = capture.snapshot.processes[holder.process].pid;
@@ -107,7 +108,7 @@ std::optional<Watch> locate(const Capture& capture, const LiveFile& set, const E
   return {};
 }
 
-long control(const Watch& watch, int operation, uint32_t events, uint64_t data) {
+long epoll_ctl_under_old_number(const Watch& watch, int operation, uint32_t events, uint64_t data) {
   epoll_event event{events, {.u64 = data}};
   if (watch.target == watch.added_as) {
     return sys(SYS_epoll_ctl, watch.set, operation, watch.target, &event);
@@ -130,9 +131,9 @@ long control(const Watch& watch, int operation, uint32_t events, uint64_t data) 
 Status add(const Watch& watch, bool fills_alone) {
   // A one-shot watch can be disarmed completely only by letting it fire. That is safe only if no
   // other process adds watches to the set, because those could fire too.
-  const bool fire = watch.spent() && fills_alone;
+  const bool fire = watch.has_fired() && fills_alone;
   const uint32_t events = watch.events | (fire ? EPOLLIN | EPOLLOUT : 0U);
-  const long result = control(watch, EPOLL_CTL_ADD, events, watch.data);
+  const long result = epoll_ctl_under_old_number(watch, EPOLL_CTL_ADD, events, watch.data);
   if (result == -EPERM) {
     log_warning("descriptor ", watch.target, " is now a file, which epoll cannot watch");
     return {};
@@ -140,7 +141,7 @@ Status add(const Watch& watch, bool fills_alone) {
   CR_TRY(check(result, "cannot add descriptor ", watch.target, " to an epoll set"));
   epoll_event fired{};
   if (fire && sys(SYS_epoll_wait, watch.set, &fired, 1, 0) != 1) {
-    control(watch, EPOLL_CTL_MOD, watch.events, watch.data);
+    epoll_ctl_under_old_number(watch, EPOLL_CTL_MOD, watch.events, watch.data);
   }
   return {};
 }
@@ -163,7 +164,7 @@ struct Epoll {
   static Result<Epoll> capture(Capture& capture, const LiveFile& live) {
     CR_ASSIGN(const String info, read_fdinfo(capture, live.holders[0]));
     Epoll set;
-    for (const Entry& entry : parse_entries(info)) {
+    for (const FdinfoEntry& entry : parse_entries(info)) {
       if (const auto watch = locate(capture, live, entry)) {
         set.watches.push_back(*watch);
       } else {
@@ -184,9 +185,9 @@ struct Epoll {
   Status finish(const Process& process) const {
     const auto is_ours = [&](const Watch& watch) { return watch.pid == process.pid; };
     const bool fills_alone = std::ranges::all_of(watches, is_ours);
-    for (const bool spent : {true, false}) {
+    for (const bool has_fired : {true, false}) {
       for (const Watch& watch : watches) {
-        if (is_ours(watch) && watch.spent() == spent) CR_TRY(add(watch, fills_alone));
+        if (is_ours(watch) && watch.has_fired() == has_fired) CR_TRY(add(watch, fills_alone));
       }
     }
     return {};
@@ -206,7 +207,7 @@ Status copy_epoll_watches(const Capture& capture, const FileStatus& socket, int 
       if (std::ranges::count(seen, id) != 0) continue;
       seen.push_back(id);
       CR_ASSIGN(const String info, read_fdinfo(capture, {process, table[i].number}));
-      for (Entry& entry : parse_entries(info)) {
+      for (FdinfoEntry& entry : parse_entries(info)) {
         if (entry.inode != socket.st_ino || entry.device != device) continue;
         entry.watch.set = capture.processes[process].descriptors[i].duplicate.get();
         entry.watch.target = replacement;

@@ -10,7 +10,7 @@ namespace {
 
 // Whether the eventfd is in EFD_SEMAPHORE mode. Before Linux 6.5 fdinfo does not say, so this reads
 // from the eventfd with a count of at least two, and then restores the count.
-bool reads_one_at_a_time(int fd, uint64_t count) {
+bool probe_semaphore_mode(int fd, uint64_t count) {
   const uint64_t added = count < 2 ? 2 : 0;
   uint64_t taken = 0;
   if (added != 0) sys(SYS_write, fd, &added, sizeof added);
@@ -42,11 +42,11 @@ struct Eventfd {
     CR_ASSIGN(const String info, read_fdinfo(capture, live.holders[0]));
     const auto count = number_field(info, "eventfd-count", 16);
     if (!count)
-      return failure("cannot read the eventfd at ", name_holder(capture, live.holders[0]));
+      return failure("cannot read the eventfd at ", describe_holder(capture, live.holders[0]));
     const auto mode = number_field(info, "eventfd-semaphore", 10);
-    const bool told = mode && !forced("no-eventfd-mode");
+    const bool has_mode = mode && !forced("no-eventfd-mode");
     return Eventfd{.count = *count,
-                   .semaphore = told ? *mode != 0 : reads_one_at_a_time(live.fd, *count)};
+                   .semaphore = has_mode ? *mode != 0 : probe_semaphore_mode(live.fd, *count)};
   }
 
   Result<Fd> restore(const Restoration& /*restoration*/) const {

@@ -11,7 +11,7 @@
 namespace cr {
 namespace {
 
-constexpr int64_t kPatience = 10 * kSecond;
+constexpr int64_t kTimeout = 10 * kSecond;
 constexpr size_t kDirectoriesAtFirst = 16;
 
 // The state of a breadth-first walk that can be paused.
@@ -20,11 +20,11 @@ struct Walk {
   size_t next = 0;
 };
 
-class Search {
+class InodeSearch {
  public:
-  explicit Search(std::span<SoughtInode> sought) : sought_(sought), missing_(sought.size()) {}
+  explicit InodeSearch(std::span<SoughtInode> sought) : sought_(sought), missing_(sought.size()) {}
 
-  bool over() const { return missing_ == 0 || monotonic_now() > deadline_; }
+  bool is_finished() const { return missing_ == 0 || monotonic_now() > deadline_; }
 
   void try_path(const String& path) {
     const auto status = status_of(path, AT_SYMLINK_NOFOLLOW);
@@ -52,9 +52,9 @@ class Search {
     Vector<Walk> walks;
     for (const String& root : roots_) walks.push_back({{root}});
     std::ranges::sort(roots_);
-    for (size_t turn = kDirectoriesAtFirst; !walks.empty() && !over(); turn *= 2) {
+    for (size_t turn = kDirectoriesAtFirst; !walks.empty() && !is_finished(); turn *= 2) {
       for (Walk& walk : walks) {
-        while (walk.next < std::min(turn, walk.directories.size()) && !over()) {
+        while (walk.next < std::min(turn, walk.directories.size()) && !is_finished()) {
           const String directory = std::move(walk.directories[walk.next++]);
           scan(directory, walk);
         }
@@ -112,19 +112,19 @@ class Search {
 
   std::span<SoughtInode> sought_;
   size_t missing_;
-  int64_t deadline_ = monotonic_now() + kPatience;
+  int64_t deadline_ = monotonic_now() + kTimeout;
   Fd probe_{sys(SYS_inotify_init1, IN_CLOEXEC)};
   Vector<String> roots_;
   Vector<uint64_t> buffer_ = Vector<uint64_t>(4096);
 };
 
-void add_with_ancestors(Search& search, Text directory) {
+void add_with_ancestors(InodeSearch& search, Text directory) {
   for (; directory.size() > 1; directory = directory_name(directory)) {
     search.add_root(String(directory));
   }
 }
 
-void add_mounts(Search& search) {
+void add_mounts(InodeSearch& search) {
   const String mounts = read_file("/proc/thread-self/mountinfo").value_or({});
   for (Text rest = mounts; !rest.empty();) {
     Text line = take_until(rest, '\n');
@@ -143,7 +143,7 @@ void add_mounts(Search& search) {
 
 void search_inodes(const Capture& capture, std::span<SoughtInode> sought) {
   if (sought.empty()) return;
-  Search search(sought);
+  InodeSearch search(sought);
   add_with_ancestors(search, capture.snapshot.context.directory);
   for (const LiveProcess& process : capture.processes) {
     if (process.proc.empty()) continue;

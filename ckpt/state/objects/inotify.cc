@@ -22,7 +22,7 @@ namespace {
 
 constexpr unsigned long kSetNextWatch = _IOW('I', 0, int32_t);
 constexpr uint32_t kKeptBits = IN_ALL_EVENTS | IN_EXCL_UNLINK | IN_ONESHOT;
-constexpr int kMostNumbersToSkip = 1 << 22;
+constexpr int kMaxNumbersToSkip = 1 << 22;
 
 struct Watch {
   int number = 0;
@@ -71,7 +71,7 @@ Vector<Watch> parse_watches(Text info) {
 
 // Returns a value that changes whenever a watch with this mask would have reported a write, a new
 // name or a removed name.
-uint64_t stamp_of(const String& path, uint32_t mask) {
+uint64_t change_stamp(const String& path, uint32_t mask) {
   const auto stamp = [](const FileStatus& status) {
     return static_cast<uint64_t>(to_nanoseconds(status.st_mtim)) * 31 + status.st_size;
   };
@@ -87,9 +87,9 @@ uint64_t stamp_of(const String& path, uint32_t mask) {
 
 // Builds one inotify instance. Watches on a scratch file serve to use up watch numbers and to
 // generate events.
-class Builder {
+class InotifyBuilder {
  public:
-  Builder(int fd, int scratch) : fd_(fd), scratch_(descriptor_path(scratch)) {}
+  InotifyBuilder(int fd, int scratch) : fd_(fd), scratch_(descriptor_path(scratch)) {}
 
   // Adds the watch under its saved number. Returns false if the file can no longer be watched.
   Result<bool> add(const Watch& watch, const String& path) {
@@ -105,7 +105,7 @@ class Builder {
   }
 
   // Queues the IN_IGNORED event that the kernel sends when it drops a watch.
-  void announce_loss(int number) {
+  void queue_ignored_event(int number) {
     if (sys(SYS_ioctl, fd_, kSetNextWatch, number) == 0) {
       use_number();
     } else {
@@ -122,6 +122,7 @@ class Builder {
     }
   }
 
+  // Leaves IN_Q_OVERFLOW as the only queued event, by flooding the queue and reading the rest.
   void overflow() const {
     const long watch = sys(SYS_inotify_add_watch, fd_, scratch_.c_str(), IN_OPEN | IN_CLOSE);
     const String limit = read_file("/proc/sys/fs/inotify/max_queued_events").value_or({});
@@ -133,12 +134,13 @@ class Builder {
     discard_events(sizeof(inotify_event));
   }
 
+  // Makes `number` the next watch number that the kernel assigns.
   Status skip_to(int number) {
     if (number != next_ && !forced("no-inotify-next") &&
         sys(SYS_ioctl, fd_, kSetNextWatch, number) == 0) {
       next_ = number;
     }
-    if (number < next_ || number - next_ > kMostNumbersToSkip) {
+    if (number < next_ || number - next_ > kMaxNumbersToSkip) {
       return wrong_host("this kernel cannot give inotify watch ", number, " its number back");
     }
     for (; next_ < number; next_++) use_number();
@@ -160,13 +162,14 @@ Result<Fd> restore_instance(const Instance& instance, const Restoration& restora
                          "cannot make an inotify instance"));
   CR_ASSIGN(const Fd scratch, adopt(sys(SYS_memfd_create, "ckpt-inotify", MFD_CLOEXEC),
                                     "cannot make a scratch file"));
-  Builder builder(fd.get(), scratch.get());
+  InotifyBuilder builder(fd.get(), scratch.get());
   Vector<int> lost;
   bool has_missed_events = instance.had_events;
   for (const Watch& watch : instance.watches) {
     const String path = watch.path.empty() ? String() : restoration.relocate(watch.path);
     CR_ASSIGN(const bool added, builder.add(watch, path));
-    if (added && watch.stamp != 0) has_missed_events |= stamp_of(path, watch.mask) != watch.stamp;
+    if (added && watch.stamp != 0)
+      has_missed_events |= change_stamp(path, watch.mask) != watch.stamp;
     if (added) continue;
     lost.push_back(watch.number);
     if (!path.empty()) log_warning("the job can no longer watch ", quote(path));
@@ -176,7 +179,7 @@ Result<Fd> restore_instance(const Instance& instance, const Restoration& restora
   CR_TRY(builder.skip_to(unused));
   builder.discard_events();
   if (has_missed_events) builder.overflow();
-  for (const int number : lost) builder.announce_loss(number);
+  for (const int number : lost) builder.queue_ignored_event(number);
   sys(SYS_ioctl, fd.get(), kSetNextWatch, unused);
   return fd;
 }
@@ -206,20 +209,20 @@ struct Inotify {
         if (found->path.empty() && !found->deleted) {
           return failure("cannot find the file (inode ", watch.inode,
                          ") that the inotify instance at ",
-                         name_holder(capture, files[i].holders[0]),
+                         describe_holder(capture, files[i].holders[0]),
                          " watches; keep it open, or work in a directory near it");
         }
         watch.path = found->path;
-        if (!watch.path.empty()) watch.stamp = stamp_of(watch.path, watch.mask);
+        if (!watch.path.empty()) watch.stamp = change_stamp(watch.path, watch.mask);
       }
     }
     return record;
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
     for (const Instance& instance : record.items) {
-      CR_ASSIGN(Fd fd, restore_instance(instance, reopening.restoration));
-      CR_TRY(reopening.provide(instance.file, std::move(fd)));
+      CR_ASSIGN(Fd fd, restore_instance(instance, reopened.restoration));
+      CR_TRY(reopened.provide(instance.file, std::move(fd)));
     }
     return {};
   }

@@ -22,7 +22,7 @@ bool has_launcher_as_parent(const Snapshot& snapshot, const Process& process) {
   return parent != snapshot.processes.end() && is_mpi_launcher(base_name(parent->program));
 }
 
-Status check_starters(const Snapshot& snapshot) {
+Status check_no_remote_tasks(const Snapshot& snapshot) {
   for (const Process& process : snapshot.processes) {
     if (process.zombie) continue;
     const String who = cat(quote(process.name), " (process ", process.pid, ")");
@@ -44,7 +44,7 @@ Status check_starters(const Snapshot& snapshot) {
 // segment, records its user namespace in it, and then attaches the other ranks' segments and
 // compares. A restart in between changes the namespace. The ranks then disagree on how to copy
 // large messages, and wait for each other for ever.
-Status check_not_starting(const Snapshot& snapshot) {
+Status check_not_in_mpi_init(const Snapshot& snapshot) {
   // With some transports the other ranks' segments are never attached, so the wait is limited.
   constexpr int64_t kLongestStart = 4 * kSecond;
   size_t fewest = SIZE_MAX;
@@ -69,7 +69,7 @@ Status check_not_starting(const Snapshot& snapshot) {
 
 // Returns the total number of ranks, as the launcher that started the job states it in the
 // environment.
-uint64_t ranks_around(const LiveProcess& leader) {
+uint64_t total_ranks_from_environment(const LiveProcess& leader) {
   const String environment = read_file(cat(leader.proc, "/environ")).value_or({});
   for (Text rest = environment; !rest.empty();) {
     Text entry = take_until(rest, '\0');
@@ -94,14 +94,14 @@ bool has_mpi_library(const Process& process) {
 
 Status check_mpi_job(const Capture& capture) {
   const Snapshot& snapshot = capture.snapshot;
-  CR_TRY(check_starters(snapshot));
-  CR_TRY(check_not_starting(snapshot));
+  CR_TRY(check_no_remote_tasks(snapshot));
+  CR_TRY(check_not_in_mpi_init(snapshot));
   const auto is_launcher = [](const Process& p) { return is_mpi_launcher(base_name(p.program)); };
   if (std::ranges::none_of(snapshot.processes, has_mpi_library) ||
       std::ranges::any_of(snapshot.processes, is_launcher)) {
     return {};
   }
-  const uint64_t ranks = ranks_around(capture.processes[0]);
+  const uint64_t ranks = total_ranks_from_environment(capture.processes[0]);
   if (ranks <= 1) return {};
   return failure("the job is one of ", ranks, " MPI ranks, and the others are outside it; ",
                  "put the launcher inside, as in 'ckpt run -- mpiexec -n ", ranks, " PROGRAM'");

@@ -54,7 +54,7 @@ struct Pidfd {
         .pid = static_cast<int>(parse_signed(find_field(info, "Pid").value_or("")).value_or(0)),
         .thread = (live.flags & kPidfdThread) != 0};
     if (pidfd.thread && pidfd.pid > 0 && !in_job(capture.snapshot, pidfd.pid)) {
-      return failure(name_holder(capture, live.holders[0]),
+      return failure(describe_holder(capture, live.holders[0]),
                      " is a pidfd for a thread, which cannot be saved; close it first");
     }
     return pidfd;

@@ -83,7 +83,7 @@ Result<Queue> capture_queue(const Capture& capture, const LiveFile& file) {
   char status[128] = {};
   sys(SYS_pread64, fd.get(), status, sizeof status - 1, 0);
   if (number_after(status, "NOTIFY_PID:", 10).value_or(0) != 0) {
-    return failure(name_holder(capture, file.holders[0]),
+    return failure(describe_holder(capture, file.holders[0]),
                    " is a POSIX message queue with a pending mq_notify(), which cannot be saved");
   }
   const mq_attr attributes = attributes_of(fd.get());
@@ -95,7 +95,7 @@ Result<Queue> capture_queue(const Capture& capture, const LiveFile& file) {
   return queue;
 }
 
-Status restore_queue(const Queue& queue, Reopening& reopening) {
+Status restore_queue(const Queue& queue, ReopenedFiles& reopened) {
   const String name = queue.name.empty() ? cat("ckpt-", Hex{random_nonce()}) : queue.name;
   const mq_attr attributes{.mq_maxmsg = queue.most_messages, .mq_msgsize = queue.message_size};
   CR_ASSIGN(const Fd fd,
@@ -106,9 +106,9 @@ Status restore_queue(const Queue& queue, Reopening& reopening) {
   take_messages(fd.get());
   CR_TRY(put_messages(fd.get(), queue));
   for (const OpenFileId id : queue.files) {
-    CR_ASSIGN(const OpenFile* saved, reopening.saved(id));
+    CR_ASSIGN(const OpenFile* saved, reopened.saved(id));
     CR_ASSIGN(Fd file, reopen(fd.get(), saved->flags & O_ACCMODE));
-    CR_TRY(reopening.provide(id, std::move(file)));
+    CR_TRY(reopened.provide(id, std::move(file)));
   }
   sys(SYS_fchmod, fd.get(), queue.mode & 0777);
   return {};
@@ -139,8 +139,8 @@ struct PosixQueues {
     return record;
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
-    for (const Queue& queue : record.items) CR_TRY(restore_queue(queue, reopening));
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
+    for (const Queue& queue : record.items) CR_TRY(restore_queue(queue, reopened));
     return {};
   }
 };

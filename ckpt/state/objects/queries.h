@@ -11,19 +11,19 @@
 
 namespace cr {
 
-inline bool polls(int fd, short events, int milliseconds = 0) {
+inline bool poll_for(int fd, short events, int milliseconds = 0) {
   pollfd request{fd, events, 0};
   sys(SYS_poll, &request, 1, milliseconds);
   return (request.revents & events) != 0;
 }
 
 // Returns the int that an ioctl yields, or 0 if the ioctl fails.
-inline size_t ask_count(int fd, unsigned long request) {
+inline size_t ioctl_count(int fd, unsigned long request) {
   int count = 0;
   return sys(SYS_ioctl, fd, request, &count) < 0 || count < 0 ? 0 : count;
 }
 
-inline size_t unread_bytes(int fd) { return ask_count(fd, FIONREAD); }
+inline size_t unread_bytes(int fd) { return ioctl_count(fd, FIONREAD); }
 
 // Sets O_NONBLOCK until the result is destroyed.
 inline auto without_blocking(int fd) {

@@ -24,7 +24,7 @@ struct Signalfd {
     CR_ASSIGN(const String info, read_fdinfo(capture, live.holders[0]));
     const auto mask = number_field(info, "sigmask", 16);
     if (!mask)
-      return failure("cannot read the signalfd at ", name_holder(capture, live.holders[0]));
+      return failure("cannot read the signalfd at ", describe_holder(capture, live.holders[0]));
     return Signalfd{.mask = *mask};
   }
 

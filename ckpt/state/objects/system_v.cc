@@ -19,7 +19,7 @@ struct IpcStatus {
   int64_t changed_at = 0;
 };
 
-long control(IpcType type, int id, int command, void* argument) {
+long ipc_control(IpcType type, int id, int command, void* argument) {
   if (type == IpcType::kSemaphores) return sys(SYS_semctl, id, 0, command, argument);
   return sys(type == IpcType::kMemory ? SYS_shmctl : SYS_msgctl, id, command, argument);
 }
@@ -31,7 +31,7 @@ long create(IpcType type, const IpcObject& object) {
   return sys(SYS_shmget, object.key, object.size, flags | SHM_NORESERVE);
 }
 
-void destroy(IpcType type, long id) { control(type, static_cast<int>(id), IPC_RMID, nullptr); }
+void destroy(IpcType type, long id) { ipc_control(type, static_cast<int>(id), IPC_RMID, nullptr); }
 
 std::optional<IpcStatus> read_status(IpcType type, int id) {
   union {
@@ -40,7 +40,7 @@ std::optional<IpcStatus> read_status(IpcType type, int id) {
     semid_ds set;
     msqid_ds queue;
   } raw{};
-  if (control(type, id, IPC_STAT, &raw) < 0) return {};
+  if (ipc_control(type, id, IPC_STAT, &raw) < 0) return {};
   IpcStatus status{{id, raw.permissions.__key, raw.permissions.mode}};
   if (type == IpcType::kMemory) {
     status.object.size = raw.memory.shm_segsz;
@@ -48,7 +48,7 @@ std::optional<IpcStatus> read_status(IpcType type, int id) {
     status.changed_at = raw.memory.shm_ctime;
   } else if (type == IpcType::kSemaphores) {
     status.object.size = raw.set.sem_nsems;
-    status.users[0] = static_cast<int>(control(type, id, GETPID, nullptr));
+    status.users[0] = static_cast<int>(ipc_control(type, id, GETPID, nullptr));
     status.changed_at = std::max(raw.set.sem_ctime, raw.set.sem_otime);
   } else {
     status.users[0] = raw.queue.msg_lspid;
@@ -107,12 +107,12 @@ bool still_exists(IpcType type, const IpcObject& object, const Restoration& rest
 }
 
 // Creates objects with chosen ids in a private IPC namespace. The ids must be in rising order.
-class IdSteering {
+class IpcIdAllocator {
  public:
-  explicit IdSteering(IpcType type) : type_(type) {}
-  IdSteering(const IdSteering&) = delete;
-  IdSteering& operator=(const IdSteering&) = delete;
-  ~IdSteering() {
+  explicit IpcIdAllocator(IpcType type) : type_(type) {}
+  IpcIdAllocator(const IpcIdAllocator&) = delete;
+  IpcIdAllocator& operator=(const IpcIdAllocator&) = delete;
+  ~IpcIdAllocator() {
     for (const long id : fillers_) destroy(type_, id);
   }
 
@@ -160,7 +160,7 @@ class IdSteering {
 
 }  // namespace
 
-String name_ipc(IpcType type, int id) {
+String describe_ipc_object(IpcType type, int id) {
   constexpr Text kNames[] = {"shared memory segment", "semaphore set", "message queue"};
   return cat("System V ", kNames[static_cast<size_t>(type)], " ", id);
 }
@@ -185,7 +185,7 @@ Vector<IpcObject> find_ipc_objects(const Capture& capture, IpcType type) {
 
 Status check_ipc_id(IpcType type, const IpcObject& object, const Restoration& restoration) {
   if (restoration.keep_ids || still_exists(type, object, restoration)) return {};
-  return wrong_host("the job's ", name_ipc(type, object.id),
+  return wrong_host("the job's ", describe_ipc_object(type, object.id),
                     " is gone, and only a private namespace can give its id back; restart with "
                     "--ids keep on a host that allows user namespaces");
 }
@@ -193,7 +193,7 @@ Status check_ipc_id(IpcType type, const IpcObject& object, const Restoration& re
 Result<Vector<int>> make_ipc_objects(IpcType type, std::span<const IpcObject> objects,
                                      const Restoration& restoration) {
   Vector<int> ids;
-  IdSteering steering(type);
+  IpcIdAllocator steering(type);
   for (const IpcObject& object : objects) {
     long id = object.id;
     if (restoration.keep_ids) {
@@ -202,12 +202,14 @@ Result<Vector<int>> make_ipc_objects(IpcType type, std::span<const IpcObject> ob
       id = create(type, object);
     }
     if (id == -EEXIST) {
-      return wrong_host("another program has the key of the job's ", name_ipc(type, object.id),
+      return wrong_host("another program has the key of the job's ",
+                        describe_ipc_object(type, object.id),
                         "; restart with --ids keep, or remove it with ipcrm");
     }
-    CR_TRY(check(id, "cannot make ", name_ipc(type, object.id), " again"));
+    CR_TRY(check(id, "cannot make ", describe_ipc_object(type, object.id), " again"));
     if (restoration.keep_ids && id != object.id) {
-      return wrong_host("this kernel cannot give ", name_ipc(type, object.id), " its id back");
+      return wrong_host("this kernel cannot give ", describe_ipc_object(type, object.id),
+                        " its id back");
     }
     ids.push_back(static_cast<int>(id));
   }

@@ -27,7 +27,7 @@ struct IpcObject {
 };
 
 // Returns a phrase for messages, such as "System V semaphore set 5".
-String name_ipc(IpcType type, int id);
+String describe_ipc_object(IpcType type, int id);
 
 // Returns the job's objects, sorted by id: those that it has asked for or attached, and those that
 // one of its processes created or was the last to use.

@@ -44,9 +44,10 @@ int present_id(const Restoration& restoration, int saved_id) {
 
 Result<Range> attach(int id, int flags) {
   shmid_ds status{};
-  CR_TRY(check(sys(SYS_shmctl, id, IPC_STAT, &status), "cannot find ", name_ipc(kType, id)));
+  CR_TRY(check(sys(SYS_shmctl, id, IPC_STAT, &status), "cannot find ",
+               describe_ipc_object(kType, id)));
   const long start = sys(SYS_shmat, id, 0, flags);
-  CR_TRY(check(start, "cannot attach ", name_ipc(kType, id)));
+  CR_TRY(check(start, "cannot attach ", describe_ipc_object(kType, id)));
   return Range{static_cast<uint64_t>(start), start + round_up(status.shm_segsz, kPageSize)};
 }
 
@@ -90,8 +91,8 @@ Status find_attachers(const Snapshot& snapshot, Vector<Segment>& segments) {
       const auto found = std::ranges::lower_bound(
           segments, id, {}, [](const Segment& segment) { return segment.object.id; });
       if (found == segments.end() || found->object.id != id) {
-        return failure("cannot read ", name_ipc(kType, id), ", which ", quote(process.name),
-                       " has attached; give its user read permission");
+        return failure("cannot read ", describe_ipc_object(kType, id), ", which ",
+                       quote(process.name), " has attached; give its user read permission");
       }
       if ((found->object.mode & SHM_DEST) != 0) found->remover = process.pid;
     }
@@ -104,7 +105,7 @@ Status fill(const Segment& segment, int id, const ImageReader& image) {
   const AtScopeExit detach([&] { sys(SYS_shmdt, memory.start); });
   // A segment that the last run left behind may hold later data where the image has holes.
   CR_TRY(check(sys(SYS_madvise, memory.start, memory.size(), MADV_REMOVE), "cannot clear ",
-               name_ipc(kType, id)));
+               describe_ipc_object(kType, id)));
   for (const Range extent : image.extents(segment.content)) {
     CR_TRY(image.read(segment.content, extent.start,
                       {pointer_to(memory.start + extent.start), extent.size()}));
@@ -150,15 +151,15 @@ struct Segments : WithoutFiles {
     for (const Segment& segment : record.items) {
       if (segment.content == kNoContent || segment.content > image.content_count() ||
           image.info(segment.content).size != round_up(segment.object.size, kPageSize)) {
-        return failure("the image is damaged: ", name_ipc(kType, segment.object.id),
+        return failure("the image is damaged: ", describe_ipc_object(kType, segment.object.id),
                        " has the wrong content");
       }
     }
     return {};
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
-    const Restoration& restoration = reopening.restoration;
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
+    const Restoration& restoration = reopened.restoration;
     CR_ASSIGN(const Vector<int> ids, make_ipc_objects_of(kType, record.items, restoration));
     renumbered = {Allocator<Renumbering>().allocate(ids.size()), ids.size()};
     for (size_t i = 0; i < ids.size(); i++) {
@@ -166,7 +167,7 @@ struct Segments : WithoutFiles {
       renumbered[i] = {segment.object.id, ids[i]};
       CR_TRY(fill(segment, ids[i], restoration.image));
       if (ids[i] != segment.object.id && segment.remover == 0) {
-        log_warning(name_ipc(kType, segment.object.id), " is now ", ids[i],
+        log_warning(describe_ipc_object(kType, segment.object.id), " is now ", ids[i],
                     "; --ids keep would give it its id back");
       }
     }
@@ -204,13 +205,13 @@ Status attach_system_v(const Restoration& restoration, const Mapping& mapping, u
   const AtScopeExit drop_the_rest([&] { sys(SYS_munmap, whole.start, whole.size()); });
   const uint64_t size = mapping.range.size();
   if (!Range{0, whole.size()}.contains(Range{mapping.offset, mapping.offset + size})) {
-    return failure("the image is damaged: a mapping lies outside ", name_ipc(kType, id));
+    return failure("the image is damaged: a mapping lies outside ", describe_ipc_object(kType, id));
   }
   CR_TRY(check(sys(SYS_mremap, whole.start + mapping.offset, size, size,
                    MREMAP_MAYMOVE | MREMAP_FIXED, address),
-               "cannot move ", name_ipc(kType, id), " into place"));
+               "cannot move ", describe_ipc_object(kType, id), " into place"));
   return check(sys(SYS_mprotect, address, size, mapping.protection), "cannot protect ",
-               name_ipc(kType, id));
+               describe_ipc_object(kType, id));
 }
 
 }  // namespace cr

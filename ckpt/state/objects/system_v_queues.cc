@@ -24,7 +24,7 @@ struct Queue {
 };
 
 Result<Queue> capture_queue(const IpcObject& object) {
-  const String name = name_ipc(kType, object.id);
+  const String name = describe_ipc_object(kType, object.id);
   msqid_ds status{};
   CR_TRY(check(sys(SYS_msgctl, object.id, IPC_STAT, &status), "cannot examine ", name));
   Queue queue{object, status.msg_qbytes};
@@ -54,7 +54,7 @@ Status refill(const Queue& queue) {
   }
   for (const Bytes& message : queue.messages) {
     CR_TRY(check(sys(SYS_msgsnd, id, message.data(), message.size() - kTypeSize, IPC_NOWAIT),
-                 "cannot put the messages back into ", name_ipc(kType, id)));
+                 "cannot put the messages back into ", describe_ipc_object(kType, id)));
   }
   msqid_ds status{};
   sys(SYS_msgctl, id, IPC_STAT, &status);
@@ -84,8 +84,8 @@ struct Queues : WithoutFiles {
     return {};
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
-    CR_TRY(make_ipc_objects_of(kType, record.items, reopening.restoration));
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
+    CR_TRY(make_ipc_objects_of(kType, record.items, reopened.restoration));
     for (const Queue& queue : record.items) CR_TRY(refill(queue));
     return {};
   }

@@ -32,7 +32,8 @@ long adjust(int id, SemaphoreUndo undo) {
   return sys(SYS_semop, id, steps, 2);
 }
 
-void stamp_operation(int id, uint16_t first_value) {
+// Sets sem_otime with a pair of operations that cancel out.
+void set_operation_time(int id, uint16_t first_value) {
   const auto value = static_cast<int16_t>(first_value);
   sembuf steps[] = {{0, static_cast<int16_t>(-value), IPC_NOWAIT}, {0, value, IPC_NOWAIT}};
   sys(SYS_semop, id, steps, 2);
@@ -49,7 +50,7 @@ struct Semaphores : WithoutFiles {
       sys(SYS_semctl, object.id, 0, IPC_STAT, &status);
       set.operated = status.sem_otime != 0;
       CR_TRY(cr::check(sys(SYS_semctl, object.id, 0, GETALL, set.values.data()), "cannot read ",
-                       name_ipc(kType, object.id)));
+                       describe_ipc_object(kType, object.id)));
       record.items.push_back(std::move(set));
     }
     return record;
@@ -58,7 +59,7 @@ struct Semaphores : WithoutFiles {
   static Status check(const Record& record, const Restoration& restoration) {
     for (const SemaphoreSet& set : record.items) {
       if (set.values.empty() || set.values.size() != set.object.size) {
-        return failure("the image is damaged: ", name_ipc(kType, set.object.id),
+        return failure("the image is damaged: ", describe_ipc_object(kType, set.object.id),
                        " has the wrong number of values");
       }
       CR_TRY(check_ipc_id(kType, set.object, restoration));
@@ -66,12 +67,12 @@ struct Semaphores : WithoutFiles {
     return {};
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
-    CR_TRY(make_ipc_objects_of(kType, record.items, reopening.restoration));
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
+    CR_TRY(make_ipc_objects_of(kType, record.items, reopened.restoration));
     for (const SemaphoreSet& set : record.items) {
       CR_TRY(cr::check(sys(SYS_semctl, set.object.id, 0, SETALL, set.values.data()), "cannot set ",
-                       name_ipc(kType, set.object.id)));
-      if (set.operated) stamp_operation(set.object.id, set.values[0]);
+                       describe_ipc_object(kType, set.object.id)));
+      if (set.operated) set_operation_time(set.object.id, set.values[0]);
     }
     return {};
   }
@@ -81,7 +82,7 @@ struct Semaphores : WithoutFiles {
     for (const SystemVUse& use : process.system_v) {
       for (const SemaphoreUndo undo : use.undo) {
         CR_TRY(cr::check(adjust(use.id, undo), "cannot restore SEM_UNDO on ",
-                         name_ipc(kType, use.id)));
+                         describe_ipc_object(kType, use.id)));
       }
     }
     return {};

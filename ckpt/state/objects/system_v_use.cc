@@ -33,6 +33,7 @@ bool adjustment_can_fall(int id, uint16_t index, int amount) {
   return sys(SYS_semop, id, steps, count) == -EAGAIN;
 }
 
+// Finds the process's SEM_UNDO adjustment by a binary search for how far it can fall.
 int16_t find_adjustment(int id, uint16_t index) {
   constexpr int kRoomAtZero = -INT16_MIN;
   if (adjustment_can_fall(id, index, kRoomAtZero) &&

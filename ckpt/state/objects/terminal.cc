@@ -66,14 +66,14 @@ Pty describe_master(const LiveFile& file) {
   winsize window{};
   sys(SYS_ioctl, file.fd, TIOCGWINSZ, &window);
   return {.master = file.id,
-          .device = ask_count(file.fd, TIOCGDEV),
+          .device = ioctl_count(file.fd, TIOCGDEV),
           .modes = raw_bytes(read_modes(file.fd)),
           .window = raw_bytes(window),
-          .locked = ask_count(file.fd, TIOCGPTLCK) != 0,
-          .packet_mode = ask_count(file.fd, TIOCGPKT) != 0,
-          .slave_closed = polls(file.fd, POLLHUP),
-          .foreground = static_cast<int>(ask_count(file.fd, TIOCGPGRP)),
-          .session = static_cast<int>(ask_count(file.fd, TIOCGSID))};
+          .locked = ioctl_count(file.fd, TIOCGPTLCK) != 0,
+          .packet_mode = ioctl_count(file.fd, TIOCGPKT) != 0,
+          .slave_closed = poll_for(file.fd, POLLHUP),
+          .foreground = static_cast<int>(ioctl_count(file.fd, TIOCGPGRP)),
+          .session = static_cast<int>(ioctl_count(file.fd, TIOCGSID))};
 }
 
 Status capture_queues(Pty& pty, int master) {
@@ -108,31 +108,31 @@ Result<Fd> find_master(const Pty& pty, const Restoration& restoration) {
   const size_t session = restoration.keep_ids ? pty.session : own_pid();
   for (const int fd : list_own_descriptors().value_or({})) {
     const auto status = status_of(fd);
-    if (status.ok() && is_master(*status) && ask_count(fd, TIOCGSID) == session) return Fd(fd);
+    if (status.ok() && is_master(*status) && ioctl_count(fd, TIOCGSID) == session) return Fd(fd);
   }
   return open_master();
 }
 
-Status restore_pty(const Pty& pty, Reopening& reopening) {
-  CR_ASSIGN(Fd master, find_master(pty, reopening.restoration));
+Status restore_pty(const Pty& pty, ReopenedFiles& reopened) {
+  CR_ASSIGN(Fd master, find_master(pty, reopened.restoration));
   const auto set = [&](unsigned long request, int value) {
     sys(SYS_ioctl, master.get(), request, &value);
   };
   set(TIOCSPTLCK, 0);
   for (const OpenFileId id : pty.slaves) {
-    CR_ASSIGN(const OpenFile* saved, reopening.saved(id));
+    CR_ASSIGN(const OpenFile* saved, reopened.saved(id));
     CR_ASSIGN(Fd slave, open_slave(master.get(), saved->flags & O_ACCMODE));
-    CR_TRY(reopening.provide(id, std::move(slave)));
+    CR_TRY(reopened.provide(id, std::move(slave)));
   }
   if (pty.master == kNoOpenFile) return {};
   CR_TRY(restore_settings(pty, master.get()));
   set(TIOCSPTLCK, static_cast<int>(pty.locked));
   set(TIOCPKT, static_cast<int>(pty.packet_mode));
-  return reopening.provide(pty.master, std::move(master));
+  return reopened.provide(pty.master, std::move(master));
 }
 
-Status restore_outside(OpenFileId id, Reopening& reopening) {
-  CR_ASSIGN(const OpenFile* saved, reopening.saved(id));
+Status restore_outside(OpenFileId id, ReopenedFiles& reopened) {
+  CR_ASSIGN(const OpenFile* saved, reopened.saved(id));
   const int flags = (saved->flags & O_ACCMODE) | O_NOCTTY;
   Result<Fd> file = open_file("/dev/tty", flags);
   if (!file.ok()) {
@@ -141,7 +141,7 @@ Status restore_outside(OpenFileId id, Reopening& reopening) {
     file = open_file("/dev/null", flags);
   }
   CR_ASSIGN(Fd opened, std::move(file));
-  return reopening.provide(id, std::move(opened));
+  return reopened.provide(id, std::move(opened));
 }
 
 struct Terminals {
@@ -177,7 +177,7 @@ struct Terminals {
     for (const LiveFile& file : files) {
       if (is_master(file.status)) continue;
       // TIOCGDEV gives the real device even for /dev/tty, and fails after the terminal has hung up.
-      const uint64_t device = ask_count(file.fd, TIOCGDEV);
+      const uint64_t device = ioctl_count(file.fd, TIOCGDEV);
       const auto pty = std::ranges::find(record.ptys, device, &Pty::device);
       if (device == 0) {
         hung_up.slaves.push_back(file.id);
@@ -190,9 +190,9 @@ struct Terminals {
     return record;
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
-    for (const Pty& pty : record.ptys) CR_TRY(restore_pty(pty, reopening));
-    for (const OpenFileId id : record.outside) CR_TRY(restore_outside(id, reopening));
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
+    for (const Pty& pty : record.ptys) CR_TRY(restore_pty(pty, reopened));
+    for (const OpenFileId id : record.outside) CR_TRY(restore_outside(id, reopened));
     return {};
   }
 

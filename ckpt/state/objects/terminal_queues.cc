@@ -16,14 +16,14 @@ constexpr unsigned long kSetModes = _IOW('T', 0x2B, TerminalModes);
 
 // Written bytes wait in a chain of tty buffers until a kernel worker moves them into the line
 // discipline's buffer. These are the sizes of those buffers.
-constexpr size_t kDisciplineRoom = 4095;
+constexpr size_t kLineDisciplineBuffer = 4095;
 constexpr size_t kSmallBuffer = 256;
 constexpr size_t kLargeBuffer = 1792;
-constexpr int64_t kWorkerPatience = 5 * kSecond;
+constexpr int64_t kWorkerTimeout = 5 * kSecond;
 
 // Runs `work` with echo and character translation switched off, so that bytes pass unchanged.
 template <class Work>
-void with_plain_modes(int slave, const TerminalModes& modes, const Work& work) {
+void with_raw_modes(int slave, const TerminalModes& modes, const Work& work) {
   TerminalModes plain = modes;
   plain.input = 0;
   plain.output &= ~OPOST;
@@ -38,8 +38,8 @@ bool is_canonical(const TerminalModes& modes) {
   return (modes.local & (ICANON | EXTPROC)) == ICANON;
 }
 
-bool ends_line(const TerminalModes& modes, uint8_t letter) {
-  return letter == '\n' || (letter != 0 && letter == modes.characters[VEOL]);
+bool ends_line(const TerminalModes& modes, uint8_t byte) {
+  return byte == '\n' || (byte != 0 && byte == modes.characters[VEOL]);
 }
 
 void drain(int fd, Bytes& into) {
@@ -54,13 +54,13 @@ void drain_lines(int slave, const TerminalModes& modes, Bytes& into) {
   for (long got = 0; (got = sys(SYS_read, slave, line, sizeof line)) >= 0;) {
     into.insert(into.end(), line, line + got);
     if (got == 0 || !ends_line(modes, line[got - 1])) into.push_back(modes.characters[VEOF]);
-    if (polls(slave, POLLHUP)) return;
+    if (poll_for(slave, POLLHUP)) return;
   }
 }
 
-void await_worker(int reader, size_t expected) {
-  polls(reader, POLLIN);  // If nothing is readable yet, poll() waits for the kernel's worker.
-  const int64_t deadline = monotonic_now() + kWorkerPatience;
+void wait_for_tty_worker(int reader, size_t expected) {
+  poll_for(reader, POLLIN);  // If nothing is readable yet, poll() waits for the kernel's worker.
+  const int64_t deadline = monotonic_now() + kWorkerTimeout;
   while (unread_bytes(reader) < expected && monotonic_now() < deadline)
     sleep_for(50 * kMicrosecond);
 }
@@ -68,8 +68,8 @@ void await_worker(int reader, size_t expected) {
 // Waits until the kernel's worker has acted on a stop character. A stop character behind a full
 // queue takes effect only later, so that case is not waited for.
 void await_suspension(int slave) {
-  const int64_t deadline = monotonic_now() + kWorkerPatience;
-  while (polls(slave, POLLOUT) && unread_bytes(slave) < kDisciplineRoom &&
+  const int64_t deadline = monotonic_now() + kWorkerTimeout;
+  while (poll_for(slave, POLLOUT) && unread_bytes(slave) < kLineDisciplineBuffer &&
          monotonic_now() < deadline) {
     sleep_for(50 * kMicrosecond);
   }
@@ -95,9 +95,9 @@ ByteView write_pieces(int writer, ByteView& rest, size_t piece, size_t most) {
 // small buffers beyond that limit, so each large write at the start makes more room. The attempts
 // use as few large writes as possible, because the job would fill any room that is left. With
 // enough of them, the terminal takes as much as any sequence of writes could have put there.
-bool pack(ByteView bytes, FunctionRef<void(ByteView&)> put_head, int writer,
-          FunctionRef<void()> empty) {
-  constexpr size_t kMostLargeWrites = 60;
+bool refill_terminal(ByteView bytes, FunctionRef<void(ByteView&)> put_head, int writer,
+                     FunctionRef<void()> empty) {
+  constexpr size_t kMaxLargeWrites = 60;
   sys(SYS_ioctl, writer, TCXONC, TCOON);  // A suspended terminal accepts no bytes.
   for (size_t large = 0;; large += 2) {
     ByteView rest = bytes;
@@ -111,26 +111,27 @@ bool pack(ByteView bytes, FunctionRef<void(ByteView&)> put_head, int writer,
       sleep_for(kMillisecond);
       write_pieces(writer, rest, kSmallBuffer, rest.size());
     }
-    if (rest.empty() || large == kMostLargeWrites) return rest.empty();
+    if (rest.empty() || large == kMaxLargeWrites) return rest.empty();
     empty();
   }
 }
 
+// Returns how many bytes of `head` FIONREAD will count. In canonical mode only whole lines count.
 size_t readable_part(const TerminalModes& modes, ByteView head) {
   if (!is_canonical(modes)) return head.size();
   size_t readable = 0;
   size_t seen = 0;
-  for (const uint8_t letter : head) {
-    const bool is_end_of_file = letter != 0 && letter == modes.characters[VEOF];
+  for (const uint8_t byte : head) {
+    const bool is_end_of_file = byte != 0 && byte == modes.characters[VEOF];
     if (!is_end_of_file) seen++;
-    if (is_end_of_file || ends_line(modes, letter)) readable = seen;
+    if (is_end_of_file || ends_line(modes, byte)) readable = seen;
   }
   return readable;
 }
 
 Bytes take_input(int slave, const TerminalModes& modes) {
   Bytes input;
-  with_plain_modes(slave, modes, [&](TerminalModes plain) {
+  with_raw_modes(slave, modes, [&](TerminalModes plain) {
     if (is_canonical(modes)) drain_lines(slave, modes, input);
     plain.local &= ~ICANON;  // Makes a half-typed line readable.
     write_modes(slave, plain);
@@ -142,10 +143,11 @@ Bytes take_input(int slave, const TerminalModes& modes) {
 bool put_output(int master, int slave, const TerminalModes& modes, ByteView output) {
   bool fits = false;
   const auto put_head = [&](ByteView& rest) {
-    await_worker(master, write_pieces(slave, rest, kSmallBuffer, kDisciplineRoom).size());
+    wait_for_tty_worker(master,
+                        write_pieces(slave, rest, kSmallBuffer, kLineDisciplineBuffer).size());
   };
-  with_plain_modes(slave, modes, [&](const TerminalModes& /*plain*/) {
-    fits = pack(output, put_head, slave, [&] {
+  with_raw_modes(slave, modes, [&](const TerminalModes& /*plain*/) {
+    fits = refill_terminal(output, put_head, slave, [&] {
       Bytes discarded;
       drain(master, discarded);
     });
@@ -157,12 +159,12 @@ bool put_output(int master, int slave, const TerminalModes& modes, ByteView outp
 // unprocessed. The bytes behind them have not, and are written in the terminal's real modes.
 bool put_input(int master, int slave, const TerminalModes& modes, ByteView input) {
   const auto put_head = [&](ByteView& rest) {
-    with_plain_modes(slave, modes, [&](const TerminalModes& /*plain*/) {
-      await_worker(slave,
-                   readable_part(modes, write_pieces(master, rest, kSmallBuffer, kDisciplineRoom)));
+    with_raw_modes(slave, modes, [&](const TerminalModes& /*plain*/) {
+      wait_for_tty_worker(slave, readable_part(modes, write_pieces(master, rest, kSmallBuffer,
+                                                                   kLineDisciplineBuffer)));
     });
   };
-  return pack(input, put_head, master, [&] { take_input(slave, modes); });
+  return refill_terminal(input, put_head, master, [&] { take_input(slave, modes); });
 }
 
 }  // namespace
@@ -181,16 +183,16 @@ TerminalQueues take_queues(int master, int slave) {
   const auto master_flags = without_blocking(master);
   const auto slave_flags = without_blocking(slave);
   TerminalQueues queues;
-  polls(slave, POLLIN);  // Lets the kernel's worker echo pending input.
+  poll_for(slave, POLLIN);  // Lets the kernel's worker echo pending input.
   // Switch off packet mode, in which each read would start with a status byte.
-  const int packets = static_cast<int>(ask_count(master, TIOCGPKT));
+  const int packets = static_cast<int>(ioctl_count(master, TIOCGPKT));
   const int off = 0;
   sys(SYS_ioctl, master, TIOCPKT, &off);
   drain(master, queues.output);
   // Now that the output is drained, the terminal is unwritable only if it is suspended.
-  if (!polls(slave, POLLOUT)) {
+  if (!poll_for(slave, POLLOUT)) {
     sys(SYS_ioctl, slave, TCXONC, TCOON);
-    queues.stop = polls(slave, POLLOUT) ? OutputStop::kByTcflow : OutputStop::kByStopCharacter;
+    queues.stop = poll_for(slave, POLLOUT) ? OutputStop::kByTcflow : OutputStop::kByStopCharacter;
   }
   queues.input = take_input(slave, read_modes(slave));
   drain(master, queues.output);

@@ -51,7 +51,7 @@ struct Timerfd {
     const auto flags = number_field(info, "settime flags", 8);
     const auto ticks = number_field(info, "ticks", 10);
     if (!clock || !flags || !ticks) {
-      return failure("cannot read the timerfd at ", name_holder(capture, live.holders[0]));
+      return failure("cannot read the timerfd at ", describe_holder(capture, live.holders[0]));
     }
     Timerfd timer{.clock = static_cast<int>(*clock),
                   .flags = static_cast<int>(*flags),
@@ -84,6 +84,8 @@ struct Timerfd {
   }
 
  private:
+  // Returns the start time from which `ticks` expiries precede `next`, or 1 if there is no such
+  // time.
   int64_t first_tick(int64_t next) const {
     int64_t span = 0;
     if (interval <= 0 || __builtin_mul_overflow(ticks, interval, &span) || span >= next) return 1;

@@ -21,11 +21,11 @@ Endpoint Endpoint::of(const Bytes& address) {
   if (sockaddr_in v4{}; address.size() == sizeof v4) {
     std::memcpy(&v4, address.data(), sizeof v4);
     endpoint = {__builtin_bswap16(v4.sin_port), kAnyV4};
-    std::memcpy(&endpoint.host[kV4Offset], &v4.sin_addr, sizeof v4.sin_addr);
+    std::memcpy(&endpoint.ip[kV4Offset], &v4.sin_addr, sizeof v4.sin_addr);
   } else if (sockaddr_in6 v6{}; address.size() == sizeof v6) {
     std::memcpy(&v6, address.data(), sizeof v6);
     endpoint = {__builtin_bswap16(v6.sin6_port), {}, v6.sin6_scope_id};
-    std::memcpy(endpoint.host.data(), &v6.sin6_addr, sizeof v6.sin6_addr);
+    std::memcpy(endpoint.ip.data(), &v6.sin6_addr, sizeof v6.sin6_addr);
   }
   return endpoint;
 }
@@ -33,19 +33,19 @@ Endpoint Endpoint::of(const Bytes& address) {
 Bytes Endpoint::address(int family) const {
   if (family == AF_INET) {
     sockaddr_in v4{AF_INET, __builtin_bswap16(port)};
-    std::memcpy(&v4.sin_addr, &host[kV4Offset], sizeof v4.sin_addr);
+    std::memcpy(&v4.sin_addr, &ip[kV4Offset], sizeof v4.sin_addr);
     return raw_bytes(v4);
   }
   sockaddr_in6 v6{AF_INET6, __builtin_bswap16(port), 0, {}, scope};
-  std::memcpy(&v6.sin6_addr, host.data(), host.size());
+  std::memcpy(&v6.sin6_addr, ip.data(), ip.size());
   return raw_bytes(v6);
 }
 
-bool Endpoint::is_v4() const { return std::memcmp(host.data(), kAnyV4.data(), kV4Offset) == 0; }
+bool Endpoint::is_v4() const { return std::memcmp(ip.data(), kAnyV4.data(), kV4Offset) == 0; }
 
 int Endpoint::family() const { return is_v4() ? AF_INET : AF_INET6; }
 
-bool Endpoint::is_wildcard() const { return host == kAnyV4 || host == Endpoint().host; }
+bool Endpoint::is_wildcard() const { return ip == kAnyV4 || ip == Endpoint().ip; }
 
 bool Endpoint::is_on_this_host() const {
   const Fd probe = new_socket(family(), SOCK_DGRAM).value_or({});
@@ -55,19 +55,19 @@ bool Endpoint::is_on_this_host() const {
 Endpoint Endpoint::on_loopback() const {
   Endpoint loopback{port};
   if (is_v4()) {
-    loopback.host = kAnyV4;
-    loopback.host[kV4Offset] = IN_LOOPBACKNET;
+    loopback.ip = kAnyV4;
+    loopback.ip[kV4Offset] = IN_LOOPBACKNET;
   }
-  loopback.host.back() = 1;
+  loopback.ip.back() = 1;
   return loopback;
 }
 
 String Endpoint::show() const {
-  if (is_v4()) return cat(host[12], ".", host[13], ".", host[14], ".", host[15], ":", port);
+  if (is_v4()) return cat(ip[12], ".", ip[13], ".", ip[14], ".", ip[15], ":", port);
   String text = "[";
   bool shortened = false;
-  for (size_t i = 0; i < host.size(); i += 2) {
-    const unsigned group = host[i] << 8 | host[i + 1];
+  for (size_t i = 0; i < ip.size(); i += 2) {
+    const unsigned group = ip[i] << 8 | ip[i + 1];
     if (group != 0 || (shortened && !text.ends_with("::"))) {
       text += cat(i == 0 || text.ends_with(':') ? "" : ":", Hex{group});
     } else if (!std::exchange(shortened, true)) {
@@ -77,7 +77,7 @@ String Endpoint::show() const {
   return cat(text, "]:", port);
 }
 
-long bind_here(int fd, int family, const Endpoint& wanted) {
+long bind_or_use_loopback(int fd, int family, const Endpoint& wanted) {
   const long result = bind_to(fd, wanted.address(family));
   if (result != -EADDRNOTAVAIL && result != -ENODEV) return result;
   log_warning("this host does not have the job's address ", wanted.show(), "; using ",

@@ -11,7 +11,7 @@ namespace cr {
 
 struct Endpoint {
   uint16_t port = 0;
-  std::array<uint8_t, 16> host{};
+  std::array<uint8_t, 16> ip{};
   uint32_t scope = 0;
 
   // Parses a sockaddr_in or sockaddr_in6. Anything else gives the wildcard address with port 0.
@@ -22,7 +22,7 @@ struct Endpoint {
   int family() const;  // AF_INET for an IPv4 address, and otherwise AF_INET6.
   bool is_wildcard() const;
   bool is_on_this_host() const;
-  Endpoint with_port(uint16_t other) const { return {other, host, scope}; }
+  Endpoint with_port(uint16_t other) const { return {other, ip, scope}; }
   Endpoint on_loopback() const;
   String show() const;
 
@@ -30,6 +30,6 @@ struct Endpoint {
 };
 
 // Binds to `wanted`. If this host lacks the address, binds to loopback instead and warns.
-long bind_here(int fd, int family, const Endpoint& wanted);
+long bind_or_use_loopback(int fd, int family, const Endpoint& wanted);
 
 }  // namespace cr

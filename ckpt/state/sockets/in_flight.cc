@@ -28,7 +28,7 @@ DescriptorsInFlight::~DescriptorsInFlight() {
 }
 
 Status DescriptorsInFlight::search(int fd) {
-  if (int_option(fd, SOL_SOCKET, SO_DOMAIN) != AF_UNIX || !polls(fd, POLLIN) ||
+  if (int_option(fd, SOL_SOCKET, SO_DOMAIN) != AF_UNIX || !poll_for(fd, POLLIN) ||
       int_option(fd, SOL_SOCKET, SO_ACCEPTCONN) == 1) {
     return {};
   }
@@ -37,7 +37,7 @@ Status DescriptorsInFlight::search(int fd) {
   if (!forced("no-scm-count") && number_field(info, "scm_fds", 10) == 0U) return {};
   CR_ASSIGN(const FileStatus status, status_of(fd));
   const auto is_this = [&](const auto& queue) { return queue.first == status.st_ino; };
-  if (std::ranges::any_of(queues_, is_this) || polls(fd, POLLPRI)) return {};
+  if (std::ranges::any_of(queues_, is_this) || poll_for(fd, POLLPRI)) return {};
   const LiveFile socket{.fd = fd, .status = status};
   Packets packets;
   CR_TRY(guard_queues(capture_, {&socket, 1}, [&]() -> Status {
@@ -94,7 +94,7 @@ Result<Packets> DescriptorsInFlight::take_queue(const LiveFile& socket) {
     if (std::ranges::all_of(packets, [](const Packet& p) { return p.descriptors.empty(); })) {
       return packets;
     }
-    return not_yet(name_holder(capture_, socket.holders[0]),
+    return not_yet(describe_holder(capture_, socket.holders[0]),
                    " was sent descriptors during the checkpoint; save again");
   }
   for (Packet& packet : found->second) {

@@ -40,8 +40,8 @@ Status list_ipv4_groups(Vector<HostGroup>& groups) {
       continue;
     }
     line = trim(line);
-    const auto host = static_cast<uint32_t>(parse_unsigned(take_word(line), 16).value_or(0));
-    groups.push_back(host_group(IPPROTO_IP, interface, sockaddr_in{AF_INET, 0, {host}}));
+    const auto ip = static_cast<uint32_t>(parse_unsigned(take_word(line), 16).value_or(0));
+    groups.push_back(host_group(IPPROTO_IP, interface, sockaddr_in{AF_INET, 0, {ip}}));
   }
   return {};
 }

@@ -56,7 +56,7 @@ struct Netlink {
   }
 
   static Result<Netlink> capture(Capture& capture, const LiveFile& live) {
-    const String holder = name_holder(capture, live.holders[0]);
+    const String holder = describe_holder(capture, live.holders[0]);
     if (const int family = family_of(live); family != AF_NETLINK) {
       return failure(holder, " is ", family_name(family), " (family ", family,
                      "), which cannot be saved; close it before the checkpoint");
@@ -66,7 +66,7 @@ struct Netlink {
     sys(SYS_getsockname, live.fd, &address, &size);
     // Unread multicast messages describe this host and may be dropped. An unread reply may not,
     // because the job is waiting for it.
-    if (address.nl_groups == 0 && polls(live.fd, POLLIN)) {
+    if (address.nl_groups == 0 && poll_for(live.fd, POLLIN)) {
       return not_yet(holder, " is a netlink socket with an unread answer, which cannot be saved");
     }
     set_label(capture, live, "netlink");
@@ -76,7 +76,7 @@ struct Netlink {
                    .groups = address.nl_groups,
                    .options = std::move(changed),
                    .type = int_option(live.fd, SOL_SOCKET, SO_TYPE),
-                   .had_notices = polls(live.fd, POLLIN)};
+                   .had_notices = poll_for(live.fd, POLLIN)};
   }
 
   Result<Fd> restore(const Restoration& /*restoration*/) const {

@@ -65,7 +65,7 @@ bool is_chosen_by_tcp(int fd, const SocketOption& option) {
       is(option, IPPROTO_TCP, TCP_FASTOPEN_NO_COOKIE) ||
       is(option, IPPROTO_IPV6, IPV6_MULTICAST_HOPS) ||
       is(option, IPPROTO_IPV6, IPV6_MULTICAST_IF) || is(option, IPPROTO_IP, IP_MULTICAST_TTL);
-  return belongs_to_handshake && (polls(fd, POLLRDHUP) || !peer_address(fd).empty());
+  return belongs_to_handshake && (poll_for(fd, POLLRDHUP) || !peer_address(fd).empty());
 }
 
 // SO_GET_FILTER counts instructions, not bytes.

@@ -106,7 +106,7 @@ Result<Packets> peek_datagrams(int fd) {
   Packets packets;
   // After a SOCK_SEQPACKET socket is shut down, its end of file looks like an empty packet.
   const bool may_end =
-      int_option(fd, SOL_SOCKET, SO_TYPE) == SOCK_SEQPACKET && polls(fd, POLLRDHUP);
+      int_option(fd, SOL_SOCKET, SO_TYPE) == SOCK_SEQPACKET && poll_for(fd, POLLRDHUP);
   size_t left = unread_bytes(fd);
   const auto restore_offset = peek_from_start(fd);
   while (!may_end || left > 0) {
@@ -136,7 +136,7 @@ void add_control_message(Bytes& control, int type, const void* value, size_t siz
   std::memcpy(&control[at + sizeof header], value, size);
 }
 
-long send_in_name_of(int pid, int fd, const Packet& packet, const Bytes& to) {
+long send_with_credentials(int pid, int fd, const Packet& packet, const Bytes& to) {
   Bytes control;
   Vector<int> numbers;
   for (const Fd& descriptor : packet.descriptors) numbers.push_back(descriptor.get());
@@ -170,7 +170,7 @@ Result<Bytes> peek_bytes(int fd) {
 }
 
 Result<Packets> peek_packets(int fd) {
-  if (!polls(fd, POLLIN)) return Packets();
+  if (!poll_for(fd, POLLIN)) return Packets();
   const bool is_stream = int_option(fd, SOL_SOCKET, SO_TYPE) == SOCK_STREAM;
   return is_stream ? peek_unix_stream(fd) : peek_datagrams(fd);
 }
@@ -238,9 +238,9 @@ long send_packet(int fd, ByteView body, const Bytes& to) {
 }
 
 long send_unix_packet(int fd, const Packet& packet, const Bytes& to) {
-  long put = send_in_name_of(packet.sender_pid, fd, packet, to);
+  long put = send_with_credentials(packet.sender_pid, fd, packet, to);
   if (packet.sender_pid != 0 && (put == -EPERM || put == -ESRCH)) {
-    put = send_in_name_of(own_pid(), fd, packet, to);
+    put = send_with_credentials(own_pid(), fd, packet, to);
   }
   if (put < 0) return put;
   return static_cast<size_t>(put) == packet.body.size() ? 0 : -EAGAIN;

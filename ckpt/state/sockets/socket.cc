@@ -5,7 +5,7 @@
 namespace cr {
 namespace {
 
-constexpr int kPatienceMs = 10000;
+constexpr int kTimeoutMs = 10000;
 
 Bytes read_address(long call, int fd) {
   Bytes address(sizeof(sockaddr_storage));
@@ -61,12 +61,12 @@ long connect_and_wait(int fd, const Bytes& address) {
   const auto flags = without_blocking(fd);
   const long result = connect_to(fd, address);
   if (result != -EINPROGRESS) return result;
-  polls(fd, POLLOUT, kPatienceMs);
+  poll_for(fd, POLLOUT, kTimeoutMs);
   return connect_to(fd, address);
 }
 
 Result<Fd> accept_from(int listener) {
-  polls(listener, POLLIN, kPatienceMs);
+  poll_for(listener, POLLIN, kTimeoutMs);
   return adopt(sys(SYS_accept4, listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK),
                "cannot connect two of the job's sockets");
 }

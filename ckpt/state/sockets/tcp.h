@@ -27,8 +27,9 @@ struct TcpSocket {
   Bytes address;
   Bytes peer_address;
   uint32_t backlog = 0;
-  uint32_t strangers = 0;  // The number of clients from outside the job in a listener's queue.
-  uint64_t place = 0;      // Orders the clients that wait in a listener's queue.
+  uint32_t outside_clients =
+      0;               // The number of clients from outside the job in a listener's queue.
+  uint64_t place = 0;  // Orders the clients that wait in a listener's queue.
   bool reading_shut = false;
   bool writing_shut = false;
   SocketOptions options;
@@ -47,7 +48,7 @@ struct TcpSocket {
     v(5, "address", address);
     v(6, "peer_address", peer_address);
     v(7, "backlog", backlog);
-    v(8, "strangers", strangers);
+    v(8, "strangers", outside_clients);
     v(9, "place", place);
     v(10, "reading_shut", reading_shut);
     v(11, "writing_shut", writing_shut);
@@ -62,7 +63,7 @@ struct TcpSockets {
   static bool claims(const LiveFile& file) { return is_ip(file, SOCK_STREAM, IPPROTO_TCP); }
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> files);
   static Status check(const Record& record, const Restoration& restoration);
-  static Status restore(const Record& record, Reopening& reopening);
+  static Status restore(const Record& record, ReopenedFiles& reopened);
 };
 
 }  // namespace cr

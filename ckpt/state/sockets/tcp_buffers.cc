@@ -17,7 +17,7 @@ constexpr int kUsualLargestBuffer = 2 * 212992;
 constexpr size_t kSegment = 64 * kKiB;
 constexpr int64_t kPause = 100 * kMicrosecond;
 
-size_t unacknowledged(int fd) { return ask_count(fd, SIOCOUTQ); }
+size_t unacknowledged(int fd) { return ioctl_count(fd, SIOCOUTQ); }
 
 int largest_value(int option) {
   const Fd probe = new_socket(AF_INET, SOCK_STREAM).value_or({});
@@ -33,20 +33,20 @@ int largest_settable(int option) {
 
 // Enlarges a socket buffer until the object is destroyed. If the buffer stayed large, the job would
 // fill it, and each checkpoint would need more room than the last.
-class BorrowedRoom {
+class TemporaryBufferSize {
  public:
-  BorrowedRoom(int fd, int option)
+  TemporaryBufferSize(int fd, int option)
       : fd_(fd),
         option_(option),
         size_(int_option(fd, SOL_SOCKET, option)),
         locks_(buffer_locks(fd)) {}
-  BorrowedRoom(const BorrowedRoom&) = delete;
-  BorrowedRoom& operator=(const BorrowedRoom&) = delete;
-  ~BorrowedRoom() { give_back(); }
+  TemporaryBufferSize(const TemporaryBufferSize&) = delete;
+  TemporaryBufferSize& operator=(const TemporaryBufferSize&) = delete;
+  ~TemporaryBufferSize() { restore_size(); }
 
   // Stops the kernel from growing the receive buffer. Before Linux 5.14 that cannot be undone, so
   // it is done only if the buffer could still be enlarged with setsockopt().
-  void hold_receiver() {
+  void lock_receive_buffer() {
     if (locks_ >= 0) {
       set_int_option(fd_, SOL_SOCKET, kBufferLock, locks_ | kReceiveLock);
     } else if (size_ <= largest_settable(SO_RCVBUF) / 2) {
@@ -71,7 +71,7 @@ class BorrowedRoom {
     announce_window();
   }
 
-  void give_back() {
+  void restore_size() {
     if (fd_ < 0) return;
     // Setting a size turns off auto-tuning, which only a kernel with SO_BUF_LOCK can turn on again.
     if (size() != size_ && (locks_ >= 0 || fixed_))
@@ -103,7 +103,7 @@ class BorrowedRoom {
   bool fixed_ = false;
 };
 
-bool is_closed(int fd) { return polls(fd, POLLERR); }
+bool is_closed(int fd) { return poll_for(fd, POLLERR); }
 
 bool has_fin(int fd) {
   const tcp_info info = read_tcp_info(fd);
@@ -111,8 +111,8 @@ bool has_fin(int fd) {
          info.tcpi_state != TCP_FIN_WAIT2;
 }
 
-bool make_room_until(int receiver, FunctionRef<bool()> done) {
-  BorrowedRoom room(receiver, SO_RCVBUF);
+bool enlarge_until(int receiver, FunctionRef<bool()> done) {
+  TemporaryBufferSize room(receiver, SO_RCVBUF);
   const int64_t deadline = monotonic_now() + 2 * kSecond;
   while (!done() && monotonic_now() < deadline) {
     room.widen_receiver(INT32_MAX);
@@ -130,7 +130,7 @@ tcp_info read_tcp_info(int fd) {
   return info;
 }
 
-bool settle(int sender, int receiver) {
+bool flush_sender(int sender, int receiver) {
   if (unacknowledged(sender) == 0) return true;
   const int no_delay = int_option(sender, IPPROTO_TCP, TCP_NODELAY);
   set_int_option(sender, IPPROTO_TCP, TCP_NODELAY, 1);
@@ -139,12 +139,12 @@ bool settle(int sender, int receiver) {
   return unacknowledged(sender) == 0;
 }
 
-bool receive_to_the_end(int receiver) {
-  return make_room_until(receiver, [&] { return has_fin(receiver); });
+bool receive_until_fin(int receiver) {
+  return enlarge_until(receiver, [&] { return has_fin(receiver); });
 }
 
 void await_delivery(int sender, int receiver) {
-  make_room_until(receiver, [&] { return settle(sender, receiver); });
+  enlarge_until(receiver, [&] { return flush_sender(sender, receiver); });
 }
 
 bool can_refill(int sender, int receiver) {
@@ -161,32 +161,32 @@ bool can_refill(int sender, int receiver) {
 
 Bytes drain(int sender, int receiver) {
   // The kernel would take the saver for a fast reader and grow the receive buffer.
-  BorrowedRoom room(receiver, SO_RCVBUF);
-  room.hold_receiver();
+  TemporaryBufferSize room(receiver, SO_RCVBUF);
+  room.lock_receive_buffer();
   Bytes bytes;
   bytes.reserve(unacknowledged(sender) + unread_bytes(receiver));
-  for (bool settled = false; !settled || unread_bytes(receiver) > 0;) {
+  for (bool is_flushed = false; !is_flushed || unread_bytes(receiver) > 0;) {
     const size_t before = bytes.size();
     bytes.resize(before + unread_bytes(receiver));
     const long got = before == bytes.size() ? 0
                                             : sys(SYS_recvfrom, receiver, bytes.data() + before,
                                                   bytes.size() - before, MSG_DONTWAIT, 0, 0);
     bytes.resize(before + std::max(got, 0L));
-    settled = settle(sender, receiver) || is_closed(sender) || is_closed(receiver);
-    if (got <= 0 && !settled) sleep_for(kPause);
+    is_flushed = flush_sender(sender, receiver) || is_closed(sender) || is_closed(receiver);
+    if (got <= 0 && !is_flushed) sleep_for(kPause);
   }
   return bytes;
 }
 
 bool refill(int sender, int receiver, ByteView bytes) {
-  constexpr int64_t kPatience = 20 * kSecond;
+  constexpr int64_t kTimeout = 20 * kSecond;
   if (send_some(sender, bytes) < 0) return false;
   if (bytes.empty()) return true;
-  BorrowedRoom sender_room(sender, SO_SNDBUF);
-  BorrowedRoom receiver_room(receiver, SO_RCVBUF);
+  TemporaryBufferSize sender_room(sender, SO_SNDBUF);
+  TemporaryBufferSize receiver_room(receiver, SO_RCVBUF);
   sender_room.widen_sender();
   size_t wanted = 0;
-  for (int64_t last_progress = monotonic_now(); monotonic_now() - last_progress < kPatience;) {
+  for (int64_t last_progress = monotonic_now(); monotonic_now() - last_progress < kTimeout;) {
     const size_t before = bytes.size();
     if (send_some(sender, bytes) < 0) return false;
     if (bytes.empty()) return true;
@@ -194,7 +194,7 @@ bool refill(int sender, int receiver, ByteView bytes) {
     // Enlarge the buffer in small steps, because the job would fill any excess.
     if (bytes.size() == before) wanted += std::max(kSegment / 2, bytes.size() / 8);
     if (receiver >= 0) receiver_room.widen_receiver(wanted);
-    settle(sender, receiver);
+    flush_sender(sender, receiver);
     sleep_for(kPause);
   }
   return false;

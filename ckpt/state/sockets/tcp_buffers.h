@@ -11,10 +11,10 @@ namespace cr {
 tcp_info read_tcp_info(int fd);
 
 // Flushes the bytes that the sender is holding back, and returns whether all have arrived.
-bool settle(int sender, int receiver);
+bool flush_sender(int sender, int receiver);
 
 // Enlarges the receive buffer until the sender's FIN has arrived. Returns false after two seconds.
-bool receive_to_the_end(int receiver);
+bool receive_until_fin(int receiver);
 
 // Enlarges the receive buffer until all sent bytes have arrived, for at most two seconds.
 void await_delivery(int sender, int receiver);
@@ -22,6 +22,7 @@ void await_delivery(int sender, int receiver);
 // Whether refill() is sure to fit the bytes in flight, both here and on a new connection.
 bool can_refill(int sender, int receiver);
 
+// Reads and removes all bytes in flight, including those that are still with the sender.
 Bytes drain(int sender, int receiver);
 // Sends `bytes` again, and returns false if they do not fit. `receiver` is -1 if the connection has
 // not been accepted.

@@ -31,9 +31,10 @@ bool has_received_fin(int state) {
   return state == TCP_CLOSE_WAIT || state == TCP_CLOSING || state == TCP_LAST_ACK;
 }
 
-class Capturer {
+class TcpCapture {
  public:
-  Capturer(Capture& capture, std::span<const LiveFile> files) : capture_(capture), files_(files) {}
+  TcpCapture(Capture& capture, std::span<const LiveFile> files)
+      : capture_(capture), files_(files) {}
 
   Result<Vector<TcpSocket>> run() {
     OptionReader options;
@@ -54,7 +55,7 @@ class Capturer {
 
  private:
   int fd(size_t i) const { return files_[i].fd; }
-  String holder(size_t i) const { return name_holder(capture_, files_[i].holders[0]); }
+  String holder(size_t i) const { return describe_holder(capture_, files_[i].holders[0]); }
 
   void describe(size_t i) {
     const tcp_info info = read_tcp_info(fd(i));
@@ -70,9 +71,9 @@ class Capturer {
     } else if (state != TCP_CLOSE) {
       socket.state = has_received_fin(state) ? TcpState::kPeerClosed : TcpState::kPeerOutside;
       socket.writing_shut = has_sent_fin(state);
-      socket.reading_shut = !has_received_fin(state) && polls(fd(i), POLLRDHUP);
-    } else if (polls(fd(i), POLLRDHUP | POLLERR)) {
-      socket.state = polls(fd(i), POLLERR) ? TcpState::kReset : TcpState::kPeerClosed;
+      socket.reading_shut = !has_received_fin(state) && poll_for(fd(i), POLLRDHUP);
+    } else if (poll_for(fd(i), POLLRDHUP | POLLERR)) {
+      socket.state = poll_for(fd(i), POLLERR) ? TcpState::kReset : TcpState::kPeerClosed;
       socket.writing_shut = socket.state == TcpState::kPeerClosed;
     }
     const String peer = socket.peer_address.empty() ? "" : cat(" to ", socket.remote().show());
@@ -102,7 +103,7 @@ class Capturer {
   static bool serves(const TcpSocket& listener, const Endpoint& target) {
     const Endpoint local = listener.local();
     return listener.state == TcpState::kListening && local.port == target.port &&
-           (local.is_wildcard() ? target.is_on_this_host() : local.host == target.host) &&
+           (local.is_wildcard() ? target.is_on_this_host() : local.ip == target.ip) &&
            (listener.family == AF_INET6 || target.is_v4());
   }
 
@@ -116,7 +117,7 @@ class Capturer {
     if (other != nullptr && other->held) return {};
     if (other != nullptr && has_sent_fin(other->state)) {
       socket.state = TcpState::kPeerClosed;
-      return receive_to_the_end(fd(i)) ? Status() : too_full(i);
+      return receive_until_fin(fd(i)) ? Status() : too_full(i);
     }
     if (std::ranges::none_of(sockets_, [&](const TcpSocket& s) { return serves(s, remote); })) {
       return {};
@@ -140,12 +141,15 @@ class Capturer {
         failure("the kernel did not take back the bytes in flight at ", holder(i)));
   }
 
+  // Saves the bytes on their way to socket `i`. Peeks at them if all have arrived, and otherwise
+  // drains and refills the connection.
   Status capture_incoming(size_t i) {
     TcpSocket& socket = sockets_[i];
     if (socket.state == TcpState::kWaiting) return {};
-    if (polls(fd(i), POLLPRI)) return not_yet(holder(i), " has urgent data, which cannot be saved");
+    if (poll_for(fd(i), POLLPRI))
+      return not_yet(holder(i), " has urgent data, which cannot be saved");
     const int sender = fd(socket.peer);
-    if (socket.state == TcpState::kConnected && !settle(sender, fd(i))) {
+    if (socket.state == TcpState::kConnected && !flush_sender(sender, fd(i))) {
       if (!sockets_[socket.peer].writing_shut) {
         if (!can_refill(sender, fd(i))) return too_full(i);
         Bytes bytes = drain(sender, fd(i));
@@ -153,13 +157,14 @@ class Capturer {
         socket.data = store_bytes(capture_, std::move(bytes));
         return {};
       }
-      if (!receive_to_the_end(fd(i))) return too_full(i);
+      if (!receive_until_fin(fd(i))) return too_full(i);
     }
     CR_ASSIGN(Bytes bytes, peek_bytes(fd(i)));
     socket.data = store_bytes(capture_, std::move(bytes));
     return {};
   }
 
+  // Saves the clients that wait in a listener's accept queue.
   Status capture_queue(size_t listener) {
     const size_t queued = read_tcp_info(fd(listener)).tcpi_unacked;
     if (queued == 0) return {};
@@ -170,12 +175,12 @@ class Capturer {
       if (socket.state != TcpState::kWaiting || !serves(sockets_[listener], socket.remote()))
         continue;
       clients.push_back(i);
-      any_wrote |= ask_count(fd(i), SIOCOUTQ) > 0 ||
+      any_wrote |= ioctl_count(fd(i), SIOCOUTQ) > 0 ||
                    table_.find(socket.remote(), socket.local())->unread > 0;
     }
     if (queued == clients.size()) return any_wrote ? requeue(listener, clients) : Status();
-    if (any_wrote || has_departed_client(listener)) return not_accepted(listener);
-    sockets_[listener].strangers = queued - std::min(queued, clients.size());
+    if (any_wrote || has_closed_client(listener)) return not_accepted(listener);
+    sockets_[listener].outside_clients = queued - std::min(queued, clients.size());
     return {};
   }
 
@@ -184,7 +189,7 @@ class Capturer {
                    " has not accepted a client that has already written; save once it has");
   }
 
-  bool has_departed_client(size_t listener) {
+  bool has_closed_client(size_t listener) {
     return std::ranges::any_of(table_.on_port(sockets_[listener].local().port),
                                [&](const TcpEntry& entry) {
                                  if (entry.held || entry.state != TCP_CLOSE_WAIT) return false;
@@ -197,7 +202,7 @@ class Capturer {
   // connection, so each client then connects again, in the same order.
   Status requeue(size_t listener, std::span<const size_t> clients) {
     for (const size_t i : clients) {
-      if (ask_count(fd(i), SIOCOUTQNSD) > 0) return not_accepted(listener);
+      if (ioctl_count(fd(i), SIOCOUTQNSD) > 0) return not_accepted(listener);
     }
     for (size_t place = 0; place < clients.size(); place++) {
       Result<Fd> accepted = accept_from(fd(listener));
@@ -242,7 +247,7 @@ class Capturer {
 }  // namespace
 
 Result<TcpSockets::Record> TcpSockets::capture(Capture& capture, std::span<const LiveFile> files) {
-  CR_ASSIGN(Vector<TcpSocket> sockets, Capturer(capture, files).run());
+  CR_ASSIGN(Vector<TcpSocket> sockets, TcpCapture(capture, files).run());
   return Record{std::move(sockets)};
 }
 

@@ -35,7 +35,7 @@ Result<Fd> open_socket(int family, const SocketOptions& options) {
 
 // Binds to `wanted` if possible, or else to loopback or to another port. A connection works under
 // any address, although the job may remember the old address.
-long bind_near(int fd, int family, Endpoint wanted) {
+long bind_any_port_if_needed(int fd, int family, Endpoint wanted) {
   if (bind_to(fd, wanted.address(family)) == 0) return 0;
   if (!wanted.is_on_this_host()) wanted = wanted.on_loopback();
   if (bind_to(fd, wanted.address(family)) == 0) return 0;
@@ -45,9 +45,9 @@ long bind_near(int fd, int family, Endpoint wanted) {
 // Binds to the saved port. Waits for sockets in TIME_WAIT that could not be cleared, up to a
 // minute.
 Status bind_exactly(int fd, const TcpSocket& socket) {
-  constexpr int64_t kPatience = 70 * kSecond;
+  constexpr int64_t kTimeout = 70 * kSecond;
   const int64_t start = monotonic_now();
-  long result = bind_here(fd, socket.family, socket.local());
+  long result = bind_or_use_loopback(fd, socket.family, socket.local());
   const Endpoint local =
       socket.local().is_on_this_host() ? socket.local() : socket.local().on_loopback();
   // Connections of the last run may linger with an SO_REUSEPORT that the job has since cleared.
@@ -58,7 +58,7 @@ Status bind_exactly(int fd, const TcpSocket& socket) {
   if (result == -EADDRINUSE) {
     log_warning("waiting up to a minute for the job's TCP port ", socket.local().show());
   }
-  while (result == -EADDRINUSE && monotonic_now() - start < kPatience) {
+  while (result == -EADDRINUSE && monotonic_now() - start < kTimeout) {
     sleep_for(100 * kMillisecond);
     result = bind_to(fd, local.address(socket.family));
   }
@@ -83,9 +83,10 @@ Result<std::pair<Fd, Fd>> make_pair(const TcpSocket& server, const TcpSocket& cl
   CR_ASSIGN(Fd near, open_socket(client.family, client.options));
   // The temporary listener must not share a port with another program.
   set_int_option(listener.get(), SOL_SOCKET, SO_REUSEPORT, 0);
-  CR_TRY(check(bind_near(near.get(), client.family, place(client)), "cannot bind a TCP socket"));
-  CR_TRY(
-      check(bind_near(listener.get(), server.family, place(server)), "cannot bind a TCP socket"));
+  CR_TRY(check(bind_any_port_if_needed(near.get(), client.family, place(client)),
+               "cannot bind a TCP socket"));
+  CR_TRY(check(bind_any_port_if_needed(listener.get(), server.family, place(server)),
+               "cannot bind a TCP socket"));
   CR_TRY(check(sys(SYS_listen, listener.get(), 8), "cannot listen on a TCP socket"));
   CR_TRY(connect_from(near.get(), client, Endpoint::of(local_address(listener.get()))));
   for (;;) {
@@ -101,9 +102,9 @@ Result<std::pair<Fd, Fd>> make_pair(const TcpSocket& server, const TcpSocket& cl
   return pair.ok() ? std::move(pair) : make_pair(server, client, false);
 }
 
-class Rebuilder {
+class TcpRestorer {
  public:
-  Rebuilder(const Vector<TcpSocket>& sockets, const Restoration& restoration)
+  TcpRestorer(const Vector<TcpSocket>& sockets, const Restoration& restoration)
       : sockets_(sockets), restoration_(restoration), fds_(sockets.size()) {}
 
   Result<Vector<Fd>> run() {
@@ -164,21 +165,22 @@ class Rebuilder {
       case TcpState::kPeerClosed:
       case TcpState::kPeerOutside:
       case TcpState::kReset:
-        return make_ended(i);
+        return make_disconnected(i);
       default:
         break;
     }
     CR_ASSIGN(fds_[i], open_socket(socket.family, socket.options));
     if (shares_port(socket)) set_int_option(fds_[i].get(), SOL_SOCKET, SO_REUSEPORT, 1);
     if (needs_its_port(socket)) return bind_exactly(fds_[i].get(), socket);
-    if (socket.state == TcpState::kWaiting) bind_near(fds_[i].get(), socket.family, socket.local());
+    if (socket.state == TcpState::kWaiting)
+      bind_any_port_if_needed(fds_[i].get(), socket.family, socket.local());
     return {};
   }
 
   Status make_connection(size_t a, size_t b) {
     if (a == b) {
       CR_ASSIGN(fds_[a], open_socket(sockets_[a].family, sockets_[a].options));
-      bind_near(fds_[a].get(), sockets_[a].family, sockets_[a].local());
+      bind_any_port_if_needed(fds_[a].get(), sockets_[a].family, sockets_[a].local());
       CR_TRY(connect_from(fds_[a].get(), sockets_[a], Endpoint::of(local_address(fds_[a].get()))));
     } else {
       CR_ASSIGN(std::tie(fds_[a], fds_[b]), make_pair(sockets_[a], sockets_[b]));
@@ -189,7 +191,7 @@ class Rebuilder {
 
   // Restores a socket whose peer is gone. A temporary peer sends the unread bytes and then closes.
   // It takes the real peer's port only if the real peer has closed, and never listens on that port.
-  Status make_ended(size_t i) {
+  Status make_disconnected(size_t i) {
     const TcpSocket& socket = sockets_[i];
     const Endpoint loopback = socket.local().on_loopback().with_port(0);
     TcpSocket near{.family = socket.family, .address = loopback.address(socket.family)};
@@ -197,22 +199,22 @@ class Rebuilder {
     if (has_option(socket.options, IPPROTO_IPV6, IPV6_V6ONLY)) {
       near.options.push_back({IPPROTO_IPV6, IPV6_V6ONLY, raw_bytes(1)});
     }
-    Fd stand_in;
+    Fd temporary_peer;
     if (is_half_closed(socket)) {
       const TcpSocket peer{.family = socket.family, .address = socket.peer_address};
-      CR_ASSIGN(std::tie(fds_[i], stand_in), make_pair(socket, peer));
+      CR_ASSIGN(std::tie(fds_[i], temporary_peer), make_pair(socket, peer));
     } else {
-      CR_ASSIGN(std::tie(stand_in, fds_[i]), make_pair(near, near));
+      CR_ASSIGN(std::tie(temporary_peer, fds_[i]), make_pair(near, near));
     }
-    CR_TRY(resend(socket, stand_in.get(), fds_[i].get()));
+    CR_TRY(resend(socket, temporary_peer.get(), fds_[i].get()));
     if (socket.state != TcpState::kPeerClosed) {
-      await_delivery(stand_in.get(), fds_[i].get());
-      reset_on_close(stand_in.get());
+      await_delivery(temporary_peer.get(), fds_[i].get());
+      reset_on_close(temporary_peer.get());
       return {};
     }
     // Deliver everything before closing, because a closed socket gives up on a reader that stalls.
-    sys(SYS_shutdown, stand_in.get(), SHUT_WR);
-    receive_to_the_end(fds_[i].get());
+    sys(SYS_shutdown, temporary_peer.get(), SHUT_WR);
+    receive_until_fin(fds_[i].get());
     return {};
   }
 
@@ -276,19 +278,19 @@ Status TcpSockets::check(const Record& record, const Restoration& /*restoration*
   return {};
 }
 
-Status TcpSockets::restore(const Record& record, Reopening& reopening) {
-  CR_ASSIGN(Vector<Fd> fds, Rebuilder(record.items, reopening.restoration).run());
+Status TcpSockets::restore(const Record& record, ReopenedFiles& reopened) {
+  CR_ASSIGN(Vector<Fd> fds, TcpRestorer(record.items, reopened.restoration).run());
   report_new_ports(record.items, fds);
   for (size_t i = 0; i < fds.size(); i++) {
     const TcpSocket& socket = record.items[i];
     if (socket.state == TcpState::kPeerOutside) {
       log_warning("the TCP connection to ", socket.remote().show(),
                   ", which is outside the job, comes back reset");
-    } else if (socket.strangers != 0) {
+    } else if (socket.outside_clients != 0) {
       log_warning("clients from outside the job that waited at ", socket.local().show(),
                   " are gone");
     }
-    CR_TRY(reopening.provide(socket.file, std::move(fds[i])));
+    CR_TRY(reopened.provide(socket.file, std::move(fds[i])));
   }
   return {};
 }

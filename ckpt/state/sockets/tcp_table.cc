@@ -18,9 +18,9 @@ Endpoint parse_endpoint(Text text) {
   const Text digits = take_until(text, ':');
   Endpoint endpoint = Endpoint::of(Bytes(sizeof(sockaddr_in)));
   size_t at = digits.size() == kWordDigits ? 12 : 0;
-  for (size_t i = 0; i < digits.size() && at < endpoint.host.size(); i += kWordDigits, at += 4) {
+  for (size_t i = 0; i < digits.size() && at < endpoint.ip.size(); i += kWordDigits, at += 4) {
     const auto word = parse_unsigned(digits.substr(i, kWordDigits), 16).value_or(0);
-    std::memcpy(&endpoint.host[at], &word, 4);
+    std::memcpy(&endpoint.ip[at], &word, 4);
   }
   endpoint.port = static_cast<uint16_t>(parse_unsigned(text, 16).value_or(0));
   return endpoint;
@@ -52,7 +52,7 @@ long try_binding(int family, const Endpoint& local, bool v6_only, bool reuse) {
 }
 
 bool may_collide(const Endpoint& a, const Endpoint& b) {
-  return a.is_wildcard() || b.is_wildcard() || a.host == b.host;
+  return a.is_wildcard() || b.is_wildcard() || a.ip == b.ip;
 }
 
 }  // namespace
@@ -98,10 +98,10 @@ void clear_time_wait(const Endpoint& local, TcpTable& table) {
   for (const TcpEntry& entry : entries) {
     if (!may_collide(entry.local, local)) continue;
     const int family = entry.local.family();
-    const Fd ghost = new_socket(family, SOCK_STREAM).value_or({});
-    set_int_option(ghost.get(), SOL_SOCKET, SO_REUSEADDR, 1);
-    if (bind_to(ghost.get(), entry.peer.address(family)) < 0) continue;
-    connect_to(ghost.get(), entry.local.address(family));
+    const Fd old_peer = new_socket(family, SOCK_STREAM).value_or({});
+    set_int_option(old_peer.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+    if (bind_to(old_peer.get(), entry.peer.address(family)) < 0) continue;
+    connect_to(old_peer.get(), entry.local.address(family));
   }
 }
 

@@ -40,15 +40,15 @@ struct UdpSocket {
 };
 
 Result<UdpSocket> capture_socket(Capture& capture, const LiveFile& file, OptionReader& options) {
-  const String holder = name_holder(capture, file.holders[0]);
+  const String holder = describe_holder(capture, file.holders[0]);
   UdpSocket socket{.file = file.id,
                    .family = family_of(file),
                    .address = local_address(file.fd),
                    .peer_address = peer_address(file.fd),
-                   .reading_shut = polls(file.fd, POLLRDHUP),
-                   .writing_shut = polls(file.fd, POLLHUP),
-                   .had_error = polls(file.fd, POLLERR),
-                   .had_unsent = ask_count(file.fd, SIOCOUTQ) > 0};
+                   .reading_shut = poll_for(file.fd, POLLRDHUP),
+                   .writing_shut = poll_for(file.fd, POLLHUP),
+                   .had_error = poll_for(file.fd, POLLERR),
+                   .had_unsent = ioctl_count(file.fd, SIOCOUTQ) > 0};
   CR_ASSIGN(socket.options, options.read(file.fd, holder));
   const Endpoint local = Endpoint::of(socket.address);
   set_label(capture, file, cat("UDP ", local.show()));
@@ -83,8 +83,8 @@ Result<Fd> open_socket(const UdpSocket& socket, const Vector<UdpSocket>& all) {
     set_int_option(fd.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   }
   if (socket.peer_address.empty()) {
-    CR_TRY(check(bind_here(fd.get(), socket.family, local), "cannot bind the job's UDP port ",
-                 local.show()));
+    CR_TRY(check(bind_or_use_loopback(fd.get(), socket.family, local),
+                 "cannot bind the job's UDP port ", local.show()));
   } else if (bind_to(fd.get(), socket.address) < 0) {
     log_warning("the job's UDP socket cannot have its address ", local.show(), " and gets another");
   }
@@ -114,19 +114,19 @@ bool resend(const Packet& packet, int receiver, const Vector<UdpSocket>& sockets
   if (!sender.is_on_this_host()) return false;
   Endpoint to = Endpoint::of(local_address(receiver));
   if (to.is_wildcard()) to = sender.with_port(to.port);
-  if (to.is_v4() ? to.host[12] >= 224 : to.host[0] == 0xff)
+  if (to.is_v4() ? to.ip[12] >= 224 : to.ip[0] == 0xff)
     return false;  // Other programs would get a multicast or broadcast too.
   const auto owner = std::ranges::find_if(sockets, [&](const UdpSocket& socket) {
     const Endpoint local = Endpoint::of(socket.address);
-    return local.port == sender.port && (local.is_wildcard() || local.host == sender.host);
+    return local.port == sender.port && (local.is_wildcard() || local.ip == sender.ip);
   });
   if (owner != sockets.end()) {
     return send_packet(fds[owner - sockets.begin()].get(), packet.body,
                        to.address(owner->family)) >= 0;
   }
-  const Fd stand_in = new_socket(sender.family(), SOCK_DGRAM).value_or({});
-  return bind_to(stand_in.get(), sender.address(sender.family())) == 0 &&
-         send_packet(stand_in.get(), packet.body, to.address(sender.family())) >= 0;
+  const Fd temporary_peer = new_socket(sender.family(), SOCK_DGRAM).value_or({});
+  return bind_to(temporary_peer.get(), sender.address(sender.family())) == 0 &&
+         send_packet(temporary_peer.get(), packet.body, to.address(sender.family())) >= 0;
 }
 
 struct UdpSockets {
@@ -158,7 +158,7 @@ struct UdpSockets {
     return {};
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
     Vector<Fd> fds;
     for (const UdpSocket& socket : record.items) {
       CR_ASSIGN(fds.emplace_back(), open_socket(socket, record.items));
@@ -166,7 +166,7 @@ struct UdpSockets {
     }
     for (size_t i = 0; i < fds.size(); i++) {
       const UdpSocket& socket = record.items[i];
-      CR_ASSIGN(const Packets packets, load_packets(reopening.restoration, socket.queue));
+      CR_ASSIGN(const Packets packets, load_packets(reopened.restoration, socket.queue));
       size_t lost = 0;
       for (const Packet& packet : packets) {
         // A connected socket accepts datagrams only from its peer.
@@ -181,7 +181,7 @@ struct UdpSockets {
     }
     for (size_t i = 0; i < fds.size(); i++) {
       apply_final_state(fds[i].get(), record.items[i]);
-      CR_TRY(reopening.provide(record.items[i].file, std::move(fds[i])));
+      CR_TRY(reopened.provide(record.items[i].file, std::move(fds[i])));
     }
     return {};
   }

@@ -2,7 +2,7 @@
 
 namespace cr {
 
-Status send_with_room(int fd, std::span<const Packet> packets, const Bytes& to) {
+Status send_with_large_buffer(int fd, std::span<const Packet> packets, const Bytes& to) {
   if (packets.empty()) return {};
   const int room = int_option(fd, SOL_SOCKET, SO_SNDBUF);
   set_int_option(fd, SOL_SOCKET, SO_SNDBUF, INT32_MAX / 2);

@@ -28,10 +28,10 @@ struct UnixSocket {
   bool reading_shut = false;
   bool writing_shut = false;
   SocketOptions options;
-  SavedQueue queue;            // The socket's unread packets.
-  SavedQueue sent;             // The packets that a waiting client has written.
-  bool was_reset = false;      // The peer closed without having read everything.
-  bool has_strangers = false;  // Clients from outside the job wait in this listener's queue.
+  SavedQueue queue;                  // The socket's unread packets.
+  SavedQueue sent;                   // The packets that a waiting client has written.
+  bool was_reset = false;            // The peer closed without having read everything.
+  bool has_outside_clients = false;  // Clients from outside the job wait in this listener's queue.
 
   bool has_path() const { return !name.empty() && name[0] != '\0'; }
 
@@ -53,7 +53,7 @@ struct UnixSocket {
     v(14, "queue", queue);
     v(15, "sent", sent);
     v(16, "was_reset", was_reset);
-    v(17, "has_strangers", has_strangers);
+    v(17, "has_strangers", has_outside_clients);
   }
 };
 
@@ -63,11 +63,11 @@ struct UnixSockets {
   static bool claims(const LiveFile& file) { return family_of(file) == AF_UNIX; }
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> files);
   static Status check(const Record& record, const Restoration& restoration);
-  static Status restore(const Record& record, Reopening& reopening);
+  static Status restore(const Record& record, ReopenedFiles& reopened);
 };
 
 // Sends the packets to the socket's peer, or to `to`, with the send buffer raised to its maximum.
-Status send_with_room(int fd, std::span<const Packet> packets, const Bytes& to = {});
+Status send_with_large_buffer(int fd, std::span<const Packet> packets, const Bytes& to = {});
 // Repeats the job's shutdown() calls, and sets the socket's options.
 void apply_final_state(int fd, const UnixSocket& socket);
 

@@ -20,24 +20,24 @@ class Backlog {
 
   Status capture(const UnixLinks& links, const InodeIndex& index) {
     bool any_wrote = false;
-    bool has_stranger = false;
+    bool has_outside_client = false;
     for (const uint64_t inode : links.waiting) {
       std::optional<uint32_t> client = index.find(inode);
-      any_wrote |= inode == 0 || (client && ask_count(files_[*client].fd, SIOCOUTQ) > 0);
+      any_wrote |= inode == 0 || (client && ioctl_count(files_[*client].fd, SIOCOUTQ) > 0);
       if (inode == 0) {
         client = sockets_.size();
         sockets_.push_back({.type = sockets_[listener_].type});
       }
-      has_stranger |= !client;
+      has_outside_client |= !client;
       if (!client) continue;
       sockets_[*client].state = UnixState::kWaiting;
       sockets_[*client].peer = listener_;
       sockets_[*client].place = clients_.size();
       clients_.push_back(*client);
     }
-    sockets_[listener_].has_strangers = has_stranger;
+    sockets_[listener_].has_outside_clients = has_outside_client;
     if (!any_wrote) return {};
-    if (has_stranger) return refusal("a client from outside the job waits too");
+    if (has_outside_client) return refusal("a client from outside the job waits too");
     CR_TRY(prepare());
     for (size_t place = 0; place < clients_.size(); place++) CR_TRY(requeue(place));
     return has_descriptors_ ? refusal("the client has sent descriptors") : Status();
@@ -47,7 +47,7 @@ class Backlog {
   bool is_open(uint32_t client) const { return client < files_.size(); }
 
   Error refusal(Text reason) const {
-    return not_yet("the Unix socket at ", name_holder(capture_, files_[listener_].holders[0]),
+    return not_yet("the Unix socket at ", describe_holder(capture_, files_[listener_].holders[0]),
                    " has not accepted a client that has already written, and ", reason,
                    "; save once it has");
   }
@@ -91,7 +91,7 @@ class Backlog {
   }
 
   Status replace(uint32_t client, int server, int replacement) {
-    if (polls(server, POLLPRI)) set_int_option(server, SOL_SOCKET, SO_OOBINLINE, 1);
+    if (poll_for(server, POLLPRI)) set_int_option(server, SOL_SOCKET, SO_OOBINLINE, 1);
     CR_ASSIGN(const Packets packets, peek_packets(server));
     if (is_open(client)) {
       CR_TRY(capture_.job->replace_socket(
@@ -99,7 +99,7 @@ class Backlog {
     } else {
       CR_TRY(check(connect_to(replacement, address_), "cannot connect a Unix socket again"));
     }
-    CR_TRY(send_with_room(replacement, packets));
+    CR_TRY(send_with_large_buffer(replacement, packets));
     for (const Packet& packet : packets) has_descriptors_ |= !packet.descriptors.empty();
     UnixSocket& socket = sockets_[client];
     socket.sent = store_packets(capture_, packets);

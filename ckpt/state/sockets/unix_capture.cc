@@ -41,9 +41,9 @@ UnixSocket describe(const LiveFile& file, const UnixLinks& links, const InodeInd
   UnixSocket socket{.file = file.id,
                     .type = int_option(file.fd, SOL_SOCKET, SO_TYPE),
                     .name = unix_name(local_address(file.fd)),
-                    .reading_shut = polls(file.fd, POLLRDHUP),
+                    .reading_shut = poll_for(file.fd, POLLRDHUP),
                     .writing_shut = links.writing_shut,
-                    .was_reset = polls(file.fd, POLLERR)};
+                    .was_reset = poll_for(file.fd, POLLERR)};
   if (int_option(file.fd, SOL_SOCKET, SO_ACCEPTCONN) == 1) {
     socket.state = UnixState::kListening;
     socket.backlog = links.backlog;
@@ -51,7 +51,8 @@ UnixSocket describe(const LiveFile& file, const UnixLinks& links, const InodeInd
     socket.state = UnixState::kConnected;
     socket.peer = *peer;
   } else if (!peer_address(file.fd).empty()) {
-    const bool closed = links.peer == 0 && (socket.type == SOCK_DGRAM || polls(file.fd, POLLHUP));
+    const bool closed =
+        links.peer == 0 && (socket.type == SOCK_DGRAM || poll_for(file.fd, POLLHUP));
     socket.state = closed ? UnixState::kPeerClosed : UnixState::kPeerOutside;
   }
   return socket;
@@ -59,9 +60,9 @@ UnixSocket describe(const LiveFile& file, const UnixLinks& links, const InodeInd
 
 // Receives the packets and sends them again. The kernel shows an empty packet to only one peek, so
 // the next checkpoint would otherwise miss it. Sent in the same order, the packets fit as before.
-Status renew_packets(int fd, int sender, std::span<const Packet> packets) {
+Status requeue_packets(int fd, int sender, std::span<const Packet> packets) {
   for (size_t i = 0; i < packets.size(); i++) sys(SYS_recvfrom, fd, nullptr, 0, MSG_DONTWAIT, 0, 0);
-  const Status sent = send_with_room(sender, packets);
+  const Status sent = send_with_large_buffer(sender, packets);
   return sent.ok() ? Status() : job_data_lost(sent.error());
 }
 
@@ -69,9 +70,9 @@ Status capture_queue(Capture& capture, std::span<const LiveFile> files, uint32_t
                      Vector<UnixSocket>& sockets) {
   UnixSocket& socket = sockets[i];
   const int fd = files[i].fd;
-  if (socket.state == UnixState::kListening || !polls(fd, POLLIN)) return {};
-  const String holder = name_holder(capture, files[i].holders[0]);
-  if (polls(fd, POLLPRI)) return not_yet(holder, " has urgent data, which cannot be saved");
+  if (socket.state == UnixState::kListening || !poll_for(fd, POLLIN)) return {};
+  const String holder = describe_holder(capture, files[i].holders[0]);
+  if (poll_for(fd, POLLPRI)) return not_yet(holder, " has urgent data, which cannot be saved");
   CR_ASSIGN(const Packets packets, capture.in_flight->take_queue(files[i]));
   // A restart has to fill such a socket before the other sockets, which may be in flight, exist.
   if (socket.type == SOCK_DGRAM && socket.has_path() && !socket.has_file &&
@@ -91,7 +92,7 @@ Status capture_queue(Capture& capture, std::span<const LiveFile> files, uint32_t
       peer.peer == i && !peer.writing_shut && !socket.reading_shut &&
       std::ranges::all_of(packets, from_peer) &&
       std::ranges::any_of(packets, [](const Packet& packet) { return packet.body.empty(); })) {
-    return renew_packets(fd, files[socket.peer].fd, packets);
+    return requeue_packets(fd, files[socket.peer].fd, packets);
   }
   warn_of_empty_packets(packets, holder);
   return {};
@@ -124,7 +125,8 @@ Result<UnixSockets::Record> UnixSockets::capture(Capture& capture,
   OptionReader options;
   for (size_t i = 0; i < files.size(); i++) {
     UnixSocket socket = describe(files[i], links[i], index);
-    CR_ASSIGN(socket.options, options.read(files[i].fd, name_holder(capture, files[i].holders[0])));
+    CR_ASSIGN(socket.options,
+              options.read(files[i].fd, describe_holder(capture, files[i].holders[0])));
     if (socket.has_path()) find_file(capture, files[i], links[i], socket);
     const String name = socket.name.empty() ? unix_name(peer_address(files[i].fd)) : socket.name;
     set_label(capture, files[i], cat("Unix socket", name.empty() ? "" : " ", show_unix_name(name)));

@@ -4,9 +4,9 @@ namespace cr {
 namespace {
 
 // Session directories under /tmp do not exist on another node, so they are created again.
-void make_directories(Text path) {
+void make_private_directories(Text path) {
   if (path.size() <= 1 || status_of(String(path)).ok()) return;
-  make_directories(directory_name(path));
+  make_private_directories(directory_name(path));
   sys(SYS_mkdirat, AT_FDCWD, String(path).c_str(), 0700);
 }
 
@@ -23,7 +23,7 @@ UnixName::UnixName(const UnixSocket& socket, const Restoration& restoration)
   }
 }
 
-long UnixName::reach(FunctionRef<long(const Bytes& address)> call) const {
+long UnixName::with_address(FunctionRef<long(const Bytes& address)> call) const {
   if (directory_.empty()) return call(unix_address(name_));
   const Fd here = open_file(".", O_PATH).value_or({});
   long result = sys(SYS_chdir, directory_.c_str());
@@ -50,15 +50,15 @@ Status UnixName::check_free() const {
   // A live socket does not notice this probe. Either its type differs, or connect() only sets the
   // probe's destination.
   CR_ASSIGN(const Fd probe, new_socket(AF_UNIX, SOCK_DGRAM));
-  const long result = reach([&](const Bytes& to) { return connect_to(probe.get(), to); });
+  const long result = with_address([&](const Bytes& to) { return connect_to(probe.get(), to); });
   return result == -ECONNREFUSED ? Status() : in_use();
 }
 
 Status UnixName::bind(int fd) const {
   CR_TRY(check_free());
   remove_file();
-  if (!path_.empty()) make_directories(directory_name(path_));
-  const long result = reach([&](const Bytes& address) { return bind_to(fd, address); });
+  if (!path_.empty()) make_private_directories(directory_name(path_));
+  const long result = with_address([&](const Bytes& address) { return bind_to(fd, address); });
   CR_TRY(check(result, "cannot bind a socket to ", quote(show_unix_name(name_))));
   if (!path_.empty()) sys(SYS_fchmodat, AT_FDCWD, path_.c_str(), mode_ | 0600);
   return {};

@@ -18,7 +18,7 @@ class UnixName {
 
   // Runs `call` with the socket's address and returns its result. For a relative name, the call
   // runs in the directory that the name is relative to.
-  long reach(FunctionRef<long(const Bytes& address)> call) const;
+  long with_address(FunctionRef<long(const Bytes& address)> call) const;
 
  private:
   Error in_use() const;

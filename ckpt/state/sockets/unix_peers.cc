@@ -43,7 +43,7 @@ UnixLinks parse_attributes(ByteView rest) {
 // Dumps all Unix sockets of the host, since the kernel would walk all of them even to find one. A
 // dump may skip a socket while other programs close theirs, so `reported` marks those that it
 // covered.
-bool dump_links(const InodeIndex& index, Vector<UnixLinks>& links, Bytes& told) {
+bool dump_links(const InodeIndex& index, Vector<UnixLinks>& links, Bytes& reported) {
   const Fd kernel(sys(SYS_socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
   struct {
     nlmsghdr header;
@@ -63,13 +63,13 @@ bool dump_links(const InodeIndex& index, Vector<UnixLinks>& links, Bytes& told) 
       if (header->nlmsg_type != SOCK_DIAG_BY_FAMILY) return word_at(body, 0) == 0;
       if (const auto found = index.find(word_at(body, 1))) {
         links[*found] = parse_attributes(body.subspan(sizeof(unix_diag_msg)));
-        told[*found] = 1;
+        reported[*found] = 1;
       }
     }
   }
 }
 
-struct Traits {
+struct SocketTraits {
   int type;
   Bytes local;
   Bytes peer;
@@ -77,27 +77,27 @@ struct Traits {
   bool open;  // Connected, and the peer has not closed.
 };
 
-Traits read_traits(int fd) {
+SocketTraits read_traits(int fd) {
   ucred credentials{};
   socklen_t size = sizeof credentials;
   sys(SYS_getsockopt, fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size);
-  Traits traits{int_option(fd, SOL_SOCKET, SO_TYPE), local_address(fd), peer_address(fd),
-                credentials.pid};
-  traits.open = !traits.peer.empty() && !polls(fd, POLLHUP);
+  SocketTraits traits{int_option(fd, SOL_SOCKET, SO_TYPE), local_address(fd), peer_address(fd),
+                      credentials.pid};
+  traits.open = !traits.peer.empty() && !poll_for(fd, POLLHUP);
   return traits;
 }
 
-bool may_be_peers(const Traits& a, const Traits& b) {
+bool may_be_peers(const SocketTraits& a, const SocketTraits& b) {
   if (!b.open && a.type != SOCK_DGRAM) return false;
   return a.type == b.type && a.peer == b.local && (a.type == SOCK_DGRAM || a.local == b.peer);
 }
 
-bool is_unnamed_pair(const Traits& traits) {
+bool is_unnamed_pair(const SocketTraits& traits) {
   return unix_name(traits.local).empty() && unix_name(traits.peer).empty();
 }
 
 Error cannot_tell(const Capture& capture, const LiveFile& file) {
-  return not_yet("cannot tell which socket ", name_holder(capture, file.holders[0]),
+  return not_yet("cannot tell which socket ", describe_holder(capture, file.holders[0]),
                  " is connected to; have the host load the kernel module unix_diag");
 }
 
@@ -106,14 +106,14 @@ Error cannot_tell(const Capture& capture, const LiveFile& file) {
 Result<Vector<UnixLinks>> infer_links(const Capture& capture, std::span<const LiveFile> files,
                                       const InodeIndex& index) {
   Vector<UnixLinks> links(files.size());
-  Vector<Traits> traits;
+  Vector<SocketTraits> traits;
   for (const LiveFile& file : files) traits.push_back(read_traits(file.fd));
   for (const auto& [inode, i] : index.entries()) {
-    if (int_option(files[i].fd, SOL_SOCKET, SO_ACCEPTCONN) == 1 && polls(files[i].fd, POLLIN)) {
+    if (int_option(files[i].fd, SOL_SOCKET, SO_ACCEPTCONN) == 1 && poll_for(files[i].fd, POLLIN)) {
       return cannot_tell(capture, files[i]);
     }
     links[i].writing_shut =
-        traits[i].open && !polls(files[i].fd, POLLERR) && is_shut_for_writing(files[i].fd);
+        traits[i].open && !poll_for(files[i].fd, POLLERR) && is_shut_for_writing(files[i].fd);
     if (!traits[i].open || links[i].peer != 0) continue;
     if (is_unnamed_pair(traits[i])) {
       const auto next = index.find(inode + 1);
@@ -159,18 +159,18 @@ std::optional<uint32_t> InodeIndex::find(uint64_t inode) const {
 }
 
 Result<Vector<UnixLinks>> find_unix_links(const Capture& capture, std::span<const LiveFile> files) {
-  constexpr int kMostDumps = 4;
+  constexpr int kMaxDumps = 4;
   const InodeIndex index(files);
   Vector<UnixLinks> links(files.size());
-  Bytes told(files.size());
-  for (int dumps = 0; dumps < kMostDumps && std::ranges::count(told, 0) > 0; dumps++) {
-    if (forced("no-unix-diag") || !dump_links(index, links, told)) {
+  Bytes reported(files.size());
+  for (int dumps = 0; dumps < kMaxDumps && std::ranges::count(reported, 0) > 0; dumps++) {
+    if (forced("no-unix-diag") || !dump_links(index, links, reported)) {
       return infer_links(capture, files, index);
     }
   }
   // A socket that no dump has reported belongs to another network namespace.
   for (size_t i = 0; i < files.size(); i++) {
-    if (told[i] == 0 && read_traits(files[i].fd).open) links[i].peer = UINT64_MAX;
+    if (reported[i] == 0 && read_traits(files[i].fd).open) links[i].peer = UINT64_MAX;
   }
   return links;
 }

@@ -22,20 +22,20 @@ bool has_lost_peer(const UnixSocket& socket) {
 }
 
 // Whether the socket is bound to its name. An accepted socket only shows its listener's name.
-bool owns_name(const UnixSocket& socket) {
+bool is_bound_to_name(const UnixSocket& socket) {
   return !socket.name.empty() &&
          (socket.type == SOCK_DGRAM || socket.state == UnixState::kListening ||
           socket.state == UnixState::kUnconnected);
 }
 
-class Rebuilder {
+class UnixRestorer {
  public:
-  Rebuilder(const Vector<UnixSocket>& sockets, const Reopening& reopening)
+  UnixRestorer(const Vector<UnixSocket>& sockets, const ReopenedFiles& reopened)
       : sockets_(sockets),
-        reopening_(reopening),
-        restoration_(reopening.restoration),
+        reopened_(reopened),
+        restoration_(reopened.restoration),
         fds_(sockets.size()),
-        stand_ins_(sockets.size()) {}
+        temporary_peers_(sockets.size()) {}
 
   Result<Vector<Fd>> run() {
     // Connections come first, because making them binds their listeners' names for a moment.
@@ -46,7 +46,7 @@ class Rebuilder {
       }
     }
     for (size_t i = 0; i < sockets_.size(); i++) CR_TRY(refill(i));
-    for (size_t i = 0; i < sockets_.size(); i++) CR_TRY(direct(i));
+    for (size_t i = 0; i < sockets_.size(); i++) CR_TRY(connect_datagram_socket(i));
     for (size_t i = 0; i < sockets_.size(); i++) finish(i);
     return std::move(fds_);
   }
@@ -61,14 +61,14 @@ class Rebuilder {
   }
 
   // Binds a connected end to its name if possible. The connection works without the name too.
-  void offer_name(size_t i, int fd) const {
+  void try_bind_name(size_t i, int fd) const {
     if (sockets_[i].name.empty() || !name_of(i).bind(fd).ok()) return;
     if (!sockets_[i].has_file) name_of(i).remove_file();
   }
 
   // Makes a connected pair. Its first end shows the name of socket `i` without being bound to it,
   // as an accepted socket does.
-  Result<Pair> accept_as(size_t i) const {
+  Result<Pair> make_pair_named_like(size_t i) const {
     const int type = sockets_[i].type;
     if (sockets_[i].name.empty() || type == SOCK_DGRAM) return make_pair(type);
     const UnixName name = name_of(i);
@@ -76,7 +76,8 @@ class Rebuilder {
     CR_ASSIGN(Fd client, new_socket(AF_UNIX, type));
     if (!name.bind(listener.get()).ok()) return make_pair(type);
     sys(SYS_listen, listener.get(), 1);
-    const long result = name.reach([&](const Bytes& to) { return connect_to(client.get(), to); });
+    const long result =
+        name.with_address([&](const Bytes& to) { return connect_to(client.get(), to); });
     if (!sockets_[i].has_file) name.remove_file();
     if (result < 0) return make_pair(type);
     CR_ASSIGN(Fd server, accept_from(listener.get()));
@@ -91,8 +92,8 @@ class Rebuilder {
 
   Status make_connection(size_t i) {
     if (fds_[i].valid()) return {};
-    if (has_lost_peer(sockets_[i]) && !owns_name(sockets_[i])) {
-      CR_ASSIGN(std::tie(fds_[i], stand_ins_[i]), accept_as(i));
+    if (has_lost_peer(sockets_[i]) && !is_bound_to_name(sockets_[i])) {
+      CR_ASSIGN(std::tie(fds_[i], temporary_peers_[i]), make_pair_named_like(i));
     } else if (is_mutual(i)) {
       size_t server = i;
       size_t client = sockets_[i].peer;
@@ -100,47 +101,49 @@ class Rebuilder {
       if (!other.empty() && (sockets_[i].name.empty() || is_listened_on(other))) {
         std::swap(server, client);
       }
-      CR_ASSIGN(std::tie(fds_[server], fds_[client]), accept_as(server));
-      if (sockets_[i].type != SOCK_DGRAM) offer_name(client, fds_[client].get());
+      CR_ASSIGN(std::tie(fds_[server], fds_[client]), make_pair_named_like(server));
+      if (sockets_[i].type != SOCK_DGRAM) try_bind_name(client, fds_[client].get());
     }
     return {};
   }
 
+  // Creates and binds a socket that is not one end of a connection, such as a listener.
   Status make_single(size_t i) {
     const UnixSocket& socket = sockets_[i];
-    if (socket.state == UnixState::kWaiting || (fds_[i].valid() && !owns_name(socket))) return {};
+    if (socket.state == UnixState::kWaiting || (fds_[i].valid() && !is_bound_to_name(socket)))
+      return {};
     if (!fds_[i].valid()) {
       CR_ASSIGN(fds_[i], new_socket(AF_UNIX, socket.type));
     }
-    const bool hidden = socket.has_path() && !socket.has_file;
-    if (hidden && !name_of(i).check_free().ok()) {
+    const bool is_unlinked = socket.has_path() && !socket.has_file;
+    if (is_unlinked && !name_of(i).check_free().ok()) {
       CR_TRY(check(bind_to(fds_[i].get(), unix_address("")), "cannot bind a Unix socket"));
     } else if (!socket.name.empty()) {
       CR_TRY(name_of(i).bind(fds_[i].get()));
     }
     if (socket.state == UnixState::kListening) CR_TRY(listen(i));
-    if (!hidden || unix_name(local_address(fds_[i].get())).starts_with('\0')) return {};
+    if (!is_unlinked || unix_name(local_address(fds_[i].get())).starts_with('\0')) return {};
     // The socket's file had been removed. Make all connections that need the name before removing
     // it.
-    if (socket.type == SOCK_DGRAM) CR_TRY(serve_before_hiding(i));
+    if (socket.type == SOCK_DGRAM) CR_TRY(connect_before_unlinking(i));
     name_of(i).remove_file();
     return {};
   }
 
-  Status serve_before_hiding(size_t i) {
+  Status connect_before_unlinking(size_t i) {
     for (size_t other = 0; other < sockets_.size(); other++) {
       if (sockets_[other].state != UnixState::kConnected || sockets_[other].peer != i) continue;
       if (!fds_[other].valid()) {
         CR_ASSIGN(fds_[other], new_socket(AF_UNIX, SOCK_DGRAM));
       }
-      CR_TRY(direct(other));
+      CR_TRY(connect_datagram_socket(other));
     }
     return refill(i);
   }
 
-  long reach(size_t i, FunctionRef<long(const Bytes&)> call) const {
+  long with_address(size_t i, FunctionRef<long(const Bytes&)> call) const {
     const Bytes address = local_address(fds_[i].get());
-    return unix_name(address).starts_with('\0') ? call(address) : name_of(i).reach(call);
+    return unix_name(address).starts_with('\0') ? call(address) : name_of(i).with_address(call);
   }
 
   Status listen(size_t listener) {
@@ -157,19 +160,19 @@ class Rebuilder {
     std::ranges::sort(clients, {}, [&](size_t i) { return sockets_[i].place; });
     for (const size_t i : clients) {
       CR_ASSIGN(fds_[i], new_socket(AF_UNIX, sockets_[i].type));
-      offer_name(i, fds_[i].get());
+      try_bind_name(i, fds_[i].get());
       CR_TRY(connect(i, listener));
       CR_ASSIGN(const Packets sent, load(sockets_[i].sent));
-      CR_TRY(send_with_room(fds_[i].get(), sent));
+      CR_TRY(send_with_large_buffer(fds_[i].get(), sent));
     }
     sys(SYS_listen, fds_[listener].get(), sockets_[listener].backlog);
     return {};
   }
 
   Status connect(size_t i, size_t target) const {
-    return check(reach(target, [&](const Bytes& to) { return connect_to(fds_[i].get(), to); }),
-                 "cannot connect to the job's socket ",
-                 quote(show_unix_name(sockets_[target].name)));
+    return check(
+        with_address(target, [&](const Bytes& to) { return connect_to(fds_[i].get(), to); }),
+        "cannot connect to the job's socket ", quote(show_unix_name(sockets_[target].name)));
   }
 
   // Loads a queue's packets, with a duplicate of each descriptor that was in flight.
@@ -178,7 +181,7 @@ class Rebuilder {
     for (Packet& packet : packets) {
       for (const OpenFileId id : packet.files) {
         const auto socket = std::ranges::find(sockets_, id, &UnixSocket::file);
-        const int fd = socket == sockets_.end() ? reopening_.provided(id)
+        const int fd = socket == sockets_.end() ? reopened_.provided(id)
                                                 : fds_[socket - sockets_.begin()].get();
         if (fd < 0) return failure("the image is damaged: a descriptor in flight has no file");
         CR_ASSIGN(packet.descriptors.emplace_back(),
@@ -203,8 +206,8 @@ class Rebuilder {
       from = made.get();
     }
     Status sent;
-    const long reached = reach(i, [&](const Bytes& to) {
-      sent = send_with_room(from, {&packet, 1}, to);
+    const long reached = with_address(i, [&](const Bytes& to) {
+      sent = send_with_large_buffer(from, {&packet, 1}, to);
       return 0L;
     });
     CR_TRY(
@@ -215,45 +218,45 @@ class Rebuilder {
   Status refill(size_t i) {
     if (std::exchange(refilled_[i], 1) != 0) return {};
     CR_ASSIGN(const Packets packets, load(sockets_[i].queue));
-    const int from = is_mutual(i) ? fds_[sockets_[i].peer].get() : stand_ins_[i].get();
+    const int from = is_mutual(i) ? fds_[sockets_[i].peer].get() : temporary_peers_[i].get();
     if (from < 0) {
       for (const Packet& packet : packets) {
         if (sockets_[i].type == SOCK_DGRAM) CR_TRY(send_datagram(i, packet));
       }
       return {};
     }
-    return send_with_room(from, packets);
+    return send_with_large_buffer(from, packets);
   }
 
   // Connects a datagram socket to its destination.
-  Status direct(size_t i) {
+  Status connect_datagram_socket(size_t i) {
     const UnixSocket& socket = sockets_[i];
     if (socket.type != SOCK_DGRAM || !peer_address(fds_[i].get()).empty()) return {};
     if (socket.state == UnixState::kConnected) return connect(i, socket.peer);
     if (!has_lost_peer(socket)) return {};
-    CR_ASSIGN(stand_ins_[i], new_socket(AF_UNIX, SOCK_DGRAM));
-    bind_to(stand_ins_[i].get(), unix_address(""));
-    connect_to(fds_[i].get(), local_address(stand_ins_[i].get()));
+    CR_ASSIGN(temporary_peers_[i], new_socket(AF_UNIX, SOCK_DGRAM));
+    bind_to(temporary_peers_[i].get(), unix_address(""));
+    connect_to(fds_[i].get(), local_address(temporary_peers_[i].get()));
     return {};
   }
 
   void finish(size_t i) {
     const UnixSocket& socket = sockets_[i];
     const int fd = fds_[i].get();
-    if (socket.type != SOCK_DGRAM && stand_ins_[i].valid() &&
+    if (socket.type != SOCK_DGRAM && temporary_peers_[i].valid() &&
         (socket.was_reset ||
          (socket.state == UnixState::kPeerOutside && socket.type == SOCK_STREAM))) {
       send_packet(fd, bytes_of("!"));  // Closing with unread data resets the connection.
     }
-    stand_ins_[i].close();
+    temporary_peers_[i].close();
     apply_final_state(fd, socket);
   }
 
   const Vector<UnixSocket>& sockets_;
-  const Reopening& reopening_;
+  const ReopenedFiles& reopened_;
   const Restoration& restoration_;
   Vector<Fd> fds_;
-  Vector<Fd> stand_ins_;  // Temporary sockets that act as the peers that are gone.
+  Vector<Fd> temporary_peers_;  // Temporary sockets that act as the peers that are gone.
   Bytes refilled_ = Bytes(sockets_.size());
 };
 
@@ -264,19 +267,19 @@ Status UnixSockets::check(const Record& record, const Restoration& restoration) 
     if (socket.peer >= record.items.size()) {
       return failure("the image is damaged: a Unix socket has no peer");
     }
-    if (owns_name(socket) && (socket.has_file || !socket.has_path())) {
+    if (is_bound_to_name(socket) && (socket.has_file || !socket.has_path())) {
       CR_TRY(UnixName(socket, restoration).check_free());
     }
   }
   return {};
 }
 
-Status UnixSockets::restore(const Record& record, Reopening& reopening) {
-  CR_ASSIGN(Vector<Fd> fds, Rebuilder(record.items, reopening).run());
+Status UnixSockets::restore(const Record& record, ReopenedFiles& reopened) {
+  CR_ASSIGN(Vector<Fd> fds, UnixRestorer(record.items, reopened).run());
   for (size_t i = 0; i < fds.size(); i++) {
     if (record.items[i].file == kNoOpenFile) continue;
-    CR_ASSIGN(const OpenFile* saved, reopening.saved(record.items[i].file));
-    if (record.items[i].has_strangers) {
+    CR_ASSIGN(const OpenFile* saved, reopened.saved(record.items[i].file));
+    if (record.items[i].has_outside_clients) {
       log_warning("clients from outside the job that waited at ", printable(saved->label),
                   " are gone");
     }
@@ -284,7 +287,7 @@ Status UnixSockets::restore(const Record& record, Reopening& reopening) {
       log_warning("the connection of ", printable(saved->label),
                   " to a peer outside the job comes back reset");
     }
-    CR_TRY(reopening.provide(record.items[i].file, std::move(fds[i])));
+    CR_TRY(reopened.provide(record.items[i].file, std::move(fds[i])));
   }
   return {};
 }

@@ -9,7 +9,7 @@ namespace cr {
 namespace {
 
 // The cpuid output registers that hold feature bits, named by leaf and register.
-enum Word : uint8_t {
+enum CpuidRegister : uint8_t {
   k1Ecx,
   k7Ebx,
   k7Ecx,
@@ -24,7 +24,7 @@ enum Word : uint8_t {
 
 struct Feature {
   Text name;
-  Word word;
+  CpuidRegister word;
   unsigned bit;
   CpuLevel level;      // The lowest level that includes the feature.
   uint64_t state = 0;  // The XCR0 bits that the kernel must have enabled for the feature.

@@ -12,7 +12,7 @@ namespace {
 
 constexpr uint32_t kStateBits = 64;
 // State that can be dropped: MPX is retired, and protection keys do nothing on a CPU without them.
-constexpr uint64_t kDispensableState = 0x3 << 3 | kProtectionKeyState;
+constexpr uint64_t kDroppableState = 0x3 << 3 | kProtectionKeyState;
 
 uint64_t bit_of(const VectorComponent& component) { return uint64_t{1} << component.index; }
 
@@ -77,7 +77,7 @@ const VectorComponent* counterpart(const VectorComponent& part, const VectorLayo
 Status check_nothing_is_lost(const SavedState& state, const VectorLayout& from,
                              const VectorLayout& to) {
   for (const VectorComponent& part : from.components) {
-    if ((state.in_use & ~kDispensableState & bit_of(part)) == 0) continue;
+    if ((state.in_use & ~kDroppableState & bit_of(part)) == 0) continue;
     if (counterpart(part, to) != nullptr) continue;
     if (std::ranges::all_of(state.of(part), [](uint8_t byte) { return byte == 0; })) continue;
     return wrong_host(

@@ -26,13 +26,13 @@ constexpr Text kNumpyWarningFilter = "ignore:During parsing environment variable
 
 // A variable that selects a library's highest instruction set. A value that the user has set is
 // kept if it is within the level.
-struct Ceiling {
+struct IsaVariable {
   Text name;
   Text v2;  // The values within x86-64-v2, best first.
   Text v3;  // The further values within x86-64-v3, best first.
 };
 
-constexpr Ceiling kCeilings[] = {
+constexpr IsaVariable kIsaVariables[] = {
     {"OPENBLAS_CORETYPE", "Nehalem Dunnington Penryn Core2 Prescott", "Haswell Zen Sandybridge"},
     {"MKL_ENABLE_INSTRUCTIONS", "SSE4_2", "AVX2 AVX"},
     {"DNNL_MAX_CPU_ISA", "SSE41", "AVX2 AVX"},
@@ -55,9 +55,9 @@ bool is_listed(Text word, Text list) {
   return false;
 }
 
-class Changes {
+class VariableChanges {
  public:
-  explicit Changes(Environment environment) : environment_(environment) {}
+  explicit VariableChanges(Environment environment) : environment_(environment) {}
 
   Text present(Text name) const { return find_variable(environment_, name).value_or(""); }
   void set(Text name, Text value) { changes_.push_back({String(name), String(value)}); }
@@ -77,7 +77,7 @@ class Changes {
 };
 
 // The last setting of a tunable wins, so the new setting repeats the user's and adds `masks`.
-void hold_glibc(Changes& changes, Text masks) {
+void limit_glibc(VariableChanges& changes, Text masks) {
   String hwcaps;
   for (Text rest = changes.present("GLIBC_TUNABLES"); !rest.empty();) {
     Text setting = take_until(rest, ':');
@@ -100,18 +100,18 @@ Result<Vector<Option>> cpu_level_variables(CpuLevel level, Environment environme
   // Some libraries obey their variable without checking the CPU, so never exceed this host's level.
   const bool v3 = level == CpuLevel::kV3 && highest == CpuLevel::kV3;
 
-  Changes changes(environment);
-  hold_glibc(changes, cat(kGlibcAboveV3, v3 ? "" : kGlibcOnlyV3));
+  VariableChanges changes(environment);
+  limit_glibc(changes, cat(kGlibcAboveV3, v3 ? "" : kGlibcOnlyV3));
   // NumPy rejects having both variables set.
   if (changes.present("NPY_ENABLE_CPU_FEATURES").empty()) {
     changes.add("NPY_DISABLE_CPU_FEATURES", ' ', cat(kNumpyAboveV3, v3 ? "" : kNumpyOnlyV3));
     changes.add("PYTHONWARNINGS", ',', kNumpyWarningFilter);
   }
-  for (const Ceiling& ceiling : kCeilings) {
-    const Text chosen = changes.present(ceiling.name);
-    if (is_listed(chosen, ceiling.v2) || (v3 && is_listed(chosen, ceiling.v3))) continue;
-    Text choices = v3 ? ceiling.v3 : ceiling.v2;
-    changes.set(ceiling.name, take_word(choices));
+  for (const IsaVariable& variable : kIsaVariables) {
+    const Text chosen = changes.present(variable.name);
+    if (is_listed(chosen, variable.v2) || (v3 && is_listed(chosen, variable.v3))) continue;
+    Text choices = v3 ? variable.v3 : variable.v2;
+    changes.set(variable.name, take_word(choices));
   }
   return changes.take();
 }

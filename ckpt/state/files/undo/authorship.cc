@@ -45,16 +45,16 @@ long take_lease(int fd, int type) {
   return sys(SYS_fcntl, fd, F_SETLEASE, type);
 }
 
-Authorship::Authorship(const Restoration& restoration, const FoundJournal& journal)
+WriterChecks::WriterChecks(const Restoration& restoration, const FoundJournal& journal)
     : restoration_(restoration),
-      then_(restoration.context, restoration.snapshot.context.settings.own,
-            restoration.image.path()),
-      now_(restoration.context, restoration.context.settings.own, restoration.image.path()),
+      ownership_at_checkpoint_(restoration.context, restoration.snapshot.context.settings.own,
+                               restoration.image.path()),
+      ownership_(restoration.context, restoration.context.settings.own, restoration.image.path()),
       temporary_(restoration.context, own_temporary_directories(restoration)),
       journal_(journal) {}
 
-bool Authorship::is_excluded(const String& path) const {
-  if (now_.excludes(path)) return true;
+bool WriterChecks::is_excluded(const String& path) const {
+  if (ownership_.excludes(path)) return true;
   const Result<FileStatus> status = status_of(path, AT_SYMLINK_NOFOLLOW);
   return status.ok() &&
          std::ranges::any_of(restoration_.context.inherited.files, [&](const InheritedFile& file) {
@@ -62,31 +62,32 @@ bool Authorship::is_excluded(const String& path) const {
          });
 }
 
-bool Authorship::is_claimed(Text path) const {
-  if (!now_.names(path) || !now_.spells(path)) return false;
-  return !then_.spells(path) ||
+bool WriterChecks::is_claimed(Text path) const {
+  if (!ownership_.names(path) || !ownership_.names_exactly(path)) return false;
+  return !ownership_at_checkpoint_.names_exactly(path) ||
          (!journal_.knows_all_changes() && !restoration_.context.is_foreign_directory);
 }
 
-bool Authorship::has_mark_of_this_job(const String& path, const FileStatus& found) const {
+bool WriterChecks::has_mark_of_this_job(const String& path, const FileStatus& found) const {
   const uint64_t job = read_writer_mark(-1, path.c_str(), found.st_ino).job;
   return job != 0 && job == restoration_.context.origin.id;
 }
 
-bool Authorship::has_mark_of_another_job(const String& path, const FileStatus& found) const {
+bool WriterChecks::has_mark_of_another_job(const String& path, const FileStatus& found) const {
   // A job without a journal sets no writer mark, so any mark on the file may be from long ago.
   if (restoration_.snapshot.context.journal.empty()) return false;
   return read_writer_mark(-1, path.c_str(), found.st_ino)
       .is_of_another(restoration_.context.origin.id);
 }
 
-bool Authorship::has_mark_of_later_run(const String& path, const FileStatus& found) const {
+bool WriterChecks::has_mark_of_later_run(const String& path, const FileStatus& found) const {
   const WriterMark mark = read_writer_mark(-1, path.c_str(), found.st_ino);
   return mark.job == restoration_.context.origin.id &&
          mark.run > restoration_.snapshot.context.restart_count;
 }
 
-bool Authorship::is_open_for_writing_elsewhere(const String& path, const FileStatus& found) const {
+bool WriterChecks::is_open_for_writing_elsewhere(const String& path,
+                                                 const FileStatus& found) const {
   // If the job is still running, the writer is most likely the job itself.
   if (!journal_.epoch_in_use.empty()) return false;
   if (!S_ISREG(found.st_mode) || is_inherited(restoration_.context, found)) return false;
@@ -99,9 +100,9 @@ bool Authorship::is_open_for_writing_elsewhere(const String& path, const FileSta
 }
 
 EpochFiles::EpochFiles(const Epoch& epoch, const Restoration& restoration,
-                       const Authorship& authorship)
+                       const WriterChecks& writer_checks)
     : epoch_(epoch),
-      authorship_(authorship),
+      writer_checks_(writer_checks),
       relocation_(relocation_of(epoch, restoration.context)),
       is_from_this_boot_(epoch.is_from_this_boot()),
       new_files_(epoch.all<FileRecord>()),
@@ -137,10 +138,10 @@ int64_t EpochFiles::date_margin(const String& path) const {
 bool EpochFiles::has_other_writer(const FileRecord& file, const String& path,
                                   const FileStatus& found) const {
   if ((file.is_new() || file.has(kMarked)) && !S_ISLNK(found.st_mode) &&
-      authorship_.has_mark_of_another_job(path, found))
+      writer_checks_.has_mark_of_another_job(path, found))
     return true;
-  if (authorship_.is_open_for_writing_elsewhere(path, found)) return true;
-  if (authorship_.is_claimed(path)) return false;
+  if (writer_checks_.is_open_for_writing_elsewhere(path, found)) return true;
+  if (writer_checks_.is_claimed(path)) return false;
   Certainty certainty{date_margin(path), is_from_this_boot_};
   // A modification time from before the epoch shows another writer only if the log is complete. If
   // the node died, a time that the job set itself may not have reached the log.
@@ -155,8 +156,8 @@ bool EpochFiles::has_other_writer(const FileRecord& file, const String& path,
   return shows_other_writer(file, found, certainty);
 }
 
-const FileRecord* EpochFiles::find_occupant(const NameRecord& name, uint64_t inode,
-                                            const FileStatus& found) const {
+const FileRecord* EpochFiles::find_file_under_name(const NameRecord& name, uint64_t inode,
+                                                   const FileStatus& found) const {
   const auto* last = epoch_.find<FileRecord>(name.after);
   // The undo has just recreated this directory in order to restore the files that were in it.
   if (last != nullptr && last->is_new() && last->has(kToBeRecreated) && S_ISDIR(found.st_mode))
@@ -172,8 +173,8 @@ const FileRecord* EpochFiles::find_occupant(const NameRecord& name, uint64_t ino
   return last != nullptr && is_same_file(*last, inode_of(last), found) ? last : nullptr;
 }
 
-bool EpochFiles::holds_others_files(const String& directory, int64_t time,
-                                    FunctionRef<bool(const FileStatus&)> is_recorded) const {
+bool EpochFiles::contains_files_of_others(const String& directory, int64_t time,
+                                          FunctionRef<bool(const FileStatus&)> is_recorded) const {
   if (epoch_.copied_at()) return false;
   const int64_t latest = time + date_margin(directory);
   for (Vector<String> unvisited{directory}; !unvisited.empty();) {
@@ -182,7 +183,7 @@ bool EpochFiles::holds_others_files(const String& directory, int64_t time,
     for (const String& name : list_directory(parent).value_or({})) {
       const String path = join_path(parent, name);
       const FileStatus status = status_of(path, AT_SYMLINK_NOFOLLOW).value_or({});
-      if (authorship_.is_excluded(path)) continue;
+      if (writer_checks_.is_excluded(path)) continue;
       if (S_ISDIR(status.st_mode)) {
         unvisited.push_back(path);
       } else if (to_nanoseconds(status.st_mtim) > latest && !is_recorded(status)) {

@@ -13,18 +13,18 @@ namespace cr {
 long take_lease(int fd, int type);
 
 // The checks that do not depend on an epoch. Both the journal's undo and Rollback use them.
-class Authorship {
+class WriterChecks {
  public:
-  Authorship(const Restoration& restoration, const FoundJournal& journal);
+  WriterChecks(const Restoration& restoration, const FoundJournal& journal);
 
-  const Ownership& ownership() const { return now_; }
+  const Ownership& ownership() const { return ownership_; }
   // Whether a restart must never touch the path: --shared covers it, it is a file of ckpt's, or it
   // is the restarter's stdout or stderr.
   bool is_excluded(const String& path) const;
   // Whether the user has declared that every change to the file is the job's. --own must give the
   // exact path. That --own must also be new at this restart, unless the journal is incomplete.
   bool is_claimed(Text path) const;
-  bool is_temporary(Text path) const { return temporary_.hold(path); }
+  bool is_temporary(Text path) const { return temporary_.contains(path); }
   bool has_mark_of_this_job(const String& path, const FileStatus& found) const;
   bool has_mark_of_another_job(const String& path, const FileStatus& found) const;
   // Whether the file was written by a run that resumed from this checkpoint or from a later one.
@@ -34,8 +34,8 @@ class Authorship {
 
  private:
   const Restoration& restoration_;
-  Ownership then_;  // Uses the --own patterns of the checkpoint.
-  Ownership now_;   // Uses the --own patterns of the restart.
+  Ownership ownership_at_checkpoint_;  // Uses the --own patterns of the checkpoint.
+  Ownership ownership_;                // Uses the --own patterns of the restart.
   TemporaryDirectories temporary_;
   const FoundJournal& journal_;
   mutable int64_t deadline_ = 0;
@@ -45,7 +45,7 @@ class Authorship {
 class EpochFiles {
  public:
   EpochFiles(const journal::Epoch& epoch, const Restoration& restoration,
-             const Authorship& authorship);
+             const WriterChecks& writer_checks);
 
   const journal::Epoch& epoch() const { return epoch_; }
   bool is_record_current() const { return is_from_this_boot_; }
@@ -58,13 +58,13 @@ class EpochFiles {
                         const FileStatus& found) const;
   // Returns the record of `found` if the job put that file under the name, or null. `inode` is the
   // number that the file had while the job ran.
-  const journal::FileRecord* find_occupant(const journal::NameRecord& name, uint64_t inode,
-                                           const FileStatus& found) const;
+  const journal::FileRecord* find_file_under_name(const journal::NameRecord& name, uint64_t inode,
+                                                  const FileStatus& found) const;
   bool has_record_of(uint64_t inode) const { return std::ranges::binary_search(inodes_, inode); }
   // Whether the directory's tree holds a file that someone else wrote after `time`. `is_recorded`
   // tells whether the log has a record of a file.
-  bool holds_others_files(const String& directory, int64_t time,
-                          FunctionRef<bool(const FileStatus&)> is_recorded) const;
+  bool contains_files_of_others(const String& directory, int64_t time,
+                                FunctionRef<bool(const FileStatus&)> is_recorded) const;
   // Returns the records of the file's old data, in the order of the log.
   Vector<journal::BlocksRecord::Facts> kept_blocks(const journal::FileRecord& file) const;
 
@@ -72,7 +72,7 @@ class EpochFiles {
   int64_t date_margin(const String& path) const;
 
   const journal::Epoch& epoch_;
-  const Authorship& authorship_;
+  const WriterChecks& writer_checks_;
   Relocation relocation_;
   bool is_from_this_boot_;
   Vector<uint64_t> inodes_;  // The inodes of all file records, sorted.

@@ -15,15 +15,16 @@ using namespace journal;
 
 namespace {
 
-constexpr size_t kMostEpochs = 10000;
+constexpr size_t kMaxEpochs = 10000;
 constexpr int64_t kWaitForRunning = kSecond;
 // A killed process keeps the log mapped until it has freed its memory, which can take long.
 constexpr int64_t kWaitForDying = 30 * kSecond;
 
-constexpr Text kConsequence =
+constexpr Text kMissingJournalEffect =
     ". Files that the job had open go back in time, but its later changes to other files stay";
 
-constexpr Text kGoneOn = "the job has gone on under another image, which has its journal now";
+constexpr Text kSupersededMessage =
+    "the job has gone on under another image, which has its journal now";
 
 bool has_changes(const Epoch& epoch) {
   return std::ranges::any_of(epoch.offsets(), [&](Offset offset) {
@@ -47,9 +48,10 @@ bool can_write_in(Text directory) {
   return sys(SYS_access, existing.c_str(), W_OK) == 0;
 }
 
-class Search {
+// Looks for the image's epoch beside the image and at its saved path, and follows its successors.
+class JournalSearch {
  public:
-  explicit Search(const Restoration& restoration)
+  explicit JournalSearch(const Restoration& restoration)
       : restoration_(restoration),
         context_(restoration.context),
         saved_(restoration.snapshot.context.journal),
@@ -72,7 +74,7 @@ class Search {
     const String image = absolute_path(restoration_.image.path()).value_or({});
     const String beside = cat(directory_of(image), '/', base_name(saved_));
     found_.next_epoch = beside;
-    found_.coverage = evicted_ ? Coverage::kEvicted : Coverage::kNone;
+    found_.coverage = evicted_ ? JournalCoverage::kEvicted : JournalCoverage::kNone;
     look_for_later_run(String(directory_name(beside)));
     look_for_later_run(String(directory_name(saved_)));
 
@@ -121,20 +123,20 @@ class Search {
   void follow_chain(Epoch first) {
     Vector<Epoch> chain;
     chain.push_back(std::move(first));
-    while (chain.size() < kMostEpochs) {
+    while (chain.size() < kMaxEpochs) {
       const String next = chain.back().successor();
       if (!next.empty()) look_for_later_run(String(directory_name(next)));
-      if ((chain.back().header().flags & kSuperseded) != 0) return warn(kGoneOn);
+      if ((chain.back().header().flags & kSuperseded) != 0) return warn(kSupersededMessage);
       if (next.empty()) break;
       Result<Epoch> epoch = Epoch::read(next);
-      if (!epoch.ok() && epoch.error().code == ENOENT) return warn(kGoneOn);
+      if (!epoch.ok() && epoch.error().code == ENOENT) return warn(kSupersededMessage);
       if (!epoch.ok()) {
         found_.refusal = epoch.error().message;
         return;
       }
       chain.push_back(std::move(*epoch));
     }
-    found_.coverage = Coverage::kComplete;
+    found_.coverage = JournalCoverage::kComplete;
     found_.epochs = std::move(chain);
     for (const Epoch& epoch : found_.epochs) note_gaps(epoch);
   }
@@ -152,7 +154,7 @@ class Search {
           cat("the job has changed more files than its journal ", name, " had room for");
     }
     for (const String& program : epoch.notes(NoteKind::kUnobservedProgram)) {
-      found_.coverage = Coverage::kPartial;
+      found_.coverage = JournalCoverage::kPartial;
       found_.warnings.push_back(cat(
           "since its checkpoint the job has run ", quote(program), ", whose changes to files ",
           "ckpt cannot see. They stay, except in files that the job had open or that --own names"));
@@ -174,8 +176,8 @@ class Search {
   }
 
   void warn(Text cause) {
-    found_.coverage = Coverage::kNone;
-    found_.warnings.push_back(cat(cause, kConsequence));
+    found_.coverage = JournalCoverage::kNone;
+    found_.warnings.push_back(cat(cause, kMissingJournalEffect));
   }
 
   const Restoration& restoration_;
@@ -196,7 +198,7 @@ bool would_change_files(const Restoration& restoration, const FoundJournal& jour
 }  // namespace
 
 FoundJournal find_journal(const Restoration& restoration) {
-  FoundJournal journal = Search(restoration).run();
+  FoundJournal journal = JournalSearch(restoration).run();
   const Vector<PlannedChange> plan = plan_changes(restoration, journal);
   journal.shared_databases = find_shared_databases(restoration, journal, plan);
   for (const PlannedChange& change : plan) {

@@ -6,7 +6,7 @@
 namespace cr {
 
 // How much a restart knows about the job's changes to files since the checkpoint.
-enum class Coverage : uint8_t {
+enum class JournalCoverage : uint8_t {
   kNone,     // There is no journal.
   kPartial,  // The job has run a program whose changes the journal cannot see.
   kEvicted,  // There is no journal, but the job exited at the checkpoint.
@@ -16,7 +16,7 @@ enum class Coverage : uint8_t {
 struct FoundJournal {
   // The image's own epoch and its successors. Empty if there is nothing to undo.
   Vector<journal::Epoch> epochs;
-  Coverage coverage = Coverage::kNone;
+  JournalCoverage coverage = JournalCoverage::kNone;
   Vector<String> warnings;
   // If not empty, why the journal is unusable. The restart then needs --allow files.
   String refusal;
@@ -32,7 +32,7 @@ struct FoundJournal {
   Vector<String> shared_databases;
 
   // If true, a change that the journal does not explain was made by someone else.
-  bool knows_all_changes() const { return coverage >= Coverage::kEvicted; }
+  bool knows_all_changes() const { return coverage >= JournalCoverage::kEvicted; }
 
   // Whether the undo will change this path or a directory above it.
   bool undoes(Text path) const;

@@ -63,7 +63,7 @@ void remove_repeats(Plan& plan) {
 }
 
 // Returns the paths whose old data should be in the epoch but is missing or damaged.
-Vector<String> find_losses(const EpochFiles& files) {
+Vector<String> find_paths_without_old_data(const EpochFiles& files) {
   const Epoch& epoch = files.epoch();
   Vector<String> lost = epoch.notes(NoteKind::kUnrecordedChange);
   for (const FileRecord* file : epoch.all<FileRecord>()) {
@@ -86,9 +86,9 @@ Vector<String> find_losses(const EpochFiles& files) {
 Vector<PlannedChange> plan_changes(const Restoration& restoration, const FoundJournal& journal) {
   Plan plan;
   if (journal.epochs.empty()) return plan;
-  const Authorship authorship(restoration, journal);
+  const WriterChecks writer_checks(restoration, journal);
   for (const Epoch& epoch : journal.epochs) {
-    const EpochFiles files(epoch, restoration, authorship);
+    const EpochFiles files(epoch, restoration, writer_checks);
     const bool is_last = &epoch == &journal.epochs.back();
     for (const Offset offset : epoch.offsets()) {
       const RecordHead& head = epoch.head(offset);
@@ -105,7 +105,7 @@ Vector<PlannedChange> plan_changes(const Restoration& restoration, const FoundJo
         plan.push_back({PlannedChange::kRenameBack, files.locate(rename->to())});
     }
   }
-  std::erase_if(plan, [&](const PlannedChange& c) { return authorship.is_excluded(c.path); });
+  std::erase_if(plan, [&](const PlannedChange& c) { return writer_checks.is_excluded(c.path); });
   for (PlannedChange& change : plan) {
     if (is_in_shared_database(journal, change.path)) change = {PlannedChange::kLeave, change.path};
   }
@@ -126,13 +126,14 @@ Status check_undo(const Restoration& restoration, const FoundJournal& journal) {
                    "with --fresh, or resume with the files as they are with --allow files");
   }
   if (journal.epochs.empty()) return {};
-  const Authorship authorship(restoration, journal);
+  const WriterChecks writer_checks(restoration, journal);
   const Vector<String> in_image = paths_in_image(restoration);
   for (const Epoch& epoch : journal.epochs) {
-    for (const String& path : find_losses(EpochFiles(epoch, restoration, authorship))) {
+    for (const String& path :
+         find_paths_without_old_data(EpochFiles(epoch, restoration, writer_checks))) {
       // Losses of temporary files are expected, since the links that keep them stay on the old
       // node.
-      if (authorship.is_excluded(path) || authorship.is_temporary(path) ||
+      if (writer_checks.is_excluded(path) || writer_checks.is_temporary(path) ||
           std::ranges::binary_search(in_image, path))
         continue;
       return failure("the job has changed ", quote(path), " since its checkpoint, and the journal ",

@@ -22,7 +22,7 @@ Status record_progress(Undo& undo, Epoch& epoch, Offset undone_from) {
 }
 
 Status undo_epoch(Undo& undo, const Restoration& restoration, Epoch& epoch) {
-  const EpochFiles files(epoch, restoration, undo.authorship);
+  const EpochFiles files(epoch, restoration, undo.writer_checks);
   const std::span<const Offset> offsets = epoch.offsets();
   bool has_changes = false;
   for (auto offset = offsets.rbegin(); offset != offsets.rend(); ++offset) {
@@ -59,15 +59,15 @@ uint64_t Undo::inode_then(uint64_t present) const {
   return change != new_inodes.rend() ? change->then : present;
 }
 
-bool Undo::passes_over(const String& path) {
-  if (authorship.is_excluded(path)) return true;
+bool Undo::must_skip(const String& path) {
+  if (writer_checks.is_excluded(path)) return true;
   if (!is_in_shared_database(journal, path)) return false;
   leave(String(database_of(path)), "someone else has written to this database too");
   return true;
 }
 
 void Undo::leave(const String& path, Text reason) {
-  if (authorship.is_temporary(path) && std::ranges::binary_search(in_image, path)) return;
+  if (writer_checks.is_temporary(path) && std::ranges::binary_search(in_image, path)) return;
   report.left(path, cat(quote(path),
                         " stays as it is, and does not go back in time with the job: ", reason));
 }

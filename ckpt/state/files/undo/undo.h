@@ -17,8 +17,8 @@ struct NewInode {
 // The state that the steps of an undo share.
 struct Undo {
   const FoundJournal& journal;
-  const Authorship& authorship;
-  Displaced& displaced;
+  const WriterChecks& writer_checks;
+  DisplacedFiles& displaced;
   ChangeReport& report;
   Vector<String> in_image;             // The paths that the image restores after the undo, sorted.
   Vector<String> changed_directories;  // Directories that have not been synced yet.
@@ -28,7 +28,7 @@ struct Undo {
   uint64_t inode_now(uint64_t recorded) const;
   uint64_t inode_then(uint64_t present) const;
   // Whether the undo must not touch the path. Warns if the reason is a shared SQLite database.
-  bool passes_over(const String& path);
+  bool must_skip(const String& path);
   // Warns that the path is left as it is, unless the image is about to restore it.
   void leave(const String& path, Text reason);
 };

@@ -11,8 +11,9 @@ using namespace journal;
 namespace {
 
 // A file up to this size is displaced whole. Of a larger file, only the overwritten parts are kept.
-constexpr uint64_t kMostDisplacedWhole = 16 * kMiB;
+constexpr uint64_t kMaxDisplacedWhole = 16 * kMiB;
 
+// Keeps the bytes that the undo is about to overwrite or cut off, and reports the change.
 Status displace(Undo& undo, ReadableFile& found, Vector<Range> overwritten, uint64_t old_size) {
   const String name = quote(found.name);
   std::erase_if(overwritten, [&](Range part) { return part.start >= found.size(); });
@@ -23,7 +24,7 @@ Status displace(Undo& undo, ReadableFile& found, Vector<Range> overwritten, uint
     undo.report.displaced(cat(name, " was cut back to its size at the checkpoint; the later ",
                               human_size(found.size() - old_size), " are in ", quote(kept)));
   } else {
-    const bool whole = found.size() <= kMostDisplacedWhole;
+    const bool whole = found.size() <= kMaxDisplacedWhole;
     if (!whole) {
       if (found.size() > old_size) append_range(overwritten, {old_size, found.size()});
       found.data = intersect({0, found.size()}, overwritten);
@@ -67,7 +68,7 @@ Status restore_bytes(Undo& undo, const OldContents& old, Epoch& epoch, const Fil
 
 Status undo_contents(Undo& undo, const EpochFiles& files, Epoch& epoch, const FileRecord& file) {
   const String path = files.locate(file.head.text());
-  if (!file.has(kWritten | kDateSet | kModeSet) || undo.passes_over(path)) return {};
+  if (!file.has(kWritten | kDateSet | kModeSet) || undo.must_skip(path)) return {};
   const Result<FileStatus> found = status_of(path, AT_SYMLINK_NOFOLLOW);
   if (!found.ok() || !files.is_same_file(file, undo.inode_now(file.facts.inode), *found)) {
     if (file.has(kWritten) && !file.has(kNameless | kInImage))

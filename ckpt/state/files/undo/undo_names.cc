@@ -13,7 +13,9 @@ using namespace journal;
 
 namespace {
 
-Result<FileStatus> look_at(const String& path) { return status_of(path, AT_SYMLINK_NOFOLLOW); }
+Result<FileStatus> status_of_link(const String& path) {
+  return status_of(path, AT_SYMLINK_NOFOLLOW);
+}
 
 // Makes a path's parent directory writable for the lifetime of the object. The job may have removed
 // its own permissions from the directory after it changed a name there.
@@ -62,15 +64,15 @@ bool is_unfinished_creation(const EpochFiles& files, const NameRecord& name,
 }
 
 // Removes the file that has the name now, if it is the job's. Returns whether the name is free.
-Result<bool> remove_occupant(Undo& undo, const EpochFiles& files, const NameRecord& name,
-                             const String& path, const FileStatus& found) {
-  const FileRecord* file = files.find_occupant(name, undo.inode_then(found.st_ino), found);
+Result<bool> remove_present_file(Undo& undo, const EpochFiles& files, const NameRecord& name,
+                                 const String& path, const FileStatus& found) {
+  const FileRecord* file = files.find_file_under_name(name, undo.inode_then(found.st_ino), found);
   const bool is_second_name = file != nullptr && !file->is_new() && found.st_nlink > 1;
-  const bool is_jobs = file != nullptr
-                           ? is_second_name || !files.has_other_writer(*file, path, found)
-                           : is_unfinished_creation(files, name, found) &&
-                                 !undo.authorship.has_mark_of_another_job(path, found);
-  if (!is_jobs) {
+  const bool belongs_to_job = file != nullptr
+                                  ? is_second_name || !files.has_other_writer(*file, path, found)
+                                  : is_unfinished_creation(files, name, found) &&
+                                        !undo.writer_checks.has_mark_of_another_job(path, found);
+  if (!belongs_to_job) {
     const auto* last = files.epoch().find<FileRecord>(name.after);
     // No warning is needed if the job had finished with the name before someone else took it.
     if (name.facts.before != 0 || name.calls_open != 0 || (last != nullptr && !last->has(kGone))) {
@@ -87,7 +89,7 @@ Result<bool> remove_occupant(Undo& undo, const EpochFiles& files, const NameReco
     const FileStatus moved = status_of(kept).value_or({});
     if (file != nullptr && !file->has(kWrittenInPlace) && same_inode(moved, found) &&
         (moved.st_size != found.st_size ||
-         undo.authorship.is_open_for_writing_elsewhere(kept, moved)) &&
+         undo.writer_checks.is_open_for_writing_elsewhere(kept, moved)) &&
         sys(SYS_linkat, AT_FDCWD, kept.c_str(), AT_FDCWD, path.c_str(), 0) == 0) {
       sys(SYS_unlinkat, AT_FDCWD, kept.c_str(), 0);
       undo.leave(path, "something else is writing to it");
@@ -151,7 +153,8 @@ Status make_other_file(const NameRecord& name, const FileRecord& before, const S
 Status bring_back(Undo& undo, const EpochFiles& files, const NameRecord& name,
                   const FileRecord& before, const String& path) {
   // The temporary directory is missing, so this is another node. The image restores these files.
-  if (undo.authorship.is_temporary(path) && !look_at(String(directory_name(path))).ok()) return {};
+  if (undo.writer_checks.is_temporary(path) && !status_of_link(String(directory_name(path))).ok())
+    return {};
   const String link = files.epoch().find_link(before);
   if (S_ISREG(before.facts.mode) && link.empty() &&
       (!before.has(kToBeRecreated) || before.has(kDataLost | kInImage) ||
@@ -167,7 +170,7 @@ Status bring_back(Undo& undo, const EpochFiles& files, const NameRecord& name,
     CR_TRY(S_ISREG(before.facts.mode) ? make_regular_file(files, before, link, path)
                                       : make_other_file(name, before, path));
   }
-  const uint64_t inode = look_at(path).value_or({}).st_ino;
+  const uint64_t inode = status_of_link(path).value_or({}).st_ino;
   if (inode != undo.inode_now(before.facts.inode))
     undo.new_inodes.push_back({before.facts.inode, inode});
   if (before.has(kHasOtherWriter) && !S_ISDIR(before.facts.mode)) {
@@ -185,8 +188,8 @@ Status undo_name(Undo& undo, const EpochFiles& files, const NameRecord& name) {
   const String path = files.locate(name.path());
   const auto* before = files.epoch().find<FileRecord>(name.facts.before);
   if (before != nullptr && !has_changed_name(name, *before)) return {};
-  const Result<FileStatus> found = look_at(path);
-  if ((before == nullptr && !found.ok()) || undo.passes_over(path)) return {};
+  const Result<FileStatus> found = status_of_link(path);
+  if ((before == nullptr && !found.ok()) || undo.must_skip(path)) return {};
   if (found.ok()) {
     if (before != nullptr && has_old_file(files, name, *before, path, *found)) {
       if (found->st_ino == undo.inode_now(before->facts.inode)) return {};
@@ -195,7 +198,7 @@ Status undo_name(Undo& undo, const EpochFiles& files, const NameRecord& name) {
         sys(SYS_fchmodat, AT_FDCWD, path.c_str(), before->facts.mode & ALLPERMS);
       return {};
     }
-    CR_ASSIGN(const bool is_free, remove_occupant(undo, files, name, path, *found));
+    CR_ASSIGN(const bool is_free, remove_present_file(undo, files, name, path, *found));
     if (!is_free) return {};
   }
   return before != nullptr ? bring_back(undo, files, name, *before, path) : Status();
@@ -204,16 +207,16 @@ Status undo_name(Undo& undo, const EpochFiles& files, const NameRecord& name) {
 Status undo_rename(Undo& undo, const EpochFiles& files, const RenameRecord& rename) {
   const String from = files.locate(rename.from());
   const String to = files.locate(rename.to());
-  if (undo.passes_over(from) || undo.passes_over(to)) return {};
+  if (undo.must_skip(from) || undo.must_skip(to)) return {};
   const auto holds = [&](const String& path, Offset offset) {
     const auto* file = files.epoch().find<FileRecord>(offset);
-    const Result<FileStatus> found = look_at(path);
+    const Result<FileStatus> found = status_of_link(path);
     return file != nullptr && found.ok() &&
            files.is_same_file(*file, undo.inode_now(file->facts.inode), *found);
   };
-  const bool is_from_free = !look_at(from).ok();
+  const bool is_from_free = !status_of_link(from).ok();
   // If an interrupted restart has recreated the directory, no record has its inode.
-  const bool is_directory = S_ISDIR(look_at(to).value_or({}).st_mode);
+  const bool is_directory = S_ISDIR(status_of_link(to).value_or({}).st_mode);
   const bool has_moved =
       holds(to, rename.facts.file) || (undo.was_interrupted && is_from_free && is_directory);
   const bool is_exchange = rename.facts.exchanged != 0;
@@ -227,13 +230,13 @@ Status undo_rename(Undo& undo, const EpochFiles& files, const RenameRecord& rena
   const auto is_recorded = [&](const FileStatus& found) {
     return files.has_record_of(undo.inode_then(found.st_ino));
   };
-  if (is_directory && files.holds_others_files(to, rename.facts.time, is_recorded)) {
+  if (is_directory && files.contains_files_of_others(to, rename.facts.time, is_recorded)) {
     undo.leave(from,
                cat("the job renamed it to ", quote(to), ", and others have written there since"));
     return {};
   }
   // In an exchange, one of the two files may have been new, and the undo has then removed it.
-  const bool is_reversed = !look_at(to).ok();
+  const bool is_reversed = !status_of_link(to).ok();
   const String& source = is_reversed ? from : to;
   const String& target = is_reversed ? to : from;
   CR_TRY(make_directories(directory_name(target)));
