@@ -14,7 +14,7 @@ namespace {
 
 constexpr uint32_t kReadPersonality = 0xffffffff;
 
-long control(int option, long value = 0) { return sys(SYS_prctl, option, value, 0, 0, 0); }
+long prctl_with(int option, long value = 0) { return sys(SYS_prctl, option, value, 0, 0, 0); }
 
 Status capture_directory(Attributes& attributes) {
   const String link = "/proc/thread-self/cwd";
@@ -26,7 +26,7 @@ Status capture_directory(Attributes& attributes) {
   return {};
 }
 
-// Empty if it is still as the job's caller had it.
+// Returns the value in /proc/self/NAME, or an empty string if it is still the inherited value.
 String changed_setting(Text name, const String& inherited) {
   String value = read_own_setting(name);
   return value == inherited ? String() : value;
@@ -48,7 +48,8 @@ Status restore_limit(const Limit& saved) {
                 ", less than the job had; "
                 "raise ulimit -Hs if it recurses deeply");
   }
-  // The stack's is saved even if the job never set it, and must not lower the hard limit for good.
+  // The stack limit is saved even if the job never set it. Its hard limit is therefore left alone,
+  // because lowering a hard limit cannot be undone.
   if (saved.resource != RLIMIT_STACK)
     limit.rlim_max = std::min<uint64_t>(limit.rlim_max, saved.hard);
   limit.rlim_cur = std::min<uint64_t>(limit.rlim_max, saved.soft);
@@ -72,9 +73,9 @@ Result<Attributes> capture_attributes(const Inheritance& inherited) {
   int subreaper = 0;
   sys(SYS_prctl, PR_GET_CHILD_SUBREAPER, &subreaper);
   attributes.subreaper = subreaper != 0;
-  attributes.dumpable = control(PR_GET_DUMPABLE) == 1;
-  attributes.no_new_privileges = control(PR_GET_NO_NEW_PRIVS) == 1;
-  const long huge_page_switch = std::max(control(PR_GET_THP_DISABLE), 0L);
+  attributes.dumpable = prctl_with(PR_GET_DUMPABLE) == 1;
+  attributes.no_new_privileges = prctl_with(PR_GET_NO_NEW_PRIVS) == 1;
+  const long huge_page_switch = std::max(prctl_with(PR_GET_THP_DISABLE), 0L);
   attributes.huge_pages_disabled = huge_page_switch != 0;
   attributes.huge_page_exceptions = static_cast<int>(huge_page_switch & ~1);
   attributes.oom_score_adj = changed_setting("oom_score_adj", inherited.oom_score_adj);
@@ -88,37 +89,37 @@ Status restore_directory(const Attributes& attributes, const String& directory) 
     return check(sys(SYS_chdir, directory.c_str()), "cannot enter the job's directory ",
                  quote(directory));
   }
-  // One deleted directory is as good as another.
-  const String stand_in = cat("/tmp/ckpt-deleted-", Hex{random_nonce()});
-  CR_TRY(
-      check(sys(SYS_mkdirat, AT_FDCWD, stand_in.c_str(), 0700), "cannot create ", quote(stand_in)));
-  const long entered = sys(SYS_chdir, stand_in.c_str());
-  sys(SYS_unlinkat, AT_FDCWD, stand_in.c_str(), AT_REMOVEDIR);
-  return check(entered, "cannot enter ", quote(stand_in));
+  // The job's directory had been deleted, so enter a new directory and delete that.
+  const String placeholder = cat("/tmp/ckpt-deleted-", Hex{random_nonce()});
+  CR_TRY(check(sys(SYS_mkdirat, AT_FDCWD, placeholder.c_str(), 0700), "cannot create ",
+               quote(placeholder)));
+  const long entered = sys(SYS_chdir, placeholder.c_str());
+  sys(SYS_unlinkat, AT_FDCWD, placeholder.c_str(), AT_REMOVEDIR);
+  return check(entered, "cannot enter ", quote(placeholder));
 }
 
 Status restore_attributes(const Attributes& attributes, const Inheritance& inherited) {
   sys(SYS_umask, attributes.umask);
   restore_setting("oom_score_adj", "", attributes.oom_score_adj);
   restore_setting("coredump_filter", "0x", attributes.coredump_filter);
-  // The restart has raised some for its own work.
+  // The restart has raised some limits for its own work, so first go back to the inherited limits.
   for (const Limit& limit : inherited.limits) {
     const rlimit value{limit.soft, limit.hard};
     sys(SYS_prlimit64, 0, limit.resource, &value, nullptr);
   }
   for (const Limit& limit : attributes.limits) CR_TRY(restore_limit(limit));
-  if (!attributes.dumpable) control(PR_SET_DUMPABLE, 0);
-  if (attributes.subreaper) control(PR_SET_CHILD_SUBREAPER, 1);
-  // Before Linux 6.18 the switch takes no exceptions.
+  if (!attributes.dumpable) prctl_with(PR_SET_DUMPABLE, 0);
+  if (attributes.subreaper) prctl_with(PR_SET_CHILD_SUBREAPER, 1);
+  // Before Linux 6.18, PR_SET_THP_DISABLE takes no flags.
   if (attributes.huge_pages_disabled &&
       sys(SYS_prctl, PR_SET_THP_DISABLE, 1, attributes.huge_page_exceptions, 0, 0) < 0) {
-    control(PR_SET_THP_DISABLE, 1);
+    prctl_with(PR_SET_THP_DISABLE, 1);
   }
   return {};
 }
 
 void restore_heritable_attributes(const Attributes& attributes) {
-  if (attributes.no_new_privileges) control(PR_SET_NO_NEW_PRIVS, 1);
+  if (attributes.no_new_privileges) prctl_with(PR_SET_NO_NEW_PRIVS, 1);
   if (attributes.personality != 0) sys(SYS_personality, attributes.personality);
 }
 

@@ -10,6 +10,7 @@
 #include "ckpt/state/files/renumber.h"
 #include "ckpt/state/files/streams.h"
 #include "ckpt/state/files/unsupported.h"
+#include "ckpt/state/objects/mpi_job.h"
 #include "ckpt/state/sockets/in_flight.h"
 #include "ckpt/state/stopped_job.h"
 #include "ckpt/sys/forced.h"
@@ -21,7 +22,8 @@ extern const Kind kPosixQueueKind, kTerminalKind, kUnixSocketKind, kTcpSocketKin
 
 namespace {
 
-// Capturing these empties and refills a queue, or changes a setting for a moment.
+// Capturing these kinds empties and refills a queue, or briefly changes a setting, so it runs under
+// guard_queues().
 constexpr const Kind* kKindsThatChangeFiles[] = {&kPosixQueueKind, &kTerminalKind, &kUnixSocketKind,
                                                  &kTcpSocketKind, &kUdpSocketKind};
 
@@ -37,14 +39,15 @@ Error unknown_kind(uint32_t id) {
                  ") that this ckpt does not know; resume it with the version that wrote it");
 }
 
-Result<const Kind*> claim(const Capture& capture, const LiveFile& file) {
+Result<const Kind*> find_claiming_kind(const Capture& capture, const LiveFile& file) {
   for (const Kind* kind : all_kinds()) {
     if (kind->claims != nullptr && kind->claims(file)) return kind;
   }
   return refuse_descriptor(capture, file);
 }
 
-void enter(Capture& capture, LiveFile& file, const Kind& kind, int stream) {
+// Adds the file to the snapshot, gives it its id, and points its descriptors at that id.
+void register_open_file(Capture& capture, LiveFile& file, const Kind& kind, int stream) {
   capture.snapshot.open_files.push_back({kind.id, file.flags, file.link});
   file.id = static_cast<OpenFileId>(capture.snapshot.open_files.size());
   for (const Holder holder : file.holders) {
@@ -77,8 +80,9 @@ Status capture_kind(Capture& capture, const Kind& kind, std::span<const LiveFile
   return {};
 }
 
-// Without kcmp, descriptions are told apart by changing their F_SETSIG for a moment.
-Result<Vector<LiveFile>> find_descriptions_safely(Capture& capture) {
+// Without kcmp(), find_descriptions() briefly overwrites each description's F_SETSIG value. If the
+// job has set such a value, the search is guarded so that a killed saver cannot lose it.
+Result<Vector<LiveFile>> find_descriptions_guarded(Capture& capture) {
   const bool has_kcmp =
       !forced("no-kcmp") && sys(SYS_kcmp, own_pid(), own_pid(), KCMP_VM, 0, 0) == 0;
   const auto has_signal_set = [](const LiveProcess& process) {
@@ -96,7 +100,8 @@ Result<Vector<LiveFile>> find_descriptions_safely(Capture& capture) {
   return files;
 }
 
-// In the order of the table, whatever the image's.
+// Visits the snapshot's kind records in the order of all_kinds(), whatever their order in the
+// image.
 Status for_each_record(const Snapshot& snapshot, FunctionRef<Status(const Kind&, ByteView)> visit) {
   for (const Kind* kind : all_kinds()) {
     const auto state = std::ranges::find(snapshot.kinds, kind->id, &KindState::kind);
@@ -120,9 +125,10 @@ Status check_numbers(const Snapshot& snapshot, const Process& process) {
 }
 
 Status restore_status_flags(int fd, const OpenFile& saved) {
-  // Not every file system has these, and the job works the same without them.
+  // Some file systems reject these flags, and the job works the same without them.
   constexpr int kAdvice = O_DIRECT | O_NOATIME;
-  constexpr int kSettable = O_APPEND | O_NONBLOCK | kAdvice;  // O_ASYNC is the signal owners' part.
+  // O_ASYNC is left to signal_owners.cc.
+  constexpr int kSettable = O_APPEND | O_NONBLOCK | kAdvice;
   const long now = sys(SYS_fcntl, fd, F_GETFL);
   if ((now & O_PATH) != 0 || ((now ^ saved.flags) & kSettable) == 0) return {};
   if (sys(SYS_fcntl, fd, F_SETFL, saved.flags & kSettable) == 0) return {};
@@ -146,18 +152,20 @@ Status capture_descriptors(Capture& capture) {
   const AtScopeExit forget([&] { capture.in_flight = nullptr; });
   CR_TRY(in_flight.collect());
   list_descriptors(capture);
-  CR_ASSIGN(Vector<LiveFile> files, find_descriptions_safely(capture));
-  discount_kept_links(capture, files);
+  CR_ASSIGN(Vector<LiveFile> files, find_descriptions_guarded(capture));
+  subtract_journal_links(capture, files);
   Vector<LiveFile> streams;
   for (LiveStream& stream : take_streams(capture, files)) {
-    enter(capture, stream.file, kStreamKind, stream.number);
+    register_open_file(capture, stream.file, kStreamKind, stream.number);
     streams.push_back(std::move(stream.file));
   }
   for (LiveFile& file : files) {
-    CR_ASSIGN(const Kind* kind, claim(capture, file));
+    CR_ASSIGN(const Kind* kind, find_claiming_kind(capture, file));
     CR_TRY(in_flight.check(file));
-    enter(capture, file, *kind, -1);
+    register_open_file(capture, file, *kind, -1);
   }
+  // Before the kinds, because these refusals explain more than those about an MPI job's sockets.
+  CR_TRY(check_mpi_job(capture));
   for (const Kind* kind : all_kinds()) {
     Vector<LiveFile> claimed;
     for (const LiveFile& file : files) {
@@ -180,11 +188,11 @@ Status check_descriptors(const Restoration& restoration) {
 }
 
 Result<Vector<Fd>> restore_open_files(const Restoration& restoration) {
-  Reopening reopening(restoration);
+  ReopenedFiles reopened(restoration);
   CR_TRY(for_each_record(restoration.snapshot, [&](const Kind& kind, ByteView record) {
-    return kind.restore(record, reopening);
+    return kind.restore(record, reopened);
   }));
-  Vector<Fd> files = reopening.take();
+  Vector<Fd> files = reopened.take();
   for (size_t index = 0; index < files.size(); index++) {
     const OpenFile& saved = restoration.snapshot.open_files[index];
     if (!files[index].valid()) {
@@ -209,7 +217,8 @@ Status install_descriptors(const Restoration& restoration, const Process& proces
   const int log = log_descriptor();
   const int new_log = sys(SYS_fcntl, log, F_GETFD) < 0 ? -1 : lowest_unused_number(process);
   if (new_log >= 0) moves.push_back({log, new_log, true});
-  set_log_descriptor(-1);  // Half-way, its number may be one of the job's files.
+  // During the renumbering, the log's number may belong to one of the job's files.
+  set_log_descriptor(-1);
   CR_TRY(renumber_descriptors(std::move(moves)));
   set_log_descriptor(new_log);
   return for_each_record(restoration.snapshot, [&](const Kind& kind, ByteView record) {

@@ -12,9 +12,9 @@
 namespace cr {
 namespace {
 
-// Every checkpoint pays for these bytes.
-constexpr uint64_t kMostSymbolBytes = 64 * kMiB;
-constexpr uint64_t kMostDebugBytes = kMiB;
+// These limits are low because every checkpoint has to copy the bytes.
+constexpr uint64_t kMaxSymbolBytes = 64 * kMiB;
+constexpr uint64_t kMaxDebugBytes = kMiB;
 constexpr uint64_t kLargestFile = 64 * kGiB;
 
 template <class T>
@@ -40,8 +40,8 @@ ByteView find_build_id(ByteView page, const Elf64_Phdr& notes) {
   return {};
 }
 
-// What to copy of one file.
-struct Selection {
+// The parts of one ELF file that are to be copied.
+struct SectionSelection {
   uint64_t file_size = 0;
   Vector<Range> extents;
   bool has_symbols = false;
@@ -54,7 +54,7 @@ struct Selection {
   }
 };
 
-Result<Selection> select_sections(int fd, uint64_t file_size, bool is_program) {
+Result<SectionSelection> select_sections(int fd, uint64_t file_size, bool is_program) {
   std::array<uint8_t, sizeof(Elf64_Ehdr)> first{};
   CR_TRY(read_at(fd, first, 0, ""));
   const Elf64_Ehdr header = *value_at<Elf64_Ehdr>(first, 0);
@@ -70,8 +70,8 @@ Result<Selection> select_sections(int fd, uint64_t file_size, bool is_program) {
   for (const Elf64_Shdr& section : sections) {
     if (unmapped(section) && section.sh_type == SHT_PROGBITS) debug_bytes += section.sh_size;
   }
-  Selection chosen{.file_size = file_size,
-                   .has_debug_info = is_program && debug_bytes <= kMostDebugBytes};
+  SectionSelection chosen{.file_size = file_size,
+                          .has_debug_info = is_program && debug_bytes <= kMaxDebugBytes};
   chosen.add(0, sizeof header);
   chosen.add(header.e_shoff, table.size());
   for (const Elf64_Shdr& section : sections) {
@@ -85,9 +85,10 @@ Result<Selection> select_sections(int fd, uint64_t file_size, bool is_program) {
   return chosen;
 }
 
-class Collector {
+// Copies the selected sections of each distinct ELF file into the image.
+class SymbolCollector {
  public:
-  Collector(Capture& capture, int staging) : capture_(capture), staging_(staging) {}
+  SymbolCollector(Capture& capture, int staging) : capture_(capture), staging_(staging) {}
 
   void collect(const Mapping& module, const LiveProcess& live, bool is_program) {
     SymbolFile file{module.name, read_elf_identity(live.memory.get(), module.range.start)};
@@ -112,13 +113,14 @@ class Collector {
     CR_ASSIGN(const FileStatus status, status_of(path));
     if (!S_ISREG(status.st_mode)) return failure("not a file");
     CR_ASSIGN(const Fd source, open_file(path, O_RDONLY | O_NONBLOCK));
-    // A build id holds on any host. Equal headers alone do not prove that it is the same build.
+    // A build id identifies a build on any host. Equal headers do not, so a file without a build id
+    // must also have the mapped inode.
     const bool has_build_id = !text_of(file.identity).starts_with(ELFMAG);
     const bool same_inode = status.st_ino == module.inode;
     if (read_elf_identity(source.get(), 0) != file.identity || !(has_build_id || same_inode)) {
       return failure("another build");
     }
-    CR_ASSIGN(Selection chosen, select_sections(source.get(), status.st_size, is_program));
+    CR_ASSIGN(SectionSelection chosen, select_sections(source.get(), status.st_size, is_program));
     if (!chosen.has_symbols && !is_program) return {};
     file.has_debug_info = chosen.has_debug_info;
     CR_ASSIGN(const uint64_t base, reserve(chosen.file_size, chosen.extents));
@@ -154,7 +156,7 @@ class Collector {
     return {};
   }
 
-  // Returns where in the staging file the copy goes.
+  // Reserves room for a copy in the staging file, and returns its offset.
   Result<uint64_t> reserve(uint64_t size, std::span<const Range> extents) {
     uint64_t bytes = 0;
     for (const Range extent : extents) bytes += extent.size();
@@ -171,10 +173,11 @@ class Collector {
   }
 
   Capture& capture_;
-  // The writer reads copies, so that a file that changes meanwhile cannot fail the checkpoint.
+  // A memfd with copies of the selected parts. The image writer reads the copies, so that a file
+  // that changes in the meantime cannot fail the checkpoint.
   int staging_;
   uint64_t staged_ = 0;
-  uint64_t budget_ = kMostSymbolBytes;
+  uint64_t budget_ = kMaxSymbolBytes;
   Vector<String> seen_;  // Sorted.
   Vector<SymbolFile> files_;
   bool tried_previous_ = false;
@@ -227,9 +230,9 @@ Vector<const Mapping*> find_modules(const Process& process) {
 Result<Vector<SymbolFile>> capture_symbols(Capture& capture) {
   Fd staging(sys(SYS_memfd_create, "ckpt-symbols", MFD_CLOEXEC));
   if (!staging.valid()) return Vector<SymbolFile>();
-  Collector collector(capture, staging.get());
+  SymbolCollector collector(capture, staging.get());
   capture.held.push_back(std::move(staging));
-  // Programs have the first claim on the budget.
+  // Programs go before libraries, so that libraries cannot use up the size budget.
   for (const bool programs : {true, false}) {
     for (size_t i = 0; i < capture.processes.size(); i++) {
       const Process& process = capture.snapshot.processes[i];

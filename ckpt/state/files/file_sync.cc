@@ -2,6 +2,7 @@
 
 #include "ckpt/journal/other_writers.h"
 #include "ckpt/state/files/path_names.h"
+#include "ckpt/state/sort_unique.h"
 #include "ckpt/sys/pages.h"
 
 namespace cr {
@@ -10,8 +11,8 @@ using namespace journal;
 
 namespace {
 
-// With more, one sync of the whole file system is cheaper.
-constexpr size_t kMostSyncedSingly = 32;
+// With more files than this, one syncfs() is cheaper than an fsync() of each.
+constexpr size_t kMaxSyncedSingly = 32;
 
 String name_of(int fd) { return read_link(descriptor_path(fd)).value_or({}); }
 
@@ -22,6 +23,7 @@ Error lost_write(int error, Text path) {
       "resume from the last image");
 }
 
+// Stores a write error in the newest log, where the job's wrappers find it and report it.
 void keep_error_for_job(const Log& log, int fd, int error) {
   if (!log.valid()) return;
   if ((log.header().flags & kHasSuccessor) != 0) {
@@ -38,7 +40,8 @@ void keep_error_for_job(const Log& log, int fd, int error) {
 
 Status sync_file(int fd, const Log& log) {
   const long synced = sys_retry(SYS_fsync, fd);
-  if (synced == 0 || synced == -EINVAL || synced == -EROFS) return {};  // It may have no disk.
+  // The file may not support syncing.
+  if (synced == 0 || synced == -EINVAL || synced == -EROFS) return {};
   keep_error_for_job(log, fd, static_cast<int>(-synced));
   return lost_write(static_cast<int>(-synced), name_of(fd));
 }
@@ -50,7 +53,8 @@ bool is_open_for_writing(const Capture& capture, const FileRecord& file) {
   });
 }
 
-// Returns false if a rename has made the paths unreliable.
+// Appends the files and directories that the epoch changed. Returns false if the epoch has a
+// rename, which makes the recorded paths unreliable.
 bool list_changed_paths(const Epoch& epoch, Vector<String>& paths) {
   for (const NameRecord* name : epoch.all<NameRecord>()) {
     const auto* file = epoch.find<FileRecord>(name->after);
@@ -73,13 +77,12 @@ void add_changed_files(Capture& capture) {
   Vector<String> paths;
   bool singly = true;
   for (const Epoch& epoch : capture.epochs) singly &= list_changed_paths(epoch, paths);
-  singly &= paths.size() <= 2 * kMostSyncedSingly;
+  singly &= paths.size() <= 2 * kMaxSyncedSingly;
   if (!singly) {
     for (String& path : paths) path.resize(directory_name(path).size());
     for (const Epoch& epoch : capture.epochs) paths.push_back(epoch.note(NoteKind::kJobDirectory));
   }
-  std::ranges::sort(paths);
-  paths.erase(std::unique(paths.begin(), paths.end()), paths.end());
+  sort_and_deduplicate(paths);
   Vector<uint64_t> devices;
   for (const String& path : paths) {
     const FileStatus status = status_of(path).value_or({});

@@ -7,30 +7,35 @@
 #include <tuple>
 
 #include "ckpt/state/files/path_names.h"
+#include "ckpt/state/files/saved_file.h"
 #include "ckpt/state/files/unsupported.h"
 
 namespace cr {
 namespace {
 
-// NFS keeps a deleted file that is still open under such a name.
-bool is_silly_name(Text path) {
+// Whether this is an NFS "silly rename": the name under which NFS keeps a deleted file that is
+// open.
+bool is_nfs_silly_rename(Text path) {
   const Text name = base_name(path);
   return name.starts_with(".nfs") && name.size() >= 12 &&
          name.find_first_not_of("0123456789abcdef", 4) == Text::npos;
 }
 
-// libc holds these open after getpwuid(). They differ on every node, and its clients let go of one
-// that has been deleted or has expired.
+// libc keeps these caches open after getpwuid(). They differ on every node, so they are saved like
+// deleted files. That is safe, because libc drops a cache that has been deleted or has expired.
 bool is_name_service_cache(Text path) {
   constexpr Text kCaches[] = {"/var/lib/sss/mc", "/var/db/nscd", "/var/cache/nscd", "/run/nscd"};
   return std::ranges::count(kCaches, directory_name(path)) != 0;
 }
 
-bool counts_as_deleted(Text path) { return is_silly_name(path) || is_name_service_cache(path); }
+bool counts_as_deleted(Text path) {
+  return is_nfs_silly_rename(path) || is_name_service_cache(path);
+}
 
-// The kernel shows a file as deleted if the name that it was opened by is gone, even if it has been
-// linked to another. sem_open() and users of O_TMPFILE do that, within one directory.
-class OtherNames {
+// Finds another hard link to a file that /proc shows as deleted. The kernel shows a file so once
+// the name that it was opened by is gone, even if it has been linked to a new name. sem_open() and
+// users of O_TMPFILE do that within one directory, so only that directory is searched.
+class HardLinkFinder {
  public:
   void find(FileUse& use) {
     const Text directory = directory_name(use.path);
@@ -56,7 +61,7 @@ class OtherNames {
     for (const String& name : list_directory(listing.directory).value_or({})) {
       const String path = join_path(directory, name);
       const Result<FileStatus> status = status_of(path, AT_SYMLINK_NOFOLLOW);
-      if (status.ok() && !is_silly_name(path)) listing.entries.push_back({path, *status});
+      if (status.ok() && !is_nfs_silly_rename(path)) listing.entries.push_back({path, *status});
     }
     std::ranges::sort(listing.entries, {}, inode_of);
     return listing;
@@ -65,14 +70,14 @@ class OtherNames {
   Vector<Listing> listings_;
 };
 
-// The job's caller may have opened for it what the job's user cannot.
+// Whoever started the job may have passed it a file that the job's user has no permission to open.
 bool can_open_again(const LiveFile& file) {
   const int access = (file.readable() ? R_OK : 0) | (file.writable() ? W_OK : 0);
   return file.status.st_uid == sys(SYS_geteuid) ||
          sys(SYS_faccessat, AT_FDCWD, file.link.c_str(), access) != -EACCES;
 }
 
-FileUse use_by_description(const LiveFile& file, OtherNames& other_names) {
+FileUse use_by_description(const LiveFile& file, HardLinkFinder& hard_links) {
   FileUse use{.status = file.status, .path = file.link, .file = &file};
   if (counts_as_deleted(file.link)) {
     use.status.st_nlink = 0;
@@ -80,17 +85,18 @@ FileUse use_by_description(const LiveFile& file, OtherNames& other_names) {
     use.has_name = can_open_again(file);
   } else {
     use.path = without_deleted_mark(file.link);
-    if (file.status.st_nlink > 0) other_names.find(use);
+    if (file.status.st_nlink > 0) hard_links.find(use);
   }
   return use;
 }
 
-Result<FileUse> use_by_mapping(const Process& process, Mapping& mapping, OtherNames& other_names) {
+Result<FileUse> use_by_mapping(const Process& process, Mapping& mapping,
+                               HardLinkFinder& hard_links) {
   FileUse use{.path = mapping.name, .mapping = &mapping};
   if (mapping.deleted) {
     use.status.st_dev = mapping.device;
     use.status.st_ino = mapping.inode;
-    if (directory_name(use.path) == kSharedMemoryDirectory) other_names.find(use);
+    if (directory_name(use.path) == kSharedMemoryDirectory) hard_links.find(use);
     return use;
   }
   CR_ASSIGN(use.status, status_of(mapping.name));
@@ -100,7 +106,7 @@ Result<FileUse> use_by_mapping(const Process& process, Mapping& mapping, OtherNa
   return use;
 }
 
-// On btrfs and overlayfs, a mapping shows another device than stat() does.
+// On btrfs and overlayfs, /proc/PID/maps shows a different device than stat() does.
 bool is_same_file(const FileUse& a, const FileUse& b) {
   return a.status.st_ino == b.status.st_ino &&
          (a.status.st_dev == b.status.st_dev || (!a.has_name && !b.has_name && a.path == b.path));
@@ -122,7 +128,8 @@ Vector<FileUses> group_by_file(Vector<FileUse> uses) {
   return groups;
 }
 
-// Each name that --own covers comes back, even if the file has several.
+// Gives each further hard link that --own covers a group of its own, so that every name is
+// restored.
 void split_off_links(Vector<FileUses>& groups) {
   Vector<FileUses> links;
   for (FileUses& group : groups) {
@@ -146,14 +153,14 @@ bool FileUse::may_write() const {
 
 Result<Vector<FileUses>> gather_uses(Capture& capture, std::span<const LiveFile> files,
                                      std::span<const Ownership::Entry> named) {
-  OtherNames other_names;
+  HardLinkFinder hard_links;
   Vector<FileUse> uses;
-  for (const LiveFile& file : files) uses.push_back(use_by_description(file, other_names));
+  for (const LiveFile& file : files) uses.push_back(use_by_description(file, hard_links));
   for (size_t index = 0; index < capture.snapshot.processes.size(); index++) {
     Process& process = capture.snapshot.processes[index];
     for (Mapping& mapping : process.mappings) {
       if (mapping.backing != Backing::kFile) continue;
-      CR_ASSIGN(uses.emplace_back(), use_by_mapping(process, mapping, other_names));
+      CR_ASSIGN(uses.emplace_back(), use_by_mapping(process, mapping, hard_links));
       uses.back().process = index;
     }
   }
@@ -161,7 +168,7 @@ Result<Vector<FileUses>> gather_uses(Capture& capture, std::span<const LiveFile>
     const bool is_link = S_ISLNK(entry.status.st_mode);
     const String path = is_link ? real_path(entry.path) : entry.path;
     const FileStatus status = is_link ? status_of(path).value_or({}) : entry.status;
-    if (S_ISREG(status.st_mode) && !is_silly_name(path)) uses.push_back({status, path, true});
+    if (S_ISREG(status.st_mode) && !is_nfs_silly_rename(path)) uses.push_back({status, path, true});
   }
   Vector<FileUses> groups = group_by_file(std::move(uses));
   split_off_links(groups);

@@ -1,4 +1,4 @@
-// flock(), POSIX and open file description locks, on files of any kind.
+// Saves and restores flock(), POSIX and open file description locks, on files of any kind.
 #include "ckpt/state/files/locks.h"
 
 #include <sys/file.h>
@@ -10,8 +10,8 @@
 namespace cr {
 namespace {
 
-// The last run of the job may have been killed a moment ago, and still be letting go.
-constexpr int64_t kPatience = 2 * kSecond;
+// How long to wait for a lock. The job's last run may have just been killed and still hold it.
+constexpr int64_t kTimeout = 2 * kSecond;
 
 struct flock range_of(const Lock& lock) {
   return {.l_type = static_cast<short>(lock.exclusive ? F_WRLCK : F_RDLCK),
@@ -20,7 +20,7 @@ struct flock range_of(const Lock& lock) {
           .l_len = lock.length};
 }
 
-long take(const Lock& lock, int fd) {
+long take_lock(const Lock& lock, int fd) {
   if (lock.type == LockType::kFlock) {
     return sys(SYS_flock, fd, (lock.exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB);
   }
@@ -29,27 +29,21 @@ long take(const Lock& lock, int fd) {
 }
 
 bool is_held_by_another(const Lock& lock, int fd) {
-  if (lock.type == LockType::kFlock) return take(lock, fd) == -EWOULDBLOCK;
+  if (lock.type == LockType::kFlock) return take_lock(lock, fd) == -EWOULDBLOCK;
   struct flock found = range_of(lock);
   return sys(SYS_fcntl, fd, F_GETLK, &found) == 0 && found.l_type != F_UNLCK;
 }
 
-// As in `flock FILE ckpt run ...`, where the restarter has taken the lock anew for the job.
-bool is_callers(const Lock& lock, const FileStatus& status, const Restoration& restoration) {
+// Whether the lock belongs to whoever started the job. In `flock FILE ckpt run ...`, the flock
+// command has already taken the lock again for the resumed job.
+bool is_inherited_lock(const Lock& lock, const FileStatus& status, const Restoration& restoration) {
   return lock.type != LockType::kPosix && is_inherited(restoration.context, status);
 }
 
 struct Locks {
-  struct Record {
-    Vector<Lock> locks;
+  using Record = ListRecord<Lock, "locks">;
 
-    template <class V>
-    void fields(V& v) {
-      v(1, "locks", locks);
-    }
-  };
-
-  // A process's fdinfo lists the description's locks, and the POSIX locks of that process alone.
+  // A process's fdinfo lists the locks of the description, but only that process's POSIX locks.
   static Status add_locks(const Capture& capture, const LiveFile& file, Holder holder,
                           Record& record) {
     CR_ASSIGN(const String info, read_fdinfo(capture, holder));
@@ -58,13 +52,13 @@ struct Locks {
       if (take_until(line, ':') != "lock") continue;
       std::optional<Lock> lock = parse_lock(trim(line));
       if (!lock) {
-        return failure(name_holder(capture, holder), " has a lease on ", quote(file.link),
+        return failure(describe_holder(capture, holder), " has a lease on ", quote(file.link),
                        ", which cannot be saved; checkpoint while the job does not hold it");
       }
       if (lock->type != LockType::kPosix && holder.process != file.holders[0].process) continue;
       lock->id = file.id;
       lock->holder = saved_holder(capture, holder);
-      record.locks.push_back(*lock);
+      record.items.push_back(*lock);
     }
     return {};
   }
@@ -81,18 +75,19 @@ struct Locks {
     return record;
   }
 
-  // Comes before any file is taken back in time: one that another process has locked is in use.
-  static Status restore(const Record& record, Reopening& reopening) {
-    const int64_t deadline = monotonic_now() + kPatience;
-    for (const Lock& lock : record.locks) {
-      CR_ASSIGN(const OpenFile* saved, reopening.saved(lock.id));
+  // Only checks that the locks are free. This runs before any file is rolled back, because a file
+  // that another process has locked is in use and must not be changed.
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
+    const int64_t deadline = monotonic_now() + kTimeout;
+    for (const Lock& lock : record.items) {
+      CR_ASSIGN(const OpenFile* saved, reopened.saved(lock.id));
       if (!saved->label.starts_with('/')) continue;
-      const String path = reopening.restoration.relocate(saved->label);
+      const String path = reopened.restoration.relocate(saved->label);
       const Result<FileStatus> status = status_of(path);
       if (!status.ok() || !(S_ISREG(status->st_mode) || S_ISDIR(status->st_mode))) continue;
-      if (is_callers(lock, *status, reopening.restoration)) continue;
+      if (is_inherited_lock(lock, *status, reopened.restoration)) continue;
       const Result<Fd> file = open_file(path, (saved->flags & O_ACCMODE) | O_NONBLOCK);
-      while (file.ok() && !reopening.restoration.context.settings.allow.files &&
+      while (file.ok() && !reopened.restoration.context.settings.allow.files &&
              is_held_by_another(lock, file->get())) {
         if (monotonic_now() > deadline) {
           return failure("the job had a lock on ", quote(path),
@@ -105,17 +100,19 @@ struct Locks {
     return {};
   }
 
-  // Only now, since closing any descriptor of a file drops the process's POSIX locks on it.
+  // Takes the locks. This cannot happen earlier, because closing any descriptor of a file drops the
+  // process's POSIX locks on that file.
   static Status finish(const Record& record, const Restoration& restoration,
                        const Process& process) {
-    for (const Lock& lock : record.locks) {
+    for (const Lock& lock : record.items) {
       if (lock.holder.pid != process.pid) continue;
-      const long result = take(lock, lock.holder.number);
-      if (result == 0 || is_callers(lock, status_of(lock.holder.number).value_or({}), restoration))
+      const long result = take_lock(lock, lock.holder.number);
+      if (result == 0 ||
+          is_inherited_lock(lock, status_of(lock.holder.number).value_or({}), restoration))
         continue;
       CR_ASSIGN(const OpenFile* saved, saved_open_file(restoration.snapshot, lock.id));
       Error error = system_failure(result, "cannot lock ", quote(saved->label), " again");
-      // All eventfds and their kin on a host have one inode, which any program may have locked.
+      // All eventfds, timerfds and the like on a host share one inode, which any program may lock.
       if (!restoration.context.settings.allow.files && !saved->label.starts_with("anon_inode:")) {
         return failure(error.message, "; go on without the lock with --allow files");
       }

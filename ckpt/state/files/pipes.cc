@@ -1,4 +1,4 @@
-// Pipes and FIFOs, with the bytes that are in them.
+// Saves and restores pipes and FIFOs, including the bytes that are buffered in them.
 #include <poll.h>
 #include <sys/ioctl.h>
 
@@ -9,7 +9,8 @@
 #include "ckpt/job/unused_pipes.h"
 #include "ckpt/state/files/inherited.h"
 #include "ckpt/state/files/path_names.h"
-#include "ckpt/state/files/saved_holder.h"
+#include "ckpt/state/kind.h"
+#include "ckpt/state/objects/queries.h"
 #include "ckpt/sys/log.h"
 
 namespace cr {
@@ -17,16 +18,17 @@ namespace {
 
 struct Pipe {
   Vector<OpenFileId> ends;
-  String path;  // Of a FIFO.
+  String path;  // The path of a FIFO. Empty for a pipe.
   uint32_t mode = 0;
   uint32_t capacity = 0;
   ContentId content = kNoContent;
-  Vector<uint32_t> packets;    // Their sizes, if it was written with O_DIRECT.
-  bool leads_outside = false;  // Its other end is not the job's.
-  bool awaits_writer = false;  // A FIFO that has not had one yet, and so shows no hang-up.
-  // It was inherited and has not been used. The runtime warns if the job ever does use it.
+  Vector<uint32_t> packets;    // The size of each packet, if the pipe was written with O_DIRECT.
+  bool leads_outside = false;  // A process outside the job holds the other end.
+  // A FIFO that has never had a writer, so that its reader sees no hang-up.
+  bool awaits_writer = false;
+  // The job inherited the pipe and has never used it. The runtime warns if it does so later.
   bool is_unused = false;
-  Vector<SavedHolder> to_mark_used;  // For the ends that need no such warning.
+  Vector<SavedHolder> to_mark_used;  // The ends for which the runtime must not give that warning.
 
   template <class V>
   void fields(V& v) {
@@ -54,12 +56,7 @@ Result<Ends> make_pipe() {
   return Ends{Fd(fds[0]), Fd(fds[1])};
 }
 
-size_t bytes_in(int pipe) {
-  int count = 0;
-  sys(SYS_ioctl, pipe, FIONREAD, &count);
-  return count;
-}
-
+// With no events requested, poll() reports only POLLHUP and POLLERR.
 bool far_end_is_closed(int end) {
   pollfd events{.fd = end};
   return sys_retry(SYS_poll, &events, 1, 0) == 1;
@@ -70,9 +67,10 @@ long set_capacity(int pipe, uint64_t capacity) {
   return sys(SYS_fcntl, pipe, F_SETPIPE_SZ, capacity);
 }
 
-// Empties a pipe that does not block. A read ends early only at the end of a packet.
+// Reads everything from a non-blocking pipe. A read stops early only at the end of a packet, so
+// `read_sizes` gets the sizes of the packets.
 Bytes drain(int reader, Vector<uint32_t>& read_sizes) {
-  Bytes bytes(bytes_in(reader));
+  Bytes bytes(unread_bytes(reader));
   size_t done = 0;
   while (done < bytes.size()) {
     const long got = sys_retry(SYS_read, reader, bytes.data() + done, bytes.size() - done);
@@ -84,9 +82,10 @@ Bytes drain(int reader, Vector<uint32_t>& read_sizes) {
   return bytes;
 }
 
-// tee() leaves the bytes where they are, so a saver that dies here takes none with it.
+// Copies the pipe's bytes with tee(), which leaves them in the pipe. So the job loses nothing if
+// the saver dies here.
 Status save_bytes(Capture& capture, int reader, bool in_packets, Text name, Pipe& pipe) {
-  const size_t count = bytes_in(reader);
+  const size_t count = unread_bytes(reader);
   if (count == 0) return {};
   CR_ASSIGN(const Ends copy, make_pipe());
   const long resized = set_capacity(copy.writer.get(), pipe.capacity);
@@ -100,14 +99,15 @@ Status save_bytes(Capture& capture, int reader, bool in_packets, Text name, Pipe
   return {};
 }
 
-// Tells an empty FIFO without a writer from one with.
+// Whether an empty FIFO has a writer. tee() returns 0 without a writer, and EAGAIN with one.
 Result<bool> has_writer(int reader) {
   CR_ASSIGN(const Ends copy, make_pipe());
   return sys_retry(SYS_tee, reader, copy.writer.get(), 1, SPLICE_F_NONBLOCK) != 0;
 }
 
-// The runtime does not see a pipe being opened by name, so the command line is searched for that.
-bool is_merely_inherited(const Capture& capture, const LiveFile& end) {
+// Whether the job inherited this end and shows no sign of needing it. The runtime cannot see a pipe
+// being opened as /dev/fd/N, so the command line is searched for that path.
+bool is_inherited_and_unused(const Capture& capture, const LiveFile& end) {
   const JobContext& context = capture.snapshot.context;
   const int number = end.holders[0].number;
   const String name = cat("/fd/", number);
@@ -140,17 +140,20 @@ Result<Pipe> capture_pipe(Capture& capture, std::span<const LiveFile* const> end
     CR_ASSIGN(pipe.leads_outside, has_writer(reader));
     pipe.awaits_writer = !pipe.leads_outside;
   }
-  Fd borrowed;  // A FIFO keeps its bytes for the next reader.
-  if (reader < 0 && closed && !pipe.path.empty() && bytes_in(writer) > 0) {
+  // A FIFO without a reader keeps its bytes for the next reader, so open a reader to save them.
+  Fd borrowed;
+  if (reader < 0 && closed && !pipe.path.empty() && unread_bytes(writer) > 0) {
     CR_ASSIGN(borrowed, open_file(descriptor_path(writer), O_RDONLY | O_NONBLOCK));
     reader = borrowed.get();
   }
   if (reader >= 0) {
-    CR_TRY(save_bytes(capture, reader, in_packets, name_holder(capture, first.holders[0]), pipe));
+    CR_TRY(
+        save_bytes(capture, reader, in_packets, describe_holder(capture, first.holders[0]), pipe));
   }
   pipe.is_unused = pipe.leads_outside && ends.size() == 1 && pipe.content == kNoContent &&
-                   is_merely_inherited(capture, first);
-  // After a restart its far end is closed, and the job has still to be told.
+                   is_inherited_and_unused(capture, first);
+  // An earlier restart closed the far end of an unused pipe. The warning is still due if the job
+  // uses it.
   const bool is_still_unused = closed && capture.snapshot.context.restart_count != 0;
   for (const LiveFile* end : ends) {
     if (pipe.is_unused || is_still_unused || !is_unused_pipe(end->fd)) continue;
@@ -160,7 +163,7 @@ Result<Pipe> capture_pipe(Capture& capture, std::span<const LiveFile* const> end
 }
 
 Status refill(const Pipe& pipe, int writer, ByteView bytes) {
-  // A smaller pipe will do on a host that allows no more, as long as the bytes fit.
+  // This may fail if the host allows only smaller pipes, which is fine as long as the bytes fit.
   set_capacity(writer, std::max<uint64_t>(pipe.capacity, bytes.size()));
   if (!pipe.packets.empty()) sys(SYS_fcntl, writer, F_SETFL, O_NONBLOCK | O_DIRECT);
   for (size_t packet = 0; !bytes.empty(); packet++) {
@@ -175,7 +178,8 @@ Status refill(const Pipe& pipe, int writer, ByteView bytes) {
   return {};
 }
 
-// The ends that are left over close once the job has its own.
+// Opens both ends of a FIFO, creating it if necessary. An end that the job does not hold is closed
+// when the result is destroyed.
 Result<Ends> open_fifo(const Pipe& pipe, const String& path, Bytes& bytes) {
   if (!status_of(path).ok()) {
     CR_TRY(make_directories(directory_name(path)));
@@ -188,7 +192,8 @@ Result<Ends> open_fifo(const Pipe& pipe, const String& path, Bytes& bytes) {
   if (pipe.awaits_writer) return ends;
   CR_ASSIGN(ends.writer, open_file(path, O_WRONLY | O_NONBLOCK));
   if (bytes.empty()) return ends;
-  // If a process outside has kept the FIFO open, the saved bytes are still there.
+  // If a process outside the job has kept the FIFO open, the saved bytes are still in it and must
+  // not be written twice.
   Vector<uint32_t> read_sizes;
   const Bytes found = drain(ends.reader.get(), read_sizes);
   if (text_of(found).starts_with(text_of(bytes))) bytes.clear();
@@ -196,8 +201,8 @@ Result<Ends> open_fifo(const Pipe& pipe, const String& path, Bytes& bytes) {
   return ends;
 }
 
-Status restore_pipe(const Pipe& pipe, Reopening& reopening) {
-  const Restoration& restoration = reopening.restoration;
+Status restore_pipe(const Pipe& pipe, ReopenedFiles& reopened) {
+  const Restoration& restoration = reopened.restoration;
   Bytes bytes;
   if (pipe.content != kNoContent) {
     CR_ASSIGN(bytes, restoration.image.read_all(pipe.content));
@@ -207,12 +212,12 @@ Status restore_pipe(const Pipe& pipe, Reopening& reopening) {
   CR_TRY(refill(pipe, (ends.writer.valid() ? ends.writer : ends.reader).get(), bytes));
   const String again = descriptor_path(ends.reader.get());
   for (const OpenFileId id : pipe.ends) {
-    CR_ASSIGN(const OpenFile* saved, reopening.saved(id));
+    CR_ASSIGN(const OpenFile* saved, reopened.saved(id));
     const int access = saved->flags & O_ACCMODE;
     Fd& made = access == O_RDONLY ? ends.reader : ends.writer;
     CR_ASSIGN(Fd end, access != O_RDWR && made.valid() ? Result<Fd>(std::move(made))
                                                        : open_file(again, access | O_NONBLOCK));
-    CR_TRY(reopening.provide(id, std::move(end)));
+    CR_TRY(reopened.provide(id, std::move(end)));
     if (pipe.leads_outside && !pipe.is_unused && id == pipe.ends[0]) {
       log_warning(quote(saved->label),
                   " led to a process outside the job, and comes back closed at "
@@ -224,14 +229,7 @@ Status restore_pipe(const Pipe& pipe, Reopening& reopening) {
 }
 
 struct Pipes {
-  struct Record {
-    Vector<Pipe> pipes;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "pipes", pipes);
-    }
-  };
+  using Record = ListRecord<Pipe, "pipes">;
 
   static bool claims(const LiveFile& file) {
     return S_ISFIFO(file.status.st_mode) && (file.flags & O_PATH) == 0;
@@ -248,7 +246,7 @@ struct Pipes {
       const auto last = std::find_if(first, ends.end(), [&](const LiveFile* end) {
         return !same_inode(end->status, (*first)->status);
       });
-      CR_ASSIGN(record.pipes.emplace_back(), capture_pipe(capture, {first, last}));
+      CR_ASSIGN(record.items.emplace_back(), capture_pipe(capture, {first, last}));
       first = last;
     }
     return record;
@@ -256,7 +254,7 @@ struct Pipes {
 
   static Status check(const Record& record, const Restoration& restoration) {
     const ImageReader& image = restoration.image;
-    for (const Pipe& pipe : record.pipes) {
+    for (const Pipe& pipe : record.items) {
       if (pipe.content > image.content_count() ||
           (pipe.content != kNoContent && image.info(pipe.content).size > kGiB)) {
         return failure("the image is damaged: the bytes of a pipe are not in it");
@@ -272,14 +270,14 @@ struct Pipes {
     return {};
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
-    for (const Pipe& pipe : record.pipes) CR_TRY(restore_pipe(pipe, reopening));
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
+    for (const Pipe& pipe : record.items) CR_TRY(restore_pipe(pipe, reopened));
     return {};
   }
 
   static Status finish(const Record& record, const Restoration& /*restoration*/,
                        const Process& process) {
-    for (const Pipe& pipe : record.pipes) {
+    for (const Pipe& pipe : record.items) {
       for (const SavedHolder& holder : pipe.to_mark_used) {
         if (holder.pid == process.pid) mark_pipe_used(holder.number);
       }

@@ -5,6 +5,7 @@
 
 #include "ckpt/state/files/inherited.h"
 #include "ckpt/state/files/path_names.h"
+#include "ckpt/state/objects/queries.h"
 #include "ckpt/sys/log.h"
 
 namespace cr {
@@ -13,7 +14,7 @@ namespace {
 constexpr int kInput = 0;
 constexpr int kOutput = 1;
 constexpr int kErrors = 2;
-using StreamSet = unsigned;  // A bit for each.
+using StreamSet = unsigned;  // Bit N stands for descriptor N.
 
 bool is_stream(const InheritedFile& stream, const LiveFile& file) {
   if (file.fd < 0 || (file.flags & O_PATH) != 0 || !same_inode(stream, file.status)) return false;
@@ -22,13 +23,13 @@ bool is_stream(const InheritedFile& stream, const LiveFile& file) {
   return access == stream.access_mode || stream.access_mode == O_RDWR;
 }
 
-// As after opening /dev/stdout.
+// Whether the job has opened its output file a second time, for example through /dev/stdout.
 bool reopens_output(const InheritedFile& stream, const LiveFile& file) {
   return stream.number != kInput && same_inode(stream, file.status) &&
          S_ISREG(file.status.st_mode) && (file.flags & O_ACCMODE) == O_WRONLY;
 }
 
-bool can_be_read_on(const LiveFile& file) {
+bool can_resume_reading(const LiveFile& file) {
   if (S_ISREG(file.status.st_mode)) return true;
   pollfd events{.fd = file.fd, .events = POLLIN};
   return S_ISFIFO(file.status.st_mode) && sys_retry(SYS_poll, &events, 1, 0) == 1 &&
@@ -43,14 +44,16 @@ StreamSet streams_of(const Inheritance& inherited, const LiveFile& file) {
     if (is_stream(stream, file)) same |= 1U << stream.number;
     if (reopens_output(stream, file)) reopened |= 1U << stream.number;
   }
-  if (same == 1U << kInput && can_be_read_on(file)) return 0;
+  if (same == 1U << kInput && can_resume_reading(file)) return 0;
   return same != 0 ? same : reopened;
 }
 
-// One description may be several streams, as a terminal is, or a file after 2>&1.
+// Decides which stream a descriptor belongs to when one description serves several, as with a
+// terminal or after 2>&1.
 int choose_stream(StreamSet streams, const LiveFile& file, Holder holder) {
   if (holder.number <= kErrors && (streams >> holder.number & 1) != 0) return holder.number;
-  // A shell parks a stream at a high number while it has redirected the stream's own.
+  // A shell saves a stream at a high number while it redirects the stream's own number. So prefer a
+  // stream whose own number no longer refers to this description.
   StreamSet parked = streams;
   auto other = std::ranges::lower_bound(file.holders, holder.process, {}, &Holder::process);
   for (;
@@ -69,7 +72,8 @@ const String& redirection(const Settings& settings, int number) {
   return number == kOutput ? settings.stdout_file : settings.stderr_file;
 }
 
-// Opens the files of the restarter's --stdout and --stderr, which may be one, at their ends.
+// Opens the restarter's --stdout and --stderr files, positioned at their ends. If both are the same
+// file, they share one description.
 class Redirections {
  public:
   explicit Redirections(const Settings& settings) : settings_(settings) {}
@@ -91,12 +95,14 @@ class Redirections {
   FileStatus last_status_{};
 };
 
-struct Streams {
+// This kind claims no files, because take_streams() selects them.
+struct Streams : WithoutFiles {
   struct Stream {
     OpenFileId id = kNoOpenFile;
     int number = 0;
-    uint64_t file_size = 0;  // If it was a regular file.
-    uint64_t unread = 0;     // If it was a pipe that was still being fed.
+    uint64_t file_size = 0;  // Set if the stream was a regular file.
+    // The buffered bytes, if standard input was a pipe that still had a writer.
+    uint64_t unread = 0;
 
     template <class V>
     void fields(V& v) {
@@ -107,16 +113,7 @@ struct Streams {
     }
   };
 
-  struct Record {
-    Vector<Stream> streams;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "streams", streams);
-    }
-  };
-
-  static bool claims(const LiveFile& /*file*/) { return false; }  // See take_streams().
+  using Record = ListRecord<Stream, "streams">;
 
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
     Record record;
@@ -127,21 +124,19 @@ struct Streams {
       if (S_ISREG(file.status.st_mode)) {
         stream.file_size = file.status.st_size;
         Result<Fd> again = open_file(descriptor_path(file.fd), O_RDONLY | O_NONBLOCK);
-        if (again.ok() && stream.file_size > 0 && !is_kernel_view(file_system_of(file.fd))) {
+        if (again.ok() && stream.file_size > 0 && !is_pseudo_file_system(file_system_of(file.fd))) {
           capture.to_sync.push_back(std::move(*again));
         }
       } else if (S_ISFIFO(file.status.st_mode) && stream.number == kInput) {
-        int unread = 0;
-        sys(SYS_ioctl, file.fd, FIONREAD, &unread);
-        stream.unread = unread;
+        stream.unread = unread_bytes(file.fd);
       }
-      record.streams.push_back(stream);
+      record.items.push_back(stream);
     }
     return record;
   }
 
   static Status check(const Record& record, const Restoration& restoration) {
-    for (const Stream& stream : record.streams) {
+    for (const Stream& stream : record.items) {
       CR_TRY(saved_open_file(restoration.snapshot, stream.id));
       if (stream.number < kInput || stream.number > kErrors) {
         return failure("the image is damaged: there is no standard stream ", stream.number);
@@ -156,12 +151,12 @@ struct Streams {
                   human_size(stream.file_size),
                   "; to keep earlier output, redirect with >> or use --stdout FILE");
     }
-    // Opened with neither O_TRUNC nor O_APPEND, it would be overwritten from its start.
+    // If the file was opened with neither O_TRUNC nor O_APPEND, the job would overwrite its start.
     sys(SYS_lseek, stream.number, 0, SEEK_END);
   }
 
-  static Result<Fd> take_over(const Stream& stream, const OpenFile& saved,
-                              const Restoration& restoration) {
+  static Result<Fd> use_restarter_stream(const Stream& stream, const OpenFile& saved,
+                                         const Restoration& restoration) {
     if (!has_inherited(restoration.context, stream.number)) {
       return open_file("/dev/null", stream.number == kInput ? O_RDONLY : O_WRONLY);
     }
@@ -170,7 +165,8 @@ struct Streams {
         S_ISREG(status.st_mode) &&
         (leads_to(saved.label, status) || leads_to(restoration.relocate(saved.label), status));
     if (is_old_file && stream.number != kInput) continue_old_file(stream, status);
-    // An event loop counts on this. A terminal is left alone, since the user's shell shares it.
+    // An event loop depends on O_NONBLOCK. It is not set on a terminal, which the user's shell
+    // shares.
     if ((saved.flags & O_NONBLOCK) != 0 && (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode))) {
       sys(SYS_fcntl, stream.number, F_SETFL, sys(SYS_fcntl, stream.number, F_GETFL) | O_NONBLOCK);
     }
@@ -182,16 +178,16 @@ struct Streams {
     return duplicate(stream.number);
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
-    const Settings& settings = reopening.restoration.context.settings;
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
+    const Settings& settings = reopened.restoration.context.settings;
     Redirections redirections(settings);
-    for (const Stream& stream : record.streams) {
-      CR_ASSIGN(const OpenFile* saved, reopening.saved(stream.id));
+    for (const Stream& stream : record.items) {
+      CR_ASSIGN(const OpenFile* saved, reopened.saved(stream.id));
       const bool redirected =
           stream.number != kInput && !redirection(settings, stream.number).empty();
       CR_ASSIGN(Fd file, redirected ? redirections.open(stream.number)
-                                    : take_over(stream, *saved, reopening.restoration));
-      CR_TRY(reopening.provide(stream.id, std::move(file)));
+                                    : use_restarter_stream(stream, *saved, reopened.restoration));
+      CR_TRY(reopened.provide(stream.id, std::move(file)));
     }
     return {};
   }

@@ -1,8 +1,8 @@
 #include "ckpt/state/files/temporary_files.h"
 
 #include "ckpt/journal/other_writers.h"
-#include "ckpt/state/files/file_uses.h"
 #include "ckpt/state/files/path_names.h"
+#include "ckpt/state/sort_unique.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
 
@@ -12,11 +12,12 @@ using namespace journal;
 
 namespace {
 
-// `trees` are the paths that the job has moved in from elsewhere, with all that is below them.
+// Applies a rename to the lists of paths. `trees` holds the paths that the job has moved in from
+// outside the temporary directories; everything below those is temporary too.
 void follow_rename(const RenameRecord& rename, const TemporaryDirectories& directories,
                    Vector<String>& paths, Vector<String>& trees) {
   if (rename.state == CallState::kFailed) return;
-  if (!directories.hold(rename.from()) && !directories.hold(rename.to())) return;
+  if (!directories.contains(rename.from()) && !directories.contains(rename.to())) return;
   const Relocation forward{String(rename.from()), String(rename.to())};
   const Relocation back{forward.new_directory, forward.old_directory};
   const bool exchanges = rename.facts.exchanged != 0;
@@ -24,8 +25,8 @@ void follow_rename(const RenameRecord& rename, const TemporaryDirectories& direc
     for (String& path : *list)
       path = exchanges && is_within(path, rename.to()) ? back(path) : forward(path);
   }
-  (directories.hold(rename.from()) ? paths : trees).emplace_back(rename.to());
-  if (exchanges) (directories.hold(rename.to()) ? paths : trees).emplace_back(rename.from());
+  (directories.contains(rename.from()) ? paths : trees).emplace_back(rename.to());
+  if (exchanges) (directories.contains(rename.to()) ? paths : trees).emplace_back(rename.from());
 }
 
 void add_trees(Vector<String> unvisited, const TemporaryDirectories& directories,
@@ -33,7 +34,7 @@ void add_trees(Vector<String> unvisited, const TemporaryDirectories& directories
   while (!unvisited.empty()) {
     const String path = std::move(unvisited.back());
     unvisited.pop_back();
-    if (!directories.hold(path)) continue;
+    if (!directories.contains(path)) continue;
     paths.push_back(path);
     if (!S_ISDIR(status_of(path, AT_SYMLINK_NOFOLLOW).value_or({}).st_mode)) continue;
     for (const String& name : list_directory(path).value_or({}))
@@ -41,7 +42,7 @@ void add_trees(Vector<String> unvisited, const TemporaryDirectories& directories
   }
 }
 
-// Some of these have been deleted since.
+// The result includes paths that have been deleted since.
 Vector<String> paths_written_by_job(const Epoch& epoch, const TemporaryDirectories& directories) {
   Vector<String> paths = epoch.notes(NoteKind::kTemporaryFile);
   Vector<String> trees;
@@ -49,11 +50,11 @@ Vector<String> paths_written_by_job(const Epoch& epoch, const TemporaryDirectori
     const RecordHead& head = epoch.head(offset);
     if (const auto* name = record_as<NameRecord>(head)) {
       const auto* file = epoch.find<FileRecord>(name->after);
-      if (file != nullptr && !file->has(kGone) && directories.hold(name->path()))
+      if (file != nullptr && !file->has(kGone) && directories.contains(name->path()))
         paths.emplace_back(name->path());
     } else if (const auto* file = record_as<FileRecord>(head)) {
       if (file->has(kWritten) && !file->has(kIgnored | kHasOtherWriter | kNameless | kGone) &&
-          directories.hold(head.text()))
+          directories.contains(head.text()))
         paths.emplace_back(head.text());
     } else if (const auto* rename = record_as<RenameRecord>(head)) {
       follow_rename(*rename, directories, paths, trees);
@@ -71,15 +72,15 @@ long make_entry(const TemporaryEntry& entry, const String& path) {
 
 }  // namespace
 
-uint64_t most_temporary_bytes() { return forced("few-temporary-bytes") ? kMiB : 4 * kGiB; }
+uint64_t max_temporary_bytes() { return forced("few-temporary-bytes") ? kMiB : 4 * kGiB; }
 
 TemporaryDirectories::TemporaryDirectories(const JobContext& context, std::span<const String> own)
     : roots_{real_path("/tmp"), real_path(kSharedMemoryDirectory)} {
   if (!context.temporary_directory.empty()) roots_.push_back(context.temporary_directory);
   for (const String& directory : own) roots_.push_back(real_path(directory));
   std::erase(roots_, "/");
-  // If such a directory is lost, so is the image. Carrying the job's results would only double
-  // them.
+  // If the job works and keeps its image in a temporary directory, losing that directory loses the
+  // image too. Carrying the job's results would then only duplicate them.
   const String image = real_path(context.image);
   if (std::ranges::any_of(roots_, [&](const String& root) {
         return is_within(image, root) && is_within(context.directory, root);
@@ -87,7 +88,7 @@ TemporaryDirectories::TemporaryDirectories(const JobContext& context, std::span<
     working_directory_ = context.directory;
 }
 
-bool TemporaryDirectories::hold(Text path) const {
+bool TemporaryDirectories::contains(Text path) const {
   const bool is_result = !working_directory_.empty() && is_within(path, working_directory_);
   return std::ranges::any_of(roots_, [&](const String& root) {
     return path != root && is_within(path, root) &&
@@ -99,11 +100,10 @@ Vector<Ownership::Entry> list_temporary_files(const Epoch& epoch,
                                               const TemporaryDirectories& directories,
                                               const Ownership& ownership) {
   Vector<String> paths = paths_written_by_job(epoch, directories);
-  std::ranges::sort(paths);
-  paths.erase(std::unique(paths.begin(), paths.end()), paths.end());
+  sort_and_deduplicate(paths);
   Vector<Ownership::Entry> entries;
   for (String& path : paths) {
-    if (!directories.hold(path) || ownership.excludes(path)) continue;
+    if (!directories.contains(path) || ownership.excludes(path)) continue;
     const FileStatus status = status_of(path, AT_SYMLINK_NOFOLLOW).value_or({});
     const mode_t mode = status.st_mode;
     if (S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode) || S_ISFIFO(mode))
@@ -120,7 +120,7 @@ Result<TemporaryEntry> describe_temporary(const Ownership::Entry& entry) {
   return saved;
 }
 
-void mark_as_jobs(const String& path, const JobContext& context) {
+void set_job_writer_mark(const String& path, const JobContext& context) {
   const uint64_t inode = status_of(path).value_or({}).st_ino;
   if (read_writer_mark(-1, path.c_str(), inode).job == 0)
     set_writer_mark(-1, path.c_str(), inode, {context.origin.id, context.restart_count});
@@ -153,7 +153,8 @@ Status link_temporary_files(const SavedFiles& saved, const Restoration& restorat
 
 void finish_temporary_entries(std::span<const TemporaryEntry* const> made,
                               const Restoration& restoration) {
-  // A directory comes before what is in it, and may be closed even to its owner.
+  // Go backwards, so that a directory's mode is set after its entries. The mode may deny all
+  // access.
   for (auto entry = made.rbegin(); entry != made.rend(); ++entry) {
     const String path = restoration.relocate((*entry)->path);
     if (!S_ISLNK((*entry)->mode))

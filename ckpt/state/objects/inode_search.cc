@@ -11,20 +11,20 @@
 namespace cr {
 namespace {
 
-constexpr int64_t kPatience = 10 * kSecond;
+constexpr int64_t kTimeout = 10 * kSecond;
 constexpr size_t kDirectoriesAtFirst = 16;
 
-// A breadth-first walk that can be taken up again.
+// The state of a breadth-first walk that can be paused.
 struct Walk {
   Vector<String> directories;
   size_t next = 0;
 };
 
-class Search {
+class InodeSearch {
  public:
-  explicit Search(std::span<SoughtInode> sought) : sought_(sought), missing_(sought.size()) {}
+  explicit InodeSearch(std::span<SoughtInode> sought) : sought_(sought), missing_(sought.size()) {}
 
-  bool over() const { return missing_ == 0 || monotonic_now() > deadline_; }
+  bool is_finished() const { return missing_ == 0 || monotonic_now() > deadline_; }
 
   void try_path(const String& path) {
     const auto status = status_of(path, AT_SYMLINK_NOFOLLOW);
@@ -47,14 +47,14 @@ class Search {
     roots_.push_back(directory);
   }
 
-  // The walks take turns of growing length, so that one huge tree does not hide the others.
+  // Walks all roots in turns of growing length, so that one huge tree cannot starve the others.
   void walk() {
     Vector<Walk> walks;
     for (const String& root : roots_) walks.push_back({{root}});
     std::ranges::sort(roots_);
-    for (size_t turn = kDirectoriesAtFirst; !walks.empty() && !over(); turn *= 2) {
+    for (size_t turn = kDirectoriesAtFirst; !walks.empty() && !is_finished(); turn *= 2) {
       for (Walk& walk : walks) {
-        while (walk.next < std::min(turn, walk.directories.size()) && !over()) {
+        while (walk.next < std::min(turn, walk.directories.size()) && !is_finished()) {
           const String directory = std::move(walk.directories[walk.next++]);
           scan(directory, walk);
         }
@@ -73,7 +73,8 @@ class Search {
             std::ranges::upper_bound(sought_, inode, {}, &SoughtInode::inode)};
   }
 
-  // stat() shows another device than inotify does on btrfs and overlayfs, so ask inotify.
+  // Checks whether `path` is a sought inode. On btrfs and overlayfs, stat() shows a different
+  // device than inotify does, so the device is read from a trial watch.
   void try_entry(const String& path, uint64_t inode) {
     if (with_inode(inode).empty()) return;
     const long watch =
@@ -111,20 +112,19 @@ class Search {
 
   std::span<SoughtInode> sought_;
   size_t missing_;
-  int64_t deadline_ = monotonic_now() + kPatience;
+  int64_t deadline_ = monotonic_now() + kTimeout;
   Fd probe_{sys(SYS_inotify_init1, IN_CLOEXEC)};
   Vector<String> roots_;
   Vector<uint64_t> buffer_ = Vector<uint64_t>(4096);
 };
 
-void add_with_ancestors(Search& search, Text directory) {
+void add_with_ancestors(InodeSearch& search, Text directory) {
   for (; directory.size() > 1; directory = directory_name(directory)) {
     search.add_root(String(directory));
   }
 }
 
-void add_mounts(Search& search) {
-  constexpr int kMinorBits = 20;
+void add_mounts(InodeSearch& search) {
   const String mounts = read_file("/proc/thread-self/mountinfo").value_or({});
   for (Text rest = mounts; !rest.empty();) {
     Text line = take_until(rest, '\n');
@@ -134,7 +134,8 @@ void add_mounts(Search& search) {
     const uint64_t major = parse_unsigned(take_until(numbers, ':')).value_or(0);
     const uint64_t minor = parse_unsigned(numbers).value_or(0);
     take_word(line);
-    if (search.wants_device(major << kMinorBits | minor)) search.add_root(String(take_word(line)));
+    if (search.wants_device(kernel_device_number(major, minor)))
+      search.add_root(String(take_word(line)));
   }
 }
 
@@ -142,7 +143,7 @@ void add_mounts(Search& search) {
 
 void search_inodes(const Capture& capture, std::span<SoughtInode> sought) {
   if (sought.empty()) return;
-  Search search(sought);
+  InodeSearch search(sought);
   add_with_ancestors(search, capture.snapshot.context.directory);
   for (const LiveProcess& process : capture.processes) {
     if (process.proc.empty()) continue;

@@ -1,11 +1,14 @@
-// Queued events can be neither peeked at nor put back. A queue that had some comes back with the
-// event for an overflow, which tells a program to look for itself. So does one whose files have
-// changed while the job was away.
+// Saves and restores inotify instances and their watches.
+//
+// Queued events can be neither peeked at nor put back. So an instance that had events is restored
+// with one IN_Q_OVERFLOW event, which tells a program to rescan. The same happens if a watched file
+// has changed between the checkpoint and the restart.
 #include <sys/inotify.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 
+#include "ckpt/state/files/path_names.h"
 #include "ckpt/state/kind.h"
 #include "ckpt/state/objects/fdinfo.h"
 #include "ckpt/state/objects/inode_search.h"
@@ -19,7 +22,7 @@ namespace {
 
 constexpr unsigned long kSetNextWatch = _IOW('I', 0, int32_t);
 constexpr uint32_t kKeptBits = IN_ALL_EVENTS | IN_EXCL_UNLINK | IN_ONESHOT;
-constexpr int kMostNumbersToSkip = 1 << 22;
+constexpr int kMaxNumbersToSkip = 1 << 22;
 
 struct Watch {
   int number = 0;
@@ -27,7 +30,7 @@ struct Watch {
   uint64_t inode = 0;
   uint64_t device = 0;
   String path;         // Empty if the file was deleted.
-  uint64_t stamp = 0;  // From stamp_of(), or 0 in an older image.
+  uint64_t stamp = 0;  // The result of change_stamp(), or 0 in an older image.
 
   template <class V>
   void fields(V& v) {
@@ -42,7 +45,7 @@ struct Watch {
 
 struct Instance {
   OpenFileId file = kNoOpenFile;
-  Vector<Watch> watches;  // In order of number.
+  Vector<Watch> watches;  // Sorted by number.
   bool had_events = false;
 
   template <class V>
@@ -66,8 +69,9 @@ Vector<Watch> parse_watches(Text info) {
   return watches;
 }
 
-// Changes when a watch with this mask would have reported a write, or a new or removed name.
-uint64_t stamp_of(const String& path, uint32_t mask) {
+// Returns a value that changes whenever a watch with this mask would have reported a write, a new
+// name or a removed name.
+uint64_t change_stamp(const String& path, uint32_t mask) {
   const auto stamp = [](const FileStatus& status) {
     return static_cast<uint64_t>(to_nanoseconds(status.st_mtim)) * 31 + status.st_size;
   };
@@ -81,12 +85,13 @@ uint64_t stamp_of(const String& path, uint32_t mask) {
   return sum == 0 ? 1 : sum;
 }
 
-// Builds one instance. A scratch file stands in wherever a watch is needed only for its effect.
-class Builder {
+// Builds one inotify instance. Watches on a scratch file serve to use up watch numbers and to
+// generate events.
+class InotifyBuilder {
  public:
-  Builder(int fd, int scratch) : fd_(fd), scratch_(cat("/proc/thread-self/fd/", scratch)) {}
+  InotifyBuilder(int fd, int scratch) : fd_(fd), scratch_(descriptor_path(scratch)) {}
 
-  // Returns false if the file cannot be watched any more.
+  // Adds the watch under its saved number. Returns false if the file can no longer be watched.
   Result<bool> add(const Watch& watch, const String& path) {
     CR_TRY(skip_to(watch.number));
     const long number = sys(SYS_inotify_add_watch, fd_, path.c_str(),
@@ -99,8 +104,8 @@ class Builder {
     return number == watch.number;
   }
 
-  // Queues what the kernel sends when it drops a watch.
-  void announce_loss(int number) {
+  // Queues the IN_IGNORED event that the kernel sends when it drops a watch.
+  void queue_ignored_event(int number) {
     if (sys(SYS_ioctl, fd_, kSetNextWatch, number) == 0) {
       use_number();
     } else {
@@ -117,10 +122,11 @@ class Builder {
     }
   }
 
+  // Leaves IN_Q_OVERFLOW as the only queued event, by flooding the queue and reading the rest.
   void overflow() const {
     const long watch = sys(SYS_inotify_add_watch, fd_, scratch_.c_str(), IN_OPEN | IN_CLOSE);
     const String limit = read_file("/proc/sys/fs/inotify/max_queued_events").value_or({});
-    // The limit is the one that held when the instance was made. Each round queues two events.
+    // The instance was just created, so this limit is its own. Each round queues two events.
     for (uint64_t left = parse_unsigned(trim(limit)).value_or(16384) / 2 + 1; left > 0; left--) {
       ignore(open_file(scratch_, O_RDONLY));
     }
@@ -128,12 +134,13 @@ class Builder {
     discard_events(sizeof(inotify_event));
   }
 
+  // Makes `number` the next watch number that the kernel assigns.
   Status skip_to(int number) {
     if (number != next_ && !forced("no-inotify-next") &&
         sys(SYS_ioctl, fd_, kSetNextWatch, number) == 0) {
       next_ = number;
     }
-    if (number < next_ || number - next_ > kMostNumbersToSkip) {
+    if (number < next_ || number - next_ > kMaxNumbersToSkip) {
       return wrong_host("this kernel cannot give inotify watch ", number, " its number back");
     }
     for (; next_ < number; next_++) use_number();
@@ -155,13 +162,14 @@ Result<Fd> restore_instance(const Instance& instance, const Restoration& restora
                          "cannot make an inotify instance"));
   CR_ASSIGN(const Fd scratch, adopt(sys(SYS_memfd_create, "ckpt-inotify", MFD_CLOEXEC),
                                     "cannot make a scratch file"));
-  Builder builder(fd.get(), scratch.get());
+  InotifyBuilder builder(fd.get(), scratch.get());
   Vector<int> lost;
   bool has_missed_events = instance.had_events;
   for (const Watch& watch : instance.watches) {
     const String path = watch.path.empty() ? String() : restoration.relocate(watch.path);
     CR_ASSIGN(const bool added, builder.add(watch, path));
-    if (added && watch.stamp != 0) has_missed_events |= stamp_of(path, watch.mask) != watch.stamp;
+    if (added && watch.stamp != 0)
+      has_missed_events |= change_stamp(path, watch.mask) != watch.stamp;
     if (added) continue;
     lost.push_back(watch.number);
     if (!path.empty()) log_warning("the job can no longer watch ", quote(path));
@@ -171,20 +179,13 @@ Result<Fd> restore_instance(const Instance& instance, const Restoration& restora
   CR_TRY(builder.skip_to(unused));
   builder.discard_events();
   if (has_missed_events) builder.overflow();
-  for (const int number : lost) builder.announce_loss(number);
+  for (const int number : lost) builder.queue_ignored_event(number);
   sys(SYS_ioctl, fd.get(), kSetNextWatch, unused);
   return fd;
 }
 
 struct Inotify {
-  struct Record {
-    Vector<Instance> instances;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "instances", instances);
-    }
-  };
+  using Record = ListRecord<Instance, "instances">;
 
   static bool claims(const LiveFile& file) { return file.link == "anon_inode:inotify"; }
 
@@ -193,35 +194,35 @@ struct Inotify {
     Vector<SoughtInode> sought;
     for (const LiveFile& file : files) {
       CR_ASSIGN(const String info, read_fdinfo(capture, file.holders[0]));
-      // Before the search, whose own reading of directories queues events.
-      record.instances.push_back({file.id, parse_watches(info), unread_bytes(file.fd) > 0});
-      for (const Watch& watch : record.instances.back().watches) {
+      // Check for unread events before the search, which queues events by reading directories.
+      record.items.push_back({file.id, parse_watches(info), unread_bytes(file.fd) > 0});
+      for (const Watch& watch : record.items.back().watches) {
         sought.push_back({watch.inode, watch.device});
       }
     }
     std::ranges::sort(sought, {}, &SoughtInode::inode);
     search_inodes(capture, sought);
     for (size_t i = 0; i < files.size(); i++) {
-      for (Watch& watch : record.instances[i].watches) {
+      for (Watch& watch : record.items[i].watches) {
         auto found = std::ranges::lower_bound(sought, watch.inode, {}, &SoughtInode::inode);
         while (found->device != watch.device) ++found;
         if (found->path.empty() && !found->deleted) {
           return failure("cannot find the file (inode ", watch.inode,
                          ") that the inotify instance at ",
-                         name_holder(capture, files[i].holders[0]),
+                         describe_holder(capture, files[i].holders[0]),
                          " watches; keep it open, or work in a directory near it");
         }
         watch.path = found->path;
-        if (!watch.path.empty()) watch.stamp = stamp_of(watch.path, watch.mask);
+        if (!watch.path.empty()) watch.stamp = change_stamp(watch.path, watch.mask);
       }
     }
     return record;
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
-    for (const Instance& instance : record.instances) {
-      CR_ASSIGN(Fd fd, restore_instance(instance, reopening.restoration));
-      CR_TRY(reopening.provide(instance.file, std::move(fd)));
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
+    for (const Instance& instance : record.items) {
+      CR_ASSIGN(Fd fd, restore_instance(instance, reopened.restoration));
+      CR_TRY(reopened.provide(instance.file, std::move(fd)));
     }
     return {};
   }

@@ -1,12 +1,9 @@
-// Ranks outside the job would lose their connections at a restart, and the rest would wait for them
-// for ever. So such a job is refused while it can still go on.
+// Ranks outside the job would lose their connections at a restart, and the restarted ranks would
+// wait for them for ever. So such a job is refused at the checkpoint, while it can still run on.
 #include "ckpt/state/objects/mpi_job.h"
-
-#include <sys/prctl.h>
 
 #include <algorithm>
 
-#include "ckpt/state/kind.h"
 #include "ckpt/sys/clock.h"
 
 namespace cr {
@@ -20,18 +17,12 @@ bool is_any(Text name, std::initializer_list<Text> names) {
   return std::ranges::count(names, name) > 0;
 }
 
-bool has_mpi_library(const Process& process) {
-  return std::ranges::any_of(process.mappings, [](const Mapping& mapping) {
-    return starts_with_any(base_name(mapping.name), {"libmpi.so", "libmpich.so", "libmpi_"});
-  });
-}
-
 bool has_launcher_as_parent(const Snapshot& snapshot, const Process& process) {
   const auto parent = std::ranges::find(snapshot.processes, process.parent, &Process::pid);
   return parent != snapshot.processes.end() && is_mpi_launcher(base_name(parent->program));
 }
 
-Status check_starters(const Snapshot& snapshot) {
+Status check_no_remote_tasks(const Snapshot& snapshot) {
   for (const Process& process : snapshot.processes) {
     if (process.zombie) continue;
     const String who = cat(quote(process.name), " (process ", process.pid, ")");
@@ -49,11 +40,12 @@ Status check_starters(const Snapshot& snapshot) {
   return {};
 }
 
-// In MPI_Init, each rank of Open MPI makes a segment, notes its user namespace, and then attaches
-// the others' segments and compares. A restart in between changes the namespace, and ranks that
-// then disagree on how to copy large messages wait for each other for ever.
-Status check_not_starting(const Snapshot& snapshot) {
-  // With some transports the others' segments are never attached.
+// Postpones a checkpoint while Open MPI ranks are in MPI_Init. There each rank creates a shared
+// segment, records its user namespace in it, and then attaches the other ranks' segments and
+// compares. A restart in between changes the namespace. The ranks then disagree on how to copy
+// large messages, and wait for each other for ever.
+Status check_not_in_mpi_init(const Snapshot& snapshot) {
+  // With some transports the other ranks' segments are never attached, so the wait is limited.
   constexpr int64_t kLongestStart = 4 * kSecond;
   size_t fewest = SIZE_MAX;
   size_t ranks = 0;
@@ -75,8 +67,9 @@ Status check_not_starting(const Snapshot& snapshot) {
   return not_yet("the job's Open MPI ranks are still in MPI_Init; save once they have started");
 }
 
-// How many ranks the launcher that started the job has in all.
-uint64_t ranks_around(const LiveProcess& leader) {
+// Returns the total number of ranks, as the launcher that started the job states it in the
+// environment.
+uint64_t total_ranks_from_environment(const LiveProcess& leader) {
   const String environment = read_file(cat(leader.proc, "/environ")).value_or({});
   for (Text rest = environment; !rest.empty();) {
     Text entry = take_until(rest, '\0');
@@ -91,53 +84,28 @@ uint64_t ranks_around(const LiveProcess& leader) {
   return parse_unsigned(take_until(tasks, '\0')).value_or(1);
 }
 
-struct MpiJob {
-  struct Record {
-    Vector<int> ranks;  // Process ids.
+}  // namespace
 
-    template <class V>
-    void fields(V& v) {
-      v(1, "ranks", ranks);
-    }
-  };
+bool has_mpi_library(const Process& process) {
+  return std::ranges::any_of(process.mappings, [](const Mapping& mapping) {
+    return starts_with_any(base_name(mapping.name), {"libmpi.so", "libmpich.so", "libmpi_"});
+  });
+}
 
-  static bool claims(const LiveFile& /*file*/) { return false; }
-
-  static Result<Record> capture(Capture& capture, std::span<const LiveFile> /*files*/) {
-    const Snapshot& snapshot = capture.snapshot;
-    CR_TRY(check_starters(snapshot));
-    CR_TRY(check_not_starting(snapshot));
-    Record record;
-    bool has_launcher = false;
-    for (const Process& process : snapshot.processes) {
-      if (has_mpi_library(process)) record.ranks.push_back(process.pid);
-      has_launcher |= is_mpi_launcher(base_name(process.program));
-    }
-    if (record.ranks.empty() || has_launcher) return record;
-    if (const uint64_t ranks = ranks_around(capture.processes[0]); ranks > 1) {
-      return failure("the job is one of ", ranks,
-                     " MPI ranks, and the others are outside it; "
-                     "put the launcher inside, as in 'ckpt run -- mpiexec -n ",
-                     ranks, " PROGRAM'");
-    }
-    return record;
-  }
-
-  static Status restore(const Record& /*record*/, Reopening& /*reopening*/) { return {}; }
-
-  // Ranks copy large messages straight from each other's memory. Where Yama restricts that, each
-  // has given its permission, which cannot be read back. It now goes to the descendants of the
-  // job's init.
-  static Status finish(const Record& record, const Restoration& restoration,
-                       const Process& process) {
-    if (restoration.keep_ids && std::ranges::count(record.ranks, process.pid) > 0) {
-      sys(SYS_prctl, PR_SET_PTRACER, 1, 0, 0, 0);
-    }
+Status check_mpi_job(const Capture& capture) {
+  const Snapshot& snapshot = capture.snapshot;
+  CR_TRY(check_no_remote_tasks(snapshot));
+  CR_TRY(check_not_in_mpi_init(snapshot));
+  const auto is_launcher = [](const Process& p) { return is_mpi_launcher(base_name(p.program)); };
+  if (std::ranges::none_of(snapshot.processes, has_mpi_library) ||
+      std::ranges::any_of(snapshot.processes, is_launcher)) {
     return {};
   }
-};
-
-}  // namespace
+  const uint64_t ranks = total_ranks_from_environment(capture.processes[0]);
+  if (ranks <= 1) return {};
+  return failure("the job is one of ", ranks, " MPI ranks, and the others are outside it; ",
+                 "put the launcher inside, as in 'ckpt run -- mpiexec -n ", ranks, " PROGRAM'");
+}
 
 bool is_mpi_launcher(Text program_name) {
   return starts_with_any(program_name, {"mpiexec", "mpirun", "orterun", "prterun"}) ||
@@ -151,7 +119,5 @@ Error refuse_remote_starter(Text who) {
       "saved; start MPI ranks with mpiexec on one node, and other tasks with ckpt run inside, "
       "as in 'srun ckpt run -- PROGRAM'");
 }
-
-extern const Kind kMpiKind = make_kind<MpiJob>(35, "MPI");
 
 }  // namespace cr

@@ -1,4 +1,5 @@
-// A pidfd for a process outside the job comes back as if that process had ended.
+// Saves and restores pidfds. A pidfd for a process outside the job is restored as a pidfd for a
+// process that has exited.
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -33,7 +34,7 @@ bool in_job(const Snapshot& snapshot, int pid) {
 
 struct Pidfd {
   OpenFileId file = kNoOpenFile;
-  int pid = 0;  // -1 once the process has been reaped.
+  int pid = 0;  // -1 if the process has been reaped.
   bool thread = false;
 
   template <class V>
@@ -53,7 +54,7 @@ struct Pidfd {
         .pid = static_cast<int>(parse_signed(find_field(info, "Pid").value_or("")).value_or(0)),
         .thread = (live.flags & kPidfdThread) != 0};
     if (pidfd.thread && pidfd.pid > 0 && !in_job(capture.snapshot, pidfd.pid)) {
-      return failure(name_holder(capture, live.holders[0]),
+      return failure(describe_holder(capture, live.holders[0]),
                      " is a pidfd for a thread, which cannot be saved; close it first");
     }
     return pidfd;

@@ -1,9 +1,11 @@
-// POSIX message queues. They cannot be peeked at, but what was taken out always fits back in.
+// Saves and restores POSIX message queues. Messages cannot be peeked at, so they are received and
+// sent again, which always fits.
 #include <mqueue.h>
 #include <sys/statfs.h>
 
 #include <algorithm>
 
+#include "ckpt/state/files/path_names.h"
 #include "ckpt/state/kind.h"
 #include "ckpt/state/objects/fdinfo.h"
 #include "ckpt/state/stopped_job.h"
@@ -12,7 +14,7 @@
 namespace cr {
 namespace {
 
-constexpr long kMqueueMagic = 0x19800202;
+constexpr uint64_t kMqueueMagic = 0x19800202;
 constexpr timespec kNoWait{};
 
 struct QueuedMessage {
@@ -27,7 +29,7 @@ struct QueuedMessage {
 };
 
 struct Queue {
-  String name;  // Without the slash; empty if it was unlinked.
+  String name;  // Without the leading slash. Empty if the queue was unlinked.
   uint32_t mode = 0;
   int64_t most_messages = 0;
   int64_t message_size = 0;
@@ -45,9 +47,7 @@ struct Queue {
   }
 };
 
-Result<Fd> reopen(int fd, int access) {
-  return open_file(cat("/proc/thread-self/fd/", fd), access);
-}
+Result<Fd> reopen(int fd, int access) { return open_file(descriptor_path(fd), access); }
 
 mq_attr attributes_of(int fd) {
   mq_attr attributes{};
@@ -83,7 +83,7 @@ Result<Queue> capture_queue(const Capture& capture, const LiveFile& file) {
   char status[128] = {};
   sys(SYS_pread64, fd.get(), status, sizeof status - 1, 0);
   if (number_after(status, "NOTIFY_PID:", 10).value_or(0) != 0) {
-    return failure(name_holder(capture, file.holders[0]),
+    return failure(describe_holder(capture, file.holders[0]),
                    " is a POSIX message queue with a pending mq_notify(), which cannot be saved");
   }
   const mq_attr attributes = attributes_of(fd.get());
@@ -95,41 +95,34 @@ Result<Queue> capture_queue(const Capture& capture, const LiveFile& file) {
   return queue;
 }
 
-Status restore_queue(const Queue& queue, Reopening& reopening) {
+Status restore_queue(const Queue& queue, ReopenedFiles& reopened) {
   const String name = queue.name.empty() ? cat("ckpt-", Hex{random_nonce()}) : queue.name;
   const mq_attr attributes{.mq_maxmsg = queue.most_messages, .mq_msgsize = queue.message_size};
   CR_ASSIGN(const Fd fd,
             adopt(sys(SYS_mq_open, name.c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0600, &attributes),
                   "cannot make the POSIX message queue ", quote(name)));
   if (queue.name.empty()) sys(SYS_mq_unlink, name.c_str());
-  take_messages(fd.get());  // One that the last run left behind has later ones.
+  // A queue that the last run left behind may hold messages from after the checkpoint.
+  take_messages(fd.get());
   CR_TRY(put_messages(fd.get(), queue));
   for (const OpenFileId id : queue.files) {
-    CR_ASSIGN(const OpenFile* saved, reopening.saved(id));
+    CR_ASSIGN(const OpenFile* saved, reopened.saved(id));
     CR_ASSIGN(Fd file, reopen(fd.get(), saved->flags & O_ACCMODE));
-    CR_TRY(reopening.provide(id, std::move(file)));
+    CR_TRY(reopened.provide(id, std::move(file)));
   }
   sys(SYS_fchmod, fd.get(), queue.mode & 0777);
   return {};
 }
 
 struct PosixQueues {
-  struct Record {
-    Vector<Queue> queues;
+  using Record = ListRecord<Queue, "queues">;
 
-    template <class V>
-    void fields(V& v) {
-      v(1, "queues", queues);
-    }
-  };
-
-  // It looks like a regular file of a fixed size.
+  // A message queue looks like a regular file of a fixed size.
   static bool claims(const LiveFile& file) {
     constexpr off_t kStatusSize = 80;
-    struct statfs system {};
+
     return S_ISREG(file.status.st_mode) && file.status.st_size == kStatusSize &&
-           (file.flags & O_PATH) == 0 && sys(SYS_fstatfs, file.fd, &system) == 0 &&
-           system.f_type == kMqueueMagic;
+           (file.flags & O_PATH) == 0 && file_system_of(file.fd) == kMqueueMagic;
   }
 
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
@@ -139,15 +132,15 @@ struct PosixQueues {
       const size_t index = std::ranges::find(inodes, file.status.st_ino) - inodes.begin();
       if (index == inodes.size()) {
         inodes.push_back(file.status.st_ino);
-        CR_ASSIGN(record.queues.emplace_back(), capture_queue(capture, file));
+        CR_ASSIGN(record.items.emplace_back(), capture_queue(capture, file));
       }
-      record.queues[index].files.push_back(file.id);
+      record.items[index].files.push_back(file.id);
     }
     return record;
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
-    for (const Queue& queue : record.queues) CR_TRY(restore_queue(queue, reopening));
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
+    for (const Queue& queue : record.items) CR_TRY(restore_queue(queue, reopened));
     return {};
   }
 };

@@ -1,4 +1,5 @@
-// A signalfd is only a mask: the signals that it would read are pending in the process.
+// Saves and restores signalfds. A signalfd's only state is its mask, because the signals that it
+// would read are saved as the process's pending signals.
 #include <sys/signalfd.h>
 
 #include "ckpt/state/objects/each_file.h"
@@ -23,7 +24,7 @@ struct Signalfd {
     CR_ASSIGN(const String info, read_fdinfo(capture, live.holders[0]));
     const auto mask = number_field(info, "sigmask", 16);
     if (!mask)
-      return failure("cannot read the signalfd at ", name_holder(capture, live.holders[0]));
+      return failure("cannot read the signalfd at ", describe_holder(capture, live.holders[0]));
     return Signalfd{.mask = *mask};
   }
 

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "ckpt/state/descriptors.h"
+#include "ckpt/state/sort_unique.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
 
@@ -15,11 +15,11 @@ namespace {
 
 struct IpcStatus {
   IpcObject object;
-  int users[2] = {};  // Processes that made it or used it last.
+  int users[2] = {};  // The ids of the processes that created the object or used it last.
   int64_t changed_at = 0;
 };
 
-long control(IpcType type, int id, int command, void* argument) {
+long ipc_control(IpcType type, int id, int command, void* argument) {
   if (type == IpcType::kSemaphores) return sys(SYS_semctl, id, 0, command, argument);
   return sys(type == IpcType::kMemory ? SYS_shmctl : SYS_msgctl, id, command, argument);
 }
@@ -31,7 +31,7 @@ long create(IpcType type, const IpcObject& object) {
   return sys(SYS_shmget, object.key, object.size, flags | SHM_NORESERVE);
 }
 
-void destroy(IpcType type, long id) { control(type, static_cast<int>(id), IPC_RMID, nullptr); }
+void destroy(IpcType type, long id) { ipc_control(type, static_cast<int>(id), IPC_RMID, nullptr); }
 
 std::optional<IpcStatus> read_status(IpcType type, int id) {
   union {
@@ -40,7 +40,7 @@ std::optional<IpcStatus> read_status(IpcType type, int id) {
     semid_ds set;
     msqid_ds queue;
   } raw{};
-  if (control(type, id, IPC_STAT, &raw) < 0) return {};
+  if (ipc_control(type, id, IPC_STAT, &raw) < 0) return {};
   IpcStatus status{{id, raw.permissions.__key, raw.permissions.mode}};
   if (type == IpcType::kMemory) {
     status.object.size = raw.memory.shm_segsz;
@@ -48,7 +48,7 @@ std::optional<IpcStatus> read_status(IpcType type, int id) {
     status.changed_at = raw.memory.shm_ctime;
   } else if (type == IpcType::kSemaphores) {
     status.object.size = raw.set.sem_nsems;
-    status.users[0] = static_cast<int>(control(type, id, GETPID, nullptr));
+    status.users[0] = static_cast<int>(ipc_control(type, id, GETPID, nullptr));
     status.changed_at = std::max(raw.set.sem_ctime, raw.set.sem_otime);
   } else {
     status.users[0] = raw.queue.msg_lspid;
@@ -88,9 +88,9 @@ Vector<int> ids_held(const Snapshot& snapshot, IpcType type) {
 }
 
 bool used_by_job(const IpcStatus& status, const Snapshot& snapshot) {
-  // An older object names some earlier holder of the process id.
+  // In an object that is older than the job, the process id is that of an earlier process.
   if (status.changed_at < snapshot.context.origin.started_at / kSecond) return false;
-  // What a restart has made again bears the id of the job's init.
+  // An object that a restart has recreated shows the id of the job's init process.
   if (snapshot.context.restart_count > 0 && status.users[0] == 1) return true;
   return std::ranges::any_of(snapshot.processes, [&](const Process& process) {
     return process.pid == status.users[0] || process.pid == status.users[1];
@@ -99,20 +99,20 @@ bool used_by_job(const IpcStatus& status, const Snapshot& snapshot) {
 
 bool still_exists(IpcType type, const IpcObject& object, const Restoration& restoration) {
   const auto status = read_status(type, object.id);
-  // On another host, the same id is some other program's.
+  // On another host, an object with the same id belongs to some other program.
   return status && status->object.key == object.key && status->object.size == object.size &&
          (object.mode & SHM_DEST) == 0 &&
          trim(read_file("/proc/sys/kernel/hostname").value_or({})) ==
              restoration.snapshot.host.name;
 }
 
-// Reaches chosen ids, in rising order, in a namespace of our own.
-class IdSteering {
+// Creates objects with chosen ids in a private IPC namespace. The ids must be in rising order.
+class IpcIdAllocator {
  public:
-  explicit IdSteering(IpcType type) : type_(type) {}
-  IdSteering(const IdSteering&) = delete;
-  IdSteering& operator=(const IdSteering&) = delete;
-  ~IdSteering() {
+  explicit IpcIdAllocator(IpcType type) : type_(type) {}
+  IpcIdAllocator(const IpcIdAllocator&) = delete;
+  IpcIdAllocator& operator=(const IpcIdAllocator&) = delete;
+  ~IpcIdAllocator() {
     for (const long id : fillers_) destroy(type_, id);
   }
 
@@ -129,7 +129,8 @@ class IdSteering {
   }
 
  private:
-  // The kernel takes a free slot and counts the rest of the id upward.
+  // The kernel gives a new object a free slot, and counts the id's upper bits upward. So this
+  // occupies all lower slots with filler objects, which forces the wanted slot.
   void fill_slots_below(long wanted) {
     const long slot = wanted % kIpcSlots;
     std::erase_if(fillers_, [&](long id) {
@@ -159,7 +160,7 @@ class IdSteering {
 
 }  // namespace
 
-String name_ipc(IpcType type, int id) {
+String describe_ipc_object(IpcType type, int id) {
   constexpr Text kNames[] = {"shared memory segment", "semaphore set", "message queue"};
   return cat("System V ", kNames[static_cast<size_t>(type)], " ", id);
 }
@@ -169,8 +170,7 @@ Vector<IpcObject> find_ipc_objects(const Capture& capture, IpcType type) {
   std::ranges::sort(held);
   Vector<int> ids = list_ids(type);
   ids.insert(ids.end(), held.begin(), held.end());
-  std::ranges::sort(ids);
-  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+  sort_and_deduplicate(ids);
 
   Vector<IpcObject> objects;
   for (const int id : ids) {
@@ -185,7 +185,7 @@ Vector<IpcObject> find_ipc_objects(const Capture& capture, IpcType type) {
 
 Status check_ipc_id(IpcType type, const IpcObject& object, const Restoration& restoration) {
   if (restoration.keep_ids || still_exists(type, object, restoration)) return {};
-  return wrong_host("the job's ", name_ipc(type, object.id),
+  return wrong_host("the job's ", describe_ipc_object(type, object.id),
                     " is gone, and only a private namespace can give its id back; restart with "
                     "--ids keep on a host that allows user namespaces");
 }
@@ -193,7 +193,7 @@ Status check_ipc_id(IpcType type, const IpcObject& object, const Restoration& re
 Result<Vector<int>> make_ipc_objects(IpcType type, std::span<const IpcObject> objects,
                                      const Restoration& restoration) {
   Vector<int> ids;
-  IdSteering steering(type);
+  IpcIdAllocator steering(type);
   for (const IpcObject& object : objects) {
     long id = object.id;
     if (restoration.keep_ids) {
@@ -202,12 +202,14 @@ Result<Vector<int>> make_ipc_objects(IpcType type, std::span<const IpcObject> ob
       id = create(type, object);
     }
     if (id == -EEXIST) {
-      return wrong_host("another program has the key of the job's ", name_ipc(type, object.id),
+      return wrong_host("another program has the key of the job's ",
+                        describe_ipc_object(type, object.id),
                         "; restart with --ids keep, or remove it with ipcrm");
     }
-    CR_TRY(check(id, "cannot make ", name_ipc(type, object.id), " again"));
+    CR_TRY(check(id, "cannot make ", describe_ipc_object(type, object.id), " again"));
     if (restoration.keep_ids && id != object.id) {
-      return wrong_host("this kernel cannot give ", name_ipc(type, object.id), " its id back");
+      return wrong_host("this kernel cannot give ", describe_ipc_object(type, object.id),
+                        " its id back");
     }
     ids.push_back(static_cast<int>(id));
   }

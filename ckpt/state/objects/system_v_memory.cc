@@ -1,10 +1,10 @@
-// System V shared memory. Each segment is stored once, however many processes attach it.
+// Saves and restores System V shared memory. Each segment is stored once, however many processes
+// have attached it.
 #include <sys/mman.h>
 #include <sys/shm.h>
 
 #include <algorithm>
 
-#include "ckpt/state/descriptors.h"
 #include "ckpt/state/objects/system_v.h"
 #include "ckpt/sys/function_ref.h"
 #include "ckpt/sys/log.h"
@@ -17,7 +17,8 @@ constexpr IpcType kType = IpcType::kMemory;
 struct Segment {
   IpcObject object;
   ContentId content = kNoContent;
-  int remover = 0;  // If it is marked for removal: a process that has it attached.
+  // If the segment is marked for removal, the id of a process that has it attached.
+  int remover = 0;
 
   template <class V>
   void fields(V& v) {
@@ -27,7 +28,8 @@ struct Segment {
   }
 };
 
-// Ids change only when a single process restarts in place, so one table serves all who ask.
+// A segment's old and new id. Ids change only when a single process restarts without a namespace,
+// so a global table is enough.
 struct Renumbering {
   int from;
   int to;
@@ -42,13 +44,15 @@ int present_id(const Restoration& restoration, int saved_id) {
 
 Result<Range> attach(int id, int flags) {
   shmid_ds status{};
-  CR_TRY(check(sys(SYS_shmctl, id, IPC_STAT, &status), "cannot find ", name_ipc(kType, id)));
+  CR_TRY(check(sys(SYS_shmctl, id, IPC_STAT, &status), "cannot find ",
+               describe_ipc_object(kType, id)));
   const long start = sys(SYS_shmat, id, 0, flags);
-  CR_TRY(check(start, "cannot attach ", name_ipc(kType, id)));
+  CR_TRY(check(start, "cannot attach ", describe_ipc_object(kType, id)));
   return Range{static_cast<uint64_t>(start), start + round_up(status.shm_segsz, kPageSize)};
 }
 
-// The bytes that a segment has in memory and in swap, from the last two columns of its line.
+// Returns the bytes that a segment has in memory and in swap, from the last two columns of its line
+// in /proc/sysvipc/shm.
 std::optional<uint64_t> bytes_in_use(Text table, int id) {
   while (!table.empty()) {
     Text line = take_until(table, '\n');
@@ -62,8 +66,8 @@ std::optional<uint64_t> bytes_in_use(Text table, int id) {
   return {};
 }
 
-// Reading a page that was never touched would allocate it. mincore() misses swapped and huge
-// pages, so its answer counts only if it adds up.
+// Returns the ranges that hold data, because reading an untouched page would allocate it. mincore()
+// misses swapped and huge pages, so its answer is used only if the total equals `in_use`.
 Vector<Range> touched_extents(Range memory, std::optional<uint64_t> in_use) {
   Bytes resident(memory.size() / kPageSize);
   Vector<Range> extents;
@@ -77,7 +81,8 @@ Vector<Range> touched_extents(Range memory, std::optional<uint64_t> in_use) {
   return found == in_use ? extents : Vector<Range>{{0, memory.size()}};
 }
 
-// Notes who has each segment attached, and refuses a mapping whose segment cannot be found.
+// Sets `remover` in each segment that is marked for removal, and fails if a mapping's segment is
+// not among `segments`.
 Status find_attachers(const Snapshot& snapshot, Vector<Segment>& segments) {
   for (const Process& process : snapshot.processes) {
     for (const Mapping& mapping : process.mappings) {
@@ -86,8 +91,8 @@ Status find_attachers(const Snapshot& snapshot, Vector<Segment>& segments) {
       const auto found = std::ranges::lower_bound(
           segments, id, {}, [](const Segment& segment) { return segment.object.id; });
       if (found == segments.end() || found->object.id != id) {
-        return failure("cannot read ", name_ipc(kType, id), ", which ", quote(process.name),
-                       " has attached; give its user read permission");
+        return failure("cannot read ", describe_ipc_object(kType, id), ", which ",
+                       quote(process.name), " has attached; give its user read permission");
       }
       if ((found->object.mode & SHM_DEST) != 0) found->remover = process.pid;
     }
@@ -98,9 +103,9 @@ Status find_attachers(const Snapshot& snapshot, Vector<Segment>& segments) {
 Status fill(const Segment& segment, int id, const ImageReader& image) {
   CR_ASSIGN(const Range memory, attach(id, 0));
   const AtScopeExit detach([&] { sys(SYS_shmdt, memory.start); });
-  // One that the last run left behind has later data where the image has holes.
+  // A segment that the last run left behind may hold later data where the image has holes.
   CR_TRY(check(sys(SYS_madvise, memory.start, memory.size(), MADV_REMOVE), "cannot clear ",
-               name_ipc(kType, id)));
+               describe_ipc_object(kType, id)));
   for (const Range extent : image.extents(segment.content)) {
     CR_TRY(image.read(segment.content, extent.start,
                       {pointer_to(memory.start + extent.start), extent.size()}));
@@ -109,34 +114,27 @@ Status fill(const Segment& segment, int id, const ImageReader& image) {
 }
 
 struct Segments : WithoutFiles {
-  struct Record {
-    Vector<Segment> segments;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "segments", segments);
-    }
-  };
+  using Record = ListRecord<Segment, "segments">;
 
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> /*files*/) {
     Record record;
     for (const IpcObject& object : find_ipc_objects(capture, kType)) {
-      record.segments.push_back({object});
+      record.items.push_back({object});
     }
-    CR_TRY(find_attachers(capture.snapshot, record.segments));
-    // One that is removed and that only outsiders still hold is no longer the job's.
-    std::erase_if(record.segments, [](const Segment& segment) {
+    CR_TRY(find_attachers(capture.snapshot, record.items));
+    // Drop the segments that are marked for removal and that only other programs have attached.
+    std::erase_if(record.items, [](const Segment& segment) {
       return (segment.object.mode & SHM_DEST) != 0 && segment.remover == 0;
     });
-    if (record.segments.empty()) return record;
+    if (record.items.empty()) return record;
 
-    // The job's own mappings may cover only part of a segment, or none.
+    // Attach each segment here, since the job's mappings may cover only part of it or none.
     const String table = read_file("/proc/sysvipc/shm").value_or({});
     Vector<uint64_t> attached;
     const AtScopeExit detach([&] {
       for (const uint64_t start : attached) sys(SYS_shmdt, start);
     });
-    for (Segment& segment : record.segments) {
+    for (Segment& segment : record.items) {
       CR_ASSIGN(const Range memory, attach(segment.object.id, SHM_RDONLY));
       attached.push_back(memory.start);
       segment.content = capture.image.add(
@@ -150,36 +148,37 @@ struct Segments : WithoutFiles {
 
   static Status check(const Record& record, const Restoration& restoration) {
     const ImageReader& image = restoration.image;
-    for (const Segment& segment : record.segments) {
+    for (const Segment& segment : record.items) {
       if (segment.content == kNoContent || segment.content > image.content_count() ||
           image.info(segment.content).size != round_up(segment.object.size, kPageSize)) {
-        return failure("the image is damaged: ", name_ipc(kType, segment.object.id),
+        return failure("the image is damaged: ", describe_ipc_object(kType, segment.object.id),
                        " has the wrong content");
       }
     }
     return {};
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
-    const Restoration& restoration = reopening.restoration;
-    CR_ASSIGN(const Vector<int> ids, make_ipc_objects_of(kType, record.segments, restoration));
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
+    const Restoration& restoration = reopened.restoration;
+    CR_ASSIGN(const Vector<int> ids, make_ipc_objects_of(kType, record.items, restoration));
     renumbered = {Allocator<Renumbering>().allocate(ids.size()), ids.size()};
     for (size_t i = 0; i < ids.size(); i++) {
-      const Segment& segment = record.segments[i];
+      const Segment& segment = record.items[i];
       renumbered[i] = {segment.object.id, ids[i]};
       CR_TRY(fill(segment, ids[i], restoration.image));
       if (ids[i] != segment.object.id && segment.remover == 0) {
-        log_warning(name_ipc(kType, segment.object.id), " is now ", ids[i],
+        log_warning(describe_ipc_object(kType, segment.object.id), " is now ", ids[i],
                     "; --ids keep would give it its id back");
       }
     }
     return {};
   }
 
-  // Removal waits until an attachment keeps the segment alive. Others can still attach it by id.
+  // Marks segments for removal again. This waits until an attachment keeps the segment alive. Other
+  // processes can still attach it by id afterwards.
   static Status finish(const Record& record, const Restoration& restoration,
                        const Process& process) {
-    for (const Segment& segment : record.segments) {
+    for (const Segment& segment : record.items) {
       if (segment.remover != process.pid) continue;
       sys(SYS_shmctl, present_id(restoration, segment.object.id), IPC_RMID, nullptr);
     }
@@ -192,10 +191,8 @@ struct Segments : WithoutFiles {
 extern const Kind kSegmentsKind = make_kind<Segments>(kSegmentsKindId, "System V memory");
 
 ContentId saved_segment_content(const Snapshot& snapshot, const Mapping& mapping) {
-  const auto state = std::ranges::find(snapshot.kinds, kSegmentsKindId, &KindState::kind);
-  if (state == snapshot.kinds.end()) return kNoContent;
-  const auto record = decode<Segments::Record>(state->record).value_or({});
-  for (const Segment& segment : record.segments) {
+  const auto record = find_kind_record<Segments::Record>(snapshot, kSegmentsKindId);
+  for (const Segment& segment : record.items) {
     if (segment.object.id == static_cast<int>(mapping.inode)) return segment.content;
   }
   return kNoContent;
@@ -208,13 +205,13 @@ Status attach_system_v(const Restoration& restoration, const Mapping& mapping, u
   const AtScopeExit drop_the_rest([&] { sys(SYS_munmap, whole.start, whole.size()); });
   const uint64_t size = mapping.range.size();
   if (!Range{0, whole.size()}.contains(Range{mapping.offset, mapping.offset + size})) {
-    return failure("the image is damaged: a mapping lies outside ", name_ipc(kType, id));
+    return failure("the image is damaged: a mapping lies outside ", describe_ipc_object(kType, id));
   }
   CR_TRY(check(sys(SYS_mremap, whole.start + mapping.offset, size, size,
                    MREMAP_MAYMOVE | MREMAP_FIXED, address),
-               "cannot move ", name_ipc(kType, id), " into place"));
+               "cannot move ", describe_ipc_object(kType, id), " into place"));
   return check(sys(SYS_mprotect, address, size, mapping.protection), "cannot protect ",
-               name_ipc(kType, id));
+               describe_ipc_object(kType, id));
 }
 
 }  // namespace cr

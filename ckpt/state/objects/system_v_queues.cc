@@ -1,4 +1,4 @@
-// System V message queues.
+// Saves and restores System V message queues.
 #include <sys/msg.h>
 
 #include "ckpt/state/objects/system_v.h"
@@ -13,7 +13,7 @@ constexpr size_t kTypeSize = sizeof(long);
 struct Queue {
   IpcObject object;
   uint64_t capacity = 0;
-  Vector<Bytes> messages;  // Each starts with its type, as msgsnd() takes it.
+  Vector<Bytes> messages;  // Each message starts with its type, in the form that msgsnd() takes.
 
   template <class V>
   void fields(V& v) {
@@ -24,7 +24,7 @@ struct Queue {
 };
 
 Result<Queue> capture_queue(const IpcObject& object) {
-  const String name = name_ipc(kType, object.id);
+  const String name = describe_ipc_object(kType, object.id);
   msqid_ds status{};
   CR_TRY(check(sys(SYS_msgctl, object.id, IPC_STAT, &status), "cannot examine ", name));
   Queue queue{object, status.msg_qbytes};
@@ -49,12 +49,12 @@ Result<Queue> capture_queue(const IpcObject& object) {
 Status refill(const Queue& queue) {
   const int id = queue.object.id;
   long type = 0;
-  // One that the last run left behind has later messages.
+  // A queue that the last run left behind may hold messages from after the checkpoint.
   while (sys(SYS_msgrcv, id, &type, 0, 0, MSG_NOERROR | IPC_NOWAIT) >= 0) {
   }
   for (const Bytes& message : queue.messages) {
     CR_TRY(check(sys(SYS_msgsnd, id, message.data(), message.size() - kTypeSize, IPC_NOWAIT),
-                 "cannot put the messages back into ", name_ipc(kType, id)));
+                 "cannot put the messages back into ", describe_ipc_object(kType, id)));
   }
   msqid_ds status{};
   sys(SYS_msgctl, id, IPC_STAT, &status);
@@ -64,25 +64,18 @@ Status refill(const Queue& queue) {
 }
 
 struct Queues : WithoutFiles {
-  struct Record {
-    Vector<Queue> queues;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "queues", queues);
-    }
-  };
+  using Record = ListRecord<Queue, "queues">;
 
   static Result<Record> capture(Capture& capture, std::span<const LiveFile> /*files*/) {
     Record record;
     for (const IpcObject& object : find_ipc_objects(capture, kType)) {
-      CR_ASSIGN(record.queues.emplace_back(), capture_queue(object));
+      CR_ASSIGN(record.items.emplace_back(), capture_queue(object));
     }
     return record;
   }
 
   static Status check(const Record& record, const Restoration& restoration) {
-    for (const Queue& queue : record.queues) {
+    for (const Queue& queue : record.items) {
       for (const Bytes& message : queue.messages) {
         if (message.size() < kTypeSize) return failure("the image has a message with no type");
       }
@@ -91,9 +84,9 @@ struct Queues : WithoutFiles {
     return {};
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
-    CR_TRY(make_ipc_objects_of(kType, record.queues, reopening.restoration));
-    for (const Queue& queue : record.queues) CR_TRY(refill(queue));
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
+    CR_TRY(make_ipc_objects_of(kType, record.items, reopened.restoration));
+    for (const Queue& queue : record.items) CR_TRY(refill(queue));
     return {};
   }
 };

@@ -1,4 +1,5 @@
-// Pseudo-terminals whose master the job holds, and descriptors for terminals outside it.
+// Saves and restores pseudo-terminals whose master the job holds, and descriptors of other
+// terminals.
 #include "ckpt/state/objects/terminal.h"
 
 #include <sys/sysmacros.h>
@@ -20,13 +21,13 @@ constexpr unsigned kConsoleMajor = 4;
 constexpr unsigned kAliasMajor = 5;  // /dev/tty, /dev/console and /dev/ptmx.
 constexpr unsigned kMasterMinor = 2;
 constexpr unsigned kSlaveMajor = 136;
-// Not O_CLOEXEC, which TIOCGPTPEER would leave among the flags that F_GETFL shows.
+// O_CLOEXEC is left out because TIOCGPTPEER would keep it among the flags that F_GETFL shows.
 constexpr int kPeerFlags = O_NOCTTY;
 
 struct Pty {
-  OpenFileId master = kNoOpenFile;  // None if it has been closed.
+  OpenFileId master = kNoOpenFile;  // kNoOpenFile if the master has been closed.
   Vector<OpenFileId> slaves;
-  uint64_t device = 0;  // The slave's.
+  uint64_t device = 0;  // The slave's device number.
   Bytes modes;
   Bytes window;
   TerminalQueues queues;
@@ -34,7 +35,7 @@ struct Pty {
   bool packet_mode = false;
   bool slave_closed = false;
   int foreground = 0;
-  int session = 0;  // The one that it controls.
+  int session = 0;  // The session whose controlling terminal this is, or 0.
 
   template <class V>
   void fields(V& v) {
@@ -65,18 +66,18 @@ Pty describe_master(const LiveFile& file) {
   winsize window{};
   sys(SYS_ioctl, file.fd, TIOCGWINSZ, &window);
   return {.master = file.id,
-          .device = ask_count(file.fd, TIOCGDEV),
+          .device = ioctl_count(file.fd, TIOCGDEV),
           .modes = raw_bytes(read_modes(file.fd)),
           .window = raw_bytes(window),
-          .locked = ask_count(file.fd, TIOCGPTLCK) != 0,
-          .packet_mode = ask_count(file.fd, TIOCGPKT) != 0,
-          .slave_closed = polls(file.fd, POLLHUP),
-          .foreground = static_cast<int>(ask_count(file.fd, TIOCGPGRP)),
-          .session = static_cast<int>(ask_count(file.fd, TIOCGSID))};
+          .locked = ioctl_count(file.fd, TIOCGPTLCK) != 0,
+          .packet_mode = ioctl_count(file.fd, TIOCGPKT) != 0,
+          .slave_closed = poll_for(file.fd, POLLHUP),
+          .foreground = static_cast<int>(ioctl_count(file.fd, TIOCGPGRP)),
+          .session = static_cast<int>(ioctl_count(file.fd, TIOCGSID))};
 }
 
 Status capture_queues(Pty& pty, int master) {
-  // Opening and closing a slave that nobody has opened yet would hang up on the master.
+  // If no slave has been opened yet, opening and closing one would signal a hang-up to the master.
   if (pty.locked || (pty.slaves.empty() && !pty.slave_closed)) return {};
   CR_ASSIGN(const Fd slave, open_slave(master, O_RDWR));
   pty.queues = take_queues(master, slave.get());
@@ -101,37 +102,37 @@ Status restore_settings(const Pty& pty, int master) {
 
 Result<Fd> open_master() { return open_file("/dev/ptmx", O_RDWR | O_NOCTTY); }
 
-// The one that take_controlling_terminal() has made, or a new one.
+// Returns the master that take_controlling_terminal() has created, or else a new master.
 Result<Fd> find_master(const Pty& pty, const Restoration& restoration) {
   if (pty.session == 0) return open_master();
   const size_t session = restoration.keep_ids ? pty.session : own_pid();
   for (const int fd : list_own_descriptors().value_or({})) {
     const auto status = status_of(fd);
-    if (status.ok() && is_master(*status) && ask_count(fd, TIOCGSID) == session) return Fd(fd);
+    if (status.ok() && is_master(*status) && ioctl_count(fd, TIOCGSID) == session) return Fd(fd);
   }
   return open_master();
 }
 
-Status restore_pty(const Pty& pty, Reopening& reopening) {
-  CR_ASSIGN(Fd master, find_master(pty, reopening.restoration));
+Status restore_pty(const Pty& pty, ReopenedFiles& reopened) {
+  CR_ASSIGN(Fd master, find_master(pty, reopened.restoration));
   const auto set = [&](unsigned long request, int value) {
     sys(SYS_ioctl, master.get(), request, &value);
   };
   set(TIOCSPTLCK, 0);
   for (const OpenFileId id : pty.slaves) {
-    CR_ASSIGN(const OpenFile* saved, reopening.saved(id));
+    CR_ASSIGN(const OpenFile* saved, reopened.saved(id));
     CR_ASSIGN(Fd slave, open_slave(master.get(), saved->flags & O_ACCMODE));
-    CR_TRY(reopening.provide(id, std::move(slave)));
+    CR_TRY(reopened.provide(id, std::move(slave)));
   }
   if (pty.master == kNoOpenFile) return {};
   CR_TRY(restore_settings(pty, master.get()));
   set(TIOCSPTLCK, static_cast<int>(pty.locked));
   set(TIOCPKT, static_cast<int>(pty.packet_mode));
-  return reopening.provide(pty.master, std::move(master));
+  return reopened.provide(pty.master, std::move(master));
 }
 
-Status restore_outside(OpenFileId id, Reopening& reopening) {
-  CR_ASSIGN(const OpenFile* saved, reopening.saved(id));
+Status restore_outside(OpenFileId id, ReopenedFiles& reopened) {
+  CR_ASSIGN(const OpenFile* saved, reopened.saved(id));
   const int flags = (saved->flags & O_ACCMODE) | O_NOCTTY;
   Result<Fd> file = open_file("/dev/tty", flags);
   if (!file.ok()) {
@@ -140,7 +141,7 @@ Status restore_outside(OpenFileId id, Reopening& reopening) {
     file = open_file("/dev/null", flags);
   }
   CR_ASSIGN(Fd opened, std::move(file));
-  return reopening.provide(id, std::move(opened));
+  return reopened.provide(id, std::move(opened));
 }
 
 struct Terminals {
@@ -175,8 +176,8 @@ struct Terminals {
     Pty hung_up;
     for (const LiveFile& file : files) {
       if (is_master(file.status)) continue;
-      // This sees through /dev/tty, and fails once the terminal has hung up.
-      const uint64_t device = ask_count(file.fd, TIOCGDEV);
+      // TIOCGDEV gives the real device even for /dev/tty, and fails after the terminal has hung up.
+      const uint64_t device = ioctl_count(file.fd, TIOCGDEV);
       const auto pty = std::ranges::find(record.ptys, device, &Pty::device);
       if (device == 0) {
         hung_up.slaves.push_back(file.id);
@@ -189,13 +190,13 @@ struct Terminals {
     return record;
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
-    for (const Pty& pty : record.ptys) CR_TRY(restore_pty(pty, reopening));
-    for (const OpenFileId id : record.outside) CR_TRY(restore_outside(id, reopening));
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
+    for (const Pty& pty : record.ptys) CR_TRY(restore_pty(pty, reopened));
+    for (const OpenFileId id : record.outside) CR_TRY(restore_outside(id, reopened));
     return {};
   }
 
-  // Only a process that the terminal controls can choose its foreground group.
+  // Only a process whose controlling terminal this is can set the foreground process group.
   static Status finish(const Record& record, const Restoration& /*restoration*/,
                        const Process& process) {
     const auto pty = std::ranges::find(record.ptys, process.pid, &Pty::session);
@@ -212,9 +213,8 @@ struct Terminals {
 extern const Kind kTerminalKind = make_kind<Terminals>(kTerminalKindId, "terminal");
 
 void take_controlling_terminal(const Snapshot& snapshot, const Process& leader) {
-  const auto state = std::ranges::find(snapshot.kinds, kTerminalKindId, &KindState::kind);
-  if (leader.terminal == 0 || state == snapshot.kinds.end()) return;
-  const auto record = decode<Terminals::Record>(state->record).value_or({});
+  if (leader.terminal == 0) return;
+  const auto record = find_kind_record<Terminals::Record>(snapshot, kTerminalKindId);
   if (std::ranges::count(record.ptys, leader.pid, &Pty::session) == 0) return;
   Fd master = open_master().value_or({});
   if (sys(SYS_ioctl, master.get(), TIOCSCTTY, 0) == 0) master.release();

@@ -1,5 +1,5 @@
-// An IP address and a port. IPv4 is held in its mapped form, so that the two ends of a connection
-// to a dual-stack listener compare equal.
+// An IP address and a port. IPv4 addresses are held in IPv4-mapped form, so that both ends of a
+// connection to a dual-stack listener compare equal.
 #pragma once
 
 #include <array>
@@ -11,18 +11,18 @@ namespace cr {
 
 struct Endpoint {
   uint16_t port = 0;
-  std::array<uint8_t, 16> host{};
+  std::array<uint8_t, 16> ip{};
   uint32_t scope = 0;
 
-  // From a sockaddr. Anything else gives the wildcard with no port.
+  // Parses a sockaddr_in or sockaddr_in6. Anything else gives the wildcard address with port 0.
   static Endpoint of(const Bytes& address);
   Bytes address(int family) const;
 
   bool is_v4() const;
-  int family() const;  // The plainest that can hold it.
+  int family() const;  // AF_INET for an IPv4 address, and otherwise AF_INET6.
   bool is_wildcard() const;
   bool is_on_this_host() const;
-  Endpoint with_port(uint16_t other) const { return {other, host, scope}; }
+  Endpoint with_port(uint16_t other) const { return {other, ip, scope}; }
   Endpoint on_loopback() const;
   String show() const;
 
@@ -30,6 +30,6 @@ struct Endpoint {
 };
 
 // Binds to `wanted`. If this host lacks the address, binds to loopback instead and warns.
-long bind_here(int fd, int family, const Endpoint& wanted);
+long bind_or_use_loopback(int fd, int family, const Endpoint& wanted);
 
 }  // namespace cr

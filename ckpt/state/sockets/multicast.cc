@@ -15,7 +15,7 @@ struct HostGroup {
   group_req request;
 };
 
-// Empty if the kernel lacks the protocol.
+// Reads a table in /proc/net. Returns an empty table if the kernel lacks the protocol.
 Result<String> read_table(const String& path) {
   Result<String> table = read_file(path);
   if (!table.ok() && table.error().code == ENOENT) return String();
@@ -40,8 +40,8 @@ Status list_ipv4_groups(Vector<HostGroup>& groups) {
       continue;
     }
     line = trim(line);
-    const auto host = static_cast<uint32_t>(parse_unsigned(take_word(line), 16).value_or(0));
-    groups.push_back(host_group(IPPROTO_IP, interface, sockaddr_in{AF_INET, 0, {host}}));
+    const auto ip = static_cast<uint32_t>(parse_unsigned(take_word(line), 16).value_or(0));
+    groups.push_back(host_group(IPPROTO_IP, interface, sockaddr_in{AF_INET, 0, {ip}}));
   }
   return {};
 }

@@ -1,9 +1,11 @@
 #include "ckpt/state/sockets/socket.h"
 
+#include "ckpt/sys/forced.h"
+
 namespace cr {
 namespace {
 
-constexpr int kPatienceMs = 10000;
+constexpr int kTimeoutMs = 10000;
 
 Bytes read_address(long call, int fd) {
   Bytes address(sizeof(sockaddr_storage));
@@ -59,12 +61,12 @@ long connect_and_wait(int fd, const Bytes& address) {
   const auto flags = without_blocking(fd);
   const long result = connect_to(fd, address);
   if (result != -EINPROGRESS) return result;
-  polls(fd, POLLOUT, kPatienceMs);
+  poll_for(fd, POLLOUT, kTimeoutMs);
   return connect_to(fd, address);
 }
 
 Result<Fd> accept_from(int listener) {
-  polls(listener, POLLIN, kPatienceMs);
+  poll_for(listener, POLLIN, kTimeoutMs);
   return adopt(sys(SYS_accept4, listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK),
                "cannot connect two of the job's sockets");
 }
@@ -74,10 +76,14 @@ void set_label(Capture& capture, const LiveFile& file, String label) {
 }
 
 bool is_shut_for_writing(int fd, const Bytes& to) {
-  // The kernel looks at the socket's state before it finds that it cannot read the byte.
+  // The kernel checks for a shutdown before it faults on the null buffer.
   const bool is_stream = int_option(fd, SOL_SOCKET, SO_TYPE) == SOCK_STREAM;
   return sys(SYS_sendto, fd, nullptr, is_stream ? 0 : 1, kNoWait, to.empty() ? nullptr : to.data(),
              to.size()) == -EPIPE;
+}
+
+int buffer_locks(int fd) {
+  return forced("no-buffer-lock") ? -1 : int_option(fd, SOL_SOCKET, kBufferLock);
 }
 
 }  // namespace cr

@@ -13,18 +13,11 @@
 namespace cr {
 namespace {
 
-constexpr int kBufferLock = 72;  // SO_BUF_LOCK.
-constexpr int kSendLock = 1;
-constexpr int kReceiveLock = 2;
 constexpr int kUsualLargestBuffer = 2 * 212992;
 constexpr size_t kSegment = 64 * kKiB;
 constexpr int64_t kPause = 100 * kMicrosecond;
 
-int buffer_locks(int fd) {
-  return forced("no-buffer-lock") ? -1 : int_option(fd, SOL_SOCKET, kBufferLock);
-}
-
-size_t unacknowledged(int fd) { return ask_count(fd, SIOCOUTQ); }
+size_t unacknowledged(int fd) { return ioctl_count(fd, SIOCOUTQ); }
 
 int largest_value(int option) {
   const Fd probe = new_socket(AF_INET, SOCK_STREAM).value_or({});
@@ -32,27 +25,28 @@ int largest_value(int option) {
   return int_option(probe.get(), SOL_SOCKET, option);
 }
 
-// The most that setsockopt() gives.
+// Returns the largest buffer size that setsockopt() grants.
 int largest_settable(int option) {
   const int largest = largest_value(option);
   return forced("no-large-buffers") ? std::min(largest, kUsualLargestBuffer) : largest;
 }
 
-// Widens a buffer for a while. Were it left wide, the job would fill the new room, and each
-// checkpoint would need more than the last.
-class BorrowedRoom {
+// Enlarges a socket buffer until the object is destroyed. If the buffer stayed large, the job would
+// fill it, and each checkpoint would need more room than the last.
+class TemporaryBufferSize {
  public:
-  BorrowedRoom(int fd, int option)
+  TemporaryBufferSize(int fd, int option)
       : fd_(fd),
         option_(option),
         size_(int_option(fd, SOL_SOCKET, option)),
         locks_(buffer_locks(fd)) {}
-  BorrowedRoom(const BorrowedRoom&) = delete;
-  BorrowedRoom& operator=(const BorrowedRoom&) = delete;
-  ~BorrowedRoom() { give_back(); }
+  TemporaryBufferSize(const TemporaryBufferSize&) = delete;
+  TemporaryBufferSize& operator=(const TemporaryBufferSize&) = delete;
+  ~TemporaryBufferSize() { restore_size(); }
 
-  // Before Linux 5.14 this lasts, so it is done only while room remains that can be borrowed.
-  void hold_receiver() {
+  // Stops the kernel from growing the receive buffer. Before Linux 5.14 that cannot be undone, so
+  // it is done only if the buffer could still be enlarged with setsockopt().
+  void lock_receive_buffer() {
     if (locks_ >= 0) {
       set_int_option(fd_, SOL_SOCKET, kBufferLock, locks_ | kReceiveLock);
     } else if (size_ <= largest_settable(SO_RCVBUF) / 2) {
@@ -68,7 +62,7 @@ class BorrowedRoom {
   void widen_receiver(size_t bytes) {
     const int wanted = static_cast<int>(std::min<size_t>(bytes, INT32_MAX / 2));
     if (locks_ >= 0) set_int_option(fd_, SOL_SOCKET, kBufferLock, locks_ & ~kReceiveLock);
-    // The kernel makes room for a low-water mark even beyond what SO_RCVBUF may ask for.
+    // The kernel grows the buffer to fit SO_RCVLOWAT, even beyond the limit for SO_RCVBUF.
     const int mark = int_option(fd_, SOL_SOCKET, SO_RCVLOWAT);
     set_int_option(fd_, SOL_SOCKET, SO_RCVLOWAT, wanted);
     set_int_option(fd_, SOL_SOCKET, SO_RCVLOWAT, mark);
@@ -77,9 +71,9 @@ class BorrowedRoom {
     announce_window();
   }
 
-  void give_back() {
+  void restore_size() {
     if (fd_ < 0) return;
-    // Setting a size fixes it, which only a newer kernel can undo.
+    // Setting a size turns off auto-tuning, which only a kernel with SO_BUF_LOCK can turn on again.
     if (size() != size_ && (locks_ >= 0 || fixed_))
       set_size(std::min(size_, largest_settable(option_)));
     if (locks_ >= 0) set_int_option(fd_, SOL_SOCKET, kBufferLock, locks_);
@@ -93,7 +87,7 @@ class BorrowedRoom {
     fixed_ = true;
   }
 
-  // Any read does, even a peek.
+  // Makes the kernel advertise the larger window to the sender. Any read does that, even a peek.
   void announce_window() const {
     const int offset = int_option(fd_, SOL_SOCKET, SO_PEEK_OFF);
     set_int_option(fd_, SOL_SOCKET, SO_PEEK_OFF, -1);
@@ -109,18 +103,16 @@ class BorrowedRoom {
   bool fixed_ = false;
 };
 
-bool is_closed(int fd) { return polls(fd, POLLERR); }
+bool is_closed(int fd) { return poll_for(fd, POLLERR); }
 
 bool has_fin(int fd) {
-  tcp_info info{};
-  socklen_t size = sizeof info;
-  sys(SYS_getsockopt, fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+  const tcp_info info = read_tcp_info(fd);
   return info.tcpi_state != TCP_ESTABLISHED && info.tcpi_state != TCP_FIN_WAIT1 &&
          info.tcpi_state != TCP_FIN_WAIT2;
 }
 
-bool make_room_until(int receiver, FunctionRef<bool()> done) {
-  BorrowedRoom room(receiver, SO_RCVBUF);
+bool enlarge_until(int receiver, FunctionRef<bool()> done) {
+  TemporaryBufferSize room(receiver, SO_RCVBUF);
   const int64_t deadline = monotonic_now() + 2 * kSecond;
   while (!done() && monotonic_now() < deadline) {
     room.widen_receiver(INT32_MAX);
@@ -131,13 +123,14 @@ bool make_room_until(int receiver, FunctionRef<bool()> done) {
 
 }  // namespace
 
-bool is_buffer_fixed(int fd, int option) {
-  const int locks = buffer_locks(fd);
-  if (locks < 0) return peer_address(fd).empty();
-  return (locks & (option == SO_SNDBUF ? kSendLock : kReceiveLock)) != 0;
+tcp_info read_tcp_info(int fd) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  sys(SYS_getsockopt, fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+  return info;
 }
 
-bool settle(int sender, int receiver) {
+bool flush_sender(int sender, int receiver) {
   if (unacknowledged(sender) == 0) return true;
   const int no_delay = int_option(sender, IPPROTO_TCP, TCP_NODELAY);
   set_int_option(sender, IPPROTO_TCP, TCP_NODELAY, 1);
@@ -146,12 +139,12 @@ bool settle(int sender, int receiver) {
   return unacknowledged(sender) == 0;
 }
 
-bool receive_to_the_end(int receiver) {
-  return make_room_until(receiver, [&] { return has_fin(receiver); });
+bool receive_until_fin(int receiver) {
+  return enlarge_until(receiver, [&] { return has_fin(receiver); });
 }
 
 void await_delivery(int sender, int receiver) {
-  make_room_until(receiver, [&] { return settle(sender, receiver); });
+  enlarge_until(receiver, [&] { return flush_sender(sender, receiver); });
 }
 
 bool can_refill(int sender, int receiver) {
@@ -162,46 +155,46 @@ bool can_refill(int sender, int receiver) {
       int_option(receiver, SOL_SOCKET, SO_RCVBUF) <= largest_settable(SO_RCVBUF);
   const size_t receiving =
       std::max(may_be_fixed ? 0 : largest_value(SO_RCVLOWAT), largest_settable(SO_RCVBUF));
-  // Bookkeeping takes a share of each buffer.
+  // The kernel's bookkeeping takes up a share of each buffer.
   return unacknowledged(sender) + unread_bytes(receiver) <= sending / 64 * 63 + receiving / 4 * 3;
 }
 
 Bytes drain(int sender, int receiver) {
-  // The kernel takes us for a fast reader, and would grow the buffer.
-  BorrowedRoom room(receiver, SO_RCVBUF);
-  room.hold_receiver();
+  // The kernel would take the saver for a fast reader and grow the receive buffer.
+  TemporaryBufferSize room(receiver, SO_RCVBUF);
+  room.lock_receive_buffer();
   Bytes bytes;
   bytes.reserve(unacknowledged(sender) + unread_bytes(receiver));
-  for (bool settled = false; !settled || unread_bytes(receiver) > 0;) {
+  for (bool is_flushed = false; !is_flushed || unread_bytes(receiver) > 0;) {
     const size_t before = bytes.size();
     bytes.resize(before + unread_bytes(receiver));
     const long got = before == bytes.size() ? 0
                                             : sys(SYS_recvfrom, receiver, bytes.data() + before,
                                                   bytes.size() - before, MSG_DONTWAIT, 0, 0);
     bytes.resize(before + std::max(got, 0L));
-    settled = settle(sender, receiver) || is_closed(sender) || is_closed(receiver);
-    if (got <= 0 && !settled) sleep_for(kPause);
+    is_flushed = flush_sender(sender, receiver) || is_closed(sender) || is_closed(receiver);
+    if (got <= 0 && !is_flushed) sleep_for(kPause);
   }
   return bytes;
 }
 
 bool refill(int sender, int receiver, ByteView bytes) {
-  constexpr int64_t kPatience = 20 * kSecond;
+  constexpr int64_t kTimeout = 20 * kSecond;
   if (send_some(sender, bytes) < 0) return false;
   if (bytes.empty()) return true;
-  BorrowedRoom sender_room(sender, SO_SNDBUF);
-  BorrowedRoom receiver_room(receiver, SO_RCVBUF);
+  TemporaryBufferSize sender_room(sender, SO_SNDBUF);
+  TemporaryBufferSize receiver_room(receiver, SO_RCVBUF);
   sender_room.widen_sender();
   size_t wanted = 0;
-  for (int64_t last_progress = monotonic_now(); monotonic_now() - last_progress < kPatience;) {
+  for (int64_t last_progress = monotonic_now(); monotonic_now() - last_progress < kTimeout;) {
     const size_t before = bytes.size();
     if (send_some(sender, bytes) < 0) return false;
     if (bytes.empty()) return true;
     if (bytes.size() < before) last_progress = monotonic_now();
-    // In small steps: whatever is too much, the job will fill.
+    // Enlarge the buffer in small steps, because the job would fill any excess.
     if (bytes.size() == before) wanted += std::max(kSegment / 2, bytes.size() / 8);
     if (receiver >= 0) receiver_room.widen_receiver(wanted);
-    settle(sender, receiver);
+    flush_sender(sender, receiver);
     sleep_for(kPause);
   }
   return false;

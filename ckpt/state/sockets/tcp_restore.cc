@@ -1,3 +1,4 @@
+// Restores TCP sockets: binds their ports, makes each connection again and resends its bytes.
 #include <netinet/tcp.h>
 
 #include <algorithm>
@@ -6,6 +7,7 @@
 #include "ckpt/state/sockets/tcp.h"
 #include "ckpt/state/sockets/tcp_buffers.h"
 #include "ckpt/state/sockets/tcp_table.h"
+#include "ckpt/state/sort_unique.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/log.h"
 
@@ -17,12 +19,13 @@ bool needs_its_port(const TcpSocket& socket) {
          (socket.state == TcpState::kListening || socket.state == TcpState::kUnconnected);
 }
 
-// Once it has shut down its own side too, a socket has no peer address to show.
+// Whether only the peer has closed. Once both sides have, the socket has no peer address to
+// restore.
 bool is_half_closed(const TcpSocket& socket) {
   return socket.state == TcpState::kPeerClosed && !socket.writing_shut;
 }
 
-// Sockets share their ports until all are bound.
+// Sets SO_REUSEADDR, so that the job's sockets can share their ports until all are bound.
 Result<Fd> open_socket(int family, const SocketOptions& options) {
   CR_ASSIGN(Fd fd, new_socket(family, SOCK_STREAM));
   set_int_option(fd.get(), SOL_SOCKET, SO_REUSEADDR, 1);
@@ -30,22 +33,24 @@ Result<Fd> open_socket(int family, const SocketOptions& options) {
   return fd;
 }
 
-// A connection works under any address, though the job may remember the old one.
-long bind_near(int fd, int family, Endpoint wanted) {
+// Binds to `wanted` if possible, or else to loopback or to another port. A connection works under
+// any address, although the job may remember the old address.
+long bind_any_port_if_needed(int fd, int family, Endpoint wanted) {
   if (bind_to(fd, wanted.address(family)) == 0) return 0;
   if (!wanted.is_on_this_host()) wanted = wanted.on_loopback();
   if (bind_to(fd, wanted.address(family)) == 0) return 0;
   return bind_to(fd, wanted.with_port(0).address(family));
 }
 
-// TIME_WAIT that could not be ended lasts a minute.
+// Binds to the saved port. Waits for sockets in TIME_WAIT that could not be cleared, up to a
+// minute.
 Status bind_exactly(int fd, const TcpSocket& socket) {
-  constexpr int64_t kPatience = 70 * kSecond;
+  constexpr int64_t kTimeout = 70 * kSecond;
   const int64_t start = monotonic_now();
-  long result = bind_here(fd, socket.family, socket.local());
+  long result = bind_or_use_loopback(fd, socket.family, socket.local());
   const Endpoint local =
       socket.local().is_on_this_host() ? socket.local() : socket.local().on_loopback();
-  // The last run's connections may linger with an SO_REUSEPORT that the job has since cleared.
+  // Connections of the last run may linger with an SO_REUSEPORT that the job has since cleared.
   if (result == -EADDRINUSE) {
     set_int_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
     result = bind_to(fd, local.address(socket.family));
@@ -53,7 +58,7 @@ Status bind_exactly(int fd, const TcpSocket& socket) {
   if (result == -EADDRINUSE) {
     log_warning("waiting up to a minute for the job's TCP port ", socket.local().show());
   }
-  while (result == -EADDRINUSE && monotonic_now() - start < kPatience) {
+  while (result == -EADDRINUSE && monotonic_now() - start < kTimeout) {
     sleep_for(100 * kMillisecond);
     result = bind_to(fd, local.address(socket.family));
   }
@@ -68,7 +73,7 @@ Status connect_from(int fd, const TcpSocket& socket, const Endpoint& target) {
                "cannot connect the job's socket to ", target.show());
 }
 
-// Returns the ends for `server` and for `client`.
+// Makes a connection, and returns the ends for `server` and `client`, in that order.
 Result<std::pair<Fd, Fd>> make_pair(const TcpSocket& server, const TcpSocket& client,
                                     bool same_ports) {
   const auto place = [&](const TcpSocket& s) {
@@ -76,11 +81,12 @@ Result<std::pair<Fd, Fd>> make_pair(const TcpSocket& server, const TcpSocket& cl
   };
   CR_ASSIGN(const Fd listener, open_socket(server.family, server.options));
   CR_ASSIGN(Fd near, open_socket(client.family, client.options));
-  // Another program's port must not be shared with it.
+  // The temporary listener must not share a port with another program.
   set_int_option(listener.get(), SOL_SOCKET, SO_REUSEPORT, 0);
-  CR_TRY(check(bind_near(near.get(), client.family, place(client)), "cannot bind a TCP socket"));
-  CR_TRY(
-      check(bind_near(listener.get(), server.family, place(server)), "cannot bind a TCP socket"));
+  CR_TRY(check(bind_any_port_if_needed(near.get(), client.family, place(client)),
+               "cannot bind a TCP socket"));
+  CR_TRY(check(bind_any_port_if_needed(listener.get(), server.family, place(server)),
+               "cannot bind a TCP socket"));
   CR_TRY(check(sys(SYS_listen, listener.get(), 8), "cannot listen on a TCP socket"));
   CR_TRY(connect_from(near.get(), client, Endpoint::of(local_address(listener.get()))));
   for (;;) {
@@ -96,18 +102,20 @@ Result<std::pair<Fd, Fd>> make_pair(const TcpSocket& server, const TcpSocket& cl
   return pair.ok() ? std::move(pair) : make_pair(server, client, false);
 }
 
-class Rebuilder {
+class TcpRestorer {
  public:
-  Rebuilder(const Vector<TcpSocket>& sockets, const Restoration& restoration)
+  TcpRestorer(const Vector<TcpSocket>& sockets, const Restoration& restoration)
       : sockets_(sockets), restoration_(restoration), fds_(sockets.size()) {}
 
   Result<Vector<Fd>> run() {
     clear_ports();
-    // A port can be shared only until something listens on it.
+    // Bind everything before listening, because a port can be shared only until a socket listens on
+    // it.
     for (size_t i = 0; i < sockets_.size(); i++) CR_TRY(make(i));
     for (size_t i = 0; i < sockets_.size(); i++) {
       if (sockets_[i].state != TcpState::kListening) continue;
-      // The job may have lowered the backlog after its clients had connected.
+      // Use the largest backlog for now, since the job may have lowered it after its clients
+      // connected.
       CR_TRY(check(sys(SYS_listen, fds_[i].get(), INT32_MAX), "cannot listen on ",
                    sockets_[i].local().show()));
     }
@@ -129,8 +137,7 @@ class Rebuilder {
     for (const TcpSocket& socket : sockets_) {
       if (socket.local().port != 0) ports.push_back(socket.local());
     }
-    std::ranges::sort(ports);
-    ports.erase(std::unique(ports.begin(), ports.end()), ports.end());
+    sort_and_deduplicate(ports);
     TcpTable table;
     for (const Endpoint& port : ports) clear_time_wait(port, table);
   }
@@ -158,21 +165,22 @@ class Rebuilder {
       case TcpState::kPeerClosed:
       case TcpState::kPeerOutside:
       case TcpState::kReset:
-        return make_ended(i);
+        return make_disconnected(i);
       default:
         break;
     }
     CR_ASSIGN(fds_[i], open_socket(socket.family, socket.options));
     if (shares_port(socket)) set_int_option(fds_[i].get(), SOL_SOCKET, SO_REUSEPORT, 1);
     if (needs_its_port(socket)) return bind_exactly(fds_[i].get(), socket);
-    if (socket.state == TcpState::kWaiting) bind_near(fds_[i].get(), socket.family, socket.local());
+    if (socket.state == TcpState::kWaiting)
+      bind_any_port_if_needed(fds_[i].get(), socket.family, socket.local());
     return {};
   }
 
   Status make_connection(size_t a, size_t b) {
     if (a == b) {
       CR_ASSIGN(fds_[a], open_socket(sockets_[a].family, sockets_[a].options));
-      bind_near(fds_[a].get(), sockets_[a].family, sockets_[a].local());
+      bind_any_port_if_needed(fds_[a].get(), sockets_[a].family, sockets_[a].local());
       CR_TRY(connect_from(fds_[a].get(), sockets_[a], Endpoint::of(local_address(fds_[a].get()))));
     } else {
       CR_ASSIGN(std::tie(fds_[a], fds_[b]), make_pair(sockets_[a], sockets_[b]));
@@ -181,32 +189,32 @@ class Rebuilder {
     return resend(sockets_[a], fds_[b].get(), fds_[a].get());
   }
 
-  // A stand-in for the peer delivers what had arrived, and goes. It takes the real one's port only
-  // if that one has closed, and never listens on it.
-  Status make_ended(size_t i) {
+  // Restores a socket whose peer is gone. A temporary peer sends the unread bytes and then closes.
+  // It takes the real peer's port only if the real peer has closed, and never listens on that port.
+  Status make_disconnected(size_t i) {
     const TcpSocket& socket = sockets_[i];
     const Endpoint loopback = socket.local().on_loopback().with_port(0);
     TcpSocket near{.family = socket.family, .address = loopback.address(socket.family)};
-    // It cannot be set once the socket is bound.
+    // IPV6_V6ONLY cannot be set after the socket is bound.
     if (has_option(socket.options, IPPROTO_IPV6, IPV6_V6ONLY)) {
       near.options.push_back({IPPROTO_IPV6, IPV6_V6ONLY, raw_bytes(1)});
     }
-    Fd stand_in;
+    Fd temporary_peer;
     if (is_half_closed(socket)) {
       const TcpSocket peer{.family = socket.family, .address = socket.peer_address};
-      CR_ASSIGN(std::tie(fds_[i], stand_in), make_pair(socket, peer));
+      CR_ASSIGN(std::tie(fds_[i], temporary_peer), make_pair(socket, peer));
     } else {
-      CR_ASSIGN(std::tie(stand_in, fds_[i]), make_pair(near, near));
+      CR_ASSIGN(std::tie(temporary_peer, fds_[i]), make_pair(near, near));
     }
-    CR_TRY(resend(socket, stand_in.get(), fds_[i].get()));
+    CR_TRY(resend(socket, temporary_peer.get(), fds_[i].get()));
     if (socket.state != TcpState::kPeerClosed) {
-      await_delivery(stand_in.get(), fds_[i].get());
-      reset_on_close(stand_in.get());
+      await_delivery(temporary_peer.get(), fds_[i].get());
+      reset_on_close(temporary_peer.get());
       return {};
     }
-    // A closed socket gives up on a reader that stalls.
-    sys(SYS_shutdown, stand_in.get(), SHUT_WR);
-    receive_to_the_end(fds_[i].get());
+    // Deliver everything before closing, because a closed socket gives up on a reader that stalls.
+    sys(SYS_shutdown, temporary_peer.get(), SHUT_WR);
+    receive_until_fin(fds_[i].get());
     return {};
   }
 
@@ -234,7 +242,8 @@ class Rebuilder {
   Vector<Fd> fds_;
 };
 
-// Not a warning, since the last run's TIME_WAIT makes it common on the same host.
+// Reports connections that got new ports. This is not a warning, because the last run's TIME_WAIT
+// makes it common on the same host.
 void report_new_ports(const Vector<TcpSocket>& sockets, const Vector<Fd>& fds) {
   size_t moved = 0;
   for (size_t i = 0; i < fds.size(); i++) {
@@ -257,8 +266,8 @@ void report_new_ports(const Vector<TcpSocket>& sockets, const Vector<Fd>& fds) {
 
 Status TcpSockets::check(const Record& record, const Restoration& /*restoration*/) {
   TcpTable table;
-  for (const TcpSocket& socket : record.sockets) {
-    if (socket.peer >= record.sockets.size() ||
+  for (const TcpSocket& socket : record.items) {
+    if (socket.peer >= record.items.size() ||
         (socket.family != AF_INET && socket.family != AF_INET6)) {
       return failure("the image is damaged: a TCP socket is malformed");
     }
@@ -269,19 +278,19 @@ Status TcpSockets::check(const Record& record, const Restoration& /*restoration*
   return {};
 }
 
-Status TcpSockets::restore(const Record& record, Reopening& reopening) {
-  CR_ASSIGN(Vector<Fd> fds, Rebuilder(record.sockets, reopening.restoration).run());
-  report_new_ports(record.sockets, fds);
+Status TcpSockets::restore(const Record& record, ReopenedFiles& reopened) {
+  CR_ASSIGN(Vector<Fd> fds, TcpRestorer(record.items, reopened.restoration).run());
+  report_new_ports(record.items, fds);
   for (size_t i = 0; i < fds.size(); i++) {
-    const TcpSocket& socket = record.sockets[i];
+    const TcpSocket& socket = record.items[i];
     if (socket.state == TcpState::kPeerOutside) {
       log_warning("the TCP connection to ", socket.remote().show(),
                   ", which is outside the job, comes back reset");
-    } else if (socket.strangers != 0) {
+    } else if (socket.outside_clients != 0) {
       log_warning("clients from outside the job that waited at ", socket.local().show(),
                   " are gone");
     }
-    CR_TRY(reopening.provide(socket.file, std::move(fds[i])));
+    CR_TRY(reopened.provide(socket.file, std::move(fds[i])));
   }
   return {};
 }

@@ -1,5 +1,5 @@
-// UDP sockets. Waiting datagrams are sent again, from their senders' addresses where this host has
-// them. The rest are lost, as UDP allows.
+// Saves and restores UDP sockets. Unread datagrams are sent again from their senders' addresses, if
+// this host has those addresses. Other datagrams are lost, which UDP allows.
 #include <linux/sockios.h>
 #include <netinet/in.h>
 
@@ -22,7 +22,7 @@ struct UdpSocket {
   bool reading_shut = false;
   bool writing_shut = false;
   bool had_error = false;
-  bool had_unsent = false;  // Part of a datagram, held back by UDP_CORK or MSG_MORE.
+  bool had_unsent = false;  // UDP_CORK or MSG_MORE was holding back part of a datagram.
 
   template <class V>
   void fields(V& v) {
@@ -40,21 +40,21 @@ struct UdpSocket {
 };
 
 Result<UdpSocket> capture_socket(Capture& capture, const LiveFile& file, OptionReader& options) {
-  const String holder = name_holder(capture, file.holders[0]);
+  const String holder = describe_holder(capture, file.holders[0]);
   UdpSocket socket{.file = file.id,
                    .family = family_of(file),
                    .address = local_address(file.fd),
                    .peer_address = peer_address(file.fd),
-                   .reading_shut = polls(file.fd, POLLRDHUP),
-                   .writing_shut = polls(file.fd, POLLHUP),
-                   .had_error = polls(file.fd, POLLERR),
-                   .had_unsent = ask_count(file.fd, SIOCOUTQ) > 0};
+                   .reading_shut = poll_for(file.fd, POLLRDHUP),
+                   .writing_shut = poll_for(file.fd, POLLHUP),
+                   .had_error = poll_for(file.fd, POLLERR),
+                   .had_unsent = ioctl_count(file.fd, SIOCOUTQ) > 0};
   CR_ASSIGN(socket.options, options.read(file.fd, holder));
   const Endpoint local = Endpoint::of(socket.address);
   set_label(capture, file, cat("UDP ", local.show()));
-  // A peek or a send would take the error away from the job.
+  // A peek or a send would consume the pending error, which the job has yet to see.
   if (socket.had_error) return socket;
-  // A send would also bind a socket that has no port, or discard what it holds back.
+  // The test uses a send, which would bind a socket that has no port, or discard corked data.
   if (!socket.reading_shut && local.port != 0 && !socket.had_unsent) {
     const Endpoint self = local.is_wildcard() ? local.on_loopback() : local;
     socket.writing_shut = is_shut_for_writing(file.fd, self.address(socket.family));
@@ -83,8 +83,8 @@ Result<Fd> open_socket(const UdpSocket& socket, const Vector<UdpSocket>& all) {
     set_int_option(fd.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   }
   if (socket.peer_address.empty()) {
-    CR_TRY(check(bind_here(fd.get(), socket.family, local), "cannot bind the job's UDP port ",
-                 local.show()));
+    CR_TRY(check(bind_or_use_loopback(fd.get(), socket.family, local),
+                 "cannot bind the job's UDP port ", local.show()));
   } else if (bind_to(fd.get(), socket.address) < 0) {
     log_warning("the job's UDP socket cannot have its address ", local.show(), " and gets another");
   }
@@ -92,7 +92,7 @@ Result<Fd> open_socket(const UdpSocket& socket, const Vector<UdpSocket>& all) {
 }
 
 void connect_socket(int fd, const UdpSocket& socket) {
-  // This only sets the destination, and sends nothing.
+  // connect() on a UDP socket only sets the destination, and sends nothing.
   if (socket.peer_address.empty() || connect_to(fd, socket.peer_address) == 0) return;
   log_warning("the job's UDP socket has no route to ", Endpoint::of(socket.peer_address).show());
 }
@@ -100,7 +100,7 @@ void connect_socket(int fd, const UdpSocket& socket) {
 void apply_final_state(int fd, const UdpSocket& socket) {
   apply_options(fd, socket.options, OptionStage::kAfterData);
   clear_port_sharing(fd, socket.options);
-  // These take effect without a peer too, although they then return ENOTCONN.
+  // shutdown() takes effect without a peer too, although it then returns ENOTCONN.
   if (socket.reading_shut) sys(SYS_shutdown, fd, SHUT_RD);
   if (socket.writing_shut) sys(SYS_shutdown, fd, SHUT_WR);
   const String name = cat("the UDP socket ", Endpoint::of(socket.address).show());
@@ -114,30 +114,23 @@ bool resend(const Packet& packet, int receiver, const Vector<UdpSocket>& sockets
   if (!sender.is_on_this_host()) return false;
   Endpoint to = Endpoint::of(local_address(receiver));
   if (to.is_wildcard()) to = sender.with_port(to.port);
-  if (to.is_v4() ? to.host[12] >= 224 : to.host[0] == 0xff)
-    return false;  // Others would get it too.
+  if (to.is_v4() ? to.ip[12] >= 224 : to.ip[0] == 0xff)
+    return false;  // Other programs would get a multicast or broadcast too.
   const auto owner = std::ranges::find_if(sockets, [&](const UdpSocket& socket) {
     const Endpoint local = Endpoint::of(socket.address);
-    return local.port == sender.port && (local.is_wildcard() || local.host == sender.host);
+    return local.port == sender.port && (local.is_wildcard() || local.ip == sender.ip);
   });
   if (owner != sockets.end()) {
     return send_packet(fds[owner - sockets.begin()].get(), packet.body,
                        to.address(owner->family)) >= 0;
   }
-  const Fd stand_in = new_socket(sender.family(), SOCK_DGRAM).value_or({});
-  return bind_to(stand_in.get(), sender.address(sender.family())) == 0 &&
-         send_packet(stand_in.get(), packet.body, to.address(sender.family())) >= 0;
+  const Fd temporary_peer = new_socket(sender.family(), SOCK_DGRAM).value_or({});
+  return bind_to(temporary_peer.get(), sender.address(sender.family())) == 0 &&
+         send_packet(temporary_peer.get(), packet.body, to.address(sender.family())) >= 0;
 }
 
 struct UdpSockets {
-  struct Record {
-    Vector<UdpSocket> sockets;
-
-    template <class V>
-    void fields(V& v) {
-      v(1, "sockets", sockets);
-    }
-  };
+  using Record = ListRecord<UdpSocket, "sockets">;
 
   static bool claims(const LiveFile& file) { return is_ip(file, SOCK_DGRAM, IPPROTO_UDP); }
 
@@ -145,13 +138,13 @@ struct UdpSockets {
     Record record;
     OptionReader options;
     for (const LiveFile& file : files) {
-      CR_ASSIGN(record.sockets.emplace_back(), capture_socket(capture, file, options));
+      CR_ASSIGN(record.items.emplace_back(), capture_socket(capture, file, options));
     }
     return record;
   }
 
   static Status check(const Record& record, const Restoration& /*restoration*/) {
-    for (const UdpSocket& socket : record.sockets) {
+    for (const UdpSocket& socket : record.items) {
       if (socket.family != AF_INET && socket.family != AF_INET6) {
         return failure("the image is damaged: a UDP socket is malformed");
       }
@@ -165,21 +158,21 @@ struct UdpSockets {
     return {};
   }
 
-  static Status restore(const Record& record, Reopening& reopening) {
+  static Status restore(const Record& record, ReopenedFiles& reopened) {
     Vector<Fd> fds;
-    for (const UdpSocket& socket : record.sockets) {
-      CR_ASSIGN(fds.emplace_back(), open_socket(socket, record.sockets));
+    for (const UdpSocket& socket : record.items) {
+      CR_ASSIGN(fds.emplace_back(), open_socket(socket, record.items));
       connect_socket(fds.back().get(), socket);
     }
     for (size_t i = 0; i < fds.size(); i++) {
-      const UdpSocket& socket = record.sockets[i];
-      CR_ASSIGN(const Packets packets, load_packets(reopening.restoration, socket.queue));
+      const UdpSocket& socket = record.items[i];
+      CR_ASSIGN(const Packets packets, load_packets(reopened.restoration, socket.queue));
       size_t lost = 0;
       for (const Packet& packet : packets) {
-        // A connected socket takes nothing more from others.
+        // A connected socket accepts datagrams only from its peer.
         const bool is_taken = socket.peer_address.empty() ||
                               Endpoint::of(socket.peer_address) == Endpoint::of(packet.sender);
-        lost += is_taken && resend(packet, fds[i].get(), record.sockets, fds) ? 0 : 1;
+        lost += is_taken && resend(packet, fds[i].get(), record.items, fds) ? 0 : 1;
       }
       if (lost != 0) {
         log_warning("the UDP socket ", Endpoint::of(socket.address).show(), " loses ", lost,
@@ -187,8 +180,8 @@ struct UdpSockets {
       }
     }
     for (size_t i = 0; i < fds.size(); i++) {
-      apply_final_state(fds[i].get(), record.sockets[i]);
-      CR_TRY(reopening.provide(record.sockets[i].file, std::move(fds[i])));
+      apply_final_state(fds[i].get(), record.items[i]);
+      CR_TRY(reopened.provide(record.items[i].file, std::move(fds[i])));
     }
     return {};
   }

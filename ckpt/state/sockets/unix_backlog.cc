@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ckpt/state/files/path_names.h"
 #include "ckpt/state/objects/epoll.h"
 #include "ckpt/state/sockets/in_flight.h"
 #include "ckpt/state/stopped_job.h"
@@ -19,24 +20,24 @@ class Backlog {
 
   Status capture(const UnixLinks& links, const InodeIndex& index) {
     bool any_wrote = false;
-    bool has_stranger = false;
+    bool has_outside_client = false;
     for (const uint64_t inode : links.waiting) {
       std::optional<uint32_t> client = index.find(inode);
-      any_wrote |= inode == 0 || (client && ask_count(files_[*client].fd, SIOCOUTQ) > 0);
+      any_wrote |= inode == 0 || (client && ioctl_count(files_[*client].fd, SIOCOUTQ) > 0);
       if (inode == 0) {
         client = sockets_.size();
         sockets_.push_back({.type = sockets_[listener_].type});
       }
-      has_stranger |= !client;
+      has_outside_client |= !client;
       if (!client) continue;
       sockets_[*client].state = UnixState::kWaiting;
       sockets_[*client].peer = listener_;
       sockets_[*client].place = clients_.size();
       clients_.push_back(*client);
     }
-    sockets_[listener_].has_strangers = has_stranger;
+    sockets_[listener_].has_outside_clients = has_outside_client;
     if (!any_wrote) return {};
-    if (has_stranger) return refusal("a client from outside the job waits too");
+    if (has_outside_client) return refusal("a client from outside the job waits too");
     CR_TRY(prepare());
     for (size_t place = 0; place < clients_.size(); place++) CR_TRY(requeue(place));
     return has_descriptors_ ? refusal("the client has sent descriptors") : Status();
@@ -46,12 +47,12 @@ class Backlog {
   bool is_open(uint32_t client) const { return client < files_.size(); }
 
   Error refusal(Text reason) const {
-    return not_yet("the Unix socket at ", name_holder(capture_, files_[listener_].holders[0]),
+    return not_yet("the Unix socket at ", describe_holder(capture_, files_[listener_].holders[0]),
                    " has not accepted a client that has already written, and ", reason,
                    "; save once it has");
   }
 
-  // Everything that can fail while the queue is still untouched.
+  // Does everything that can fail before the listener's queue is changed.
   Status prepare() {
     const UnixSocket& listener = sockets_[listener_];
     if (listener.reading_shut || (listener.has_path() && !listener.has_file) ||
@@ -61,7 +62,7 @@ class Backlog {
     if (listener.has_path()) {
       const String start = listener.directory.empty() ? "" : cat(listener.directory, "/");
       CR_ASSIGN(listener_file_, open_file(cat(start, listener.name), O_PATH));
-      address_ = unix_address(cat("/proc/thread-self/fd/", listener_file_.get()));
+      address_ = unix_address(descriptor_path(listener_file_.get()));
       if (sys(SYS_faccessat, AT_FDCWD, unix_name(address_).c_str(), W_OK) < 0) {
         return refusal("takes no new connections");
       }
@@ -90,7 +91,7 @@ class Backlog {
   }
 
   Status replace(uint32_t client, int server, int replacement) {
-    if (polls(server, POLLPRI)) set_int_option(server, SOL_SOCKET, SO_OOBINLINE, 1);
+    if (poll_for(server, POLLPRI)) set_int_option(server, SOL_SOCKET, SO_OOBINLINE, 1);
     CR_ASSIGN(const Packets packets, peek_packets(server));
     if (is_open(client)) {
       CR_TRY(capture_.job->replace_socket(
@@ -98,7 +99,7 @@ class Backlog {
     } else {
       CR_TRY(check(connect_to(replacement, address_), "cannot connect a Unix socket again"));
     }
-    CR_TRY(send_with_room(replacement, packets));
+    CR_TRY(send_with_large_buffer(replacement, packets));
     for (const Packet& packet : packets) has_descriptors_ |= !packet.descriptors.empty();
     UnixSocket& socket = sockets_[client];
     socket.sent = store_packets(capture_, packets);
@@ -113,7 +114,7 @@ class Backlog {
   uint32_t listener_;
   Vector<UnixSocket>& sockets_;
   Vector<uint32_t> clients_;  // Indices into sockets_, in the order of the queue.
-  Vector<Fd> replacements_;   // In the same order.
+  Vector<Fd> replacements_;   // One new socket for each of `clients_`.
   Fd listener_file_;
   Bytes address_;
   bool has_descriptors_ = false;

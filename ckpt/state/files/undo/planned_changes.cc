@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "ckpt/state/files/undo/databases.h"
 #include "ckpt/state/files/undo/old_contents.h"
 #include "ckpt/sys/log.h"
 
@@ -13,7 +14,8 @@ namespace {
 
 using Plan = Vector<PlannedChange>;
 
-// A later rename may have moved the file, and then only the undo itself can tell.
+// Whether the file is known to have another writer. False if a later rename has moved the file,
+// since only the undo itself can then find it.
 bool is_known_to_be_shared(const EpochFiles& files, const FileRecord& file, const String& path) {
   const Result<FileStatus> found = status_of(path, AT_SYMLINK_NOFOLLOW);
   return found.ok() && found->st_ino == file.facts.inode &&
@@ -60,8 +62,8 @@ void remove_repeats(Plan& plan) {
   std::erase_if(plan, [](const PlannedChange& change) { return change.path.empty(); });
 }
 
-// The paths whose old data the epoch should have, but lacks.
-Vector<String> find_losses(const EpochFiles& files) {
+// Returns the paths whose old data should be in the epoch but is missing or damaged.
+Vector<String> find_paths_without_old_data(const EpochFiles& files) {
   const Epoch& epoch = files.epoch();
   Vector<String> lost = epoch.notes(NoteKind::kUnrecordedChange);
   for (const FileRecord* file : epoch.all<FileRecord>()) {
@@ -84,9 +86,9 @@ Vector<String> find_losses(const EpochFiles& files) {
 Vector<PlannedChange> plan_changes(const Restoration& restoration, const FoundJournal& journal) {
   Plan plan;
   if (journal.epochs.empty()) return plan;
-  const Authorship authorship(restoration, journal);
+  const WriterChecks writer_checks(restoration, journal);
   for (const Epoch& epoch : journal.epochs) {
-    const EpochFiles files(epoch, restoration, authorship);
+    const EpochFiles files(epoch, restoration, writer_checks);
     const bool is_last = &epoch == &journal.epochs.back();
     for (const Offset offset : epoch.offsets()) {
       const RecordHead& head = epoch.head(offset);
@@ -94,7 +96,7 @@ Vector<PlannedChange> plan_changes(const Restoration& restoration, const FoundJo
       if (const auto* file = record_as<FileRecord>(head)) plan_file(files, *file, is_last, plan);
       const auto* rename = record_as<RenameRecord>(head);
       if (rename == nullptr || rename->state == CallState::kFailed) continue;
-      // The rename frees its new name again, so nothing is removed there.
+      // Undoing the rename frees the new name, so the planned removal of that name is not needed.
       if (!plan.empty() && plan.back().action == PlannedChange::kRemove &&
           plan.back().path == files.locate(rename->to()))
         plan.pop_back();
@@ -103,9 +105,9 @@ Vector<PlannedChange> plan_changes(const Restoration& restoration, const FoundJo
         plan.push_back({PlannedChange::kRenameBack, files.locate(rename->to())});
     }
   }
-  std::erase_if(plan, [&](const PlannedChange& c) { return authorship.is_excluded(c.path); });
+  std::erase_if(plan, [&](const PlannedChange& c) { return writer_checks.is_excluded(c.path); });
   for (PlannedChange& change : plan) {
-    if (journal.is_in_shared_database(change.path)) change = {PlannedChange::kLeave, change.path};
+    if (is_in_shared_database(journal, change.path)) change = {PlannedChange::kLeave, change.path};
   }
   remove_repeats(plan);
   return plan;
@@ -124,12 +126,14 @@ Status check_undo(const Restoration& restoration, const FoundJournal& journal) {
                    "with --fresh, or resume with the files as they are with --allow files");
   }
   if (journal.epochs.empty()) return {};
-  const Authorship authorship(restoration, journal);
+  const WriterChecks writer_checks(restoration, journal);
   const Vector<String> in_image = paths_in_image(restoration);
   for (const Epoch& epoch : journal.epochs) {
-    for (const String& path : find_losses(EpochFiles(epoch, restoration, authorship))) {
-      // The links to deleted temporary files stay on their node.
-      if (authorship.is_excluded(path) || authorship.is_temporary(path) ||
+    for (const String& path :
+         find_paths_without_old_data(EpochFiles(epoch, restoration, writer_checks))) {
+      // Losses of temporary files are expected, since the links that keep them stay on the old
+      // node.
+      if (writer_checks.is_excluded(path) || writer_checks.is_temporary(path) ||
           std::ranges::binary_search(in_image, path))
         continue;
       return failure("the job has changed ", quote(path), " since its checkpoint, and the journal ",

@@ -2,6 +2,7 @@
 
 #include "ckpt/journal/directory.h"
 #include "ckpt/state/files/undo/databases.h"
+#include "ckpt/state/sort_unique.h"
 
 namespace cr {
 
@@ -9,11 +10,11 @@ using namespace journal;
 
 namespace {
 
-// Steps may be repeated, except across a rename, which changes what their paths mean.
+// Syncs the changed directories and notes in the log how far the undo has come. Steps can be
+// repeated safely, but not across a rename, which changes what their paths mean.
 Status record_progress(Undo& undo, Epoch& epoch, Offset undone_from) {
   Vector<String> directories = std::exchange(undo.changed_directories, {});
-  std::ranges::sort(directories);
-  directories.erase(std::unique(directories.begin(), directories.end()), directories.end());
+  sort_and_deduplicate(directories);
   for (const String& path : directories) {
     sys(SYS_fsync, open_file(path, O_RDONLY | O_DIRECTORY).value_or({}).get());
   }
@@ -21,7 +22,7 @@ Status record_progress(Undo& undo, Epoch& epoch, Offset undone_from) {
 }
 
 Status undo_epoch(Undo& undo, const Restoration& restoration, Epoch& epoch) {
-  const EpochFiles files(epoch, restoration, undo.authorship);
+  const EpochFiles files(epoch, restoration, undo.writer_checks);
   const std::span<const Offset> offsets = epoch.offsets();
   bool has_changes = false;
   for (auto offset = offsets.rbegin(); offset != offsets.rend(); ++offset) {
@@ -58,15 +59,15 @@ uint64_t Undo::inode_then(uint64_t present) const {
   return change != new_inodes.rend() ? change->then : present;
 }
 
-bool Undo::passes_over(const String& path) {
-  if (authorship.is_excluded(path)) return true;
-  if (!journal.is_in_shared_database(path)) return false;
+bool Undo::must_skip(const String& path) {
+  if (writer_checks.is_excluded(path)) return true;
+  if (!is_in_shared_database(journal, path)) return false;
   leave(String(database_of(path)), "someone else has written to this database too");
   return true;
 }
 
 void Undo::leave(const String& path, Text reason) {
-  if (authorship.is_temporary(path) && std::ranges::binary_search(in_image, path)) return;
+  if (writer_checks.is_temporary(path) && std::ranges::binary_search(in_image, path)) return;
   report.left(path, cat(quote(path),
                         " stays as it is, and does not go back in time with the job: ", reason));
 }

@@ -1,5 +1,5 @@
-// Gives each name that the job has created, replaced, renamed or removed back to the file that had
-// it.
+// Undoes the job's changes to directory entries. Each name that the job created, replaced, renamed
+// or removed is given back to the file that had it.
 #include <linux/fs.h>
 
 #include "ckpt/state/files/path_names.h"
@@ -13,9 +13,12 @@ using namespace journal;
 
 namespace {
 
-Result<FileStatus> look_at(const String& path) { return status_of(path, AT_SYMLINK_NOFOLLOW); }
+Result<FileStatus> status_of_link(const String& path) {
+  return status_of(path, AT_SYMLINK_NOFOLLOW);
+}
 
-// The job may have closed a directory to itself after it had changed a name there.
+// Makes a path's parent directory writable for the lifetime of the object. The job may have removed
+// its own permissions from the directory after it changed a name there.
 class WritableParent {
  public:
   WritableParent(Undo& undo, const String& path) : directory_(directory_name(path)) {
@@ -37,7 +40,7 @@ class WritableParent {
   std::optional<mode_t> mode_;
 };
 
-// Whether the name has its old file still, or again after a restart that was interrupted.
+// Whether the name still leads to its old file, or does so again after an interrupted restart.
 bool has_old_file(const EpochFiles& files, const NameRecord& name, const FileRecord& before,
                   const String& path, const FileStatus& found) {
   if ((found.st_mode & S_IFMT) != (before.facts.mode & S_IFMT)) return false;
@@ -52,26 +55,26 @@ bool has_old_file(const EpochFiles& files, const NameRecord& name, const FileRec
          to_nanoseconds(found.st_mtim) == before.facts.modified;
 }
 
-// The job was killed after the kernel had made the file, and before that was recorded. Or its node
-// died, and the record of the name is all that reached the disk.
+// Whether the job created this file without finishing the record. Either the job was killed between
+// the system call and the record, or the node died and only the name's record reached the disk.
 bool is_unfinished_creation(const EpochFiles& files, const NameRecord& name,
                             const FileStatus& found) {
   return name.calls_open != 0 && found.st_uid == sys(SYS_geteuid) &&
          (!S_ISREG(found.st_mode) || found.st_size == 0 || !files.is_record_current());
 }
 
-// Returns whether the name is free now.
-Result<bool> remove_occupant(Undo& undo, const EpochFiles& files, const NameRecord& name,
-                             const String& path, const FileStatus& found) {
-  const FileRecord* file = files.find_occupant(name, undo.inode_then(found.st_ino), found);
+// Removes the file that has the name now, if it is the job's. Returns whether the name is free.
+Result<bool> remove_present_file(Undo& undo, const EpochFiles& files, const NameRecord& name,
+                                 const String& path, const FileStatus& found) {
+  const FileRecord* file = files.find_file_under_name(name, undo.inode_then(found.st_ino), found);
   const bool is_second_name = file != nullptr && !file->is_new() && found.st_nlink > 1;
-  const bool is_jobs = file != nullptr
-                           ? is_second_name || !files.has_other_writer(*file, path, found)
-                           : is_unfinished_creation(files, name, found) &&
-                                 !undo.authorship.has_mark_of_another_job(path, found);
-  if (!is_jobs) {
+  const bool belongs_to_job = file != nullptr
+                                  ? is_second_name || !files.has_other_writer(*file, path, found)
+                                  : is_unfinished_creation(files, name, found) &&
+                                        !undo.writer_checks.has_mark_of_another_job(path, found);
+  if (!belongs_to_job) {
     const auto* last = files.epoch().find<FileRecord>(name.after);
-    // Otherwise the job had finished with the name before someone else took it.
+    // No warning is needed if the job had finished with the name before someone else took it.
     if (name.facts.before != 0 || name.calls_open != 0 || (last != nullptr && !last->has(kGone))) {
       undo.leave(path, S_ISDIR(found.st_mode) ? "another job uses it"
                        : file != nullptr      ? "someone else has written to it too"
@@ -82,11 +85,11 @@ Result<bool> remove_occupant(Undo& undo, const EpochFiles& files, const NameReco
   const WritableParent parent(undo, path);
   if (S_ISREG(found.st_mode) && found.st_size > 0 && !is_second_name) {
     CR_ASSIGN(const String kept, undo.displaced.move_here(path));
-    // Someone may have opened a log, or added a line to it, while it was being moved.
+    // Someone may have opened the file or appended to it during the move. If so, move it back.
     const FileStatus moved = status_of(kept).value_or({});
     if (file != nullptr && !file->has(kWrittenInPlace) && same_inode(moved, found) &&
         (moved.st_size != found.st_size ||
-         undo.authorship.is_open_for_writing_elsewhere(kept, moved)) &&
+         undo.writer_checks.is_open_for_writing_elsewhere(kept, moved)) &&
         sys(SYS_linkat, AT_FDCWD, kept.c_str(), AT_FDCWD, path.c_str(), 0) == 0) {
       sys(SYS_unlinkat, AT_FDCWD, kept.c_str(), 0);
       undo.leave(path, "something else is writing to it");
@@ -108,7 +111,7 @@ Result<bool> remove_occupant(Undo& undo, const EpochFiles& files, const NameReco
   return true;
 }
 
-// The file gets its name only once it is whole.
+// Recreates a deleted regular file. The file gets its name only after it is complete.
 Status make_regular_file(const EpochFiles& files, const FileRecord& before, const String& link,
                          const String& path) {
   const String partial =
@@ -149,8 +152,9 @@ Status make_other_file(const NameRecord& name, const FileRecord& before, const S
 
 Status bring_back(Undo& undo, const EpochFiles& files, const NameRecord& name,
                   const FileRecord& before, const String& path) {
-  // This is another node, and the image has what was there.
-  if (undo.authorship.is_temporary(path) && !look_at(String(directory_name(path))).ok()) return {};
+  // The temporary directory is missing, so this is another node. The image restores these files.
+  if (undo.writer_checks.is_temporary(path) && !status_of_link(String(directory_name(path))).ok())
+    return {};
   const String link = files.epoch().find_link(before);
   if (S_ISREG(before.facts.mode) && link.empty() &&
       (!before.has(kToBeRecreated) || before.has(kDataLost | kInImage) ||
@@ -161,12 +165,12 @@ Status bring_back(Undo& undo, const EpochFiles& files, const NameRecord& name,
   }
   CR_TRY(make_directories(directory_name(path)));
   const WritableParent parent(undo, path);
-  // A journal that has been moved to another mount cannot link to the job's directory.
+  // link() fails if the journal has been moved to another mount. The file is then copied.
   if (link.empty() || sys(SYS_linkat, AT_FDCWD, link.c_str(), AT_FDCWD, path.c_str(), 0) < 0) {
     CR_TRY(S_ISREG(before.facts.mode) ? make_regular_file(files, before, link, path)
                                       : make_other_file(name, before, path));
   }
-  const uint64_t inode = look_at(path).value_or({}).st_ino;
+  const uint64_t inode = status_of_link(path).value_or({}).st_ino;
   if (inode != undo.inode_now(before.facts.inode))
     undo.new_inodes.push_back({before.facts.inode, inode});
   if (before.has(kHasOtherWriter) && !S_ISDIR(before.facts.mode)) {
@@ -184,8 +188,8 @@ Status undo_name(Undo& undo, const EpochFiles& files, const NameRecord& name) {
   const String path = files.locate(name.path());
   const auto* before = files.epoch().find<FileRecord>(name.facts.before);
   if (before != nullptr && !has_changed_name(name, *before)) return {};
-  const Result<FileStatus> found = look_at(path);
-  if ((before == nullptr && !found.ok()) || undo.passes_over(path)) return {};
+  const Result<FileStatus> found = status_of_link(path);
+  if ((before == nullptr && !found.ok()) || undo.must_skip(path)) return {};
   if (found.ok()) {
     if (before != nullptr && has_old_file(files, name, *before, path, *found)) {
       if (found->st_ino == undo.inode_now(before->facts.inode)) return {};
@@ -194,7 +198,7 @@ Status undo_name(Undo& undo, const EpochFiles& files, const NameRecord& name) {
         sys(SYS_fchmodat, AT_FDCWD, path.c_str(), before->facts.mode & ALLPERMS);
       return {};
     }
-    CR_ASSIGN(const bool is_free, remove_occupant(undo, files, name, path, *found));
+    CR_ASSIGN(const bool is_free, remove_present_file(undo, files, name, path, *found));
     if (!is_free) return {};
   }
   return before != nullptr ? bring_back(undo, files, name, *before, path) : Status();
@@ -203,16 +207,16 @@ Status undo_name(Undo& undo, const EpochFiles& files, const NameRecord& name) {
 Status undo_rename(Undo& undo, const EpochFiles& files, const RenameRecord& rename) {
   const String from = files.locate(rename.from());
   const String to = files.locate(rename.to());
-  if (undo.passes_over(from) || undo.passes_over(to)) return {};
+  if (undo.must_skip(from) || undo.must_skip(to)) return {};
   const auto holds = [&](const String& path, Offset offset) {
     const auto* file = files.epoch().find<FileRecord>(offset);
-    const Result<FileStatus> found = look_at(path);
+    const Result<FileStatus> found = status_of_link(path);
     return file != nullptr && found.ok() &&
            files.is_same_file(*file, undo.inode_now(file->facts.inode), *found);
   };
-  const bool is_from_free = !look_at(from).ok();
-  // A directory that an interrupted restart has made again has an inode that nothing recorded.
-  const bool is_directory = S_ISDIR(look_at(to).value_or({}).st_mode);
+  const bool is_from_free = !status_of_link(from).ok();
+  // If an interrupted restart has recreated the directory, no record has its inode.
+  const bool is_directory = S_ISDIR(status_of_link(to).value_or({}).st_mode);
   const bool has_moved =
       holds(to, rename.facts.file) || (undo.was_interrupted && is_from_free && is_directory);
   const bool is_exchange = rename.facts.exchanged != 0;
@@ -226,13 +230,13 @@ Status undo_rename(Undo& undo, const EpochFiles& files, const RenameRecord& rena
   const auto is_recorded = [&](const FileStatus& found) {
     return files.has_record_of(undo.inode_then(found.st_ino));
   };
-  if (is_directory && files.holds_others_files(to, rename.facts.time, is_recorded)) {
+  if (is_directory && files.contains_files_of_others(to, rename.facts.time, is_recorded)) {
     undo.leave(from,
                cat("the job renamed it to ", quote(to), ", and others have written there since"));
     return {};
   }
-  // In an exchange, one of the two may have been a new file that is gone by now.
-  const bool is_reversed = !look_at(to).ok();
+  // In an exchange, one of the two files may have been new, and the undo has then removed it.
+  const bool is_reversed = !status_of_link(to).ok();
   const String& source = is_reversed ? from : to;
   const String& target = is_reversed ? to : from;
   CR_TRY(make_directories(directory_name(target)));
