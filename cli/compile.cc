@@ -1,9 +1,9 @@
 // ckpt compile: runs a compiler or linker line with the runtime added.
 #include <algorithm>
 
-#include "cli/commands.h"
 #include "cli/launch/installation.h"
 #include "cli/launch/program.h"
+#include "cli/subcommand.h"
 
 namespace cr {
 namespace {
@@ -79,9 +79,9 @@ Subcommand compile_command() {
   return {.name = "compile",
           .summary = "Run a compiler or linker line with the runtime added",
           .examples =
-              "ckpt compile cc -O2 -o sim sim.c\n"
-              "ckpt compile gfortran -o solver solver.f90\n"
-              "make CC='ckpt compile cc'",
+              "  ckpt compile cc -O2 -o sim sim.c\n"
+              "  ckpt compile gfortran -o solver solver.f90\n"
+              "  make CC='ckpt compile cc'\n",
           .parameters = {{Parameter::Form::kRest, "CC", "The compiler and its arguments"}},
           .run = compile};
 }

@@ -7,8 +7,8 @@
 #include "ckpt/sys/function_ref.h"
 #include "ckpt/sys/log.h"
 #include "cli/core_file/core_file.h"
-#include "cli/image_commands.h"
 #include "cli/report/layout.h"
+#include "cli/subcommand.h"
 
 namespace cr {
 namespace {
@@ -27,8 +27,7 @@ Result<const Process*> choose_process(const Snapshot& snapshot, const Arguments&
 // The file appears whole or not at all, and only its owner can read it, like the image.
 Status write_private_file(const SavedJob& job, const String& path, FunctionRef<Status(int)> write) {
   if (const Result<FileStatus> old = status_of(path, AT_SYMLINK_NOFOLLOW); old.ok()) {
-    CR_ASSIGN(const FileStatus image, status_of(job.image.fd()));
-    if (old->st_dev == image.st_dev && old->st_ino == image.st_ino) {
+    if (names_open_file(path, job.image.fd(), AT_SYMLINK_NOFOLLOW)) {
       return failure(quote(path), " is the image itself; give -o another name");
     }
     if (!S_ISREG(old->st_mode)) return failure(quote(path), " is not a file; give -o another name");

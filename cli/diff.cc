@@ -3,9 +3,9 @@
 
 #include "ckpt/sys/log.h"
 #include "cli/analysis/comparison.h"
-#include "cli/image_commands.h"
 #include "cli/report/json.h"
 #include "cli/report/layout.h"
+#include "cli/subcommand.h"
 
 namespace cr {
 namespace {

@@ -9,9 +9,9 @@
 #include "ckpt/sys/forced.h"
 #include "cli/host/findings.h"
 #include "cli/host/trial.h"
-#include "cli/image_commands.h"
 #include "cli/report/json.h"
 #include "cli/report/layout.h"
+#include "cli/subcommand.h"
 
 namespace cr {
 namespace {

@@ -1,7 +1,7 @@
 // ckpt inspect: shows the job in an image.
-#include "cli/image_commands.h"
 #include "cli/report/layout.h"
 #include "cli/report/overview.h"
+#include "cli/subcommand.h"
 
 namespace cr {
 namespace {

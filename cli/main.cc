@@ -7,7 +7,7 @@
 #include <cstdio>
 
 #include "ckpt/sys/log.h"
-#include "cli/commands.h"
+#include "cli/subcommand.h"
 
 namespace cr {
 namespace {
@@ -36,29 +36,24 @@ void print_overview(const std::vector<Subcommand>& subcommands) {
   std::fputs(kGuide, stdout);
 }
 
-std::string option_names(const Parameter& parameter) {
+CLI::Option* declare(CLI::App& parser, const Parameter& parameter) {
+  if (parameter.form == Form::kPositional || parameter.form == Form::kRest) {
+    CLI::Option* positional = parser.add_option(parameter.name)->required()->option_text(" ");
+    return parameter.form == Form::kRest ? positional->expected(1, -1) : positional;
+  }
   const std::string letter = parameter.letter != 0 ? std::string{'-', parameter.letter, ','} : "";
-  return letter + "--" + parameter.name;
+  const std::string names = letter + "--" + parameter.name;
+  if (parameter.form == Form::kFlag) return parser.add_flag(names)->disable_flag_override();
+  return parser.add_option(names)->type_name(parameter.value_name)->take_all();
 }
 
 void print_help(const Subcommand& subcommand) {
-  std::printf("%s\n\nUsage: ckpt %s [OPTIONS]", subcommand.summary.c_str(),
-              subcommand.name.c_str());
+  CLI::App parser(subcommand.summary, "ckpt " + subcommand.name);
   for (const Parameter& parameter : subcommand.parameters) {
-    if (parameter.form == Form::kPositional) std::printf(" %s", parameter.name.c_str());
-    if (parameter.form == Form::kRest) std::printf(" [--] %s [ARG...]", parameter.name.c_str());
+    if (!parameter.help.empty()) declare(parser, parameter)->description(parameter.help);
   }
-  std::puts("\n");
-  for (const Parameter& parameter : subcommand.parameters) {
-    const bool is_option = parameter.form == Form::kFlag || parameter.form == Form::kValue;
-    const std::string label =
-        is_option ? option_names(parameter) + " " + parameter.value_name : parameter.name;
-    if (!parameter.help.empty()) std::printf("  %-23s %s\n", label.c_str(), parameter.help.c_str());
-  }
-  std::printf("  %-23s %s\n\nExamples:\n", "-h,--help", "Show this help");
-  for (Text rest = subcommand.examples; !rest.empty();) {
-    std::printf("  %s\n", String(trim(take_until(rest, '\n'))).c_str());
-  }
+  // CLI11's footer is not used, because newer versions reflow its lines.
+  std::printf("%sExamples:\n%s", parser.help().c_str(), subcommand.examples.c_str());
 }
 
 // Moves the command line at the end of `words` out of CLI11's sight, so that it stays as it is.
@@ -86,15 +81,10 @@ Arguments parse(const Subcommand& subcommand, Words words) {
   for (const Parameter& parameter : subcommand.parameters) {
     if (parameter.form == Form::kRest) {
       arguments.values[parameter.name] = take_command_line(words, subcommand.parameters);
-    } else if (parameter.form == Form::kPositional) {
-      options[parameter.name] = parser.add_option(parameter.name)->required();
-    } else if (!has_options) {
-      continue;  // Declaring them is a good part of a small job's restart.
-    } else if (parameter.form == Form::kValue) {
-      options[parameter.name] =
-          parser.add_option(option_names(parameter))->type_name(parameter.value_name)->take_all();
-    } else {
-      options[parameter.name] = parser.add_flag(option_names(parameter))->disable_flag_override();
+    } else if (parameter.form == Form::kPositional || has_options) {
+      // Options are declared only if any is given, because declaring them takes a noticeable part
+      // of a small job's restart.
+      options[parameter.name] = declare(parser, parameter);
     }
   }
   std::reverse(words.begin(), words.end());
@@ -127,7 +117,9 @@ Result<int> dispatch(Words words) {
     return failure("give a command, such as run, restart or save; see 'ckpt --help'");
   if (words[0] == "help" && words.size() > 1) words = {words[1], "--help"};
   const std::string name = words[0];
-  const std::vector<Subcommand> subcommands = all_subcommands();
+  const std::vector<Subcommand> subcommands = {
+      run_command(),  restart_command(), save_command(),    inspect_command(), verify_command(),
+      diff_command(), core_command(),    compile_command(), doctor_command()};
   for (const Subcommand& subcommand : subcommands) {
     if (subcommand.name == name)
       return run_subcommand(subcommand, {words.begin() + 1, words.end()});

@@ -1,10 +1,10 @@
 // ckpt restart: resumes an image, whatever made it.
 #include "restart/restart.h"
 
-#include "cli/commands.h"
 #include "cli/launch/enclosing_job.h"
 #include "cli/launch/image_lock.h"
 #include "cli/launch/invocation.h"
+#include "cli/subcommand.h"
 
 namespace cr {
 namespace {
@@ -13,7 +13,7 @@ Result<int> restart(const Arguments& arguments) {
   if (const auto job = enclosing_job(); job && job->supervisor != 0) {
     return failure("cannot resume an image inside another job; start 'ckpt restart' on its own");
   }
-  CR_ASSIGN(const Launch launch, begin_launch(arguments));
+  CR_ASSIGN(const Launch launch, begin_launch(invocation_of(arguments)));
   if (launch.settings.fresh && arguments.has("fresh")) {
     return failure("'ckpt restart' only resumes; use 'ckpt run --fresh' to start over");
   }
@@ -44,9 +44,9 @@ Subcommand restart_command() {
   return {.name = "restart",
           .summary = "Resume an image",
           .examples =
-              "ckpt restart sim.ckpt                      later checkpoints replace sim.ckpt\n"
-              "ckpt restart --image next.ckpt sim.ckpt    sim.ckpt stays as it is\n"
-              "ckpt restart --here sim.ckpt               in a copy of the job's directory",
+              "  ckpt restart sim.ckpt                      later checkpoints replace sim.ckpt\n"
+              "  ckpt restart --image next.ckpt sim.ckpt    sim.ckpt stays as it is\n"
+              "  ckpt restart --here sim.ckpt               in a copy of the job's directory\n",
           .parameters = job_parameters({Parameter::Form::kPositional, "IMAGE", "The image"}),
           .run = restart};
 }

@@ -8,7 +8,6 @@
 #include "ckpt/job/scheduler.h"
 #include "ckpt/state/files/epoch_start.h"
 #include "ckpt/state/files/path_names.h"
-#include "cli/commands.h"
 #include "cli/launch/enclosing_job.h"
 #include "cli/launch/hash.h"
 #include "cli/launch/identity.h"
@@ -20,6 +19,7 @@
 #include "cli/launch/program.h"
 #include "cli/launch/start.h"
 #include "cli/launch/steps.h"
+#include "cli/subcommand.h"
 #include "restart/restart.h"
 
 namespace cr {
@@ -138,7 +138,7 @@ Result<int> run(const Arguments& arguments) {
   if (const auto job = enclosing_job(); job && job->supervisor != 0) {
     return join_enclosing_job(command, arguments);
   }
-  CR_ASSIGN(const Launch launch, begin_launch(arguments));
+  CR_ASSIGN(const Launch launch, begin_launch(invocation_of(arguments)));
   CR_ASSIGN(const String image, default_image(command));
   CR_ASSIGN(JobContext context, new_context(launch.invocation, command, image));
   note_circumstances(context);
@@ -169,10 +169,10 @@ Subcommand run_command() {
       .name = "run",
       .summary = "Run a program, or resume it if its image exists",
       .examples =
-          "ckpt run -- ./sim input.dat              the same line starts and resumes\n"
-          "ckpt run --every 10m --stdout log -- python3 train.py\n"
-          "exec ckpt run --requeue -- ./sim         in a Slurm script\n"
-          "CKPT_EVICT_ON=TERM,INT ckpt run ./sim    every option is also a variable",
+          "  ckpt run -- ./sim input.dat              the same line starts and resumes\n"
+          "  ckpt run --every 10m --stdout log -- python3 train.py\n"
+          "  exec ckpt run --requeue -- ./sim         in a Slurm script\n"
+          "  CKPT_EVICT_ON=TERM,INT ckpt run ./sim    every option is also a variable\n",
       .parameters = job_parameters({Parameter::Form::kRest, "PROGRAM", "The job's command line"}),
       .run = run};
 }

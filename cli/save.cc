@@ -10,9 +10,9 @@
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
-#include "cli/commands.h"
 #include "cli/launch/enclosing_job.h"
 #include "cli/save/target.h"
+#include "cli/subcommand.h"
 
 namespace cr {
 namespace {
@@ -217,8 +217,8 @@ Subcommand save_command() {
   return {.name = "save",
           .summary = "Checkpoint a running job, and return when the image is on disk",
           .examples =
-              "ckpt save 4242           the job goes on\n"
-              "ckpt save --exit 4242    the job exits with 85",
+              "  ckpt save 4242           the job goes on\n"
+              "  ckpt save --exit 4242    the job exits with 85\n",
           .parameters = {{Parameter::Form::kFlag, "exit", "End the job once it is saved"},
                          {Parameter::Form::kValue, "timeout",
                           "Stop waiting after this long, or never (default: 1h)", "DURATION"},

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "ckpt/sys/result.h"
+#include "ckpt/job/context.h"
 
 namespace cr {
 
@@ -41,5 +41,22 @@ struct Subcommand {
   // Returns the exit status. An error is printed, and has its own.
   std::function<Result<int>(const Arguments&)> run;
 };
+
+// Each is defined in the file of its name, such as cli/run.cc.
+Subcommand run_command();
+Subcommand restart_command();
+Subcommand save_command();
+Subcommand inspect_command();
+Subcommand verify_command();
+Subcommand diff_command();
+Subcommand core_command();
+Subcommand compile_command();
+Subcommand doctor_command();
+
+// A parameter for each option of a job, followed by `last`.
+std::vector<Parameter> job_parameters(Parameter last);
+
+// Collects the job's options from the environment and from `arguments`.
+Invocation invocation_of(const Arguments& arguments);
 
 }  // namespace cr

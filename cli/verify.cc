@@ -2,25 +2,13 @@
 #include <unistd.h>
 
 #include "cli/analysis/saved_job.h"
-#include "cli/image_commands.h"
 #include "cli/report/layout.h"
 #include "cli/report/undo_report.h"
+#include "cli/subcommand.h"
 #include "restart/restart.h"
 
 namespace cr {
 namespace {
-
-// The options of a restart that bear on whether it is refused.
-Invocation invocation_of(const Arguments& arguments) {
-  Invocation invocation{Launcher::kCommand, options_from_environment(environ), environ};
-  for (const char* name : {"allow", "ids", "here"}) {
-    if (!arguments.has(name)) continue;
-    for (const std::string& value : arguments.values.at(name)) {
-      invocation.options.push_back({name, value.empty() ? "1" : String(value)});
-    }
-  }
-  return invocation;
-}
 
 Result<int> verify(const Arguments& arguments) {
   CR_ASSIGN(const SavedJob job, SavedJob::open(arguments.last("IMAGE")));

@@ -77,7 +77,7 @@ Fault CachedAppender::append(ByteView bytes, uint64_t& position) {
   }
   if (result == 0 && syncs_ranges_) result = write_back(fd_, ripe, SYNC_FILE_RANGE_WRITE);
   if (result == 0 && lap) result = sync_on_the_way(*lap);
-  return result == 0 ? Fault{} : Fault{Fault::kImageUnwritable, result};
+  return write_error_of(result);
 }
 
 long CachedAppender::copy_to_cache(ByteView bytes) {

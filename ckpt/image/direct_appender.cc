@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include <sys/resource.h>
+
 #include "ckpt/image/image_file.h"
 #include "ckpt/sys/forced.h"
 
@@ -9,10 +11,6 @@ namespace cr::storage {
 namespace {
 
 constexpr uint64_t kLargestReservation = 64 * kMiB;
-
-Fault fault_of(long result) {
-  return result == 0 ? Fault{} : Fault{Fault::kImageUnwritable, result};
-}
 
 }  // namespace
 
@@ -58,7 +56,7 @@ Fault DirectAppender::append(std::span<uint8_t> bytes, uint64_t& position) {
   // As when a limit on the file's size falls within a sector.
   if (result == -EINVAL) result = write_exactly(fd_, whole_pages, pages.start);
   note_write_ended(whole_pages.size());
-  return fault_of(result);
+  return write_error_of(result);
 }
 
 // Writes that must find their own space take turns. They still work, and report a full disk. Space
@@ -67,7 +65,7 @@ void DirectAppender::reserve_space() {
   if (!may_reserve_ || end_ <= reserved_end_) return;
   const uint64_t start = reserved_end_;
   reserved_end_ = end_ + std::min((end_ - head_.start) / 2, kLargestReservation);
-  may_reserve_ = reserved_end_ <= file_size_limit() &&
+  may_reserve_ = reserved_end_ <= soft_limit(RLIMIT_FSIZE) &&
                  room_on_disk(fd_) / 4 > reserved_end_ - start &&
                  sys_retry(SYS_fallocate, fd_, 0, start, reserved_end_ - start) == 0;
 }
@@ -91,7 +89,7 @@ Fault DirectAppender::finish() {
   long result = write_exactly(fd_, {head_bytes_, head.size()}, head.start);
   if (result == 0) result = write_exactly(fd_, {tail_bytes_, tail.size()}, tail.start);
   if (result == 0 && reserved_end_ > end_) result = sys_retry(SYS_ftruncate, fd_, end_);
-  return fault_of(result);
+  return write_error_of(result);
 }
 
 }  // namespace cr::storage

@@ -19,12 +19,7 @@ constexpr int kMostLinks = 40;
 // A saver that was killed keeps its lock until its last write has returned.
 constexpr int64_t kPatienceForLock = 10 * kSecond;
 
-bool is_at(int fd, const String& path) {
-  const auto opened = status_of(fd);
-  const auto named = status_of(path, AT_SYMLINK_NOFOLLOW);
-  return opened.ok() && named.ok() && opened->st_dev == named->st_dev &&
-         opened->st_ino == named->st_ino;
-}
+bool is_at(int fd, const String& path) { return names_open_file(path, fd, AT_SYMLINK_NOFOLLOW); }
 
 bool is_ours(const FileStatus& status) { return status.st_uid == sys(SYS_geteuid); }
 
@@ -124,12 +119,6 @@ bool is_sealed(const FileStatus& status, int64_t time) {
 
 }  // namespace
 
-uint64_t file_size_limit() {
-  rlimit limit{};
-  sys(SYS_prlimit64, 0, RLIMIT_FSIZE, nullptr, &limit);
-  return limit.rlim_cur;
-}
-
 uint64_t room_on_disk(int fd) {
   struct statfs disk {};
   if (sys(SYS_fstatfs, fd, &disk) < 0 || disk.f_blocks == 0) return UINT64_MAX;
@@ -212,7 +201,7 @@ Status ImageFile::switch_to_temporary() {
 }
 
 uint64_t ImageFile::room_left() const {
-  return std::min(std::max(file_size_limit(), end_) - end_, room_on_disk());
+  return std::min(std::max(soft_limit(RLIMIT_FSIZE), end_) - end_, room_on_disk());
 }
 
 // `cp` onto the image keeps its inode.

@@ -7,7 +7,6 @@
 
 namespace cr::storage {
 
-uint64_t file_size_limit();
 uint64_t room_on_disk(int fd);
 
 // Where a save to `path` keeps its temporary file.

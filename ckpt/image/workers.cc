@@ -116,26 +116,6 @@ Status explain(Fault fault, Text path) {
   return damaged_image(path, cat("the block at byte ", fault.position, " fails its checksum"));
 }
 
-long read_exactly(int fd, std::span<uint8_t> into, uint64_t offset) {
-  while (!into.empty()) {
-    const long got = sys_retry(SYS_pread64, fd, into.data(), into.size(), offset);
-    if (got <= 0) return got == 0 ? -ENODATA : got;
-    into = into.subspan(got);
-    offset += got;
-  }
-  return 0;
-}
-
-long write_exactly(int fd, ByteView bytes, uint64_t offset) {
-  while (!bytes.empty()) {
-    const long put = sys_retry(SYS_pwrite64, fd, bytes.data(), bytes.size(), offset);
-    if (put <= 0) return put == 0 ? -ENOSPC : put;
-    bytes = bytes.subspan(put);
-    offset += put;
-  }
-  return 0;
-}
-
 std::optional<size_t> Worker::take_task() {
   const size_t task = shared_.next_task++;
   if (task >= shared_.tasks || shared_.failed) return std::nullopt;

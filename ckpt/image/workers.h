@@ -4,8 +4,8 @@
 
 #include <atomic>
 
+#include "ckpt/sys/file.h"
 #include "ckpt/sys/function_ref.h"
-#include "ckpt/sys/result.h"
 
 namespace cr::storage {
 
@@ -29,14 +29,13 @@ struct [[nodiscard]] Fault {
 
 inline Fault damage_at(uint64_t position) { return {Fault::kDamaged, 0, position}; }
 
+// Converts the result of a write to the image, which is 0 or a negated errno.
+inline Fault write_error_of(long result) {
+  return result == 0 ? Fault{} : Fault{Fault::kImageUnwritable, result};
+}
+
 // `path` is the image's.
 Status explain(Fault fault, Text path);
-
-// Fills `into`. Returns 0, a negated errno, or -ENODATA at the end of the file.
-long read_exactly(int fd, std::span<uint8_t> into, uint64_t offset);
-
-// Returns 0 or a negated errno.
-long write_exactly(int fd, ByteView bytes, uint64_t offset);
 
 unsigned allowed_cpus();
 

@@ -1,5 +1,7 @@
 #include "ckpt/image/writer.h"
 
+#include <sys/resource.h>
+
 #include "ckpt/image/index.h"
 #include "ckpt/image/packer.h"
 #include "ckpt/image/workers.h"
@@ -75,7 +77,7 @@ Result<bool> ImageWriter::appending_pays(uint64_t file_size, bool last) {
   const uint64_t tables = tables_size(draft_.contents.size(), draft_.pending_blocks.size());
   const uint64_t future_size = file_size + forecast.new_bytes + tables;
   const uint64_t kept = draft_.live_bytes() + forecast.reused_bytes;
-  if (future_size > file_size_limit()) return false;
+  if (future_size > soft_limit(RLIMIT_FSIZE)) return false;
   const uint64_t appended = forecast.new_bytes + tables;
   const uint64_t room = file_.room_on_disk();
   if (!fits_in(room, kept + appended) && fits_in(room, appended)) return true;

@@ -28,8 +28,7 @@ Result<JobContext> context_for_run(const Invocation& invocation, Vector<Option> 
   CR_TRY(check_agreement(invocation.options));
   std::erase_if(options, [&](const Option& saved) {
     return !carries_over(saved) ||
-           std::any_of(invocation.options.begin(), invocation.options.end(),
-                       [&](const Option& given) { return given.name == saved.name; });
+           std::ranges::count(invocation.options, saved.name, &Option::name) != 0;
   });
   options.insert(options.end(), invocation.options.begin(), invocation.options.end());
 
@@ -73,12 +72,6 @@ void make_paths_relative(JobContext& context, const String& directory, Environme
 bool is_directory(const String& path) {
   const Result<FileStatus> status = status_of(path);
   return status.ok() && S_ISDIR(status->st_mode);
-}
-
-bool names_open_file(const String& path, int fd) {
-  const Result<FileStatus> named = status_of(path);
-  const Result<FileStatus> open = status_of(fd);
-  return named.ok() && open.ok() && named->st_dev == open->st_dev && named->st_ino == open->st_ino;
 }
 
 Status redirect(int stream, const String& path) {

@@ -189,8 +189,7 @@ constexpr OptionSpec kOptions[] = {
 std::span<const OptionSpec> option_specs() { return kOptions; }
 
 const OptionSpec* find_option(Text name) {
-  const auto* found = std::find_if(std::begin(kOptions), std::end(kOptions),
-                                   [&](const OptionSpec& spec) { return spec.name == name; });
+  const auto* found = std::ranges::find(kOptions, name, &OptionSpec::name);
   return found == std::end(kOptions) ? nullptr : found;
 }
 

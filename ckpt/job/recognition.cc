@@ -8,11 +8,7 @@
 namespace cr {
 namespace {
 
-String proc_file(int pid, Text name) {
-  return read_file(cat("/proc/", pid, '/', name)).value_or({});
-}
-
-String status_text(int pid) { return proc_file(pid, "status"); }
+String status_text(int pid) { return read_proc_file(pid, "status"); }
 
 SignalSet signals_under(Text status, Text key) {
   return parse_unsigned(find_field(status, key).value_or(""), 16).value_or(0);
@@ -54,7 +50,7 @@ bool takes_control_signal(int pid) {
 
 bool blocks_control_signal(int pid) {
   for (int tid : list_numbered(cat("/proc/", pid, "/task")).value_or({})) {
-    const String status = read_file(cat("/proc/", pid, "/task/", tid, "/status")).value_or({});
+    const String status = read_proc_file(pid, cat("task/", tid, "/status"));
     const bool has_ended = find_field(status, "State").value_or("Z").starts_with('Z');
     if (!has_ended && !lists_control_signal(status, "SigBlk")) return false;
   }
@@ -83,7 +79,7 @@ Runtime find_runtime(int pid) {
     return has_our_ids && lists_control_signal(status, "SigCgt") ? Runtime::kPresent
                                                                  : Runtime::kAbsent;
   }
-  if (proc_file(pid, "maps").find("/libckpt.so") == String::npos) return Runtime::kAbsent;
+  if (read_proc_file(pid, "maps").find("/libckpt.so") == String::npos) return Runtime::kAbsent;
   if (lists_control_signal(status, "SigBlk")) return Runtime::kInTransit;
   // The host may have refused the marker, or the job may have unmapped it.
   return lists_control_signal(status, "SigCgt") ? Runtime::kPresent : Runtime::kAbsent;
@@ -91,13 +87,13 @@ Runtime find_runtime(int pid) {
 
 // A process has the restarter's command line and environment until the job's take their place.
 bool is_starting_or_resuming(int pid) {
-  const String line = proc_file(pid, "cmdline");
+  const String line = read_proc_file(pid, "cmdline");
   Text rest = line;
   const Text program = base_name(take_until(rest, '\0'));
   const Text subcommand = take_until(rest, '\0');
   return (program == "ckpt" && (subcommand == "run" || subcommand == "restart")) ||
          has_entry(line, "-_restart") || has_entry(line, "-_condor_restart") ||
-         has_entry(proc_file(pid, "environ"), "CKPT_HOST=");
+         has_entry(read_proc_file(pid, "environ"), "CKPT_HOST=");
 }
 
 bool is_busy_with_image(int pid) {

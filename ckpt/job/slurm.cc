@@ -13,13 +13,6 @@ namespace {
 
 constexpr int64_t kPatience = 2 * kMinute;  // For a controller that is busy or failing over.
 
-Vector<const char*> pointers_to(const Vector<String>& words) {
-  Vector<const char*> pointers;
-  for (const String& word : words) pointers.push_back(word.c_str());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 Result<String> find_scontrol(Environment environment) {
   const String path = cat(find_variable(environment, "PATH").value_or(""), ":/usr/bin");
   for (Text rest = path; !rest.empty();) {
@@ -44,7 +37,7 @@ String read_until_closed(int fd, int writer) {
 // Signals stay blocked in the child, since Slurm is sending them to every process of the job.
 Result<String> scontrol(const Vector<String>& command, Environment environment) {
   CR_ASSIGN(const String program, find_scontrol(environment));
-  const Vector<const char*> arguments = pointers_to(command);
+  const Vector<char*> arguments = c_strings(command);
   CR_ASSIGN(auto ends, Channel::pair());
   const SignalsBlocked blocked;
   set_action(SIGCHLD, {});
@@ -173,7 +166,7 @@ SlurmVerdict judge_slurm_job(Text description, uint64_t restart_count, uint64_t 
 
 Status requeue_after_eviction(const JobContext& context) {
   if (!context.settings.requeue) return {};
-  const Vector<const char*> environment = pointers_to(context.scheduler_environment);
+  const Vector<char*> environment = c_strings(context.scheduler_environment);
   const String id = slurm_job_id(environment.data());
   if (id.empty()) {
     log_warning("--requeue does nothing outside a Slurm job; start the job again to resume it");

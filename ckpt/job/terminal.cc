@@ -50,7 +50,7 @@ class ControllingTerminal {
 int group_id_in_job(int group) {
   for (int pid : list_descendants(own_pid())) {
     if (sys(SYS_getpgid, pid) != group) continue;
-    const String status = read_file(cat("/proc/", pid, "/status")).value_or({});
+    const String status = read_proc_file(pid, "status");
     Text ids = find_field(status, "NSpgid").value_or("");
     ids.remove_prefix(ids.find_last_of(" \t") + 1);
     return static_cast<int>(parse_unsigned(ids).value_or(group));

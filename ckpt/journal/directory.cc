@@ -17,12 +17,6 @@ namespace {
 constexpr uint64_t kUsualCapacity = 64 * kMiB;
 constexpr Text kNewLogName = "log.new";
 
-uint64_t soft_limit(int resource) {
-  rlimit limit{};
-  sys(SYS_prlimit64, 0, resource, nullptr, &limit);
-  return limit.rlim_cur;
-}
-
 void fill_header(Header& header, const NewEpoch& epoch, uint64_t inode) {
   header.facts = epoch.facts;
   kMagic.copy(header.facts.magic, sizeof header.facts.magic);

@@ -2,10 +2,10 @@
 
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <cstring>
 
-#include "ckpt/image/image_file.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/futex.h"
@@ -55,18 +55,12 @@ Fd open_in_epoch(Text directory, Text name, int flags) {
 }
 
 long write_within_limit(int fd, ByteView bytes, uint64_t offset) {
-  if (offset + bytes.size() > storage::file_size_limit()) return -EFBIG;
-  while (!bytes.empty()) {
-    const long put = sys_retry(SYS_pwrite64, fd, bytes.data(), bytes.size(), offset);
-    if (put <= 0) return put == 0 ? -ENOSPC : put;
-    bytes = bytes.subspan(put);
-    offset += put;
-  }
-  return 0;
+  if (offset + bytes.size() > soft_limit(RLIMIT_FSIZE)) return -EFBIG;
+  return write_exactly(fd, bytes, offset);
 }
 
 bool reserve_space(int fd, uint64_t mapping, Range part) {
-  if (part.end > storage::file_size_limit()) return false;
+  if (part.end > soft_limit(RLIMIT_FSIZE)) return false;
   const long reserved = forced("no-fallocate")
                             ? -EOPNOTSUPP
                             : sys_retry(SYS_fallocate, fd, 0, part.start, part.size());

@@ -6,6 +6,7 @@
 
 #include <cstring>
 
+#include "ckpt/image/block_pages.h"
 #include "ckpt/journal/records.h"
 #include "ckpt/sys/forced.h"
 
@@ -150,9 +151,7 @@ bool release_epoch(const Log& log, uint64_t device) {
 }  // namespace
 
 uint64_t checksum_of_chunk(ByteView chunk, uint64_t offset) {
-  const bool is_zero =
-      chunk.empty() || (chunk[0] == 0 && memcmp(chunk.data(), &chunk[1], chunk.size() - 1) == 0);
-  return is_zero ? 0 : hash_bytes(chunk, offset) | 1;
+  return storage::is_zero(chunk) ? 0 : hash_bytes(chunk, offset) | 1;
 }
 
 bool lacks_old_bytes(const FileRecord& file, Range changed) {

@@ -70,6 +70,12 @@ Result<FileStatus> status_of(const String& path, int at_flags) {
   return status;
 }
 
+bool names_open_file(const String& path, int fd, int at_flags) {
+  const Result<FileStatus> open = status_of(fd);
+  const Result<FileStatus> named = status_of(path, at_flags);
+  return open.ok() && named.ok() && open->st_dev == named->st_dev && open->st_ino == named->st_ino;
+}
+
 Result<String> read_file(const String& path) {
   CR_ASSIGN(const Fd file, open_file(path, O_RDONLY));
   String text(2000, '\0');
@@ -123,14 +129,29 @@ Result<size_t> read_at(int fd, std::span<uint8_t> into, uint64_t offset, Text na
   return done;
 }
 
-Status write_at(int fd, ByteView bytes, uint64_t offset, Text name) {
+long read_exactly(int fd, std::span<uint8_t> into, uint64_t offset) {
+  while (!into.empty()) {
+    const long got = sys_retry(SYS_pread64, fd, into.data(), into.size(), offset);
+    if (got <= 0) return got == 0 ? -ENODATA : got;
+    into = into.subspan(got);
+    offset += got;
+  }
+  return 0;
+}
+
+long write_exactly(int fd, ByteView bytes, uint64_t offset) {
   while (!bytes.empty()) {
     const long put = sys_retry(SYS_pwrite64, fd, bytes.data(), bytes.size(), offset);
-    if (put <= 0) return system_failure(put == 0 ? -ENOSPC : put, "cannot write ", quote(name));
+    if (put <= 0) return put == 0 ? -ENOSPC : put;
     bytes = bytes.subspan(put);
     offset += put;
   }
-  return {};
+  return 0;
+}
+
+Status write_at(int fd, ByteView bytes, uint64_t offset, Text name) {
+  const long result = write_exactly(fd, bytes, offset);
+  return result == 0 ? Status() : system_failure(result, "cannot write ", quote(name));
 }
 
 Status write_all(int fd, ByteView bytes, Text name) {
@@ -163,9 +184,7 @@ Result<Vector<int>> list_own_descriptors() {
 
 void close_all_except(std::span<const int> kept) {
   if (close_by_ranges(kept)) return;
-  const auto is_kept = [&](int fd) {
-    return std::find(kept.begin(), kept.end(), fd) != kept.end();
-  };
+  const auto is_kept = [&](int fd) { return std::ranges::count(kept, fd) != 0; };
   // Listing the table takes a free slot.
   int spare = 0;
   while (is_kept(spare)) spare++;
@@ -173,6 +192,12 @@ void close_all_except(std::span<const int> kept) {
   for (int fd : list_own_descriptors().value_or({})) {
     if (!is_kept(fd)) sys(SYS_close, fd);
   }
+}
+
+uint64_t soft_limit(int resource) {
+  rlimit limit{};
+  sys(SYS_prlimit64, 0, resource, nullptr, &limit);
+  return limit.rlim_cur;
 }
 
 void raise_descriptor_limit() {

@@ -45,11 +45,20 @@ Result<Fd> open_file(const String& path, int flags, unsigned mode = 0);
 Result<FileStatus> status_of(int fd);
 Result<FileStatus> status_of(const String& path, int at_flags = 0);
 
+// Whether `path` names the file that is open as `fd`.
+bool names_open_file(const String& path, int fd, int at_flags = 0);
+
 Result<String> read_file(const String& path);
 Status write_file(const String& path, Text text);  // The file must exist, as under /proc.
 Result<String> read_link(const String& path);
 Result<String> current_directory();
 Result<String> absolute_path(Text path);
+
+// Fills `into` from `offset`. Returns 0, a negated errno, or -ENODATA at the end of the file. Needs
+// no allocator.
+long read_exactly(int fd, std::span<uint8_t> into, uint64_t offset);
+// Writes all of `bytes` at `offset`. Returns 0 or a negated errno. Needs no allocator.
+long write_exactly(int fd, ByteView bytes, uint64_t offset);
 
 // `name` is for the message. read_at() returns less than was asked for only at the end of the file.
 Result<size_t> read_at(int fd, std::span<uint8_t> into, uint64_t offset, Text name);
@@ -64,6 +73,9 @@ Result<Vector<int>> list_numbered(const String& path);
 Result<Vector<int>> list_own_descriptors();
 // Works with a full descriptor table too.
 void close_all_except(std::span<const int> kept);
+// The caller's soft limit on an RLIMIT_ resource.
+uint64_t soft_limit(int resource);
+
 // Raises the soft limit on descriptors to the hard one.
 void raise_descriptor_limit();
 

@@ -71,6 +71,10 @@ Result<ProcessStat> read_stat(int pid, int tid) {
   return parse_stat(text);
 }
 
+String read_proc_file(int pid, Text name) {
+  return read_file(cat("/proc/", pid, '/', name)).value_or({});
+}
+
 Result<Vector<int>> list_children(int pid) {
   if (forced("no-children-file") || !status_of("/proc/thread-self/children").ok()) {
     return scan_for_children(pid);

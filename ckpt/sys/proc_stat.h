@@ -30,6 +30,9 @@ Result<ProcessStat> parse_stat(Text text);
 Result<ProcessStat> read_stat(int pid);
 Result<ProcessStat> read_stat(int pid, int tid);
 
+// The content of /proc/PID/NAME, or an empty string if the file cannot be read.
+String read_proc_file(int pid, Text name);
+
 // The children of all its threads. Complete only while the process and its children stand still.
 Result<Vector<int>> list_children(int pid);
 

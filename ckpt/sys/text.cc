@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 
 namespace cr {
 namespace {
@@ -9,13 +10,9 @@ namespace {
 constexpr Text kDigits = "0123456789abcdef";
 constexpr Text kBlanks = " \t\n\r";
 
-void append_digits(String& out, uint64_t value, unsigned base) {
-  const size_t start = out.size();
-  do {
-    out += kDigits[value % base];
-    value /= base;
-  } while (value != 0);
-  std::reverse(out.begin() + static_cast<long>(start), out.end());
+void append_digits(String& out, uint64_t value, int base) {
+  char digits[20];
+  out.append(digits, std::to_chars(digits, std::end(digits), value, base).ptr - digits);
 }
 
 // C1 controls, line separators and direction overrides act on a terminal as C0 controls do.
@@ -151,6 +148,13 @@ std::optional<Text> find_field(Text lines, Text key) {
     }
   }
   return std::nullopt;
+}
+
+Vector<char*> c_strings(const Vector<String>& words) {
+  Vector<char*> pointers;
+  for (const String& word : words) pointers.push_back(const_cast<char*>(word.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
 }
 
 Text base_name(Text path) { return path.substr(path.rfind('/') + 1); }

@@ -53,6 +53,9 @@ Text trim(Text text);
 // The trimmed rest of the first line that starts with `key` and a colon, as in /proc/PID/status.
 std::optional<Text> find_field(Text lines, Text key);
 
+// An array for execve(): pointers into `words`, and then a null pointer.
+Vector<char*> c_strings(const Vector<String>& words);
+
 Text base_name(Text path);
 Text directory_name(Text path);  // "." if there is no slash.
 

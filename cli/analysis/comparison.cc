@@ -21,64 +21,40 @@ Vector<TurnoverItem> descriptors_of(Side side) {
     const OpenFile* file = side.job.open_file(descriptor.open_file);
     // A standard stream is the same one, whatever each restarter had there.
     const bool named = file != nullptr && descriptor.stream < 0;
-    list.push_back({side.process->pid, descriptor.number, named ? file->label : "standard stream"});
+    const String name = named ? file->label : "standard stream";
+    // A restart gives pipes and sockets new inode numbers, which the kernel prints as "pipe:[123]".
+    list.push_back({side.process->pid, descriptor.number, name,
+                    cat(descriptor.number, ' ', Text(name).substr(0, name.find(":[")))});
   }
   return list;
 }
 
-Vector<TurnoverItem> threads_of(Side side) {
+Vector<TurnoverItem> threads_of(Side side, bool same_run) {
   Vector<TurnoverItem> list;
   for (const Thread& thread : side.process->threads) {
-    list.push_back({side.process->pid, thread.tid, thread.name});
+    // A restart may change a thread's id, but not the address of its TLS. Within one run the id is
+    // the better key, because a later thread may reuse the address.
+    const uint64_t identity = same_run ? thread.tid : thread.anchors.thread_pointer;
+    const bool is_main = thread.tid == side.process->pid;
+    list.push_back({side.process->pid, thread.tid, thread.name, cat(is_main ? 0 : identity)});
   }
   return list;
 }
 
-// Those of `these` whose key is not among `others`.
-template <class Key>
-void add_missing(Vector<TurnoverItem>& to, const Vector<TurnoverItem>& these,
-                 const Vector<Key>& their_keys, const Vector<Key>& others) {
-  const std::set<Key> known(others.begin(), others.end());
-  for (size_t i = 0; i < these.size(); i++) {
-    if (!known.contains(their_keys[i])) to.push_back(these[i]);
+// Appends to `to` each of `items` whose key is not among those of `others`.
+void add_missing(Vector<TurnoverItem>& to, const Vector<TurnoverItem>& items,
+                 const Vector<TurnoverItem>& others) {
+  std::set<Text> known;
+  for (const TurnoverItem& other : others) known.insert(other.key);
+  for (const TurnoverItem& item : items) {
+    if (!known.contains(item.key)) to.push_back(item);
   }
 }
 
-template <class Key>
-void add_turnover(Turnover& turnover, const Vector<TurnoverItem>& before,
-                  const Vector<Key>& old_keys, const Vector<TurnoverItem>& after,
-                  const Vector<Key>& new_keys) {
-  add_missing(turnover.added, after, new_keys, old_keys);
-  add_missing(turnover.removed, before, old_keys, new_keys);
-}
-
-void compare_descriptors(Turnover& turnover, Side before, Side after) {
-  const auto keys = [](const Vector<TurnoverItem>& list) {
-    Vector<String> made;
-    for (const TurnoverItem& each : list) {
-      // A restart gives pipes and sockets new inodes, which the kernel prints as "pipe:[123]".
-      made.push_back(cat(each.number, ' ', Text(each.name).substr(0, each.name.find(":["))));
-    }
-    return made;
-  };
-  const Vector<TurnoverItem> old_list = descriptors_of(before);
-  const Vector<TurnoverItem> new_list = descriptors_of(after);
-  add_turnover(turnover, old_list, keys(old_list), new_list, keys(new_list));
-}
-
-void compare_threads(Turnover& turnover, Side before, Side after) {
-  // A restart may change a thread's id but not where its TLS is; a later thread may reuse that.
-  const bool same_run =
-      before.job.snapshot.context.restart_count == after.job.snapshot.context.restart_count;
-  const auto keys = [&](Side side) {
-    Vector<uint64_t> made;
-    for (const Thread& thread : side.process->threads) {
-      const uint64_t identity = same_run ? thread.tid : thread.anchors.thread_pointer;
-      made.push_back(thread.tid == side.process->pid ? 0 : identity);
-    }
-    return made;
-  };
-  add_turnover(turnover, threads_of(before), keys(before), threads_of(after), keys(after));
+void compare_lists(Turnover& changes, const Vector<TurnoverItem>& before,
+                   const Vector<TurnoverItem>& after) {
+  add_missing(changes.added, after, before);
+  add_missing(changes.removed, before, after);
 }
 
 Status compare_segments(Vector<SegmentChange>& changes, Side before, Side after) {
@@ -109,8 +85,10 @@ Status compare_process(Comparison& comparison, Side before, Side after) {
     const Process& process = *before.process;
     comparison.processes.removed.push_back({process.pid, process.pid, process.name});
   } else {
-    compare_threads(comparison.threads, before, after);
-    compare_descriptors(comparison.descriptors, before, after);
+    const bool same_run =
+        before.job.snapshot.context.restart_count == after.job.snapshot.context.restart_count;
+    compare_lists(comparison.threads, threads_of(before, same_run), threads_of(after, same_run));
+    compare_lists(comparison.descriptors, descriptors_of(before), descriptors_of(after));
   }
   return compare_segments(comparison.segments, before, after);
 }

@@ -21,6 +21,7 @@ struct TurnoverItem {
   int pid = 0;
   int number = 0;  // The descriptor's, the thread's or again the process's.
   String name;
+  String key = {};  // Equal for the same item in both images.
 };
 
 struct Turnover {

@@ -29,8 +29,7 @@ std::optional<Module> read_module(SavedMemory& memory, const Mapping& first) {
 }  // namespace
 
 const Elf64_Phdr* Module::header(uint32_t type) const {
-  const auto found = std::find_if(headers.begin(), headers.end(),
-                                  [&](const Elf64_Phdr& each) { return each.p_type == type; });
+  const auto found = std::ranges::find(headers, type, &Elf64_Phdr::p_type);
   return found == headers.end() ? nullptr : &*found;
 }
 

@@ -21,13 +21,6 @@ constexpr int64_t kPatience = 30 * kSecond;
 // Only a job that has resumed can print the first word, which it read before its eviction.
 constexpr Text kScript = R"(read first; echo ready; read second; echo "$first $second")";
 
-Vector<char*> as_pointers(Vector<String>& words) {
-  Vector<char*> pointers;
-  for (String& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 // The user's settings and scheduler would make the trial a step of their job.
 Vector<String> plain_environment() {
   Vector<String> kept;
@@ -64,8 +57,8 @@ class Step {
     posix_spawn_file_actions_adddup2(&actions, its_output.get(), STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, its_output.get(), STDERR_FILENO);
     Vector<String> environment = plain_environment();
-    const int error = posix_spawn(&pid_, self.c_str(), &actions, nullptr, as_pointers(words).data(),
-                                  as_pointers(environment).data());
+    const int error = posix_spawn(&pid_, self.c_str(), &actions, nullptr, c_strings(words).data(),
+                                  c_strings(environment).data());
     posix_spawn_file_actions_destroy(&actions);
     return check(-error, "cannot start ", name_);
   }

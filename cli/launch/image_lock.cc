@@ -1,7 +1,6 @@
 #include "cli/launch/image_lock.h"
 
 #include <sys/file.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -9,6 +8,7 @@
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/log.h"
 #include "ckpt/sys/proc_stat.h"
+#include "cli/host/host_name.h"
 
 namespace cr {
 namespace {
@@ -17,12 +17,6 @@ namespace {
 // to give back a large memory.
 constexpr int64_t kWaitForLiving = kSecond;
 constexpr int64_t kWaitForDying = kMinute;
-
-String host_name() {
-  utsname names{};
-  uname(&names);
-  return names.nodename;
-}
 
 struct LockHolder {
   uint64_t pid = 0;

@@ -27,24 +27,9 @@ void warn_of_hangup_handler(const Restoration& restoration) {
 
 }  // namespace
 
-std::vector<Parameter> job_parameters(Parameter last) {
-  std::vector<Parameter> parameters;
-  for (const OptionSpec& spec : option_specs()) {
-    parameters.push_back(
-        {spec.value_name.empty() ? Parameter::Form::kFlag : Parameter::Form::kValue,
-         std::string(spec.name), std::string(spec.help), std::string(spec.value_name)});
-  }
-  parameters.push_back(std::move(last));
-  return parameters;
-}
-
-Result<Launch> begin_launch(const Arguments& arguments) {
-  Launch launch{.invocation = {Launcher::kCommand, options_from_environment(environ), environ}};
-  Vector<Option>& options = launch.invocation.options;
-  for (const auto& [name, values] : arguments.values) {
-    if (find_option(name) == nullptr) continue;
-    for (const std::string& value : values) options.push_back({String(name), String(value)});
-  }
+Result<Launch> begin_launch(Invocation invocation) {
+  Launch launch{.invocation = std::move(invocation)};
+  const Vector<Option>& options = launch.invocation.options;
   CR_ASSIGN(launch.settings, parse_settings(options, Launcher::kCommand, environ));
   CR_TRY(check_agreement(options));
   apply_diagnostics(launch.settings);

@@ -2,13 +2,9 @@
 #pragma once
 
 #include "ckpt/state/restoration.h"
-#include "cli/subcommand.h"
 #include "restart/supervisor.h"
 
 namespace cr {
-
-// The options of a job, and then `last`.
-std::vector<Parameter> job_parameters(Parameter last);
 
 struct Launch {
   Invocation invocation;
@@ -19,7 +15,7 @@ struct Launch {
 };
 
 // Reads the options. From here on, requests and trigger signals wait until there is a job.
-Result<Launch> begin_launch(const Arguments& arguments);
+Result<Launch> begin_launch(Invocation invocation);
 
 // The caller holds the lock, if there is one.
 Result<JobEnd> resume_job(Restoration& restoration);

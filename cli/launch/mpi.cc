@@ -13,6 +13,7 @@
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/log.h"
+#include "cli/host/host_name.h"
 
 namespace cr {
 namespace {
@@ -48,8 +49,7 @@ bool is_among(Text word, std::span<const Text> words) {
 }
 
 bool is_this_host(const String& name) {
-  char own[HOST_NAME_MAX + 1] = {};
-  gethostname(own, HOST_NAME_MAX);
+  const String own = host_name();
   const auto first_part = [](Text text) { return take_until(text, '.'); };
   if (name == "localhost" || first_part(name) == first_part(own)) return true;
   // Only an address is looked at further: a name server may take long, or not answer.
@@ -175,8 +175,7 @@ void avoid_devices() {
 void keep_open_mpi_local() {
   const char* node = getenv("SLURMD_NODENAME");
   const char* tasks = getenv("SLURM_TASKS_PER_NODE");
-  char own[HOST_NAME_MAX + 1] = {};
-  gethostname(own, HOST_NAME_MAX);
+  const String own = host_name();
   Text host = own;
   if (node == nullptr || tasks == nullptr || host == node || take_until(host, '.') == node) return;
   for (const char* name : {"OMPI_MCA_ras", "PRTE_MCA_ras"}) setenv(name, "^slurm", 0);

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "ckpt/sys/file.h"
+#include "cli/analysis/elf_handle.h"
 
 namespace cr {
 namespace {
@@ -63,13 +64,8 @@ String loader_of(Elf* elf) {
   return {};
 }
 
-std::unique_ptr<Elf, decltype(&elf_end)> open_elf(int fd) {
-  elf_version(EV_CURRENT);
-  return {elf_begin(fd, ELF_C_READ, nullptr), elf_end};
-}
-
 Status check_elf(int fd, const String& path, Text what) {
-  const auto elf = open_elf(fd);
+  const auto elf = begin_elf(fd, ELF_C_READ);
   GElf_Ehdr header{};
   if (gelf_getehdr(elf.get(), &header) == nullptr) return cannot_run(ENOEXEC, what);
   if (gelf_getclass(elf.get()) == ELFCLASS32) {
@@ -156,7 +152,7 @@ Status check_program(const String& path) { return check_file(path, quote(path), 
 
 bool needs_library(const String& path, Text prefix) {
   const Fd file = open_file(path, O_RDONLY).value_or({});
-  const auto elf = open_elf(file.get());
+  const auto elf = begin_elf(file.get(), ELF_C_READ);
   for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf.get(), section)) != nullptr;) {
     GElf_Shdr header{};
     if (gelf_getshdr(section, &header) == nullptr || header.sh_type != SHT_DYNAMIC) continue;
@@ -172,9 +168,7 @@ bool needs_library(const String& path, Text prefix) {
 }
 
 Error execute(const String& path, const Vector<String>& command) {
-  Vector<char*> arguments;
-  for (const String& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
+  const Vector<char*> arguments = c_strings(command);
   execvp(path.c_str(), arguments.data());
   const int code = errno;
   return cannot_run(code, quote(path));

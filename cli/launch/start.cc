@@ -3,10 +3,11 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdlib>
 
 #include "ckpt/job/membership.h"
-#include "cli/launch/cpu_level.h"
+#include "ckpt/state/x86_64/cpu_variables.h"
 #include "cli/launch/program.h"
 
 namespace cr {
@@ -27,6 +28,17 @@ void appease_sanitizer(const String& program) {
   const char* given = std::getenv("ASAN_OPTIONS");
   const String options = cat(given != nullptr ? given : "", ":verify_asan_link_order=0");
   setenv("ASAN_OPTIONS", options.c_str(), 1);
+}
+
+// Applies --cpu to the environment of this process, which the job inherits.
+Status hold_to_cpu_level(CpuLevel level) {
+  CR_ASSIGN(const Vector<Option> variables, cpu_level_variables(level, environ));
+  for (const Option& variable : variables) {
+    if (setenv(variable.name.c_str(), variable.value.c_str(), 1) != 0) {
+      return system_failure(-errno, "cannot set ", variable.name);
+    }
+  }
+  return {};
 }
 
 Error become_leader(const String& program, const JobContext& context, const Launch& launch) {

@@ -18,14 +18,10 @@ constexpr int64_t kBlink = 200 * kMillisecond;
 // For one that is loading the runtime, perhaps from a slow file system.
 constexpr int64_t kStartingPatience = 10 * kSecond;
 
-String proc_file(int pid, Text name) {
-  return read_file(cat("/proc/", pid, '/', name)).value_or({});
-}
-
 bool is_starting(int pid) {
-  return is_starting_or_resuming(pid) || has_entry(proc_file(pid, "cmdline"), "-_ckpt") ||
-         proc_file(pid, "maps").find("/libckpt.so") != String::npos ||
-         has_entry(proc_file(pid, "environ"), cat(kUnblockVariable, '='));
+  return is_starting_or_resuming(pid) || has_entry(read_proc_file(pid, "cmdline"), "-_ckpt") ||
+         read_proc_file(pid, "maps").find("/libckpt.so") != String::npos ||
+         has_entry(read_proc_file(pid, "environ"), cat(kUnblockVariable, '='));
 }
 
 // Replies come to an abstract socket, and each network namespace has its own.
@@ -50,7 +46,7 @@ Result<Target> Target::find(int pid, bool may_hold_pidfd) {
   target.start_ticks_ = stat->start_ticks;
   CR_TRY(target.await_job());
   CR_TRY(check_reachable(pid));
-  const String status = proc_file(pid, "status");
+  const String status = read_proc_file(pid, "status");
   Text users = find_field(status, "Uid").value_or("");
   target.user_ = static_cast<uint32_t>(parse_unsigned(take_word(users)).value_or(geteuid()));
   return target;

@@ -1,0 +1,16 @@
+// The name of this host, as gethostname() gives it.
+#pragma once
+
+#include <sys/utsname.h>
+
+#include "ckpt/sys/containers.h"
+
+namespace cr {
+
+inline String host_name() {
+  utsname names{};
+  uname(&names);
+  return names.nodename;
+}
+
+}  // namespace cr
