@@ -64,7 +64,7 @@ Result<String> provide_program(SavedMemory& memory, const String& core_path) {
     }
     program = core_path + ".program";
     CR_TRY(write_private_file(memory.job, program, [&](int fd) {
-      return write_stand_in(memory, module, *symbols, fd, program);
+      return write_rebuilt_program(memory, module, *symbols, fd, program);
     }));
     log_warning(quote(module.name), " is gone or has changed; ", quote(program),
                 " stands in for it", symbols->has_debug_info ? "" : ", without debug information");

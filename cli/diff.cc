@@ -28,37 +28,37 @@ String growth_text(const Comparison& comparison, bool is_tree, bool all) {
              ", or ", signed_size(comparison.per_hour(comparison.growth())), " per hour.\n");
 }
 
-String arrivals_text(Text title, const Vector<TurnoverItem>& arrivals, bool with_pid, bool all) {
-  if (arrivals.empty()) return "";
-  const size_t shown = rows_to_show(arrivals.size(), 10, all);
+String items_text(Text title, const Vector<ListItem>& items, bool with_pid, bool all) {
+  if (items.empty()) return "";
+  const size_t shown = rows_to_show(items.size(), 10, all);
   Table table("rll");
-  for (const TurnoverItem& each : std::span(arrivals).first(shown)) {
+  for (const ListItem& each : std::span(items).first(shown)) {
     table.add(
         {cat(each.number), printable(each.name), with_pid ? cat("in process ", each.pid) : ""});
   }
-  return cat('\n', title, ": ", arrivals.size(), '\n', table.render(),
-             more_line(arrivals.size() - shown));
+  return cat('\n', title, ": ", items.size(), '\n', table.render(),
+             more_line(items.size() - shown));
 }
 
 String comparison_text(const Comparison& comparison, bool is_tree, bool all) {
   return cat(growth_text(comparison, is_tree, all),
-             arrivals_text("New descriptors", comparison.descriptors.added, is_tree, all),
-             arrivals_text("Closed descriptors", comparison.descriptors.removed, is_tree, all),
-             arrivals_text("New threads", comparison.threads.added, is_tree, all),
-             arrivals_text("Ended threads", comparison.threads.removed, is_tree, all),
-             arrivals_text("New processes", comparison.processes.added, false, all),
-             arrivals_text("Ended processes", comparison.processes.removed, false, all));
+             items_text("New descriptors", comparison.descriptors.added, is_tree, all),
+             items_text("Closed descriptors", comparison.descriptors.removed, is_tree, all),
+             items_text("New threads", comparison.threads.added, is_tree, all),
+             items_text("Ended threads", comparison.threads.removed, is_tree, all),
+             items_text("New processes", comparison.processes.added, false, all),
+             items_text("Ended processes", comparison.processes.removed, false, all));
 }
 
-void put_turnover(Json& json, Text name, Text number_key, const Turnover& turnover) {
-  const auto put_arrival = [&](const TurnoverItem& each) {
+void put_list_changes(Json& json, Text name, Text number_key, const ListChanges& changes) {
+  const auto put_item = [&](const ListItem& each) {
     json.put("pid", each.pid);
     json.put(number_key, each.number);
     json.put("name", each.name);
   };
   json.record(name, [&] {
-    json.records("added", turnover.added, put_arrival);
-    json.records("removed", turnover.removed, put_arrival);
+    json.records("added", changes.added, put_item);
+    json.records("removed", changes.removed, put_item);
   });
 }
 
@@ -77,9 +77,9 @@ String comparison_json(const Comparison& comparison) {
     json.put("new", change.after.used);
     json.put("mapped_growth", change.mapped_growth());
   });
-  put_turnover(json, "descriptors", "number", comparison.descriptors);
-  put_turnover(json, "threads", "tid", comparison.threads);
-  put_turnover(json, "processes", "pid", comparison.processes);
+  put_list_changes(json, "descriptors", "number", comparison.descriptors);
+  put_list_changes(json, "threads", "tid", comparison.threads);
+  put_list_changes(json, "processes", "pid", comparison.processes);
   return json.render();
 }
 

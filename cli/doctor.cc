@@ -16,19 +16,19 @@
 namespace cr {
 namespace {
 
-using Verdict = Finding::Verdict;
+using Grade = Finding::Grade;
 
-Finding trial_finding(Text topic, Text ids, Verdict on_failure) {
+Finding trial_finding(Text topic, Text ids, Grade on_failure) {
   const Result<TrialTimes> times = try_restart(ids);
   if (!times.ok()) return {topic, on_failure, "failed", times.error().message};
-  return {topic, Verdict::kGood,
+  return {topic, Grade::kGood,
           cat("a shell was evicted in ", human_duration(times->save), " and resumed in ",
               human_duration(times->restart))};
 }
 
-Text verdict_word(Verdict verdict) {
+Text grade_word(Grade grade) {
   constexpr std::array<Text, 3> kWords = {"ok", "limited", "FAILED"};
-  return kWords[static_cast<size_t>(verdict)];
+  return kWords[static_cast<size_t>(grade)];
 }
 
 String findings_text(std::span<const Finding> findings, Text conclusion) {
@@ -38,7 +38,7 @@ String findings_text(std::span<const Finding> findings, Text conclusion) {
   };
   String out;
   for (const Finding& finding : findings) {
-    out += cat(padded(cat(padded(verdict_word(finding.verdict), 9), finding.topic), indent.size()),
+    out += cat(padded(cat(padded(grade_word(finding.grade), 9), finding.topic), indent.size()),
                finding.fact, '\n');
     if (!finding.consequence.empty())
       out += cat(indent, wrapped(finding.consequence, indent), '\n');
@@ -51,8 +51,7 @@ String findings_json(std::span<const Finding> findings, bool works) {
   json.put("works", works);
   json.records("findings", findings, [&](const Finding& finding) {
     json.put("topic", finding.topic);
-    json.put("verdict",
-             finding.verdict == Verdict::kBroken ? "failed" : verdict_word(finding.verdict));
+    json.put("verdict", finding.grade == Grade::kBroken ? "failed" : grade_word(finding.grade));
     json.put("fact", finding.fact);
     json.put("consequence", finding.consequence);
   });
@@ -65,10 +64,10 @@ Result<int> doctor(const Arguments& arguments) {
   close_all_except(std::array{STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO});
   std::ignore = std::signal(SIGCHLD, SIG_DFL);
 
-  Vector<Finding> findings = {trial_finding("restart", "new", Verdict::kBroken),
-                              trial_finding("restart, same ids", "keep", Verdict::kLimited)};
-  const bool works = findings[0].verdict == Verdict::kGood;
-  const bool keeps_ids = findings[1].verdict == Verdict::kGood;
+  Vector<Finding> findings = {trial_finding("restart", "new", Grade::kBroken),
+                              trial_finding("restart, same ids", "keep", Grade::kLimited)};
+  const bool works = findings[0].grade == Grade::kGood;
+  const bool keeps_ids = findings[1].grade == Grade::kGood;
   for (Finding& finding : examine_host()) findings.push_back(std::move(finding));
   const Text conclusion = !works      ? "ckpt does not work on this host."
                           : keeps_ids ? "ckpt works here, for threaded jobs and process trees too."

@@ -57,7 +57,7 @@ Result<JobEnd> resume(JobContext& context, Invocation invocation) {
 
 Status check_image_is_no_stream(const JobContext& context) {
   const auto place_of = [](const String& path) {
-    const String target = behind_links(absolute_path(path).value_or(path));
+    const String target = follow_symlinks(absolute_path(path).value_or(path));
     return cat(real_path(directory_name(target)), '/', base_name(target));
   };
   for (const String& stream : {context.settings.stdout_file, context.settings.stderr_file}) {
@@ -68,7 +68,7 @@ Status check_image_is_no_stream(const JobContext& context) {
 }
 
 // Whoever expects a resume is told that there is none.
-void report_lost_run(const JobContext& context, const ImageLock& lock) {
+void report_missing_image(const JobContext& context, const ImageLock& lock) {
   const Text requeues = find_variable(environ, "SLURM_RESTART_COUNT").value_or("");
   if (!lock.was_left_behind() && parse_unsigned(requeues).value_or(0) == 0) return;
   log_info("there is no image ", quote(context.image), "; starting from the beginning");
@@ -102,10 +102,10 @@ Result<JobEnd> start(JobContext& context, const Launch& launch, bool fresh) {
   CR_ASSIGN(context.runtime_library, preloadable_runtime());
   if (fresh) {
     // At once, or a requeue before the first save would resume the old image.
-    CR_TRY(make_room_for_image(context.image));
-    CR_TRY(StepRecord(context).add(StepRecord::kStartedFresh));
+    CR_TRY(discard_image(context.image));
+    CR_TRY(StepLog(context).add(StepLog::kStartedFresh));
   }
-  context.origin.inputs = note_inputs(program, context);
+  context.origin.inputs = record_inputs(program, context);
   log_debug("starting ", quote(program), " with the image ", quote(context.image));
   // A journal without its image is of no use, whether that was deleted or never written.
   journal::remove_journal(context.image);
@@ -116,8 +116,8 @@ Result<JobEnd> start(JobContext& context, const Launch& launch, bool fresh) {
 }
 
 // The step is noted first: a crash in between must not lead to a second run.
-void finish(const JobContext& context, const StepRecord& steps) {
-  for (const Status& status : {steps.add(StepRecord::kFinished), remove_image(context.image)}) {
+void finish(const JobContext& context, const StepLog& steps) {
+  for (const Status& status : {steps.add(StepLog::kFinished), remove_image(context.image)}) {
     if (!status.ok()) log_warning(status.error().message);
   }
 }
@@ -141,20 +141,20 @@ Result<int> run(const Arguments& arguments) {
   CR_ASSIGN(const Launch launch, begin_launch(invocation_of(arguments)));
   CR_ASSIGN(const String image, default_image(command));
   CR_ASSIGN(JobContext context, new_context(launch.invocation, command, image));
-  note_circumstances(context);
+  record_identity(context);
   CR_TRY(check_image_is_no_stream(context));
   CR_ASSIGN(ImageLock lock, ImageLock::take(context.image));
   context.lock_descriptor = lock.fd();
   CR_ASSIGN(const bool has_image, image_exists(context.image));
 
-  const StepRecord steps(context);
-  const bool fresh = context.settings.fresh && !steps.has(StepRecord::kStartedFresh);
-  if (!fresh && steps.has(StepRecord::kFinished)) {
+  const StepLog steps(context);
+  const bool fresh = context.settings.fresh && !steps.has(StepLog::kStartedFresh);
+  if (!fresh && steps.has(StepLog::kFinished)) {
     write_log_line("", cat(quote_line(command), " has already finished in ", context.scheduler_job,
                            "; to run it again, remove ", quote(steps.path())));
     return 0;
   }
-  if (!has_image && !fresh) report_lost_run(context, lock);
+  if (!has_image && !fresh) report_missing_image(context, lock);
   CR_ASSIGN(const JobEnd end, has_image && !fresh ? resume(context, launch.invocation)
                                                   : start(context, launch, fresh));
   if (end.wait_status == 0 && !end.evicted) finish(context, steps);

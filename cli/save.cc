@@ -17,16 +17,16 @@
 namespace cr {
 namespace {
 
-constexpr int64_t kLookInterval = 50 * kMillisecond;
+constexpr int64_t kPollInterval = 50 * kMillisecond;
 constexpr int64_t kFirstRepeat = 20 * kMillisecond;
 constexpr int64_t kLongestRepeat = 2 * kSecond;
 // How long each of these may last before the request is given up.
-constexpr int64_t kStoppedPatience = 2 * kSecond;
-constexpr int64_t kUnprovenPatience = 3 * kSecond;
-constexpr int64_t kNoRuntimePatience = 10 * kSecond;
-constexpr int64_t kUnheardPatience = 12 * kSecond;
-constexpr int64_t kEndedPatience = 300 * kMillisecond;  // The answer may be on its way.
-constexpr int64_t kExitPatience = 5 * kSecond;
+constexpr int64_t kStoppedTimeout = 2 * kSecond;
+constexpr int64_t kUnconfirmedTimeout = 3 * kSecond;
+constexpr int64_t kNoRuntimeTimeout = 10 * kSecond;
+constexpr int64_t kUnacknowledgedTimeout = 12 * kSecond;
+constexpr int64_t kEndedTimeout = 300 * kMillisecond;  // The answer may be on its way.
+constexpr int64_t kExitTimeout = 5 * kSecond;
 constexpr int64_t kDefaultTimeout = 60 * kMinute;
 
 struct Answer {
@@ -66,7 +66,7 @@ std::optional<Answer> next_answer(int socket, uint32_t job_user) {
 }
 
 // Says whether a condition has held at every look for some time.
-class Lasting {
+class ConditionTimer {
  public:
   bool longer_than(int64_t limit, bool holds) {
     if (!holds || since_ == 0) since_ = holds ? monotonic_now() : 0;
@@ -78,9 +78,9 @@ class Lasting {
 };
 
 // One request, repeated until it is answered.
-class Exchange {
+class PendingRequest {
  public:
-  Exchange(const Target& target, Request request, int socket, int64_t timeout)
+  PendingRequest(const SaveTarget& target, Request request, int socket, int64_t timeout)
       : target_(target), request_(request), socket_(socket), timeout_(timeout) {}
 
   // True once the image is on disk.
@@ -88,7 +88,7 @@ class Exchange {
     while (const std::optional<Answer> answer = next_answer(socket_, target_.user())) {
       if (answer->reply == Reply::kSaved) return true;
       if (answer->reply == Reply::kFailed) return failure(answer->message);
-      heard_ = true;
+      acknowledged_ = true;
       interval_ = kLongestRepeat;
       next_send_ = monotonic_now() + interval_;
     }
@@ -99,7 +99,7 @@ class Exchange {
   }
 
   int64_t pause() const {
-    return std::clamp(next_send_ - monotonic_now(), 2 * kMillisecond, kLookInterval);
+    return std::clamp(next_send_ - monotonic_now(), 2 * kMillisecond, kPollInterval);
   }
 
  private:
@@ -112,24 +112,24 @@ class Exchange {
 
   Status check_target(bool stopped) {
     const int pid = target_.pid();
-    if (ended_.longer_than(kEndedPatience, target_.has_ended())) {
+    if (ended_.longer_than(kEndedTimeout, target_.has_ended())) {
       return failure("the job (process ", pid,
                      ") ended before it was saved; any earlier image is whole");
     }
-    if (stopped_.longer_than(kStoppedPatience, stopped)) {
+    if (stopped_.longer_than(kStoppedTimeout, stopped)) {
       return failure("the job (process ", pid, ") is stopped; continue it with 'kill -CONT ", pid,
                      "' and ask again");
     }
-    if (unproven_.longer_than(kUnprovenPatience, !target_.is_proven() && !heard_)) {
+    if (unconfirmed_.longer_than(kUnconfirmedTimeout, !target_.is_confirmed() && !acknowledged_)) {
       return target_.not_a_job();
     }
-    if (no_runtime_.longer_than(kNoRuntimePatience, !could_send_)) {
+    if (no_runtime_.longer_than(kNoRuntimeTimeout, !could_send_)) {
       return failure("process ", pid, " has become a program that ckpt's runtime cannot enter; ",
                      "is it static or set-uid?");
     }
     const int64_t waited = monotonic_now() - began_;
-    if (unheard_.longer_than(kUnheardPatience,
-                             !heard_ && waited > kSecond && !is_busy_with_image(pid))) {
+    if (unacknowledged_.longer_than(kUnacknowledgedTimeout, !acknowledged_ && waited > kSecond &&
+                                                                !is_busy_with_image(pid))) {
       return failure("the job (process ", pid,
                      ") does not answer: its first process blocks signal ",
                      "33, is stuck in the kernel or has lost ckpt's runtime; ask again later");
@@ -142,16 +142,16 @@ class Exchange {
     return {};
   }
 
-  const Target& target_;
+  const SaveTarget& target_;
   Request request_;
   int socket_;
   int64_t timeout_;
   int64_t began_ = monotonic_now();
-  bool heard_ = false;
+  bool acknowledged_ = false;
   bool could_send_ = true;
   int64_t next_send_ = 0;
   int64_t interval_ = kFirstRepeat;
-  Lasting ended_, stopped_, unproven_, no_runtime_, unheard_;
+  ConditionTimer ended_, stopped_, unconfirmed_, no_runtime_, unacknowledged_;
 };
 
 // Whether the checkpoint will include this command.
@@ -163,8 +163,8 @@ bool is_own_job(int pid, const std::optional<Membership>& job) {
 }
 
 // So that the next line of a script finds the job gone.
-void await_exit(const Target& target) {
-  const int64_t deadline = monotonic_now() + kExitPatience;
+void await_exit(const SaveTarget& target) {
+  const int64_t deadline = monotonic_now() + kExitTimeout;
   while (!target.has_ended() && monotonic_now() < deadline) {
     wait_readable(target.end_descriptor(), 2 * kMillisecond);
   }
@@ -192,20 +192,20 @@ Result<int> save(const Arguments& arguments) {
   set_forced(find_variable(environ, "CKPT_FORCE").value_or(""));
   const std::optional<Membership> job = enclosing_job();
   const bool own_job = is_own_job(pid, job);
-  CR_ASSIGN(const Target target, Target::find(pid, !job));
+  CR_ASSIGN(const SaveTarget target, SaveTarget::find(pid, !job));
   const Request request{evict ? RequestKind::kEvict : RequestKind::kSave, random_nonce()};
   CR_ASSIGN(const Fd socket, open_reply_socket(request.value));
 
-  for (Exchange exchange(target, request, socket.get(), timeout);;) {
+  for (PendingRequest pending(target, request, socket.get(), timeout);;) {
     {
       // A checkpoint of this very process must find it between steps.
-      const SignalsBlocked steady(signal_bit(kControlSignal));
+      const SignalsBlocked blocked(signal_bit(kControlSignal));
       const std::optional<Membership> now = own_job ? enclosing_job() : std::nullopt;
       if (now && now->restart_count != job->restart_count) return 0;  // Resumed from the image.
-      CR_ASSIGN(const bool saved, exchange.advance());
+      CR_ASSIGN(const bool saved, pending.advance());
       if (saved) break;
     }
-    wait_readable(socket.get(), exchange.pause());
+    wait_readable(socket.get(), pending.pause());
   }
   if (evict && !own_job) await_exit(target);
   return 0;

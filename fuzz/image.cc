@@ -10,7 +10,7 @@ namespace cr {
 namespace {
 
 constexpr uint64_t kLargestLoaded = 2 * kMiB;
-constexpr ContentId kMostVisited = 16;
+constexpr ContentId kMaxVisited = 16;
 
 // The ways of reading a content must agree with each other.
 void visit(const ImageReader& image, ContentId content) {
@@ -45,8 +45,7 @@ void fuzz(ByteView input) {
   const Result<ImageReader> image = ImageReader::open(cat("/proc/self/fd/", file.get()));
   if (!passed(image)) return;
   passed(image->verify_all());
-  for (ContentId content = 1; content <= std::min(image->content_count(), kMostVisited);
-       content++) {
+  for (ContentId content = 1; content <= std::min(image->content_count(), kMaxVisited); content++) {
     visit(*image, content);
   }
   expect(!image->read_all(image->content_count() + 1).ok(), "an unknown content is refused");

@@ -19,16 +19,16 @@ class Appender {
 
   // Tells where the bytes went, and spoils them. They start on a page, and have a page of room
   // behind them.
-  Fault append(std::span<uint8_t> bytes, uint64_t& position) {
+  WorkerError append(std::span<uint8_t> bytes, uint64_t& position) {
     return direct_ ? direct_->append(bytes, position) : cached_->append(bytes, position);
   }
 
   // Until then the file may lack some of the bytes.
-  Fault finish() { return direct_ ? direct_->finish() : Fault{}; }
+  WorkerError finish() { return direct_ ? direct_->finish() : WorkerError{}; }
 
   Effort effort() const { return direct_ ? direct_->effort() : cached_->effort(); }
   // Whether the rest would be written faster past the cache.
-  bool cache_is_outrun() const { return cached_ && cached_->is_outrun(); }
+  bool prefers_direct_io() const { return cached_ && cached_->prefers_direct_io(); }
 
  private:
   std::optional<CachedAppender> cached_;

@@ -11,37 +11,37 @@ size_t BlockEncoder::workspace_size(const WriterOptions& options) {
   return kLargeBlockSize + Compressor::workspace_size(std::max(options.compression, 0));
 }
 
-BlockEncoder::BlockEncoder(const Draft& draft, std::span<uint8_t> workspace)
-    : draft_(draft),
-      buffer_(workspace.data()),
-      compressor_(draft.kernels, workspace.subspan(kLargeBlockSize)) {}
+BlockEncoder::BlockEncoder(const PendingImage& image, std::span<uint8_t> workspace)
+    : image_(image),
+      scratch_(workspace.data()),
+      compressor_(image.simd, workspace.subspan(kLargeBlockSize)) {}
 
-bool BlockEncoder::peek(uint32_t place, Block& block) const {
-  const PendingContent& content = draft_.content_of(place);
+bool BlockEncoder::peek(uint32_t index, Block& block) const {
+  const PendingContent& content = image_.content_of(index);
   const auto data = peek_block(content.source, window_of(content.entry, block.number));
   if (!data) return false;
   block.pages = data->pages;
-  block.hash = draft_.kernels.hash(data->bytes.data(), data->bytes.size());
+  block.hash = image_.simd.hash(data->bytes.data(), data->bytes.size());
   return true;
 }
 
-Fault BlockEncoder::read(uint32_t place, Block& block, uint8_t* room,
-                         std::span<uint8_t>& data) const {
-  const PendingContent& content = draft_.content_of(place);
-  const Range window = window_of(content.entry, draft_.blocks[place].number);
+WorkerError BlockEncoder::read(uint32_t index, Block& block, uint8_t* buffer,
+                               std::span<uint8_t>& data) const {
+  const PendingContent& content = image_.content_of(index);
+  const Range window = window_of(content.entry, image_.blocks[index].number);
   BlockData found;
-  if (const Fault fault = read_block(content.source, window, room, found)) return fault;
-  data = {room, found.bytes.size()};
+  if (const WorkerError error = read_block(content.source, window, buffer, found)) return error;
+  data = {buffer, found.bytes.size()};
   block.pages = found.pages;
-  if (block.pages != 0) block.hash = draft_.kernels.hash(data.data(), data.size());
+  if (block.pages != 0) block.hash = image_.simd.hash(data.data(), data.size());
   return {};
 }
 
 Encoded BlockEncoder::compress(ByteView data, Effort effort) {
-  const int level = draft_.options.compression;
+  const int level = image_.options.compression;
   if (level == kCompressionNone || data.empty()) return {Codec::kStored, data};
-  return level == kCompressionAuto ? compressor_.encode_quickly(data, effort, buffer_)
-                                   : compressor_.encode_thoroughly(data, level, buffer_);
+  return level == kCompressionAuto ? compressor_.encode_quickly(data, effort, scratch_)
+                                   : compressor_.encode_thoroughly(data, level, scratch_);
 }
 
 void BlockEncoder::encode(Block& block, Effort effort, std::span<uint8_t> data) {
@@ -50,7 +50,7 @@ void BlockEncoder::encode(Block& block, Effort effort, std::span<uint8_t> data) 
   block.codec = encoded.codec;
   block.whole_kib = 0;
   block.stored_size = encoded.bytes.size();
-  block.checksum = stored ? block.hash.low : checksum_of(draft_.kernels, encoded.bytes);
+  block.checksum = stored ? block.hash.low : checksum_of(image_.simd, encoded.bytes);
   if (!stored) memcpy(data.data(), encoded.bytes.data(), encoded.bytes.size());
 }
 
@@ -64,7 +64,7 @@ void BlockEncoder::encode_patch(Block& block, PatchHeader patch, Effort effort,
   memcpy(data.data(), &patch, sizeof patch);
   block.codec = Codec::kPatch;
   block.stored_size = sizeof patch + encoded.bytes.size();
-  block.checksum = checksum_of(draft_.kernels, data.first(block.stored_size));
+  block.checksum = checksum_of(image_.simd, data.first(block.stored_size));
 }
 
 }  // namespace cr::storage

@@ -11,12 +11,12 @@ namespace cr::storage {
 class BlockEncoder {
  public:
   static size_t workspace_size(const WriterOptions& options);
-  BlockEncoder(const Draft& draft, std::span<uint8_t> workspace);
+  BlockEncoder(const PendingImage& image, std::span<uint8_t> workspace);
 
   // Sets the block's pages and hash without a copy, where that can be done.
-  bool peek(uint32_t place, Block& block) const;
+  bool peek(uint32_t index, Block& block) const;
   // Puts the data at `room`, and sets the block's pages and hash.
-  Fault read(uint32_t place, Block& block, uint8_t* room, std::span<uint8_t>& data) const;
+  WorkerError read(uint32_t index, Block& block, uint8_t* buffer, std::span<uint8_t>& data) const;
 
   // Both replace the data by its stored bytes, and set all else of the block but its position.
   void encode(Block& block, Effort effort, std::span<uint8_t> data);
@@ -25,8 +25,8 @@ class BlockEncoder {
  private:
   Encoded compress(ByteView data, Effort effort);
 
-  const Draft& draft_;
-  uint8_t* buffer_;
+  const PendingImage& image_;
+  uint8_t* scratch_;
   Compressor compressor_;
 };
 

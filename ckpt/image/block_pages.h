@@ -8,7 +8,7 @@
 namespace cr::storage {
 
 // For contents that are held in memory in one piece.
-inline constexpr uint64_t kLargestWholeRead = kGiB;
+inline constexpr uint64_t kMaxWholeRead = kGiB;
 
 // The offsets that a block covers. The last block of a content may be short.
 inline Range window_of(const ContentEntry& content, uint32_t number) {

@@ -11,22 +11,23 @@ namespace cr::storage {
 class BlockReader {
  public:
   static size_t workspace_size(const StoredFile& file);
-  BlockReader(const StoredFile& file, const Kernels& kernels, std::span<uint8_t> workspace);
+  BlockReader(const StoredFile& file, const SimdOps& simd, std::span<uint8_t> workspace);
 
   StoredReader& stored() { return stored_; }
 
   // Compares the checksums of all stored bytes that the block needs.
-  Fault check(std::span<const Block> upcoming);
+  WorkerError check(std::span<const Block> upcoming);
   // `room` has the data's size. Data that needs no decoding is not copied there.
-  Fault read(std::span<const Block> upcoming, std::span<uint8_t> room, ByteView& data);
+  WorkerError read(std::span<const Block> upcoming, std::span<uint8_t> buffer, ByteView& data);
   // The same for what a new patch to this block would rest on, which `patch` is set to name.
-  Fault read_base(const Block& block, PatchHeader& patch, std::span<uint8_t> room, ByteView& data);
+  WorkerError read_base(const Block& block, PatchHeader& patch, std::span<uint8_t> buffer,
+                        ByteView& data);
 
  private:
-  Fault fetch_patch(std::span<const Block> upcoming, PatchHeader& patch, ByteView& rest);
-  Fault read_patched(std::span<const Block> upcoming, std::span<uint8_t> room);
+  WorkerError fetch_patch(std::span<const Block> upcoming, PatchHeader& patch, ByteView& rest);
+  WorkerError read_patched(std::span<const Block> upcoming, std::span<uint8_t> buffer);
 
-  Kernels kernels_;
+  SimdOps simd_;
   uint8_t* new_pages_;
   Decompressor decompressor_;
   StoredReader stored_;

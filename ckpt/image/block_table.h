@@ -10,18 +10,18 @@ namespace cr::storage {
 class BlockTable {
  public:
   // Makes room for all of `blocks`, and keeps what has been entered.
-  void make_room(std::span<const Block> blocks) {
+  void reserve_for(std::span<const Block> blocks) {
     if (!slots_.empty() && 3 * blocks.size() <= 2 * slots_.size()) return;
     Vector<uint32_t> old(std::max(2 * blocks.size() + 1, 2 * slots_.size()), kFree);
     slots_.swap(old);
-    for (uint32_t entered : old) {
-      if (entered != kFree) enter(blocks, entered);
+    for (uint32_t block : old) {
+      if (block != kFree) insert(blocks, block);
     }
   }
 
   // Returns the first block that was entered with the same hash, which may be this one. Threads may
   // call it at once.
-  uint32_t enter(std::span<const Block> blocks, uint32_t block) {
+  uint32_t insert(std::span<const Block> blocks, uint32_t block) {
     for (size_t slot = first_slot(blocks[block].hash);; slot = next_slot(slot)) {
       uint32_t found = kFree;
       if (std::atomic_ref(slots_[slot]).compare_exchange_strong(found, block)) return block;

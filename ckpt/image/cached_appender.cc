@@ -12,7 +12,7 @@ namespace cr::storage {
 namespace {
 
 constexpr uint64_t kWritebackStep = 4 * kMiB;
-constexpr uint64_t kMostDirty = 32 * kMiB;
+constexpr uint64_t kMaxDirty = 32 * kMiB;
 constexpr uint64_t kSyncStep = 32 * kMiB;
 
 // On an overlay the call succeeds, but does not reach the file underneath.
@@ -31,15 +31,15 @@ long write_back(int fd, Range range, unsigned flags) {
 // Tests choose the disk's speed, and have it found out within a small image.
 uint64_t sync_step() { return forced("fast-disk") || forced("slow-disk") ? 1 : kSyncStep; }
 
-long timed_sync(int fd, DiskRace::Lap& lap) {
+long timed_sync(int fd, DiskSpeedProbe::Interval& interval) {
   if (forced("sync-fails")) return -EIO;
   if (forced("fast-disk")) {
-    lap = {.length = kSecond, .copying = kSecond};
+    interval = {.length = kSecond, .copying = kSecond};
     return 0;
   }
   const int64_t start = monotonic_now();
   const long result = sys_retry(SYS_fdatasync, fd);
-  lap.syncing = forced("slow-disk") ? kMinute : monotonic_now() - start;
+  interval.syncing = forced("slow-disk") ? kMinute : monotonic_now() - start;
   return result;
 }
 
@@ -51,19 +51,19 @@ CachedAppender::CachedAppender(int fd, uint64_t& end, unsigned threads)
       end_(end),
       started_(round_down(end, kWritebackStep)),
       awaited_(started_),
-      gauge_(std::min(threads, allowed_cpus()), monotonic_now()),
+      gauge_(std::min(threads, allowed_cpu_count()), monotonic_now()),
       is_local_(is_on_local_disk(fd)),
-      lap_position_(end),
-      lap_start_(monotonic_now()) {}
+      interval_position_(end),
+      interval_start_(monotonic_now()) {}
 
 unsigned CachedAppender::waiting_threads(int fd, uint64_t bytes) {
   return bytes > kSyncStep && is_on_local_disk(fd) ? 1 : 0;
 }
 
-Fault CachedAppender::append(ByteView bytes, uint64_t& position) {
+WorkerError CachedAppender::append(ByteView bytes, uint64_t& position) {
   long result = 0;
-  Range ripe;
-  std::optional<DiskRace::Lap> lap;
+  Range to_write_back;
+  std::optional<DiskSpeedProbe::Interval> interval;
   {
     const Locked locked(mutex_);
     position = end_;
@@ -71,52 +71,54 @@ Fault CachedAppender::append(ByteView bytes, uint64_t& position) {
     result = await_old_writeback();
     if (result == 0) result = copy_to_cache(bytes);
     gauge_.note_write(bytes.size(), start, monotonic_now());
-    ripe = {started_, round_down(end_, kWritebackStep)};
-    started_ = ripe.end;
-    lap = end_lap_if_due();
+    to_write_back = {started_, round_down(end_, kWritebackStep)};
+    started_ = to_write_back.end;
+    interval = end_interval_if_due();
   }
-  if (result == 0 && syncs_ranges_) result = write_back(fd_, ripe, SYNC_FILE_RANGE_WRITE);
-  if (result == 0 && lap) result = sync_on_the_way(*lap);
+  if (result == 0 && syncs_ranges_) result = write_back(fd_, to_write_back, SYNC_FILE_RANGE_WRITE);
+  if (result == 0 && interval) result = run_intermediate_sync(*interval);
   return write_error_of(result);
 }
 
 long CachedAppender::copy_to_cache(ByteView bytes) {
   const int64_t start = read_clock(CLOCK_THREAD_CPUTIME_ID);
   const long result = write_exactly(fd_, bytes, end_);
-  lap_copying_ += read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
+  interval_copy_time_ += read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
   if (result == 0) end_ += bytes.size();
   return result;
 }
 
-std::optional<DiskRace::Lap> CachedAppender::end_lap_if_due() {
-  if (!is_local_ || sync_is_under_way_ || race_.verdict() == DiskRace::kDiskFarBehind ||
-      end_ - lap_position_ < sync_step()) {
+std::optional<DiskSpeedProbe::Interval> CachedAppender::end_interval_if_due() {
+  if (!is_local_ || sync_is_under_way_ ||
+      speed_probe_.conclusion() == DiskSpeedProbe::kDiskMuchSlower ||
+      end_ - interval_position_ < sync_step()) {
     return {};
   }
   sync_is_under_way_ = true;
-  lap_position_ = end_;
+  interval_position_ = end_;
   const int64_t now = monotonic_now();
-  return DiskRace::Lap{now - std::exchange(lap_start_, now), std::exchange(lap_copying_, 0)};
+  return DiskSpeedProbe::Interval{now - std::exchange(interval_start_, now),
+                                  std::exchange(interval_copy_time_, 0)};
 }
 
 // A disk with a large cache of its own, as a virtual machine's has, would otherwise leave its work
 // to the final fsync(), while the CPUs stand idle.
-long CachedAppender::sync_on_the_way(DiskRace::Lap lap) {
-  const long result = timed_sync(fd_, lap);
+long CachedAppender::run_intermediate_sync(DiskSpeedProbe::Interval interval) {
+  const long result = timed_sync(fd_, interval);
   const Locked locked(mutex_);
-  race_.note(lap);
+  speed_probe_.note(interval);
   sync_is_under_way_ = false;
   return result;
 }
 
 // Dirty pages count against the job's cgroup, and cannot be reclaimed.
 long CachedAppender::await_old_writeback() {
-  if (started_ - awaited_ < kMostDirty) return 0;
+  if (started_ - awaited_ < kMaxDirty) return 0;
   if (!syncs_ranges_) {
     awaited_ = started_;
     return sys_retry(SYS_fdatasync, fd_);
   }
-  const Range oldest{awaited_, started_ - kMostDirty + kWritebackStep};
+  const Range oldest{awaited_, started_ - kMaxDirty + kWritebackStep};
   awaited_ = oldest.end;
   return write_back(
       fd_, oldest,

@@ -17,16 +17,18 @@ class CachedAppender {
   static unsigned waiting_threads(int fd, uint64_t bytes);
 
   // Tells where the bytes went.
-  Fault append(ByteView bytes, uint64_t& position);
+  WorkerError append(ByteView bytes, uint64_t& position);
 
   Effort effort() const { return gauge_.effort(); }
-  bool is_outrun() const { return race_.verdict() == DiskRace::kDiskWins; }
+  bool prefers_direct_io() const {
+    return speed_probe_.conclusion() == DiskSpeedProbe::kDiskFaster;
+  }
 
  private:
   long await_old_writeback();
   long copy_to_cache(ByteView bytes);
-  std::optional<DiskRace::Lap> end_lap_if_due();
-  long sync_on_the_way(DiskRace::Lap lap);
+  std::optional<DiskSpeedProbe::Interval> end_interval_if_due();
+  long run_intermediate_sync(DiskSpeedProbe::Interval interval);
 
   int fd_;
   bool syncs_ranges_;
@@ -38,10 +40,10 @@ class CachedAppender {
 
   bool is_local_;
   bool sync_is_under_way_ = false;
-  uint64_t lap_position_;
-  int64_t lap_start_;
-  int64_t lap_copying_ = 0;
-  DiskRace race_;
+  uint64_t interval_position_;
+  int64_t interval_start_;
+  int64_t interval_copy_time_ = 0;
+  DiskSpeedProbe speed_probe_;
 };
 
 }  // namespace cr::storage

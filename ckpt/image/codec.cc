@@ -9,8 +9,8 @@
 namespace cr::storage {
 namespace {
 
-constexpr unsigned kShortestTerm = 8;
-constexpr unsigned kLongestTerm = 128;
+constexpr unsigned kMinReuseCount = 8;
+constexpr unsigned kMaxReuseCount = 128;
 constexpr int kLevelForEffort[] = {1, 1, 3, 6};
 constexpr uint8_t kAllPlanes = 0xff;
 
@@ -78,30 +78,30 @@ size_t Compressor::workspace_size(int level) {
   return 2 * size_t{kLargeBlockSize} + round_up(context, kPageSize);
 }
 
-Compressor::Compressor(const Kernels& kernels, std::span<uint8_t> workspace)
-    : kernels_(kernels),
+Compressor::Compressor(const SimdOps& simd, std::span<uint8_t> workspace)
+    : simd_(simd),
       planes_(workspace.data()),
-      rival_(planes_ + kLargeBlockSize),
+      alternative_(planes_ + kLargeBlockSize),
       context_memory_(workspace.subspan(2 * size_t{kLargeBlockSize})) {}
 
 Encoded Compressor::encode_quickly(ByteView data, Effort effort, uint8_t* out) {
   const uint8_t noisy_planes = find_noisy_planes(data);
   // No level finds more in noise than its repeats.
   const int level = noisy_planes == kAllPlanes ? 1 : kLevelForEffort[static_cast<int>(effort)];
-  Verdict& verdict = verdicts_[std::popcount(noisy_planes)];
-  if (verdict.blocks_left > 0) {
-    verdict.blocks_left--;
-    if (verdict.costly && effort == Effort::kThrifty) return {Codec::kStored, data};
-    const Encoded encoded = encode(verdict.codec, data, noisy_planes, level, out);
-    verdict.costly = is_costly(encoded, data, noisy_planes);
-    if (encoded.codec != verdict.codec) verdict = {};
+  CodecChoice& choice = choices_[std::popcount(noisy_planes)];
+  if (choice.blocks_left > 0) {
+    choice.blocks_left--;
+    if (choice.costly && effort == Effort::kLow) return {Codec::kStored, data};
+    const Encoded encoded = encode(choice.codec, data, noisy_planes, level, out);
+    choice.costly = is_costly(encoded, data, noisy_planes);
+    if (encoded.codec != choice.codec) choice = {};
     return encoded;
   }
   const Encoded best = best_of_all(data, noisy_planes, level, out);
-  unsigned term = std::clamp(2 * verdict.term, kShortestTerm, kLongestTerm);
+  unsigned reuse_count = std::clamp(2 * choice.reuse_count, kMinReuseCount, kMaxReuseCount);
   // One odd block must not keep its successors from being compressed.
-  if (best.codec != verdict.codec) term = best.codec == Codec::kStored ? 0 : kShortestTerm;
-  verdict = {best.codec, is_costly(best, data, noisy_planes), term, term};
+  if (best.codec != choice.codec) reuse_count = best.codec == Codec::kStored ? 0 : kMinReuseCount;
+  choice = {best.codec, is_costly(best, data, noisy_planes), reuse_count, reuse_count};
   return best;
 }
 
@@ -111,7 +111,7 @@ Encoded Compressor::encode_thoroughly(ByteView data, int level, uint8_t* out) {
 
 Encoded Compressor::best_of_all(ByteView data, uint8_t noisy_planes, int level, uint8_t* out) {
   const Encoded plain = encode(Codec::kZstd, data, noisy_planes, level, out);
-  const Encoded split = encode(Codec::kSplit, data, noisy_planes, level, rival_);
+  const Encoded split = encode(Codec::kSplit, data, noisy_planes, level, alternative_);
   if (split.bytes.size() >= plain.bytes.size()) return plain;
   memcpy(out, split.bytes.data(), split.bytes.size());
   return {split.codec, {out, split.bytes.size()}};
@@ -141,7 +141,7 @@ size_t Compressor::compress_planes(ByteView data, uint8_t noisy_planes, int leve
   out[0] = noisy_planes;
   uint8_t* planes[kPlanes];
   const size_t noise = place_planes(noisy_planes, data.size() / kPlanes, out + 1, planes_, planes);
-  kernels_.split(data.data(), data.size(), planes);
+  simd_.split(data.data(), data.size(), planes);
   const size_t frame = compress({planes_, data.size() - noise}, level,
                                 std::span(out, largest_worthwhile(data.size())).subspan(1 + noise));
   return frame == 0 ? 0 : 1 + noise + frame;
@@ -151,10 +151,8 @@ size_t Decompressor::workspace_size() {
   return kLargeBlockSize + round_up(ZSTD_estimateDCtxSize(), kPageSize);
 }
 
-Decompressor::Decompressor(const Kernels& kernels, std::span<uint8_t> workspace)
-    : kernels_(kernels),
-      planes_(workspace.data()),
-      context_memory_(workspace.subspan(kLargeBlockSize)) {}
+Decompressor::Decompressor(const SimdOps& simd, std::span<uint8_t> workspace)
+    : simd_(simd), planes_(workspace.data()), context_memory_(workspace.subspan(kLargeBlockSize)) {}
 
 bool Decompressor::decode(Encoded encoded, std::span<uint8_t> data) {
   if (encoded.codec == Codec::kZstd) return decompress(encoded.bytes, data);
@@ -180,7 +178,7 @@ bool Decompressor::decompress_planes(ByteView stored, std::span<uint8_t> data) {
   const size_t noise =
       place_planes<const uint8_t>(stored[0], plane_size, stored.data() + 1, planes_, planes);
   if (!decompress(stored.subspan(1 + noise), {planes_, data.size() - noise})) return false;
-  kernels_.join(planes, data.size(), data.data());
+  simd_.join(planes, data.size(), data.data());
   return true;
 }
 

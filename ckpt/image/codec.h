@@ -19,7 +19,7 @@ class Compressor {
  public:
   // `level` is zstd's, or 0 if only encode_quickly() is used.
   static size_t workspace_size(int level);
-  Compressor(const Kernels& kernels, std::span<uint8_t> workspace);
+  Compressor(const SimdOps& simd, std::span<uint8_t> workspace);
 
   // Both return `data` itself, or something shorter in `out`, which has room for as much. The first
   // chooses from recent trials on similar blocks, and the second tries every codec.
@@ -27,10 +27,10 @@ class Compressor {
   Encoded encode_thoroughly(ByteView data, int level, uint8_t* out);
 
  private:
-  struct Verdict {
+  struct CodecChoice {
     Codec codec = Codec::kZstd;
     bool costly = false;
-    unsigned term = 0;  // Grows while trials agree.
+    unsigned reuse_count = 0;  // Grows while trials agree.
     unsigned blocks_left = 0;
   };
 
@@ -39,18 +39,18 @@ class Compressor {
   size_t compress(ByteView data, int level, std::span<uint8_t> out);
   size_t compress_planes(ByteView data, uint8_t noisy_planes, int level, uint8_t* out);
 
-  Kernels kernels_;
+  SimdOps simd_;
   uint8_t* planes_;
-  uint8_t* rival_;
+  uint8_t* alternative_;
   std::span<uint8_t> context_memory_;
   ZSTD_CCtx_s* context_ = nullptr;
-  Verdict verdicts_[kPlanes + 1];  // By the number of noisy planes.
+  CodecChoice choices_[kPlanes + 1];  // By the number of noisy planes.
 };
 
 class Decompressor {
  public:
   static size_t workspace_size();
-  Decompressor(const Kernels& kernels, std::span<uint8_t> workspace);
+  Decompressor(const SimdOps& simd, std::span<uint8_t> workspace);
 
   // False unless the bytes give exactly as much as `data` holds.
   bool decode(Encoded encoded, std::span<uint8_t> data);
@@ -59,7 +59,7 @@ class Decompressor {
   bool decompress(ByteView frame, std::span<uint8_t> data);
   bool decompress_planes(ByteView stored, std::span<uint8_t> data);
 
-  Kernels kernels_;
+  SimdOps simd_;
   uint8_t* planes_;
   std::span<uint8_t> context_memory_;
   ZSTD_DCtx_s* context_ = nullptr;

@@ -9,9 +9,9 @@
 
 namespace cr {
 
-String behind_links(String image) {
-  constexpr int kMostLinks = 40;
-  for (int count = 0; count < kMostLinks; count++) {
+String follow_symlinks(String image) {
+  constexpr int kMaxLinks = 40;
+  for (int count = 0; count < kMaxLinks; count++) {
     const Result<String> target = read_link(image);
     if (!target.ok()) break;
     image = target->starts_with('/') ? *target : cat(directory_name(image), '/', *target);
@@ -19,7 +19,7 @@ String behind_links(String image) {
   return image;
 }
 
-String file_beside(Text image, Text suffix) {
+String sidecar_path(Text image, Text suffix) {
   const Text name = base_name(image);
   const bool fits = name.size() + suffix.size() + 2 <= NAME_MAX;
   return cat(directory_name(image), "/.",

@@ -6,9 +6,9 @@
 namespace cr {
 
 // Where the image's bytes are, or will be: a save writes through symbolic links.
-String behind_links(String image);
+String follow_symlinks(String image);
 
 // ".NAME.suffix" in the image's directory.
-String file_beside(Text image, Text suffix);
+String sidecar_path(Text image, Text suffix);
 
 }  // namespace cr

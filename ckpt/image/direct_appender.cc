@@ -10,7 +10,7 @@
 namespace cr::storage {
 namespace {
 
-constexpr uint64_t kLargestReservation = 64 * kMiB;
+constexpr uint64_t kMaxReservation = 64 * kMiB;
 
 }  // namespace
 
@@ -21,10 +21,10 @@ DirectAppender::DirectAppender(int fd, Fd direct, uint64_t& end, unsigned thread
       reserved_end_(end),
       may_reserve_(!forced("no-fallocate")),
       head_{end, round_up(end, kDirectAlignment)},
-      writes_at_ease_(threads * 3 / 4),
-      gauge_(std::min(threads, allowed_cpus()), monotonic_now()) {}
+      saturation_threshold_(threads * 3 / 4),
+      gauge_(std::min(threads, allowed_cpu_count()), monotonic_now()) {}
 
-Fault DirectAppender::append(std::span<uint8_t> bytes, uint64_t& position) {
+WorkerError DirectAppender::append(std::span<uint8_t> bytes, uint64_t& position) {
   uint8_t carried[kDirectAlignment];
   Range pages;
   {
@@ -64,7 +64,7 @@ Fault DirectAppender::append(std::span<uint8_t> bytes, uint64_t& position) {
 void DirectAppender::reserve_space() {
   if (!may_reserve_ || end_ <= reserved_end_) return;
   const uint64_t start = reserved_end_;
-  reserved_end_ = end_ + std::min((end_ - head_.start) / 2, kLargestReservation);
+  reserved_end_ = end_ + std::min((end_ - head_.start) / 2, kMaxReservation);
   may_reserve_ = reserved_end_ <= soft_limit(RLIMIT_FSIZE) &&
                  room_on_disk(fd_) / 4 > reserved_end_ - start &&
                  sys_retry(SYS_fallocate, fd_, 0, start, reserved_end_ - start) == 0;
@@ -72,18 +72,18 @@ void DirectAppender::reserve_space() {
 
 void DirectAppender::note_write_began() {
   const Locked locked(mutex_);
-  if (writes_under_way_++ == writes_at_ease_) strained_since_ = monotonic_now();
+  if (writes_under_way_++ == saturation_threshold_) saturated_since_ = monotonic_now();
 }
 
 void DirectAppender::note_write_ended(uint64_t bytes) {
   const Locked locked(mutex_);
   const int64_t now = monotonic_now();
-  const bool was_strained = writes_under_way_-- > writes_at_ease_;
-  gauge_.note_write(bytes, was_strained ? strained_since_ : now, now);
-  strained_since_ = now;
+  const bool was_saturated = writes_under_way_-- > saturation_threshold_;
+  gauge_.note_write(bytes, was_saturated ? saturated_since_ : now, now);
+  saturated_since_ = now;
 }
 
-Fault DirectAppender::finish() {
+WorkerError DirectAppender::finish() {
   const Range head{head_.start, std::min(head_.end, end_)};
   const Range tail{std::max(round_down(end_, kDirectAlignment), head.end), end_};
   long result = write_exactly(fd_, {head_bytes_, head.size()}, head.start);

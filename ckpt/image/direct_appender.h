@@ -15,8 +15,8 @@ class DirectAppender {
   DirectAppender(int fd, Fd direct, uint64_t& end, unsigned threads);
 
   // As Appender's.
-  Fault append(std::span<uint8_t> bytes, uint64_t& position);
-  Fault finish();
+  WorkerError append(std::span<uint8_t> bytes, uint64_t& position);
+  WorkerError finish();
 
   Effort effort() const { return gauge_.effort(); }
 
@@ -39,9 +39,9 @@ class DirectAppender {
   uint8_t tail_bytes_[kDirectAlignment] = {};
 
   // The disk is the slow part while most threads wait for it.
-  unsigned writes_at_ease_;
+  unsigned saturation_threshold_;
   unsigned writes_under_way_ = 0;
-  int64_t strained_since_ = 0;
+  int64_t saturated_since_ = 0;
   EffortGauge gauge_;
 };
 

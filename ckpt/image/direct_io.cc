@@ -9,10 +9,10 @@
 namespace cr::storage {
 namespace {
 
-constexpr uint64_t kLeastBytes = 16 * kMiB;
+constexpr uint64_t kMinBytes = 16 * kMiB;
 
-bool may_pay(int fd, uint64_t bytes) {
-  return bytes >= kLeastBytes && is_on_local_disk(fd) && !forced("no-direct-io");
+bool may_benefit(int fd, uint64_t bytes) {
+  return bytes >= kMinBytes && is_on_local_disk(fd) && !forced("no-direct-io");
 }
 
 bool is_page_cached(int fd, uint64_t position) {
@@ -48,11 +48,11 @@ bool is_mostly_cached(int fd) {
 }
 
 Fd open_for_direct_writing(int fd, uint64_t bytes) {
-  return may_pay(fd, bytes) ? reopen(fd, O_WRONLY) : Fd();
+  return may_benefit(fd, bytes) ? reopen(fd, O_WRONLY) : Fd();
 }
 
 Fd open_for_direct_reading(int fd, uint64_t bytes) {
-  return may_pay(fd, bytes) && !is_mostly_cached(fd) ? reopen(fd, O_RDONLY) : Fd();
+  return may_benefit(fd, bytes) && !is_mostly_cached(fd) ? reopen(fd, O_RDONLY) : Fd();
 }
 
 }  // namespace cr::storage

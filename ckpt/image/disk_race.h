@@ -6,44 +6,44 @@
 
 namespace cr::storage {
 
-class DiskRace {
+class DiskSpeedProbe {
  public:
-  enum Verdict : uint8_t {
-    kOpen,
-    kDiskWins,       // The cache holds the save up.
-    kDiskFarBehind,  // It is busy all the time, so a sync would only cost it seeks.
+  enum Conclusion : uint8_t {
+    kUndecided,
+    kDiskFaster,      // The cache holds the save up.
+    kDiskMuchSlower,  // It is busy all the time, so a sync would only cost it seeks.
   };
 
   // From the start of one sync to that of the next.
-  struct Lap {
+  struct Interval {
     int64_t length = 0;
     int64_t copying = 0;  // Into the cache.
     int64_t syncing = 0;  // What the disk then still had to do.
   };
 
   // One thread at a time may call it.
-  void note(const Lap& lap) {
-    const Verdict latest = judge(lap);
+  void note(const Interval& interval) {
+    const Conclusion latest = classify(interval);
     streak_ = latest == previous_ ? streak_ + 1 : 1;
     previous_ = latest;
-    if (streak_ == kLapsToDecide && verdict_ == kOpen) verdict_ = latest;
+    if (streak_ == kIntervalsToDecide && conclusion_ == kUndecided) conclusion_ = latest;
   }
 
-  Verdict verdict() const { return verdict_; }
+  Conclusion conclusion() const { return conclusion_; }
 
  private:
-  static constexpr unsigned kLapsToDecide = 3;
+  static constexpr unsigned kIntervalsToDecide = 3;
 
-  static Verdict judge(const Lap& lap) {
-    if (lap.syncing > lap.copying * 8) return kDiskFarBehind;
+  static Conclusion classify(const Interval& interval) {
+    if (interval.syncing > interval.copying * 8) return kDiskMuchSlower;
     // Any disk keeps up with a save that spends its time compressing.
-    const bool copying_matters = lap.copying > lap.length / 4;
-    return copying_matters && lap.syncing < lap.copying / 2 ? kDiskWins : kOpen;
+    const bool copying_matters = interval.copying > interval.length / 4;
+    return copying_matters && interval.syncing < interval.copying / 2 ? kDiskFaster : kUndecided;
   }
 
-  Verdict previous_ = kOpen;
+  Conclusion previous_ = kUndecided;
   unsigned streak_ = 0;
-  std::atomic<Verdict> verdict_{kOpen};
+  std::atomic<Conclusion> conclusion_{kUndecided};
 };
 
 }  // namespace cr::storage

@@ -11,9 +11,9 @@ namespace {
 
 // Small blocks keep scattered changes cheap. Beyond this, their tables would outgrow the bound on a
 // save's memory.
-constexpr uint64_t kMostBytesInSmallBlocks = 11 * kGiB;
+constexpr uint64_t kMaxBytesInSmallBlocks = 11 * kGiB;
 
-bool is_sound(const ContentSource& source) {
+bool is_valid(const ContentSource& source) {
   uint64_t end = 0;
   for (Range extent : source.extents) {
     if (!Range{end, source.size}.contains(extent)) return false;
@@ -36,30 +36,30 @@ void for_each_block_run(const ContentSource& source, uint64_t block_size,
 
 }  // namespace
 
-Predecessor::Predecessor(const Header& its_header, Vector<Block> its_blocks)
+PreviousIndex::PreviousIndex(const Header& its_header, Vector<Block> its_blocks)
     : header(its_header), blocks(std::move(its_blocks)) {
-  table.make_room(blocks);
-  for (uint32_t block = 0; block < blocks.size(); block++) table.enter(blocks, block);
+  table.reserve_for(blocks);
+  for (uint32_t block = 0; block < blocks.size(); block++) table.insert(blocks, block);
 }
 
-Status Draft::lay_out_pending() {
+Status PendingImage::lay_out_pending() {
   pending_bytes = 0;
   for (const PendingContent& content : pending) {
-    if (content.source.size > kLargestContent || content.kept.size() > kLargestWholeRead) {
+    if (content.source.size > kMaxContentSize || content.kept.size() > kMaxWholeRead) {
       return failure("a file of ", human_size(content.source.size), " is too large for an image");
     }
-    if (!is_sound(content.source)) return failure("the extents of a content are out of order");
+    if (!is_valid(content.source)) return failure("the extents of a content are out of order");
     for (Range extent : content.source.extents) pending_bytes += extent.size();
   }
   content_bytes += pending_bytes;
-  const bool large = content_bytes > kMostBytesInSmallBlocks || forced("large-blocks");
+  const bool large = content_bytes > kMaxBytesInSmallBlocks || forced("large-blocks");
   const uint32_t block_size = large ? kLargeBlockSize : kSmallBlockSize;
 
   uint64_t total = blocks.size();
   for (const PendingContent& content : pending) {
     for_each_block_run(content.source, block_size, [&](Range run) { total += run.size(); });
   }
-  if (total > kMostBlocks || contents.size() + pending.size() > kMostContents) {
+  if (total > kMaxBlocks || contents.size() + pending.size() > kMaxContents) {
     return failure("the job has more memory, mappings or files than an image can hold");
   }
   pending_blocks = {blocks.size(), total};
@@ -73,25 +73,25 @@ Status Draft::lay_out_pending() {
     content.entry = {content.source.size, block_size, count};
     contents.push_back(content.entry);
   }
-  table.make_room(blocks);
+  table.reserve_for(blocks);
   return {};
 }
 
-const PendingContent& Draft::content_of(uint32_t pending_block) const {
+const PendingContent& PendingImage::content_of(uint32_t pending_block) const {
   return *std::partition_point(pending.begin(), pending.end(), [&](const PendingContent& content) {
     return content.first_block + content.entry.block_count <= pending_block;
   });
 }
 
-bool Draft::mark_if_twin(uint32_t place) {
-  const uint32_t first = table.enter(blocks, place);
-  if (first == place) return false;
-  blocks[place].position = first;
-  blocks[place].stored_size = blocks[place].whole_kib = 0;
+bool PendingImage::mark_if_duplicate(uint32_t index) {
+  const uint32_t first = table.insert(blocks, index);
+  if (first == index) return false;
+  blocks[index].position = first;
+  blocks[index].stored_size = blocks[index].whole_kib = 0;
   return true;
 }
 
-uint64_t Draft::live_bytes() const {
+uint64_t PendingImage::live_bytes() const {
   uint64_t bytes = sizeof(Header) + tables_size(contents.size(), 0);
   for (const Block& block : blocks) {
     if (block.pages != 0) bytes += block.size_unpatched() + sizeof block;
@@ -99,7 +99,7 @@ uint64_t Draft::live_bytes() const {
   return bytes;
 }
 
-void Draft::finish_tables() {
+void PendingImage::finish_tables() {
   table = {};
   for (Block& block : blocks) {
     if (block.pages != 0 && block.stored_size == 0) block.share_storage_of(blocks[block.position]);

@@ -8,8 +8,8 @@
 namespace cr::storage {
 
 // The generation from which a save takes blocks over.
-struct Predecessor {
-  Predecessor(const Header& its_header, Vector<Block> its_blocks);
+struct PreviousIndex {
+  PreviousIndex(const Header& its_header, Vector<Block> its_blocks);
 
   Header header;
   Vector<Block> blocks;
@@ -27,12 +27,12 @@ struct PendingContent {
 
 // Until finish_tables(), a block may be all zeros and so have no pages, or be a twin: it has no
 // stored size, and its position is the place in `blocks` of an earlier one with the same data.
-struct Draft {
-  Kernels kernels;
+struct PendingImage {
+  SimdOps simd;
   WriterOptions options;
   bool keeps_in_cache = false;
-  bool cache_is_outrun = false;  // As an earlier sweep has found.
-  std::optional<Predecessor> predecessor;
+  bool prefers_direct_io = false;  // As an earlier sweep has found.
+  std::optional<PreviousIndex> previous_index;
 
   Vector<ContentEntry> contents;
   Vector<Block> blocks;
@@ -47,7 +47,7 @@ struct Draft {
   Status lay_out_pending();
   const PendingContent& content_of(uint32_t pending_block) const;
   // For a block that has its hash. Threads may call it at once.
-  bool mark_if_twin(uint32_t place);
+  bool mark_if_duplicate(uint32_t index);
   // What the blocks written so far, and the tables, would take in a file of their own.
   uint64_t live_bytes() const;
   void finish_tables();

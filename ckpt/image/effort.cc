@@ -7,7 +7,7 @@ namespace {
 
 constexpr int64_t kPeriod = 100 * kMillisecond;
 // The page cache hides slow storage for a while, so calm must last to be believed.
-constexpr unsigned kCalmPeriodsToRelax = 3;
+constexpr unsigned kIdlePeriodsToLowerEffort = 3;
 // About what one CPU gets through zstd's first level, on a heap of small objects.
 constexpr uint64_t kCompressedBytesPerMillisecond = 300 * kKiB;
 
@@ -17,23 +17,23 @@ void EffortGauge::note_write(uint64_t bytes, int64_t start, int64_t end) {
   busy_ += end - start;
   bytes_ += bytes;
   if (end - period_start_ < kPeriod) return;
-  judge(end - period_start_);
+  adjust(end - period_start_);
   period_start_ = end;
   busy_ = 0;
   bytes_ = 0;
 }
 
-void EffortGauge::judge(int64_t period) {
+void EffortGauge::adjust(int64_t period) {
   const Effort now = effort_;
-  calm_periods_ = busy_ < period / 4 ? calm_periods_ + 1 : 0;
-  if (calm_periods_ == kCalmPeriodsToRelax) {
-    calm_periods_ = 0;
-    if (now != Effort::kThrifty) effort_ = static_cast<Effort>(static_cast<int>(now) - 1);
+  idle_periods_ = busy_ < period / 4 ? idle_periods_ + 1 : 0;
+  if (idle_periods_ == kIdlePeriodsToLowerEffort) {
+    idle_periods_ = 0;
+    if (now != Effort::kLow) effort_ = static_cast<Effort>(static_cast<int>(now) - 1);
   } else if (busy_ > period * 3 / 4 && now != Effort::kHighest) {
     // Storage that is always busy may still be faster than the compressor.
-    const bool outruns_zstd =
+    const bool is_faster_than_zstd =
         bytes_ > cpus_ * kCompressedBytesPerMillisecond * (period / kMillisecond);
-    if (!outruns_zstd) effort_ = static_cast<Effort>(static_cast<int>(now) + 1);
+    if (!is_faster_than_zstd) effort_ = static_cast<Effort>(static_cast<int>(now) + 1);
   }
 }
 

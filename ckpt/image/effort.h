@@ -8,7 +8,7 @@
 namespace cr::storage {
 
 enum class Effort : uint8_t {
-  kThrifty,  // Only what compresses about as fast as it is copied.
+  kLow,  // Only what compresses about as fast as it is copied.
   kNormal,
   kHigh,
   kHighest,
@@ -23,14 +23,14 @@ class EffortGauge {
   Effort effort() const { return effort_; }
 
  private:
-  void judge(int64_t period);
+  void adjust(int64_t period);
 
   unsigned cpus_;
   int64_t period_start_;
   int64_t busy_ = 0;
   uint64_t bytes_ = 0;
-  unsigned calm_periods_ = 0;
-  std::atomic<Effort> effort_{Effort::kThrifty};
+  unsigned idle_periods_ = 0;
+  std::atomic<Effort> effort_{Effort::kLow};
 };
 
 }  // namespace cr::storage

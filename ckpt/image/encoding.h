@@ -81,14 +81,14 @@ class Decoder {
     for (Decoder decoder(budget); !bytes.empty();) {
       if (!take_field(bytes, decoder.field_)) return false;
       record.fields(decoder);
-      if (!decoder.sound_) return false;
+      if (!decoder.valid_) return false;
     }
     return true;
   }
 
   template <class T>
   void operator()(uint32_t tag, Text /*name*/, T& value) {
-    if (tag == field_.tag) sound_ = assign(value);
+    if (tag == field_.tag) valid_ = assign(value);
   }
 
  private:
@@ -120,7 +120,7 @@ class Decoder {
 
   WireField field_;
   uint64_t& budget_;
-  bool sound_ = true;
+  bool valid_ = true;
 };
 
 template <class Record>
@@ -132,13 +132,13 @@ Bytes encode(const Record& record) {
 
 // Two bytes can stand for an empty record of hundreds. Sound records write every field, and so
 // never grow by more than this.
-inline constexpr uint64_t kMostGrowthInDecoding = 32;
-inline constexpr uint64_t kLargestDecodedRecord = uint64_t{1} << 30;
+inline constexpr uint64_t kMaxGrowthInDecoding = 32;
+inline constexpr uint64_t kMaxDecodedRecordSize = uint64_t{1} << 30;
 
 template <class Record>
 Result<Record> decode(ByteView bytes) {
   Record record;
-  uint64_t budget = std::min(kMostGrowthInDecoding * bytes.size(), kLargestDecodedRecord);
+  uint64_t budget = std::min(kMaxGrowthInDecoding * bytes.size(), kMaxDecodedRecordSize);
   if (!Decoder::decode(bytes, record, budget)) return failure("a record is malformed or too large");
   return record;
 }

@@ -19,10 +19,10 @@ inline constexpr Text kMagic =
     "CKPT\r\n\x1a";
 inline constexpr uint32_t kFormatVersion = 2;
 
-inline constexpr uint32_t kMostContents = 1 << 24;
-inline constexpr uint32_t kMostBlocks = 1 << 30;
-inline constexpr uint64_t kLargestContent = uint64_t{1} << 47;
-inline constexpr uint64_t kLargestRecord = 512 * kMiB;
+inline constexpr uint32_t kMaxContents = 1 << 24;
+inline constexpr uint32_t kMaxBlocks = 1 << 30;
+inline constexpr uint64_t kMaxContentSize = uint64_t{1} << 47;
+inline constexpr uint64_t kMaxRecordSize = 512 * kMiB;
 inline constexpr uint32_t kSmallBlockSize = 32 * kKiB;
 inline constexpr uint32_t kLargeBlockSize = 128 * kKiB;
 
@@ -37,7 +37,7 @@ struct Header {
   uint32_t block_count = 0;
   uint64_t contents_checksum = 0;
   uint64_t blocks_checksum = 0;
-  int64_t sealed_at = 0;  // The modification time that the writer gave the file.
+  int64_t file_mtime = 0;  // The modification time that the writer gave the file.
   // Version 1 has zeros in these three, and was only written on x86-64 with pages of 4 KiB.
   FeatureSet required_features = 0;
   uint32_t machine = 0;  // The number that ELF gives the processor.
@@ -94,7 +94,7 @@ struct PatchHeader {
   uint32_t reserved = 0;
 };
 
-inline bool is_worth_a_patch(PageMask changed, PageMask all) {
+inline bool is_patch_worthwhile(PageMask changed, PageMask all) {
   return 2 * std::popcount(changed) <= std::popcount(all);
 }
 
@@ -111,17 +111,17 @@ ByteView stored_form(const T* items, size_t count) {
   return {reinterpret_cast<const uint8_t*>(items), count * sizeof(T)};
 }
 
-inline uint64_t checksum_of(const Kernels& kernels, ByteView bytes) {
-  return kernels.hash(bytes.data(), bytes.size()).low;
+inline uint64_t checksum_of(const SimdOps& simd, ByteView bytes) {
+  return simd.hash(bytes.data(), bytes.size()).low;
 }
 
-inline uint64_t checksum_of(const Kernels& kernels, const Header& header) {
-  return checksum_of(kernels, stored_form(&header, 1).first(offsetof(Header, checksum)));
+inline uint64_t checksum_of(const SimdOps& simd, const Header& header) {
+  return checksum_of(simd, stored_form(&header, 1).first(offsetof(Header, checksum)));
 }
 
 // A fuzzer could not get past a checksum, so its builds take every one for right.
 template <class Sum>
-bool sums_agree([[maybe_unused]] const Sum& found, [[maybe_unused]] const Sum& expected) {
+bool checksums_match([[maybe_unused]] const Sum& found, [[maybe_unused]] const Sum& expected) {
 #ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
   return true;
 #else

@@ -13,7 +13,7 @@ constexpr uint64_t kSavesPerScrub = 32;
 constexpr uint64_t kScrubbedTogether = kMiB;
 
 // Where memory has been rewritten whole, the search for bases soon stops.
-constexpr unsigned kTriesForABase = 4;
+constexpr unsigned kMaxBaseSearches = 4;
 
 PageMask differing_pages(ByteView data, ByteView base) {
   PageMask pages = 0;
@@ -27,94 +27,96 @@ PageMask differing_pages(ByteView data, ByteView base) {
 
 }  // namespace
 
-Heritage::Heritage(const Draft& draft, ImageFile& file)
-    : draft_(draft),
+PreviousImage::PreviousImage(const PendingImage& image, ImageFile& file)
+    : image_(image),
       file_(file),
-      previous_(draft.predecessor
-                    ? StoredFile(file.previous_fd(), draft.predecessor->blocks, draft.content_bytes)
-                    : StoredFile(-1)),
+      previous_(image.previous_index ? StoredFile(file.previous_fd(), image.previous_index->blocks,
+                                                  image.content_bytes)
+                                     : StoredFile(-1)),
       // To fetch scattered blocks from the disk takes longer than to write them.
       may_patch_(file.appending() && is_mostly_cached(file.previous_fd())) {}
 
-Heritage::~Heritage() {
-  if (suspect_) file_.distrust_previous();
+PreviousImage::~PreviousImage() {
+  if (found_damage_) file_.distrust_previous();
 }
 
-size_t Heritage::workspace_size() const {
-  return draft_.predecessor ? kLargeBlockSize + BlockReader::workspace_size(previous_) : 0;
+size_t PreviousImage::workspace_size() const {
+  return image_.previous_index ? kLargeBlockSize + BlockReader::workspace_size(previous_) : 0;
 }
 
-Heir::Heir(Heritage& heritage, std::span<uint8_t> workspace)
-    : heritage_(heritage),
-      draft_(heritage.draft_),
+BlockReuser::BlockReuser(PreviousImage& previous_image, std::span<uint8_t> workspace)
+    : previous_image_(previous_image),
+      image_(previous_image.image_),
       base_(workspace.data()),
-      tries_left_(kTriesForABase) {
-  if (draft_.predecessor) {
-    reader_.emplace(heritage.previous_, draft_.kernels, workspace.subspan(kLargeBlockSize));
+      tries_left_(kMaxBaseSearches) {
+  if (image_.previous_index) {
+    reader_.emplace(previous_image.previous_, image_.simd, workspace.subspan(kLargeBlockSize));
   }
 }
 
-bool Heir::share(Block& block, size_t ahead) {
-  if (!heritage_.file_.appending()) return false;
+bool BlockReuser::share(Block& block, size_t ahead) {
+  if (!previous_image_.file_.appending()) return false;
   const Block* old = old_block_in_place_of(block);
-  if (old == nullptr || old->hash != block.hash) old = draft_.predecessor->find(block.hash);
+  if (old == nullptr || old->hash != block.hash) old = image_.previous_index->find(block.hash);
   if (old == nullptr) return false;
-  const uint64_t turn = old->position / kScrubbedTogether + draft_.predecessor->header.generation;
-  const bool due = draft_.options.is_last_save || heritage_.suspect_ || turn % kSavesPerScrub == 0;
-  if (due && !passed(reader_->check(following(*old, ahead)))) return false;
+  const uint64_t scrub_slot =
+      old->position / kScrubbedTogether + image_.previous_index->header.generation;
+  const bool must_check = image_.options.is_last_save || previous_image_.found_damage_ ||
+                          scrub_slot % kSavesPerScrub == 0;
+  if (must_check && !succeeded(reader_->check(following(*old, ahead)))) return false;
   block.share_storage_of(*old);
   if (old->number == block.number) {
-    distance_ = (old - draft_.predecessor->blocks.data()) - (&block - draft_.blocks.data());
-    tries_left_ = kTriesForABase;
+    distance_ = (old - image_.previous_index->blocks.data()) - (&block - image_.blocks.data());
+    tries_left_ = kMaxBaseSearches;
   }
   return true;
 }
 
-std::optional<PatchHeader> Heir::find_base(const Block& block, ByteView data) {
-  if (!heritage_.may_patch_ || tries_left_ == 0 || data.size() % kPageSize != 0) return {};
+std::optional<PatchHeader> BlockReuser::find_base(const Block& block, ByteView data) {
+  if (!previous_image_.may_patch_ || tries_left_ == 0 || data.size() % kPageSize != 0) return {};
   const Block* old = old_block_in_place_of(block);
   if (old == nullptr || old->size_unpatched() < kPageSize) return {};
   tries_left_--;
   PatchHeader patch;
   ByteView base;
-  if (!passed(reader_->read_base(*old, patch, {base_, data.size()}, base))) return {};
+  if (!succeeded(reader_->read_base(*old, patch, {base_, data.size()}, base))) return {};
   if (base.size() != data.size()) return {};
   patch.pages = differing_pages(data, base);
-  if (!is_worth_a_patch(patch.pages, block.pages)) return {};
-  tries_left_ = kTriesForABase;
+  if (!is_patch_worthwhile(patch.pages, block.pages)) return {};
+  tries_left_ = kMaxBaseSearches;
   return patch;
 }
 
-bool Heir::copy(Block& block, size_t ahead, uint8_t* room) {
-  if (heritage_.file_.appending() || !draft_.predecessor) return false;
-  const Block* old = draft_.predecessor->find(block.hash);
+bool BlockReuser::copy(Block& block, size_t ahead, uint8_t* buffer) {
+  if (previous_image_.file_.appending() || !image_.previous_index) return false;
+  const Block* old = image_.previous_index->find(block.hash);
   if (old == nullptr || old->codec == Codec::kPatch) return false;
   ByteView stored;
-  if (!passed(reader_->stored().fetch(following(*old, ahead), stored))) return false;
+  if (!succeeded(reader_->stored().fetch(following(*old, ahead), stored))) return false;
   block.share_storage_of(*old);
-  memcpy(room, stored.data(), stored.size());
+  memcpy(buffer, stored.data(), stored.size());
   return true;
 }
 
 // What followed a block last time is likely to follow it now.
-std::span<const Block> Heir::following(const Block& old, size_t ahead) const {
-  const std::span<const Block> all = draft_.predecessor->blocks;
+std::span<const Block> BlockReuser::following(const Block& old, size_t ahead) const {
+  const std::span<const Block> all = image_.previous_index->blocks;
   const std::span<const Block> rest = all.subspan(&old - all.data());
   return rest.first(std::min(ahead, rest.size()));
 }
 
 // A wrong guess is harmless, since the bytes are compared.
-const Block* Heir::old_block_in_place_of(const Block& block) const {
-  const std::span<const Block> all = draft_.predecessor->blocks;
-  const ptrdiff_t place = (&block - draft_.blocks.data()) + distance_;
-  if (place < 0 || place >= std::ssize(all)) return nullptr;
-  const Block& old = all[place];
+const Block* BlockReuser::old_block_in_place_of(const Block& block) const {
+  const std::span<const Block> all = image_.previous_index->blocks;
+  const ptrdiff_t index = (&block - image_.blocks.data()) + distance_;
+  if (index < 0 || index >= std::ssize(all)) return nullptr;
+  const Block& old = all[index];
   return old.number == block.number && old.pages == block.pages ? &old : nullptr;
 }
 
-bool Heir::passed(Fault fault) {
-  if (fault) heritage_.note_damage();
-  return !fault;
+bool BlockReuser::succeeded(WorkerError error) {
+  if (error) previous_image_.note_damage();
+  return !error;
 }
 
 }  // namespace cr::storage

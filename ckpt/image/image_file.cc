@@ -15,9 +15,9 @@ namespace cr::storage {
 namespace {
 
 constexpr unsigned kPrivateMode = 0600;
-constexpr int kMostLinks = 40;
+constexpr int kMaxLinks = 40;
 // A saver that was killed keeps its lock until its last write has returned.
-constexpr int64_t kPatienceForLock = 10 * kSecond;
+constexpr int64_t kLockTimeout = 10 * kSecond;
 
 bool is_at(int fd, const String& path) { return names_open_file(path, fd, AT_SYMLINK_NOFOLLOW); }
 
@@ -33,7 +33,7 @@ bool may_follow(const FileStatus& link, Text path) {
 
 // Renaming onto a link would replace the link, and move the image off the disk that it points to.
 Result<String> find_target(String path) {
-  for (int links = 0; links < kMostLinks; links++) {
+  for (int links = 0; links < kMaxLinks; links++) {
     const auto status = status_of(path, AT_SYMLINK_NOFOLLOW);
     if (!status.ok() && status.error().code == ENOENT && !path.empty()) return path;
     if (!status.ok()) return system_failure(-status.error().code, "cannot save to ", quote(path));
@@ -76,7 +76,7 @@ Status remove_leftover(const String& path) {
 
 // Only the holder of the lock may remove or rename the file.
 Result<Fd> create_locked(const String& path, Text image) {
-  for (const int64_t deadline = monotonic_now() + kPatienceForLock; monotonic_now() < deadline;) {
+  for (const int64_t deadline = monotonic_now() + kLockTimeout; monotonic_now() < deadline;) {
     Result<Fd> file = open_file(path, O_RDWR | O_CREAT | O_EXCL, kPrivateMode);
     if (file.ok()) {
       if (!is_locked_by_another(file->get()) && is_at(file->get(), path)) return file;
@@ -105,16 +105,16 @@ void sync_directory_of(const String& path, int file) {
 
 // The modification time tells a later save whether anything else has written to the file. If it
 // cannot be set, that save is a full one.
-void seal(int fd, int64_t time) {
+void set_mtime(int fd, int64_t time) {
   const timespec times[] = {{0, UTIME_OMIT}, to_timespec(time)};
   sys(SYS_utimensat, fd, nullptr, times, 0);
 }
 
-bool is_sealed(const FileStatus& status, int64_t time) {
-  const timespec sealed = to_timespec(time);
+bool has_mtime(const FileStatus& status, int64_t time) {
+  const timespec expected = to_timespec(time);
   const bool keeps_only_seconds = status.st_mtim.tv_nsec == 0;
-  return status.st_mtim.tv_sec == sealed.tv_sec &&
-         (keeps_only_seconds || status.st_mtim.tv_nsec == sealed.tv_nsec);
+  return status.st_mtim.tv_sec == expected.tv_sec &&
+         (keeps_only_seconds || status.st_mtim.tv_nsec == expected.tv_nsec);
 }
 
 }  // namespace
@@ -150,7 +150,7 @@ Result<ImageFile> ImageFile::open(const String& path) {
 ImageFile::~ImageFile() {
   if (previous_.valid() && has_tail_ && previous_has_its_header()) {
     sys_retry(SYS_ftruncate, previous_.get(), end_of_image(previous_header_));
-    if (trusted_) seal(previous_.get(), previous_header_.sealed_at);
+    if (trusted_) set_mtime(previous_.get(), previous_header_.file_mtime);
   }
   release_temporary();
 }
@@ -168,14 +168,14 @@ Vector<int> ImageFile::descriptors() const {
   return held;
 }
 
-std::optional<Header> ImageFile::open_previous(const Kernels& kernels) {
+std::optional<Header> ImageFile::open_previous(const SimdOps& simd) {
   Fd file = open_file(path_, O_RDWR | O_NOFOLLOW | O_NONBLOCK).value_or({});
   if (!file.valid()) return std::nullopt;
   const auto status = status_of(file.get());
-  const auto header = read_header(file.get(), path_, kernels);
+  const auto header = read_header(file.get(), path_, simd);
   // A second link is someone's way of keeping this generation.
   if (!status.ok() || !header.ok() || status->st_mode != (S_IFREG | kPrivateMode) ||
-      !is_ours(*status) || status->st_nlink != 1 || !is_sealed(*status, header->sealed_at) ||
+      !is_ours(*status) || status->st_nlink != 1 || !has_mtime(*status, header->file_mtime) ||
       static_cast<uint64_t>(status->st_size) != end_of_image(*header)) {
     return std::nullopt;
   }
@@ -200,7 +200,7 @@ Status ImageFile::switch_to_temporary() {
   return check(sys_retry(SYS_ftruncate, fd(), 0), "cannot empty ", quote(temporary_path_));
 }
 
-uint64_t ImageFile::room_left() const {
+uint64_t ImageFile::writable_bytes_left() const {
   return std::min(std::max(soft_limit(RLIMIT_FSIZE), end_) - end_, room_on_disk());
 }
 
@@ -211,10 +211,10 @@ bool ImageFile::previous_has_its_header() const {
   return got == sizeof found && found.checksum == previous_header_.checksum;
 }
 
-Status ImageFile::commit(Header header, const Kernels& kernels) {
+Status ImageFile::commit(Header header, const SimdOps& simd) {
   header.generation = appending_ ? previous_header_.generation + 1 : 1;
-  header.sealed_at = read_clock(CLOCK_REALTIME);
-  header.checksum = checksum_of(kernels, header);
+  header.file_mtime = read_clock(CLOCK_REALTIME);
+  header.checksum = checksum_of(simd, header);
   CR_TRY(appending_ ? commit_in_place(header) : commit_by_renaming(header));
   release_temporary();
   return {};
@@ -222,7 +222,7 @@ Status ImageFile::commit(Header header, const Kernels& kernels) {
 
 Status ImageFile::write_header(const Header& header) const {
   CR_TRY(write_at(fd(), stored_form(&header, 1), 0, path_));
-  if (trusted_ || !appending_) seal(fd(), header.sealed_at);
+  if (trusted_ || !appending_) set_mtime(fd(), header.file_mtime);
   return sync_data();
 }
 

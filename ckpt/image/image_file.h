@@ -30,7 +30,7 @@ class ImageFile {
 
   // Opens the image that is there, if it is ours alone and nothing has written to it since its
   // save.
-  std::optional<Header> open_previous(const Kernels& kernels);
+  std::optional<Header> open_previous(const SimdOps& simd);
   int previous_fd() const { return previous_.get(); }
   void append_to_previous();
   // The previous image stays open, with all that has been appended to it.
@@ -43,14 +43,14 @@ class ImageFile {
   int fd() const { return appending_ ? previous_.get() : temporary_.get(); }
   uint64_t& end() { return end_; }
   // How much more the disk and the file size limit would take.
-  uint64_t room_left() const;
+  uint64_t writable_bytes_left() const;
   uint64_t room_on_disk() const { return storage::room_on_disk(fd()); }
 
   // False once the previous image has been removed, renamed or linked to.
   bool previous_is_in_place() const;
 
   // Fills in the header's generation, time and checksum. Returns when all is on disk.
-  Status commit(Header header, const Kernels& kernels);
+  Status commit(Header header, const SimdOps& simd);
 
  private:
   ImageFile() = default;

@@ -18,13 +18,13 @@ struct Index {
   }
 };
 
-Result<Header> read_header(int fd, Text path, const Kernels& kernels);
-Result<Index> read_index(int fd, Text path, const Header& header, const Kernels& kernels);
+Result<Header> read_header(int fd, Text path, const SimdOps& simd);
+Result<Index> read_index(int fd, Text path, const Header& header, const SimdOps& simd);
 
 Error damaged_image(Text path, Text what);
 Error truncated_image(Text path, Text what);
 
 // Refuses a size from an image that cannot be allocated.
-Status check_room_for(uint64_t size, Text path);
+Status check_can_allocate(uint64_t size, Text path);
 
 }  // namespace cr::storage

@@ -18,7 +18,7 @@ inline constexpr unsigned kPlanes = 8;
 // Only multiples of this many bytes are split into planes.
 inline constexpr size_t kPlaneGroupSize = 256;
 
-struct Kernels {
+struct SimdOps {
   Hash (*hash)(const uint8_t* bytes, size_t size);
   // Takes from each 64-bit word the one before it. Byte N of each difference goes to plane N.
   void (*split)(const uint8_t* bytes, size_t size, uint8_t* const* planes);
@@ -26,6 +26,6 @@ struct Kernels {
 };
 
 // Never keep the answer in a static: the runtime's memory is resumed on other CPUs.
-Kernels kernels_for_this_cpu();
+SimdOps kernels_for_this_cpu();
 
 }  // namespace cr::storage

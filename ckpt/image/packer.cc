@@ -14,104 +14,107 @@ namespace {
 constexpr uint64_t kBytesAlwaysCompressed = 256 * kMiB;
 
 // Puts stored bytes at `room` that need no others: a patch would lose its base.
-Fault fetch_whole(Block& block, size_t ahead, BlockReader& reader, BlockEncoder& encoder,
-                  uint8_t* room) {
+WorkerError fetch_whole(Block& block, size_t ahead, BlockReader& reader, BlockEncoder& encoder,
+                        uint8_t* buffer) {
   ByteView bytes;
   if (block.codec != Codec::kPatch) {
-    const Fault fault = reader.stored().fetch({&block, ahead}, bytes);
-    if (!fault) memcpy(room, bytes.data(), bytes.size());
-    return fault;
+    const WorkerError error = reader.stored().fetch({&block, ahead}, bytes);
+    if (!error) memcpy(buffer, bytes.data(), bytes.size());
+    return error;
   }
-  const std::span<uint8_t> data(room, std::popcount(block.pages) * kPageSize);
-  const Fault fault = reader.read({&block, ahead}, data, bytes);
-  if (!fault) encoder.encode(block, Effort::kNormal, data);
-  return fault;
+  const std::span<uint8_t> data(buffer, std::popcount(block.pages) * kPageSize);
+  const WorkerError error = reader.read({&block, ahead}, data, bytes);
+  if (!error) encoder.encode(block, Effort::kNormal, data);
+  return error;
 }
 
 }  // namespace
 
-Status pack_pending(Draft& draft, ImageFile& file) {
-  Heritage heritage(draft, file);
-  const size_t for_encoder = BlockEncoder::workspace_size(draft.options);
-  const Sweep sweep{draft.pending_blocks, draft.pending_bytes,
-                    for_encoder + heritage.workspace_size(), heritage.reads_directly()};
-  const bool room_is_short =
-      draft.pending_bytes > kBytesAlwaysCompressed && draft.pending_bytes > file.room_left() / 2;
+Status write_pending_blocks(PendingImage& image, ImageFile& file) {
+  PreviousImage previous_image(image, file);
+  const size_t for_encoder = BlockEncoder::workspace_size(image.options);
+  const WritePass pass{image.pending_blocks, image.pending_bytes,
+                       for_encoder + previous_image.workspace_size(),
+                       previous_image.reads_directly()};
+  const bool space_is_short = image.pending_bytes > kBytesAlwaysCompressed &&
+                              image.pending_bytes > file.writable_bytes_left() / 2;
   std::atomic<uint64_t> encoded_bytes{0};
-  return run_sweep(draft, file, sweep, [&](Worker& worker, Lane& lane) {
+  return run_write_pass(image, file, pass, [&](Worker& worker, WorkerBatch& batch) {
     const auto effort_for = [&](PageMask pages) {
       const uint64_t earlier = encoded_bytes.fetch_add(std::popcount(pages) * kPageSize);
-      const bool must_compress = room_is_short || earlier < kBytesAlwaysCompressed;
-      return std::max(lane.effort(), must_compress ? Effort::kNormal : Effort::kThrifty);
+      const bool must_compress = space_is_short || earlier < kBytesAlwaysCompressed;
+      return std::max(batch.effort(), must_compress ? Effort::kNormal : Effort::kLow);
     };
-    BlockEncoder encoder(draft, worker.take_memory(for_encoder));
-    Heir heir(heritage, worker.memory());
-    return lane.work_through([&](uint32_t place, size_t ahead) -> Fault {
-      Block& block = draft.blocks[place];
+    BlockEncoder encoder(image, worker.take_memory(for_encoder));
+    BlockReuser reuser(previous_image, worker.memory());
+    return batch.for_each_block([&](uint32_t index, size_t ahead) -> WorkerError {
+      Block& block = image.blocks[index];
       const bool unchanged =
-          file.appending() && encoder.peek(place, block) && heir.share(block, ahead);
+          file.appending() && encoder.peek(index, block) && reuser.share(block, ahead);
       std::span<uint8_t> data;
       if (!unchanged) {
-        const Fault fault = encoder.read(place, block, lane.room(), data);
-        if (fault || block.pages == 0) return fault;
+        const WorkerError error = encoder.read(index, block, batch.buffer(), data);
+        if (error || block.pages == 0) return error;
       }
-      if (draft.mark_if_twin(place) || unchanged || heir.share(block, ahead)) return {};
-      if (const std::optional<PatchHeader> patch = heir.find_base(block, data)) {
+      if (image.mark_if_duplicate(index) || unchanged || reuser.share(block, ahead)) return {};
+      if (const std::optional<PatchHeader> patch = reuser.find_base(block, data)) {
         encoder.encode_patch(block, *patch, effort_for(patch->pages), data);
-      } else if (!heir.copy(block, ahead, lane.room())) {
+      } else if (!reuser.copy(block, ahead, batch.buffer())) {
         encoder.encode(block, effort_for(block.pages), data);
       }
-      return lane.add(block);
+      return batch.add(block);
     });
   });
 }
 
-Result<Forecast> forecast_pending(const Draft& draft, Text path) {
-  constexpr uint64_t kMostSamples = 128;
-  const uint64_t count = draft.pending_blocks.size();
-  const uint64_t samples = std::min(count, kMostSamples);
-  if (samples == 0) return Forecast{};
+Result<SizeEstimate> estimate_pending(const PendingImage& image, Text path) {
+  constexpr uint64_t kMaxSamples = 128;
+  const uint64_t count = image.pending_blocks.size();
+  const uint64_t samples = std::min(count, kMaxSamples);
+  if (samples == 0) return SizeEstimate{};
   CR_ASSIGN(const Pages memory,
-            Pages::map(kLargeBlockSize + BlockEncoder::workspace_size(draft.options)));
-  BlockEncoder encoder(draft, memory.bytes().subspan(kLargeBlockSize));
-  Forecast sum;
+            Pages::map(kLargeBlockSize + BlockEncoder::workspace_size(image.options)));
+  BlockEncoder encoder(image, memory.bytes().subspan(kLargeBlockSize));
+  SizeEstimate sum;
   for (uint64_t sample = 0; sample < samples; sample++) {
     // An even stride could fall in step with the job's own.
-    const uint64_t jitter = checksum_of(draft.kernels, stored_form(&sample, 1)) % (count / samples);
+    const uint64_t jitter = checksum_of(image.simd, stored_form(&sample, 1)) % (count / samples);
     Block block;
-    const uint64_t place = draft.pending_blocks.start + sample * count / samples + jitter;
+    const uint64_t index = image.pending_blocks.start + sample * count / samples + jitter;
     std::span<uint8_t> data;
-    CR_TRY(explain(encoder.read(place, block, memory.data(), data), path));
+    CR_TRY(to_status(encoder.read(index, block, memory.data(), data), path));
     if (block.pages == 0) continue;
-    if (const Block* copy = draft.predecessor->find(block.hash)) {
+    if (const Block* copy = image.previous_index->find(block.hash)) {
       sum.reused_bytes += copy->size_unpatched();
     } else {
       encoder.encode(block, Effort::kNormal, data);
       sum.new_bytes += block.stored_size;
     }
   }
-  return Forecast{sum.new_bytes * count / samples, sum.reused_bytes * count / samples};
+  return SizeEstimate{sum.new_bytes * count / samples, sum.reused_bytes * count / samples};
 }
 
-Status move_blocks(Draft& draft, int from, ImageFile& file) {
-  const Range places{0, draft.pending.empty() ? draft.blocks.size() : draft.pending_blocks.start};
-  const uint64_t bytes = draft.live_bytes();
-  Heritage heritage(draft, file);
-  const StoredFile source(from, draft.blocks, bytes);
+Status move_blocks(PendingImage& image, int from, ImageFile& file) {
+  const Range block_range{0,
+                          image.pending.empty() ? image.blocks.size() : image.pending_blocks.start};
+  const uint64_t bytes = image.live_bytes();
+  PreviousImage previous_image(image, file);
+  const StoredFile source(from, image.blocks, bytes);
   const size_t for_reader = BlockReader::workspace_size(source);
-  const size_t for_encoder = BlockEncoder::workspace_size(draft.options);
-  const Sweep sweep{places, bytes, for_reader + for_encoder + heritage.workspace_size(),
-                    source.direct.valid()};
-  return run_sweep(draft, file, sweep, [&](Worker& worker, Lane& lane) {
-    BlockReader reader(source, draft.kernels, worker.take_memory(for_reader));
-    BlockEncoder encoder(draft, worker.take_memory(for_encoder));
-    Heir heir(heritage, worker.memory());
-    return lane.work_through([&](uint32_t place, size_t ahead) -> Fault {
-      Block& block = draft.blocks[place];
-      if (block.stored_size == 0 || heir.share(block, ahead)) return {};
-      const Fault fault = fetch_whole(block, ahead, reader, encoder, lane.room());
-      if (fault) heritage.note_damage();
-      return fault ? fault : lane.add(block);
+  const size_t for_encoder = BlockEncoder::workspace_size(image.options);
+  const WritePass pass{block_range, bytes,
+                       for_reader + for_encoder + previous_image.workspace_size(),
+                       source.direct.valid()};
+  return run_write_pass(image, file, pass, [&](Worker& worker, WorkerBatch& batch) {
+    BlockReader reader(source, image.simd, worker.take_memory(for_reader));
+    BlockEncoder encoder(image, worker.take_memory(for_encoder));
+    BlockReuser reuser(previous_image, worker.memory());
+    return batch.for_each_block([&](uint32_t index, size_t ahead) -> WorkerError {
+      Block& block = image.blocks[index];
+      if (block.stored_size == 0 || reuser.share(block, ahead)) return {};
+      const WorkerError error = fetch_whole(block, ahead, reader, encoder, batch.buffer());
+      if (error) previous_image.note_damage();
+      return error ? error : batch.add(block);
     });
   });
 }

@@ -7,17 +7,17 @@
 namespace cr::storage {
 
 // Reads the pending blocks, and appends those that the file lacks.
-Status pack_pending(Draft& draft, ImageFile& file);
+Status write_pending_blocks(PendingImage& image, ImageFile& file);
 
 // What pack_pending() would find, judged from a sample.
-struct Forecast {
+struct SizeEstimate {
   uint64_t new_bytes = 0;  // As stored.
   uint64_t reused_bytes = 0;
 };
-Result<Forecast> forecast_pending(const Draft& draft, Text path);
+Result<SizeEstimate> estimate_pending(const PendingImage& image, Text path);
 
 // The blocks so far are stored in `from`. Appends those that the file lacks, and notes their
 // places.
-Status move_blocks(Draft& draft, int from, ImageFile& file);
+Status move_blocks(PendingImage& image, int from, ImageFile& file);
 
 }  // namespace cr::storage

@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kPopulateWrite = 23;  // Since Linux 5.14.
 constexpr int kCollapse = 25;       // Since Linux 6.1.
-constexpr int kMostFailures = 8;
+constexpr int kMaxFailures = 8;
 
 // MADV_COLLAPSE would overrule the administrator.
 bool host_allows_huge_pages() {
@@ -20,8 +20,7 @@ bool host_allows_huge_pages() {
 
 Prefaulter::Prefaulter(uint64_t total_bytes)
     : enabled_(!forced("no-prefault")),
-      failures_left_(total_bytes >= kHugePageSize && host_allows_huge_pages() ? kMostFailures : 0) {
-}
+      failures_left_(total_bytes >= kHugePageSize && host_allows_huge_pages() ? kMaxFailures : 0) {}
 
 // Unlike MADV_HUGEPAGE, this leaves no flag on the mapping. It needs one page to be there.
 bool Prefaulter::make_huge_page(uint64_t address) {

@@ -14,7 +14,7 @@ using namespace storage;
 namespace {
 
 // The blocks of one content that begin within one huge page of its destination.
-struct Task {
+struct LoadTask {
   const ContentEntry* content;
   std::span<const Block> blocks;
   const Destination* destination;
@@ -23,12 +23,12 @@ struct Task {
 };
 
 // What a thread takes at once. Many small mappings are then read with few calls.
-struct Group {
-  std::span<const Task> tasks;
+struct TaskGroup {
+  std::span<const LoadTask> tasks;
   uint64_t bytes = 0;
 };
 
-class TaskList {
+class LoadPlan {
  public:
   void add(const Index& index, size_t entry, const Destination* destination = nullptr) {
     const ContentEntry& content = index.contents[entry];
@@ -50,9 +50,9 @@ class TaskList {
 
   uint64_t bytes() const { return bytes_; }
 
-  Status run(const ImageReader& image, const Index& index, const Kernels& kernels, Text activity,
-             FunctionRef<Fault(Unpacker&, const Task&)> work) const {
-    const Vector<Group> groups = group_tasks();
+  Status run(const ImageReader& image, const Index& index, const SimdOps& simd, Text activity,
+             FunctionRef<WorkerError(Unpacker&, const LoadTask&)> work) const {
+    const Vector<TaskGroup> groups = group_tasks();
     const StoredFile file(image.fd(), index.blocks, bytes_);
     const Workload load{activity,
                         image.path(),
@@ -60,13 +60,13 @@ class TaskList {
                         bytes_,
                         Unpacker::workspace_size(file),
                         file.direct.valid() ? kThreadsForDirectIo : 0};
-    return run_workers(load, [&](Worker& worker) -> Fault {
-      Unpacker unpacker(file, kernels, worker.memory());
+    return run_workers(load, [&](Worker& worker) -> WorkerError {
+      Unpacker unpacker(file, simd, worker.memory());
       while (const auto number = worker.take_task()) {
-        const Group& group = groups[*number];
+        const TaskGroup& group = groups[*number];
         unpacker.read_ahead_to(group.tasks.back().blocks.back());
-        for (const Task& task : group.tasks) {
-          if (const Fault fault = work(unpacker, task)) return fault;
+        for (const LoadTask& task : group.tasks) {
+          if (const WorkerError error = work(unpacker, task)) return error;
         }
         worker.count_progress(group.bytes);
       }
@@ -75,9 +75,9 @@ class TaskList {
   }
 
  private:
-  Vector<Group> group_tasks() const {
-    Vector<Group> groups;
-    for (const Task& task : tasks_) {
+  Vector<TaskGroup> group_tasks() const {
+    Vector<TaskGroup> groups;
+    for (const LoadTask& task : tasks_) {
       const bool joins = !groups.empty() && groups.back().bytes + task.bytes <= kHugePageSize &&
                          &groups.back().tasks.back().blocks.back() + 1 == task.blocks.data();
       if (!joins) groups.push_back({{&task, size_t{0}}});
@@ -87,7 +87,7 @@ class TaskList {
     return groups;
   }
 
-  Vector<Task> tasks_;
+  Vector<LoadTask> tasks_;
   uint64_t bytes_ = 0;
 };
 
@@ -109,7 +109,7 @@ void for_each_extent(const ContentEntry& content, std::span<const Block> blocks,
   if (!extent.empty()) take(extent);
 }
 
-void prefault_huge_page_of(const Task& task, Prefaulter& prefaulter) {
+void prefault_huge_page_of(const LoadTask& task, Prefaulter& prefaulter) {
   const uint64_t base = address_of(task.destination->memory);
   const uint64_t start =
       round_down(base + window_of(*task.content, task.blocks[0].number).start, kHugePageSize);
@@ -145,12 +145,12 @@ Result<Fd> open_regular_file(const String& path) {
 }  // namespace
 
 ImageReader::ImageReader(Fd file, const String& path)
-    : path_(path), file_(std::move(file)), kernels_(kernels_for_this_cpu()) {}
+    : path_(path), file_(std::move(file)), simd_(kernels_for_this_cpu()) {}
 
 Result<ImageReader> ImageReader::open(const String& path) {
   CR_ASSIGN(Fd file, open_regular_file(path));
   ImageReader image(std::move(file), path);
-  CR_ASSIGN(const Header header, read_header(image.fd(), path, image.kernels_));
+  CR_ASSIGN(const Header header, read_header(image.fd(), path, image.simd_));
   Status read = image.read_tables(header);
   // An unknown feature comes first, since it may be the reason why the tables make no sense.
   if (const FeatureSet unknown = header.required_features & ~known_features(); unknown != 0) {
@@ -167,7 +167,7 @@ Result<ImageReader> ImageReader::take_over(Fd file, const String& path, const He
 }
 
 Status ImageReader::read_tables(const Header& header) {
-  CR_ASSIGN(index_, read_index(fd(), path_, header, kernels_));
+  CR_ASSIGN(index_, read_index(fd(), path_, header, simd_));
   CR_ASSIGN(record_, read_whole_entry(content_count()));
   return {};
 }
@@ -197,33 +197,33 @@ Vector<Range> ImageReader::extents(ContentId content) const {
 }
 
 Status ImageReader::load(std::span<const Destination> destinations) const {
-  TaskList tasks;
+  LoadPlan tasks;
   for (const Destination& destination : destinations) {
     CR_TRY(require(destination.content));
     tasks.add(index_, destination.content - 1, &destination);
   }
   Prefaulter prefaulter(tasks.bytes());
-  return tasks.run(*this, index_, kernels_, "loading", [&](Unpacker& unpacker, const Task& task) {
+  return tasks.run(*this, index_, simd_, "loading", [&](Unpacker& unpacker, const LoadTask& task) {
     prefault_huge_page_of(task, prefaulter);
     return unpacker.unpack_into(*task.content, task.blocks, task.destination->memory);
   });
 }
 
 Status ImageReader::verify(std::span<const ContentId> contents) const {
-  TaskList tasks;
+  LoadPlan tasks;
   for (ContentId content : contents) {
     CR_TRY(require(content));
     tasks.add(index_, content - 1);
   }
-  return tasks.run(*this, index_, kernels_, "checking", [](Unpacker& unpacker, const Task& task) {
+  return tasks.run(*this, index_, simd_, "checking", [](Unpacker& unpacker, const LoadTask& task) {
     return unpacker.check(task.blocks);
   });
 }
 
 Status ImageReader::verify_all() const {
-  TaskList tasks;
+  LoadPlan tasks;
   for (size_t entry = 0; entry < content_count(); entry++) tasks.add(index_, entry);
-  return tasks.run(*this, index_, kernels_, "checking", [](Unpacker& unpacker, const Task& task) {
+  return tasks.run(*this, index_, simd_, "checking", [](Unpacker& unpacker, const LoadTask& task) {
     return unpacker.unpack_each(*task.content, task.blocks, [](uint64_t, ByteView) {});
   });
 }
@@ -244,7 +244,7 @@ bool ImageReader::matches(ContentId content, int fd, uint64_t offset) const {
     if (nonzero_pages(window, pages_of({0, window.size()}) & ~pages) != 0) return false;
     if (!has_block) continue;
     const ByteView data = gather(window, pages, window.data());
-    if (kernels_.hash(data.data(), data.size()) != blocks[0].hash) return false;
+    if (simd_.hash(data.data(), data.size()) != blocks[0].hash) return false;
     blocks = blocks.subspan(1);
   }
   return true;
@@ -265,16 +265,16 @@ Status ImageReader::read_entry(size_t entry, uint64_t offset, std::span<uint8_t>
     if (!part.empty()) memcpy(&into[part.start - offset], &data[part.start - start], part.size());
   };
   const auto blocks = blocks_within(content, index_.blocks_of(entry), wanted);
-  Unpacker unpacker(file, kernels_, workspace.bytes());
-  return explain(unpacker.unpack_each(content, blocks, copy_overlap), path_);
+  Unpacker unpacker(file, simd_, workspace.bytes());
+  return to_status(unpacker.unpack_each(content, blocks, copy_overlap), path_);
 }
 
 Result<Bytes> ImageReader::read_whole_entry(size_t entry) const {
   const uint64_t size = index_.contents[entry].size;
-  if (size > kLargestWholeRead) {
+  if (size > kMaxWholeRead) {
     return damaged_image(path_, cat("content ", entry + 1, " is beyond the limit for its kind"));
   }
-  CR_TRY(check_room_for(size, path_));
+  CR_TRY(check_can_allocate(size, path_));
   Bytes bytes(size);
   CR_TRY(read_entry(entry, 0, bytes));
   return bytes;
@@ -294,13 +294,14 @@ Status ImageReader::copy_to(ContentId content, int fd, uint64_t offset, Text nam
   CR_TRY(require(content));
   const StoredFile file(file_.get());
   CR_ASSIGN(const Pages workspace, Pages::map(Unpacker::workspace_size(file)));
-  Unpacker unpacker(file, kernels_, workspace.bytes());
+  Unpacker unpacker(file, simd_, workspace.bytes());
   Status written;
   const auto write = [&](uint64_t start, ByteView data) {
     if (written.ok()) written = write_at(fd, data, offset + start, name);
   };
   for (const Block& block : index_.blocks_of(content - 1)) {
-    CR_TRY(explain(unpacker.unpack_each(index_.contents[content - 1], {&block, 1}, write), path_));
+    CR_TRY(
+        to_status(unpacker.unpack_each(index_.contents[content - 1], {&block, 1}, write), path_));
     if (!written.ok()) break;
   }
   return written;

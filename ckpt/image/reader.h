@@ -71,7 +71,7 @@ class ImageReader {
 
   String path_;
   Fd file_;
-  storage::Kernels kernels_;
+  storage::SimdOps simd_;
   storage::Index index_;
   Bytes record_;
 };

@@ -10,8 +10,8 @@ namespace cr::storage {
 namespace {
 
 // Copies the extents into `buffer`, and clears the rest of each page that they touch.
-Fault copy_extents(const ContentSource& source, std::span<const Range> extents, Range window,
-                   uint8_t* buffer, PageMask& touched) {
+WorkerError copy_extents(const ContentSource& source, std::span<const Range> extents, Range window,
+                         uint8_t* buffer, PageMask& touched) {
   for (Range extent : extents) {
     if (extent.start >= window.end) break;
     if (extent.empty()) continue;
@@ -29,7 +29,7 @@ Fault copy_extents(const ContentSource& source, std::span<const Range> extents, 
       copy_from_job(buffer + part.start, pointer_to(from), part.size());
     } else if (const long result =
                    read_exactly(source.fd, {buffer + part.start, part.size()}, from)) {
-      return {Fault::kSourceUnreadable, result, from};
+      return {WorkerError::kSourceUnreadable, result, from};
     }
   }
   return {};
@@ -58,10 +58,12 @@ std::optional<BlockData> peek_block(const ContentSource& source, Range window) {
   return BlockData{pages_of({0, window.size()}), bytes};
 }
 
-Fault read_block(const ContentSource& source, Range window, uint8_t* buffer, BlockData& block) {
+WorkerError read_block(const ContentSource& source, Range window, uint8_t* buffer,
+                       BlockData& block) {
   const std::span<const Range> extents = extents_from(source, window.start);
   PageMask touched = 0;
-  if (const Fault fault = copy_extents(source, extents, window, buffer, touched)) return fault;
+  if (const WorkerError error = copy_extents(source, extents, window, buffer, touched))
+    return error;
   block.pages = nonzero_pages({buffer, window.size()}, touched);
   const ByteView data = gather({buffer, window.size()}, block.pages, buffer);
   if (data.data() != buffer) memmove(buffer, data.data(), data.size());

@@ -14,7 +14,8 @@ struct BlockData {
 // Copies a block's data to the start of `buffer`, which has room for the largest block. All further
 // work is on the copy, because the kernel and the runtime write to a job's memory even when it is
 // stopped.
-Fault read_block(const ContentSource& source, Range window, uint8_t* buffer, BlockData& block);
+WorkerError read_block(const ContentSource& source, Range window, uint8_t* buffer,
+                       BlockData& block);
 
 // All of the window without a copy, if it lies in memory in one piece. The bytes may change or hold
 // zero pages, and so are good only for recognising a block that is stored already.

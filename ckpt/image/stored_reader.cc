@@ -7,19 +7,21 @@
 namespace cr::storage {
 namespace {
 
-struct Reach {
+struct ReadAheadLimits {
   uint64_t longest_run;
   uint64_t widest_gap;  // Of bytes that are read in passing.
 };
 
 // A cached run should still be in the CPU's cache when it is hashed. A disk wants few requests.
-constexpr Reach kCachedReach{kLargeBlockSize, 0};
-constexpr Reach kDirectReach{kMiB, 256 * kKiB};
+constexpr ReadAheadLimits kCachedReadAhead{kLargeBlockSize, 0};
+constexpr ReadAheadLimits kDirectReadAhead{kMiB, 256 * kKiB};
 
-constexpr uint64_t kRoomToAlign = 2 * kDirectAlignment;
-constexpr size_t kMostBlocksAhead = 128;
+constexpr uint64_t kAlignmentSlack = 2 * kDirectAlignment;
+constexpr size_t kMaxBlocksAhead = 128;
 
-Reach reach_of(const StoredFile& file) { return file.direct.valid() ? kDirectReach : kCachedReach; }
+ReadAheadLimits read_ahead_limits(const StoredFile& file) {
+  return file.direct.valid() ? kDirectReadAhead : kCachedReadAhead;
+}
 
 Range stored_range(const Block& block) {
   return {block.position, block.position + block.stored_size};
@@ -53,44 +55,45 @@ StoredFile::StoredFile(int cached_fd, std::span<const Block> blocks, uint64_t by
 }
 
 size_t StoredReader::workspace_size(const StoredFile& file) {
-  return kLargeBlockSize + reach_of(file).longest_run + 2 * kRoomToAlign;
+  return kLargeBlockSize + read_ahead_limits(file).longest_run + 2 * kAlignmentSlack;
 }
 
-StoredReader::StoredReader(const StoredFile& file, const Kernels& kernels,
+StoredReader::StoredReader(const StoredFile& file, const SimdOps& simd,
                            std::span<uint8_t> workspace)
     : file_(file),
-      kernels_(kernels),
-      run_{workspace.data() + kLargeBlockSize + kRoomToAlign},
-      stray_{workspace.data()} {}
+      simd_(simd),
+      run_{workspace.data() + kLargeBlockSize + kAlignmentSlack},
+      side_{workspace.data()} {}
 
-Fault StoredReader::fetch(std::span<const Block> upcoming, ByteView& stored) {
-  upcoming = upcoming.first(std::min(upcoming.size(), kMostBlocksAhead));
+WorkerError StoredReader::fetch(std::span<const Block> upcoming, ByteView& stored) {
+  upcoming = upcoming.first(std::min(upcoming.size(), kMaxBlocksAhead));
   const Block& block = upcoming[0];
   const Range wanted = stored_range(block);
   if (held(wanted).empty()) {
-    const Range run = run_from(upcoming, reach_of(file_).longest_run);
-    const bool strays = count_within(run, upcoming) < count_within(run_.held, upcoming);
-    const Fault fault =
-        strays ? fill(stray_, run_from(upcoming, kLargeBlockSize)) : fill(run_, run);
-    if (fault) return fault;
+    const Range run = run_from(upcoming, read_ahead_limits(file_).longest_run);
+    const bool is_off_run = count_within(run, upcoming) < count_within(run_.held, upcoming);
+    const WorkerError error =
+        is_off_run ? fill(side_, run_from(upcoming, kLargeBlockSize)) : fill(run_, run);
+    if (error) return error;
   }
   stored = held(wanted);
-  const Hash hash = kernels_.hash(stored.data(), stored.size());
-  const bool intact = sums_agree(hash.low, block.checksum) &&
-                      (block.codec != Codec::kStored || sums_agree(hash, block.hash));
-  return intact ? Fault{} : damage_at(block.position);
+  const Hash hash = simd_.hash(stored.data(), stored.size());
+  const bool intact = checksums_match(hash.low, block.checksum) &&
+                      (block.codec != Codec::kStored || checksums_match(hash, block.hash));
+  return intact ? WorkerError{} : damage_at(block.position);
 }
 
-Fault StoredReader::fetch_base(const PatchHeader& patch, ByteView& stored) {
+WorkerError StoredReader::fetch_base(const PatchHeader& patch, ByteView& stored) {
   const Range wanted{patch.base_position, patch.base_position + patch.base_size};
-  if (const Fault fault = held(wanted).empty() ? fill(stray_, wanted) : Fault{}) return fault;
+  if (const WorkerError error = held(wanted).empty() ? fill(side_, wanted) : WorkerError{})
+    return error;
   stored = held(wanted);
-  const bool intact = sums_agree(checksum_of(kernels_, stored), patch.base_checksum);
-  return intact ? Fault{} : damage_at(patch.base_position);
+  const bool intact = checksums_match(checksum_of(simd_, stored), patch.base_checksum);
+  return intact ? WorkerError{} : damage_at(patch.base_position);
 }
 
 ByteView StoredReader::held(Range wanted) const {
-  for (const Buffer* buffer : {&run_, &stray_}) {
+  for (const Buffer* buffer : {&run_, &side_}) {
     if (buffer->held.contains(wanted))
       return {buffer->bytes + (wanted.start - buffer->held.start), wanted.size()};
   }
@@ -98,7 +101,7 @@ ByteView StoredReader::held(Range wanted) const {
 }
 
 Range StoredReader::run_from(std::span<const Block> upcoming, uint64_t longest) const {
-  const uint64_t widest_gap = reach_of(file_).widest_gap;
+  const uint64_t widest_gap = read_ahead_limits(file_).widest_gap;
   Range run = stored_range(upcoming[0]);
   for (const Block& block : upcoming) {
     const Range next = stored_range(block);
@@ -110,7 +113,7 @@ Range StoredReader::run_from(std::span<const Block> upcoming, uint64_t longest) 
   return run;
 }
 
-Fault StoredReader::fill(Buffer& buffer, Range wanted) const {
+WorkerError StoredReader::fill(Buffer& buffer, Range wanted) const {
   buffer.held = {};
   if (is_direct() && !forced("direct-io-refused")) {
     const uint64_t start = round_down(wanted.start, kDirectAlignment);
@@ -122,15 +125,15 @@ Fault StoredReader::fill(Buffer& buffer, Range wanted) const {
     }
   }
   // After a direct read has failed, this either works or finds out why.
-  const Fault fault = read_unchecked({buffer.bytes, wanted.size()}, wanted.start);
-  if (!fault) buffer.held = wanted;
-  return fault;
+  const WorkerError error = read_unchecked({buffer.bytes, wanted.size()}, wanted.start);
+  if (!error) buffer.held = wanted;
+  return error;
 }
 
-Fault StoredReader::read_unchecked(std::span<uint8_t> into, uint64_t position) const {
+WorkerError StoredReader::read_unchecked(std::span<uint8_t> into, uint64_t position) const {
   const long result = read_exactly(file_.fd, into, position);
   if (result == 0) return {};
-  return {result == -ENODATA ? Fault::kTruncated : Fault::kImageUnreadable, result};
+  return {result == -ENODATA ? WorkerError::kTruncated : WorkerError::kImageUnreadable, result};
 }
 
 }  // namespace cr::storage

@@ -22,15 +22,15 @@ class StoredReader {
  public:
   static size_t workspace_size(const StoredFile& file);
   // The workspace starts on a page.
-  StoredReader(const StoredFile& file, const Kernels& kernels, std::span<uint8_t> workspace);
+  StoredReader(const StoredFile& file, const SimdOps& simd, std::span<uint8_t> workspace);
 
   // Gives the bytes of the first block until the next call. They have passed its checksum and, if
   // they are not compressed, its hash. The other blocks are likely to be asked for next.
-  Fault fetch(std::span<const Block> upcoming, ByteView& stored);
-  Fault fetch_base(const PatchHeader& patch, ByteView& stored);
+  WorkerError fetch(std::span<const Block> upcoming, ByteView& stored);
+  WorkerError fetch_base(const PatchHeader& patch, ByteView& stored);
 
   // Reads through the cache, and checks nothing.
-  Fault read_unchecked(std::span<uint8_t> into, uint64_t position) const;
+  WorkerError read_unchecked(std::span<uint8_t> into, uint64_t position) const;
   bool is_direct() const { return file_.direct.valid(); }
 
  private:
@@ -41,13 +41,13 @@ class StoredReader {
 
   Range run_from(std::span<const Block> upcoming, uint64_t longest) const;
   ByteView held(Range wanted) const;
-  Fault fill(Buffer& buffer, Range wanted) const;
+  WorkerError fill(Buffer& buffer, Range wanted) const;
 
   const StoredFile& file_;
-  Kernels kernels_;
+  SimdOps simd_;
   // Incremental saves leave a long run of old blocks, with newer ones from elsewhere in between.
   Buffer run_;
-  Buffer stray_;
+  Buffer side_;
 };
 
 }  // namespace cr::storage

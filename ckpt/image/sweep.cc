@@ -13,57 +13,59 @@ constexpr size_t kBatchWorkspace = kBatchSize + kLargeBlockSize + kDirectAlignme
 // scheduler's grace, and takes much memory from the job.
 constexpr uint64_t kBytesNeverCached = 4 * kGiB;
 
-bool shuns_cache(const Draft& draft, const Sweep& sweep) {
-  return draft.cache_is_outrun || sweep.bytes >= kBytesNeverCached || forced("direct-io");
+bool wants_direct_io(const PendingImage& image, const WritePass& pass) {
+  return image.prefers_direct_io || pass.bytes >= kBytesNeverCached || forced("direct-io");
 }
 
 }  // namespace
 
 // The part of a sweep that has one appender.
-struct Lane::Leg {
-  const Draft& draft;
+struct WorkerBatch::Shared {
+  const PendingImage& image;
   Appender& appender;
-  Range places;
-  uint64_t bytes_per_place;
+  Range block_range;
+  uint64_t bytes_per_block;
   bool may_end_early;
   // Tasks are taken in order and always finished, so these are the first ones.
-  std::atomic<uint64_t> places_done{0};
+  std::atomic<uint64_t> blocks_done{0};
 };
 
-Lane::Lane(Leg& leg, Worker& worker)
-    : leg_(leg), worker_(worker), batch_(worker.take_memory(kBatchWorkspace).data()) {}
+WorkerBatch::WorkerBatch(Shared& shared, Worker& worker)
+    : shared_(shared), worker_(worker), buffer_(worker.take_memory(kBatchWorkspace).data()) {}
 
-Fault Lane::work_through(FunctionRef<Fault(uint32_t, size_t)> handle) {
-  const auto abandoned = leg_.draft.options.abandoned;
-  while (!(leg_.may_end_early && leg_.appender.cache_is_outrun())) {
+WorkerError WorkerBatch::for_each_block(FunctionRef<WorkerError(uint32_t, size_t)> handle) {
+  const auto abandoned = shared_.image.options.abandoned;
+  while (!(shared_.may_end_early && shared_.appender.prefers_direct_io())) {
     const auto task = worker_.take_task();
     if (!task) break;
-    if (abandoned != nullptr && abandoned()) return {Fault::kAbandoned};
-    const uint64_t first = leg_.places.start + *task * kBlocksPerTask;
-    const uint64_t end = std::min(first + kBlocksPerTask, leg_.places.end);
-    for (uint64_t place = first; place < end; place++) {
-      if (const Fault fault = handle(place, end - place)) return fault;
+    if (abandoned != nullptr && abandoned()) return {WorkerError::kAbandoned};
+    const uint64_t first = shared_.block_range.start + *task * kBlocksPerTask;
+    const uint64_t end = std::min(first + kBlocksPerTask, shared_.block_range.end);
+    for (uint64_t index = first; index < end; index++) {
+      if (const WorkerError error = handle(index, end - index)) return error;
     }
     // Keeps the blocks of a task together in the file, so that they are read with few calls.
-    if (const Fault fault = batch_size_ >= kBatchSize / 4 ? write_batch() : Fault{}) return fault;
-    leg_.places_done += end - first;
-    worker_.count_progress(leg_.bytes_per_place * (end - first));
+    if (const WorkerError error = batch_size_ >= kBatchSize / 4 ? write_batch() : WorkerError{})
+      return error;
+    shared_.blocks_done += end - first;
+    worker_.count_progress(shared_.bytes_per_block * (end - first));
   }
   return write_batch();
 }
 
-Fault Lane::add(Block& block) {
+WorkerError WorkerBatch::add(Block& block) {
   blocks_[block_count_++] = &block;
   batch_size_ += block.stored_size;
-  return batch_size_ >= kBatchSize || block_count_ == kMostInBatch ? write_batch() : Fault{};
+  return batch_size_ >= kBatchSize || block_count_ == kMaxInBatch ? write_batch() : WorkerError{};
 }
 
-Effort Lane::effort() const { return leg_.appender.effort(); }
+Effort WorkerBatch::effort() const { return shared_.appender.effort(); }
 
-Fault Lane::write_batch() {
+WorkerError WorkerBatch::write_batch() {
   if (block_count_ == 0) return {};
   uint64_t position = 0;
-  if (const Fault fault = leg_.appender.append({batch_, batch_size_}, position)) return fault;
+  if (const WorkerError error = shared_.appender.append({buffer_, batch_size_}, position))
+    return error;
   for (Block* block : std::span(blocks_, block_count_)) {
     block->position = position;
     position += block->stored_size;
@@ -72,30 +74,30 @@ Fault Lane::write_batch() {
   return {};
 }
 
-Status run_sweep(Draft& draft, ImageFile& file, const Sweep& sweep,
-                 FunctionRef<Fault(Worker&, Lane&)> work) {
-  Fd direct = draft.keeps_in_cache ? Fd() : open_for_direct_writing(file.fd(), sweep.bytes);
-  for (Range places = sweep.places; !places.empty();) {
-    const bool writes_directly = direct.valid() && shuns_cache(draft, sweep);
-    const uint64_t bytes_per_place = sweep.bytes / sweep.places.size();
+Status run_write_pass(PendingImage& image, ImageFile& file, const WritePass& pass,
+                      FunctionRef<WorkerError(Worker&, WorkerBatch&)> work) {
+  Fd direct = image.keeps_in_cache ? Fd() : open_for_direct_writing(file.fd(), pass.bytes);
+  for (Range block_range = pass.block_range; !block_range.empty();) {
+    const bool writes_directly = direct.valid() && wants_direct_io(image, pass);
+    const uint64_t bytes_per_block = pass.bytes / pass.block_range.size();
     const Workload load{"saving",
                         file.path(),
-                        round_up(places.size(), kBlocksPerTask) / kBlocksPerTask,
-                        bytes_per_place * places.size(),
-                        kBatchWorkspace + sweep.memory_per_worker,
-                        writes_directly || sweep.reads_directly
+                        round_up(block_range.size(), kBlocksPerTask) / kBlocksPerTask,
+                        bytes_per_block * block_range.size(),
+                        kBatchWorkspace + pass.memory_per_worker,
+                        writes_directly || pass.reads_directly
                             ? kThreadsForDirectIo
-                            : CachedAppender::waiting_threads(file.fd(), sweep.bytes)};
+                            : CachedAppender::waiting_threads(file.fd(), pass.bytes)};
     Appender appender(file.fd(), writes_directly ? std::exchange(direct, {}) : Fd(), file.end(),
                       worker_count(load));
-    Lane::Leg leg{draft, appender, places, bytes_per_place, direct.valid()};
+    WorkerBatch::Shared shared{image, appender, block_range, bytes_per_block, direct.valid()};
     CR_TRY(run_workers(load, [&](Worker& worker) {
-      Lane lane(leg, worker);
-      return work(worker, lane);
+      WorkerBatch batch(shared, worker);
+      return work(worker, batch);
     }));
-    CR_TRY(explain(appender.finish(), file.path()));
-    draft.cache_is_outrun |= appender.cache_is_outrun();
-    places.start += leg.places_done;
+    CR_TRY(to_status(appender.finish(), file.path()));
+    image.prefers_direct_io |= appender.prefers_direct_io();
+    block_range.start += shared.blocks_done;
   }
   return {};
 }

@@ -7,45 +7,45 @@
 
 namespace cr::storage {
 
-struct Sweep {
-  Range places;
+struct WritePass {
+  Range block_range;
   uint64_t bytes = 0;
   size_t memory_per_worker = 0;
   bool reads_directly = false;
 };
 
 // One worker's part in a sweep. It collects stored blocks, and appends many with one call.
-class Lane {
+class WorkerBatch {
  public:
-  struct Leg;
+  struct Shared;
 
-  Lane(Leg& leg, Worker& worker);
+  WorkerBatch(Shared& shared, Worker& worker);
 
   // Runs `handle` on each of this worker's places. It also gets the number of places from there to
   // the end of the task.
-  Fault work_through(FunctionRef<Fault(uint32_t, size_t)> handle);
+  WorkerError for_each_block(FunctionRef<WorkerError(uint32_t, size_t)> handle);
   // Has space for the largest block.
-  uint8_t* room() const { return batch_ + batch_size_; }
+  uint8_t* buffer() const { return buffer_ + batch_size_; }
   // Its stored bytes are at room().
-  Fault add(Block& block);
+  WorkerError add(Block& block);
   Effort effort() const;
 
  private:
-  static constexpr size_t kMostInBatch = 256;
+  static constexpr size_t kMaxInBatch = 256;
 
-  Fault write_batch();
+  WorkerError write_batch();
 
-  Leg& leg_;
+  Shared& shared_;
   Worker& worker_;
-  uint8_t* batch_;
+  uint8_t* buffer_;
   size_t batch_size_ = 0;
-  Block* blocks_[kMostInBatch];
+  Block* blocks_[kMaxInBatch];
   size_t block_count_ = 0;
 };
 
 // Where the draft and the file allow it, a very large sweep writes directly. A smaller one does so,
 // with a new set of workers, once the disk has proved faster than the page cache.
-Status run_sweep(Draft& draft, ImageFile& file, const Sweep& sweep,
-                 FunctionRef<Fault(Worker&, Lane&)> work);
+Status run_write_pass(PendingImage& image, ImageFile& file, const WritePass& pass,
+                      FunctionRef<WorkerError(Worker&, WorkerBatch&)> work);
 
 }  // namespace cr::storage

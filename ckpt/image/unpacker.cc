@@ -24,63 +24,65 @@ size_t Unpacker::workspace_size(const StoredFile& file) {
   return kLargeBlockSize + BlockReader::workspace_size(file);
 }
 
-Unpacker::Unpacker(const StoredFile& file, const Kernels& kernels, std::span<uint8_t> workspace)
-    : kernels_(kernels),
+Unpacker::Unpacker(const StoredFile& file, const SimdOps& simd, std::span<uint8_t> workspace)
+    : simd_(simd),
       data_(workspace.data()),
-      reader_(file, kernels, workspace.subspan(kLargeBlockSize)) {}
+      reader_(file, simd, workspace.subspan(kLargeBlockSize)) {}
 
 std::span<const Block> Unpacker::upcoming(std::span<const Block> blocks) const {
   return last_ahead_ == nullptr ? blocks : std::span(blocks.data(), last_ahead_ + 1);
 }
 
-Fault Unpacker::read_in_place(const ContentEntry& content, std::span<const Block> blocks,
-                              uint8_t* memory) {
+WorkerError Unpacker::read_in_place(const ContentEntry& content, std::span<const Block> blocks,
+                                    uint8_t* memory) {
   const std::span<uint8_t> into(memory + window_of(content, blocks[0].number).start,
                                 blocks.size() * content.block_size);
-  if (const Fault fault = reader_.stored().read_unchecked(into, blocks[0].position)) return fault;
+  if (const WorkerError error = reader_.stored().read_unchecked(into, blocks[0].position))
+    return error;
   const uint8_t* data = into.data();
   for (const Block& block : blocks) {
-    if (!sums_agree(kernels_.hash(data, block.stored_size), block.hash))
+    if (!checksums_match(simd_.hash(data, block.stored_size), block.hash))
       return damage_at(block.position);
     data += block.stored_size;
   }
   return {};
 }
 
-Fault Unpacker::check(std::span<const Block> blocks) {
+WorkerError Unpacker::check(std::span<const Block> blocks) {
   for (; !blocks.empty(); blocks = blocks.subspan(1)) {
-    if (const Fault fault = reader_.check(upcoming(blocks))) return fault;
+    if (const WorkerError error = reader_.check(upcoming(blocks))) return error;
   }
   return {};
 }
 
-Fault Unpacker::unpack_into(const ContentEntry& content, std::span<const Block> blocks,
-                            uint8_t* memory) {
+WorkerError Unpacker::unpack_into(const ContentEntry& content, std::span<const Block> blocks,
+                                  uint8_t* memory) {
   while (!blocks.empty()) {
     if (const size_t count = reader_.stored().is_direct() ? 0 : count_verbatim(content, blocks)) {
-      if (const Fault fault = read_in_place(content, blocks.first(count), memory)) return fault;
+      if (const WorkerError error = read_in_place(content, blocks.first(count), memory))
+        return error;
       blocks = blocks.subspan(count);
       continue;
     }
     const Range offsets = window_of(content, blocks[0].number);
     const std::span<uint8_t> window(memory + offsets.start, offsets.size());
     const uint64_t size = data_size(content, blocks[0]);
-    const std::span<uint8_t> room = size == window.size() ? window : std::span(data_, size);
+    const std::span<uint8_t> buffer = size == window.size() ? window : std::span(data_, size);
     ByteView data;
-    if (const Fault fault = reader_.read(upcoming(blocks), room, data)) return fault;
+    if (const WorkerError error = reader_.read(upcoming(blocks), buffer, data)) return error;
     if (data.data() != window.data()) scatter(data.data(), blocks[0].pages, window);
     blocks = blocks.subspan(1);
   }
   return {};
 }
 
-Fault Unpacker::unpack_each(const ContentEntry& content, std::span<const Block> blocks,
-                            FunctionRef<void(uint64_t, ByteView)> take) {
+WorkerError Unpacker::unpack_each(const ContentEntry& content, std::span<const Block> blocks,
+                                  FunctionRef<void(uint64_t, ByteView)> take) {
   for (; !blocks.empty(); blocks = blocks.subspan(1)) {
     ByteView data;
-    if (const Fault fault =
+    if (const WorkerError error =
             reader_.read(upcoming(blocks), {data_, data_size(content, blocks[0])}, data))
-      return fault;
+      return error;
     const Range window = window_of(content, blocks[0].number);
     for (PageMask pages = blocks[0].pages; pages != 0;) {
       const Range run = take_run(pages, window.size());

@@ -15,26 +15,26 @@ namespace cr::storage {
 
 struct Worker::Shared {
   size_t tasks;
-  FunctionRef<Fault(Worker&)> work;
+  FunctionRef<WorkerError(Worker&)> work;
   ProgressBar progress;
   std::atomic<size_t> next_task{0};
   std::atomic<uint64_t> done_bytes{0};
   std::atomic<bool> failed{false};
-  Fault first_fault;
+  WorkerError first_error;
 
   void run(std::span<uint8_t> memory, bool shows_progress) {
     Worker worker(*this, memory, shows_progress);
-    const Fault fault = work(worker);
-    if (fault && !failed.exchange(true)) first_fault = fault;
+    const WorkerError error = work(worker);
+    if (error && !failed.exchange(true)) first_error = error;
   }
 };
 
 namespace {
 
-constexpr uint64_t kBytesWorthAThread = 4 * kMiB;
+constexpr uint64_t kMinBytesPerThread = 4 * kMiB;
 constexpr uint64_t kMemoryForAllWorkers = 32 * kMiB;
 constexpr uint64_t kStackSize = 128 * kKiB;
-constexpr size_t kMostWorkers = 64;
+constexpr size_t kMaxWorkers = 64;
 
 class Thread {
  public:
@@ -77,7 +77,7 @@ class Thread {
 
 }  // namespace
 
-unsigned allowed_cpus() {
+unsigned allowed_cpu_count() {
   uint64_t mask[128] = {};
   if (sys(SYS_sched_getaffinity, 0, sizeof mask, mask) < 0) return 1;
   unsigned count = 0;
@@ -86,34 +86,34 @@ unsigned allowed_cpus() {
 }
 
 unsigned worker_count(const Workload& load) {
-  const size_t useful = std::min(load.bytes / kBytesWorthAThread, load.tasks);
+  const size_t useful = std::min(load.bytes / kMinBytesPerThread, load.tasks);
   if (useful < 2) return 1;
-  const size_t busy = allowed_cpus() + load.waiting_threads;
+  const size_t busy = allowed_cpu_count() + load.waiting_threads;
   return std::min(
-      {useful, busy, kMostWorkers, kMemoryForAllWorkers / (load.memory_per_worker + kStackSize)});
+      {useful, busy, kMaxWorkers, kMemoryForAllWorkers / (load.memory_per_worker + kStackSize)});
 }
 
-Status explain(Fault fault, Text path) {
-  switch (fault.kind) {
-    case Fault::kNone:
+Status to_status(WorkerError error, Text path) {
+  switch (error.kind) {
+    case WorkerError::kNone:
       return {};
-    case Fault::kAbandoned:
+    case WorkerError::kAbandoned:
       return failure("the save to ", quote(path), " was given up");
-    case Fault::kSourceUnreadable:
-      if (fault.result == -ENODATA) {
+    case WorkerError::kSourceUnreadable:
+      if (error.result == -ENODATA) {
         return failure("a file or process of the job shrank or ended while it was being saved");
       }
-      return system_failure(fault.result, "cannot read the job's data at 0x", Hex{fault.position});
-    case Fault::kImageUnreadable:
-      return system_failure(fault.result, "cannot read the image ", quote(path));
-    case Fault::kImageUnwritable:
-      return system_failure(fault.result, "cannot write the image ", quote(path));
-    case Fault::kTruncated:
+      return system_failure(error.result, "cannot read the job's data at 0x", Hex{error.position});
+    case WorkerError::kImageUnreadable:
+      return system_failure(error.result, "cannot read the image ", quote(path));
+    case WorkerError::kImageUnwritable:
+      return system_failure(error.result, "cannot write the image ", quote(path));
+    case WorkerError::kTruncated:
       return truncated_image(path, "it shrank while it was being read");
-    case Fault::kDamaged:
+    case WorkerError::kDamaged:
       break;
   }
-  return damaged_image(path, cat("the block at byte ", fault.position, " fails its checksum"));
+  return damaged_image(path, cat("the block at byte ", error.position, " fails its checksum"));
 }
 
 std::optional<size_t> Worker::take_task() {
@@ -127,19 +127,19 @@ void Worker::count_progress(uint64_t bytes) {
   if (shows_progress_) shared_.progress.show(done);
 }
 
-Status run_workers(const Workload& load, FunctionRef<Fault(Worker&)> work) {
+Status run_workers(const Workload& load, FunctionRef<WorkerError(Worker&)> work) {
   if (load.tasks == 0) return {};
   CR_ASSIGN(const Pages memory, Pages::map(load.memory_per_worker));
   Worker::Shared shared{load.tasks, work, {load.activity, load.bytes}};
   {
-    Thread threads[kMostWorkers - 1];
+    Thread threads[kMaxWorkers - 1];
     const size_t count = worker_count(load);
     for (size_t i = 0; i + 1 < count; i++) {
       if (!threads[i].start(shared, load.memory_per_worker)) break;
     }
     shared.run(memory.bytes(), true);
   }
-  return explain(shared.first_fault, load.path);
+  return to_status(shared.first_error, load.path);
 }
 
 }  // namespace cr::storage

@@ -9,7 +9,7 @@
 
 namespace cr::storage {
 
-struct [[nodiscard]] Fault {
+struct [[nodiscard]] WorkerError {
   enum Kind : uint8_t {
     kNone,
     kAbandoned,
@@ -27,17 +27,17 @@ struct [[nodiscard]] Fault {
   explicit operator bool() const { return kind != kNone; }
 };
 
-inline Fault damage_at(uint64_t position) { return {Fault::kDamaged, 0, position}; }
+inline WorkerError damage_at(uint64_t position) { return {WorkerError::kDamaged, 0, position}; }
 
 // Converts the result of a write to the image, which is 0 or a negated errno.
-inline Fault write_error_of(long result) {
-  return result == 0 ? Fault{} : Fault{Fault::kImageUnwritable, result};
+inline WorkerError write_error_of(long result) {
+  return result == 0 ? WorkerError{} : WorkerError{WorkerError::kImageUnwritable, result};
 }
 
 // `path` is the image's.
-Status explain(Fault fault, Text path);
+Status to_status(WorkerError error, Text path);
 
-unsigned allowed_cpus();
+unsigned allowed_cpu_count();
 
 struct Workload {
   Text activity;  // For the progress bar.
@@ -74,6 +74,6 @@ class Worker {
 
 // Calls `work` once in each of as many threads as pay, the caller's among them. The others have
 // left the process by the time this returns.
-Status run_workers(const Workload& load, FunctionRef<Fault(Worker&)> work);
+Status run_workers(const Workload& load, FunctionRef<WorkerError(Worker&)> work);
 
 }  // namespace cr::storage

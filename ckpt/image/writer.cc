@@ -13,15 +13,15 @@ using namespace storage;
 namespace {
 
 // Below this a full save costs little more than its fsync, and the file never grows.
-constexpr uint64_t kLeastBytesForAppending = 16 * kMiB;
+constexpr uint64_t kMinBytesForAppending = 16 * kMiB;
 
 // With a margin, since the size is a forecast.
-bool fits_in(uint64_t room, uint64_t size) { return size + size / 8 <= room; }
+bool fits_in(uint64_t free_space, uint64_t size) { return size + size / 8 <= free_space; }
 
 }  // namespace
 
 ImageWriter::ImageWriter(ImageFile file, const WriterOptions& options)
-    : file_(std::move(file)), draft_{kernels_for_this_cpu(), options} {}
+    : file_(std::move(file)), image_{kernels_for_this_cpu(), options} {}
 
 Result<ImageWriter> ImageWriter::open(const String& path, const WriterOptions& options) {
   CR_ASSIGN(ImageFile file, ImageFile::open(path));
@@ -29,100 +29,101 @@ Result<ImageWriter> ImageWriter::open(const String& path, const WriterOptions& o
 }
 
 ContentId ImageWriter::add(ContentSource source) {
-  draft_.pending.push_back({.source = std::move(source)});
-  return static_cast<ContentId>(draft_.contents.size() + draft_.pending.size());
+  image_.pending.push_back({.source = std::move(source)});
+  return static_cast<ContentId>(image_.contents.size() + image_.pending.size());
 }
 
 ContentId ImageWriter::add(Bytes bytes) {
   const ContentId content =
       add({.size = bytes.size(), .extents = {{0, bytes.size()}}, .base = address_of(bytes.data())});
-  draft_.pending.back().kept = std::move(bytes);
+  image_.pending.back().kept = std::move(bytes);
   return content;
 }
 
 Status ImageWriter::flush() { return write_pending(false); }
 
-bool ImageWriter::find_predecessor(uint64_t largest_size) {
-  const auto header = file_.open_previous(draft_.kernels);
+bool ImageWriter::load_previous_index(uint64_t largest_size) {
+  const auto header = file_.open_previous(image_.simd);
   if (!header || header->version != kFormatVersion ||
-      header->compression != draft_.options.compression || end_of_image(*header) > largest_size) {
+      header->compression != image_.options.compression || end_of_image(*header) > largest_size) {
     return false;
   }
-  auto index = read_index(file_.previous_fd(), file_.path(), *header, draft_.kernels);
-  if (index.ok()) draft_.predecessor.emplace(*header, std::move(index->blocks));
+  auto index = read_index(file_.previous_fd(), file_.path(), *header, image_.simd);
+  if (index.ok()) image_.previous_index.emplace(*header, std::move(index->blocks));
   return index.ok();
 }
 
 // A small early flush goes to the temporary file, so that a stopped job never waits for the old
 // index to be read. Its blocks are moved if the rest is appended.
 Status ImageWriter::consider_appending(bool last) {
-  if (draft_.content_bytes < kLeastBytesForAppending) {
+  if (image_.content_bytes < kMinBytesForAppending) {
     // Most of a small image is libraries, which the last save has compressed already.
-    if (last) find_predecessor(kLeastBytesForAppending);
+    if (last) load_previous_index(kMinBytesForAppending);
     return {};
   }
-  if (std::exchange(considered_appending_, true) || !find_predecessor(UINT64_MAX)) return {};
-  CR_ASSIGN(const bool pays, appending_pays(end_of_image(draft_.predecessor->header), last));
-  if (!pays) {
-    draft_.predecessor.reset();
+  if (std::exchange(considered_appending_, true) || !load_previous_index(UINT64_MAX)) return {};
+  CR_ASSIGN(const bool appends, should_append(end_of_image(image_.previous_index->header), last));
+  if (!appends) {
+    image_.previous_index.reset();
     return {};
   }
   const int temporary = file_.fd();
   file_.append_to_previous();
-  return move_blocks(draft_, temporary, file_);
+  return move_blocks(image_, temporary, file_);
 }
 
-Result<bool> ImageWriter::appending_pays(uint64_t file_size, bool last) {
-  CR_ASSIGN(const Forecast forecast, forecast_pending(draft_, file_.path()));
-  const uint64_t tables = tables_size(draft_.contents.size(), draft_.pending_blocks.size());
-  const uint64_t future_size = file_size + forecast.new_bytes + tables;
-  const uint64_t kept = draft_.live_bytes() + forecast.reused_bytes;
+Result<bool> ImageWriter::should_append(uint64_t file_size, bool last) {
+  CR_ASSIGN(const SizeEstimate estimate, estimate_pending(image_, file_.path()));
+  const uint64_t tables = tables_size(image_.contents.size(), image_.pending_blocks.size());
+  const uint64_t future_size = file_size + estimate.new_bytes + tables;
+  const uint64_t kept = image_.live_bytes() + estimate.reused_bytes;
   if (future_size > soft_limit(RLIMIT_FSIZE)) return false;
-  const uint64_t appended = forecast.new_bytes + tables;
-  const uint64_t room = file_.room_on_disk();
-  if (!fits_in(room, kept + appended) && fits_in(room, appended)) return true;
-  if (forecast.new_bytes > kept) return false;
+  const uint64_t appended = estimate.new_bytes + tables;
+  const uint64_t free_space = file_.room_on_disk();
+  if (!fits_in(free_space, kept + appended) && fits_in(free_space, appended)) return true;
+  if (estimate.new_bytes > kept) return false;
   if (!last) return true;
   // The file must not grow into the room that compacting it will take.
-  if (fits_in(room, kept + appended) && !fits_in(room - appended, kept + appended)) return false;
+  if (fits_in(free_space, kept + appended) && !fits_in(free_space - appended, kept + appended))
+    return false;
   // The margin makes it rare that a commit finds the file too large, and has to copy it.
   return future_size < (kept + appended) * 7 / 4;
 }
 
 Status ImageWriter::compact() {
-  draft_.predecessor.reset();
+  image_.previous_index.reset();
   CR_TRY(file_.switch_to_temporary());
-  return move_blocks(draft_, file_.previous_fd(), file_);
+  return move_blocks(image_, file_.previous_fd(), file_);
 }
 
 Status ImageWriter::write_pending(bool last) {
   if (std::exchange(ended_, true)) {
     return failure("the save to ", quote(file_.path()), " has ended already");
   }
-  CR_TRY(draft_.lay_out_pending());
+  CR_TRY(image_.lay_out_pending());
   if (!file_.appending()) {
     CR_TRY(consider_appending(last));
   } else if (last) {
-    CR_ASSIGN(const bool pays, appending_pays(file_.end(), last));
-    if (!pays) CR_TRY(compact());
+    CR_ASSIGN(const bool appends, should_append(file_.end(), last));
+    if (!appends) CR_TRY(compact());
   }
-  CR_TRY(pack_pending(draft_, file_));
-  draft_.pending.clear();
+  CR_TRY(write_pending_blocks(image_, file_));
+  image_.pending.clear();
   ended_ = last;
   return {};
 }
 
 Result<Header> ImageWriter::write_tables() {
-  draft_.finish_tables();
-  const ByteView contents = stored_form(draft_.contents.data(), draft_.contents.size());
-  const ByteView blocks = stored_form(draft_.blocks.data(), draft_.blocks.size());
+  image_.finish_tables();
+  const ByteView contents = stored_form(image_.contents.data(), image_.contents.size());
+  const ByteView blocks = stored_form(image_.blocks.data(), image_.blocks.size());
   Header header{.version = kFormatVersion,
-                .compression = draft_.options.compression,
+                .compression = image_.options.compression,
                 .tables_position = file_.end(),
-                .content_count = static_cast<uint32_t>(draft_.contents.size()),
-                .block_count = static_cast<uint32_t>(draft_.blocks.size()),
-                .contents_checksum = checksum_of(draft_.kernels, contents),
-                .blocks_checksum = checksum_of(draft_.kernels, blocks),
+                .content_count = static_cast<uint32_t>(image_.contents.size()),
+                .block_count = static_cast<uint32_t>(image_.blocks.size()),
+                .contents_checksum = checksum_of(image_.simd, contents),
+                .blocks_checksum = checksum_of(image_.simd, blocks),
                 .required_features = required_features_,
                 .machine = kElfMachine,
                 .page_size = kPageSize};
@@ -135,25 +136,25 @@ Result<Header> ImageWriter::write_tables() {
 Result<WriteTotals> ImageWriter::commit(ByteView description) {
   Bytes record = encode_feature_names(required_features_);
   record.insert(record.begin(), description.begin(), description.end());
-  if (record.size() > kLargestRecord) {
+  if (record.size() > kMaxRecordSize) {
     return failure("the job has more processes, mappings or files than an image can describe");
   }
   add({.size = record.size(), .extents = {{0, record.size()}}, .base = address_of(record.data())});
   CR_TRY(write_pending(true));
   if (file_.appending()) {
-    const uint64_t size = file_.end() + tables_size(draft_.contents.size(), draft_.blocks.size());
-    const uint64_t live = draft_.live_bytes();
+    const uint64_t size = file_.end() + tables_size(image_.contents.size(), image_.blocks.size());
+    const uint64_t live = image_.live_bytes();
     if ((size >= 2 * live && fits_in(file_.room_on_disk(), live)) || !file_.previous_is_in_place())
       CR_TRY(compact());
   }
   CR_ASSIGN(const Header header, write_tables());
-  if (draft_.options.abandoned != nullptr && draft_.options.abandoned()) {
-    CR_TRY(explain({Fault::kAbandoned}, file_.path()));
+  if (image_.options.abandoned != nullptr && image_.options.abandoned()) {
+    CR_TRY(to_status({WorkerError::kAbandoned}, file_.path()));
   }
   const bool incremental = file_.appending();
-  const uint64_t start = incremental ? end_of_image(draft_.predecessor->header) : 0;
-  CR_TRY(file_.commit(header, draft_.kernels));
-  return WriteTotals{.content_bytes = draft_.content_bytes - record.size(),
+  const uint64_t start = incremental ? end_of_image(image_.previous_index->header) : 0;
+  CR_TRY(file_.commit(header, image_.simd));
+  return WriteTotals{.content_bytes = image_.content_bytes - record.size(),
                      .written_bytes = end_of_image(header) - start,
                      .image_bytes = end_of_image(header),
                      .incremental = incremental};

@@ -27,7 +27,7 @@ class ImageWriter {
   ContentId add(Bytes bytes);
   // Has what is written from now on stay in the page cache, where later saves read it back. That is
   // slower on a fast disk, and so for a save that no job waits for.
-  void keep_in_cache() { draft_.keeps_in_cache = true; }
+  void keep_in_cache() { image_.keeps_in_cache = true; }
   // A ckpt that lacks the feature will refuse the image.
   void require(storage::Feature feature) { required_features_ |= feature_bit(feature); }
   // Reads everything added so far.
@@ -41,15 +41,15 @@ class ImageWriter {
  private:
   ImageWriter(storage::ImageFile file, const WriterOptions& options);
 
-  bool find_predecessor(uint64_t largest_size);
+  bool load_previous_index(uint64_t largest_size);
   Status consider_appending(bool last);
   Status write_pending(bool last);
-  Result<bool> appending_pays(uint64_t file_size, bool last);
+  Result<bool> should_append(uint64_t file_size, bool last);
   Status compact();
   Result<storage::Header> write_tables();
 
   storage::ImageFile file_;
-  storage::Draft draft_;
+  storage::PendingImage image_;
   storage::FeatureSet required_features_ = 0;
   bool considered_appending_ = false;
   bool ended_ = false;  // By a commit, or by a failure that lost contents.

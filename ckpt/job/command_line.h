@@ -7,8 +7,8 @@ namespace cr {
 
 // Parts of how a job was first started that are not on its command line. They stay among its
 // options through every restart, and set nothing.
-inline constexpr Text kTaskOption = "task";
-inline constexpr Text kStdinOption = "stdin";
+inline constexpr Text kTaskIdentity = "task";
+inline constexpr Text kStdinIdentity = "stdin";
 
 // Relative to `directory` if it is under it, and otherwise as it is.
 String path_within(Text path, const String& directory, Environment environment);

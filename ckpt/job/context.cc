@@ -114,7 +114,7 @@ Result<JobContext> resumed_context(const Invocation& invocation, const JobContex
   make_paths_relative(context, context.directory, invocation.environment);
   make_paths_relative(context, saved.directory, invocation.environment);
   for (const Option& option : saved.options) {
-    if (option.name == kTaskOption || option.name == kStdinOption)
+    if (option.name == kTaskIdentity || option.name == kStdinIdentity)
       context.options.push_back(option);
   }
   return context;

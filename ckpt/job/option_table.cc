@@ -140,10 +140,10 @@ Status set_force(Settings& settings, Text value) {
   return {};
 }
 
-constexpr bool kCarried = true, kOnce = false, kList = true, kSingle = false;
+constexpr bool kCarried = true, kNotCarried = false, kList = true, kSingle = false;
 
 constexpr OptionSpec kOptions[] = {
-    {"image", "PATH", "Where the image goes", kOnce, kSingle, set_path<&Settings::image>},
+    {"image", "PATH", "Where the image goes", kNotCarried, kSingle, set_path<&Settings::image>},
     {"every", "DURATION", "Save periodically: 90, 10m, 1h30m, auto (the default) or never",
      kCarried, kSingle, set_every},
     {"stop-after", "DURATION", "Save and exit after running this long", kCarried, kSingle,
@@ -168,20 +168,20 @@ constexpr OptionSpec kOptions[] = {
      kList, add_glob<&Settings::shared>},
     {"no-journal", "", "Keep no journal: only open files go back in time after a crash", kCarried,
      kSingle, set_flag<&Settings::no_journal>},
-    {"here", "", "The job's files are now under the current directory", kOnce, kSingle,
+    {"here", "", "The job's files are now under the current directory", kNotCarried, kSingle,
      set_flag<&Settings::here>},
     {"compression", "LEVEL", "auto (the default), none, or a zstd level from 1 to 19", kCarried,
      kSingle, set_compression},
-    {"cpu", "LEVEL", "At first start: native (the default), x86-64-v2 or x86-64-v3", kOnce, kSingle,
-     set_cpu},
+    {"cpu", "LEVEL", "At first start: native (the default), x86-64-v2 or x86-64-v3", kNotCarried,
+     kSingle, set_cpu},
     {"ids", "POLICY", "Process ids at restart: auto (the default), keep or new", kCarried, kSingle,
      set_ids},
-    {"allow", "LIST", "Go on despite these refusals: cpu,files,program,owner", kOnce, kSingle,
+    {"allow", "LIST", "Go on despite these refusals: cpu,files,program,owner", kNotCarried, kSingle,
      add_allowed},
-    {"fresh", "", "Start from the beginning even if there is an image", kOnce, kSingle,
+    {"fresh", "", "Start from the beginning even if there is an image", kNotCarried, kSingle,
      set_flag<&Settings::fresh>},
     {"log", "LEVEL", "quiet, info (the default) or debug", kCarried, kSingle, set_log},
-    {"force", "LIST", "", kOnce, kSingle, set_force},
+    {"force", "LIST", "", kNotCarried, kSingle, set_force},
 };
 
 }  // namespace

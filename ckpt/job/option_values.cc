@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kHour = 60 * kMinute;
 constexpr int64_t kDay = 24 * kHour;
 // Leaves room to add a duration to any clock.
-constexpr int64_t kLongest = 36500 * kDay;
+constexpr int64_t kMaxDuration = 36500 * kDay;
 
 struct Unit {
   Text names;
@@ -32,11 +32,11 @@ constexpr Text kSignalNames[] = {
 constexpr int kFirstRealTime = kControlSignal + 1;  // glibc's SIGRTMIN.
 
 constexpr SignalSet kUncatchable = signal_bit(SIGKILL) | signal_bit(SIGSTOP);
-constexpr SignalSet kSpokenFor = signal_bit(SIGILL) | signal_bit(SIGTRAP) | signal_bit(SIGABRT) |
-                                 signal_bit(SIGBUS) | signal_bit(SIGFPE) | signal_bit(SIGSEGV) |
-                                 signal_bit(SIGSYS) | signal_bit(SIGCHLD) | signal_bit(SIGCONT) |
-                                 signal_bit(SIGPIPE) | signal_bit(kControlSignal - 1) |
-                                 signal_bit(kControlSignal);
+constexpr SignalSet kReserved = signal_bit(SIGILL) | signal_bit(SIGTRAP) | signal_bit(SIGABRT) |
+                                signal_bit(SIGBUS) | signal_bit(SIGFPE) | signal_bit(SIGSEGV) |
+                                signal_bit(SIGSYS) | signal_bit(SIGCHLD) | signal_bit(SIGCONT) |
+                                signal_bit(SIGPIPE) | signal_bit(kControlSignal - 1) |
+                                signal_bit(kControlSignal);
 
 Text take_span(Text& rest, Text letters) {
   const Text taken(rest.data(), std::min(rest.find_first_not_of(letters), rest.size()));
@@ -49,7 +49,7 @@ std::optional<int64_t> scale(Text number, int64_t unit) {
   const Text whole = take_until(number, '.');
   const std::optional<uint64_t> count = whole.empty() ? 0 : parse_unsigned(whole);
   if ((whole.empty() && number.empty()) || !count) return std::nullopt;
-  if (*count > static_cast<uint64_t>(kLongest / unit)) return std::nullopt;
+  if (*count > static_cast<uint64_t>(kMaxDuration / unit)) return std::nullopt;
   int64_t total = static_cast<int64_t>(*count) * unit;
   for (char digit : number) {
     if (digit < '0' || digit > '9') return std::nullopt;
@@ -129,7 +129,7 @@ std::optional<int64_t> parse_duration(Text text) {
   const bool clock_time = lower.find_first_of(":-") != String::npos;
   const std::optional<int64_t> total =
       clock_time ? parse_clock_time(lower) : parse_with_units(lower);
-  return total && *total <= kLongest ? total : std::nullopt;
+  return total && *total <= kMaxDuration ? total : std::nullopt;
 }
 
 std::optional<int> parse_signal(Text text) {
@@ -159,7 +159,7 @@ Result<SignalSet> parse_triggers(Text text) {
   do {
     const std::optional<int> signal = parse_signal(take_word(rest));
     if (!signal) return failure("give signals such as TERM, SIGUSR1, 15 or TERM,USR1, or none");
-    if (has_signal(kUncatchable | kSpokenFor, *signal)) {
+    if (has_signal(kUncatchable | kReserved, *signal)) {
       return failure(signal_name(*signal),
                      has_signal(kUncatchable, *signal) ? " cannot be caught"
                                                        : " has a meaning that the job needs",

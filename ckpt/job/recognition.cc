@@ -29,16 +29,17 @@ int find_child(int pid, Text name) {
 
 }  // namespace
 
-Marker look_for_marker(int pid) {
+MarkerPresence look_for_marker(int pid) {
   const String line_end = cat(' ', kMarkerPath, '\n');
   // A first thread that has exited shows no mappings.
   for (int tid : list_numbered(cat("/proc/", pid, "/task")).value_or({})) {
     const Result<String> maps = read_file(cat("/proc/", pid, "/task/", tid, "/maps"));
-    if (!maps.ok() && maps.error().code == EACCES) return Marker::kHidden;
+    if (!maps.ok() && maps.error().code == EACCES) return MarkerPresence::kHidden;
     if (!maps.ok() || maps->empty()) continue;
-    return maps->find(line_end) != String::npos ? Marker::kPresent : Marker::kAbsent;
+    return maps->find(line_end) != String::npos ? MarkerPresence::kPresent
+                                                : MarkerPresence::kAbsent;
   }
-  return Marker::kAbsent;
+  return MarkerPresence::kAbsent;
 }
 
 bool takes_control_signal(int pid) {
@@ -68,11 +69,11 @@ SignalMasks read_signal_masks(int pid) {
 }
 
 Runtime find_runtime(int pid) {
-  const Marker marker = look_for_marker(pid);
-  if (marker == Marker::kPresent) return Runtime::kPresent;
+  const MarkerPresence marker = look_for_marker(pid);
+  if (marker == MarkerPresence::kPresent) return Runtime::kPresent;
   const String status = status_text(pid);
   if (!find_field(status, "VmSize")) return Runtime::kInTransit;
-  if (marker == Marker::kHidden) {
+  if (marker == MarkerPresence::kHidden) {
     const String own = status_text(own_pid());
     const bool has_our_ids = find_field(status, "Uid") == find_field(own, "Uid") &&
                              find_field(status, "Gid") == find_field(own, "Gid");

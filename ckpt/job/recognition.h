@@ -6,10 +6,10 @@
 
 namespace cr {
 
-enum class Marker : uint8_t { kPresent, kAbsent, kHidden };
+enum class MarkerPresence : uint8_t { kPresent, kAbsent, kHidden };
 
 // kHidden if the process is not dumpable.
-Marker look_for_marker(int pid);
+MarkerPresence look_for_marker(int pid);
 
 // False while the control signal would be thrown away, or would end the process: across an exec,
 // and in a program that the runtime is not in.

@@ -18,10 +18,10 @@ Vector<String> slurm_environment(Environment environment);
 // As Slurm's commands take it. An array task's SLURM_JOB_ID may stand for the whole array.
 String slurm_job_id(Environment environment);
 
-enum class SlurmVerdict : uint8_t { kRequeue, kRequeuedAlready, kCancelled, kUnknown };
+enum class RequeueDecision : uint8_t { kRequeue, kRequeuedAlready, kCancelled, kUnknown };
 
 // From the output of `scontrol show job`, with times in seconds, and the partition's GraceTime.
-SlurmVerdict judge_slurm_job(Text description, uint64_t restart_count, uint64_t grace_time);
+RequeueDecision decide_requeue(Text description, uint64_t restart_count, uint64_t grace_time);
 
 // After an eviction with --requeue: has Slurm queue the job again, unless it was cancelled or has
 // been requeued already. Runs in the supervisor, or in the saver of a linked program.

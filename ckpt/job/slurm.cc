@@ -11,7 +11,8 @@
 namespace cr {
 namespace {
 
-constexpr int64_t kPatience = 2 * kMinute;  // For a controller that is busy or failing over.
+constexpr int64_t kControllerTimeout =
+    2 * kMinute;  // For a controller that is busy or failing over.
 
 Result<String> find_scontrol(Environment environment) {
   const String path = cat(find_variable(environment, "PATH").value_or(""), ":/usr/bin");
@@ -25,7 +26,7 @@ Result<String> find_scontrol(Environment environment) {
 String read_until_closed(int fd, int writer) {
   String output;
   char piece[1024];
-  while (wait_readable(fd, kPatience / 3)) {
+  while (wait_readable(fd, kControllerTimeout / 3)) {
     const long got = sys_retry(SYS_read, fd, piece, sizeof piece);
     if (got <= 0) return output;
     output.append(piece, got);
@@ -94,16 +95,16 @@ Status requeue(const String& id, Environment environment) {
   CR_ASSIGN(const String description, scontrol({"scontrol", "show", "job", id}, environment));
   const Text restarts = find_variable(environment, "SLURM_RESTART_COUNT").value_or("");
   CR_ASSIGN(const uint64_t grace_time, grace_time_of(description, environment));
-  switch (judge_slurm_job(description, parse_unsigned(restarts).value_or(0), grace_time)) {
-    case SlurmVerdict::kRequeuedAlready:
+  switch (decide_requeue(description, parse_unsigned(restarts).value_or(0), grace_time)) {
+    case RequeueDecision::kRequeuedAlready:
       log_info("Slurm has requeued job ", id);
       return {};
-    case SlurmVerdict::kCancelled:
+    case RequeueDecision::kCancelled:
       log_info("job ", id, " was cancelled, so it is not requeued; submit it again to resume it");
       return {};
-    case SlurmVerdict::kUnknown:
+    case RequeueDecision::kUnknown:
       return failure("scontrol does not show its state");
-    case SlurmVerdict::kRequeue:
+    case RequeueDecision::kRequeue:
       break;
   }
   // Said first, since the requeue may end this process.
@@ -112,7 +113,7 @@ Status requeue(const String& id, Environment environment) {
 }
 
 // Slurm's words for a controller that is busy or out of reach. Its other errors will not pass.
-bool may_pass(const Error& error) {
+bool is_transient(const Error& error) {
   const String message = lower_case(error.message);
   for (Text sign : {"timed out", "timeout", "unable to contact", "connect", "zero bytes",
                     "temporarily", "try again", "standby", "backup", "no answer"}) {
@@ -122,11 +123,12 @@ bool may_pass(const Error& error) {
 }
 
 // Each try looks at the job again: it may have been cancelled, or a requeue may have gone through.
-Status requeue_patiently(const String& id, Environment environment) {
-  const int64_t deadline = monotonic_now() + kPatience;
+Status requeue_with_retries(const String& id, Environment environment) {
+  const int64_t deadline = monotonic_now() + kControllerTimeout;
   for (int64_t pause = 250 * kMillisecond;; pause = std::min(2 * pause, 15 * kSecond)) {
     Status requeued = requeue(id, environment);
-    if (requeued.ok() || !may_pass(requeued.error()) || monotonic_now() > deadline) return requeued;
+    if (requeued.ok() || !is_transient(requeued.error()) || monotonic_now() > deadline)
+      return requeued;
     log_warning(requeued.error().message, "; trying again");
     sleep_for(pause);
   }
@@ -147,21 +149,21 @@ Vector<String> slurm_environment(Environment environment) {
   return entries;
 }
 
-SlurmVerdict judge_slurm_job(Text description, uint64_t restart_count, uint64_t grace_time) {
+RequeueDecision decide_requeue(Text description, uint64_t restart_count, uint64_t grace_time) {
   const Text state = field_of(description, "JobState");
-  if (state.empty()) return SlurmVerdict::kUnknown;
+  if (state.empty()) return RequeueDecision::kUnknown;
   const uint64_t restarts = number_in(description, "Restarts").value_or(0);
   if (restarts > restart_count || state == "PENDING" || state.starts_with("REQUEUE")) {
-    return SlurmVerdict::kRequeuedAlready;
+    return RequeueDecision::kRequeuedAlready;
   }
-  if (state == "CANCELLED") return SlurmVerdict::kCancelled;
+  if (state == "CANCELLED") return RequeueDecision::kCancelled;
   if (state == "RUNNING" || state == "SUSPENDED" || state == "TIMEOUT" || state == "PREEMPTED") {
-    return SlurmVerdict::kRequeue;
+    return RequeueDecision::kRequeue;
   }
   // COMPLETING hides the state that the job will end in.
   const bool preempted = ended_by_preemption(description, grace_time);
   const bool timed_out = field_of(description, "Reason") == "TimeLimit";
-  return preempted || timed_out ? SlurmVerdict::kRequeue : SlurmVerdict::kCancelled;
+  return preempted || timed_out ? RequeueDecision::kRequeue : RequeueDecision::kCancelled;
 }
 
 Status requeue_after_eviction(const JobContext& context) {
@@ -172,7 +174,7 @@ Status requeue_after_eviction(const JobContext& context) {
     log_warning("--requeue does nothing outside a Slurm job; start the job again to resume it");
     return {};
   }
-  const Status requeued = requeue_patiently(id, environment.data());
+  const Status requeued = requeue_with_retries(id, environment.data());
   if (requeued.ok()) return {};
   return failure("cannot requeue job ", id, ": ", requeued.error().message,
                  "; the image is on disk, so submit the job again to resume it");

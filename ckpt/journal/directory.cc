@@ -14,7 +14,7 @@
 namespace cr::journal {
 namespace {
 
-constexpr uint64_t kUsualCapacity = 64 * kMiB;
+constexpr uint64_t kDefaultCapacity = 64 * kMiB;
 constexpr Text kNewLogName = "log.new";
 
 void fill_header(Header& header, const NewEpoch& epoch, uint64_t inode) {
@@ -106,14 +106,14 @@ Result<Pages> create_in_memory(const NewEpoch& epoch) {
 
 }  // namespace
 
-String directory_of(const String& image) { return file_beside(behind_links(image), "journal"); }
+String directory_of(const String& image) { return sidecar_path(follow_symlinks(image), "journal"); }
 
 String new_epoch_directory(const String& image) {
   return cat(directory_of(image), '/', Hex{random_nonce()});
 }
 
 uint32_t choose_capacity() {
-  const uint64_t allowed = std::min({kUsualCapacity, soft_limit(RLIMIT_AS) / 64,
+  const uint64_t allowed = std::min({kDefaultCapacity, soft_limit(RLIMIT_AS) / 64,
                                      soft_limit(RLIMIT_DATA) / 64, soft_limit(RLIMIT_FSIZE)});
   return forced("small-journal")
              ? 2 * kGrowthStep

@@ -9,7 +9,7 @@
 namespace cr::journal {
 namespace {
 
-constexpr uint64_t kLargestLog = 256 * kMiB;
+constexpr uint64_t kMaxLogSize = 256 * kMiB;
 
 }  // namespace
 
@@ -26,7 +26,7 @@ Result<Epoch> Epoch::read(const String& directory) {
   const String path = cat(directory, '/', kLogName);
   CR_ASSIGN(const Fd file, open_file(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW));
   CR_ASSIGN(const FileStatus status, status_of(file.get()));
-  Bytes bytes(std::clamp<uint64_t>(status.st_size, sizeof(Header), kLargestLog));
+  Bytes bytes(std::clamp<uint64_t>(status.st_size, sizeof(Header), kMaxLogSize));
   CR_TRY(read_at(file.get(), bytes, 0, path));
   const Header& header = *reinterpret_cast<const Header*>(bytes.data());
   if (Text(header.facts.magic, kMagic.size()) == kMagic && header.facts.version > kVersion) {

@@ -141,7 +141,7 @@ enum FileFlag : uint32_t {
 // then, and is empty if the job created the file in this epoch.
 struct FileRecord {
   static constexpr RecordType kType = RecordType::kFile;
-  static constexpr uint64_t kMostBlocks = 1024;
+  static constexpr uint64_t kMaxBlocks = 1024;
 
   RecordHead head;
   struct Facts {
@@ -158,15 +158,15 @@ struct FileRecord {
   std::atomic<uint32_t> flags = 0;
   std::atomic<int32_t> write_error = 0;  // An errno that a checkpoint's sync took from the job.
   // A bit for each block whose old bytes are in the data file. A new file's record ends before it.
-  std::atomic<uint64_t> kept_blocks[kMostBlocks / 64] = {};
+  std::atomic<uint64_t> kept_blocks[kMaxBlocks / 64] = {};
 
   bool is_new() const { return head.text_size == 0; }
   bool has(uint32_t any_of) const { return (flags & any_of) != 0; }
 
   // Each block costs a sync, so a larger file has larger blocks.
-  uint64_t block_size() const { return round_up(facts.size / kMostBlocks + 1, 64 * kKiB); }
+  uint64_t block_size() const { return round_up(facts.size / kMaxBlocks + 1, 64 * kKiB); }
   bool has_kept(uint64_t block) const {
-    return (kept_blocks[block % kMostBlocks / 64] >> block % 64 & 1) != 0;
+    return (kept_blocks[block % kMaxBlocks / 64] >> block % 64 & 1) != 0;
   }
 };
 

@@ -150,9 +150,9 @@ RecordHead* Log::find(uint64_t hash, Matcher matches) const {
 
 RecordHead* Log::insert(RecordHead& record, uint64_t hash, Matcher matches) const {
   for (Offset first = bucket(hash);;) {
-    if (RecordHead* rival = find(hash, matches)) {
+    if (RecordHead* existing = find(hash, matches)) {
       record.checksum = 0;  // Readers now pass over it.
-      return rival;
+      return existing;
     }
     record.next_in_bucket = first;
     if (bucket(hash).compare_exchange_strong(first, offset_of(record))) return &record;

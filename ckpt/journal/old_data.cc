@@ -31,7 +31,7 @@ void count_held_bytes(const Log& log, uint64_t bytes, uint64_t free) {
   if (held > (free + held) / 4) log.header().flags |= kWantsCheckpoint;
 }
 
-void give_up(const Log& log, FileRecord& file) {
+void mark_data_lost(const Log& log, FileRecord& file) {
   file.flags |= kDataLost;
   log.header().flags |= kWantsCheckpoint;
 }
@@ -164,15 +164,15 @@ bool lacks_old_bytes(const FileRecord& file, Range changed) {
 
 void keep_old_bytes(const Log& log, FileRecord& file, Range changed, const char* path) {
   if (!lacks_old_bytes(file, changed)) return;
-  if ((log.header().flags & kReleased) != 0) return give_up(log, file);
+  if ((log.header().flags & kReleased) != 0) return mark_data_lost(log, file);
   const Fd source = open_for_reading(path);
   const Fd data = open_in_epoch(log.directory(), kDataName, O_WRONLY);
-  if (!source.valid() || !data.valid()) return give_up(log, file);
+  if (!source.valid() || !data.valid()) return mark_data_lost(log, file);
   for (Range rest = blocks_within(file, changed); !rest.empty();) {
     Range run{rest.start, rest.start};
     while (run.end < rest.end && !file.has_kept(run.end)) run.end++;
     if (!run.empty() && !keep_blocks(log, file, run, source.get(), data.get()))
-      return give_up(log, file);
+      return mark_data_lost(log, file);
     rest.start = run.end + 1;
   }
 }

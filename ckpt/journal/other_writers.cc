@@ -27,21 +27,20 @@ bool is_local_file_system(uint64_t type) {
   return std::ranges::count(kLocal, type) != 0 && !forced("remote-files");
 }
 
-bool shows_other_writer(const FileRecord& file, const FileStatus& found, Certainty certainty) {
+bool shows_other_writer(const FileRecord& file, const FileStatus& found, Certainty limits) {
   if (file.has(kHasOtherWriter)) return true;
   if (file.has(kWritableWithoutCalls | kUndoing) || S_ISDIR(found.st_mode)) return false;
   const uint64_t size = found.st_size;
   if (S_ISREG(found.st_mode) && !file.has(kWrittenInPlace)) {
     if (size < file.facts.size) return true;
-    if (size > file.largest_size.value() && certainty.is_record_current) return true;
+    if (size > file.largest_size.value() && limits.is_record_current) return true;
   }
   const int64_t modified = to_nanoseconds(found.st_mtim);
   if (modified == file.facts.modified || modified == file.date_set) return false;
-  const bool has_open_call = (file.activity.value() & kMostCalls) != 0;
+  const bool has_open_call = (file.activity.value() & kMaxCalls) != 0;
   // As after `cp -p`. The job may have died while it set a date itself.
-  if (modified < certainty.earliest_date && !(has_open_call && file.has(kDateSet))) return true;
-  return modified >
-         last_change(file) + certainty.date_margin + (has_open_call ? kOpenCallMargin : 0);
+  if (modified < limits.earliest_date && !(has_open_call && file.has(kDateSet))) return true;
+  return modified > last_change(file) + limits.date_margin + (has_open_call ? kOpenCallMargin : 0);
 }
 
 WriterMark read_writer_mark(int fd, const char* path, uint64_t inode) {

@@ -14,7 +14,7 @@ namespace cr::journal {
 // FileRecord::activity holds the time of the job's last change, in milliseconds since 1970, and in
 // its low bits the number of calls that are changing the file now.
 inline constexpr unsigned kCallBits = 6;
-inline constexpr uint64_t kMostCalls = (1 << kCallBits) - 1;
+inline constexpr uint64_t kMaxCalls = (1 << kCallBits) - 1;
 
 inline int64_t last_change(const FileRecord& file) {
   return static_cast<int64_t>(file.activity.value() >> kCallBits) * kMillisecond;
@@ -24,9 +24,9 @@ inline int64_t last_change(const FileRecord& file) {
 inline void note_activity(FileRecord& file, uint32_t tag, int64_t now, int calls) {
   const uint64_t time = (now + kMillisecond - 1) / kMillisecond;
   file.activity.update(tag, [&](uint64_t value) {
-    const int open = static_cast<int>(value & kMostCalls) + calls;
+    const int open = static_cast<int>(value & kMaxCalls) + calls;
     return std::max(time, value >> kCallBits) << kCallBits |
-           std::min<uint64_t>(std::max(open, 0), kMostCalls);
+           std::min<uint64_t>(std::max(open, 0), kMaxCalls);
   });
 }
 
@@ -46,7 +46,7 @@ struct Certainty {
   int64_t earliest_date = 0;
 };
 
-bool shows_other_writer(const FileRecord& file, const FileStatus& found, Certainty certainty);
+bool shows_other_writer(const FileRecord& file, const FileStatus& found, Certainty limits);
 
 // An extended attribute that names the job, and the run of it, which wrote the file last.
 struct WriterMark {

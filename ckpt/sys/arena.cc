@@ -12,12 +12,12 @@
 namespace cr {
 namespace {
 
-constexpr size_t kSmallestBlock = 16;
-constexpr size_t kSmallestRegion = 256 * kKiB;
-constexpr size_t kWorthReturning = 256 * kKiB;
-constexpr size_t kMostRegions = 64;
+constexpr size_t kMinBlockSize = 16;
+constexpr size_t kMinRegionSize = 256 * kKiB;
+constexpr size_t kMinSizeToDiscard = 256 * kKiB;
+constexpr size_t kMaxRegions = 64;
 
-size_t size_class(size_t size) { return std::bit_width(std::max(size, kSmallestBlock) - 1); }
+size_t size_class(size_t size) { return std::bit_width(std::max(size, kMinBlockSize) - 1); }
 
 // Regions are never unmapped one by one, so a list of mappings that was read a moment ago holds no
 // arena memory that regions() does not cover.
@@ -64,8 +64,8 @@ class Arena {
 
   bool grow(size_t needed) {
     if (unused_.size() >= needed) return true;
-    if (region_count_ == kMostRegions) return false;
-    const size_t size = std::max(round_up(needed, kPageSize), kSmallestRegion << region_count_ / 2);
+    if (region_count_ == kMaxRegions) return false;
+    const size_t size = std::max(round_up(needed, kPageSize), kMinRegionSize << region_count_ / 2);
     const long start = sys(SYS_mmap, 0, size, PROT_READ | PROT_WRITE,
                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start < 0) return false;
@@ -76,7 +76,7 @@ class Arena {
   }
 
   Mutex mutex_;
-  Range regions_[kMostRegions];
+  Range regions_[kMaxRegions];
   std::atomic<size_t> region_count_ = 0;
   Range unused_;
   FreeBlock* free_by_size_class_[64] = {};
@@ -100,7 +100,7 @@ void* allocate(size_t size) {
 void deallocate(void* block, size_t size) {
   // With -Os, GCC 12 can drop the test with which an empty vector avoids this call.
   if (block == nullptr) return;
-  if (size >= kWorthReturning) {
+  if (size >= kMinSizeToDiscard) {
     const uint64_t start = round_up(address_of(block), kPageSize);
     sys(SYS_madvise, start, round_down(address_of(block) + size, kPageSize) - start, MADV_DONTNEED);
   }
@@ -114,7 +114,7 @@ bool reserve_arena(size_t size) {
 
 Vector<Range> arena_ranges() {
   Vector<Range> ranges;
-  ranges.reserve(std::size(arenas) * kMostRegions);
+  ranges.reserve(std::size(arenas) * kMaxRegions);
   for (const Arena& arena : arenas)
     ranges.insert(ranges.end(), arena.regions().begin(), arena.regions().end());
   return ranges;

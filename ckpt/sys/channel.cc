@@ -35,11 +35,11 @@ ucred peer_of(int socket) {
 
 // The peer often waits for the message, and has no other way to hear of a failure.
 template <class... Args>
-long send_through_shortage(long call, Args... args) {
-  constexpr int kMostTries = 100;
+long send_with_retries(long call, Args... args) {
+  constexpr int kMaxTries = 100;
   for (int tries = 1;; tries++) {
     const long sent = sys_retry(call, args...);
-    if ((sent != -ENOBUFS && sent != -ENOMEM) || tries == kMostTries) return sent;
+    if ((sent != -ENOBUFS && sent != -ENOMEM) || tries == kMaxTries) return sent;
     sleep_for(10 * kMillisecond);
   }
 }
@@ -120,11 +120,10 @@ Status Channel::send(uint32_t type, ByteView body, std::span<const int> descript
     *rights = {CMSG_LEN(descriptors.size_bytes()), SOL_SOCKET, SCM_RIGHTS};
     std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
   }
-  long sent = send_through_shortage(SYS_sendmsg, fd(), &message, MSG_NOSIGNAL);
+  long sent = send_with_retries(SYS_sendmsg, fd(), &message, MSG_NOSIGNAL);
   if (sent <= 0 && sent != -ENOBUFS && sent != -ENOMEM) return lost_peer(sent);
   for (; sent > 0 && !body.empty(); body = body.subspan(std::max(sent, 0L))) {
-    sent =
-        send_through_shortage(SYS_sendto, fd(), body.data(), body.size(), MSG_NOSIGNAL, nullptr, 0);
+    sent = send_with_retries(SYS_sendto, fd(), body.data(), body.size(), MSG_NOSIGNAL, nullptr, 0);
   }
   if (sent > 0) return {};
   // The peer would wait for ever, or take the next message for the rest of this one.

@@ -10,9 +10,9 @@ namespace {
 
 using NodeMask = decltype(KernelMemoryPolicy::nodes);
 
-constexpr uint32_t kMostNodes = sizeof(NodeMask) * 8;
+constexpr uint32_t kMaxNodes = sizeof(NodeMask) * 8;
 // The kernel takes one bit less than it is told.
-constexpr uint32_t kMaskArgument = kMostNodes + 1;
+constexpr uint32_t kMaskArgument = kMaxNodes + 1;
 
 KernelMemoryPolicy read_policy(uint64_t address, int flags) {
   KernelMemoryPolicy policy;
@@ -23,7 +23,7 @@ KernelMemoryPolicy read_policy(uint64_t address, int flags) {
 NodeMask mask_of(const Vector<uint32_t>& nodes) {
   NodeMask mask{};
   for (uint32_t node : nodes) {
-    if (node < kMostNodes) mask[node / 64] |= uint64_t{1} << node % 64;
+    if (node < kMaxNodes) mask[node / 64] |= uint64_t{1} << node % 64;
   }
   return mask;
 }

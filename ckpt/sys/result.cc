@@ -5,13 +5,13 @@
 namespace cr {
 namespace {
 
-struct Meaning {
+struct ErrnoText {
   int code;
   const char* text;
 };
 
 // strerror() may load a translation, which calls malloc.
-constexpr Meaning kMeanings[] = {
+constexpr ErrnoText kErrnoTexts[] = {
     {EPERM, "Operation not permitted"},
     {ENOENT, "No such file or directory"},
     {ESRCH, "No such process"},
@@ -69,8 +69,8 @@ constexpr Meaning kMeanings[] = {
 
 Error explain_errno(long result, String what) {
   const int code = static_cast<int>(result < 0 ? -result : result);
-  for (const Meaning& meaning : kMeanings) {
-    if (meaning.code == code) return {.message = cat(what, ": ", meaning.text), .code = code};
+  for (const ErrnoText& entry : kErrnoTexts) {
+    if (entry.code == code) return {.message = cat(what, ": ", entry.text), .code = code};
   }
   return {.message = cat(what, ": error ", code), .code = code};
 }

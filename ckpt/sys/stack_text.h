@@ -8,12 +8,12 @@
 namespace cr {
 
 // A short string that needs no allocator. What does not fit is dropped.
-template <size_t kRoom>
+template <size_t kCapacity>
 class StackText {
  public:
   StackText& add(Text text) {
-    size_ += text.copy(letters_ + size_, kRoom - size_);
-    letters_[size_] = '\0';
+    size_ += text.copy(chars_ + size_, kCapacity - size_);
+    chars_[size_] = '\0';
     return *this;
   }
 
@@ -25,7 +25,7 @@ class StackText {
   // Keeps only the first `size` letters.
   StackText& shorten(size_t size) {
     size_ = std::min(size, size_);
-    letters_[size_] = '\0';
+    chars_[size_] = '\0';
     return *this;
   }
 
@@ -33,19 +33,19 @@ class StackText {
   // negated errno or fills all the room.
   template <class Read>
   bool add_from(Read read) {
-    const long size = read(letters_ + size_, kRoom - size_);
-    const bool fits = size >= 0 && size_ + size < kRoom;
+    const long size = read(chars_ + size_, kCapacity - size_);
+    const bool fits = size >= 0 && size_ + size < kCapacity;
     if (fits) size_ += size;
-    letters_[size_] = '\0';
+    chars_[size_] = '\0';
     return fits;
   }
 
-  Text text() const { return {letters_, size_}; }
-  bool full() const { return size_ == kRoom; }
-  const char* c_str() const { return letters_; }
+  Text text() const { return {chars_, size_}; }
+  bool full() const { return size_ == kCapacity; }
+  const char* c_str() const { return chars_; }
 
  private:
-  char letters_[kRoom + 1] = {};
+  char chars_[kCapacity + 1] = {};
   size_t size_ = 0;
 };
 

@@ -57,7 +57,7 @@ Result<Vector<Backtrace>> read_backtraces(const SavedJob& job, const Process& pr
       CR_ASSIGN(frames.emplace_back(), namer.name(code));
     }
   }
-  CR_TRY(memory.soundness());
+  CR_TRY(memory.read_status());
   return backtraces;
 }
 

@@ -15,8 +15,8 @@ struct Side {
   const Process* process;
 };
 
-Vector<TurnoverItem> descriptors_of(Side side) {
-  Vector<TurnoverItem> list;
+Vector<ListItem> descriptors_of(Side side) {
+  Vector<ListItem> list;
   for (const Descriptor& descriptor : side.process->descriptors) {
     const OpenFile* file = side.job.open_file(descriptor.open_file);
     // A standard stream is the same one, whatever each restarter had there.
@@ -29,8 +29,8 @@ Vector<TurnoverItem> descriptors_of(Side side) {
   return list;
 }
 
-Vector<TurnoverItem> threads_of(Side side, bool same_run) {
-  Vector<TurnoverItem> list;
+Vector<ListItem> threads_of(Side side, bool same_run) {
+  Vector<ListItem> list;
   for (const Thread& thread : side.process->threads) {
     // A restart may change a thread's id, but not the address of its TLS. Within one run the id is
     // the better key, because a later thread may reuse the address.
@@ -42,17 +42,17 @@ Vector<TurnoverItem> threads_of(Side side, bool same_run) {
 }
 
 // Appends to `to` each of `items` whose key is not among those of `others`.
-void add_missing(Vector<TurnoverItem>& to, const Vector<TurnoverItem>& items,
-                 const Vector<TurnoverItem>& others) {
+void add_missing(Vector<ListItem>& to, const Vector<ListItem>& items,
+                 const Vector<ListItem>& others) {
   std::set<Text> known;
-  for (const TurnoverItem& other : others) known.insert(other.key);
-  for (const TurnoverItem& item : items) {
+  for (const ListItem& other : others) known.insert(other.key);
+  for (const ListItem& item : items) {
     if (!known.contains(item.key)) to.push_back(item);
   }
 }
 
-void compare_lists(Turnover& changes, const Vector<TurnoverItem>& before,
-                   const Vector<TurnoverItem>& after) {
+void compare_lists(ListChanges& changes, const Vector<ListItem>& before,
+                   const Vector<ListItem>& after) {
   add_missing(changes.added, after, before);
   add_missing(changes.removed, before, after);
 }

@@ -17,24 +17,24 @@ struct SegmentChange {
 };
 
 // A descriptor, thread or process that only one of the images has.
-struct TurnoverItem {
+struct ListItem {
   int pid = 0;
   int number = 0;  // The descriptor's, the thread's or again the process's.
   String name;
   String key = {};  // Equal for the same item in both images.
 };
 
-struct Turnover {
-  Vector<TurnoverItem> added;
-  Vector<TurnoverItem> removed;
+struct ListChanges {
+  Vector<ListItem> added;
+  Vector<ListItem> removed;
 };
 
 struct Comparison {
   int64_t elapsed = 0;             // By the wall clock; negative if the images are swapped.
   Vector<SegmentChange> segments;  // Those that changed, the largest growth first.
-  Turnover processes;
-  Turnover threads;
-  Turnover descriptors;
+  ListChanges processes;
+  ListChanges threads;
+  ListChanges descriptors;
 
   int64_t growth() const;
   int64_t per_hour(int64_t bytes) const;

@@ -59,8 +59,8 @@ uint64_t count_by_gnu_hash(SavedMemory& memory, uint64_t table) {
     uint32_t buckets, first_hashed, filter_words, shift;
   };
   const auto header = memory.read<Header>(table);
-  constexpr uint32_t kMost = 1 << 22;
-  if (!header || header->buckets > kMost) return 0;
+  constexpr uint32_t kMax = 1 << 22;
+  if (!header || header->buckets > kMax) return 0;
   const uint64_t buckets = table + sizeof *header + header->filter_words * sizeof(uint64_t);
   uint64_t last = 0;
   for (uint64_t i = 0; i < header->buckets; i++) {
@@ -69,7 +69,7 @@ uint64_t count_by_gnu_hash(SavedMemory& memory, uint64_t table) {
   if (last < header->first_hashed) return header->first_hashed;
   // The lowest bit of a hash ends its chain.
   const uint64_t chains = buckets + 4 * (uint64_t{header->buckets} - header->first_hashed);
-  while (last < kMost && memory.read<uint32_t>(chains + 4 * last).value_or(1) % 2 == 0) last++;
+  while (last < kMax && memory.read<uint32_t>(chains + 4 * last).value_or(1) % 2 == 0) last++;
   return last + 1;
 }
 

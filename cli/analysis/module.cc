@@ -10,8 +10,8 @@ std::optional<Module> read_module(SavedMemory& memory, const Mapping& first) {
   Module module{first.name, elf_identity(memory.read_bytes(start, kPageSize)), first.range};
   const auto file = memory.read<Elf64_Ehdr>(start);
   if (module.identity.empty() || !file) return std::nullopt;
-  constexpr uint64_t kMostHeaders = 256;
-  for (uint64_t i = 0; i < std::min<uint64_t>(file->e_phnum, kMostHeaders); i++) {
+  constexpr uint64_t kMaxHeaders = 256;
+  for (uint64_t i = 0; i < std::min<uint64_t>(file->e_phnum, kMaxHeaders); i++) {
     const auto header = memory.read<Elf64_Phdr>(start + file->e_phoff + i * sizeof(Elf64_Phdr));
     if (!header) return std::nullopt;
     module.headers.push_back(*header);

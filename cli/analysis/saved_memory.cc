@@ -6,7 +6,7 @@ namespace cr {
 namespace {
 
 constexpr uint64_t kBlockSize = 64 * kKiB;
-constexpr size_t kMostBlocks = 1024;
+constexpr size_t kMaxBlocks = 1024;
 constexpr uint64_t kLongestRead = 64 * kMiB;
 
 }  // namespace
@@ -27,9 +27,10 @@ ByteView SavedMemory::block_from(uint64_t address) {
   const uint64_t start = mapping->range.start + offset;
   if (!blocks_.contains(start)) {
     Bytes block(std::min(kBlockSize, mapping->range.end - start));
-    if (!untouched && soundness_.ok()) soundness_ = job.image.read(mapping->content, offset, block);
-    if (!soundness_.ok()) return {};
-    if (blocks_.size() == kMostBlocks) blocks_.clear();
+    if (!untouched && read_status_.ok())
+      read_status_ = job.image.read(mapping->content, offset, block);
+    if (!read_status_.ok()) return {};
+    if (blocks_.size() == kMaxBlocks) blocks_.clear();
     blocks_[start] = std::move(block);
   }
   return ByteView(blocks_[start]).subspan(address - start);

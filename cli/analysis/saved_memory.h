@@ -27,7 +27,7 @@ class SavedMemory {
   }
 
   // Fails if a read has met damage, as opposed to an address that leads nowhere.
-  const Status& soundness() const { return soundness_; }
+  const Status& read_status() const { return read_status_; }
 
   const SavedJob& job;
   const Process& process;
@@ -36,7 +36,7 @@ class SavedMemory {
   ByteView block_from(uint64_t address);
 
   std::map<uint64_t, Bytes> blocks_;  // By address.
-  Status soundness_;
+  Status read_status_;
 };
 
 }  // namespace cr

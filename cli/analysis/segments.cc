@@ -83,7 +83,7 @@ Usage total_usage(const SavedJob& job, const Process& process) {
 Result<Vector<Segment>> read_segments(const SavedJob& job, const Process& process) {
   SavedMemory memory(job, process);
   const Classifier classifier(memory);
-  CR_TRY(memory.soundness());
+  CR_TRY(memory.read_status());
   Vector<Segment> segments;
   std::map<SegmentKey, size_t> places;
   for (const Mapping& mapping : process.mappings) {

@@ -14,7 +14,7 @@ struct CodeAddress {
   uint64_t within_function() const { return after_call ? address - 1 : address; }
 };
 
-inline constexpr size_t kMostFrames = 100000;
+inline constexpr size_t kMaxFrames = 100000;
 
 class Unwinder {
  public:

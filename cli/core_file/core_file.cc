@@ -175,8 +175,8 @@ Status write_core(SavedMemory& memory, int fd, Text name) {
   return {};
 }
 
-Status write_stand_in(SavedMemory& memory, const Module& module, const SymbolFile& symbols, int fd,
-                      Text name) {
+Status write_rebuilt_program(SavedMemory& memory, const Module& module, const SymbolFile& symbols,
+                             int fd, Text name) {
   CR_TRY(unpack_symbol_file(memory.job, symbols, fd));
   for (const Elf64_Phdr& header : module.headers) {
     for (uint64_t done = 0; header.p_type == PT_LOAD && done < header.p_filesz; done += kMiB) {
@@ -186,7 +186,7 @@ Status write_stand_in(SavedMemory& memory, const Module& module, const SymbolFil
       CR_TRY(write_at(fd, piece, header.p_offset + done, name));
     }
   }
-  CR_TRY(memory.soundness());
+  CR_TRY(memory.read_status());
   return symbols.has_debug_info ? Status() : hide_missing_sections(fd, name);
 }
 

@@ -13,7 +13,7 @@ Result<Bytes> make_core_notes(SavedMemory& memory);
 
 // Puts a program together again from its mappings and its symbol file, for gdb to read in place of
 // one that has been rebuilt or removed. Its data is as the job left it, so it cannot be run.
-Status write_stand_in(SavedMemory& memory, const Module& module, const SymbolFile& symbols, int fd,
-                      Text name);
+Status write_rebuilt_program(SavedMemory& memory, const Module& module, const SymbolFile& symbols,
+                             int fd, Text name);
 
 }  // namespace cr

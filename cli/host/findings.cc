@@ -23,7 +23,7 @@
 namespace cr {
 namespace {
 
-using Verdict = Finding::Verdict;
+using Grade = Finding::Grade;
 
 bool child_succeeds(long child) {
   int status = 0;
@@ -84,14 +84,14 @@ bool has_huge_pages() {
   return choice.ok() && choice->find("[never]") == String::npos;
 }
 
-struct Feature {
+struct HostFeature {
   Text topic;
   bool (*available)();
   Text with;
   Text without;
 };
 
-constexpr std::array<Feature, 7> kFeatures = {{
+constexpr std::array<HostFeature, 7> kFeatures = {{
     {"user namespaces", enter_user_namespace, "a job can get its old ids back",
      "Jobs resume with new process ids, and a process tree is refused with exit 86. An "
      "administrator can allow them; in a container, see its seccomp profile."},
@@ -118,14 +118,14 @@ Finding examine_kernel() {
   const uint64_t minor = parse_unsigned(take_until(rest, '.')).value_or(0);
   const String fact = cat("Linux ", printable(names.release));
   if (std::pair(major, minor) >= std::pair<uint64_t, uint64_t>(4, 18)) {
-    return {"kernel", Verdict::kGood, fact};
+    return {"kernel", Grade::kGood, fact};
   }
-  return {"kernel", Verdict::kLimited, fact, "ckpt is made for Linux 4.18 and later."};
+  return {"kernel", Grade::kLimited, fact, "ckpt is made for Linux 4.18 and later."};
 }
 
 Finding examine_cpu() {
   const int level = cpu_level();
-  return {"CPU", Verdict::kGood,
+  return {"CPU", Grade::kGood,
           cat("x86-64-v", level, ", ", printable(capture_cpu(CpuLevel::kNative, nullptr).model)),
           level < 3 ? ""
                     : cat("A job that starts here needs these instructions wherever it resumes. On "
@@ -137,21 +137,21 @@ Finding examine_directory() {
   constexpr Text kTopic = "this directory";
   struct statfs space {};
   if (access(".", W_OK) != 0 || statfs(".", &space) != 0) {
-    return {kTopic, Verdict::kLimited, "not writable", "Send images elsewhere with --image."};
+    return {kTopic, Grade::kLimited, "not writable", "Send images elsewhere with --image."};
   }
   const uint64_t free_bytes = space.f_bavail * space.f_bsize;
   const String fact = cat(human_size(free_bytes), " free");
   if (space.f_type == TMPFS_MAGIC || space.f_type == RAMFS_MAGIC) {
-    return {kTopic, Verdict::kLimited, cat(fact, ", in memory"),
+    return {kTopic, Grade::kLimited, cat(fact, ", in memory"),
             "Images here are lost with the node. Send them to a shared disk with --image."};
   }
   rlimit limit{};
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
-    return {kTopic, Verdict::kLimited, cat(fact, ", files limited to ", human_size(limit.rlim_cur)),
+    return {kTopic, Grade::kLimited, cat(fact, ", files limited to ", human_size(limit.rlim_cur)),
             "A larger image cannot be saved. See `ulimit -f`."};
   }
-  if (free_bytes >= kGiB) return {kTopic, Verdict::kGood, fact};
-  return {kTopic, Verdict::kLimited, fact, "A save needs room for the old image and the new one."};
+  if (free_bytes >= kGiB) return {kTopic, Grade::kGood, fact};
+  return {kTopic, Grade::kLimited, fact, "A save needs room for the old image and the new one."};
 }
 
 bool is_on_path(Text program) {
@@ -176,21 +176,21 @@ Finding examine_scheduler() {
   }};
   for (const Scheduler& each : kSchedulers) {
     if (find_variable(environ, each.variable) || is_on_path(each.command)) {
-      return {"scheduler", Verdict::kGood, String(each.name), String(each.advice)};
+      return {"scheduler", Grade::kGood, String(each.name), String(each.advice)};
     }
   }
-  return {"scheduler", Verdict::kGood, "none found"};
+  return {"scheduler", Grade::kGood, "none found"};
 }
 
 }  // namespace
 
 Vector<Finding> examine_host() {
   Vector<Finding> findings = {examine_kernel()};
-  for (const Feature& feature : kFeatures) {
+  for (const HostFeature& feature : kFeatures) {
     findings.push_back(
         in_child(feature.available)
-            ? Finding{feature.topic, Verdict::kGood, String(feature.with)}
-            : Finding{feature.topic, Verdict::kLimited, "not available", String(feature.without)});
+            ? Finding{feature.topic, Grade::kGood, String(feature.with)}
+            : Finding{feature.topic, Grade::kLimited, "not available", String(feature.without)});
   }
   findings.insert(findings.end(), {examine_cpu(), examine_directory(), examine_scheduler()});
   return findings;

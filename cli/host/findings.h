@@ -6,10 +6,10 @@
 namespace cr {
 
 struct Finding {
-  enum class Verdict : uint8_t { kGood, kLimited, kBroken };
+  enum class Grade : uint8_t { kGood, kLimited, kBroken };
 
   Text topic;
-  Verdict verdict;
+  Grade grade;
   String fact;
   String consequence = {};
 };

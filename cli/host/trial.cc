@@ -17,7 +17,7 @@
 namespace cr {
 namespace {
 
-constexpr int64_t kPatience = 30 * kSecond;
+constexpr int64_t kTimeout = 30 * kSecond;
 // Only a job that has resumed can print the first word, which it read before its eviction.
 constexpr Text kScript = R"(read first; echo ready; read second; echo "$first $second")";
 
@@ -33,12 +33,12 @@ Vector<String> plain_environment() {
 }
 
 // One run of the ckpt command, with pipes for its standard streams. Killed if it is dropped early.
-class Step {
+class CommandRun {
  public:
-  Step() = default;
-  Step(const Step&) = delete;
-  Step& operator=(const Step&) = delete;
-  ~Step() {
+  CommandRun() = default;
+  CommandRun(const CommandRun&) = delete;
+  CommandRun& operator=(const CommandRun&) = delete;
+  ~CommandRun() {
     if (pid_ > 0 && kill(pid_, SIGKILL) == 0) waitpid(pid_, nullptr, 0);
   }
 
@@ -68,7 +68,7 @@ class Step {
   Status await_output(Text wanted) {
     while (printed_.find(wanted) == String::npos) {
       CR_ASSIGN(const bool more, read_more());
-      if (!more) return complaint("ended early");
+      if (!more) return failure_with_output("ended early");
     }
     return {};
   }
@@ -79,8 +79,10 @@ class Step {
     }
     int status = 0;
     waitpid(std::exchange(pid_, 0), &status, 0);
-    if (WIFSIGNALED(status)) return complaint(cat("was killed by signal ", WTERMSIG(status)));
-    if (WEXITSTATUS(status) != wanted) return complaint(cat("exited ", WEXITSTATUS(status)));
+    if (WIFSIGNALED(status))
+      return failure_with_output(cat("was killed by signal ", WTERMSIG(status)));
+    if (WEXITSTATUS(status) != wanted)
+      return failure_with_output(cat("exited ", WEXITSTATUS(status)));
     return {};
   }
 
@@ -95,8 +97,8 @@ class Step {
 
   Result<bool> read_more() {
     pollfd wait{output_.get(), POLLIN, 0};
-    if (sys_retry(SYS_poll, &wait, 1, kPatience / kMillisecond) == 0) {
-      return complaint(cat("gave no answer in ", human_duration(kPatience)));
+    if (sys_retry(SYS_poll, &wait, 1, kTimeout / kMillisecond) == 0) {
+      return failure_with_output(cat("gave no answer in ", human_duration(kTimeout)));
     }
     std::array<char, 1024> buffer{};
     const long size = sys_retry(SYS_read, output_.get(), buffer.data(), buffer.size());
@@ -104,7 +106,7 @@ class Step {
     return size > 0;
   }
 
-  Error complaint(Text what) const {
+  Error failure_with_output(Text what) const {
     return failure(name_, ' ', what, printed_.empty() ? "" : ": ", trim(printed_));
   }
 
@@ -116,20 +118,20 @@ class Step {
 };
 
 Result<TrialTimes> try_with_image(const String& image, Text ids) {
-  Step job;
+  CommandRun job;
   CR_TRY(
       job.start({"run", "--log", "quiet", "--image", image, "--", "/bin/sh", "-c", String(kScript)},
                 "saved\n"));
   CR_TRY(job.await_output("ready\n"));
 
   const int64_t began = monotonic_now();
-  Step save;
+  CommandRun save;
   CR_TRY(save.start({"save", "--exit", cat(job.pid())}, ""));
   CR_TRY(save.await_exit(0));
   CR_TRY(job.await_exit(kExitEvicted));
 
   const int64_t saved = monotonic_now();
-  Step restart;
+  CommandRun restart;
   CR_TRY(restart.start({"restart", "--log", "quiet", "--ids", String(ids), image}, "resumed\n"));
   CR_TRY(restart.await_output("saved resumed\n"));
   CR_TRY(restart.await_exit(0));

@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kLongestQuotedLine = 200;
 
-String circumstance(const JobContext& context, Text name) {
+String identity_value(const JobContext& context, Text name) {
   for (const Option& option : context.options) {
     if (option.name == name) return option.value;
   }
@@ -38,8 +38,8 @@ bool is_same_task(const String& saved, const String& given) {
 }
 
 bool is_same_input(const JobContext& saved, const JobContext& given) {
-  const String before = circumstance(saved, kStdinOption);
-  const String now = circumstance(given, kStdinOption);
+  const String before = identity_value(saved, kStdinIdentity);
+  const String now = identity_value(given, kStdinIdentity);
   const auto absolute = [](const String& path, const JobContext& context) {
     return path.starts_with('/') ? path : cat(context.directory, '/', path);
   };
@@ -49,13 +49,14 @@ bool is_same_input(const JobContext& saved, const JobContext& given) {
 
 }  // namespace
 
-void note_circumstances(JobContext& context) {
-  context.options.push_back({String(kTaskOption), task_suffix(environ)});
+void record_identity(JobContext& context) {
+  context.options.push_back({String(kTaskIdentity), task_suffix(environ)});
   // A here-document is a deleted file, with a new name each time.
   const Result<FileStatus> input = status_of(STDIN_FILENO);
   if (!input.ok() || !S_ISREG(input->st_mode) || input->st_nlink == 0) return;
   const String path = read_link("/proc/self/fd/0").value_or({});
-  context.options.push_back({String(kStdinOption), path_within(path, context.directory, environ)});
+  context.options.push_back(
+      {String(kStdinIdentity), path_within(path, context.directory, environ)});
 }
 
 Status check_same_job(const JobContext& saved, const JobContext& given) {
@@ -67,20 +68,22 @@ Status check_same_job(const JobContext& saved, const JobContext& given) {
   if (!is_same_line(saved.origin, given.origin)) {
     return made_by("another command line, ", quote_line(saved.origin.command));
   }
-  const String task = circumstance(saved, kTaskOption);
-  if (!is_same_task(task, circumstance(given, kTaskOption))) {
+  const String task = identity_value(saved, kTaskIdentity);
+  if (!is_same_task(task, identity_value(given, kTaskIdentity))) {
     return made_by("another task or rank, ", quote(Text(task).substr(task.empty() ? 0 : 1)));
   }
   if (!is_same_input(saved, given)) {
-    return made_by("a job with another standard input, ", quote(circumstance(saved, kStdinOption)));
+    return made_by("a job with another standard input, ",
+                   quote(identity_value(saved, kStdinIdentity)));
   }
   return {};
 }
 
 uint64_t hash_of_step(const JobContext& context) {
   Vector<String> words = context.origin.relative_command;
-  words.insert(words.end(), {circumstance(context, kTaskOption),
-                             circumstance(context, kStdinOption), context.settings.stdout_file});
+  words.insert(words.end(),
+               {identity_value(context, kTaskIdentity), identity_value(context, kStdinIdentity),
+                context.settings.stdout_file});
   return hash_of(words);
 }
 

@@ -6,7 +6,7 @@
 namespace cr {
 
 // Adds the array task and the file on stdin to the options of a job that is about to start.
-void note_circumstances(JobContext& context);
+void record_identity(JobContext& context);
 
 // Refuses the image of another command line, task or standard input.
 Status check_same_job(const JobContext& saved, const JobContext& given);

@@ -15,8 +15,8 @@ namespace {
 
 // A holder that has just been killed or evicted takes a moment to go, and a job takes much longer
 // to give back a large memory.
-constexpr int64_t kWaitForLiving = kSecond;
-constexpr int64_t kWaitForDying = kMinute;
+constexpr int64_t kLiveHolderTimeout = kSecond;
+constexpr int64_t kDeadHolderTimeout = kMinute;
 
 struct LockHolder {
   uint64_t pid = 0;
@@ -60,7 +60,7 @@ Result<ImageLock> ImageLock::take(const String& image) {
                    "; an image is an ordinary file");
   }
   ImageLock lock;
-  lock.path_ = file_beside(behind_links(image), "lock");
+  lock.path_ = sidecar_path(follow_symlinks(image), "lock");
   const int64_t began = monotonic_now();
   while (!lock.file_.valid()) {
     Result<Fd> file = open_file(lock.path_, O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
@@ -77,8 +77,8 @@ Result<ImageLock> ImageLock::take(const String& image) {
       lock.file_ = std::move(*file);
     } else {
       const LockHolder holder = holder_of(file->get());
-      const int64_t patience = holder.has_ended() ? kWaitForDying : kWaitForLiving;
-      if (monotonic_now() - began > patience) return in_use(image, holder);
+      const int64_t wait_limit = holder.has_ended() ? kDeadHolderTimeout : kLiveHolderTimeout;
+      if (monotonic_now() - began > wait_limit) return in_use(image, holder);
       sleep_for(2 * kMillisecond);
     }
   }

@@ -18,7 +18,7 @@ bool begins_as_image(const String& path) {
 }  // namespace
 
 Status remove_image(const String& path) {
-  const String image = behind_links(path);
+  const String image = follow_symlinks(path);
   storage::remove_unfinished_save(image);
   if (begins_as_image(image)) {
     CR_TRY(check(sys(SYS_unlinkat, AT_FDCWD, image.c_str(), 0), "cannot remove the image ",
@@ -28,8 +28,8 @@ Status remove_image(const String& path) {
   return {};
 }
 
-Status make_room_for_image(const String& path) {
-  const String image = behind_links(path);
+Status discard_image(const String& path) {
+  const String image = follow_symlinks(path);
   if (begins_as_image(image)) log_info("--fresh: discarding ", quote(path));
   CR_TRY(remove_image(image));
   if (!status_of(image).ok()) return {};

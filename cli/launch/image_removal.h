@@ -9,6 +9,6 @@ namespace cr {
 Status remove_image(const String& path);
 
 // For --fresh. Moves another kind of file aside, since a save would replace it.
-Status make_room_for_image(const String& path);
+Status discard_image(const String& path);
 
 }  // namespace cr

@@ -14,7 +14,7 @@ namespace cr {
 namespace {
 
 // A larger file is recognised by this much of it, spread evenly, and by its date.
-constexpr uint64_t kMostHashed = uint64_t{1} << 30;
+constexpr uint64_t kMaxHashed = uint64_t{1} << 30;
 constexpr uint64_t kBlockSize = uint64_t{256} << 10;
 constexpr int64_t kFileClockLag = 20 * kMillisecond;  // File dates come from a coarse clock.
 
@@ -30,8 +30,8 @@ std::optional<Input> fingerprint(const String& path) {
   const Result<Fd> file = open_file(path, O_RDONLY);
   if (!file.ok()) return std::nullopt;
   Input input{.path = path, .size = static_cast<uint64_t>(status->st_size)};
-  const uint64_t stride = (input.size + kMostHashed - 1) / kMostHashed * kBlockSize;
-  if (input.size > kMostHashed) input.hash = to_nanoseconds(status->st_mtim);
+  const uint64_t stride = (input.size + kMaxHashed - 1) / kMaxHashed * kBlockSize;
+  if (input.size > kMaxHashed) input.hash = to_nanoseconds(status->st_mtim);
   Bytes block(std::min(kBlockSize, input.size));
   for (uint64_t offset = 0; offset < input.size; offset += stride) {
     const size_t size = read_at(file->get(), block, offset, path).value_or(0);
@@ -75,7 +75,7 @@ bool is_written_by_job(const Input& input, const Restoration& restoration) {
   return true;
 }
 
-Status judge_edit(Input& input, Input now, Text role, const Restoration& restoration) {
+Status check_edit(Input& input, Input now, Text role, const Restoration& restoration) {
   const JobContext& context = restoration.context;
   const String what =
       cat("the ", role, ' ', quote(now.path), " has been edited since the job began");
@@ -95,7 +95,7 @@ Status judge_edit(Input& input, Input now, Text role, const Restoration& restora
 
 }  // namespace
 
-Vector<Input> note_inputs(const String& program, const JobContext& context) {
+Vector<Input> record_inputs(const String& program, const JobContext& context) {
   Vector<Input> inputs = {fingerprint(program).value_or(Input{.path = program})};
   const Vector<String>& command = context.origin.relative_command;
   std::set<Text> seen = {context.settings.stdout_file, context.settings.stderr_file};
@@ -129,7 +129,7 @@ Status check_inputs(Restoration& restoration) {
     const std::optional<Input> now = fingerprint(input.path);
     if (now && (now->size != input.size || now->hash != input.hash)) {
       if (!is_program && is_written_by_job(input, restoration)) continue;
-      CR_TRY(judge_edit(input, *now, is_program ? "program" : "input", restoration));
+      CR_TRY(check_edit(input, *now, is_program ? "program" : "input", restoration));
     }
     kept.push_back(input);
   }

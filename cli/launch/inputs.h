@@ -6,7 +6,7 @@
 
 namespace cr {
 
-Vector<Input> note_inputs(const String& program, const JobContext& context);
+Vector<Input> record_inputs(const String& program, const JobContext& context);
 
 // Refuses an edit, unless it is allowed, and brings the resumed job's list up to date.
 Status check_inputs(Restoration& restoration);

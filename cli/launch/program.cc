@@ -13,7 +13,7 @@
 namespace cr {
 namespace {
 
-constexpr int kMostInterpreters = 5;  // The kernel's limit on scripts that name scripts.
+constexpr int kMaxInterpreters = 5;  // The kernel's limit on scripts that name scripts.
 
 Error cannot_run(int code, Text what) {
   Error error = system_failure(-code, "cannot run ", what);
@@ -29,20 +29,20 @@ int why_not_executable(const String& path) {
   return S_ISREG(status->st_mode) && access(path.c_str(), X_OK) == 0 ? 0 : EACCES;
 }
 
-Error unprotected(Text what, Text cause, Text way_out) {
-  return failure(what, " is ", cause, ", so it cannot be checkpointed; ", way_out);
+Error unsupported_program(Text what, Text cause, Text advice) {
+  return failure(what, " is ", cause, ", so it cannot be checkpointed; ", advice);
 }
 
 // The dynamic loader ignores LD_PRELOAD in a program that gains privileges.
 Status check_privileges(const String& path, Text what) {
-  constexpr Text kWayOut = "run a copy that has no such privilege";
+  constexpr Text kAdvice = "run a copy that has no such privilege";
   CR_ASSIGN(const FileStatus status, status_of(path));
-  if ((status.st_mode & S_ISUID) != 0) return unprotected(what, "set-uid", kWayOut);
+  if ((status.st_mode & S_ISUID) != 0) return unsupported_program(what, "set-uid", kAdvice);
   if ((status.st_mode & (S_ISGID | S_IXGRP)) == (S_ISGID | S_IXGRP)) {
-    return unprotected(what, "set-gid", kWayOut);
+    return unsupported_program(what, "set-gid", kAdvice);
   }
   if (getuid() != 0 && getxattr(path.c_str(), "security.capability", nullptr, 0) > 0) {
-    return unprotected(what, "given file capabilities, like a set-uid program", kWayOut);
+    return unsupported_program(what, "given file capabilities, like a set-uid program", kAdvice);
   }
   return {};
 }
@@ -69,7 +69,7 @@ Status check_elf(int fd, const String& path, Text what) {
   GElf_Ehdr header{};
   if (gelf_getehdr(elf.get(), &header) == nullptr) return cannot_run(ENOEXEC, what);
   if (gelf_getclass(elf.get()) == ELFCLASS32) {
-    return unprotected(what, "a 32-bit program", "build it for x86-64");
+    return unsupported_program(what, "a 32-bit program", "build it for x86-64");
   }
   if (header.e_machine != EM_X86_64 || (header.e_type != ET_EXEC && header.e_type != ET_DYN)) {
     return cannot_run(ENOEXEC, what);
@@ -77,21 +77,21 @@ Status check_elf(int fd, const String& path, Text what) {
   const String loader = loader_of(elf.get());
   // glibc's loader names no loader either, but it honours LD_PRELOAD when it is run itself.
   if (loader.empty() && !base_name(path).starts_with("ld-linux")) {
-    return unprotected(what, "statically linked", "link it without -static");
+    return unsupported_program(what, "statically linked", "link it without -static");
   }
   if (loader.find("ld-musl") != String::npos) {
-    return unprotected(what, "linked with musl", "build it with glibc");
+    return unsupported_program(what, "linked with musl", "build it with glibc");
   }
   return check_privileges(path, what);
 }
 
 Status check_file(const String& path, const String& what, int depth) {
   if (const int code = why_not_executable(path)) return cannot_run(code, what);
-  if (depth > kMostInterpreters) return cannot_run(ELOOP, what);
+  if (depth > kMaxInterpreters) return cannot_run(ELOOP, what);
   const Result<Fd> file = open_file(path, O_RDONLY);
   if (!file.ok()) {
     CR_TRY(check_privileges(path, what));
-    return unprotected(what, "not readable", "ask its owner for read permission");
+    return unsupported_program(what, "not readable", "ask its owner for read permission");
   }
   uint8_t bytes[256];
   CR_ASSIGN(const size_t size, read_at(file->get(), bytes, 0, path));

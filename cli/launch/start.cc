@@ -23,7 +23,7 @@ void preload(const String& library) {
 
 // AddressSanitizer ends a program in which any library comes before it, though the runtime leaves
 // malloc alone.
-void appease_sanitizer(const String& program) {
+void disable_asan_link_order_check(const String& program) {
   if (!needs_library(program, "libasan.so") && !needs_library(program, "libclang_rt.asan")) return;
   const char* given = std::getenv("ASAN_OPTIONS");
   const String options = cat(given != nullptr ? given : "", ":verify_asan_link_order=0");
@@ -31,7 +31,7 @@ void appease_sanitizer(const String& program) {
 }
 
 // Applies --cpu to the environment of this process, which the job inherits.
-Status hold_to_cpu_level(CpuLevel level) {
+Status apply_cpu_level(CpuLevel level) {
   CR_ASSIGN(const Vector<Option> variables, cpu_level_variables(level, environ));
   for (const Option& variable : variables) {
     if (setenv(variable.name.c_str(), variable.value.c_str(), 1) != 0) {
@@ -53,7 +53,7 @@ Error become_leader(const String& program, const JobContext& context, const Laun
   MembershipEntry entry = format_membership(membership);
   putenv(entry.data());
   preload(context.runtime_library);
-  appease_sanitizer(program);
+  disable_asan_link_order_check(program);
 
   // Until the runtime has its handlers in place, these would kill the program.
   const SignalSet held = (membership.triggers() & ~launch.caller_mask) | signal_bit(kControlSignal);
@@ -74,7 +74,7 @@ Result<int> fork_process() {
 }  // namespace
 
 Result<JobEnd> start_job(const String& program, JobContext& context, const Launch& launch) {
-  CR_TRY(hold_to_cpu_level(context.settings.cpu));
+  CR_TRY(apply_cpu_level(context.settings.cpu));
   const auto fork_keeper = [] { return fork_process(); };
   const auto start_leader = [&](SignalSet /*blocked_since_launch*/) {
     Result<int> pid = fork_process();

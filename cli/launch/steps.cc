@@ -7,16 +7,16 @@
 
 namespace cr {
 
-StepRecord::StepRecord(const JobContext& context)
-    : path_(file_beside(context.image, "done")),
+StepLog::StepLog(const JobContext& context)
+    : path_(sidecar_path(context.image, "done")),
       job_(context.scheduler_job),
       command_hash_(hash_of_step(context)) {}
 
-bool StepRecord::has(Text event) const {
+bool StepLog::has(Text event) const {
   return !job_.empty() && read_file(path_).value_or({}).find(line_for(event)) != String::npos;
 }
 
-Status StepRecord::add(Text event) const {
+Status StepLog::add(Text event) const {
   if (job_.empty()) return {};
   // Other jobs' lines stay, since those may be waiting in the queue.
   CR_ASSIGN(const Fd file, open_file(path_, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW, 0600));
@@ -24,7 +24,7 @@ Status StepRecord::add(Text event) const {
   return check(sys(SYS_fsync, file.get()), "cannot sync ", quote(path_));
 }
 
-String StepRecord::line_for(Text event) const {
+String StepLog::line_for(Text event) const {
   return cat("line ", Hex{command_hash_}, ' ', event, " in ", job_, '\n');
 }
 

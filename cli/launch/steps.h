@@ -6,12 +6,12 @@
 
 namespace cr {
 
-class StepRecord {
+class StepLog {
  public:
   static constexpr Text kFinished = "finished";
   static constexpr Text kStartedFresh = "started-fresh";
 
-  explicit StepRecord(const JobContext& context);
+  explicit StepLog(const JobContext& context);
 
   const String& path() const { return path_; }
   // Outside a scheduler nothing is kept.

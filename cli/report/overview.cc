@@ -9,9 +9,9 @@
 namespace cr {
 namespace {
 
-Storage measure_storage(const SavedJob& job) {
+StorageBreakdown measure_storage(const SavedJob& job) {
   const auto rest_of = [](uint64_t whole, uint64_t part) { return whole - std::min(whole, part); };
-  Storage storage;
+  StorageBreakdown storage;
   for (const Process& process : job.snapshot.processes) {
     storage.memory += total_usage(job, process).stored;
   }

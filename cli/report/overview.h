@@ -15,7 +15,7 @@ struct ProcessOverview {
 };
 
 // Where the image's bytes go.
-struct Storage {
+struct StorageBreakdown {
   uint64_t memory = 0;
   uint64_t files = 0;  // With shared memory, and bytes in pipes and sockets.
   uint64_t symbols = 0;
@@ -32,7 +32,7 @@ struct CarriedFile {
 struct Overview {
   const SavedJob& job;
   FileIndex files;
-  Storage storage;
+  StorageBreakdown storage;
   uint64_t memory_needed = 0;
   bool needs_namespaces = false;
   Vector<String> needed_files;

@@ -32,7 +32,7 @@ String command_text(std::span<const String> command, bool all) {
 }
 
 String storage_text(const Overview& overview) {
-  const Storage& storage = overview.storage;
+  const StorageBreakdown& storage = overview.storage;
   Vector<String> parts;
   for (const auto& [name, size] : {std::pair("memory", storage.memory),
                                    {"files and shared memory", storage.files},

@@ -12,11 +12,11 @@ namespace cr {
 namespace {
 
 // A process this young may be a shell that is about to execute ckpt.
-constexpr int64_t kYouth = kSecond;
+constexpr int64_t kNewProcessAge = kSecond;
 // A job shows no sign of itself while it executes a program or is being put in place.
-constexpr int64_t kBlink = 200 * kMillisecond;
+constexpr int64_t kExecTimeout = 200 * kMillisecond;
 // For one that is loading the runtime, perhaps from a slow file system.
-constexpr int64_t kStartingPatience = 10 * kSecond;
+constexpr int64_t kStartingTimeout = 10 * kSecond;
 
 bool is_starting(int pid) {
   return is_starting_or_resuming(pid) || has_entry(read_proc_file(pid, "cmdline"), "-_ckpt") ||
@@ -34,8 +34,8 @@ Status check_reachable(int pid) {
 
 }  // namespace
 
-Result<Target> Target::find(int pid, bool may_hold_pidfd) {
-  Target target;
+Result<SaveTarget> SaveTarget::find(int pid, bool may_hold_pidfd) {
+  SaveTarget target;
   target.pid_ = pid;
   if (may_hold_pidfd && !forced("no-pidfd")) target.pidfd_ = Fd(sys(SYS_pidfd_open, pid, 0));
   if (sys(SYS_kill, pid, 0) == -EPERM) {
@@ -52,39 +52,40 @@ Result<Target> Target::find(int pid, bool may_hold_pidfd) {
   return target;
 }
 
-Status Target::await_job() {
+Status SaveTarget::await_job() {
   const int64_t began = monotonic_now();
   int64_t deadline = began;
   for (int64_t pause = kMillisecond;; pause = std::min(2 * pause, 20 * kMillisecond)) {
     if (has_ended()) return failure("process ", pid_, " has ended; there is nothing to save");
     const bool is_last_look = monotonic_now() > deadline && deadline != began;
-    const Marker marker = look_for_marker(pid_);
-    proven_ = marker == Marker::kPresent;
-    if (proven_ || (marker == Marker::kHidden && catches_control_signal(pid_))) return {};
+    const MarkerPresence marker = look_for_marker(pid_);
+    confirmed_ = marker == MarkerPresence::kPresent;
+    if (confirmed_ || (marker == MarkerPresence::kHidden && catches_control_signal(pid_)))
+      return {};
     if (is_last_look) return not_a_job();
-    deadline = std::max(deadline, began + patience());
+    deadline = std::max(deadline, began + wait_limit());
     sleep_for(pause);
   }
 }
 
-int64_t Target::patience() const {
-  if (is_starting(pid_)) return kStartingPatience;
+int64_t SaveTarget::wait_limit() const {
+  if (is_starting(pid_)) return kStartingTimeout;
   const int64_t born = static_cast<int64_t>(start_ticks_) * (kSecond / sysconf(_SC_CLK_TCK));
-  return read_clock(CLOCK_BOOTTIME) - born < kYouth ? kYouth : kBlink;
+  return read_clock(CLOCK_BOOTTIME) - born < kNewProcessAge ? kNewProcessAge : kExecTimeout;
 }
 
-bool Target::has_ended() const {
+bool SaveTarget::has_ended() const {
   const Result<ProcessStat> stat = read_stat(pid_);
   return !stat.ok() || stat->has_ended() || stat->start_ticks != start_ticks_;
 }
 
-bool Target::is_stopped() const {
+bool SaveTarget::is_stopped() const {
   const Result<ProcessStat> stat = read_stat(pid_);
   return stat.ok() && (stat->state == 'T' || stat->state == 't');
 }
 
-bool Target::send(Request request) const {
-  const bool is_safe = proven_ ? takes_control_signal(pid_) : catches_control_signal(pid_);
+bool SaveTarget::send(Request request) const {
+  const bool is_safe = confirmed_ ? takes_control_signal(pid_) : catches_control_signal(pid_);
   if (!is_safe || has_ended()) return false;
   // It would stay pending if the checkpoint were refused. A supervisor has no handler: it reads the
   // signal while it is blocked.
@@ -94,14 +95,15 @@ bool Target::send(Request request) const {
   return sys(SYS_pidfd_send_signal, pidfd_.get(), kControlSignal, &info, 0) == 0;
 }
 
-Error Target::not_a_job() const {
+Error SaveTarget::not_a_job() const {
   const Result<ProcessStat> stat = read_stat(pid_);
-  String way_out = "start it with 'ckpt run', or link it with 'ckpt compile'";
+  String advice = "start it with 'ckpt run', or link it with 'ckpt compile'";
   for (int child : list_children(pid_).value_or({})) {
-    if (look_for_marker(child) == Marker::kPresent) way_out = cat("its child ", child, " is one");
+    if (look_for_marker(child) == MarkerPresence::kPresent)
+      advice = cat("its child ", child, " is one");
   }
   return failure("process ", pid_, stat.ok() ? cat(" (", printable(stat->name), ")") : String(),
-                 " is not a ckpt job; ", way_out);
+                 " is not a ckpt job; ", advice);
 }
 
 }  // namespace cr

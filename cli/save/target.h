@@ -7,16 +7,16 @@
 
 namespace cr {
 
-class Target {
+class SaveTarget {
  public:
   // Waits for a job that is still starting or resuming, and refuses anything else. Without
   // `may_hold_pidfd` the process is told from a successor by its start time.
-  static Result<Target> find(int pid, bool may_hold_pidfd);
+  static Result<SaveTarget> find(int pid, bool may_hold_pidfd);
 
   int pid() const { return pid_; }
   uint32_t user() const { return user_; }
   // False if it is not dumpable, so that only an answer can prove it a job.
-  bool is_proven() const { return proven_; }
+  bool is_confirmed() const { return confirmed_; }
   // Readable once it has ended, or -1.
   int end_descriptor() const { return pidfd_.get(); }
 
@@ -29,12 +29,12 @@ class Target {
 
  private:
   Status await_job();
-  int64_t patience() const;
+  int64_t wait_limit() const;
 
   int pid_ = 0;
   uint32_t user_ = 0;
   uint64_t start_ticks_ = 0;
-  bool proven_ = false;
+  bool confirmed_ = false;
   Fd pidfd_;
 };
 

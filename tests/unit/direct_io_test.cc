@@ -121,18 +121,18 @@ TEST_F(DirectIo, AVeryLargeSavePassesTheCacheOnAnyDisk) {
   EXPECT_TRUE(must(ImageReader::open(path)).verify_all().ok());
 }
 
-TEST(DiskRace, IsDecidedByThreeLapsInARowAndForGood) {
-  using storage::DiskRace;
-  const auto verdict_after = [](std::initializer_list<int64_t> sync_times, int64_t length = 20) {
-    DiskRace race;
-    for (int64_t syncing : sync_times) race.note({length, 10, syncing});
-    return race.verdict();
+TEST(DiskSpeedProbe, IsDecidedByThreeLapsInARowAndForGood) {
+  using storage::DiskSpeedProbe;
+  const auto conclusion_after = [](std::initializer_list<int64_t> sync_times, int64_t length = 20) {
+    DiskSpeedProbe probe;
+    for (int64_t syncing : sync_times) probe.note({length, 10, syncing});
+    return probe.conclusion();
   };
-  EXPECT_EQ(verdict_after({40, 40, 40, 40}), DiskRace::kOpen);
-  EXPECT_EQ(verdict_after({2, 2, 40, 2, 2, 200, 200}), DiskRace::kOpen);
-  EXPECT_EQ(verdict_after({200, 2, 2, 2, 40, 40, 40}), DiskRace::kDiskWins);
-  EXPECT_EQ(verdict_after({40, 200, 200, 200, 2}), DiskRace::kDiskFarBehind);
-  EXPECT_EQ(verdict_after({2, 2, 2, 2}, 100), DiskRace::kOpen);
+  EXPECT_EQ(conclusion_after({40, 40, 40, 40}), DiskSpeedProbe::kUndecided);
+  EXPECT_EQ(conclusion_after({2, 2, 40, 2, 2, 200, 200}), DiskSpeedProbe::kUndecided);
+  EXPECT_EQ(conclusion_after({200, 2, 2, 2, 40, 40, 40}), DiskSpeedProbe::kDiskFaster);
+  EXPECT_EQ(conclusion_after({40, 200, 200, 200, 2}), DiskSpeedProbe::kDiskMuchSlower);
+  EXPECT_EQ(conclusion_after({2, 2, 2, 2}, 100), DiskSpeedProbe::kUndecided);
 }
 
 // The kernel reports such an error once, so the final fsync() would succeed.

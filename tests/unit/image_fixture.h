@@ -124,23 +124,23 @@ class Image : public testing::Test {
   }
 
   storage::Index read_index() const {
-    const auto kernels = storage::kernels_for_this_cpu();
+    const auto simd = storage::kernels_for_this_cpu();
     const Fd file = must(open_file(path, O_RDONLY));
-    const Header header = must(storage::read_header(file.get(), path, kernels));
-    return must(storage::read_index(file.get(), path, header, kernels));
+    const Header header = must(storage::read_header(file.get(), path, simd));
+    return must(storage::read_index(file.get(), path, header, simd));
   }
 
   // Changes the header or the tables, and makes their checksums right again.
   void forge(FunctionRef<void(storage::Index&)> change) const {
-    const auto kernels = storage::kernels_for_this_cpu();
+    const auto simd = storage::kernels_for_this_cpu();
     storage::Index index = read_index();
     const Header header = index.header;
     change(index);
     const ByteView contents = storage::stored_form(index.contents.data(), index.contents.size());
     const ByteView blocks = storage::stored_form(index.blocks.data(), index.blocks.size());
-    index.header.contents_checksum = checksum_of(kernels, contents);
-    index.header.blocks_checksum = checksum_of(kernels, blocks);
-    index.header.checksum = checksum_of(kernels, index.header);
+    index.header.contents_checksum = checksum_of(simd, contents);
+    index.header.blocks_checksum = checksum_of(simd, blocks);
+    index.header.checksum = checksum_of(simd, index.header);
     put(0, storage::stored_form(&index.header, 1));
     put(header.tables_position, contents);
     put(header.tables_position + contents.size(), blocks);

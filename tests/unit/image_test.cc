@@ -250,8 +250,8 @@ TEST_F(Image, AnUnknownFeatureIsRefusedByTheNameThatTheRecordGivesIt) {
 TEST_F(Image, TheLargestCountsInASparseFileAreRefusedAtOnce) {
   save_small_mixture();
   forge([](storage::Index& index) {
-    index.contents.back().block_count += storage::kMostBlocks - index.header.block_count;
-    index.header.block_count = storage::kMostBlocks;
+    index.contents.back().block_count += storage::kMaxBlocks - index.header.block_count;
+    index.header.block_count = storage::kMaxBlocks;
   });
   fs::resize_file(path.c_str(), 64 * kGiB);
   EXPECT_FALSE(verify().ok());
@@ -311,10 +311,10 @@ TEST(Effort, FollowsTheSpeedOfStorage) {
     }
     return gauge.effort();
   };
-  EXPECT_EQ(effort_after_two_seconds(3 * kGiB, 95), Effort::kThrifty);
+  EXPECT_EQ(effort_after_two_seconds(3 * kGiB, 95), Effort::kLow);
   EXPECT_EQ(effort_after_two_seconds(50 * kMiB, 95), Effort::kHighest);
   EXPECT_EQ(effort_after_two_seconds(50 * kMiB, 50), Effort::kHighest);
-  EXPECT_EQ(effort_after_two_seconds(50 * kMiB, 5), Effort::kThrifty);
+  EXPECT_EQ(effort_after_two_seconds(50 * kMiB, 5), Effort::kLow);
 }
 
 TEST_F(Image, OnlyASlowSaveDrawsItsProgressAndThenWipesIt) {

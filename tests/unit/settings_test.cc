@@ -138,9 +138,9 @@ TEST(CommandLines, LoseTheirDirectory) {
 TEST(Slurm, IsAskedToRequeueAllButACancelledJob) {
   const auto judge = [](Text fields, uint64_t restart_count = 0, uint64_t grace_time = 0) {
     const Text head = "JobId=3 JobName=a JobState=RUNNING\n   UserId=u(1) ";
-    return judge_slurm_job(cat(head, fields), restart_count, grace_time);
+    return decide_requeue(cat(head, fields), restart_count, grace_time);
   };
-  using enum SlurmVerdict;
+  using enum RequeueDecision;
   EXPECT_EQ(judge("JobState=RUNNING Reason=None Restarts=0"), kRequeue);
   EXPECT_EQ(judge("JobState=COMPLETING Reason=TimeLimit Restarts=2", 2), kRequeue);
   EXPECT_EQ(judge("JobState=COMPLETING Reason=BeginTime Restarts=3", 2), kRequeuedAlready);

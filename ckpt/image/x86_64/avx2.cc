@@ -23,6 +23,6 @@ struct Avx2 {
 
 }  // namespace
 
-Kernels avx2_kernels() { return VectorKernels<Avx2>::table(); }
+SimdOps avx2_ops() { return VectorOps<Avx2>::table(); }
 
 }  // namespace cr::storage

@@ -20,8 +20,8 @@ bool has_avx2() {
 
 }  // namespace
 
-Kernels kernels_for_this_cpu() {
-  return !forced("no-avx2") && has_avx2() ? avx2_kernels() : sse2_kernels();
+SimdOps kernels_for_this_cpu() {
+  return !forced("no-avx2") && has_avx2() ? avx2_ops() : sse2_ops();
 }
 
 }  // namespace cr::storage

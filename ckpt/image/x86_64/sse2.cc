@@ -19,6 +19,6 @@ struct Sse2 {
 
 }  // namespace
 
-Kernels sse2_kernels() { return VectorKernels<Sse2>::table(); }
+SimdOps sse2_ops() { return VectorOps<Sse2>::table(); }
 
 }  // namespace cr::storage

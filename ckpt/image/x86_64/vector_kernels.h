@@ -13,14 +13,14 @@
 
 namespace cr::storage {
 
-Kernels sse2_kernels();
-Kernels avx2_kernels();
+SimdOps sse2_ops();
+SimdOps avx2_ops();
 
 // `Isa` is a type in an unnamed namespace. Each lane of its vectors transposes 16 words.
 template <class Isa>
-class VectorKernels {
+class VectorOps {
  public:
-  static Kernels table() { return {hash, split, join}; }
+  static SimdOps table() { return {hash, split, join}; }
 
  private:
   using Register = typename Isa::Register;

@@ -11,12 +11,12 @@ extern "C" int UNW_OBJ(dwarf_search_unwind_table)(unw_addr_space_t, unw_word_t, 
 namespace cr {
 namespace {
 
-struct Walk {
+struct UnwindContext {
   SavedMemory& memory;
   std::span<const Module> modules;
   Registers registers;
   // Unwind tables are programs, which a crafted image could keep running.
-  uint64_t reads_left = 1000 * kMostFrames;
+  uint64_t reads_left = 1000 * kMaxFrames;
 };
 
 // The start of .eh_frame_hdr as linkers write it. A sorted table of 8-byte entries follows.
@@ -29,27 +29,28 @@ constexpr std::array<uint8_t, 4> kUsualEncodings = {1, 0x1b, 0x03, 0x3b};
 
 int find_procedure(unw_addr_space_t space, unw_word_t address, unw_proc_info_t* found,
                    int need_unwind_info, void* argument) {
-  Walk& walk = *static_cast<Walk*>(argument);
-  const Module* module = module_at(walk.modules, address);
+  UnwindContext& context = *static_cast<UnwindContext*>(argument);
+  const Module* module = module_at(context.modules, address);
   const Elf64_Phdr* header = module != nullptr ? module->header(PT_GNU_EH_FRAME) : nullptr;
   if (header == nullptr) return -UNW_ENOINFO;
   const uint64_t start = module->bias + header->p_vaddr;
-  const auto index = walk.memory.read<UnwindIndex>(start);
+  const auto index = context.memory.read<UnwindIndex>(start);
   if (!index || index->encodings != kUsualEncodings) return -UNW_ENOINFO;
   unw_dyn_info_t table{};
   table.start_ip = module->range.start;
   table.end_ip = module->range.end;
   table.format = UNW_INFO_FORMAT_REMOTE_TABLE;
   table.u.rti = {.segbase = start, .table_len = index->count, .table_data = start + sizeof *index};
-  return UNW_OBJ(dwarf_search_unwind_table)(space, address, &table, found, need_unwind_info, &walk);
+  return UNW_OBJ(dwarf_search_unwind_table)(space, address, &table, found, need_unwind_info,
+                                            &context);
 }
 
 int access_memory(unw_addr_space_t /*space*/, unw_word_t address, unw_word_t* value, int write,
                   void* argument) {
-  Walk& walk = *static_cast<Walk*>(argument);
-  if (write != 0 || walk.reads_left == 0) return -UNW_EINVAL;
-  walk.reads_left--;
-  const auto word = walk.memory.read<uint64_t>(address);
+  UnwindContext& context = *static_cast<UnwindContext*>(argument);
+  if (write != 0 || context.reads_left == 0) return -UNW_EINVAL;
+  context.reads_left--;
+  const auto word = context.memory.read<uint64_t>(address);
   *value = word.value_or(0);
   return word ? 0 : -UNW_EINVAL;
 }
@@ -60,7 +61,7 @@ int access_register(unw_addr_space_t /*space*/, unw_regnum_t number, unw_word_t*
                                         REG_RBP, REG_RSP, REG_R8,  REG_R9,  REG_R10, REG_R11,
                                         REG_R12, REG_R13, REG_R14, REG_R15, REG_RIP};
   if (write != 0 || static_cast<size_t>(number) >= kInDwarfOrder.size()) return -UNW_EBADREG;
-  *value = static_cast<Walk*>(argument)->registers.general[kInDwarfOrder[number]];
+  *value = static_cast<UnwindContext*>(argument)->registers.general[kInDwarfOrder[number]];
   return 0;
 }
 
@@ -85,11 +86,11 @@ Unwinder::~Unwinder() { unw_destroy_addr_space(space_); }
 Vector<CodeAddress> Unwinder::unwind(const Thread& thread) {
   const std::optional<Registers> registers = read_registers(memory_, thread);
   if (!registers) return {};
-  Walk walk{memory_, modules_, *registers};
+  UnwindContext context{memory_, modules_, *registers};
   Vector<CodeAddress> frames = {{registers->instruction_pointer(), false}};
   unw_cursor_t cursor;
-  if (unw_init_remote(&cursor, space_, &walk) < 0) return frames;
-  while (frames.size() < kMostFrames && unw_step(&cursor) > 0) {
+  if (unw_init_remote(&cursor, space_, &context) < 0) return frames;
+  while (frames.size() < kMaxFrames && unw_step(&cursor) > 0) {
     unw_word_t address = 0;
     if (unw_get_reg(&cursor, UNW_REG_IP, &address) < 0) break;
     if (memory_.mapping_at(address) == nullptr) break;

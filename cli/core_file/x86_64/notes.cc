@@ -128,12 +128,12 @@ Result<Bytes> make_core_notes(SavedMemory& memory) {
   add_note(notes, "CORE", NT_FILE, mapped_files(process));
   for (const Thread& thread : process.threads) {
     const std::optional<Registers> registers = read_registers(memory, thread);
-    CR_TRY(memory.soundness());
+    CR_TRY(memory.read_status());
     if (!registers) return failure("the image lacks the registers of thread ", thread.tid);
     add_note(notes, "CORE", NT_PRSTATUS, bytes_in(thread_status(process, thread, *registers)));
     add_vector_notes(notes, memory, registers->vector_state);
   }
-  CR_TRY(memory.soundness());
+  CR_TRY(memory.read_status());
   return notes;
 }
 
