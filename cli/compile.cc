@@ -13,7 +13,8 @@ bool has_any(const Vector<String>& line, std::initializer_list<Text> options) {
          line.end();
 }
 
-// `cc --version` and its like name no file, and would try to link if given one.
+// A line such as `cc --version` names no file, and the compiler would try to link if the runtime
+// were added.
 bool has_input(const Vector<String>& line) {
   return std::any_of(line.begin() + 1, line.end(), [](const String& word) {
     return word == "-" || !word.starts_with('-') || word.starts_with("-l");
@@ -32,7 +33,8 @@ bool is_build_tool(Text program) {
 }
 
 Status add_runtime(Vector<String>& line) {
-  // The runtime takes over the start of a program, so a library finds it there.
+  // Only a program gets the runtime. A shared library uses the runtime of the program that loads
+  // it.
   const bool is_program = !has_any(line, {"-shared", "-r"});
   if (is_program && has_any(line, {"-static", "--static", "-static-pie"})) {
     return failure("a statically linked program cannot be checkpointed, since the runtime wraps ",
@@ -51,7 +53,7 @@ Status add_runtime(Vector<String>& line) {
   // The line's own -lckpt would bring a second copy of the runtime.
   std::erase_if(line,
                 [](const String& word) { return word == "-lckpt" || word == "-lckpt_condor"; });
-  // Without this, a line that names -lc itself would leave the runtime out.
+  // Force the runtime to be linked. A line that names -lc itself would otherwise leave it out.
   line.insert(line.end(), {"-u", "ckpt_restart_count"});
   line.insert(line.end(), {condor, runtime, "-ldl", "-lpthread"});
   return {};

@@ -24,7 +24,7 @@ Result<const Process*> choose_process(const Snapshot& snapshot, const Arguments&
   return failure("the image has no process ", quote(wanted), "; `ckpt inspect` lists them");
 }
 
-// The file appears whole or not at all, and only its owner can read it, like the image.
+// Creates the file atomically. Like the image, it is readable only by its owner.
 Status write_private_file(const SavedJob& job, const String& path, FunctionRef<Status(int)> write) {
   if (const Result<FileStatus> old = status_of(path, AT_SYMLINK_NOFOLLOW); old.ok()) {
     if (names_open_file(path, job.image.fd(), AT_SYMLINK_NOFOLLOW)) {
@@ -51,7 +51,8 @@ Status write_private_file(const SavedJob& job, const String& path, FunctionRef<S
   return check(sys(SYS_rename, temporary.c_str(), path.c_str()), "cannot create ", quote(path));
 }
 
-// Returns the program to give gdb.
+// Returns the path of the program to give gdb. If the original is gone or has changed, rebuilds it
+// from the image.
 Result<String> provide_program(SavedMemory& memory, const String& core_path) {
   String program = memory.process.program;
   for (const Module& module : read_modules(memory)) {
@@ -72,7 +73,8 @@ Result<String> provide_program(SavedMemory& memory, const String& core_path) {
   return program;
 }
 
-// A slip after -o must not cost the user an image or a program.
+// Refuses to overwrite anything but a core file, so that a mistake after -o does not destroy an
+// image or a program.
 Status check_replaceable(const String& path) {
   const FileStatus status = status_of(path).value_or({});
   if (!S_ISREG(status.st_mode) || status.st_size == 0) return {};

@@ -60,7 +60,8 @@ String findings_json(std::span<const Finding> findings, bool works) {
 
 Result<int> doctor(const Arguments& arguments) {
   set_forced(find_variable(environ, "CKPT_FORCE").value_or(""));
-  // What the caller happens to have left open or ignored is no finding about the host.
+  // Descriptors that the caller has left open, or an ignored SIGCHLD, must not make the trials
+  // fail.
   close_all_except(std::array{STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO});
   std::ignore = std::signal(SIGCHLD, SIG_DFL);
 

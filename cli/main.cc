@@ -56,7 +56,8 @@ void print_help(const Subcommand& subcommand) {
   std::printf("%sExamples:\n%s", parser.help().c_str(), subcommand.examples.c_str());
 }
 
-// Moves the command line at the end of `words` out of CLI11's sight, so that it stays as it is.
+// Removes the job's or the compiler's command line from the end of `words`, and returns it. CLI11
+// must not see those words, because it would interpret some of them.
 Words take_command_line(Words& words, const std::vector<Parameter>& parameters) {
   auto first = words.begin();
   while (first != words.end() && first->starts_with('-') && *first != "--") {
@@ -135,7 +136,8 @@ Result<int> dispatch(Words words) {
   return 0;
 }
 
-// Keeps ckpt's own files off the numbers of closed streams. A job still finds them closed.
+// Opens /dev/null on each closed standard stream, so that ckpt's own files do not get those
+// numbers. The descriptors close on exec, so a job still finds the streams closed.
 void reserve_standard_streams() {
   for (int stream = 0; stream <= STDERR_FILENO; stream++) {
     if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR | O_CLOEXEC);

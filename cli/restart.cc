@@ -19,11 +19,12 @@ Result<int> restart(const Arguments& arguments) {
   }
   const String image(arguments.last("IMAGE"));
   CR_TRY(status_of(image));
-  // Before the image is read, since a job that was just killed may still be writing it.
+  // Take the lock before reading the image, because a job that was just killed may still be writing
+  // it.
   CR_ASSIGN(const String target,
             absolute_path(launch.settings.image.empty() ? image : launch.settings.image));
   Result<ImageLock> lock = ImageLock::take(target);
-  // An image in a read-only place is still good for finishing the job.
+  // Go on without the lock if the image is in a read-only place. The job can still run to its end.
   if (!lock.ok() && (lock.error().code == EWOULDBLOCK || !launch.settings.image.empty())) {
     return lock.error();
   }

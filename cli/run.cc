@@ -27,11 +27,11 @@ namespace {
 
 constexpr size_t kLongestProgramName = 100;
 
-// Such as "sim-9f86d081884c-task5.ckpt".
+// The image's name if --image is not given, such as "sim-9f86d081884c-task5.ckpt".
 Result<String> default_image(const Vector<String>& command) {
   CR_ASSIGN(const String directory, current_directory());
   const uint64_t hash = hash_of(relative_command(command, directory, environ));
-  // Twelve digits, whatever the hash.
+  // Setting the top bit gives twelve hex digits, whatever the hash.
   const uint64_t shown = hash >> 16 | uint64_t{1} << 47;
   String name(base_name(command[0]).substr(0, kLongestProgramName));
   std::replace_if(
@@ -67,7 +67,8 @@ Status check_image_is_no_stream(const JobContext& context) {
   return {};
 }
 
-// Whoever expects a resume is told that there is none.
+// Reports that there is no image, if an earlier run was killed or requeued and the user would
+// therefore expect one.
 void report_missing_image(const JobContext& context, const ImageLock& lock) {
   const Text requeues = find_variable(environ, "SLURM_RESTART_COUNT").value_or("");
   if (!lock.was_left_behind() && parse_unsigned(requeues).value_or(0) == 0) return;
@@ -80,14 +81,16 @@ Result<String> checked_program(const String& name) {
   return program;
 }
 
-// A file system that cannot say must not make the job start over.
+// Any error other than ENOENT is passed on, so that a failing file system does not make the job
+// start over.
 Result<bool> image_exists(const String& image) {
   Result<FileStatus> status = status_of(image);
   if (!status.ok() && status.error().code != ENOENT) return status.error();
   return status.ok();
 }
 
-// Starts the journal, and tells the job's first program of it and of its $TMPDIR.
+// Starts the journal, and puts its path and the job's $TMPDIR in the environment of the job's first
+// program.
 void prepare_files(JobContext& context) {
   if (context.settings.no_journal) return;
   if (const std::optional<String> link = choose_temporary_directory(context, environ))
@@ -101,13 +104,13 @@ Result<JobEnd> start(JobContext& context, const Launch& launch, bool fresh) {
   CR_TRY(prepare_for_mpi(program, context.origin.command));
   CR_ASSIGN(context.runtime_library, preloadable_runtime());
   if (fresh) {
-    // At once, or a requeue before the first save would resume the old image.
+    // Remove the old image now. Otherwise a requeue before the first save would resume it.
     CR_TRY(discard_image(context.image));
     CR_TRY(StepLog(context).add(StepLog::kStartedFresh));
   }
   context.origin.inputs = record_inputs(program, context);
   log_debug("starting ", quote(program), " with the image ", quote(context.image));
-  // A journal without its image is of no use, whether that was deleted or never written.
+  // A journal is useless without its image, whether the image was deleted or never written.
   journal::remove_journal(context.image);
   prepare_files(context);
   Result<JobEnd> end = start_job(program, context, launch);
@@ -115,14 +118,16 @@ Result<JobEnd> start(JobContext& context, const Launch& launch, bool fresh) {
   return end;
 }
 
-// The step is noted first: a crash in between must not lead to a second run.
+// Records the finished step before it removes the image, so that a crash in between cannot make the
+// job run twice.
 void finish(const JobContext& context, const StepLog& steps) {
   for (const Status& status : {steps.add(StepLog::kFinished), remove_image(context.image)}) {
     if (!status.ok()) log_warning(status.error().message);
   }
 }
 
-// The job around this command already saves all that it starts.
+// Inside another job, just executes the program. The enclosing job saves every process that it
+// starts.
 Error join_enclosing_job(const Vector<String>& command, const Arguments& arguments) {
   CR_ASSIGN(const String program, checked_program(command[0]));
   const auto given = [&](const char* name) {

@@ -20,7 +20,8 @@ namespace {
 constexpr int64_t kPollInterval = 50 * kMillisecond;
 constexpr int64_t kFirstRepeat = 20 * kMillisecond;
 constexpr int64_t kLongestRepeat = 2 * kSecond;
-// How long each of these may last before the request is given up.
+// How long each of these states of the job may last before the command gives up. check_target() has
+// the conditions.
 constexpr int64_t kStoppedTimeout = 2 * kSecond;
 constexpr int64_t kUnconfirmedTimeout = 3 * kSecond;
 constexpr int64_t kNoRuntimeTimeout = 10 * kSecond;
@@ -44,7 +45,8 @@ Result<Fd> open_reply_socket(uint64_t nonce) {
   return socket;
 }
 
-// Anyone can see the socket's name, so only the job's user and root are believed.
+// Returns the next reply, if one is waiting. Any user can see the socket's name, so replies count
+// only if they come from the job's user or from root.
 std::optional<Answer> next_answer(int socket, uint32_t job_user) {
   for (;;) {
     char bytes[16384];
@@ -65,7 +67,7 @@ std::optional<Answer> next_answer(int socket, uint32_t job_user) {
   }
 }
 
-// Says whether a condition has held at every look for some time.
+// Measures for how long a condition has been true at every call.
 class ConditionTimer {
  public:
   bool longer_than(int64_t limit, bool holds) {
@@ -83,7 +85,8 @@ class PendingRequest {
   PendingRequest(const SaveTarget& target, Request request, int socket, int64_t timeout)
       : target_(target), request_(request), socket_(socket), timeout_(timeout) {}
 
-  // True once the image is on disk.
+  // Reads the replies, and sends the request again if that is due. Returns true once the image is
+  // on disk.
   Result<bool> advance() {
     while (const std::optional<Answer> answer = next_answer(socket_, target_.user())) {
       if (answer->reply == Reply::kSaved) return true;
@@ -162,7 +165,7 @@ bool is_own_job(int pid, const std::optional<Membership>& job) {
          (keeper.ok() && keeper->parent == pid);
 }
 
-// So that the next line of a script finds the job gone.
+// Waits for an evicted job to exit, so that the next line of a script finds it gone.
 void await_exit(const SaveTarget& target) {
   const int64_t deadline = monotonic_now() + kExitTimeout;
   while (!target.has_ended() && monotonic_now() < deadline) {
@@ -198,7 +201,8 @@ Result<int> save(const Arguments& arguments) {
 
   for (PendingRequest pending(target, request, socket.get(), timeout);;) {
     {
-      // A checkpoint of this very process must find it between steps.
+      // If this process is part of the job, the checkpoint must stop it between two rounds of the
+      // loop.
       const SignalsBlocked blocked(signal_bit(kControlSignal));
       const std::optional<Membership> now = own_job ? enclosing_job() : std::nullopt;
       if (now && now->restart_count != job->restart_count) return 0;  // Resumed from the image.

@@ -1,4 +1,5 @@
-// A subcommand describes its parameters as data, and main.cc hands them to CLI11.
+// The interface between main.cc and the subcommands. A subcommand describes its parameters as data,
+// and main.cc has CLI11 parse them and print the help.
 #pragma once
 
 #include <functional>
@@ -25,7 +26,7 @@ struct Parameter {
   char letter = 0;  // For a short option.
 };
 
-// What was given, by parameter name. A flag has one empty value.
+// The values that the user gave, by parameter name. A flag has one empty value.
 struct Arguments {
   std::map<std::string, std::vector<std::string>> values;
 
@@ -38,7 +39,8 @@ struct Subcommand {
   std::string summary;
   std::string examples;
   std::vector<Parameter> parameters;
-  // Returns the exit status. An error is printed, and has its own.
+  // Runs the subcommand, and returns the exit status. main() prints an error, and exits with the
+  // error's status.
   std::function<Result<int>(const Arguments&)> run;
 };
 

@@ -1,4 +1,4 @@
-// A property that must hold for every input. A fuzzer takes the abort for a finding.
+// Assertions for the fuzz targets. A failed assertion traps, which libFuzzer reports as a finding.
 #pragma once
 
 #include "ckpt/sys/log.h"
@@ -12,7 +12,8 @@ inline void expect(bool holds, Text property) {
   __builtin_trap();
 }
 
-// Messages go to a terminal, whatever the input was.
+// Messages are printed on a terminal, so they must be free of control characters whatever the input
+// was.
 inline void expect_printable(Text message) {
   for (const char byte : message) {
     expect(byte == '\n' || (static_cast<uint8_t>(byte) >= ' ' && byte != '\x7f'),
@@ -20,7 +21,7 @@ inline void expect_printable(Text message) {
   }
 }
 
-// Whether the step succeeded.
+// Returns whether `status` is a success, and checks that the message of a failure is printable.
 inline bool passed(const Status& status) {
   if (!status.ok()) expect_printable(status.error().message);
   return status.ok();

@@ -1,5 +1,5 @@
-// Takes the input as an image file. Fuzzing builds accept every checksum, so mutations reach the
-// index and the codecs.
+// Fuzzes the image reader, with the input as an image file. Fuzzing builds accept every checksum,
+// so mutations reach the index and the codecs.
 #include <tuple>
 
 #include "ckpt/image/reader.h"

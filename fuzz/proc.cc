@@ -1,4 +1,5 @@
-// Gives the input to every parser of /proc. A job chooses the names that appear there.
+// Fuzzes every parser of files in /proc. The job chooses the names that appear in those files, so
+// they may contain anything.
 #include <tuple>
 
 #include "ckpt/state/files/locks.h"

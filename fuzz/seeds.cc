@@ -1,5 +1,9 @@
-// fuzz_seeds IMAGE RECORD_FILE PREFIX takes a real image apart. Whole, it would be too large to
-// mutate well, so the start of each content becomes a small image of its own.
+// Makes the seed inputs of the fuzzers from a real image:
+//
+//   fuzz_seeds IMAGE RECORD_FILE PREFIX
+//
+// The whole image would be too large to mutate well, so the start of each content becomes a small
+// image of its own.
 #include "ckpt/image/reader.h"
 #include "ckpt/image/writer.h"
 #include "ckpt/sys/log.h"
@@ -21,7 +25,8 @@ Status write_sample(const ImageReader& image, ContentId content, const String& p
   return {};
 }
 
-// Only a large job gets patches, but one whose blocks are all alike has a small image.
+// Writes an image with a patch. Only a large job gets patches, but its image is small if all its
+// blocks are alike.
 Status write_patched(const String& path) {
   Bytes large(16 * kMiB);
   for (size_t at = 0; at < large.size(); at++) {

@@ -1,4 +1,4 @@
-// Adds to the end of a file from several threads.
+// Appender lets several threads append to an image file, through the page cache or with direct I/O.
 #pragma once
 
 #include "ckpt/image/cached_appender.h"
@@ -8,7 +8,8 @@ namespace cr::storage {
 
 class Appender {
  public:
-  // `end` follows the file's end. `direct` is the same file, or no descriptor.
+  // `end` is the size of the file, and is kept up to date. `direct` is the same file opened with
+  // O_DIRECT; if it is not valid, writes go through the page cache.
   Appender(int fd, Fd direct, uint64_t& end, unsigned threads) {
     if (direct.valid()) {
       direct_.emplace(fd, std::move(direct), end, threads);
@@ -17,17 +18,17 @@ class Appender {
     }
   }
 
-  // Tells where the bytes went, and spoils them. They start on a page, and have a page of room
-  // behind them.
+  // Appends `bytes`, and sets `position` to their offset in the file. The buffer must start on a
+  // page boundary and have a spare page after it. Its content is undefined afterwards.
   WorkerError append(std::span<uint8_t> bytes, uint64_t& position) {
     return direct_ ? direct_->append(bytes, position) : cached_->append(bytes, position);
   }
 
-  // Until then the file may lack some of the bytes.
+  // Writes the bytes that append() has held back. The file is complete only after this call.
   WorkerError finish() { return direct_ ? direct_->finish() : WorkerError{}; }
 
   Effort effort() const { return direct_ ? direct_->effort() : cached_->effort(); }
-  // Whether the rest would be written faster past the cache.
+  // Whether the disk has proved so fast that the rest should be written with direct I/O.
   bool prefers_direct_io() const { return cached_ && cached_->prefers_direct_io(); }
 
  private:

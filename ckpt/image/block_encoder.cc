@@ -56,7 +56,8 @@ void BlockEncoder::encode(Block& block, Effort effort, std::span<uint8_t> data) 
 
 void BlockEncoder::encode_patch(Block& block, PatchHeader patch, Effort effort,
                                 std::span<uint8_t> data) {
-  // Compaction goes by this, and the base's size says nothing of it.
+  // The decision to compact the image needs the size that this block would have without a patch.
+  // The size of the base is no guide to that.
   block.whole_kib = compress(data, effort).bytes.size() / kKiB;
   const Encoded encoded = compress(gather(data, patch.pages, data.data()), effort);
   patch.codec = encoded.codec;

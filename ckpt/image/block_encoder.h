@@ -1,4 +1,5 @@
-// One thread's way from a source to stored bytes.
+// BlockEncoder reads a block from its source, hashes it and compresses it. Each worker thread has
+// its own.
 #pragma once
 
 #include "ckpt/image/codec.h"
@@ -7,18 +8,21 @@
 
 namespace cr::storage {
 
-// A `room` has space for the largest block.
+// In each call, `index` is a block's index in PendingImage::blocks.
 class BlockEncoder {
  public:
   static size_t workspace_size(const WriterOptions& options);
   BlockEncoder(const PendingImage& image, std::span<uint8_t> workspace);
 
-  // Sets the block's pages and hash without a copy, where that can be done.
+  // Sets the block's page mask and hash without copying its data. Returns false if the data is not
+  // contiguous in the caller's own memory.
   bool peek(uint32_t index, Block& block) const;
-  // Puts the data at `room`, and sets the block's pages and hash.
+  // Copies the block's data to `buffer`, which must hold kLargeBlockSize bytes, and points `data`
+  // at the copy. Sets the block's page mask and hash.
   WorkerError read(uint32_t index, Block& block, uint8_t* buffer, std::span<uint8_t>& data) const;
 
-  // Both replace the data by its stored bytes, and set all else of the block but its position.
+  // Both overwrite `data` with the bytes to be stored, and set the block's codec, stored size and
+  // checksum. The caller sets its position.
   void encode(Block& block, Effort effort, std::span<uint8_t> data);
   void encode_patch(Block& block, PatchHeader patch, Effort effort, std::span<uint8_t> data);
 

@@ -1,4 +1,5 @@
-// Between a block's place in its content, and its data: the pages that are not zero, joined.
+// Converts between a block's window, which is the range of its content that it covers, and its
+// data, which is the window's nonzero pages joined together.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +8,7 @@
 
 namespace cr::storage {
 
-// For contents that are held in memory in one piece.
+// The largest content that may be held in memory in one piece.
 inline constexpr uint64_t kMaxWholeRead = kGiB;
 
 // The offsets that a block covers. The last block of a content may be short.
@@ -16,13 +17,14 @@ inline Range window_of(const ContentEntry& content, uint32_t number) {
   return {start, std::min(start + content.block_size, content.size)};
 }
 
-// The pages that these offsets within a block touch.
+// The mask of the pages that `offsets` touches. The offsets count from the start of a block.
 inline PageMask pages_of(Range offsets) {
   const uint64_t end = uint64_t{1} << round_up(offsets.end, kPageSize) / kPageSize;
   return static_cast<PageMask>(end - (uint64_t{1} << offsets.start / kPageSize));
 }
 
-// Removes the lowest run of pages, and returns its offsets within a block of `size` bytes.
+// Removes the lowest run of adjacent pages from the mask, and returns the run's offsets within a
+// block of `size` bytes.
 inline Range take_run(PageMask& pages, uint64_t size) {
   const uint64_t first = std::countr_zero(pages);
   const uint64_t count = std::countr_one(pages >> first);
@@ -35,13 +37,15 @@ uint64_t data_size(const ContentEntry& content, const Block& block);
 
 bool is_zero(ByteView bytes);
 
-// Reads only the `candidates`.
+// The pages among `candidates` that are not all zero. Other pages are not read.
 PageMask nonzero_pages(ByteView window, PageMask candidates);
 
-// Points into `window` if the pages adjoin, and otherwise into `scratch`, which may be the window.
+// Joins the given pages of `window`. If they are adjacent, the result points into `window`.
+// Otherwise they are copied to `scratch`, which may be the window itself.
 ByteView gather(ByteView window, PageMask pages, uint8_t* scratch);
 
-// Leaves the other pages untouched.
+// The reverse of gather(): copies `data` to the given pages of `window`, and leaves its other pages
+// untouched.
 void scatter(const uint8_t* data, PageMask pages, std::span<uint8_t> window);
 
 }  // namespace cr::storage

@@ -89,7 +89,8 @@ WorkerError BlockReader::read_base(const Block& block, PatchHeader& patch,
   }
   if (const WorkerError error = stored_.fetch_base(patch, data)) return error;
   if (patch.base_codec == Codec::kStored) return {};
-  // The block may be the short last one of a content, which is no damage.
+  // A base of another size fails to decode. That is not damage, because it may be the short last
+  // block of a content.
   data = decompressor_.decode({patch.base_codec, data}, buffer) ? buffer : ByteView();
   return {};
 }

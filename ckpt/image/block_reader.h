@@ -1,4 +1,5 @@
-// One thread's way from a block's entry to its data.
+// BlockReader reads a block from an image, checks it, decompresses it and applies its patch. Each
+// worker thread has its own.
 #pragma once
 
 #include "ckpt/image/codec.h"
@@ -6,8 +7,8 @@
 
 namespace cr::storage {
 
-// Each call is about the first of `upcoming`, as in StoredReader, and its result lasts until the
-// next.
+// Each call works on the first block of `upcoming`; the other blocks are a hint for reading ahead.
+// A view that a call returns is valid until the next call.
 class BlockReader {
  public:
   static size_t workspace_size(const StoredFile& file);
@@ -15,11 +16,13 @@ class BlockReader {
 
   StoredReader& stored() { return stored_; }
 
-  // Compares the checksums of all stored bytes that the block needs.
+  // Verifies the checksums of the block's stored bytes and, for a patch, those of its base.
   WorkerError check(std::span<const Block> upcoming);
-  // `room` has the data's size. Data that needs no decoding is not copied there.
+  // Points `data` at the block's data. Encoded data is decoded into `buffer`, which must have
+  // exactly the size of the data. Other data is not copied.
   WorkerError read(std::span<const Block> upcoming, std::span<uint8_t> buffer, ByteView& data);
-  // The same for what a new patch to this block would rest on, which `patch` is set to name.
+  // Reads the data that a new patch for `block` would be based on: the block's own data or, if the
+  // block is a patch, that of its base. Sets the base's fields in `patch`.
   WorkerError read_base(const Block& block, PatchHeader& patch, std::span<uint8_t> buffer,
                         ByteView& data);
 

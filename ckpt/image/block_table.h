@@ -1,4 +1,5 @@
-// Finds a block by the hash of its data. It holds only positions in a list that the caller keeps.
+// BlockTable finds a block by the hash of its data. It is an open-addressing hash table of indexes
+// into a list of blocks that the caller owns.
 #pragma once
 
 #include <atomic>
@@ -9,7 +10,7 @@ namespace cr::storage {
 
 class BlockTable {
  public:
-  // Makes room for all of `blocks`, and keeps what has been entered.
+  // Grows the table so that all of `blocks` fit. Existing entries stay.
   void reserve_for(std::span<const Block> blocks) {
     if (!slots_.empty() && 3 * blocks.size() <= 2 * slots_.size()) return;
     Vector<uint32_t> old(std::max(2 * blocks.size() + 1, 2 * slots_.size()), kFree);
@@ -19,8 +20,8 @@ class BlockTable {
     }
   }
 
-  // Returns the first block that was entered with the same hash, which may be this one. Threads may
-  // call it at once.
+  // Inserts the block with the index `block`, unless a block with the same hash is in the table.
+  // Returns the index that the table then has for that hash. Several threads may call this at once.
   uint32_t insert(std::span<const Block> blocks, uint32_t block) {
     for (size_t slot = first_slot(blocks[block].hash);; slot = next_slot(slot)) {
       uint32_t found = kFree;

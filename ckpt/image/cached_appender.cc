@@ -15,7 +15,7 @@ constexpr uint64_t kWritebackStep = 4 * kMiB;
 constexpr uint64_t kMaxDirty = 32 * kMiB;
 constexpr uint64_t kSyncStep = 32 * kMiB;
 
-// On an overlay the call succeeds, but does not reach the file underneath.
+// On overlayfs, sync_file_range() succeeds but does not reach the underlying file.
 bool can_sync_ranges(int fd) {
   struct statfs disk {};
   sys(SYS_fstatfs, fd, &disk);
@@ -23,12 +23,14 @@ bool can_sync_ranges(int fd) {
          sys(SYS_sync_file_range, fd, 0, 0, 0) == 0;
 }
 
-// An error of the disk is reported once only, so the final fsync() might not repeat it.
+// The caller must not ignore a failure: the kernel reports a disk error only once, so the final
+// fsync() might succeed.
 long write_back(int fd, Range range, unsigned flags) {
   return range.empty() ? 0 : sys_retry(SYS_sync_file_range, fd, range.start, range.size(), flags);
 }
 
-// Tests choose the disk's speed, and have it found out within a small image.
+// A test that forces the disk's speed syncs after every write, so that a small image is enough to
+// measure it.
 uint64_t sync_step() { return forced("fast-disk") || forced("slow-disk") ? 1 : kSyncStep; }
 
 long timed_sync(int fd, DiskSpeedProbe::Interval& interval) {
@@ -101,8 +103,8 @@ std::optional<DiskSpeedProbe::Interval> CachedAppender::end_interval_if_due() {
                                   std::exchange(interval_copy_time_, 0)};
 }
 
-// A disk with a large cache of its own, as a virtual machine's has, would otherwise leave its work
-// to the final fsync(), while the CPUs stand idle.
+// Syncs the file in the middle of the save. A disk with a large cache of its own, such as that of a
+// virtual machine, would otherwise leave its work to the final fsync(), while the CPUs are idle.
 long CachedAppender::run_intermediate_sync(DiskSpeedProbe::Interval interval) {
   const long result = timed_sync(fd_, interval);
   const Locked locked(mutex_);
@@ -111,7 +113,7 @@ long CachedAppender::run_intermediate_sync(DiskSpeedProbe::Interval interval) {
   return result;
 }
 
-// Dirty pages count against the job's cgroup, and cannot be reclaimed.
+// Bounds the number of dirty pages, which count against the job's cgroup and cannot be reclaimed.
 long CachedAppender::await_old_writeback() {
   if (started_ - awaited_ < kMaxDirty) return 0;
   if (!syncs_ranges_) {

@@ -1,4 +1,5 @@
-// Appends through the page cache, and keeps the disk busy meanwhile.
+// CachedAppender appends to an image through the page cache. It starts writeback as it goes, which
+// keeps the disk busy and bounds the number of dirty pages.
 #pragma once
 
 #include "ckpt/image/disk_race.h"
@@ -10,13 +11,13 @@ namespace cr::storage {
 
 class CachedAppender {
  public:
-  // `end` follows the file's end.
+  // `end` is the size of the file, and is kept up to date.
   CachedAppender(int fd, uint64_t& end, unsigned threads);
 
-  // Of the threads that append about `bytes`, so many wait for a sync.
+  // How many threads will be blocked in fdatasync() while about `bytes` are appended.
   static unsigned waiting_threads(int fd, uint64_t bytes);
 
-  // Tells where the bytes went.
+  // Appends `bytes`, and sets `position` to their offset in the file.
   WorkerError append(ByteView bytes, uint64_t& position);
 
   Effort effort() const { return gauge_.effort(); }
@@ -34,8 +35,8 @@ class CachedAppender {
   bool syncs_ranges_;
   uint64_t& end_;
   Mutex mutex_;
-  uint64_t started_;  // Writeback has been asked for up to here,
-  uint64_t awaited_;  // and has ended up to here.
+  uint64_t started_;  // Writeback has been started up to this offset.
+  uint64_t awaited_;  // Writeback has finished up to this offset.
   EffortGauge gauge_;
 
   bool is_local_;

@@ -14,14 +14,16 @@ constexpr unsigned kMaxReuseCount = 128;
 constexpr int kLevelForEffort[] = {1, 1, 3, 6};
 constexpr uint8_t kAllPlanes = 0xff;
 
-// The planes that look random in a sample, as the low bytes of floating-point numbers do. They are
-// stored as they are, which spares zstd most of the work.
+// Returns a mask of the noisy planes: those that look random in a sample, as the low bytes of
+// floating-point numbers do. Noisy planes are stored uncompressed, which spares zstd most of its
+// work.
 uint8_t find_noisy_planes(ByteView data) {
   constexpr size_t kSamples = 64;
-  constexpr unsigned kDistinctInNoise = 48;  // 64 random bytes have 57 values, give or take 2.
+  // 64 random bytes have 57 distinct values, give or take 2.
+  constexpr unsigned kDistinctInNoise = 48;
   const size_t words = data.size() / sizeof(uint64_t);
   if (words < 4 * kSamples) return 0;
-  // An odd stride meets every field of an array of structures.
+  // With an odd stride, the sample includes every field of an array of structures.
   const size_t stride = ((words / kSamples - 1) | 1) * sizeof(uint64_t);
   uint8_t seen[kPlanes][256] = {};
   unsigned distinct[kPlanes] = {};
@@ -43,7 +45,8 @@ uint8_t find_noisy_planes(ByteView data) {
   return noisy;
 }
 
-// Deals the planes out to two areas, and returns how many bytes went to the first.
+// Points each of `planes` into one of two buffers, `noisy` or `quiet`. Returns the total size of
+// the noisy planes.
 template <class Byte>
 size_t place_planes(uint8_t noisy_planes, size_t plane_size, Byte* noisy, Byte* quiet,
                     Byte* (&planes)[kPlanes]) {
@@ -55,10 +58,12 @@ size_t place_planes(uint8_t noisy_planes, size_t plane_size, Byte* noisy, Byte* 
   return std::popcount(noisy_planes) * plane_size;
 }
 
-// A smaller gain would not repay the time to unpack it.
+// The largest encoded size that is worth storing. A smaller saving would not repay the time to
+// decompress the block.
 size_t largest_worthwhile(size_t size) { return size - size / 16 - 1; }
 
-// zstd's time goes with the size of what it puts out. Numbers leave it little but runs.
+// Whether the encoding was slow. zstd's time grows with the size of its output. An array of numbers
+// is cheap, since its quiet planes are mostly runs of one byte.
 bool is_costly(Encoded encoded, ByteView data, uint8_t noisy_planes) {
   if (encoded.codec == Codec::kSplit && noisy_planes != 0) return false;
   return encoded.bytes.size() > data.size() / 8;
@@ -86,7 +91,7 @@ Compressor::Compressor(const SimdOps& simd, std::span<uint8_t> workspace)
 
 Encoded Compressor::encode_quickly(ByteView data, Effort effort, uint8_t* out) {
   const uint8_t noisy_planes = find_noisy_planes(data);
-  // No level finds more in noise than its repeats.
+  // In random data zstd finds only exact repeats, and its lowest level is enough for that.
   const int level = noisy_planes == kAllPlanes ? 1 : kLevelForEffort[static_cast<int>(effort)];
   CodecChoice& choice = choices_[std::popcount(noisy_planes)];
   if (choice.blocks_left > 0) {
@@ -99,7 +104,7 @@ Encoded Compressor::encode_quickly(ByteView data, Effort effort, uint8_t* out) {
   }
   const Encoded best = best_of_all(data, noisy_planes, level, out);
   unsigned reuse_count = std::clamp(2 * choice.reuse_count, kMinReuseCount, kMaxReuseCount);
-  // One odd block must not keep its successors from being compressed.
+  // A single incompressible block must not keep the next blocks from being compressed.
   if (best.codec != choice.codec) reuse_count = best.codec == Codec::kStored ? 0 : kMinReuseCount;
   choice = {best.codec, is_costly(best, data, noisy_planes), reuse_count, reuse_count};
   return best;

@@ -1,5 +1,5 @@
-// Compresses the data of one block. Both classes work in memory that they are lent, and serve one
-// thread.
+// Compresses and decompresses the data of one block. Both classes work in a workspace that the
+// caller provides, and each object serves one thread. docs/image-format.md describes the codecs.
 #pragma once
 
 #include "ckpt/image/effort.h"
@@ -17,20 +17,23 @@ struct Encoded {
 
 class Compressor {
  public:
-  // `level` is zstd's, or 0 if only encode_quickly() is used.
+  // `level` is the highest zstd level that will be used, or 0 if only encode_quickly() will be
+  // called.
   static size_t workspace_size(int level);
   Compressor(const SimdOps& simd, std::span<uint8_t> workspace);
 
-  // Both return `data` itself, or something shorter in `out`, which has room for as much. The first
-  // chooses from recent trials on similar blocks, and the second tries every codec.
+  // Both return either `data` itself or a shorter encoding in `out`, which must be as large as
+  // `data`. encode_quickly() reuses the codec that was best for recent similar blocks, and
+  // encode_thoroughly() tries every codec.
   Encoded encode_quickly(ByteView data, Effort effort, uint8_t* out);
   Encoded encode_thoroughly(ByteView data, int level, uint8_t* out);
 
  private:
+  // The outcome of trying every codec on a block, which is reused for the next few similar blocks.
   struct CodecChoice {
     Codec codec = Codec::kZstd;
     bool costly = false;
-    unsigned reuse_count = 0;  // Grows while trials agree.
+    unsigned reuse_count = 0;  // Doubles each time that a trial chooses the same codec again.
     unsigned blocks_left = 0;
   };
 
@@ -44,7 +47,7 @@ class Compressor {
   uint8_t* alternative_;
   std::span<uint8_t> context_memory_;
   ZSTD_CCtx_s* context_ = nullptr;
-  CodecChoice choices_[kPlanes + 1];  // By the number of noisy planes.
+  CodecChoice choices_[kPlanes + 1];  // Indexed by the block's number of noisy planes.
 };
 
 class Decompressor {
@@ -52,7 +55,7 @@ class Decompressor {
   static size_t workspace_size();
   Decompressor(const SimdOps& simd, std::span<uint8_t> workspace);
 
-  // False unless the bytes give exactly as much as `data` holds.
+  // Decodes into `data`. Returns false unless the result has exactly the size of `data`.
   bool decode(Encoded encoded, std::span<uint8_t> data);
 
  private:

@@ -1,14 +1,16 @@
-// Where the files that ckpt keeps beside an image are.
+// Names the sidecar files that ckpt keeps beside an image, such as its lock and its journal.
 #pragma once
 
 #include "ckpt/sys/containers.h"
 
 namespace cr {
 
-// Where the image's bytes are, or will be: a save writes through symbolic links.
+// Follows symbolic links from the image's path. The result is the file that a save writes, which
+// need not exist yet.
 String follow_symlinks(String image);
 
-// ".NAME.suffix" in the image's directory.
+// Returns ".NAME.suffix" in the image's directory, where NAME is the image's name, or a hash of
+// that name if the result would be too long.
 String sidecar_path(Text image, Text suffix);
 
 }  // namespace cr

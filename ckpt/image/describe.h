@@ -1,4 +1,5 @@
-// Walks any record for a reader that does not know its type, such as `ckpt inspect`.
+// FieldSink visits the fields of any record by name, for code that does not know the record's type,
+// such as `ckpt inspect --json`.
 #pragma once
 
 #include "ckpt/image/encoding.h"

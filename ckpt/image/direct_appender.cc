@@ -53,14 +53,15 @@ WorkerError DirectAppender::append(std::span<uint8_t> bytes, uint64_t& position)
   long result = forced("direct-io-refused")
                     ? -EINVAL
                     : write_exactly(direct_.get(), whole_pages, pages.start);
-  // As when a limit on the file's size falls within a sector.
+  // A direct write fails with EINVAL if, for example, the file size limit falls within a sector.
   if (result == -EINVAL) result = write_exactly(fd_, whole_pages, pages.start);
   note_write_ended(whole_pages.size());
   return write_error_of(result);
 }
 
-// Writes that must find their own space take turns. They still work, and report a full disk. Space
-// is taken in proportion to what has been written, since a kill leaves it in the file.
+// Allocates disk space ahead, because the kernel serialises direct writes that have to allocate. If
+// this fails, the writes still work, and report a full disk themselves. The reservation is
+// proportional to what has been written, since it stays in the file if the save is killed.
 void DirectAppender::reserve_space() {
   if (!may_reserve_ || end_ <= reserved_end_) return;
   const uint64_t start = reserved_end_;

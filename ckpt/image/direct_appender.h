@@ -1,5 +1,6 @@
-// Appends past the page cache, with a write under way for each thread. Only whole pages can go that
-// way, so each piece hands its odd end on to the next.
+// DirectAppender appends to an image with O_DIRECT, with one write in flight for each thread.
+// Direct writes must cover whole pages, so each call carries its last partial page over to the next
+// call.
 #pragma once
 
 #include "ckpt/image/direct_io.h"
@@ -11,10 +12,11 @@ namespace cr::storage {
 
 class DirectAppender {
  public:
-  // `direct` is the file of `fd`. `end` follows the file's end.
+  // `direct` is the file of `fd`, opened with O_DIRECT. `end` is the size of the file, and is kept
+  // up to date.
   DirectAppender(int fd, Fd direct, uint64_t& end, unsigned threads);
 
-  // As Appender's.
+  // See Appender::append() and Appender::finish().
   WorkerError append(std::span<uint8_t> bytes, uint64_t& position);
   WorkerError finish();
 
@@ -32,13 +34,14 @@ class DirectAppender {
   uint64_t reserved_end_;
   bool may_reserve_ = true;
 
-  // The pages at either end are not wholly ours, and go through the cache. They wait for finish(),
-  // since the kernel fails a direct write that meets a dirty page.
+  // The partial pages at the start and the end of the appended range go through the page cache.
+  // They are held back until finish(), because the kernel fails a direct write that meets a dirty
+  // page.
   Range head_;
   uint8_t head_bytes_[kDirectAlignment];
   uint8_t tail_bytes_[kDirectAlignment] = {};
 
-  // The disk is the slow part while most threads wait for it.
+  // The disk counts as the bottleneck while more writes than this are in flight.
   unsigned saturation_threshold_;
   unsigned writes_under_way_ = 0;
   int64_t saturated_since_ = 0;

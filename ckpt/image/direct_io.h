@@ -1,5 +1,6 @@
-// Reading and writing past the page cache. That spares a copy and a page for every page of the job,
-// which on a fast SSD cost more than the disk does.
+// Decides when to read or write an image with O_DIRECT. Bypassing the page cache spares one copy
+// and one page allocation for each page of the job, which on a fast SSD take longer than the disk
+// does.
 #pragma once
 
 #include "ckpt/sys/file.h"
@@ -7,21 +8,22 @@
 
 namespace cr::storage {
 
-// Of a direct transfer's memory, position and size.
+// The alignment of a direct transfer's buffer, file offset and size.
 inline constexpr uint64_t kDirectAlignment = 4 * kKiB;
 
-// A direct transfer blocks its thread. So many threads beyond one for each CPU keep both the CPUs
-// and the disk busy.
+// A direct transfer blocks its thread. This many threads, in addition to one for each CPU, keep
+// both the CPUs and the disk busy.
 inline constexpr unsigned kThreadsForDirectIo = 3;
 
-// Network file systems need their cache to keep many requests in flight.
+// Whether the file is on ext4 or XFS. Direct I/O does not suit network file systems, which need
+// their cache to keep many requests in flight.
 bool is_on_local_disk(int fd);
 
-// Judged from a sample of its pages.
+// Whether most of the file is in the page cache, judging from a sample of its pages.
 bool is_mostly_cached(int fd);
 
-// Both open the file of `fd` again, for moving about `bytes`. They return no descriptor where the
-// cache would do better.
+// Both reopen the file of `fd` with O_DIRECT, for a transfer of about `bytes`. They return an
+// invalid Fd if the page cache would be faster.
 Fd open_for_direct_writing(int fd, uint64_t bytes);
 Fd open_for_direct_reading(int fd, uint64_t bytes);
 

@@ -1,4 +1,5 @@
-// Compares a disk with the page cache in front of it, from the syncs of a save that is under way.
+// DiskSpeedProbe decides during a save whether direct I/O would be faster. It compares the time
+// that the save spends copying into the page cache with the time that it spends in fdatasync().
 #pragma once
 
 #include <atomic>
@@ -10,18 +11,19 @@ class DiskSpeedProbe {
  public:
   enum Conclusion : uint8_t {
     kUndecided,
-    kDiskFaster,      // The cache holds the save up.
-    kDiskMuchSlower,  // It is busy all the time, so a sync would only cost it seeks.
+    kDiskFaster,      // Copying into the page cache is the bottleneck.
+    kDiskMuchSlower,  // The disk is always busy, so more syncs would only add seeks.
   };
 
-  // From the start of one sync to that of the next.
+  // The time from the start of one sync to the start of the next, in nanoseconds.
   struct Interval {
     int64_t length = 0;
-    int64_t copying = 0;  // Into the cache.
-    int64_t syncing = 0;  // What the disk then still had to do.
+    int64_t copying = 0;  // The time spent copying into the page cache.
+    int64_t syncing = 0;  // The time that the sync at the end took.
   };
 
-  // One thread at a time may call it.
+  // Records an interval. The conclusion is final once enough intervals in a row agree. Only one
+  // thread at a time may call this.
   void note(const Interval& interval) {
     const Conclusion latest = classify(interval);
     streak_ = latest == previous_ ? streak_ + 1 : 1;

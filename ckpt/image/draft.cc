@@ -9,8 +9,8 @@
 namespace cr::storage {
 namespace {
 
-// Small blocks keep scattered changes cheap. Beyond this, their tables would outgrow the bound on a
-// save's memory.
+// Small blocks keep an incremental save of scattered changes cheap. For more data than this, their
+// table would exceed the memory that a save may use.
 constexpr uint64_t kMaxBytesInSmallBlocks = 11 * kGiB;
 
 bool is_valid(const ContentSource& source) {
@@ -22,7 +22,7 @@ bool is_valid(const ContentSource& source) {
   return true;
 }
 
-// Calls `take` with runs of the numbers of the blocks that hold something.
+// Calls `take` with each range of numbers of the blocks that the source's extents touch.
 void for_each_block_run(const ContentSource& source, uint64_t block_size,
                         FunctionRef<void(Range)> take) {
   uint64_t next = 0;

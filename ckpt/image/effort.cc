@@ -6,9 +6,9 @@ namespace cr::storage {
 namespace {
 
 constexpr int64_t kPeriod = 100 * kMillisecond;
-// The page cache hides slow storage for a while, so calm must last to be believed.
+// The page cache hides slow storage for a while, so one idle period proves nothing.
 constexpr unsigned kIdlePeriodsToLowerEffort = 3;
-// About what one CPU gets through zstd's first level, on a heap of small objects.
+// About the throughput of zstd's level 1 on one CPU, for a heap of small objects.
 constexpr uint64_t kCompressedBytesPerMillisecond = 300 * kKiB;
 
 }  // namespace

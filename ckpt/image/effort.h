@@ -1,4 +1,5 @@
-// Decides how hard `--compression auto` tries, from how well storage keeps up.
+// EffortGauge decides how hard `--compression auto` compresses. The effort rises while storage is
+// the bottleneck, and falls while storage is mostly idle.
 #pragma once
 
 #include <atomic>
@@ -8,7 +9,7 @@
 namespace cr::storage {
 
 enum class Effort : uint8_t {
-  kLow,  // Only what compresses about as fast as it is copied.
+  kLow,  // Compresses only data that compresses about as fast as it can be copied.
   kNormal,
   kHigh,
   kHighest,
@@ -18,7 +19,8 @@ class EffortGauge {
  public:
   EffortGauge(unsigned cpus, int64_t now) : cpus_(cpus), period_start_(now) {}
 
-  // Storage took `bytes` between these times. One thread at a time may call it.
+  // Records that a write of `bytes` lasted from `start` to `end`. Only one thread at a time may
+  // call this.
   void note_write(uint64_t bytes, int64_t start, int64_t end);
   Effort effort() const { return effort_; }
 

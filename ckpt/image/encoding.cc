@@ -39,7 +39,7 @@ void Encoder::put_bytes(uint32_t tag, ByteView bytes) {
   bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
 }
 
-// Twice the size, since an allocator may round up.
+// Tries twice the size, because the allocator may round a request up to a power of two.
 bool can_allocate(uint64_t size) { return size < kMiB || Pages::map(2 * size).ok(); }
 
 bool take_field(ByteView& rest, WireField& field) {

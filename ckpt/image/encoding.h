@@ -66,13 +66,15 @@ struct WireField {
   ByteView bytes;
 };
 
-// Removes one field from `rest`. False if the bytes are malformed.
+// Parses the next field and removes it from `rest`. Returns false if the bytes are malformed.
 bool take_field(ByteView& rest, WireField& field);
 
-// Allocation ends the process when it fails, so a size from an image is tried with this first.
+// Whether `size` bytes can be allocated. A failed allocation ends the process, so a size that comes
+// from an image is tested with this function first.
 bool can_allocate(uint64_t size);
 
-// Gives one stored field to the member that has its tag.
+// Decodes a record. For each stored field it visits the record's fields(), and assigns the value to
+// the member that has the same tag.
 class Decoder {
  public:
   // `budget` is how much memory the lists in the result may still take.
@@ -130,8 +132,9 @@ Bytes encode(const Record& record) {
   return encoder.take();
 }
 
-// Two bytes can stand for an empty record of hundreds. Sound records write every field, and so
-// never grow by more than this.
+// Limits the memory of a decoded record to a multiple of its encoded size. In a damaged image, two
+// bytes can stand for an empty record of hundreds. A valid record contains every field, and so
+// never grows by more than this factor.
 inline constexpr uint64_t kMaxGrowthInDecoding = 32;
 inline constexpr uint64_t kMaxDecodedRecordSize = uint64_t{1} << 30;
 

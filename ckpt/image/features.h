@@ -19,10 +19,11 @@ constexpr FeatureSet feature_bit(Feature feature) {
 
 FeatureSet known_features();
 
-// The fields that name these features, to be appended to the image's record.
+// Encodes the names of `features`. The writer appends the result to the image's record.
 Bytes encode_feature_names(FeatureSet features);
 
-// `record` may be empty, if the unknown features keep this ckpt from reading it.
+// The error for an image that requires `unknown` features. `record` supplies their names, and may
+// be empty if this ckpt could not read it.
 Error unknown_features(Text image, FeatureSet unknown, ByteView record);
 
 }  // namespace cr::storage

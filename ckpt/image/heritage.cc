@@ -7,12 +7,13 @@
 namespace cr::storage {
 namespace {
 
-// Every block that stays in use is read back once in this many incremental saves, together with
-// its neighbours in the file.
+// Each reused block is read back and checked once in kSavesPerScrub incremental saves. Blocks
+// within the same kScrubbedTogether bytes of the file are checked in the same save.
 constexpr uint64_t kSavesPerScrub = 32;
 constexpr uint64_t kScrubbedTogether = kMiB;
 
-// Where memory has been rewritten whole, the search for bases soon stops.
+// The search for bases stops after this many failures in a row, as happens where the job has
+// rewritten all of its memory.
 constexpr unsigned kMaxBaseSearches = 4;
 
 PageMask differing_pages(ByteView data, ByteView base) {
@@ -33,7 +34,8 @@ PreviousImage::PreviousImage(const PendingImage& image, ImageFile& file)
       previous_(image.previous_index ? StoredFile(file.previous_fd(), image.previous_index->blocks,
                                                   image.content_bytes)
                                      : StoredFile(-1)),
-      // To fetch scattered blocks from the disk takes longer than to write them.
+      // Patches need the old image in the page cache. Reading scattered bases from the disk would
+      // take longer than writing whole blocks.
       may_patch_(file.appending() && is_mostly_cached(file.previous_fd())) {}
 
 PreviousImage::~PreviousImage() {
@@ -98,14 +100,16 @@ bool BlockReuser::copy(Block& block, size_t ahead, uint8_t* buffer) {
   return true;
 }
 
-// What followed a block last time is likely to follow it now.
+// The blocks to read ahead. The blocks that followed `old` in the previous image probably follow it
+// in the new one too.
 std::span<const Block> BlockReuser::following(const Block& old, size_t ahead) const {
   const std::span<const Block> all = image_.previous_index->blocks;
   const std::span<const Block> rest = all.subspan(&old - all.data());
   return rest.first(std::min(ahead, rest.size()));
 }
 
-// A wrong guess is harmless, since the bytes are compared.
+// Guesses the previous version of `block`. A wrong guess is harmless, because callers compare the
+// hash or the bytes.
 const Block* BlockReuser::old_block_in_place_of(const Block& block) const {
   const std::span<const Block> all = image_.previous_index->blocks;
   const ptrdiff_t index = (&block - image_.blocks.data()) + distance_;

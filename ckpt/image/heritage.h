@@ -1,4 +1,5 @@
-// Takes blocks over from the image that a save replaces.
+// Reuses the blocks of the previous image, so that a save need not compress or write unchanged data
+// again.
 #pragma once
 
 #include "ckpt/image/block_reader.h"
@@ -7,7 +8,7 @@
 
 namespace cr::storage {
 
-// What the threads of one pass share.
+// The previous image, as the worker threads of one write pass share it.
 class PreviousImage {
  public:
   PreviousImage(const PendingImage& image, ImageFile& file);
@@ -17,7 +18,8 @@ class PreviousImage {
 
   bool reads_directly() const { return previous_.direct.valid(); }
   size_t workspace_size() const;
-  // Has all further blocks read back, and makes the next save a full one.
+  // Records that the previous image is damaged. All blocks that are reused from now on are read
+  // back first, and the next save is a full one.
   void note_damage() { found_damage_ = true; }
 
  private:
@@ -30,19 +32,22 @@ class PreviousImage {
   std::atomic<bool> found_damage_{false};
 };
 
-// One thread's means of taking them. Each `block` is in the draft, and `ahead` is how many its task
-// has left, with this one.
+// Reuses unchanged blocks of the previous image. Each worker thread has its own. In every call,
+// `block` is an element of PendingImage::blocks, and `ahead` is the number of blocks left in the
+// worker's task, including this block.
 class BlockReuser {
  public:
-  // Needs no workspace if there is no predecessor.
+  // `workspace` may be empty if there is no previous image.
   BlockReuser(PreviousImage& previous_image, std::span<uint8_t> workspace);
 
-  // When appending: points `block` at the old copy, unless there is none, or it is read back and
-  // found damaged.
+  // For an incremental save: points `block` at stored bytes with the same data in the previous
+  // image. Returns false if there are none, or if they are read back and found damaged.
   bool share(Block& block, size_t ahead);
-  // When appending: names an old block that has most of this data, and the pages that it lacks.
+  // For an incremental save: finds an old block that has most of `data`. Returns the header of a
+  // patch, which names that block and the pages that differ.
   std::optional<PatchHeader> find_base(const Block& block, ByteView data);
-  // When writing a new file: puts the old stored bytes at `room`, which spares compressing them.
+  // For a full save: copies the stored bytes of an old block with the same data to `buffer`, which
+  // spares compressing the data. Returns false if there is no such block.
   bool copy(Block& block, size_t ahead, uint8_t* buffer);
 
  private:
@@ -54,8 +59,9 @@ class BlockReuser {
   const PendingImage& image_;
   uint8_t* base_;
   std::optional<BlockReader> reader_;
-  // Contents have no names that outlast a save. So a changed block is looked for as far from its
-  // place in the draft as the last unchanged one was.
+  // The index of the last unchanged block in the previous image, minus its index in the new image.
+  // Contents have no identity across saves, so the old version of a changed block is looked for at
+  // the same distance.
   ptrdiff_t distance_ = 0;
   unsigned tries_left_;
 };

@@ -16,14 +16,15 @@ namespace {
 
 constexpr unsigned kPrivateMode = 0600;
 constexpr int kMaxLinks = 40;
-// A saver that was killed keeps its lock until its last write has returned.
+// A killed saver keeps its lock until its last write has returned.
 constexpr int64_t kLockTimeout = 10 * kSecond;
 
 bool is_at(int fd, const String& path) { return names_open_file(path, fd, AT_SYMLINK_NOFOLLOW); }
 
 bool is_ours(const FileStatus& status) { return status.st_uid == sys(SYS_geteuid); }
 
-// The kernel's rule for fs.protected_symlinks, which following links by hand would get around.
+// Applies the kernel's rule for fs.protected_symlinks, which find_target() would otherwise bypass
+// by following links itself.
 bool may_follow(const FileStatus& link, Text path) {
   const auto directory = status_of(String(directory_name(path)));
   constexpr unsigned kOpenToAll = S_ISVTX | S_IWOTH;
@@ -31,7 +32,8 @@ bool may_follow(const FileStatus& link, Text path) {
                                               directory->st_uid == link.st_uid));
 }
 
-// Renaming onto a link would replace the link, and move the image off the disk that it points to.
+// Follows symbolic links to the file that the save is to replace. Renaming onto a link would
+// replace the link, and so move the image off the disk that the link points to.
 Result<String> find_target(String path) {
   for (int links = 0; links < kMaxLinks; links++) {
     const auto status = status_of(path, AT_SYMLINK_NOFOLLOW);
@@ -53,12 +55,13 @@ Result<String> find_target(String path) {
   return system_failure(-ELOOP, "cannot save to ", quote(path));
 }
 
-// Some cluster file systems have no locks, and saves go on without.
+// Tries to take the lock. Some cluster file systems have no locks, and a save there goes on without
+// one.
 bool is_locked_by_another(int fd) {
   return sys_retry(SYS_flock, fd, LOCK_EX | LOCK_NB) == -EWOULDBLOCK;
 }
 
-// Removes whatever has the temporary name, unless a living writer holds it.
+// Removes any file that has the temporary name, unless a running writer has locked it.
 Status remove_leftover(const String& path) {
   const auto status = status_of(path, AT_SYMLINK_NOFOLLOW);
   if (!status.ok()) return {};
@@ -74,7 +77,8 @@ Status remove_leftover(const String& path) {
   return check(result == -ENOENT ? 0 : result, "cannot remove the leftover ", quote(path));
 }
 
-// Only the holder of the lock may remove or rename the file.
+// Creates the temporary file and locks it. Only the holder of the lock may remove or rename that
+// file.
 Result<Fd> create_locked(const String& path, Text image) {
   for (const int64_t deadline = monotonic_now() + kLockTimeout; monotonic_now() < deadline;) {
     Result<Fd> file = open_file(path, O_RDWR | O_CREAT | O_EXCL, kPrivateMode);
@@ -94,7 +98,7 @@ Result<Fd> create_locked(const String& path, Text image) {
 // brings the previous image back.
 void sync_directory_of(const String& path, int file) {
   const auto directory = open_file(String(directory_name(path)), O_RDONLY | O_DIRECTORY);
-  // A directory that may be written but not read cannot be opened.
+  // A directory without read permission cannot be opened, so sync the whole file system instead.
   long result =
       directory.ok() ? sys_retry(SYS_fsync, directory->get()) : sys_retry(SYS_syncfs, file);
   if (forced("no-directory-sync")) result = -EIO;
@@ -103,8 +107,8 @@ void sync_directory_of(const String& path, int file) {
               ". The image is saved, but a crash of this host may bring back the previous one");
 }
 
-// The modification time tells a later save whether anything else has written to the file. If it
-// cannot be set, that save is a full one.
+// The header records the file's modification time, which tells a later save whether anything else
+// has written to the file. If the time cannot be set, the next save is a full one.
 void set_mtime(int fd, int64_t time) {
   const timespec times[] = {{0, UTIME_OMIT}, to_timespec(time)};
   sys(SYS_utimensat, fd, nullptr, times, 0);
@@ -143,7 +147,8 @@ Result<ImageFile> ImageFile::open(const String& path) {
   CR_ASSIGN(file.path_, find_target(path));
   file.temporary_path_ = temporary_name(file.path_);
   CR_ASSIGN(file.temporary_, create_locked(file.temporary_path_, file.path_));
-  sys(SYS_fchmod, file.temporary_.get(), kPrivateMode);  // The umask may have taken too much.
+  // The umask may have removed the owner's bits.
+  sys(SYS_fchmod, file.temporary_.get(), kPrivateMode);
   return file;
 }
 
@@ -173,7 +178,7 @@ std::optional<Header> ImageFile::open_previous(const SimdOps& simd) {
   if (!file.valid()) return std::nullopt;
   const auto status = status_of(file.get());
   const auto header = read_header(file.get(), path_, simd);
-  // A second link is someone's way of keeping this generation.
+  // A second link means that the user wants to keep this generation, so it must not be changed.
   if (!status.ok() || !header.ok() || status->st_mode != (S_IFREG | kPrivateMode) ||
       !is_ours(*status) || status->st_nlink != 1 || !has_mtime(*status, header->file_mtime) ||
       static_cast<uint64_t>(status->st_size) != end_of_image(*header)) {
@@ -204,7 +209,7 @@ uint64_t ImageFile::writable_bytes_left() const {
   return std::min(std::max(soft_limit(RLIMIT_FSIZE), end_) - end_, room_on_disk());
 }
 
-// `cp` onto the image keeps its inode.
+// Detects that the image was overwritten during the save. `cp` onto the image keeps its inode.
 bool ImageFile::previous_has_its_header() const {
   Header found;
   const long got = sys_retry(SYS_pread64, previous_.get(), &found, sizeof found, 0);
@@ -235,7 +240,8 @@ Status ImageFile::sync_data() const {
 
 Status ImageFile::commit_by_renaming(const Header& header) {
   CR_TRY(write_header(header));
-  // Freeing a large file takes time, which can wait until the caller has reported the save.
+  // Holding the old image open delays the freeing of its blocks, which takes time, until the caller
+  // has reported the save.
   if (!previous_.valid()) previous_ = open_file(path_, O_PATH | O_NOFOLLOW).value_or({});
   if (!is_at(fd(), temporary_path_)) {
     return failure(quote(temporary_path_), " was removed during the save; save again");
@@ -251,7 +257,8 @@ Status ImageFile::commit_in_place(const Header& header) {
   if (!previous_has_its_header()) {
     return failure("the image ", quote(path_), " was overwritten during the save; save again");
   }
-  // From here on the disk may hold either header, so both generations must stay.
+  // From here on the disk may hold either header, so the destructor must not cut off the appended
+  // bytes.
   has_tail_ = false;
   Status written = write_header(header);
   if (!written.ok()) has_tail_ = write_header(previous_header_).ok();

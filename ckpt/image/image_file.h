@@ -1,5 +1,6 @@
-// The files of one save. It goes to a temporary file that then replaces the image, or to the end of
-// the image itself. Either way one atomic step commits it.
+// ImageFile manages the files of one save. A full save writes a temporary file and renames it over
+// the image. An incremental save appends to the image and then replaces its header. Either way, one
+// atomic step commits the save.
 #pragma once
 
 #include "ckpt/image/format.h"
@@ -7,17 +8,20 @@
 
 namespace cr::storage {
 
+// The bytes that the user can still write to the file system of `fd`, or UINT64_MAX if that is
+// unknown.
 uint64_t room_on_disk(int fd);
 
-// Where a save to `path` keeps its temporary file.
+// The path of the temporary file of a save to `path`.
 String temporary_name(Text path);
 
-// Removes that file, if a killed save has left it.
+// Removes the temporary file, if a killed save to `path` has left it behind.
 void remove_unfinished_save(const String& path);
 
 class ImageFile {
  public:
-  // Creates and locks the temporary file, which also keeps other writers from appending.
+  // Creates and locks the temporary file. The lock also keeps other writers from appending to the
+  // image.
   static Result<ImageFile> open(const String& path);
 
   ImageFile(ImageFile&&) = default;
@@ -28,28 +32,31 @@ class ImageFile {
   const String& path() const { return path_; }
   Vector<int> descriptors() const;
 
-  // Opens the image that is there, if it is ours alone and nothing has written to it since its
-  // save.
+  // Opens the existing image and returns its header. Returns nothing unless the image belongs to
+  // this user, has mode 0600 and one link, and is unmodified since its save.
   std::optional<Header> open_previous(const SimdOps& simd);
   int previous_fd() const { return previous_.get(); }
+  // Makes this save an incremental one.
   void append_to_previous();
-  // The previous image stays open, with all that has been appended to it.
+  // Makes this save a full one again. The previous image stays open, with all that has been
+  // appended to it.
   Status switch_to_temporary();
   // Makes the next save a full one.
   void distrust_previous() { trusted_ = false; }
 
   bool appending() const { return appending_; }
-  // Where blocks go now.
+  // The file to which blocks are being written.
   int fd() const { return appending_ ? previous_.get() : temporary_.get(); }
   uint64_t& end() { return end_; }
-  // How much more the disk and the file size limit would take.
+  // How many more bytes the disk and the file size limit allow.
   uint64_t writable_bytes_left() const;
   uint64_t room_on_disk() const { return storage::room_on_disk(fd()); }
 
   // False once the previous image has been removed, renamed or linked to.
   bool previous_is_in_place() const;
 
-  // Fills in the header's generation, time and checksum. Returns when all is on disk.
+  // Fills in the header's generation, time and checksum, and commits the save. Returns once
+  // everything is on disk.
   Status commit(Header header, const SimdOps& simd);
 
  private:

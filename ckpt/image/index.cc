@@ -80,7 +80,8 @@ struct TableLocation {
   uint64_t checksum;
 };
 
-// Judges entries as they arrive, so that a false count costs neither time nor memory.
+// Reads a table in pieces and checks each entry on arrival, so that a false count in the header
+// costs neither time nor memory.
 template <class Entry>
 Status read_table(const TableLocation& location, const SimdOps& simd, Vector<Entry>& table,
                   FunctionRef<bool(const Entry&)> accept) {
@@ -126,7 +127,7 @@ Status read_blocks(int fd, Text path, const SimdOps& simd, Index& index) {
   const Header& header = index.header;
   const uint64_t position = header.tables_position + tables_size(header.content_count, 0);
   size_t content = 0;
-  uint32_t seen = 0;  // Blocks of that content.
+  uint32_t seen = 0;  // How many blocks of that content have been read.
   return read_table<Block>({fd, path, position, header.block_count, header.blocks_checksum}, simd,
                            index.blocks, [&](const Block& block) {
                              for (; seen == index.contents[content].block_count; seen = 0)
@@ -156,7 +157,7 @@ Result<Header> read_header(int fd, Text path, const SimdOps& simd) {
   Header header;
   CR_ASSIGN(size_t size, read_at(fd, storage_of(&header, 1), 0, path));
   if (header.checksum != checksum_of(simd, header)) {
-    // Reads are not atomic, and a running job may have been committing just then.
+    // Reads are not atomic, and a running job may have been replacing the header just then.
     sys(SYS_sched_yield);
     CR_ASSIGN(size, read_at(fd, storage_of(&header, 1), 0, path));
   }

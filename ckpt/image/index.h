@@ -1,4 +1,5 @@
-// The header and tables of an image, checked so that everything they describe lies within bounds.
+// Reads the index of an image, which is its header and its two tables, and checks that everything
+// they describe lies within bounds.
 #pragma once
 
 #include "ckpt/image/format.h"
@@ -6,11 +7,11 @@
 
 namespace cr::storage {
 
-// Contents are counted from 0 here.
+// Here contents are numbered from 0, so a ContentId is one more than the index in `contents`.
 struct Index {
   Header header;
   Vector<ContentEntry> contents;
-  Vector<uint32_t> first_blocks;  // One for each content.
+  Vector<uint32_t> first_blocks;  // For each content, the index of its first block.
   Vector<Block> blocks;
 
   std::span<const Block> blocks_of(size_t content) const {
@@ -24,7 +25,7 @@ Result<Index> read_index(int fd, Text path, const Header& header, const SimdOps&
 Error damaged_image(Text path, Text what);
 Error truncated_image(Text path, Text what);
 
-// Refuses a size from an image that cannot be allocated.
+// Fails if `size` bytes, a size that comes from the image at `path`, cannot be allocated.
 Status check_can_allocate(uint64_t size, Text path);
 
 }  // namespace cr::storage

@@ -1,4 +1,5 @@
-// The loops that touch every byte of an image, in the widest instructions that this CPU has.
+// SimdOps holds the loops that touch every byte of an image: hashing, and splitting data into byte
+// planes. They use the widest vector instructions that this CPU has.
 #pragma once
 
 #include <cstddef>
@@ -20,12 +21,14 @@ inline constexpr size_t kPlaneGroupSize = 256;
 
 struct SimdOps {
   Hash (*hash)(const uint8_t* bytes, size_t size);
-  // Takes from each 64-bit word the one before it. Byte N of each difference goes to plane N.
+  // split() subtracts from each 64-bit word the word before it, and stores byte N of each
+  // difference in plane N. join() is the reverse.
   void (*split)(const uint8_t* bytes, size_t size, uint8_t* const* planes);
   void (*join)(const uint8_t* const* planes, size_t size, uint8_t* bytes);
 };
 
-// Never keep the answer in a static: the runtime's memory is resumed on other CPUs.
+// Never keep the result in a static variable, because the runtime's memory may be resumed on
+// another CPU.
 SimdOps kernels_for_this_cpu();
 
 }  // namespace cr::storage

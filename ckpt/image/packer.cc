@@ -10,10 +10,11 @@
 namespace cr::storage {
 namespace {
 
-// So much of a save is compressed even if storing it would be faster.
+// This many bytes of each save are compressed even if storing them would be faster.
 constexpr uint64_t kBytesAlwaysCompressed = 256 * kMiB;
 
-// Puts stored bytes at `room` that need no others: a patch would lose its base.
+// Copies the block's stored bytes to `buffer`. A patch is decoded and encoded again as a whole
+// block, because its base is not copied to the other file.
 WorkerError fetch_whole(Block& block, size_t ahead, BlockReader& reader, BlockEncoder& encoder,
                         uint8_t* buffer) {
   ByteView bytes;
@@ -77,7 +78,7 @@ Result<SizeEstimate> estimate_pending(const PendingImage& image, Text path) {
   BlockEncoder encoder(image, memory.bytes().subspan(kLargeBlockSize));
   SizeEstimate sum;
   for (uint64_t sample = 0; sample < samples; sample++) {
-    // An even stride could fall in step with the job's own.
+    // A regular stride could coincide with a pattern in the job's memory.
     const uint64_t jitter = checksum_of(image.simd, stored_form(&sample, 1)) % (count / samples);
     Block block;
     const uint64_t index = image.pending_blocks.start + sample * count / samples + jitter;

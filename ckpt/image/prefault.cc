@@ -6,11 +6,11 @@
 namespace cr::storage {
 namespace {
 
-constexpr int kPopulateWrite = 23;  // Since Linux 5.14.
-constexpr int kCollapse = 25;       // Since Linux 6.1.
+constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, since Linux 5.14.
+constexpr int kCollapse = 25;       // MADV_COLLAPSE, since Linux 6.1.
 constexpr int kMaxFailures = 8;
 
-// MADV_COLLAPSE would overrule the administrator.
+// MADV_COLLAPSE ignores this setting, so ckpt checks it in order not to overrule the administrator.
 bool host_allows_huge_pages() {
   const auto setting = read_file("/sys/kernel/mm/transparent_hugepage/enabled");
   return setting.ok() && Text(*setting).find("[never]") == Text::npos && !forced("no-huge-pages");
@@ -22,7 +22,8 @@ Prefaulter::Prefaulter(uint64_t total_bytes)
     : enabled_(!forced("no-prefault")),
       failures_left_(total_bytes >= kHugePageSize && host_allows_huge_pages() ? kMaxFailures : 0) {}
 
-// Unlike MADV_HUGEPAGE, this leaves no flag on the mapping. It needs one page to be there.
+// Uses MADV_COLLAPSE, which unlike MADV_HUGEPAGE leaves no flag on the mapping. It requires at
+// least one page to be present.
 bool Prefaulter::make_huge_page(uint64_t address) {
   if (failures_left_ <= 0) return false;
   sys(SYS_madvise, address, kPageSize, kPopulateWrite);

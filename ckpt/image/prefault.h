@@ -1,4 +1,5 @@
-// Gets fresh memory its pages in bulk, which is several times faster than a fault for each.
+// Prefaulter populates fresh memory in bulk before a restart fills it, which is several times
+// faster than one page fault for each page.
 #pragma once
 
 #include <atomic>
@@ -11,15 +12,15 @@ class Prefaulter {
  public:
   explicit Prefaulter(uint64_t total_bytes);
 
-  // All of `addresses` is being written, perhaps by other threads too. Whatever fails here is left
-  // to ordinary faults.
+  // Populates `addresses`, all of which is about to be written, perhaps by other threads too. Pages
+  // that cannot be populated here are left to ordinary page faults.
   void prefault(Range addresses, bool may_use_huge_pages);
 
  private:
   bool make_huge_page(uint64_t address);
 
   bool enabled_;
-  // A search for a huge page that fails may have taken long.
+  // A failed attempt to get a huge page can take long, so the attempts stop after a few failures.
   std::atomic<int> failures_left_;
 };
 

@@ -1,3 +1,4 @@
+// The progress bar that is shown while an image is saved, loaded or checked.
 #pragma once
 
 #include "ckpt/sys/clock.h"
@@ -5,8 +6,8 @@
 
 namespace cr::storage {
 
-// A bar on the log's descriptor, if that is a terminal, from the first second of a piece of work
-// until its end.
+// Draws on the log's descriptor, if that is a terminal. The bar appears once the work has lasted a
+// second, and the destructor erases it.
 class ProgressBar {
  public:
   ProgressBar(Text activity, uint64_t total_bytes) : activity_(activity), total_(total_bytes) {}

@@ -18,16 +18,18 @@ struct LoadTask {
   const ContentEntry* content;
   std::span<const Block> blocks;
   const Destination* destination;
-  bool follows_a_block;  // Which may reach into the same huge page.
+  bool follows_a_block;  // The content has an earlier block, which may reach into this huge page.
   uint64_t bytes = 0;
 };
 
-// What a thread takes at once. Many small mappings are then read with few calls.
+// The tasks that a worker takes at once. Grouping lets it read many small mappings with few system
+// calls.
 struct TaskGroup {
   std::span<const LoadTask> tasks;
   uint64_t bytes = 0;
 };
 
+// Divides the blocks of some contents into tasks, and runs the tasks on worker threads.
 class LoadPlan {
  public:
   void add(const Index& index, size_t entry, const Destination* destination = nullptr) {
@@ -91,7 +93,7 @@ class LoadPlan {
   uint64_t bytes_ = 0;
 };
 
-// Calls `take` with each longest run of offsets that hold data.
+// Calls `take` with each maximal range of offsets that holds data.
 void for_each_extent(const ContentEntry& content, std::span<const Block> blocks,
                      FunctionRef<void(Range)> take) {
   Range extent;
@@ -152,7 +154,7 @@ Result<ImageReader> ImageReader::open(const String& path) {
   ImageReader image(std::move(file), path);
   CR_ASSIGN(const Header header, read_header(image.fd(), path, image.simd_));
   Status read = image.read_tables(header);
-  // An unknown feature comes first, since it may be the reason why the tables make no sense.
+  // Report an unknown feature first, because it may be the reason why the tables seem invalid.
   if (const FeatureSet unknown = header.required_features & ~known_features(); unknown != 0) {
     return unknown_features(path, unknown, image.record());
   }

@@ -1,4 +1,5 @@
-// Reads an image. Nothing is handed out before its checksum has been compared.
+// ImageReader reads an image: its record, and its contents in whole or in part. A call that
+// succeeds has verified the checksums of all data that it returns.
 #pragma once
 
 #include "ckpt/image/content.h"
@@ -10,8 +11,8 @@ namespace cr {
 
 struct ContentInfo {
   uint64_t size = 0;
-  uint64_t data_bytes = 0;    // Without holes.
-  uint64_t stored_bytes = 0;  // Its share of the file.
+  uint64_t data_bytes = 0;    // The size without holes.
+  uint64_t stored_bytes = 0;  // The bytes that it takes in the image file.
 };
 
 // Fresh, writable, private anonymous memory that is to receive a whole content.
@@ -21,13 +22,14 @@ struct Destination {
   bool may_use_huge_pages = true;
 };
 
-// No thread of the reader's lives between calls, and it maps nothing that outlives a call.
+// The reader's threads and mappings exist only during a call.
 class ImageReader {
  public:
-  // Checks the header, the index and the record, and refuses what is not a sound image.
+  // Opens an image, and checks its header, its index and its record.
   static Result<ImageReader> open(const String& path);
 
-  // Goes on from another reader's fd() and header(), whatever has been saved to `path` since.
+  // Opens the generation that another reader had open, given that reader's fd() and header(). Later
+  // saves to `path` make no difference.
   static Result<ImageReader> take_over(Fd file, const String& path, const storage::Header& header);
 
   const storage::Header& header() const { return index_.header; }
@@ -49,13 +51,15 @@ class ImageReader {
   Status verify(std::span<const ContentId> contents) const;
   // Unpacks and checks everything.
   Status verify_all() const;
-  // Whether a file holds the content from `offset` on, with zeros beyond its end. Compares hashes.
+  // Whether the file `fd` holds the same bytes as the content, starting at `offset`. Bytes beyond
+  // the end of the file count as zeros. This compares hashes, and reads nothing from the image.
   bool matches(ContentId content, int fd, uint64_t offset) const;
 
-  // These refuse an id or a range that the image does not have.
+  // These fail for a content or a range that the image does not have.
   Status read(ContentId content, uint64_t offset, std::span<uint8_t> into) const;
   Result<Bytes> read_all(ContentId content) const;
-  // Writes the content from `offset` on in a file, and skips holes.
+  // Writes the content to the file `fd`, starting at `offset`, and skips holes. `name` is that
+  // file's name for error messages.
   Status copy_to(ContentId content, int fd, uint64_t offset, Text name) const;
 
  private:
@@ -65,7 +69,7 @@ class ImageReader {
 
   bool has(ContentId content) const { return content != kNoContent && content <= content_count(); }
   Status require(ContentId content) const;
-  // These two count contents from 0, and so reach the record.
+  // These two take an index in the table of contents, which counts from 0 and includes the record.
   Status read_entry(size_t entry, uint64_t offset, std::span<uint8_t> into) const;
   Result<Bytes> read_whole_entry(size_t entry) const;
 

@@ -1,4 +1,4 @@
-// What the writer is given.
+// The inputs of ImageWriter: where the bytes of a content come from, and the options of a save.
 #pragma once
 
 #include "ckpt/image/content.h"
@@ -8,10 +8,10 @@ namespace cr {
 
 struct ContentSource {
   uint64_t size = 0;
-  Vector<Range> extents;  // The normalized offsets to read; the rest are holes.
-  // Offset 0 is at `base` in this descriptor, which may be a /proc/PID/mem; with no descriptor it
-  // is at that address in the writer's own memory. It stays valid until the next flush() or
-  // commit().
+  Vector<Range> extents;  // The offsets to read, sorted and disjoint. The rest are holes.
+  // The content starts at offset `base` of this descriptor, which may be a /proc/PID/mem. If `fd`
+  // is -1, `base` is an address in the writer's own memory. The source must stay valid until the
+  // next flush() or commit().
   int fd = -1;
   uint64_t base = 0;
 };
@@ -21,9 +21,10 @@ inline constexpr int kCompressionNone = 0;
 
 struct WriterOptions {
   int compression = kCompressionAuto;  // Or a zstd level.
-  // Asked often, from any thread. If it says yes, the save is given up.
+  // Called often, from any worker thread. If it returns true, the save is given up.
   bool (*abandoned)() = nullptr;
-  // Reads back every block that is kept from the previous image: no later save could mend one.
+  // Read back and check every block that is reused from the previous image, because no later save
+  // could repair it.
   bool is_last_save = false;
 };
 

@@ -41,7 +41,8 @@ std::span<const Range> extents_from(const ContentSource& source, uint64_t offset
           source.extents.end()};
 }
 
-// fork() marks a snapshot's pages as not accessed, and the processor prefetches from none of those.
+// Reads one byte of each page. fork() marks the pages of a memory fork as not accessed, and the
+// processor does not prefetch from such pages.
 void touch_pages(ByteView bytes) {
   for (size_t at = 0; at < bytes.size(); at += kPageSize) {
     [[maybe_unused]] const uint8_t byte = static_cast<const volatile uint8_t&>(bytes[at]);

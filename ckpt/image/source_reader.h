@@ -1,3 +1,4 @@
+// Reads the data of one block from a ContentSource, which is memory or a descriptor.
 #pragma once
 
 #include "ckpt/image/format.h"
@@ -11,14 +12,15 @@ struct BlockData {
   ByteView bytes;
 };
 
-// Copies a block's data to the start of `buffer`, which has room for the largest block. All further
-// work is on the copy, because the kernel and the runtime write to a job's memory even when it is
-// stopped.
+// Copies a block's data to the start of `buffer`, which must hold kLargeBlockSize bytes. Hashing
+// and compression must work on this copy, because the kernel and the runtime write to a job's
+// memory even while the job is stopped.
 WorkerError read_block(const ContentSource& source, Range window, uint8_t* buffer,
                        BlockData& block);
 
-// All of the window without a copy, if it lies in memory in one piece. The bytes may change or hold
-// zero pages, and so are good only for recognising a block that is stored already.
+// Returns the whole window without copying it, if it is contiguous in the caller's own memory. The
+// bytes may change and may include zero pages, so they only serve to recognise a block that is
+// stored already.
 std::optional<BlockData> peek_block(const ContentSource& source, Range window);
 
 }  // namespace cr::storage

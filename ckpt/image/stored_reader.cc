@@ -9,10 +9,11 @@ namespace {
 
 struct ReadAheadLimits {
   uint64_t longest_run;
-  uint64_t widest_gap;  // Of bytes that are read in passing.
+  uint64_t widest_gap;  // The most unwanted bytes between two blocks that one read may cover.
 };
 
-// A cached run should still be in the CPU's cache when it is hashed. A disk wants few requests.
+// A read from the page cache should be small enough to be still in the CPU's cache when it is
+// hashed. Direct reads should be few and large.
 constexpr ReadAheadLimits kCachedReadAhead{kLargeBlockSize, 0};
 constexpr ReadAheadLimits kDirectReadAhead{kMiB, 256 * kKiB};
 
@@ -32,8 +33,8 @@ ptrdiff_t count_within(Range range, std::span<const Block> blocks) {
                        [&](const Block& block) { return range.contains(stored_range(block)); });
 }
 
-// The cache does better for blocks that several processes share, and for those that many
-// incremental saves have scattered.
+// Direct I/O pays only if this is true. The page cache is faster for blocks that several processes
+// share, and for blocks that many incremental saves have scattered.
 bool are_read_once_and_in_order(std::span<const Block> blocks, uint64_t file_size) {
   uint64_t bytes = 0, end = 0;
   size_t count = 0, jumps = 0;
@@ -124,7 +125,7 @@ WorkerError StoredReader::fill(Buffer& buffer, Range wanted) const {
       return {};
     }
   }
-  // After a direct read has failed, this either works or finds out why.
+  // If a direct read has failed, this read either succeeds or gives the error to report.
   const WorkerError error = read_unchecked({buffer.bytes, wanted.size()}, wanted.start);
   if (!error) buffer.held = wanted;
   return error;

@@ -1,4 +1,5 @@
-// Fetches the stored bytes of blocks for one thread, with one read for those that lie together.
+// StoredReader reads and checks the stored bytes of blocks, and combines neighbouring blocks into
+// one read. Each worker thread has its own.
 #pragma once
 
 #include "ckpt/image/direct_io.h"
@@ -7,11 +8,12 @@
 
 namespace cr::storage {
 
-// What the threads of one workload read from.
+// The image file from which the workers read. `direct` is valid if direct I/O is likely to be
+// faster.
 struct StoredFile {
-  // For one thread, which does better with the cache's reading ahead.
+  // Reads through the page cache, whose read-ahead is best for a single thread.
   explicit StoredFile(int cached_fd) : fd(cached_fd) {}
-  // `blocks` are all that the file holds.
+  // Chooses whether to use direct I/O. `blocks` are all the blocks in the file.
   StoredFile(int cached_fd, std::span<const Block> blocks, uint64_t bytes_to_read);
 
   int fd;
@@ -21,22 +23,23 @@ struct StoredFile {
 class StoredReader {
  public:
   static size_t workspace_size(const StoredFile& file);
-  // The workspace starts on a page.
+  // `workspace` must start on a page boundary.
   StoredReader(const StoredFile& file, const SimdOps& simd, std::span<uint8_t> workspace);
 
-  // Gives the bytes of the first block until the next call. They have passed its checksum and, if
-  // they are not compressed, its hash. The other blocks are likely to be asked for next.
+  // Points `stored` at the stored bytes of the first block of `upcoming`, until the next call.
+  // Verifies their checksum and, if they are not compressed, their hash. The other blocks are a
+  // hint for reading ahead.
   WorkerError fetch(std::span<const Block> upcoming, ByteView& stored);
   WorkerError fetch_base(const PatchHeader& patch, ByteView& stored);
 
-  // Reads through the cache, and checks nothing.
+  // Reads through the page cache, and verifies nothing.
   WorkerError read_unchecked(std::span<uint8_t> into, uint64_t position) const;
   bool is_direct() const { return file_.direct.valid(); }
 
  private:
   struct Buffer {
     uint8_t* bytes;
-    Range held;  // Positions in the file.
+    Range held;  // The range of the file that the buffer holds.
   };
 
   Range run_from(std::span<const Block> upcoming, uint64_t longest) const;
@@ -45,7 +48,9 @@ class StoredReader {
 
   const StoredFile& file_;
   SimdOps simd_;
-  // Incremental saves leave a long run of old blocks, with newer ones from elsewhere in between.
+  // After incremental saves, a content is a long run of old blocks, interrupted by newer blocks
+  // that lie elsewhere in the file. The newer blocks are read into `side_`, so that `run_` keeps
+  // the run.
   Buffer run_;
   Buffer side_;
 };

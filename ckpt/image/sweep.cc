@@ -9,8 +9,8 @@ constexpr uint64_t kBlocksPerTask = 32;
 constexpr uint64_t kBatchSize = kBlocksPerTask * kSmallBlockSize;
 constexpr size_t kBatchWorkspace = kBatchSize + kLargeBlockSize + kDirectAlignment;
 
-// The cache serves a restart on the same node. From this size on, it can cost seconds of the
-// scheduler's grace, and takes much memory from the job.
+// An image in the page cache speeds up a restart on the same host. But from this size on, filling
+// the cache can cost seconds of the scheduler's grace time, and takes much memory from the job.
 constexpr uint64_t kBytesNeverCached = 4 * kGiB;
 
 bool wants_direct_io(const PendingImage& image, const WritePass& pass) {
@@ -19,14 +19,15 @@ bool wants_direct_io(const PendingImage& image, const WritePass& pass) {
 
 }  // namespace
 
-// The part of a sweep that has one appender.
+// What the workers share during the part of a pass that uses one Appender.
 struct WorkerBatch::Shared {
   const PendingImage& image;
   Appender& appender;
   Range block_range;
   uint64_t bytes_per_block;
   bool may_end_early;
-  // Tasks are taken in order and always finished, so these are the first ones.
+  // Tasks are taken in order and always finished, so the finished blocks are the first of
+  // `block_range`.
   std::atomic<uint64_t> blocks_done{0};
 };
 
@@ -44,7 +45,8 @@ WorkerError WorkerBatch::for_each_block(FunctionRef<WorkerError(uint32_t, size_t
     for (uint64_t index = first; index < end; index++) {
       if (const WorkerError error = handle(index, end - index)) return error;
     }
-    // Keeps the blocks of a task together in the file, so that they are read with few calls.
+    // Writing at the end of a task keeps its blocks together in the file, so that they can be read
+    // with few calls.
     if (const WorkerError error = batch_size_ >= kBatchSize / 4 ? write_batch() : WorkerError{})
       return error;
     shared_.blocks_done += end - first;

@@ -1,4 +1,5 @@
-// Spreads some of a draft's blocks over workers, and appends what they make of them to the file.
+// A write pass spreads a range of a PendingImage's blocks over worker threads, and appends the
+// stored bytes that they produce to the image file.
 #pragma once
 
 #include "ckpt/image/appender.h"
@@ -8,25 +9,28 @@
 namespace cr::storage {
 
 struct WritePass {
+  // Indexes in PendingImage::blocks.
   Range block_range;
   uint64_t bytes = 0;
   size_t memory_per_worker = 0;
   bool reads_directly = false;
 };
 
-// One worker's part in a sweep. It collects stored blocks, and appends many with one call.
+// One worker's part in a write pass. It collects encoded blocks in a buffer, and appends many with
+// one system call.
 class WorkerBatch {
  public:
   struct Shared;
 
   WorkerBatch(Shared& shared, Worker& worker);
 
-  // Runs `handle` on each of this worker's places. It also gets the number of places from there to
-  // the end of the task.
+  // Takes tasks until none is left, and calls `handle` for each of their blocks. Its arguments are
+  // the block's index, and the number of blocks left in the task, including that block.
   WorkerError for_each_block(FunctionRef<WorkerError(uint32_t, size_t)> handle);
-  // Has space for the largest block.
+  // Where the next block's stored bytes go. There is space for kLargeBlockSize bytes.
   uint8_t* buffer() const { return buffer_ + batch_size_; }
-  // Its stored bytes are at room().
+  // Adds `block`, whose stored bytes are at buffer(). Its position is set when the batch is
+  // written.
   WorkerError add(Block& block);
   Effort effort() const;
 
@@ -43,8 +47,9 @@ class WorkerBatch {
   size_t block_count_ = 0;
 };
 
-// Where the draft and the file allow it, a very large sweep writes directly. A smaller one does so,
-// with a new set of workers, once the disk has proved faster than the page cache.
+// Calls `work` in each worker thread. If the image and the file system allow direct I/O, a very
+// large pass uses it from the start. A smaller pass switches to it, with a new set of workers, once
+// the disk has proved faster than the page cache.
 Status run_write_pass(PendingImage& image, ImageFile& file, const WritePass& pass,
                       FunctionRef<WorkerError(Worker&, WorkerBatch&)> work);
 

@@ -5,8 +5,9 @@
 namespace cr::storage {
 namespace {
 
-// How many of the first blocks are stored just as they lie in memory. They are few enough to be
-// still in the CPU's cache when they are hashed.
+// Counts the leading blocks that are stored uncompressed and in order, so that they can be read
+// straight into place. The count is limited so that they are still in the CPU's cache when they are
+// hashed.
 size_t count_verbatim(const ContentEntry& content, std::span<const Block> blocks) {
   const size_t most = std::min<size_t>(blocks.size(), kLargeBlockSize / content.block_size);
   size_t count = 0;

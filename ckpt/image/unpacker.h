@@ -1,4 +1,5 @@
-// One thread's means of reading blocks. They come from a checked Index.
+// Unpacker checks or decodes a series of blocks, and delivers their pages. The blocks must come
+// from a validated Index. Each worker thread has its own Unpacker.
 #pragma once
 
 #include "ckpt/image/block_reader.h"
@@ -10,15 +11,15 @@ class Unpacker {
   static size_t workspace_size(const StoredFile& file);
   Unpacker(const StoredFile& file, const SimdOps& simd, std::span<uint8_t> workspace);
 
-  // The blocks up to this one, in the index's order, are going to be asked for.
+  // Announces that the blocks up to `last`, in the order of the index, will be needed soon.
   void read_ahead_to(const Block& last) { last_ahead_ = &last; }
 
-  // Compares the checksums of the stored bytes only.
+  // Verifies the checksums of the stored bytes, without decoding them.
   WorkerError check(std::span<const Block> blocks);
-  // `memory` stands for the start of the content.
+  // Decodes the blocks to their offsets in `memory`, which is where the content starts.
   WorkerError unpack_into(const ContentEntry& content, std::span<const Block> blocks,
                           uint8_t* memory);
-  // Hands out each run of pages with its offset in the content.
+  // Calls `take` for each run of adjacent pages, with the run's offset in the content.
   WorkerError unpack_each(const ContentEntry& content, std::span<const Block> blocks,
                           FunctionRef<void(uint64_t, ByteView)> take);
 

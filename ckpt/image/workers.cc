@@ -38,7 +38,7 @@ constexpr size_t kMaxWorkers = 64;
 
 class Thread {
  public:
-  // False if the host has no memory or no thread to spare.
+  // Returns false if the memory or the thread cannot be had.
   bool start(Worker::Shared& shared, size_t memory_size) {
     constexpr unsigned long kFlags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND |
                                      CLONE_THREAD | CLONE_SYSVSEM | CLONE_PARENT_SETTID |
@@ -55,9 +55,11 @@ class Thread {
   ~Thread() {
     if (tid_ <= 0) return;
     while (const uint32_t tid = running_.load()) futex_wait(running_, tid);
-    // The kernel clears the word early in the exit, and unshare() would still count the thread.
+    // The kernel clears the tid word early in the thread's exit, when unshare() would still count
+    // the thread. So wait until its id is gone too.
     while (sys(SYS_tgkill, own_pid(), tid_, 0) == 0) sleep_for(10 * kMicrosecond);
-    // It loses its id and leaves the group under one hold of the lock that this call takes.
+    // The thread loses its id and leaves the thread group in one critical section of the kernel's
+    // signal lock. rt_sigpending takes that lock, and so returns only when both have happened.
     SignalSet pending = 0;
     sys(SYS_rt_sigpending, &pending, sizeof pending);
   }

@@ -1,5 +1,6 @@
-// Spreads numbered tasks over raw threads. They have no TLS of their own and must not allocate, so
-// they report a Fault, which the caller puts into words.
+// Runs numbered tasks on worker threads. The threads are made with a raw clone(), so they have no
+// TLS of their own and must not allocate. They report failure as a WorkerError, which the caller
+// turns into a message.
 #pragma once
 
 #include <atomic>
@@ -21,8 +22,8 @@ struct [[nodiscard]] WorkerError {
   };
 
   Kind kind = kNone;
-  long result = 0;        // Of the system call that failed.
-  uint64_t position = 0;  // In the source or the image.
+  long result = 0;        // The negated errno of the system call that failed.
+  uint64_t position = 0;  // An offset in the source or in the image.
 
   explicit operator bool() const { return kind != kNone; }
 };
@@ -34,7 +35,7 @@ inline WorkerError write_error_of(long result) {
   return result == 0 ? WorkerError{} : WorkerError{WorkerError::kImageUnwritable, result};
 }
 
-// `path` is the image's.
+// Turns a worker's error into a Status with a message. `path` is the image's path.
 Status to_status(WorkerError error, Text path);
 
 unsigned allowed_cpu_count();
@@ -45,7 +46,7 @@ struct Workload {
   size_t tasks = 0;
   uint64_t bytes = 0;
   size_t memory_per_worker = 0;
-  unsigned waiting_threads = 0;  // So many wait for the disk, and need no CPU.
+  unsigned waiting_threads = 0;  // Extra threads, for those that will be blocked on the disk.
 };
 
 unsigned worker_count(const Workload& load);
@@ -57,7 +58,7 @@ class Worker {
   Worker(Shared& shared, std::span<uint8_t> memory, bool shows_progress)
       : shared_(shared), memory_(memory), shows_progress_(shows_progress) {}
 
-  // What is left of its memory.
+  // The part of this worker's private memory that take_memory() has not handed out.
   std::span<uint8_t> memory() const { return memory_; }
   std::span<uint8_t> take_memory(size_t size) {
     return std::exchange(memory_, memory_.subspan(size)).first(size);
@@ -72,8 +73,8 @@ class Worker {
   bool shows_progress_;
 };
 
-// Calls `work` once in each of as many threads as pay, the caller's among them. The others have
-// left the process by the time this returns.
+// Calls `work` once in each of worker_count() threads, one of which is the calling thread. The
+// other threads have left the process by the time this returns.
 Status run_workers(const Workload& load, FunctionRef<WorkerError(Worker&)> work);
 
 }  // namespace cr::storage

@@ -12,10 +12,11 @@ using namespace storage;
 
 namespace {
 
-// Below this a full save costs little more than its fsync, and the file never grows.
+// Below this size a full save costs little more than its fsync(), and has the advantage that the
+// file never grows.
 constexpr uint64_t kMinBytesForAppending = 16 * kMiB;
 
-// With a margin, since the size is a forecast.
+// Leaves a margin, because `size` is an estimate.
 bool fits_in(uint64_t free_space, uint64_t size) { return size + size / 8 <= free_space; }
 
 }  // namespace
@@ -53,11 +54,13 @@ bool ImageWriter::load_previous_index(uint64_t largest_size) {
   return index.ok();
 }
 
-// A small early flush goes to the temporary file, so that a stopped job never waits for the old
-// index to be read. Its blocks are moved if the rest is appended.
+// Decides whether the save is incremental. A small early flush goes to the temporary file without a
+// decision, so that a stopped job never waits for the old index to be read. Those blocks are moved
+// to the image if the save later turns out to be incremental.
 Status ImageWriter::consider_appending(bool last) {
   if (image_.content_bytes < kMinBytesForAppending) {
-    // Most of a small image is libraries, which the last save has compressed already.
+    // A small image is mostly libraries, whose compressed blocks can be copied from the previous
+    // image.
     if (last) load_previous_index(kMinBytesForAppending);
     return {};
   }
@@ -83,13 +86,15 @@ Result<bool> ImageWriter::should_append(uint64_t file_size, bool last) {
   if (!fits_in(free_space, kept + appended) && fits_in(free_space, appended)) return true;
   if (estimate.new_bytes > kept) return false;
   if (!last) return true;
-  // The file must not grow into the room that compacting it will take.
+  // The file must not grow into the free space that a later compaction will need.
   if (fits_in(free_space, kept + appended) && !fits_in(free_space - appended, kept + appended))
     return false;
-  // The margin makes it rare that a commit finds the file too large, and has to copy it.
+  // commit() compacts a file that is twice the size of a full save. Staying under 7/4 makes that
+  // copy rare.
   return future_size < (kept + appended) * 7 / 4;
 }
 
+// Turns an incremental save into a full one, by copying the blocks in use to the temporary file.
 Status ImageWriter::compact() {
   image_.previous_index.reset();
   CR_TRY(file_.switch_to_temporary());

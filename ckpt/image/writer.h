@@ -1,4 +1,5 @@
-// Writes an image so that the previous one stays whole until the new one is on disk.
+// ImageWriter writes an image. The previous image stays intact until the new one is on disk. The
+// writer chooses between a full and an incremental save; see docs/image-format.md.
 #pragma once
 
 #include "ckpt/image/draft.h"
@@ -9,30 +10,33 @@
 namespace cr {
 
 struct WriteTotals {
-  uint64_t content_bytes = 0;  // Without holes.
+  uint64_t content_bytes = 0;  // The size of all contents, without holes.
   uint64_t written_bytes = 0;
   uint64_t image_bytes = 0;
   bool incremental = false;
 };
 
-// No thread of the writer's lives between calls, so the caller may fork and go on in the child.
-// Dropped without a commit, it leaves the previous image and no other file.
+// The writer's threads exist only during a call, so the caller may fork between calls and go on in
+// the child. If the writer is destroyed without a commit, it leaves the previous image and no other
+// file.
 class ImageWriter {
  public:
   static Result<ImageWriter> open(const String& path, const WriterOptions& options);
 
-  // Only notes the source.
+  // Adds a content. The source is not read until flush() or commit().
   ContentId add(ContentSource source);
-  // Keeps the bytes until they are written.
+  // Adds a content, and keeps `bytes` until they are written.
   ContentId add(Bytes bytes);
-  // Has what is written from now on stay in the page cache, where later saves read it back. That is
-  // slower on a fast disk, and so for a save that no job waits for.
+  // Avoids direct I/O from now on, so that the image stays in the page cache, where later saves
+  // read it back. That is slower on a fast disk, so it is meant for a save that the job does not
+  // wait for.
   void keep_in_cache() { image_.keeps_in_cache = true; }
   // A ckpt that lacks the feature will refuse the image.
   void require(storage::Feature feature) { required_features_ |= feature_bit(feature); }
-  // Reads everything added so far.
+  // Reads and writes all contents that have been added so far.
   Status flush();
-  // The space of a replaced image is freed when the writer is dropped, which can take a while.
+  // Writes the remaining contents and the record `description`, and commits the image. The disk
+  // space of a replaced image is freed only when the writer is destroyed, which can take a while.
   Result<WriteTotals> commit(ByteView description);
 
   // The descriptors that the writer holds.
@@ -52,7 +56,7 @@ class ImageWriter {
   storage::PendingImage image_;
   storage::FeatureSet required_features_ = 0;
   bool considered_appending_ = false;
-  bool ended_ = false;  // By a commit, or by a failure that lost contents.
+  bool ended_ = false;  // Set by a commit, or by a failure that has lost contents.
 };
 
 }  // namespace cr

@@ -27,7 +27,8 @@ String relative_argument(Text rest, Text directory) {
   return out;
 }
 
-// The shell's name for the directory, which differs if it was reached through a link.
+// The shell's name for the directory, from $PWD, if it differs from the real path because of a
+// symbolic link.
 std::optional<Text> logical_name(const String& directory, Environment environment) {
   const std::optional<Text> name = find_variable(environment, "PWD");
   if (!name || !name->starts_with('/') || *name == directory) return std::nullopt;

@@ -1,19 +1,22 @@
-// Command lines in a form that stays the same when the job's directory moves.
+// Rewrites paths and command lines relative to the job's directory, so that they stay the same when
+// that directory moves.
 #pragma once
 
 #include "ckpt/job/settings.h"
 
 namespace cr {
 
-// Parts of how a job was first started that are not on its command line. They stay among its
-// options through every restart, and set nothing.
+// Two parts of a job's identity that are not on its command line: its array task or rank, and the
+// file on its standard input. The image format stores them under these names in
+// JobContext::options. They are not options that a user can give, and every restart keeps them.
 inline constexpr Text kTaskIdentity = "task";
 inline constexpr Text kStdinIdentity = "stdin";
 
-// Relative to `directory` if it is under it, and otherwise as it is.
+// Returns `path` relative to `directory` if it lies under that directory, and unchanged otherwise.
 String path_within(Text path, const String& directory, Environment environment);
 
-// Writes each path under `directory` relative to it, also within an argument such as --in=PATH.
+// Makes each path under `directory` relative, including a path inside an argument such as
+// --in=PATH.
 Vector<String> relative_command(const Vector<String>& command, const String& directory,
                                 Environment environment);
 

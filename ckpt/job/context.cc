@@ -16,13 +16,13 @@
 namespace cr {
 namespace {
 
-// An option of a newer ckpt is left behind, since this one could not honour it.
+// An option that only a newer ckpt knows is dropped, because this ckpt could not honour it.
 bool carries_over(const Option& option) {
   const OptionSpec* spec = find_option(option.name);
   return spec != nullptr && spec->carries_over;
 }
 
-// Everything that a first start and a restart have in common.
+// Fills in the parts of the context that a first start and a restart have in common.
 Result<JobContext> context_for_run(const Invocation& invocation, Vector<Option> options,
                                    Text default_image) {
   CR_TRY(check_agreement(invocation.options));
@@ -57,7 +57,8 @@ void make_paths_relative(JobContext& context, const String& directory, Environme
   Settings& settings = context.settings;
   std::for_each(settings.own.begin(), settings.own.end(), shorten);
   std::for_each(settings.shared.begin(), settings.shared.end(), shorten);
-  // Streams are opened from the current directory.
+  // The streams are opened relative to the current directory, so their paths can be shortened only
+  // if that is the job's directory.
   const bool with_streams = current_directory().value_or({}) == context.directory;
   if (with_streams) {
     shorten(settings.stdout_file);
@@ -126,7 +127,7 @@ Status redirect_streams(const Settings& settings) {
   if (!output.empty()) CR_TRY(redirect(STDOUT_FILENO, output));
   if (errors.empty()) return {};
   if (!names_open_file(errors, STDOUT_FILENO)) return redirect(STDERR_FILENO, errors);
-  // With an offset each, the two would write over one another.
+  // Both streams go to the same file. With separate offsets they would overwrite each other.
   return check(sys(SYS_dup3, STDOUT_FILENO, STDERR_FILENO, 0), "cannot redirect to ",
                quote(errors));
 }

@@ -1,5 +1,5 @@
-// Who a job is and how it was started. The context travels in the image, and each restart hands the
-// job a new one.
+// JobContext describes a job: its identity, its settings, and what it inherited from the process
+// that started it. The context is stored in the image, and each restart gives the job a new one.
 #pragma once
 
 #include "ckpt/job/isolation.h"
@@ -8,12 +8,13 @@
 
 namespace cr {
 
-// A file that `ckpt run` refuses to resume over once it has been edited.
+// The program, or a file named on its command line. `ckpt run` refuses to resume the job once such
+// a file has been edited.
 struct Input {
   String path;
   uint64_t size = 0;
   uint64_t hash = 0;
-  bool edited = false;  // Found so by a requeue, which resumes all the same.
+  bool edited = false;  // A requeued run has found the file edited, and has resumed anyway.
 
   template <class V>
   void fields(V& v) {
@@ -24,7 +25,7 @@ struct Input {
   }
 };
 
-// Set at the first start, and carried through every restart.
+// How the job was first started. Every restart keeps this record.
 struct Origin {
   Vector<String> command;
   int64_t started_at = 0;  // CLOCK_REALTIME.
@@ -32,7 +33,8 @@ struct Origin {
   Vector<Input> inputs;             // The program is first.
   Vector<String> relative_command;  // See command_line.h.
   bool leads_group = false;         // Without ckpt, the program would have led its process group.
-  uint64_t id = 0;  // Random. It tells this job's journal and files from those of others.
+  // A random number that tells this job's journal and files from those of other jobs.
+  uint64_t id = 0;
 
   template <class V>
   void fields(V& v) {
@@ -52,7 +54,9 @@ struct InheritedFile {
   uint64_t device = 0;
   uint64_t inode = 0;
   int access_mode = 0;
-  int mark = 0;  // If not 0, the F_GETSIG that tells it from the job's own opens of the same file.
+  // If not 0, a value set with F_SETSIG that tells this open file description from the job's own
+  // opens of the same file.
+  int mark = 0;
 
   template <class V>
   void fields(V& v) {
@@ -64,6 +68,7 @@ struct InheritedFile {
   }
 };
 
+// A resource limit, as prlimit() takes it.
 struct Limit {
   uint32_t resource = 0;
   uint64_t soft = 0;
@@ -105,7 +110,8 @@ struct MovedCpu {
   }
 };
 
-// What this run got from its caller. Whatever differs from it, the job has set itself.
+// What this run of the job inherited from the process that started it. Any state that differs from
+// this record was set by the job itself.
 struct Inheritance {
   Vector<InheritedFile> files;
   Vector<Limit> limits;
@@ -115,10 +121,12 @@ struct Inheritance {
   int scheduling_policy = 0;
   int scheduling_priority = 0;
   MemoryPolicy memory_policy;
-  String oom_score_adj;  // These two as /proc shows them.
+  String oom_score_adj;  // This and the next field are the text that /proc shows.
   String coredump_filter;
-  int64_t monotonic_offset = 0;  // Of the time namespace that `run_started` was read in.
-  Isolation isolation;           // For a job without a keeper. Otherwise the keeper's counts.
+  // The CLOCK_MONOTONIC offset of the time namespace in which `run_started` was read.
+  int64_t monotonic_offset = 0;
+  // Used only for a job without a keeper. Otherwise the job is compared with its keeper.
+  Isolation isolation;
 
   template <class V>
   void fields(V& v) {
@@ -139,31 +147,38 @@ struct Inheritance {
 
 struct JobContext {
   Origin origin;
-  Vector<Option> options;  // Those that carry over to the next run.
+  Vector<Option> options;  // The options that carry over to the next run.
   Settings settings;
-  String image;      // Absolute. Where checkpoints go.
-  String directory;  // Absolute. The starting directory, or what has taken its place.
+  String image;  // The absolute path to which checkpoints go.
+  // The absolute path of the starting directory, or of the directory that has replaced it.
+  String directory;
   String scheduler_job;
   uint32_t restart_count = 0;
   int64_t run_started = 0;  // CLOCK_MONOTONIC, as the job sees it.
   Inheritance inherited;
-  Bytes terminal_modes;  // At the start of this run; empty unless it began in the foreground.
+  // The terminal's modes at the start of this run. Empty unless the run began in the foreground.
+  Bytes terminal_modes;
   TerminalChanges terminal_changes;  // As of the last checkpoint.
-  String runtime_library;            // What exec preloads; empty in a linked program on its own.
-  uint64_t supervisor = 0;           // Names the supervisor's socket; 0 if there is none.
-  // For the scheduler's commands. The job's own environment is that of its first run.
+  // The library that the exec wrappers preload. Empty in a linked program without a supervisor.
+  String runtime_library;
+  uint64_t supervisor = 0;  // The nonce of the supervisor's socket, or 0 if there is none.
+  // The environment for the scheduler's commands. The job's own environment cannot serve, because
+  // it dates from the first run.
   Vector<String> scheduler_environment;
-  // The directory of the journal's epoch at the start of this run, or in an image that of the epoch
-  // which begins with it. Empty if there is none.
+  // The directory of the journal's epoch at the start of this run. In an image, it is the directory
+  // of the epoch that begins with that image. Empty if there is no journal.
   String journal;
   // These are explained in ckpt/state/files/moved_directories.h.
   uint64_t directory_inode = 0;
-  bool is_foreign_directory = false;  // It has taken the old one's place, but is not that one.
+  // `directory` replaces the earlier directory, but is a different one.
+  bool is_foreign_directory = false;
   Vector<String> former_directories;
   String temporary_directory;  // Where $TMPDIR leads. Empty if the job was started without one.
   String temporary_link;       // The link that the job has as $TMPDIR, if it has one.
   Vector<String> former_temporary_directories;
-  int lock_descriptor = -1;  // In the supervisor and the keeper only, so not a field.
+  // The image's lock. It is open only in the supervisor and the keeper, so it is not among the
+  // encoded fields.
+  int lock_descriptor = -1;
 
   template <class V>
   void fields(V& v) {
@@ -191,24 +206,26 @@ struct JobContext {
   }
 };
 
-// How a run was asked for.
+// The options and the environment with which a run was started.
 struct Invocation {
   Launcher launcher = Launcher::kLinkedProgram;
   Vector<Option> options;  // From the environment, then from the command line.
   Environment environment = nullptr;
 };
 
-// For a job that starts from the beginning. `default_image` may be relative.
+// Makes the context of a job that starts from the beginning. `default_image` may be relative.
 Result<JobContext> new_context(const Invocation& invocation, Vector<String> command,
                                Text default_image);
 
-// For a job that resumes from the image at `image_path`: the restarter's options win over the saved
-// ones, the restart is counted, and the directory moves if it must.
+// Makes the context of a job that resumes from the image at `image_path`. The options of
+// `invocation` override the saved ones, and the restart count rises. The current directory becomes
+// the job's directory if --here is given or the saved directory is gone.
 Result<JobContext> resumed_context(const Invocation& invocation, const JobContext& saved,
                                    Text image_path);
 
-// Opens --stdout and --stderr onto descriptors 1 and 2 of the calling process, at a first start,
-// and so makes them the job's own files. The contexts above already leave them out of `inherited`.
+// At a first start, opens the files of --stdout and --stderr as descriptors 1 and 2 of the calling
+// process. The two functions above leave those descriptors out of `inherited`, so they count as the
+// job's own files.
 Status redirect_streams(const Settings& settings);
 
 }  // namespace cr

@@ -22,7 +22,7 @@ String CondorJob::attribute(Text name) const {
 }
 
 bool CondorJob::restarts_after_checkpoint() const {
-  // Only a full description can show that the exit would be taken for the job's end.
+  // Only a complete job ad can show that HTCondor would take the exit for the end of the job.
   const bool is_described = !attribute("ShouldTransferFiles").empty();
   return !sandbox_.empty() && (!is_described || !attribute("SuccessCheckpointExitCode").empty());
 }
@@ -46,7 +46,8 @@ void CondorJob::warn_of_lost_images(const JobContext& context) const {
   if (omits("TransferOutput", image)) advise("leave out transfer_output_files");
 }
 
-// With no list, every new file is transferred. An entry may be a directory.
+// Whether the attribute `list_name` lists files to transfer, and leaves out the image. Without a
+// list, HTCondor transfers every new file. An entry may be a directory.
 bool CondorJob::omits(Text list_name, Text image) const {
   const String list = attribute(list_name);
   for (Text rest = list; !rest.empty();) {

@@ -1,4 +1,4 @@
-// What HTCondor tells a job of how it was submitted.
+// CondorJob reads HTCondor's job ad, which tells how the job was submitted.
 #pragma once
 
 #include "ckpt/job/context.h"
@@ -7,7 +7,7 @@ namespace cr {
 
 class CondorJob {
  public:
-  // Outside HTCondor it has no attributes.
+  // Outside HTCondor, every attribute is empty.
   explicit CondorJob(Environment environment);
 
   String attribute(Text name) const;  // Without quotes.
@@ -15,8 +15,8 @@ class CondorJob {
   // Whether an exit after a checkpoint makes HTCondor keep the image and start the job again.
   bool restarts_after_checkpoint() const;
 
-  // HTCondor drops, without a word, an image that the submit file does not provide for. The job
-  // would then start over.
+  // Warns if the submit file does not provide for transferring the image. HTCondor would silently
+  // drop the image, and the job would start over.
   void warn_of_lost_images(const JobContext& context) const;
 
  private:

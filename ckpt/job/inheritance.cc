@@ -14,8 +14,9 @@ namespace cr {
 
 using CpuMask = uint64_t[128];  // The kernel supports at most 8192 CPUs.
 
-// A job may open /dev/null or its input file for itself, and then the inode does not say which
-// description is the standard stream. Neither kind of file sends the signal that is set here.
+// Marks a standard stream with F_SETSIG, and returns the mark. A job may open /dev/null or its
+// input file again, and then the inode does not tell which open file description is the standard
+// stream. Neither kind of file ever sends the signal.
 static int mark_stream(int fd, const FileStatus& status) {
   constexpr int kFirstMark = 61;
   const bool is_like_null = S_ISCHR(status.st_mode) && major(status.st_rdev) == 1;
@@ -110,7 +111,8 @@ void follow_time_namespace(JobContext& context) {
   context.run_started += offset - std::exchange(context.inherited.monotonic_offset, offset);
 }
 
-// The moves from the CPUs of the last run, in the order of `from`.
+// Chooses a replacement for each CPU of the last run that `cpus` lacks. The result is sorted by
+// `from`.
 static Vector<MovedCpu> replace_lost_cpus(const Inheritance& earlier,
                                           std::span<const uint32_t> cpus) {
   const auto is_here = [&](uint32_t cpu) { return std::ranges::binary_search(cpus, cpu); };
@@ -118,8 +120,9 @@ static Vector<MovedCpu> replace_lost_cpus(const Inheritance& earlier,
   const auto is_lost = [&](uint32_t cpu) {
     return !is_here(cpu) && std::ranges::count(moves, cpu, &MovedCpu::from) == 0;
   };
-  // A CPU that is back gets its own threads back. The job's requests for it are no longer
-  // translated, so it would otherwise be shared with the threads of another.
+  // If a CPU that was replaced earlier is available again, its threads move back to it. The job's
+  // requests for that CPU are no longer translated, so the threads of two CPUs would otherwise
+  // share it.
   for (const MovedCpu& move : earlier.moved_cpus) {
     if (is_here(move.from) && is_lost(move.to)) moves.push_back({move.to, move.from});
   }

@@ -1,26 +1,28 @@
-// Reads what a run gets from its caller.
+// Reads the state that a run inherits from the process that started it: descriptors, limits, CPU
+// affinity and scheduling. Also maps the CPUs of earlier runs to those of this run.
 #pragma once
 
 #include "ckpt/job/context.h"
 
 namespace cr {
 
-// Lists the descriptors without FD_CLOEXEC, which ckpt sets on all of its own.
+// Descriptors with FD_CLOEXEC do not count as inherited. ckpt sets that flag on all of its own.
 Inheritance capture_inheritance();
 
 Vector<Limit> current_limits();
-Vector<uint32_t> allowed_cpus(int tid);  // 0 is the calling thread.
+Vector<uint32_t> allowed_cpus(int tid);  // A `tid` of 0 means the calling thread.
 void allow_cpus(int tid, std::span<const uint32_t> cpus);
 int current_nice(int tid);
 int current_scheduling_priority(int tid);
-String read_own_setting(
-    Text name);  // The first line of a file in /proc/self; empty if it is missing.
+// The first line of a file in /proc/self, or an empty string if the file is missing.
+String read_own_setting(Text name);
 
-// Converts the context's times once the caller is in another time namespace than their reader.
+// Adjusts the context's start time, if the caller is in a different time namespace from the process
+// that read that time.
 void follow_time_namespace(JobContext& context);
 
-// Pairs each CPU that earlier runs had and that `cpus` lacks with one of `cpus`. Threads that were
-// apart stay apart, as far as there are CPUs for that.
+// Maps each CPU that earlier runs had, and that `cpus` lacks, to a CPU in `cpus`. Threads that were
+// pinned to different CPUs stay on different CPUs, as long as there are enough.
 Vector<MovedCpu> plan_cpu_moves(const Inheritance& earlier, std::span<const uint32_t> cpus);
 
 }  // namespace cr

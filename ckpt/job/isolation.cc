@@ -22,7 +22,8 @@ constexpr NamespaceLink kNamespaces[] = {{"mnt", "a mount"},     {"net", "a netw
                                          {"time", "a time"},     {"time_for_children", "a time"},
                                          {"cgroup", "a cgroup"}, {"user", "a user"}};
 
-// A bind mount shows the same inode, with other mounts below it.
+// Identifies a directory by its mount and its inode. The inode is not enough, because a bind mount
+// shows the same inode with other mounts below it.
 Result<String> identify_directory(const String& path) {
   CR_ASSIGN(const Fd directory, open_file(path, O_PATH));
   CR_ASSIGN(const FileStatus status, status_of(directory.get()));

@@ -1,5 +1,6 @@
-// What sets a thread apart from the rest of the host: its namespaces, root directory, credentials,
-// seccomp filters and control groups. A restart gives every process the restarter's.
+// Reads and compares what isolates a thread from the rest of the host: its namespaces, root
+// directory, credentials, seccomp filters and control groups. A restart cannot restore these, and
+// gives every process those of the restarter.
 #pragma once
 
 #include "ckpt/sys/result.h"
@@ -7,16 +8,16 @@
 namespace cr {
 
 struct Isolation {
-  // Where the links in /proc/PID/ns lead, such as "mnt:[4026531841]". The entries and `root` are
-  // empty if the caller may not look.
+  // The targets of the links in /proc/PID/ns, such as "mnt:[4026531841]". This list and `root` are
+  // empty if the caller may not read them.
   Vector<String> namespaces;
   String root;  // The mount and inode of the root directory.
   String users;
   String groups;
-  uint64_t capabilities = 0;  // The permitted and effective ones.
+  uint64_t capabilities = 0;  // The capabilities that are both permitted and effective.
   uint64_t bounding_set = 0;
   int seccomp_mode = 0;
-  int seccomp_filters = -1;  // Linux counts them from 5.9 on.
+  int seccomp_filters = -1;  // -1 before Linux 5.9, which does not count them.
   String control_groups;
 
   template <class V>
@@ -33,12 +34,13 @@ struct Isolation {
   }
 };
 
-// `folder` is that of a thread under /proc.
+// `folder` is a thread's directory under /proc.
 Result<Isolation> read_isolation(const String& folder);
 
-// What a thread has changed since the job was started with `given`, such as "has a mount namespace
-// of its own"; empty if it has changed nothing that a restart would undo. `recorded_filters` of its
-// seccomp filters are known to the runtime, which installs them again.
+// Describes a change that a restart would undo, such as "has a mount namespace of its own", or
+// returns an empty string if there is none. `given` is the isolation with which the job was
+// started. `recorded_filters` is the number of the thread's seccomp filters that the runtime has
+// recorded and will install again.
 String describe_lost_isolation(const Isolation& thread, const Isolation& given,
                                int recorded_filters);
 

@@ -1,5 +1,5 @@
-// What every process of a job knows of it. It crosses exec in the variable CKPT_JOB. Nothing here
-// needs an allocator.
+// Membership is what every process of a job knows about the job. It is passed across exec in the
+// environment variable CKPT_JOB. Nothing here needs an allocator.
 #pragma once
 
 #include <array>
@@ -11,8 +11,9 @@
 namespace cr {
 
 inline constexpr Text kMembershipVariable = "CKPT_JOB";
-// Signals, in hex, that were blocked only to carry the process safely across exec. The runtime
-// unblocks them once its handlers are in place, and removes the variable.
+// This variable holds a mask, in hex, of the signals that were blocked only to carry the process
+// safely across exec. The runtime unblocks them once its handlers are in place, and removes the
+// variable.
 inline constexpr Text kUnblockVariable = "CKPT_UNBLOCK";
 
 struct Membership {

@@ -1,4 +1,5 @@
-// Every option, for the command line, the environment and the help.
+// The table of a job's options, with the function that parses each. The command line, the CKPT_
+// variables and the help are all derived from this table.
 #include <algorithm>
 
 #include "ckpt/job/option_values.h"
@@ -9,7 +10,7 @@ namespace {
 
 constexpr Text kDurations = "give a duration such as 90, 0.5s, 10m, 1h30m or 01:30:00";
 
-// Where `value` stands among the space-separated `words`.
+// The index of `value` among the space-separated `words`, ignoring case.
 std::optional<int> position_among(Text words, Text value) {
   const String wanted = lower_case(trim(value));
   for (int position = 0; !words.empty(); position++) {
@@ -34,7 +35,7 @@ Status set_path(Settings& settings, Text value) {
   return {};
 }
 
-// A stream's own name leaves it the caller's.
+// A name for the stream itself, such as /dev/stdout, means that the stream is not redirected.
 template <String Settings::*path, int number>
 Status set_stream(Settings& settings, Text value) {
   const bool is_itself = value == (number == 1 ? "/dev/stdout" : "/dev/stderr") || value == "-" ||

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kHour = 60 * kMinute;
 constexpr int64_t kDay = 24 * kHour;
-// Leaves room to add a duration to any clock.
+// With this limit, adding a duration to any clock cannot overflow.
 constexpr int64_t kMaxDuration = 36500 * kDay;
 
 struct Unit {
@@ -44,7 +44,7 @@ Text take_span(Text& rest, Text letters) {
   return taken;
 }
 
-// `number` may have a fraction.
+// Multiplies `unit` by `number`, which is decimal and may have a fraction.
 std::optional<int64_t> scale(Text number, int64_t unit) {
   const Text whole = take_until(number, '.');
   const std::optional<uint64_t> count = whole.empty() ? 0 : parse_unsigned(whole);
@@ -68,7 +68,8 @@ std::optional<int64_t> unit_named(Text name) {
   return std::nullopt;
 }
 
-// Units must fall, which also keeps the sum from overflowing. "1h30" means minutes.
+// Each unit must be smaller than the one before, which also keeps the sum from overflowing. A last
+// number without a unit has the next smaller one, so "1h30" is 90 minutes.
 std::optional<int64_t> parse_with_units(Text rest) {
   int64_t total = 0;
   int64_t previous = INT64_MAX;
@@ -88,7 +89,7 @@ std::optional<int64_t> parse_with_units(Text rest) {
   return total;
 }
 
-// As Slurm reads them: MM:SS, HH:MM:SS, D-HH, D-HH:MM and D-HH:MM:SS.
+// Parses Slurm's formats: MM:SS, HH:MM:SS, D-HH, D-HH:MM and D-HH:MM:SS.
 std::optional<int64_t> parse_clock_time(Text rest) {
   const auto colons = std::count(rest.begin(), rest.end(), ':');
   const bool has_days = rest.find('-') != Text::npos;

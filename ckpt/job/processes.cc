@@ -23,9 +23,9 @@ void raise_with_default_action(int signal) {
 }
 
 void end_by_signal(int signal) {
-  sys(SYS_prctl, PR_SET_DUMPABLE, 0);  // A core of this process would replace the job's.
+  sys(SYS_prctl, PR_SET_DUMPABLE, 0);  // A core dump of this process would overwrite the job's.
   raise_with_default_action(signal);
-  exit_process(128 + signal);  // An init cannot kill itself.
+  exit_process(128 + signal);  // The init of a pid namespace cannot kill itself.
 }
 
 }  // namespace cr

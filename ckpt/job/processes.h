@@ -1,4 +1,5 @@
-// Small steps on processes that the supervisor, the keeper and the runtime share.
+// Lists the descendants of a process, and lets a signal stop or end the caller. The supervisor, the
+// keeper and the runtime share these functions.
 #pragma once
 
 #include "ckpt/sys/containers.h"
@@ -8,10 +9,11 @@ namespace cr {
 // Parents come before their children. The process itself is left out.
 Vector<int> list_descendants(int pid);
 
-// Lets the signal's default action happen to the caller, whose signals are all blocked.
+// Raises `signal` in the caller with its default action. All signals must be blocked, and are
+// blocked again on return.
 void raise_with_default_action(int signal);
 
-// The same for a signal that ends a process, without a core. Needs no allocator.
+// Ends the caller by `signal`, without a core dump. Needs no allocator.
 [[noreturn]] void end_by_signal(int signal);
 
 }  // namespace cr

@@ -31,7 +31,7 @@ int find_child(int pid, Text name) {
 
 MarkerPresence look_for_marker(int pid) {
   const String line_end = cat(' ', kMarkerPath, '\n');
-  // A first thread that has exited shows no mappings.
+  // Try each thread, because a main thread that has exited shows no mappings.
   for (int tid : list_numbered(cat("/proc/", pid, "/task")).value_or({})) {
     const Result<String> maps = read_file(cat("/proc/", pid, "/task/", tid, "/maps"));
     if (!maps.ok() && maps.error().code == EACCES) return MarkerPresence::kHidden;
@@ -44,7 +44,7 @@ MarkerPresence look_for_marker(int pid) {
 
 bool takes_control_signal(int pid) {
   const String status = status_text(pid);
-  // A program that the runtime cannot enter is started with it both blocked and ignored.
+  // A program that cannot load the runtime is started with the signal both blocked and ignored.
   return lists_control_signal(status, "SigCgt") ||
          (lists_control_signal(status, "SigBlk") && !lists_control_signal(status, "SigIgn"));
 }
@@ -82,11 +82,12 @@ Runtime find_runtime(int pid) {
   }
   if (read_proc_file(pid, "maps").find("/libckpt.so") == String::npos) return Runtime::kAbsent;
   if (lists_control_signal(status, "SigBlk")) return Runtime::kInTransit;
-  // The host may have refused the marker, or the job may have unmapped it.
+  // The kernel may have refused to map the marker, or the job may have unmapped it.
   return lists_control_signal(status, "SigCgt") ? Runtime::kPresent : Runtime::kAbsent;
 }
 
-// A process has the restarter's command line and environment until the job's take their place.
+// A resuming process has the restarter's command line and environment until the job's memory
+// replaces them.
 bool is_starting_or_resuming(int pid) {
   const String line = read_proc_file(pid, "cmdline");
   Text rest = line;
@@ -98,7 +99,7 @@ bool is_starting_or_resuming(int pid) {
 }
 
 bool is_busy_with_image(int pid) {
-  // The supervisor and the keeper stand for the leader, which is a child of the keeper.
+  // For the supervisor or the keeper, examine the leader, which is a child of the keeper.
   if (const int keeper = has_name(pid, kKeeperName) ? pid : find_child(pid, kKeeperName)) {
     return std::ranges::any_of(list_children(keeper).value_or({}), [](int child) {
       return is_starting_or_resuming(child) || find_child(child, kSaverName) != 0;

@@ -5,7 +5,7 @@
 namespace cr {
 namespace {
 
-// The first of the space-separated variables that holds a number.
+// The value of the first variable among the space-separated `names` that holds a number.
 std::optional<uint64_t> first_number(Environment environment, Text names) {
   while (!names.empty()) {
     const Text value = find_variable(environment, take_word(names)).value_or("");
@@ -25,7 +25,7 @@ String slurm_job_id(Environment environment) {
 }
 
 String scheduler_job(Environment environment) {
-  // HTCondor comes first, since its pools also run as jobs of the others.
+  // HTCondor comes first, because an HTCondor pool can itself run as a job of another scheduler.
   if (const String id = CondorJob(environment).attribute("GlobalJobId"); !id.empty()) {
     return cat("HTCondor job ", printable(id));
   }
@@ -48,7 +48,8 @@ String task_suffix(Environment environment) {
   std::optional<uint64_t> rank =
       first_number(environment, "OMPI_COMM_WORLD_RANK PMIX_RANK PMI_RANK");
   if (!rank) {
-    // Slurm calls a batch script rank 0 too. Its image should also be found from a login shell.
+    // Slurm gives a batch script the rank 0 too. That rank is dropped, so that the same command
+    // finds the script's image from a login shell.
     rank = first_number(environment, "SLURM_PROCID");
     if (rank == 0U && !find_variable(environment, "SLURM_STEP_ID")) rank.reset();
   }

@@ -1,26 +1,29 @@
-// What a job needs from the batch system that runs it.
+// Identifies a job within its batch scheduler, and requeues it under Slurm.
 #pragma once
 
 #include "ckpt/job/context.h"
 
 namespace cr {
 
-// Such as "Slurm job 1234_5". The same after a requeue, and empty outside a scheduler.
+// A name for the scheduler's job, such as "Slurm job 1234_5". It stays the same after a requeue,
+// and is empty outside a scheduler.
 String scheduler_job(Environment environment);
 
-// What tells this process from others that run the same line in the same directory, such as
-// "-task5-rank2". May be empty.
+// A suffix such as "-task5-rank2", which tells this process from others that run the same command
+// line in the same directory. It may be empty.
 String task_suffix(Environment environment);
 
 // The variables that requeue_after_eviction() needs.
 Vector<String> slurm_environment(Environment environment);
 
-// As Slurm's commands take it. An array task's SLURM_JOB_ID may stand for the whole array.
+// The job's id in the form that Slurm's commands take. For an array task this is ARRAY_TASK,
+// because its SLURM_JOB_ID may stand for the whole array.
 String slurm_job_id(Environment environment);
 
 enum class RequeueDecision : uint8_t { kRequeue, kRequeuedAlready, kCancelled, kUnknown };
 
-// From the output of `scontrol show job`, with times in seconds, and the partition's GraceTime.
+// Decides whether to requeue a job. `description` is the output of `scontrol show job`, with times
+// in seconds, and `grace_time` is the partition's GraceTime.
 RequeueDecision decide_requeue(Text description, uint64_t restart_count, uint64_t grace_time);
 
 // After an eviction with --requeue: has Slurm queue the job again, unless it was cancelled or has

@@ -40,7 +40,8 @@ Settings default_settings(Launcher launcher, Environment environment) {
     settings.every = kEveryAuto;
     settings.log = LogLevel::kInfo;
   } else if (!find_variable(environment, "SLURM_JOB_ID")) {
-    // Condor evicted with this signal, but Slurm suspends with it.
+    // Condor's checkpoint library evicted a job with SIGTSTP, but Slurm uses that signal to suspend
+    // a job.
     settings.evict_on |= signal_bit(SIGTSTP);
   }
   return settings;

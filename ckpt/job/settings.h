@@ -1,4 +1,5 @@
-// The options of a job, from the command line or the environment.
+// The options of a job. An Option is the text that the user gave, on the command line or in a CKPT_
+// variable, and Settings holds the parsed values.
 #pragma once
 
 #include "ckpt/image/writer.h"
@@ -7,7 +8,7 @@
 
 namespace cr {
 
-// As the user gave it: {"evict-on", "TERM,USR1"}.
+// An option as the user gave it, such as {"evict-on", "TERM,USR1"}.
 struct Option {
   String name;
   String value;
@@ -26,6 +27,7 @@ enum class IdPolicy : uint8_t { kAuto, kKeep, kNew };
 inline constexpr int64_t kNever = 0;
 inline constexpr int64_t kEveryAuto = -1;
 
+// The refusals that --allow overrides.
 struct Allowed {
   bool cpu = false;
   bool files = false;
@@ -63,7 +65,7 @@ struct Settings {
   bool fresh = false;
   bool io_uring = false;
   LogLevel log = LogLevel::kQuiet;
-  bool periodic_saves_exit = false;  // Only an exit carries an image off an HTCondor node.
+  bool periodic_saves_exit = false;  // HTCondor transfers an image only when the job exits.
   String force;                      // See ckpt/sys/forced.h.
 
   template <class V>
@@ -93,24 +95,27 @@ struct Settings {
   }
 };
 
-// Passed around because the runtime starts before libc has set `environ`.
+// An array like `environ`. It is passed explicitly, because the runtime starts before libc has set
+// `environ`.
 using Environment = const char* const*;
 std::optional<Text> find_variable(Environment environment, Text name);
 
+// A row of the table in option_table.cc.
 struct OptionSpec {
   Text name;
   Text value_name;  // Empty for a flag.
   Text help;        // Empty for an option that is only for tests.
+  // Whether the option is stored in the image and applies again after a restart.
   bool carries_over = false;
   bool is_list = false;
-  // The error says what would have been right.
+  // Parses `value` into `settings`. The error's message says which values are valid.
   Status (*apply)(Settings& settings, Text value) = nullptr;
 };
 
 std::span<const OptionSpec> option_specs();
 const OptionSpec* find_option(Text name);
 
-// What the CKPT_ variables give.
+// The options that are given by CKPT_ variables.
 Vector<Option> options_from_environment(Environment environment);
 
 Status apply_option(Settings& settings, const Option& option);

@@ -1,4 +1,5 @@
-// --requeue. Slurm sends the same signal whatever it means by it, so the controller is asked.
+// Implements --requeue with Slurm's scontrol. Slurm sends the same signal for a preemption, a time
+// limit and a cancellation, so ckpt has to ask the controller which of them has happened.
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,8 +12,7 @@
 namespace cr {
 namespace {
 
-constexpr int64_t kControllerTimeout =
-    2 * kMinute;  // For a controller that is busy or failing over.
+constexpr int64_t kControllerTimeout = 2 * kMinute;  // The controller may be busy or failing over.
 
 Result<String> find_scontrol(Environment environment) {
   const String path = cat(find_variable(environment, "PATH").value_or(""), ":/usr/bin");
@@ -59,7 +59,8 @@ Result<String> scontrol(const Vector<String>& command, Environment environment) 
   return output;
 }
 
-// The job's name comes first and is the user's to choose, so its line is passed over.
+// The value of `key` in scontrol's output. The job's name comes first and may contain anything, so
+// the search starts after it.
 Text field_of(Text description, Text key) {
   const size_t after_name = description.find(" UserId=");
   if (after_name != Text::npos) description.remove_prefix(after_name);
@@ -74,8 +75,9 @@ std::optional<uint64_t> number_in(Text description, Text key) {
   return parse_unsigned(field_of(description, key));
 }
 
-// A job that is cancelled within its grace time has been preempted too, but ends too early. Grace
-// time from a QOS does not show, so a job that had some counts as cancelled.
+// Whether the job ended because its grace time ran out. A job that is cancelled during its grace
+// time has a PreemptTime too, but ends earlier. scontrol does not show grace time that comes from a
+// QOS, so a job that had such time counts as cancelled.
 bool ended_by_preemption(Text description, uint64_t grace_time) {
   const std::optional<uint64_t> preempted = number_in(description, "PreemptTime");
   const std::optional<uint64_t> ended = number_in(description, "EndTime");
@@ -107,12 +109,13 @@ Status requeue(const String& id, Environment environment) {
     case RequeueDecision::kRequeue:
       break;
   }
-  // Said first, since the requeue may end this process.
+  // Log first, because the requeue may end this process.
   log_info("asking Slurm to requeue job ", id);
   return scontrol({"scontrol", "requeue", id}, environment);
 }
 
-// Slurm's words for a controller that is busy or out of reach. Its other errors will not pass.
+// Recognises Slurm's messages for a controller that is busy or unreachable. Its other errors are
+// permanent.
 bool is_transient(const Error& error) {
   const String message = lower_case(error.message);
   for (Text sign : {"timed out", "timeout", "unable to contact", "connect", "zero bytes",
@@ -122,7 +125,8 @@ bool is_transient(const Error& error) {
   return false;
 }
 
-// Each try looks at the job again: it may have been cancelled, or a requeue may have gone through.
+// Each attempt reads the job's state again, because the job may have been cancelled, or an earlier
+// attempt may have succeeded after all.
 Status requeue_with_retries(const String& id, Environment environment) {
   const int64_t deadline = monotonic_now() + kControllerTimeout;
   for (int64_t pause = 250 * kMillisecond;; pause = std::min(2 * pause, 15 * kSecond)) {

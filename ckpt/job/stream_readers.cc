@@ -29,8 +29,8 @@ int await_reader(const String& path, SignalSet ending) {
       return 0;
     }
     if (waited == kSilentWait) log_info(reason);
-    // While sigtimedwait() waits, /proc shows its signals as unblocked, and `ckpt save` would not
-    // send a request.
+    // Sleep outside sigtimedwait(). During that call /proc shows the awaited signals as unblocked,
+    // and `ckpt save` would not send its request.
     sleep_for(kRetryInterval);
     siginfo_t info{};
     const long signal = sys(SYS_rt_sigtimedwait, &awaited, &info, &at_once, sizeof awaited);

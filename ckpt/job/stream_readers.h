@@ -1,13 +1,14 @@
-// --stdout and --stderr may name a FIFO, which cannot be opened until it has a reader.
+// Waits for the reader of a FIFO that --stdout or --stderr names. A FIFO cannot be opened for
+// writing until it has a reader.
 #pragma once
 
 #include "ckpt/job/settings.h"
 
 namespace cr {
 
-// Waits for the readers, with all signals blocked. Returns 0, or the signal that has called the
-// start off. Each FIFO stays open until the caller's next exec, so that its reader does not see an
-// end.
+// All signals must be blocked. Returns 0 once the FIFOs have readers, or else the signal that has
+// cancelled the job's start. Each FIFO stays open until the caller's next exec, so that its reader
+// does not see the end of the file.
 int await_stream_readers(const Settings& settings);
 
 }  // namespace cr

@@ -19,7 +19,8 @@ int own_group() { return static_cast<int>(sys(SYS_getpgid, 0)); }
 
 class ControllingTerminal {
  public:
-  // 0 if there is no terminal, or if the group is outside the caller's pid namespace.
+  // The foreground process group, or 0 if there is no terminal or the group is outside the caller's
+  // pid namespace.
   int foreground() const {
     int group = 0;
     sys(SYS_ioctl, file_.get(), TIOCGPGRP, &group);
@@ -46,7 +47,8 @@ class ControllingTerminal {
   Fd file_{sys(SYS_openat, AT_FDCWD, "/dev/tty", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC)};
 };
 
-// The id that the job, which may be in a pid namespace, has for a group; 0 if it is not the job's.
+// The id of a process group as the job sees it, which differs in a pid namespace. Returns 0 if the
+// group is not part of the job.
 int group_id_in_job(int group) {
   for (int pid : list_descendants(own_pid())) {
     if (sys(SYS_getpgid, pid) != group) continue;

@@ -1,7 +1,7 @@
-// A job often inherits a pipe that is not meant for it. Such a pipe bears a mark until the job uses
-// it, so that a restart, which closes its far end, need not warn of it. The mark is F_SETSIG with
-// the signal that is sent anyway, and so is shared by all copies of the descriptor. Nothing here
-// needs an allocator.
+// Marks an inherited pipe as unused until the job uses it. A job often inherits a pipe that is not
+// meant for it. A restart closes the other end of every inherited pipe, and need not warn about an
+// unused one. The mark is F_SETSIG with SIGIO, which is the signal that would be sent anyway, and
+// all duplicates of the descriptor share it. Nothing here needs an allocator.
 #pragma once
 
 #include <csignal>

@@ -39,7 +39,7 @@ Status add_first_records(const Log& log, const NewEpoch& epoch) {
     if (file != nullptr && file->has(kWritableWithoutCalls) && log.keeps_old_data())
       keep_old_bytes(log, *file, {0, file->facts.size}, known.path.c_str());
   }
-  // Another checkpoint would not free any of this.
+  // Another checkpoint would copy the same files again, so their size is no reason to ask for one.
   log.header().bytes_held = 0;
   log.header().flags &= ~kWantsCheckpoint;
   return check((log.header().flags & kOverflowed) != 0 ? -ENOSPC : 0, "cannot fill the journal ",
@@ -48,7 +48,7 @@ Status add_first_records(const Log& log, const NewEpoch& epoch) {
 
 Status make_directory(const String& path) {
   const long made = sys(SYS_mkdirat, AT_FDCWD, path.c_str(), S_IRWXU);
-  // The umask may have taken too much.
+  // The umask may have removed the owner's bits.
   if (made == 0) sys(SYS_fchmodat, AT_FDCWD, path.c_str(), S_IRWXU);
   return check(made == -EEXIST ? 0 : made, "cannot create the directory ", quote(path));
 }
@@ -83,7 +83,7 @@ void remove_directory(Text path) {
   sys(SYS_unlinkat, AT_FDCWD, String(path).c_str(), AT_REMOVEDIR);
 }
 
-// Removes all but the log.
+// Removes everything of the epoch except its log.
 void remove_old_data(const String& directory) {
   if (const Result<Epoch> epoch = Epoch::read(directory); epoch.ok() && !epoch->copied_at()) {
     for (const String& links : epoch->notes(NoteKind::kLinkDirectory)) {
@@ -134,7 +134,7 @@ Result<Pages> create_epoch(const NewEpoch& epoch) {
                    ": its file system has no shared mappings, or the job is out of memory");
   }
   const Log log(memory.range().start, epoch.directory);
-  // All the first records get their space now, since the log does not have its name yet.
+  // Reserve space for all initial records now. The log cannot grow until it has its final name.
   uint64_t size = kFirstRecord + 16 * kKiB;
   for (const auto* notes : {&epoch.settings, &epoch.notes}) {
     for (const Note& note : *notes) size += 2 * (note.text.size() + sizeof(NoteRecord));
@@ -194,7 +194,8 @@ void remove_earlier_epochs(const String& epoch_directory, const String& predeces
     if (directory_name(directory) == journal || epoch->header().facts.keeps_old_data == 0) {
       remove_epoch(directory);
     } else {
-      // It belongs to the image that this run began from, which must learn that it has been left.
+      // This epoch belongs to another image, from which this run was restarted. Its log stays, to
+      // tell a restart of that image that the job has gone on elsewhere.
       ignore(epoch->set_header_flags(epoch->header().flags | kSuperseded));
       remove_old_data(directory);
     }

@@ -1,4 +1,4 @@
-// The journal's directory beside an image: creating epochs in it, and removing them.
+// Creates and removes epochs in the journal's directory, which lies beside the image.
 #pragma once
 
 #include "ckpt/journal/epoch.h"
@@ -6,20 +6,22 @@
 
 namespace cr::journal {
 
-// ".NAME.journal", beside the file that `image` leads to.
+// The journal's directory: ".NAME.journal" beside the image, after following symbolic links.
 String directory_of(const String& image);
-// Has a random name.
+// A random path for a new epoch in the image's journal. The directory is not created.
 String new_epoch_directory(const String& image);
 
-// As large as the caller's limits on memory and files leave room for, since every process maps it.
+// Chooses the capacity of a log. Every process maps the whole log, so it must fit well within the
+// caller's limits on memory and file size.
 uint32_t choose_capacity();
 
-// A file that has a record from the start.
+// A file that has a record from the start of the epoch.
 struct KnownFile {
   FileStatus status{};
   String path;
-  uint32_t flags =
-      0;  // With kWritableWithoutCalls and without kInImage, all of the file is copied at once.
+  // FileFlag bits. With kWritableWithoutCalls and without kInImage, the whole file is copied when
+  // the epoch is created.
+  uint32_t flags = 0;
 };
 
 struct Note {
@@ -30,16 +32,16 @@ struct Note {
 struct NewEpoch {
   String directory;     // Empty for a log that is only in memory.
   Header::Facts facts;  // The caller sets capacity, job, supervisor, tag and keeps_old_data.
-  // A write() that a checkpoint has interrupted may still read a record at its offset in the log
-  // before, so the file must reach that far.
+  // The minimum size of the log's file. A write() that a checkpoint has interrupted may still read
+  // the offset that its record had in the previous log, so the new file must reach that far.
   Offset least_size = 0;
   Vector<Note> settings;
   Vector<Note> notes;
   Vector<KnownFile> files;
 };
 
-// Replaces an epoch of the same name, atomically. The returned mapping holds the log's shared lock.
-// A log that keeps old data is on disk by then.
+// Creates an epoch, and atomically replaces any epoch of the same name. Returns the mapping of its
+// log, which holds the log's shared lock. A log that keeps old data is on disk when this returns.
 Result<Pages> create_epoch(const NewEpoch& epoch);
 
 // The directories of the epochs in a journal, in no order.
@@ -48,8 +50,9 @@ Vector<String> list_epochs(const String& journal);
 // Whether a process of the job has the epoch's log mapped, on any host that shares locks.
 bool is_in_use(const String& epoch_directory);
 
-// Once an image leads to `epoch_directory`, deletes the epochs that only the image before needed:
-// `predecessor`, those before it, and any that a killed save has left.
+// Deletes the epochs that only the previous image needed: `predecessor`, the epochs before it, and
+// any that a killed save has left. Call this after committing an image that refers to
+// `epoch_directory`.
 void remove_earlier_epochs(const String& epoch_directory, const String& predecessor);
 void remove_epoch(const String& epoch_directory);
 void remove_journal(const String& image);

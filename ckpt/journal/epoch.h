@@ -1,5 +1,5 @@
-// A copy of an epoch's log, checked and indexed, for those who read it: the saver, a restart and
-// `ckpt inspect`.
+// Epoch is a checked and indexed copy of an epoch's log, for the code that reads the journal: the
+// saver, a restart and `ckpt inspect`.
 #pragma once
 
 #include <algorithm>
@@ -22,7 +22,7 @@ class Epoch {
   const RecordHead& head(Offset offset) const {
     return *reinterpret_cast<const RecordHead*>(&bytes_[offset]);
   }
-  // Null unless a sound record of that type is there.
+  // The record at `offset`, or null if no valid record of that type is there.
   template <class Record>
   const Record* find(Offset offset) const {
     return std::ranges::binary_search(offsets_, offset) ? record_as<Record>(head(offset)) : nullptr;
@@ -39,16 +39,19 @@ class Epoch {
     return static_cast<Offset>(address_of(&record) - address_of(bytes_.data()));
   }
   Vector<String> notes(NoteKind kind) const;
-  String note(NoteKind kind) const;  // The first, or an empty text.
+  String note(NoteKind kind) const;  // The first note of this kind, or an empty string.
 
   bool is_damaged() const { return is_damaged_; }
-  // Whether this kernel wrote the log, so that none of it can have been lost with a node.
+  // Whether the log was written since this host last booted, so that no crash can have lost a part
+  // of it.
   bool is_from_this_boot() const;
-  // If the journal has been copied, the log's date. The job's files then have new inodes too.
+  // If the journal is a copy, returns the modification time of its log. The job's files then have
+  // new inode numbers too.
   std::optional<int64_t> copied_at() const { return copied_at_; }
-  // The directory of the next epoch, or an empty text. It moves with this one.
+  // The directory of the next epoch, or an empty string. If both epochs are in the same journal,
+  // the path is right even after the journal has moved.
   String successor() const;
-  // The link that keeps a deleted file, or an empty text if it is not there.
+  // The path of the hard link that keeps a deleted file, or an empty string if there is none.
   String find_link(const FileRecord& file) const;
 
   // These change the log on disk, and sync it.

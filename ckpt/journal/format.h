@@ -1,12 +1,13 @@
-// The journal of a job's file changes, as docs/journal.md describes it. An *epoch* is the time from
-// one checkpoint to the next, and has a directory of its own:
+// The on-disk format of the journal, which records a job's changes to files; see docs/journal.md.
+// An epoch is the time from one checkpoint to the next, and has a directory of its own:
 //
 //   log    a header, a hash index and records; every process of the job maps it
 //   data   the old bytes of files that the job has overwritten
-//   N      a link that keeps a deleted file, where N is the offset of the file's record
+//   N      a hard link that keeps a deleted file, where N is the offset of the file's record
 //   .gitignore
 //
-// A record's facts never change and are under its checksum. Its state changes as the job goes on.
+// The header and each record have two parts. The "facts" are written once, and are covered by the
+// checksum. The fields after the facts are the "state", which changes as the job goes on.
 #pragma once
 
 #include <atomic>
@@ -20,7 +21,8 @@ inline constexpr Text kMagic = "CKPTJRNL";
 inline constexpr uint32_t kVersion = 1;
 inline constexpr Text kLogName = "log";
 inline constexpr Text kDataName = "data";
-// With the epoch's name, the directory that holds its links on another mount.
+// A hard link cannot cross mounts. The links to deleted files on another mount go in a directory
+// there, whose name is this prefix and the epoch's name.
 inline constexpr Text kLinkDirectoryPrefix = "/.ckpt-deleted-";
 
 // Where a record starts in the log. 0 means none.
@@ -37,12 +39,12 @@ inline constexpr Offset kGrowthStep = 128 * kKiB;
 enum HeaderFlag : uint32_t {
   kHasSuccessor = 1 << 0,     // Header::successor is the directory of the next epoch.
   kWantsCheckpoint = 1 << 1,  // The journal has grown large, or has lost old data.
-  kReleased = 1 << 2,         // Its old data was deleted, to make room for the job.
+  kReleased = 1 << 2,         // The epoch's old data was deleted, to free disk space for the job.
   kOverflowed = 1 << 3,       // A change is missing, since its record did not fit.
   kSuperseded = 1 << 4,       // The job has gone on under another image.
   kHasWriteErrors = 1 << 5,   // Some FileRecord::write_error is set.
   kAskedForCheckpoint = 1 << 6,
-  kLinksNamedFile = 1 << 7,  // A link keeps a file that has other names still.
+  kLinksNamedFile = 1 << 7,  // A file that a link keeps still has other names.
   kUndoBegun = 1 << 8,       // A restart has begun an undo that includes a rename.
 };
 
@@ -53,12 +55,12 @@ struct Header {
     uint32_t capacity = 0;  // The size that the log may reach, and that processes map.
     uint64_t job = 0;
     uint64_t epoch = 0;
-    uint64_t inode = 0;       // The log's own. Another one shows that the journal is a copy.
-    uint64_t supervisor = 0;  // As in JobContext.
-    int64_t started = 0;      // CLOCK_REALTIME.
-    int64_t earliest_checkpoint = 0;  // The journal asks for none before this time.
-    uint32_t tag = 0;                 // Of this log's TaggedWords.
-    // 0 if no image leads here. The log then only lists the job's temporary files.
+    uint64_t inode = 0;  // The log's inode number. If the file has another, the journal is a copy.
+    uint64_t supervisor = 0;          // As in JobContext.
+    int64_t started = 0;              // CLOCK_REALTIME.
+    int64_t earliest_checkpoint = 0;  // The journal asks for no checkpoint before this time.
+    uint32_t tag = 0;                 // The tag of this log's TaggedWords.
+    // 0 if no image refers to this epoch. The log then only lists the job's temporary files.
     uint32_t keeps_old_data = 0;
     uint64_t run = 0;  // How often the job had been restarted.
     char boot_id[40] = {};
@@ -74,8 +76,8 @@ struct Header {
   std::atomic<uint32_t> directories_removed = 0;
   std::atomic<Offset> synced_end = 0;    // The records before this are on disk.
   std::atomic<int64_t> next_sync = 0;    // See Log::sync_if_affordable().
-  std::atomic<uint64_t> data_size = 0;   // Of the data file, with its holes.
-  std::atomic<uint64_t> bytes_held = 0;  // In the data file and behind the links.
+  std::atomic<uint64_t> data_size = 0;   // The size of the data file, including its holes.
+  std::atomic<uint64_t> bytes_held = 0;  // The disk space of the old data and of the linked files.
   char successor[PATH_MAX] = {};
 };
 static_assert(sizeof(Header::Facts) == 120 && sizeof(Header) <= kIndexStart);
@@ -121,24 +123,29 @@ class TaggedWord {
 
 enum FileFlag : uint32_t {
   kWritten = 1 << 0,
-  kWrittenInPlace = 1 << 1,  // Not only appended to, so its size says nothing of other writers.
+  // The job has done more than append, so the size reveals nothing about other writers.
+  kWrittenInPlace = 1 << 1,
   kDateSet = 1 << 2,
   kModeSet = 1 << 3,
-  kWritableWithoutCalls = 1 << 4,  // The job can write to it without a call, as through a mapping.
-  kHasOtherWriter = 1 << 5,        // Someone else has changed it too.
-  kMarked = 1 << 6,                // It has borne this job's writer mark in this epoch.
-  kIgnored = 1 << 7,        // It is never taken back: a standard stream, or a file under --shared.
-  kLinked = 1 << 8,         // A link keeps it.
-  kToBeRecreated = 1 << 9,  // No link keeps it, so the undo makes it again.
-  kGone = 1 << 10,          // It has no name any more, and another file may have its inode.
-  kDataLost = 1 << 11,      // Old data that the job has destroyed could not be kept.
-  kNameless = 1 << 12,      // The job had deleted it already, and the record's path is a kept link.
-  kUndoing = 1 << 13,       // A restart has begun to take it back, and so has changed its date.
-  kInImage = 1 << 14,       // The image restores its data, so the journal does not.
+  // The job can write to the file without a system call, as through a shared mapping.
+  kWritableWithoutCalls = 1 << 4,
+  kHasOtherWriter = 1 << 5,  // A process outside the job has changed the file too.
+  kMarked = 1 << 6,          // The file has had this job's WriterMark in this epoch.
+  // The file is never rolled back: it is a standard stream, or matches --shared.
+  kIgnored = 1 << 7,
+  kLinked = 1 << 8,         // A hard link in the journal keeps the file.
+  kToBeRecreated = 1 << 9,  // No link keeps the file, so the undo creates it again.
+  kGone = 1 << 10,  // The file has no name any more, and another file may have its inode number.
+  kDataLost = 1 << 11,  // Old data that the job has destroyed could not be kept.
+  // The job had deleted the file already. The record's path is a link that keeps it.
+  kNameless = 1 << 12,
+  // A restart has begun to roll the file back, and so has changed its modification time.
+  kUndoing = 1 << 13,
+  kInImage = 1 << 14,  // The image restores the file's data, so the journal does not.
 };
 
-// A file or directory that the job has changed, as it was before. The text is the path that it had
-// then, and is empty if the job created the file in this epoch.
+// The original state of a file or directory that the job has changed. The text is its original
+// path, and is empty if the job created the file in this epoch.
 struct FileRecord {
   static constexpr RecordType kType = RecordType::kFile;
   static constexpr uint64_t kMaxBlocks = 1024;
@@ -153,11 +160,14 @@ struct FileRecord {
     uint32_t group = 0;
   } facts;
   TaggedWord activity;      // See other_writers.h.
-  TaggedWord largest_size;  // Its size before, plus all that the job has appended.
+  TaggedWord largest_size;  // The original size, plus all that the job has appended.
   std::atomic<int64_t> date_set = 0;
   std::atomic<uint32_t> flags = 0;
-  std::atomic<int32_t> write_error = 0;  // An errno that a checkpoint's sync took from the job.
-  // A bit for each block whose old bytes are in the data file. A new file's record ends before it.
+  // The errno of a write error that a checkpoint's sync has consumed, so that the job has not seen
+  // it.
+  std::atomic<int32_t> write_error = 0;
+  // A bit for each block whose old bytes are in the data file. The record of a new file ends before
+  // this field.
   std::atomic<uint64_t> kept_blocks[kMaxBlocks / 64] = {};
 
   bool is_new() const { return head.text_size == 0; }
@@ -170,19 +180,22 @@ struct FileRecord {
   }
 };
 
-// A name that the job has created, replaced or removed. The text is its path, followed by a null
-// and the target if it was a symbolic link.
+// A name that the job has created, replaced or removed. The text is its path. If the name was a
+// symbolic link, a null and the link's target follow.
 struct NameRecord {
   static constexpr RecordType kType = RecordType::kName;
 
   RecordHead head;
   struct Facts {
     uint32_t generation = 0;
-    Offset before = 0;  // The file that had the name, or 0 if it was free.
+    Offset before = 0;  // The FileRecord of the file that had the name, or 0 if none had.
   } facts;
-  std::atomic<Offset> after = 0;         // The file that the job has last given the name to.
-  std::atomic<uint32_t> calls_open = 0;  // Calls that may have changed it and have not returned.
-  // Someone else has used the name since, so the job's next change to it has a record of its own.
+  // The FileRecord of the file to which the job has last given the name.
+  std::atomic<Offset> after = 0;
+  // The number of calls in progress that may have changed the name.
+  std::atomic<uint32_t> calls_open = 0;
+  // A process outside the job has used the name since, so the job's next change to the name gets a
+  // new record.
   std::atomic<uint32_t> is_closed = 0;
 
   Text path() const { return head.text().data(); }
@@ -220,23 +233,25 @@ struct BlocksRecord {
   struct Facts {
     uint64_t file = 0;
     Range range;
-    uint64_t position = 0;  // In the data file.
+    uint64_t position = 0;  // The offset of the bytes in the data file.
     uint64_t checksum = 0;  // See old_data.h.
   } facts;
 };
 
 enum class NoteKind : uint32_t {
-  // These describe the job, and come first.
+  // These notes describe the job, and come first in the log.
   kEpochDirectory = 1,
   kPredecessor = 2,  // The directory of the epoch before.
   kJobDirectory = 3,
   kTemporaryDirectory = 4,
   kSharedPattern = 5,  // As Glob::encoded() gives it.
 
-  kTemporaryFile = 6,      // A path that the job has created in an earlier epoch, and that travels.
-  kUnobservedProgram = 7,  // A program that has changed files, if it did, without the wrappers.
-  kUnrecordedChange = 8,   // A path whose change has no other record.
-  kLinkDirectory = 9,      // Where links are kept on a mount other than the journal's.
+  // A temporary file that the job has created in an earlier epoch, and that images carry.
+  kTemporaryFile = 6,
+  // A program that runs without the wrappers, so that its changes to files are not recorded.
+  kUnobservedProgram = 7,
+  kUnrecordedChange = 8,            // A path whose change has no other record.
+  kLinkDirectory = 9,               // Where links are kept on a mount other than the journal's.
   kProgramTemporaryDirectory = 10,  // A $TMPDIR that the job has set for one of its programs.
 };
 
@@ -249,7 +264,8 @@ struct NoteRecord {
   } facts;
 };
 
-// `offset` is the record's place, so that a record which lies elsewhere in a file does not count.
+// The checksum includes `offset`, the record's place in the log, so that a copy of a record at
+// another place is not valid.
 uint32_t checksum_of(const RecordHead& record, Offset offset);
 uint64_t checksum_of(const Header::Facts& facts);
 uint64_t hash_bytes(ByteView bytes, uint64_t seed);

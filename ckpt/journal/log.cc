@@ -42,7 +42,7 @@ bool is_note(const RecordHead& head, NoteKind kind) {
   return head.type == RecordType::kNote && as<NoteRecord>(head).facts.kind == kind;
 }
 
-// Notes that are looked up by their kind alone share a bucket.
+// kLinkDirectory notes are looked up by their kind alone, so they all share one bucket.
 uint64_t hash_of_note(NoteKind kind, Text text) {
   return kind == NoteKind::kLinkDirectory ? 0 : hash_bytes(bytes_of(text), 0);
 }
@@ -65,7 +65,8 @@ bool reserve_space(int fd, uint64_t mapping, Range part) {
                             ? -EOPNOTSUPP
                             : sys_retry(SYS_fallocate, fd, 0, part.start, part.size());
   if (reserved != -EOPNOTSUPP) return reserved == 0;
-  // No record uses this byte, so another process may be filling the same step meanwhile.
+  // Without fallocate(), extend the file by writing the last byte, and then touch each page. No
+  // record uses that byte, so another process may be filling the same range meanwhile.
   const uint8_t zero = 0;
   if (write_within_limit(fd, {&zero, 1}, part.end - 1) < 0) return false;
   for (uint64_t page = mapping + part.start; page < mapping + part.end; page += kPageSize) {
@@ -82,7 +83,8 @@ Range map_log(const Fd& file, Range place) {
   // A file system without locks still gets a journal.
   sys(SYS_flock, file.get(), LOCK_SH | LOCK_NB);
   const bool fits = place.size() == facts.capacity;
-  // After mlockall(MCL_FUTURE), a mapping of the full size would count against the job's limit.
+  // Map one page, unlock it, and then grow the mapping. After mlockall(MCL_FUTURE), a mapping of
+  // the full size would count against the job's limit on locked memory.
   const long page = sys(SYS_mmap, 0, kPageSize, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (page < 0) return {};
   sys(SYS_munlock, page, kPageSize);
@@ -122,7 +124,7 @@ RecordHead* Log::append_bytes(RecordType type, ByteView facts, size_t text_start
     }
   } while (!header().end.compare_exchange_weak(end, offset + size));
 
-  // The size comes first, so that a reader can step over a record whose writer was killed.
+  // Write the size first, so that a reader can step over a record whose writer was killed.
   auto& head = at<RecordHead>(offset);
   head.type = type;
   head.facts_size = facts.size();
@@ -151,7 +153,7 @@ RecordHead* Log::find(uint64_t hash, Matcher matches) const {
 RecordHead* Log::insert(RecordHead& record, uint64_t hash, Matcher matches) const {
   for (Offset first = bucket(hash);;) {
     if (RecordHead* existing = find(hash, matches)) {
-      record.checksum = 0;  // Readers now pass over it.
+      record.checksum = 0;  // Readers skip a record without a checksum.
       return existing;
     }
     record.next_in_bucket = first;
@@ -237,7 +239,7 @@ void Log::sync_if_affordable(int64_t now) const {
   if (!keeps_old_data() || header().synced_end >= end() || now < due) return;
   const int64_t start = monotonic_now();
   sync();
-  // A second without syncs pays for a short burst of them.
+  // Up to one second without syncs is credited, which allows a short burst of them.
   const int64_t paid = std::max(due, now - kSecond) + kTimePerSyncTime * (monotonic_now() - start);
   header().next_sync = std::min(paid, now + kSecond);
 }

@@ -1,6 +1,6 @@
-// An epoch's log while it is mapped and written. Any number of processes add records at once, with
-// no lock, so that one which is killed holds nobody up. Nothing here needs an allocator, and the
-// caller must have all signals blocked.
+// Log appends records to an epoch's mapped log, and looks them up. Any number of processes append
+// at once without a lock, so a process that is killed blocks no other. Nothing here needs an
+// allocator. The caller must block all signals.
 #pragma once
 
 #include "ckpt/journal/format.h"
@@ -15,8 +15,8 @@ using PathText = StackText<PATH_MAX>;
 class Log {
  public:
   Log() = default;
-  // `directory` is the epoch's, with a terminating null. It is empty for a log that is only in
-  // memory.
+  // `address` is where the log is mapped. `directory` is the epoch's directory, and must be
+  // followed by a null. It is empty for a log that is only in memory.
   Log(uint64_t address, Text directory) : start_(pointer_to(address)), directory_(directory) {}
 
   bool valid() const { return start_ != nullptr; }
@@ -36,15 +36,16 @@ class Log {
     return static_cast<Offset>(address_of(&record) - address_of(start_));
   }
 
-  // Each of these returns null if the log is full. A second text follows the first after a null.
+  // This function and the add_ functions below return null if the log is full. If there is a
+  // `second` text, it is stored after `text` and a null.
   template <class Record>
   Record* append(const typename Record::Facts& facts, Text text = {}, Text second = {}) const {
     return reinterpret_cast<Record*>(
         append_bytes(Record::kType, {reinterpret_cast<const uint8_t*>(&facts), sizeof facts},
                      sizeof(Record), text, second));
   }
-  // These return the record that another process has just added for the same file or name, if one
-  // has. The path of a new file is empty.
+  // If another process has just added a record for the same file or name, these two return that
+  // record. The path of a new file is empty.
   FileRecord* add_file(const FileStatus& status, Text path, uint32_t flags = 0) const;
   NameRecord* add_name(Text path, Offset before, Text link_target) const;
   // Adds nothing if the log has the same note.
@@ -54,13 +55,14 @@ class Log {
   NameRecord* find_name(Text path) const;
   // Whether `matches` holds for a note of this kind among those that describe the job.
   bool has_setting(NoteKind kind, FunctionRef<bool(Text)> matches) const;
-  // The same for the directories in which the epoch keeps links on other mounts.
+  // Whether `matches` holds for one of the directories in which the epoch keeps links on other
+  // mounts.
   bool has_link_directory(FunctionRef<bool(Text)> matches) const;
 
   // Puts all records on disk, with their present state.
   void sync() const;
-  // The same if there are new records, as long as these syncs take under 2% of the time, and at
-  // least once a second. `now` is from CLOCK_REALTIME.
+  // Calls sync() if there are new records. These syncs are limited to 2% of the time, but the limit
+  // never delays one by more than a second. `now` is from CLOCK_REALTIME.
   void sync_if_affordable(int64_t now) const;
 
  private:
@@ -77,16 +79,16 @@ class Log {
   Text directory_;
 };
 
-// Opens a file in an epoch's directory. Both texts have a terminating null.
+// Opens a file in an epoch's directory. `directory` and `name` must each be followed by a null.
 Fd open_in_epoch(Text directory, Text name, int flags);
-// Writes all of `bytes`, or returns a negated errno. It raises no SIGXFSZ.
+// Like write_exactly(), but returns -EFBIG instead of raising SIGXFSZ at the file size limit.
 long write_within_limit(int fd, ByteView bytes, uint64_t offset);
 
 // Gives disk space to a part of a mapped log, so that a store to it cannot raise SIGBUS.
 bool reserve_space(int fd, uint64_t mapping, Range part);
 
-// Maps a log, over `place` if that has the right size. For as long as the mapping lasts
-// it holds a shared lock, which shows a restart that the job still runs. Returns no range on
+// Maps a log, in place of the mapping `place` if that has the right size. The mapping holds a
+// shared flock, which shows a restart that the job is still running. Returns an empty range on
 // failure.
 Range map_log(const Fd& file, Range place = {});
 

@@ -25,7 +25,8 @@ uint64_t free_space(const char* path) {
   return disk.f_bavail * disk.f_bsize;
 }
 
-// A checkpoint empties the journal, so one is asked for at a quarter of what would be free.
+// A checkpoint empties the journal, so ask for one when the journal holds a quarter of the space
+// that would be free without it.
 void count_held_bytes(const Log& log, uint64_t bytes, uint64_t free) {
   const uint64_t held = log.header().bytes_held += bytes;
   if (held > (free + held) / 4) log.header().flags |= kWantsCheckpoint;
@@ -77,7 +78,8 @@ bool keep_blocks(const Log& log, FileRecord& file, Range blocks, int source, int
   return true;
 }
 
-// The job may have made a file of its own unreadable.
+// The job may have made one of its files unreadable, so this adds read permission for a moment if
+// needed.
 Fd open_for_reading(const char* path) {
   Fd file(sys_retry(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC));
   FileStatus status{};
@@ -95,7 +97,7 @@ PathText link_path(Text directory, Offset file) {
   return path;
 }
 
-// The link is synced with its directory, since the record that follows counts on it.
+// Syncs the directory too, because the record that is written next relies on the link.
 bool link_into(Text directory, Offset file, const char* path) {
   const long linked =
       sys(SYS_linkat, AT_FDCWD, path, AT_FDCWD, link_path(directory, file).c_str(), 0);
@@ -104,8 +106,8 @@ bool link_into(Text directory, Offset file, const char* path) {
   return true;
 }
 
-// The highest directory on the file's mount that the user may write to is the one that the job is
-// least likely to list, and one that it cannot remove.
+// Makes a link directory in the highest writable directory on the file's mount. The job is least
+// likely to list that directory, and cannot remove it.
 bool link_into_new_directory(const Log& log, const FileRecord& file, Text path) {
   PathText directory;
   for (size_t end = 0; end != Text::npos; end = path.find('/', end + 1)) {

@@ -8,7 +8,7 @@ namespace cr::journal {
 namespace {
 
 constexpr const char* kMarkName = "user.ckpt.writer";
-// A call that was under way when the job died may have waited this long before it dated the file.
+// A call that was in progress when the job died may have set the modification time this much later.
 constexpr int64_t kOpenCallMargin = 10 * kSecond;
 
 struct StoredMark {
@@ -38,7 +38,8 @@ bool shows_other_writer(const FileRecord& file, const FileStatus& found, Certain
   const int64_t modified = to_nanoseconds(found.st_mtim);
   if (modified == file.facts.modified || modified == file.date_set) return false;
   const bool has_open_call = (file.activity.value() & kMaxCalls) != 0;
-  // As after `cp -p`. The job may have died while it set a date itself.
+  // An earlier time comes from another writer, such as `cp -p`, unless the job died while it was
+  // setting the time itself.
   if (modified < limits.earliest_date && !(has_open_call && file.has(kDateSet))) return true;
   return modified > last_change(file) + limits.date_margin + (has_open_call ? kOpenCallMargin : 0);
 }

@@ -1,6 +1,6 @@
-// Tells the job's changes to a file from anyone else's. There are three signs of another writer:
-// the file is longer than the job's appends explain, its date is one that the job cannot have given
-// it, or it bears another job's mark. Nothing here needs an allocator.
+// Detects that a process outside the job has written to a file. There are three signs: the file is
+// longer than the job's appends explain, the job cannot have caused its modification time, or it
+// has another job's WriterMark. Nothing here needs an allocator.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +20,8 @@ inline int64_t last_change(const FileRecord& file) {
   return static_cast<int64_t>(file.activity.value() >> kCallBits) * kMillisecond;
 }
 
-// `calls` is 1 before a call, -1 after it, and 0 for a change that has been made already.
+// Records that the job is changing the file. `calls` is 1 before a call, -1 after it, and 0 for a
+// change that has been made already.
 inline void note_activity(FileRecord& file, uint32_t tag, int64_t now, int calls) {
   const uint64_t time = (now + kMillisecond - 1) / kMillisecond;
   file.activity.update(tag, [&](uint64_t value) {
@@ -30,19 +31,21 @@ inline void note_activity(FileRecord& file, uint32_t tag, int64_t now, int calls
   });
 }
 
-// Whether this kernel alone writes the file system, and dates its files at each write. `type` is
-// the magic number from statfs().
+// Whether only this host's kernel writes to the file system, and sets a file's modification time at
+// each write. `type` is the magic number from statfs().
 bool is_local_file_system(uint64_t type);
 
-// A file server dates a write when it arrives, by its own clock.
+// A file server sets the modification time when a write arrives, and by its own clock.
 inline constexpr int64_t kRemoteDateMargin = 5 * kMinute;
 
+// How far shows_other_writer() may trust modification times and the file's record.
 struct Certainty {
-  // How much later than the job's last noted change a date may be, and still be the job's.
+  // How much later than the job's last recorded change a modification time may be, and still be the
+  // job's doing.
   int64_t date_margin = 0;
-  // False if the node may have died before the record's last state reached the disk.
+  // False if the host may have crashed before the record's last state reached the disk.
   bool is_record_current = true;
-  // Any date that the job's writes have given the file is at least this.
+  // The earliest modification time that the job's writes can have given the file.
   int64_t earliest_date = 0;
 };
 
@@ -50,7 +53,7 @@ bool shows_other_writer(const FileRecord& file, const FileStatus& found, Certain
 
 // An extended attribute that names the job, and the run of it, which wrote the file last.
 struct WriterMark {
-  uint64_t job = 0;  // 0 if the file bears no mark.
+  uint64_t job = 0;  // 0 if the file has no mark.
   uint64_t run = 0;
 
   bool operator==(const WriterMark&) const = default;
@@ -59,8 +62,8 @@ struct WriterMark {
 
 inline WriterMark mark_of(const Header& header) { return {header.facts.job, header.facts.run}; }
 
-// These take the file by its path, or by `fd` if the path is null. `inode` keeps a copy from
-// bearing the mark.
+// These functions take the file by `path`, or by `fd` if `path` is null. The attribute includes
+// `inode`, so that a copy of the file does not count as marked.
 WriterMark read_writer_mark(int fd, const char* path, uint64_t inode);
 bool can_bear_mark(const char* path);
 bool set_writer_mark(int fd, const char* path, uint64_t inode, WriterMark mark);

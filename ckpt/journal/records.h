@@ -6,8 +6,8 @@
 
 namespace cr::journal {
 
-// Visits the records in order, and passes over those whose writer was killed. Returns whether the
-// log also holds bytes that are neither: damage, or a page that a dying node did not write.
+// Visits the finished records in order, and skips those whose writer was killed. Returns true if
+// the log also holds invalid bytes, from damage or from a page that a crashing host did not write.
 bool for_each_record(ByteView log, FunctionRef<void(const RecordHead&, Offset)> visit);
 
 // Null if the record has another type.

@@ -1,13 +1,13 @@
-// Where String and Vector get memory. The runtime links arena.cc, because it may not call the
-// job's malloc; the command and the unit tests link malloc_allocator.cc.
+// The allocator behind String and Vector. The runtime links the implementation in arena.cc, because
+// it must not call the job's malloc. The command and the unit tests link malloc_allocator.cc.
 #pragma once
 
 #include <cstddef>
 
 namespace cr {
 
-// Returns 16-byte aligned memory, or ends the calling process if there is none. Large buffers that
-// may be refused come from Pages instead.
+// Returns memory aligned to 16 bytes, or ends the calling process if there is none. Use Pages for a
+// large buffer whose allocation may fail.
 void* allocate(size_t size);
 void deallocate(void* block, size_t size);
 

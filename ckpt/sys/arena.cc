@@ -19,8 +19,9 @@ constexpr size_t kMaxRegions = 64;
 
 size_t size_class(size_t size) { return std::bit_width(std::max(size, kMinBlockSize) - 1); }
 
-// Regions are never unmapped one by one, so a list of mappings that was read a moment ago holds no
-// arena memory that regions() does not cover.
+// A power-of-two allocator on top of a few large mappings, called regions. Regions are only
+// unmapped all together, so regions() covers all arena memory in any recent reading of
+// /proc/PID/maps.
 class Arena {
  public:
   bool reserve(size_t size) {
@@ -46,8 +47,9 @@ class Arena {
     first = new (block) FreeBlock{first};
   }
 
-  // Each is forgotten before it is unmapped. Other threads may be running, and a child that one of
-  // them forks releases what is still listed, which by then could be the job's.
+  // Each region leaves the list before it is unmapped. Another thread may fork meanwhile, and its
+  // child unmaps every region that is still listed. An address that had been unmapped already could
+  // belong to the job by then.
   void unmap_regions() {
     while (region_count_ != 0) {
       const Range region = regions_[--region_count_];
@@ -82,6 +84,8 @@ class Arena {
   FreeBlock* free_by_size_class_[64] = {};
 };
 
+// The first arena serves the process that called reserve_arena(), and the second serves helper
+// processes that share its address space.
 constinit Arena arenas[2];
 int reserving_process = 0;
 
@@ -98,7 +102,7 @@ void* allocate(size_t size) {
 }
 
 void deallocate(void* block, size_t size) {
-  // With -Os, GCC 12 can drop the test with which an empty vector avoids this call.
+  // With -Os, GCC 12 can drop the null check that keeps an empty vector from making this call.
   if (block == nullptr) return;
   if (size >= kMinSizeToDiscard) {
     const uint64_t start = round_up(address_of(block), kPageSize);

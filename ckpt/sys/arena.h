@@ -1,23 +1,26 @@
-// The runtime's allocator. Its memory is no part of the job: it is left out of images and given
-// back whole when a checkpoint ends, so nothing that outlives a checkpoint may point into it.
+// Controls the arena, which is the allocator of the runtime. Arena memory is not part of the job:
+// it is left out of images, and all of it is unmapped when a checkpoint ends. Nothing that outlives
+// a checkpoint may point into the arena.
 #pragma once
 
 #include "ckpt/sys/range.h"
 
 namespace cr {
 
-// Maps at least `size` bytes ahead, so that allocations up to that total cannot fail. False if
-// refused. From here on a helper process that shares this memory allocates apart: whether it runs
-// out or is killed, the caller can go on.
+// Maps at least `size` bytes in advance, so that allocations up to that total cannot fail. Returns
+// false if the kernel refuses. After this call, a helper process that shares the caller's address
+// space allocates from a second arena. The caller can then go on even if the helper runs out of
+// memory or is killed.
 bool reserve_arena(size_t size);
 
-// The helper's too, which must not be allocating.
+// The address ranges of both arenas. No helper process may allocate during the call.
 Vector<Range> arena_ranges();
 
-// Unmaps everything.
+// Unmaps both arenas.
 void release_arena();
 
-// After a restart: the memory is gone already.
+// Resets both arenas without unmapping them. This is for a resumed process, whose image did not
+// contain their memory.
 void forget_arena();
 
 }  // namespace cr

@@ -33,7 +33,8 @@ ucred peer_of(int socket) {
   return peer;
 }
 
-// The peer often waits for the message, and has no other way to hear of a failure.
+// Retries while the kernel is short of memory. The peer is often waiting for this message, and has
+// no other way to learn that sending it failed.
 template <class... Args>
 long send_with_retries(long call, Args... args) {
   constexpr int kMaxTries = 100;
@@ -126,7 +127,8 @@ Status Channel::send(uint32_t type, ByteView body, std::span<const int> descript
     sent = send_with_retries(SYS_sendto, fd(), body.data(), body.size(), MSG_NOSIGNAL, nullptr, 0);
   }
   if (sent > 0) return {};
-  // The peer would wait for ever, or take the next message for the rest of this one.
+  // Part of the message is missing. Without a shutdown, the peer would wait for ever, or would read
+  // the next message as the rest of this one.
   sys(SYS_shutdown, fd(), SHUT_RDWR);
   return lost_peer(sent);
 }

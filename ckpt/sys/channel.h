@@ -1,4 +1,5 @@
-// Messages and descriptors between ckpt's own processes, over Unix sockets with no file name.
+// Sends messages and descriptors between ckpt's own processes, over Unix stream sockets in the
+// abstract namespace.
 #pragma once
 
 #include <sys/socket.h>
@@ -8,13 +9,14 @@
 
 namespace cr {
 
-// The abstract address "ckpt-NONCE". Making one needs no allocator.
+// The abstract socket address "ckpt-NONCE". The constructor needs no allocator.
 struct SocketName {
   explicit SocketName(uint64_t nonce);
   sockaddr_un address{};
   socklen_t size = 0;
 };
 
+// Returns a random number that is never zero.
 uint64_t random_nonce();
 
 struct Message {
@@ -25,11 +27,11 @@ struct Message {
 
 class Channel {
  public:
-  static constexpr size_t kMostDescriptors = 250;  // In one message; the kernel's limit is 253.
+  static constexpr size_t kMostDescriptors = 250;  // Per message. The kernel's limit is 253.
 
   static Result<std::pair<Channel, Channel>> pair();
   static Result<Fd> listen(uint64_t nonce);
-  // Both refuse a peer that is neither this user nor root.
+  // connect() and accept() fail if the peer's user is neither the caller's nor root.
   static Result<Channel> connect(uint64_t nonce);
   static Result<Channel> accept(int listener);
 
@@ -49,7 +51,8 @@ class Channel {
   Fd socket_;
 };
 
-// Waits until `fd` is readable or closed. A negative timeout means none.
+// Waits until `fd` is readable or its peer has closed it. Returns false after `timeout`
+// nanoseconds; a negative timeout waits for ever.
 bool wait_readable(int fd, int64_t timeout);
 
 }  // namespace cr

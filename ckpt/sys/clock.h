@@ -1,4 +1,5 @@
-// Clocks in nanoseconds, by system call: the vDSO moves during a restart.
+// Reads clocks and sleeps, in nanoseconds. These functions make real system calls, because the vDSO
+// moves during a restart.
 #pragma once
 
 #include <cstdint>

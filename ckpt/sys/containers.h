@@ -1,4 +1,5 @@
-// The standard containers that need no libstdc++ at run time, on ckpt's own allocator.
+// Vector, String and Bytes, which are standard containers that use ckpt's allocator and need no
+// libstdc++ at run time, and the views Text and ByteView.
 #pragma once
 
 #include <cstdint>

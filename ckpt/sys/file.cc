@@ -185,7 +185,7 @@ Result<Vector<int>> list_own_descriptors() {
 void close_all_except(std::span<const int> kept) {
   if (close_by_ranges(kept)) return;
   const auto is_kept = [&](int fd) { return std::ranges::count(kept, fd) != 0; };
-  // Listing the table takes a free slot.
+  // Opening /proc/thread-self/fd needs a free descriptor, so close one first.
   int spare = 0;
   while (is_kept(spare)) spare++;
   sys(SYS_close, spare);

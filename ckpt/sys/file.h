@@ -1,4 +1,4 @@
-// Files and descriptors through raw system calls.
+// Opens, reads, writes and lists files through raw system calls, and reports failures as Errors.
 #pragma once
 
 #include <fcntl.h>
@@ -24,14 +24,15 @@ class Fd {
   int get() const { return fd_; }
   bool valid() const { return fd_ >= 0; }
   int release() { return std::exchange(fd_, -1); }
-  // Returns the kernel's result, which matters after writing.
+  // Returns the result of close(), which can report a delayed write error.
   long close() { return valid() ? sys(SYS_close, release()) : 0; }
 
  private:
   int fd_ = -1;
 };
 
-// Takes over the result of a call that makes a descriptor, or explains its failure.
+// Wraps the result of a system call that returns a descriptor. On failure, `what_failed` begins the
+// error's message.
 template <class... Parts>
 Result<Fd> adopt(long result, const Parts&... what_failed) {
   if (result < 0) return system_failure(result, what_failed...);
@@ -60,18 +61,20 @@ long read_exactly(int fd, std::span<uint8_t> into, uint64_t offset);
 // Writes all of `bytes` at `offset`. Returns 0 or a negated errno. Needs no allocator.
 long write_exactly(int fd, ByteView bytes, uint64_t offset);
 
-// `name` is for the message. read_at() returns less than was asked for only at the end of the file.
+// In these three, `name` is the file's name for error messages. read_at() returns fewer bytes than
+// requested only at the end of the file.
 Result<size_t> read_at(int fd, std::span<uint8_t> into, uint64_t offset, Text name);
 Status write_at(int fd, ByteView bytes, uint64_t offset, Text name);
 Status write_all(int fd, ByteView bytes, Text name);
 
 Result<Vector<String>> list_directory(const String& path);  // Without "." and "..".
-// The entries that are numbers, in order: threads, processes or descriptors under /proc.
+// The directory's entries whose names are numbers, sorted. Under /proc these are processes, threads
+// or descriptors.
 Result<Vector<int>> list_numbered(const String& path);
 
-// The caller's descriptors, in order.
+// The calling thread's open descriptors, sorted.
 Result<Vector<int>> list_own_descriptors();
-// Works with a full descriptor table too.
+// Closes every descriptor that is not in `kept`. This works even if the descriptor table is full.
 void close_all_except(std::span<const int> kept);
 // The caller's soft limit on an RLIMIT_ resource.
 uint64_t soft_limit(int resource);

@@ -1,3 +1,4 @@
+// Two helpers for lambdas that need no allocator: FunctionRef and AtScopeExit.
 #pragma once
 
 #include <type_traits>
@@ -8,7 +9,8 @@ namespace cr {
 template <class Signature>
 class FunctionRef;
 
-// A borrowed callable: valid only while the lambda that it was made from lives.
+// A reference to a callable, like std::function but without a copy. It is valid only as long as the
+// callable exists.
 template <class R, class... Args>
 class FunctionRef<R(Args...)> {
  public:

@@ -1,3 +1,5 @@
+// Futex operations and a mutex, without libc. They work between threads and, in shared memory,
+// between processes.
 #pragma once
 
 #include <linux/futex.h>
@@ -9,10 +11,9 @@
 
 namespace cr {
 
-// These work between threads and, in shared memory, between processes.
 using FutexWord = std::atomic<uint32_t>;
 
-// Sleeps while `word` holds `value`, but may return early. A negative timeout means none.
+// Sleeps while `word` holds `value`, but may return early. A negative timeout waits for ever.
 inline void futex_wait(const FutexWord& word, uint32_t value, int64_t timeout = -1) {
   const timespec limit = to_timespec(timeout);
   sys(SYS_futex, &word, FUTEX_WAIT, value, timeout < 0 ? nullptr : &limit);
@@ -20,8 +21,8 @@ inline void futex_wait(const FutexWord& word, uint32_t value, int64_t timeout = 
 
 inline void futex_wake_all(const FutexWord& word) { sys(SYS_futex, &word, FUTEX_WAKE, INT_MAX); }
 
-// Whether a store to this word would succeed. The kernel adds 0 to it, and returns EFAULT where a
-// store would raise SIGSEGV or SIGBUS.
+// Whether a store to the word at `address` would succeed. The futex call makes the kernel add 0 to
+// the word, and it returns EFAULT where a store would raise SIGSEGV or SIGBUS.
 inline bool can_store_to(uint64_t address) {
   constexpr uint32_t kAddZero = FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0);
   return sys(SYS_futex, address, FUTEX_WAKE_OP | FUTEX_PRIVATE_FLAG, 0, 0, address, kAddZero) >= 0;

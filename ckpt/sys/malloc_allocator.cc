@@ -1,3 +1,4 @@
+// Implements allocator.h with malloc, for the command and the unit tests.
 #include <cstdlib>
 
 #include "ckpt/sys/allocator.h"

@@ -11,7 +11,7 @@ namespace {
 using NodeMask = decltype(KernelMemoryPolicy::nodes);
 
 constexpr uint32_t kMaxNodes = sizeof(NodeMask) * 8;
-// The kernel takes one bit less than it is told.
+// The kernel reads one bit less than the `maxnode` argument says.
 constexpr uint32_t kMaskArgument = kMaxNodes + 1;
 
 KernelMemoryPolicy read_policy(uint64_t address, int flags) {

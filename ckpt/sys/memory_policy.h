@@ -1,4 +1,4 @@
-// NUMA memory policies, as set_mempolicy() and mbind() take them.
+// Reads and sets the NUMA memory policies of threads and mappings.
 #pragma once
 
 #include <array>
@@ -7,12 +7,14 @@
 
 namespace cr {
 
-// A policy as the kernel reports it. Reading one needs no allocator and little stack.
+// A policy in the form that get_mempolicy() returns. Reading it needs no allocator and little
+// stack.
 struct KernelMemoryPolicy {
   int mode = 0;
   std::array<uint64_t, 16> nodes{};  // The kernel supports at most 1024 nodes.
 };
 
+// A policy in the form that an image stores.
 struct MemoryPolicy {
   int mode = 0;  // An MPOL_ mode with its MPOL_F_ flags. 0 is MPOL_DEFAULT.
   Vector<uint32_t> nodes;
@@ -26,13 +28,13 @@ struct MemoryPolicy {
   }
 };
 
-// These give the default policy where the kernel has no NUMA, or forbids the call.
+// Both return the default policy if the kernel has no NUMA support or forbids the call.
 KernelMemoryPolicy read_thread_policy();
 KernelMemoryPolicy read_mapping_policy(uint64_t address);
 MemoryPolicy to_memory_policy(const KernelMemoryPolicy& policy);
 
-// These return the kernel's result. If the caller may use none of the policy's nodes, nodes that it
-// may use take their place.
+// Both return 0 or a negated errno. If the caller may use none of the policy's nodes, they
+// substitute nodes that the caller may use.
 long set_thread_policy(const MemoryPolicy& policy);
 long set_mapping_policy(Range addresses, const MemoryPolicy& policy);
 

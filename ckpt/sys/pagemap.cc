@@ -10,7 +10,7 @@
 namespace cr {
 namespace {
 
-// PAGEMAP_SCAN, from Linux 6.7.
+// The structures of the PAGEMAP_SCAN ioctl, which Linux has since 6.7.
 struct ScanRequest {
   uint64_t size, flags, start, end, walk_end, found, found_capacity, most_pages;
   uint64_t inverted, all_of, any_of, reported;
@@ -22,9 +22,9 @@ static_assert(sizeof(ScanRequest) == 96 && sizeof(ScanRegion) == 24);
 
 constexpr unsigned long kScan = _IOWR('f', 16, ScanRequest);
 constexpr uint64_t kIsFile = 1 << 2, kIsPresent = 1 << 3, kIsSwapped = 1 << 4, kIsZeroPage = 1 << 5;
-constexpr uint64_t kIsGuard = 1 << 8;  // From Linux 6.15. Such a page passes for a swapped one.
+constexpr uint64_t kIsGuard = 1 << 8;  // Since Linux 6.15. A guard page also counts as swapped.
 
-// The bits of an entry in the file.
+// The bits of an entry that is read from the pagemap file.
 constexpr uint64_t kEntryGuard = 1ULL << 58, kEntryFile = 1ULL << 61;
 constexpr uint64_t kEntrySwapped = 1ULL << 62, kEntryPresent = 1ULL << 63;
 
@@ -82,7 +82,7 @@ Result<PrivatePages> find_private_pages(int pagemap, Range range, PageSearchHint
         return std::move(*pages);
     }
   }
-  // Reading the entries of a reserved terabyte takes seconds.
+  // Without PAGEMAP_SCAN, reading the entries of a reserved terabyte takes seconds.
   if (hints.unpopulated && range.size() >= kGiB) return PrivatePages();
   return read_entries(pagemap, range);
 }

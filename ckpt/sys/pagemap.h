@@ -1,4 +1,5 @@
-// Finds the pages that hold something, without touching them.
+// Uses /proc/PID/pagemap to find the pages that hold a process's private data, without touching
+// them.
 #pragma once
 
 #include "ckpt/sys/range.h"
@@ -7,18 +8,19 @@
 namespace cr {
 
 struct PrivatePages {
-  // The process's own, whether in memory or in swap: not a file's, and not merely reserved.
+  // Anonymous pages, in memory or in swap. This excludes unmodified pages of a file, and addresses
+  // that have no page yet.
   Vector<Range> data;
-  Vector<Range> guards;  // From MADV_GUARD_INSTALL.
+  Vector<Range> guards;  // Guard pages, from MADV_GUARD_INSTALL.
 };
 
-// What the caller knows of a range, which can make the search quicker.
+// What the caller knows about a range, which can speed up the search.
 struct PageSearchHints {
   bool maps_a_file = true;
-  bool unpopulated = false;  // For certain.
+  bool unpopulated = false;  // The range is known to have no pages.
 };
 
-// `pagemap` is the process's /proc/PID/pagemap.
+// `pagemap` is a descriptor of the process's /proc/PID/pagemap.
 Result<PrivatePages> find_private_pages(int pagemap, Range range, PageSearchHints hints);
 
 }  // namespace cr

@@ -1,3 +1,4 @@
+// Pages, which owns an anonymous memory mapping.
 #pragma once
 
 #include <sys/mman.h>
@@ -8,7 +9,7 @@
 
 namespace cr {
 
-// Owns zeroed anonymous memory: a stack, or a buffer too large to take for granted.
+// Owns zero-filled anonymous memory: a stack, or a buffer so large that its allocation may fail.
 class Pages {
  public:
   static Result<Pages> map(size_t size, int sharing = MAP_PRIVATE) {

@@ -7,7 +7,8 @@
 namespace cr {
 namespace {
 
-// Details start with a capital letter, and addresses are in lower case.
+// A detail line of smaps, such as "Rss:", starts with a capital letter. The first line of a mapping
+// starts with an address in lower case.
 bool is_detail(Text line) { return !line.empty() && line[0] >= 'A' && line[0] <= 'Z'; }
 
 bool counts_resident_pages(Text line) {
@@ -21,7 +22,7 @@ bool is_used_detail(Text line) {
          line.starts_with("VmFlags:");
 }
 
-// makedev() is a call into libc.
+// The same as makedev(), which would be a call into libc.
 uint64_t device_number(uint64_t major, uint64_t minor) {
   return (major & 0xfffff000) << 32 | (major & 0xfff) << 8 | (minor & 0xffffff00) << 12 |
          (minor & 0xff);

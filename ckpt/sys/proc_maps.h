@@ -1,4 +1,4 @@
-// The parser for /proc/PID/maps and smaps.
+// Reads and parses /proc/PID/maps and /proc/PID/smaps.
 #pragma once
 
 #include "ckpt/sys/range.h"
@@ -6,7 +6,7 @@
 
 namespace cr {
 
-// Points into the text that it was parsed from.
+// One mapping. Its Text members point into the text that was parsed.
 struct MapsEntry {
   Range range;
   uint32_t protection = 0;  // PROT_ bits.
@@ -17,7 +17,7 @@ struct MapsEntry {
   Text name;  // As the kernel prints it: a newline is "\012", and " (deleted)" may follow.
 
   // From smaps only.
-  uint64_t resident = 0;  // With hugetlb pages, which the kernel counts apart.
+  uint64_t resident = 0;  // Includes hugetlb pages, which smaps lists separately.
   uint64_t anonymous = 0;
   uint64_t swapped = 0;
   uint64_t protection_key = 0;
@@ -28,8 +28,8 @@ struct MapsEntry {
 
 Result<Vector<MapsEntry>> parse_maps(Text text);
 
-// Reads in pieces and keeps only the lines that parse_maps() uses, since smaps takes a kilobyte for
-// each mapping.
+// Reads a maps or smaps file, and keeps only the lines that parse_maps() uses, because smaps takes
+// a kilobyte for each mapping.
 Result<String> read_maps(const String& path);
 
 }  // namespace cr

@@ -1,4 +1,4 @@
-// What /proc says of a process and its relatives.
+// Reads a process's status, children and ancestors from /proc.
 #pragma once
 
 #include "ckpt/sys/range.h"
@@ -6,6 +6,7 @@
 
 namespace cr {
 
+// The fields of /proc/PID/stat that ckpt uses.
 struct ProcessStat {
   String name;
   char state = '?';
@@ -33,12 +34,14 @@ Result<ProcessStat> read_stat(int pid, int tid);
 // The content of /proc/PID/NAME, or an empty string if the file cannot be read.
 String read_proc_file(int pid, Text name);
 
-// The children of all its threads. Complete only while the process and its children stand still.
+// The children of all threads of the process. The list is complete only while the process and its
+// children are stopped.
 Result<Vector<int>> list_children(int pid);
 
 enum class Kinship : uint8_t { kDescendant, kStranger, kGone };
 
-// A process counts as its own descendant. Needs no allocator, so signal handlers may ask.
+// Tells whether `pid` descends from `ancestor`, or is that process itself. Needs no allocator, so
+// signal handlers may call it.
 Kinship kinship(int pid, int ancestor);
 
 }  // namespace cr

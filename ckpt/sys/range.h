@@ -1,3 +1,5 @@
+// Range, a half-open interval of addresses or offsets, with operations on sorted lists of ranges,
+// and units of size.
 #pragma once
 
 #include <cstdint>
@@ -38,13 +40,14 @@ struct Range {
   }
 };
 
-// Adds a range that starts at or after the last one, joining the two if they touch.
+// Appends `next`, which must not start before the last range, and merges the two if they touch.
 void append_range(Vector<Range>& ranges, Range next);
 
-// Sorts, and joins ranges that touch or overlap.
+// Sorts the ranges, and merges those that touch or overlap.
 void normalize(Vector<Range>& ranges);
 
-// The parts of `whole` outside, or inside, the normalized `others`.
+// subtract() returns the parts of `whole` outside `others`, and intersect() the parts inside.
+// `others` must be normalized.
 Vector<Range> subtract(Range whole, std::span<const Range> others);
 Vector<Range> intersect(Range whole, std::span<const Range> others);
 

@@ -10,7 +10,7 @@ struct ErrnoText {
   const char* text;
 };
 
-// strerror() may load a translation, which calls malloc.
+// This table replaces strerror(), which may load a translation and so call malloc.
 constexpr ErrnoText kErrnoTexts[] = {
     {EPERM, "Operation not permitted"},
     {ENOENT, "No such file or directory"},

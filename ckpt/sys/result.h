@@ -1,5 +1,6 @@
-// Errors as values. A message names the cause and the way out, starts in lower case, and is printed
-// after "ckpt: ".
+// Errors as return values: Error, Status, Result and the macros that pass errors up. An error's
+// message names the cause and what the user can do. It starts in lower case, and is printed after
+// "ckpt: ".
 #pragma once
 
 #include <optional>
@@ -17,7 +18,7 @@ inline constexpr int kExitNotFound = 127;
 
 struct Error {
   String message;
-  int code = 0;  // The errno behind it, if any.
+  int code = 0;  // The errno that caused the error, or 0.
   int exit_status = kExitFailed;
   bool transient = false;  // A checkpoint may succeed once the job has run a little further.
 };
@@ -27,21 +28,21 @@ Error failure(const Parts&... parts) {
   return {.message = cat(parts...)};
 }
 
-// The image is sound, but this host cannot resume it.
+// An error for an image that is valid, but that this host cannot resume.
 template <class... Parts>
 Error wrong_host(const Parts&... parts) {
   return {.message = cat(parts...), .exit_status = kExitWrongHost};
 }
 
-// The job is in a state that cannot be saved but usually passes. The checkpoint is tried again for
-// a bounded time, and then fails with this message.
+// An error for a job that cannot be saved now, but usually can be a moment later. The checkpoint is
+// retried for a bounded time, and then fails with this message.
 template <class... Parts>
 Error not_yet(const Parts&... parts) {
   return {.message = cat(parts...), .transient = true};
 }
 
-// Adds the meaning of a failed system call's `result` to `what`, and advice where errno suggests
-// it.
+// Makes an error from `what` and the description of the negated errno in `result`. For some errnos
+// the description includes advice.
 Error explain_errno(long result, String what);
 
 template <class... Parts>
@@ -49,6 +50,7 @@ Error system_failure(long result, const Parts&... parts) {
   return explain_errno(result, cat(parts...));
 }
 
+// Success, or an Error.
 class [[nodiscard]] Status {
  public:
   Status() = default;
@@ -62,6 +64,7 @@ class [[nodiscard]] Status {
   std::optional<Error> error_;
 };
 
+// A value, or an Error.
 template <class T>
 class [[nodiscard]] Result : public Status {
  public:
@@ -78,14 +81,15 @@ class [[nodiscard]] Result : public Status {
   std::optional<T> value_;
 };
 
-// check(sys(SYS_fsync, fd), "cannot sync ", quote(path))
+// Turns the result of a system call into a Status:
+//   check(sys(SYS_fsync, fd), "cannot sync ", quote(path))
 template <class... Parts>
 Status check(long result, const Parts&... parts) {
   if (result < 0) return system_failure(result, parts...);
   return {};
 }
 
-// Marks a step whose failure changes nothing for the caller.
+// Discards a Status on purpose, where a failure makes no difference to the caller.
 inline void ignore(const Status& /*status*/) {}
 
 }  // namespace cr
@@ -93,13 +97,14 @@ inline void ignore(const Status& /*status*/) {}
 #define CR_JOIN_TOKENS(a, b) a##b
 #define CR_JOIN(a, b) CR_JOIN_TOKENS(a, b)
 
-// Returns the error, if there is one.
+// Evaluates a Status or Result. If it failed, returns its error from the enclosing function.
 #define CR_TRY(...)                                                                           \
   do {                                                                                        \
     if (auto cr_status = (__VA_ARGS__); !cr_status.ok()) return std::move(cr_status.error()); \
   } while (false)
 
-// CR_ASSIGN(Fd file, open_file(path, O_RDONLY)) takes the value or returns the error.
+// Like CR_TRY, but on success moves the value to `target`:
+//   CR_ASSIGN(Fd file, open_file(path, O_RDONLY));
 #define CR_ASSIGN(target, ...) \
   CR_ASSIGN_THROUGH(CR_JOIN(cr_result_, __COUNTER__), target, __VA_ARGS__)
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are declarations.

@@ -7,8 +7,9 @@
 
 namespace cr {
 
-// Whether the filter kills or traps the call whatever its arguments are. Follows only the
-// instructions that compare the call's number and the architecture, and says no if it meets others.
+// Whether the filter kills or traps the system call, whatever its arguments are. Only instructions
+// that compare the call's number or the architecture are interpreted. On any other instruction the
+// result is false.
 bool is_fatal_under(std::span<const sock_filter> program, int call);
 
 }  // namespace cr

@@ -1,4 +1,5 @@
-// Signals as the kernel sees them. glibc's calls refuse to touch the control signal.
+// Signal actions and masks through raw system calls. glibc's functions refuse to touch the control
+// signal.
 #pragma once
 
 #include <csignal>
@@ -13,8 +14,8 @@ using SignalSet = uint64_t;
 inline constexpr int kLastSignal = 64;
 inline constexpr SignalSet kAllSignals = ~SignalSet{0};
 
-// glibc keeps this signal for setuid() and never lets a program block it, so it reaches every
-// thread.
+// The signal that carries requests to a job. glibc reserves it for setuid() and never lets a
+// program block it, so it reaches every thread.
 inline constexpr int kControlSignal = 33;
 
 constexpr SignalSet signal_bit(int signal) { return SignalSet{1} << (signal - 1); }
@@ -52,6 +53,7 @@ inline SignalSet change_signal_mask(int how, SignalSet set) {
   return previous;
 }
 
+// Blocks signals in the calling thread until the end of the scope.
 class [[nodiscard]] SignalsBlocked {
  public:
   explicit SignalsBlocked(SignalSet set = kAllSignals)

@@ -1,4 +1,4 @@
-// Building text where there is no allocator.
+// StackText, a string of fixed capacity for code that has no allocator.
 #pragma once
 
 #include <charconv>
@@ -7,7 +7,7 @@
 
 namespace cr {
 
-// A short string that needs no allocator. What does not fit is dropped.
+// Text beyond the capacity is dropped. The string always ends with a null.
 template <size_t kCapacity>
 class StackText {
  public:
@@ -22,15 +22,15 @@ class StackText {
     return add({digits, std::to_chars(digits, std::end(digits), number, base).ptr});
   }
 
-  // Keeps only the first `size` letters.
+  // Keeps only the first `size` characters.
   StackText& shorten(size_t size) {
     size_ = std::min(size, size_);
     chars_[size_] = '\0';
     return *this;
   }
 
-  // Adds what `read(buffer, room)` stores. Returns false, and adds nothing, if that returns a
-  // negated errno or fills all the room.
+  // Appends the characters that `read(buffer, capacity)` stores. If `read` returns a negated errno
+  // or fills the whole buffer, appends nothing and returns false.
   template <class Read>
   bool add_from(Read read) {
     const long size = read(chars_ + size_, kCapacity - size_);

@@ -1,4 +1,4 @@
-// Stopping another process by job control.
+// Stops another process with SIGSTOP.
 #pragma once
 
 namespace cr {

@@ -1,4 +1,5 @@
-// System calls without libc: no errno, no cancellation, no wrapper of the job's or of ours.
+// Makes system calls without libc. They do not set errno, are not cancellation points, and bypass
+// both the job's wrappers and the runtime's.
 #pragma once
 
 #include <sys/syscall.h>
@@ -9,7 +10,8 @@
 
 #include "ckpt/sys/x86_64/machine.h"
 
-// Calls newer than the oldest supported headers. Their numbers are the same on every processor.
+// System calls that the oldest supported headers lack. Their numbers are the same on every
+// processor.
 #ifndef SYS_pidfd_send_signal
 #define SYS_pidfd_send_signal 424
 #endif
@@ -42,7 +44,7 @@ template <class... Args>
   return raw_syscall(number, syscall_word(args)...);
 }
 
-// The same, repeated while a signal interrupts it.
+// Like sys(), but repeats the call while it fails with EINTR.
 template <class... Args>
 long sys_retry(long number, Args... args) {
   long result = 0;

@@ -1,5 +1,5 @@
-// Threads and processes that libc does not know of. They share the caller's thread pointer, so
-// they must not touch errno or other thread-local data.
+// Starts threads and processes without libc, and switches stacks. A task that starts here shares
+// the caller's thread pointer, so it must not touch errno or other thread-local data.
 #pragma once
 
 #include <sched.h>
@@ -9,11 +9,11 @@
 #include "ckpt/sys/syscall.h"
 
 extern "C" {
-// Runs `entry` in a new task, which exits with its result. `tid` serves CLONE_PARENT_SETTID and
-// CLONE_CHILD_CLEARTID. Returns the new id or a negated errno.
+// Runs `entry` in a new task, which exits with the result of `entry`. `tid` is the address for
+// CLONE_PARENT_SETTID and CLONE_CHILD_CLEARTID. Returns the new task's id or a negated errno.
 long cr_clone(unsigned long flags, uint64_t stack_top, int (*entry)(void*), void* argument,
               void* tid);
-// The same through clone3(), for an `entry` that never returns.
+// Like cr_clone(), but uses clone3(). `entry` must never return.
 long cr_clone3(const void* arguments, size_t size, int (*entry)(void*), void* argument);
 void cr_call_on_stack(uint64_t stack_top, void (*entry)(void*), void* argument);
 }

@@ -1,4 +1,4 @@
-// Building and taking apart text without stdio or locales.
+// Builds and parses text without stdio or locales.
 #pragma once
 
 #include <concepts>
@@ -40,17 +40,19 @@ String quote(Text name);
 String human_size(uint64_t bytes);           // "1.5 GiB"
 String human_duration(int64_t nanoseconds);  // "12 ms", "3.4 s", "1 h 30 min"
 
-// The whole of `text` must be the number.
+// Both return nothing unless all of `text` is a number that fits the result.
 std::optional<uint64_t> parse_unsigned(Text text, unsigned base = 10);
 std::optional<int64_t> parse_signed(Text text);
 
-// Each removes from `rest` what it returns, and the separator.
+// take_until() removes the text before `separator` from `rest`, and returns that text. take_word()
+// skips white space, and does the same for the next word. Both also remove the separator.
 Text take_until(Text& rest, char separator);
 Text take_word(Text& rest);
 
 Text trim(Text text);
 
-// The trimmed rest of the first line that starts with `key` and a colon, as in /proc/PID/status.
+// Finds the first line that starts with `key` and a colon, as in /proc/PID/status, and returns the
+// rest of that line, trimmed.
 std::optional<Text> find_field(Text lines, Text key);
 
 // An array for execve(): pointers into `words`, and then a null pointer.

@@ -30,8 +30,8 @@ class FrameNamer {
       frame.function = demangle(function->symbol);
       frame.function_offset = code.address - function->range.start;
     }
-    // The library's exports are what the job called, and its other functions have no names here.
-    // In a program with libckpt.a they do.
+    // In libckpt.so only the exported functions have names, and those are what the job called. In a
+    // program that is linked with libckpt.a, the runtime's internal functions have names too.
     frame.in_runtime = is_runtime_library(module->name) ? frame.function.empty()
                                                         : is_runtime_function(frame.function);
     return frame;

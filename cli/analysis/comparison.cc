@@ -19,7 +19,7 @@ Vector<ListItem> descriptors_of(Side side) {
   Vector<ListItem> list;
   for (const Descriptor& descriptor : side.process->descriptors) {
     const OpenFile* file = side.job.open_file(descriptor.open_file);
-    // A standard stream is the same one, whatever each restarter had there.
+    // A standard stream counts as unchanged, whichever file each run had there.
     const bool named = file != nullptr && descriptor.stream < 0;
     const String name = named ? file->label : "standard stream";
     // A restart gives pipes and sockets new inode numbers, which the kernel prints as "pipe:[123]".
@@ -110,7 +110,7 @@ int64_t Comparison::per_hour(int64_t bytes) const {
 Result<Comparison> compare(const SavedJob& before, const SavedJob& after) {
   Comparison comparison;
   comparison.elapsed = time_between(before.snapshot.host.realtime, after.snapshot.host.realtime);
-  // The leader's id may change at a restart, but those of a tree are kept.
+  // Processes are paired by id. Only the leader's id can change at a restart, so it gets the key 0.
   const auto key = [](const SavedJob& job, const Process& process) {
     return &process == job.snapshot.processes.data() ? 0 : process.pid;
   };

@@ -1,4 +1,4 @@
-// What changed between two images of a job.
+// Compares two images of a job, for `ckpt diff`.
 #pragma once
 
 #include "cli/analysis/segments.h"
@@ -19,7 +19,7 @@ struct SegmentChange {
 // A descriptor, thread or process that only one of the images has.
 struct ListItem {
   int pid = 0;
-  int number = 0;  // The descriptor's, the thread's or again the process's.
+  int number = 0;  // The descriptor's number, the thread's id or the process's id.
   String name;
   String key = {};  // Equal for the same item in both images.
 };
@@ -31,7 +31,7 @@ struct ListChanges {
 
 struct Comparison {
   int64_t elapsed = 0;             // By the wall clock; negative if the images are swapped.
-  Vector<SegmentChange> segments;  // Those that changed, the largest growth first.
+  Vector<SegmentChange> segments;  // The segments that changed, the largest growth first.
   ListChanges processes;
   ListChanges threads;
   ListChanges descriptors;

@@ -1,4 +1,4 @@
-// libelf, and the ELF files that an image carries for it.
+// Opens ELF files with libelf, and unpacks the symbol files that an image carries.
 #pragma once
 
 #include <libelf.h>
@@ -11,7 +11,7 @@ namespace cr {
 
 using ElfHandle = std::unique_ptr<Elf, int (*)(Elf*)>;
 
-// Null on failure, which libelf's other functions pass on.
+// Returns null on failure. libelf's other functions accept null, and then fail too.
 inline ElfHandle begin_elf(int fd, Elf_Cmd command) {
   elf_version(EV_CURRENT);
   return {elf_begin(fd, command, nullptr), elf_end};

@@ -1,4 +1,4 @@
-// Finds the regular file behind a descriptor or a mapping.
+// FileIndex finds the saved regular file behind a descriptor or a mapping in an image.
 #pragma once
 
 #include <map>
@@ -17,7 +17,7 @@ class FileIndex {
 
   std::span<const SavedFile> files() const { return files_; }
 
-  // Both are empty for an open file of another kind.
+  // file() returns null, and offset() nothing, if the open file is not a regular file.
   const SavedFile* file(OpenFileId id) const {
     return places_.contains(id) ? &files_[places_.at(id).index] : nullptr;
   }

@@ -82,7 +82,8 @@ void add_dynamic_symbols(Vector<Function>& functions, SavedMemory& memory, const
     if (!entry || entry->d_tag == DT_NULL) break;
     tags[entry->d_tag] = entry->d_un.d_val;
   }
-  // glibc relocates these in place, except where the section is read-only, as in the vDSO.
+  // glibc relocates the addresses in the dynamic section in place, unless the section is read-only,
+  // as in the vDSO.
   const auto address = [&](int64_t tag) {
     return module.range.contains(tags[tag]) ? tags[tag] : tags[tag] + module.bias;
   };
@@ -104,7 +105,8 @@ Result<FunctionNames> FunctionNames::read(SavedMemory& memory, const Module& mod
   CR_TRY(add_carried_symbols(names.functions_, memory.job, module));
   if (names.functions_.empty()) add_dynamic_symbols(names.functions_, memory, module);
   std::erase_if(names.functions_, [](const Function& each) { return each.range.empty(); });
-  // Of several names for one function the last is used, so that is the plainest: read, not __read.
+  // at() returns the last of several names for one function, so sort the plainest name last: read,
+  // not __read.
   const auto order = [](const Function& each) {
     return std::tuple(each.range.start, ~each.symbol.find_first_not_of('_'), ~each.symbol.size());
   };

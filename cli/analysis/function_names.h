@@ -1,4 +1,4 @@
-// The names of a module's functions, from the image alone.
+// Finds the name of the function at an address of a module, using only the image.
 #pragma once
 
 #include "cli/analysis/module.h"

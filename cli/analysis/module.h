@@ -1,4 +1,4 @@
-// A program or library as it lay in a saved process.
+// A Module is a program or a shared library that is mapped in a saved process.
 #pragma once
 
 #include <elf.h>
@@ -10,12 +10,12 @@ namespace cr {
 struct Module {
   String name;
   Bytes identity;
-  Range range;        // With its zeroed data.
+  Range range;        // Includes the .bss.
   uint64_t bias = 0;  // Added to the addresses in the file.
   Vector<Elf64_Phdr> headers;
 
   const Elf64_Phdr* header(uint32_t type) const;
-  // What the image carries of its file, or null.
+  // The symbols that the image carries for this module, or null.
   const SymbolFile* symbol_file(const Snapshot& snapshot) const;
   // Whether the file at its path is still this build.
   bool is_on_disk() const;

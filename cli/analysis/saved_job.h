@@ -1,4 +1,5 @@
-// An image, opened to be looked at. It may be anyone's, since none of its code is run.
+// SavedJob is an image that is open for inspection. The image may belong to any user, because none
+// of its code is run.
 #pragma once
 
 #include <string>
@@ -18,7 +19,8 @@ struct SavedJob {
   const OpenFile* open_file(OpenFileId id) const;
 };
 
-// The time from `earlier` to `later`, which are an image's and so may be anything.
+// Returns `later` minus `earlier`, or 0 on overflow. Times that come from an image may have any
+// value.
 int64_t time_between(int64_t earlier, int64_t later);
 
 }  // namespace cr

@@ -14,9 +14,9 @@ class SavedMemory {
 
   const Mapping* mapping_at(uint64_t address) const;
 
-  // False if the image does not hold all of it.
+  // Returns false if the image does not hold all of the bytes.
   bool read(uint64_t address, std::span<uint8_t> into);
-  // Empty in that case.
+  // Returns no bytes if the image does not hold all of them.
   Bytes read_bytes(uint64_t address, uint64_t size);
 
   template <class T>
@@ -26,7 +26,7 @@ class SavedMemory {
     return value;
   }
 
-  // Fails if a read has met damage, as opposed to an address that leads nowhere.
+  // An error if any read has met damage in the image. Reading an unmapped address is not an error.
   const Status& read_status() const { return read_status_; }
 
   const SavedJob& job;

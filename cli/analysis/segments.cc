@@ -38,7 +38,8 @@ class Classifier {
       return {"heap", ""};
     }
     if (mapping.shared) return {mapping.deleted ? "shared" : "file", mapping.name};
-    // By its middle, since the kernel joins zeroed data with anonymous memory beside it.
+    // Find the module by the middle of the mapping, because the kernel merges a .bss with adjacent
+    // anonymous memory.
     const uint64_t middle = mapping.range.start + mapping.range.size() / 2;
     if (const Module* module = module_at(modules_, middle)) {
       if (module->name != process_.program) return {"library", module->name};

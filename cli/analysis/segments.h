@@ -1,4 +1,5 @@
-// Sorts a process's mappings into the segments that people think in.
+// Groups the mappings of a saved process into segments, such as the heap, the stacks and each
+// library, and adds up their sizes.
 #pragma once
 
 #include "cli/analysis/saved_job.h"
@@ -8,8 +9,8 @@ namespace cr {
 struct Usage {
   uint64_t mapped = 0;    // Without address space that is only reserved.
   uint64_t resident = 0;  // In memory or in swap.
-  // What the job keeps there. Unlike `resident`, it does not depend on how much of a library or
-  // a mapped file happens to be paged in.
+  // The memory that holds the job's own data. Unlike `resident`, it does not depend on how much of
+  // a library or a mapped file happens to be paged in.
   uint64_t used = 0;
   uint64_t stored = 0;  // In the image.
 
@@ -20,9 +21,9 @@ Usage usage_of(const SavedJob& job, const Mapping& mapping);
 
 struct Segment {
   // "heap", "stack", "data", "code", "library", "shared", "file" or "system". The heap is all that
-  // an allocator may have taken: the break, and anonymous mappings that are nothing else.
+  // an allocator may have taken: the brk area, and anonymous mappings of no other kind.
   Text kind;
-  String name;  // Of the file, if it has one.
+  String name;  // The path of the mapped file, if there is one.
   Usage usage;
   Vector<const Mapping*> mappings;
 };

@@ -13,7 +13,7 @@
 namespace cr {
 namespace {
 
-// A debugger takes the rest of a mapping for zeros.
+// How many bytes of the mapping the core file holds. A debugger reads the rest as zeros.
 uint64_t size_in_core(const ImageReader& image, const Mapping& mapping) {
   if (mapping.has(kDontDump) || mapping.backing == Backing::kVdsoData ||
       mapping.backing == Backing::kMarker) {
@@ -81,7 +81,8 @@ class MappingWriter {
  private:
   using Source = FunctionRef<Status(uint64_t, std::span<uint8_t>)>;
 
-  // `available` and the offsets given to `read` are the mapped file's.
+  // Copies the part of `available` that is mapped and that the job has not changed. `available` and
+  // the offsets passed to `read` are offsets in the mapped file.
   Status copy(Range available, Source read) {
     const Range wanted{std::max(available.start, mapping_.offset),
                        std::min(available.end, mapping_.offset + mapping_.range.size())};
@@ -107,7 +108,7 @@ class MappingWriter {
     return {};
   }
 
-  // The file did not travel, so its bytes are this host's, as they are now.
+  // The image does not carry this file, so its bytes come from the file that is on this host now.
   Status copy_from_disk(const String& path) {
     const FileStatus status = status_of(path).value_or({});
     const Fd file = S_ISREG(status.st_mode) ? open_file(path, O_RDONLY).value_or({}) : Fd();
@@ -129,7 +130,8 @@ class MappingWriter {
   Bytes buffer_;
 };
 
-// Sections whose bytes were left behind would read as zeros, which gdb takes for damage.
+// Clears the headers of the sections that the image does not carry. They would read as zeros, which
+// gdb takes for damage.
 Status hide_missing_sections(int fd, Text name) {
   Elf64_Ehdr file{};
   CR_TRY(read_at(fd, {reinterpret_cast<uint8_t*>(&file), sizeof file}, 0, name));

@@ -30,7 +30,7 @@ bool child_succeeds(long child) {
   return child > 0 && sys_retry(SYS_wait4, child, &status, 0, nullptr) == child && status == 0;
 }
 
-// Namespaces cannot be left, so each is tried in a child.
+// Runs a probe in a child process, because a process cannot leave a namespace that it has entered.
 bool in_child(bool (*attempt)()) {
   const pid_t child = fork();
   if (child == 0) _exit(attempt() ? 0 : 1);

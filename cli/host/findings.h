@@ -1,4 +1,5 @@
-// What this host allows, and what follows for jobs.
+// Examines this host for `ckpt doctor`. Each Finding says what the host allows, and what that means
+// for jobs.
 #pragma once
 
 #include "ckpt/sys/result.h"

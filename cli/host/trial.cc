@@ -21,7 +21,8 @@ constexpr int64_t kTimeout = 30 * kSecond;
 // Only a job that has resumed can print the first word, which it read before its eviction.
 constexpr Text kScript = R"(read first; echo ready; read second; echo "$first $second")";
 
-// The user's settings and scheduler would make the trial a step of their job.
+// Drops most variables. With the user's CKPT_ and scheduler variables, the trial would count as a
+// step of the user's job.
 Vector<String> plain_environment() {
   Vector<String> kept;
   for (char** entry = environ; *entry != nullptr; entry++) {
@@ -32,7 +33,8 @@ Vector<String> plain_environment() {
   return kept;
 }
 
-// One run of the ckpt command, with pipes for its standard streams. Killed if it is dropped early.
+// One run of the ckpt command, with pipes for its standard streams. The destructor kills the
+// process if it is still running.
 class CommandRun {
  public:
   CommandRun() = default;

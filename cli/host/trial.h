@@ -1,4 +1,5 @@
-// A real eviction and restart of a small job, through this very command.
+// Evicts and restarts a small job with this ckpt command, so that `ckpt doctor` can tell whether
+// that works on this host.
 #pragma once
 
 #include "ckpt/sys/result.h"
@@ -10,7 +11,8 @@ struct TrialTimes {
   int64_t restart = 0;
 };
 
-// `ids` is the value of --ids. The error has what the failing step printed.
+// `ids` is the value of --ids. On failure, the error includes the output of the command that
+// failed.
 Result<TrialTimes> try_restart(Text ids);
 
 }  // namespace cr

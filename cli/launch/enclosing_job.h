@@ -1,4 +1,4 @@
-// The command may itself be one of a job's processes.
+// Finds the job to which the ckpt command itself belongs, as when a job's script runs `ckpt save`.
 #pragma once
 
 #include <unistd.h>
@@ -10,8 +10,8 @@
 
 namespace cr {
 
-// As it is now: the runtime renews the variable at a restart. The variable alone proves nothing,
-// since sbatch and its like copy the environment.
+// Returns the current membership; the runtime updates the variable at each restart. The ancestry is
+// checked too, because tools such as sbatch copy the variable to processes outside the job.
 inline std::optional<Membership> enclosing_job() {
   const char* value = std::getenv(kMembershipVariable.data());
   const std::optional<Membership> job = value != nullptr ? parse_membership(value) : std::nullopt;

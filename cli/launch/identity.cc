@@ -19,7 +19,7 @@ String identity_value(const JobContext& context, Text name) {
   return {};
 }
 
-// An argument agrees if it names the same place, or the same place within the job's directory.
+// Two arguments agree if they are equal as given, or equal relative to the job's directory.
 bool is_same_line(const Origin& saved, const Origin& given) {
   const size_t count = given.command.size();
   if (saved.command.size() != count || saved.relative_command.size() != count) return false;
@@ -32,7 +32,8 @@ bool is_same_line(const Origin& saved, const Origin& given) {
   return true;
 }
 
-// What only one side has cannot disagree: a task may be resumed by hand, or without srun's rank.
+// A task or rank that only one side has is no conflict, because a task may be resumed by hand, or
+// without srun's rank.
 bool is_same_task(const String& saved, const String& given) {
   return cat(saved, '-').starts_with(cat(given, '-')) || given.starts_with(cat(saved, '-'));
 }

@@ -1,17 +1,19 @@
-// What tells one job from another that would use the same image.
+// Tells a job from another that would use the same image. A job's identity is its command line, its
+// array task or rank, and the file on its standard input.
 #pragma once
 
 #include "ckpt/job/context.h"
 
 namespace cr {
 
-// Adds the array task and the file on stdin to the options of a job that is about to start.
+// Records the array task and the file on standard input in the context of a job that is about to
+// start.
 void record_identity(JobContext& context);
 
 // Refuses the image of another command line, task or standard input.
 Status check_same_job(const JobContext& saved, const JobContext& given);
 
-// Tells the steps of one script apart.
+// A hash that tells apart the `ckpt run` lines of one batch script.
 uint64_t hash_of_step(const JobContext& context);
 
 String quote_line(const Vector<String>& command);

@@ -13,8 +13,8 @@
 namespace cr {
 namespace {
 
-// A holder that has just been killed or evicted takes a moment to go, and a job takes much longer
-// to give back a large memory.
+// How long to wait for the lock. A holder that has just been killed or evicted takes a moment to
+// exit. After it has, its job may take much longer to free a large memory.
 constexpr int64_t kLiveHolderTimeout = kSecond;
 constexpr int64_t kDeadHolderTimeout = kMinute;
 
@@ -44,7 +44,7 @@ Error in_use(const String& image, const LockHolder& holder) {
           .code = EWOULDBLOCK};
 }
 
-// The holder before may have removed the file between our open and our lock.
+// The previous holder may have removed the file between this process's open() and flock().
 bool is_still_named(int fd, const String& path) {
   const Result<FileStatus> open = status_of(fd);
   const Result<FileStatus> named = status_of(path);
@@ -83,7 +83,8 @@ Result<ImageLock> ImageLock::take(const String& image) {
     }
   }
   lock.was_left_behind_ = holder_of(lock.fd()).pid != 0;
-  // Only for messages, so a full disk or a file size limit may prevent it.
+  // The holder's id and host only serve messages, so it does not matter if a full disk or a file
+  // size limit prevents this write.
   const auto size_signal = signal(SIGXFSZ, SIG_IGN);
   ignore(write_at(lock.fd(), bytes_of(cat(getpid(), ' ', host_name(), '\n')), 0, lock.path_));
   signal(SIGXFSZ, size_signal);

@@ -1,5 +1,5 @@
-// Keeps two jobs from writing one image. The lock is on a file beside it, since each save may
-// replace the image's inode.
+// ImageLock keeps two jobs from writing one image. The lock is on a sidecar file, because each save
+// may replace the image's inode.
 #pragma once
 
 #include "ckpt/image/companions.h"
@@ -9,8 +9,8 @@ namespace cr {
 
 class ImageLock {
  public:
-  // The error's code is EWOULDBLOCK if a running job holds it. Any other means that no image can be
-  // written there.
+  // The error's code is EWOULDBLOCK if a running job holds the lock. Any other error means that no
+  // image can be written there.
   static Result<ImageLock> take(const String& image);
 
   ImageLock() = default;
@@ -19,9 +19,9 @@ class ImageLock {
   ~ImageLock() { release(); }
 
   int fd() const { return file_.get(); }
-  // By a job that was killed.
+  // Whether the lock file was left behind by a job that was killed.
   bool was_left_behind() const { return was_left_behind_; }
-  // Removes the file too.
+  // Releases the lock and removes its file.
   void release();
 
  private:

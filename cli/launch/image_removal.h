@@ -1,14 +1,16 @@
-// Removing an image. Any other file under its name may be someone's work, and is never deleted.
+// Removes an image together with its journal. A file that has the image's name but is not an image
+// may be someone's work, and is never deleted.
 #pragma once
 
 #include "ckpt/sys/result.h"
 
 namespace cr {
 
-// Leaves another kind of file where it is.
+// Leaves a file that is not an image where it is.
 Status remove_image(const String& path);
 
-// For --fresh. Moves another kind of file aside, since a save would replace it.
+// Removes the image for --fresh. A file that is not an image is renamed, because a save would
+// replace it.
 Status discard_image(const String& path);
 
 }  // namespace cr

@@ -13,14 +13,15 @@
 namespace cr {
 namespace {
 
-// A larger file is recognised by this much of it, spread evenly, and by its date.
+// For a larger file, the hash covers this many bytes, spread evenly, and the modification time.
 constexpr uint64_t kMaxHashed = uint64_t{1} << 30;
 constexpr uint64_t kBlockSize = uint64_t{256} << 10;
 constexpr int64_t kFileClockLag = 20 * kMillisecond;  // File dates come from a coarse clock.
 
 String resolved(const String& path) { return real_path(absolute_path(path).value_or(path)); }
 
-// Nothing if it is not a readable file with lasting content.
+// Returns nothing unless `path` is a readable regular file. Paths under /proc, /sys and /dev/fd do
+// not count, because their content does not last.
 std::optional<Input> fingerprint(const String& path) {
   const Result<FileStatus> status = status_of(path);
   if (!status.ok() || !S_ISREG(status->st_mode)) return std::nullopt;
@@ -40,7 +41,7 @@ std::optional<Input> fingerprint(const String& path) {
   return input;
 }
 
-// Code stays the user's even under --own '*'.
+// Whether --own names the file. Source code never counts as the job's own, even under --own '*'.
 bool is_named_own(const String& path, const JobContext& context) {
   return !is_source_code(path) && Ownership(context, context.settings.own).names(resolved(path));
 }
@@ -53,8 +54,8 @@ bool is_open_for_writing(const String& path, const Restoration& restoration) {
   });
 }
 
-// The kernel does not say who wrote a file. Data that changed while the job ran is taken for its
-// work; code never is.
+// The kernel does not record who wrote a file. So a data file that changed while the job ran counts
+// as written by the job, but source code never does.
 bool changed_during_run(const Input& input, const Snapshot& snapshot) {
   const Result<FileStatus> status = status_of(input.path);
   if (!status.ok() || input.edited || is_source_code(input.path)) return false;
@@ -120,7 +121,7 @@ Status check_inputs(Restoration& restoration) {
       const bool was_path = origin.command.at(0).find('/') != String::npos;
       input.path = was_path ? name : find_program(name).value_or(input.path);
     }
-    // The job has changed it since the checkpoint, and the restart takes that back.
+    // The job has changed this input since the checkpoint, and the restart will undo that change.
     if (restoration.journal.undoes(resolved(input.path))) {
       kept.push_back(input);
       continue;

@@ -1,5 +1,5 @@
-// The program and the files named on its command line. `ckpt run` does not resume old code over an
-// edit to them.
+// Detects edits to a job's inputs, which are its program and the files named on its command line.
+// After an edit, `ckpt run` refuses to resume the old image.
 #pragma once
 
 #include "ckpt/state/restoration.h"
@@ -8,7 +8,8 @@ namespace cr {
 
 Vector<Input> record_inputs(const String& program, const JobContext& context);
 
-// Refuses an edit, unless it is allowed, and brings the resumed job's list up to date.
+// Fails if an input has been edited, unless --allow or a requeue permits that. Updates the list of
+// inputs in the resumed job's context.
 Status check_inputs(Restoration& restoration);
 
 }  // namespace cr

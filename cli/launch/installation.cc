@@ -10,10 +10,12 @@
 namespace cr {
 namespace {
 
-// The dynamic loader splits the list at the first two, expands the third, and knows no escapes.
+// The dynamic loader splits LD_PRELOAD at spaces and colons, expands dollar signs, and has no way
+// to escape them.
 bool can_be_preloaded(Text path) { return path.find_first_of(" :$") == Text::npos; }
 
-// Whoever could change the link could run code in the job.
+// The directory must be private, because anyone who could change the link in it could run code in
+// the job.
 bool make_private_directory(const String& path) {
   mkdir(path.c_str(), 0700);
   const Result<FileStatus> status = status_of(path, AT_SYMLINK_NOFOLLOW);
@@ -21,7 +23,8 @@ bool make_private_directory(const String& path) {
          (status->st_mode & 022) == 0;
 }
 
-// The link stays, since the job needs it at every exec.
+// Makes a symbolic link to `library` whose path LD_PRELOAD can hold. The link is never removed,
+// because the job needs it at every exec.
 Result<String> plain_link_to(const String& library) {
   const char* home = std::getenv("HOME");
   for (const String& directory :

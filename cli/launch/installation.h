@@ -1,11 +1,11 @@
-// The installed tree, which the command finds from its own path.
+// Finds the installed libraries and headers, relative to the path of the ckpt command.
 #pragma once
 
 #include "ckpt/sys/result.h"
 
 namespace cr {
 
-// `relative` is such as "lib/libckpt.so". Refuses a file that is not there.
+// The full path of an installed file such as "lib/libckpt.so". Fails if the file cannot be read.
 Result<String> installed_file(Text relative);
 
 // A path to libckpt.so that LD_PRELOAD can hold.

@@ -8,7 +8,8 @@
 namespace cr {
 namespace {
 
-// A shell or a JVM that is started under nohup installs no handler, but a resumed one has its own.
+// A shell or a JVM that starts under nohup installs no SIGHUP handler, but one that is resumed
+// under nohup still has the handler from its first start.
 void warn_of_hangup_handler(const Restoration& restoration) {
   const Settings& settings = restoration.context.settings;
   if (get_action(SIGHUP).handler != kIgnoreHandler ||

@@ -1,4 +1,5 @@
-// What `ckpt run` and `ckpt restart` have in common.
+// The steps that `ckpt run` and `ckpt restart` have in common: parsing the options, and resuming a
+// job.
 #pragma once
 
 #include "ckpt/state/restoration.h"
@@ -8,16 +9,18 @@ namespace cr {
 
 struct Launch {
   Invocation invocation;
-  Settings settings;  // Without those in an image.
-  // What the caller gave, and a new job gets.
+  Settings settings;  // From this invocation only, without the options saved in an image.
+  // The signal mask and SIGCHLD action with which ckpt was started. A new job gets them.
   SignalSet caller_mask = 0;
   KernelAction caller_child_action;
 };
 
-// Reads the options. From here on, requests and trigger signals wait until there is a job.
+// Parses the options. From here on, requests and trigger signals stay pending until there is a job
+// to take them.
 Result<Launch> begin_launch(Invocation invocation);
 
-// The caller holds the lock, if there is one.
+// Checks that the image can resume here, and runs the job until it ends. The caller must hold the
+// image's lock, if it can be taken.
 Result<JobEnd> resume_job(Restoration& restoration);
 
 }  // namespace cr

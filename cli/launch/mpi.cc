@@ -24,7 +24,8 @@ constexpr Text kOneValueOptions[] = {"x",        "map-by",    "bind-to", "rank-b
                                      "launcher", "bootstrap", "iface",   "path",    "prefix"};
 constexpr Text kTwoValueOptions[] = {"mca", "gmca", "prtemca", "pmixmca", "env", "genv"};
 
-// Devices whose state no process can save, and what keeps each MPI library off them.
+// Devices whose state cannot be saved, and the variables that keep each MPI library from using
+// them.
 constexpr const char* kDevices[] = {"/dev/infiniband/uverbs*", "/dev/hfi1*", "/dev/cxi*",
                                     "/dev/xpmem", "/dev/knem"};
 constexpr std::pair<const char*, const char*> kWithoutDevices[] = {
@@ -52,7 +53,7 @@ bool is_this_host(const String& name) {
   const String own = host_name();
   const auto first_part = [](Text text) { return take_until(text, '.'); };
   if (name == "localhost" || first_part(name) == first_part(own)) return true;
-  // Only an address is looked at further: a name server may take long, or not answer.
+  // Resolve only a numeric address, because a name server may be slow or may not answer.
   const addrinfo numeric{.ai_flags = AI_NUMERICHOST};
   addrinfo* found = nullptr;
   if (getaddrinfo(name.c_str(), nullptr, &numeric, &found) != 0) return false;
@@ -80,7 +81,8 @@ void add_hosts_from_file(Text path, Vector<String>& hosts) {
   add_hosts(read_file(String(path)).value_or({}), '\n', hosts);
 }
 
-// A program's own arguments follow its name, up to a ":".
+// The hosts that the launcher's options name. The arguments from a program's name up to the next
+// ":" belong to that program, and are skipped.
 Vector<String> hosts_on_line(const Vector<String>& command) {
   Vector<String> hosts;
   bool in_options = true;
@@ -170,8 +172,8 @@ void avoid_devices() {
   if (!kept.empty()) log_warning("your own ", kept, " may still choose ", *device);
 }
 
-// Where Slurm's name for the node is not its host name, Open MPI takes it for another and calls
-// srun.
+// If Slurm's name for this node differs from its host name, Open MPI takes it for another node and
+// calls srun.
 void keep_open_mpi_local() {
   const char* node = getenv("SLURMD_NODENAME");
   const char* tasks = getenv("SLURM_TASKS_PER_NODE");
@@ -197,7 +199,7 @@ Status prepare_for_mpi(const String& program, const Vector<String>& command) {
   if (nodes_in_allocation() == 1) {
     setenv("HYDRA_LAUNCHER", "fork", 1);
     setenv("I_MPI_HYDRA_BOOTSTRAP", "fork", 1);
-    // Slurm adds arguments for srun here.
+    // Slurm puts arguments for srun in these two variables.
     unsetenv("HYDRA_LAUNCHER_EXTRA_ARGS");
     unsetenv("I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS");
     keep_open_mpi_local();

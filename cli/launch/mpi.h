@@ -1,12 +1,14 @@
-// An MPI job can be saved if its launcher and all its ranks are on this node and use no device.
+// Prepares the start of an MPI job. Such a job can be saved only if its launcher and all its ranks
+// run on this host and use no device, such as an RDMA adapter.
 #pragma once
 
 #include "ckpt/sys/result.h"
 
 namespace cr {
 
-// At a first start of `program`, if it is an MPI launcher or a script that names one: refuses a
-// launcher that would use other nodes, and steers the rest through the environment.
+// Does nothing unless `program` is an MPI launcher or a script that names one. Refuses a launcher
+// that would use other hosts. Otherwise sets environment variables that keep the MPI library on
+// this host and off devices.
 Status prepare_for_mpi(const String& program, const Vector<String>& command);
 
 }  // namespace cr

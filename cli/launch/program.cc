@@ -102,8 +102,8 @@ Status check_file(const String& path, const String& what, int depth) {
   if (!line.starts_with("#!")) return {};
 
   line.remove_prefix(2);
-  // The kernel takes the carriage return for part of the last word. An interpreter may forgive that
-  // in an option, but neither the kernel nor env finds a program by such a name.
+  // The kernel treats a carriage return as part of the last word. An interpreter may accept that in
+  // an option, but neither the kernel nor env finds a program by such a name.
   Text words = trim(line);
   if (base_name(take_word(words)) == "env" && !trim(words).starts_with('-')) take_word(words);
   if (line.ends_with('\r') && trim(words).empty()) {
@@ -114,7 +114,7 @@ Status check_file(const String& path, const String& what, int depth) {
   }
   String interpreter(take_word(line));
   if (interpreter.empty()) return {};
-  // env would only look the real interpreter up.
+  // env only looks up the real interpreter, so check that interpreter instead.
   const Text named = take_word(line);
   if (base_name(interpreter) == "env" && !named.starts_with('-')) {
     interpreter = find_program(String(named)).value_or(interpreter);

@@ -1,4 +1,5 @@
-// Finds a program as a shell would, and makes sure that the runtime can enter it.
+// Finds and executes a program as a shell would, and checks that the runtime can be preloaded into
+// it.
 #pragma once
 
 #include "ckpt/sys/result.h"
@@ -14,7 +15,7 @@ Status check_program(const String& path);
 // Whether the program itself names a shared library whose name begins with `prefix`.
 bool needs_library(const String& path, Text prefix);
 
-// Returns only to fail. A script without "#!" goes to /bin/sh.
+// Executes the program, and returns only on failure. A script without "#!" is run by /bin/sh.
 Error execute(const String& path, const Vector<String>& command);
 
 }  // namespace cr

@@ -13,7 +13,8 @@
 namespace cr {
 namespace {
 
-// The user's entries stay first, where a sanitizer's runtime insists on being.
+// Adds the runtime to LD_PRELOAD. The user's entries stay first, because a sanitizer's library must
+// be first.
 void preload(const String& library) {
   const char* given = std::getenv("LD_PRELOAD");
   const Text entries = given != nullptr ? given : "";
@@ -21,8 +22,8 @@ void preload(const String& library) {
   setenv("LD_PRELOAD", cat(entries, entries.empty() ? "" : ":", library).c_str(), 1);
 }
 
-// AddressSanitizer ends a program in which any library comes before it, though the runtime leaves
-// malloc alone.
+// AddressSanitizer ends a program in which any library is loaded before its own. The check is
+// needless here, because ckpt's runtime does not replace malloc.
 void disable_asan_link_order_check(const String& program) {
   if (!needs_library(program, "libasan.so") && !needs_library(program, "libclang_rt.asan")) return;
   const char* given = std::getenv("ASAN_OPTIONS");
@@ -42,7 +43,8 @@ Status apply_cpu_level(CpuLevel level) {
 }
 
 Error become_leader(const String& program, const JobContext& context, const Launch& launch) {
-  // For a leader that leaves the process group, which may then be killed with both its guardians.
+  // The leader may leave the process group. If that group is then killed, with the supervisor and
+  // the keeper in it, the leader must die too.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const Membership membership{.leader = getpid(),
                               .keeper = getppid(),
@@ -55,7 +57,8 @@ Error become_leader(const String& program, const JobContext& context, const Laun
   preload(context.runtime_library);
   disable_asan_link_order_check(program);
 
-  // Until the runtime has its handlers in place, these would kill the program.
+  // Keep these signals blocked across exec. They would kill the program until the runtime has
+  // installed its handlers.
   const SignalSet held = (membership.triggers() & ~launch.caller_mask) | signal_bit(kControlSignal);
   setenv(kUnblockVariable.data(), cat(Hex{held}).c_str(), 1);
   set_log_descriptor(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3));

@@ -5,7 +5,7 @@
 
 namespace cr {
 
-// `program` has been checked. Returns once the job has ended.
+// `program` must have passed check_program(). Returns once the job has ended.
 Result<JobEnd> start_job(const String& program, JobContext& context, const Launch& launch);
 
 }  // namespace cr

@@ -18,7 +18,7 @@ bool StepLog::has(Text event) const {
 
 Status StepLog::add(Text event) const {
   if (job_.empty()) return {};
-  // Other jobs' lines stay, since those may be waiting in the queue.
+  // Keep the lines of other scheduler jobs, which may be waiting in the queue.
   CR_ASSIGN(const Fd file, open_file(path_, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW, 0600));
   CR_TRY(write_all(file.get(), bytes_of(line_for(event)), path_));
   return check(sys(SYS_fsync, file.get()), "cannot sync ", quote(path_));

@@ -1,5 +1,6 @@
-// What the lines of one scheduler job have done with an image, so that a requeued script does not
-// do it again. It is kept in a small file beside the image, under the image's lock.
+// StepLog records which `ckpt run` lines of a scheduler's job have finished or have applied
+// --fresh, so that a requeued batch script does not do that again. It is a small sidecar file of
+// the image, protected by the image's lock.
 #pragma once
 
 #include "ckpt/job/context.h"
@@ -14,7 +15,7 @@ class StepLog {
   explicit StepLog(const JobContext& context);
 
   const String& path() const { return path_; }
-  // Outside a scheduler nothing is kept.
+  // Outside a scheduler, has() is always false and add() does nothing.
   bool has(Text event) const;
   Status add(Text event) const;
 

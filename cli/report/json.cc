@@ -10,7 +10,8 @@ using Value = nlohmann::ordered_json;
 
 struct Json::Tree {
   Value root = Value::object();
-  // Only the innermost grows, so the others do not move.
+  // The lists and objects that are not finished yet. Only the innermost one grows, so these
+  // pointers stay valid.
   std::vector<Value*> open = {&root};
 
   Value& slot(Text name) {

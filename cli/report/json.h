@@ -32,7 +32,7 @@ class Json final : public FieldSink {
     end();
   }
 
-  // One record for each item.
+  // Adds a list with one object for each item. `put_fields` fills in each object.
   template <class Items, class PutFields>
   void records(Text name, const Items& items, const PutFields& put_fields) {
     begin_list(name);

@@ -1,4 +1,4 @@
-// Laying out reports for a terminal.
+// Formats tables, bars, sizes and times for the reports that the command prints.
 #pragma once
 
 #include "ckpt/sys/result.h"
@@ -7,10 +7,11 @@ namespace cr {
 
 class Table {
  public:
-  // One letter for each column: 'l' or 'r'.
+  // `alignments` has one letter for each column: 'l' for left or 'r' for right.
   explicit Table(Text alignments) : alignments_(alignments) {}
 
-  // The cells must be printable already. A row may be short.
+  // The cells must have passed through printable(). A row may have fewer cells than the table has
+  // columns.
   void add(Vector<String> cells) { rows_.push_back(std::move(cells)); }
   String render(Text indent = "  ") const;
 
@@ -19,11 +20,14 @@ class Table {
   Vector<Vector<String>> rows_;
 };
 
-// How many of a list's rows to show. A summary in place of one row would save nothing.
+// How many of `count` rows to show: `usual`, or every row if `all` is set. A single extra row is
+// shown too, since a summary line in its place would save nothing.
 size_t rows_to_show(size_t count, size_t usual, bool all);
-String more_line(size_t hidden, Text indent = "  ");  // Empty if none is.
+// The line that stands for `hidden` rows, or an empty string if there are none.
+String more_line(size_t hidden, Text indent = "  ");
 
-// Solid up to `solid` and shaded up to `shaded`, where `full` fills the width.
+// A bar that is solid up to the value `solid` and shaded up to `shaded`. The value `full` fills its
+// whole width.
 String bar(uint64_t solid, uint64_t shaded, uint64_t full);
 String bar_legend(Text solid, Text shaded);
 

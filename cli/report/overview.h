@@ -1,4 +1,4 @@
-// What `ckpt inspect` says of a job, whether as text or as JSON.
+// Collects what `ckpt inspect` reports about a job, and renders it as text or as JSON.
 #pragma once
 
 #include "cli/analysis/backtrace.h"
@@ -14,10 +14,10 @@ struct ProcessOverview {
   Vector<Backtrace> backtraces;  // Empty unless they were asked for.
 };
 
-// Where the image's bytes go.
+// How the size of the image divides among kinds of data.
 struct StorageBreakdown {
   uint64_t memory = 0;
-  uint64_t files = 0;  // With shared memory, and bytes in pipes and sockets.
+  uint64_t files = 0;  // Includes shared memory, and the bytes in pipes and sockets.
   uint64_t symbols = 0;
   uint64_t other = 0;  // The index, the record, and blocks that a later save has replaced.
 };

@@ -1,4 +1,4 @@
-// docs/inspecting.md lists these keys, and scripts rely on them.
+// Renders an Overview as JSON. docs/inspecting.md lists the keys, and scripts rely on them.
 #include "ckpt/state/descriptors.h"
 #include "ckpt/sys/clock.h"
 #include "cli/report/json.h"

@@ -1,3 +1,4 @@
+// Renders an Overview as text for a terminal.
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -190,7 +191,8 @@ String process_text(const Overview& whole, const ProcessOverview& overview, bool
 // Each process with its depth, children straight after their parent.
 Vector<std::pair<const Process*, size_t>> in_tree_order(std::span<const Process> processes) {
   std::map<int, size_t> seen;
-  Vector<Vector<size_t>> children(processes.size() + 1);  // The last has the roots.
+  // The last element lists the processes without a parent in the job.
+  Vector<Vector<size_t>> children(processes.size() + 1);
   for (size_t i = 0; i < processes.size(); i++) {
     const auto parent = seen.find(processes[i].parent);
     children[parent == seen.end() ? processes.size() : parent->second].push_back(i);

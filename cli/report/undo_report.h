@@ -1,4 +1,4 @@
-// What `ckpt inspect` and `ckpt verify` say of the changes that a restart would take back.
+// Reports, for `ckpt inspect` and `ckpt verify`, which changes to files a restart would undo.
 #pragma once
 
 #include "ckpt/state/files/undo/planned_changes.h"
@@ -8,13 +8,14 @@
 namespace cr {
 
 struct UndoReport {
-  String journal;  // Its directory, or an empty text if there is none.
+  String journal;  // The journal's directory, or an empty string if there is no journal.
   Vector<PlannedChange> changes;
   Vector<String> warnings;
 };
 
 UndoReport report_undo(const Restoration& restoration);
-// For a restart with the job's own options, in its own directory if that is still there.
+// The report for a restart with the job's own options, in the job's own directory if that still
+// exists.
 Result<UndoReport> report_undo(const SavedJob& job);
 
 // Empty if there is nothing to say.

@@ -13,9 +13,10 @@ namespace {
 
 // A process this young may be a shell that is about to execute ckpt.
 constexpr int64_t kNewProcessAge = kSecond;
-// A job shows no sign of itself while it executes a program or is being put in place.
+// A job cannot be recognised for a moment while it is in exec, or while a restart is moving its
+// memory into place.
 constexpr int64_t kExecTimeout = 200 * kMillisecond;
-// For one that is loading the runtime, perhaps from a slow file system.
+// How long to wait for a process that is loading the runtime, perhaps from a slow file system.
 constexpr int64_t kStartingTimeout = 10 * kSecond;
 
 bool is_starting(int pid) {
@@ -87,8 +88,9 @@ bool SaveTarget::is_stopped() const {
 bool SaveTarget::send(Request request) const {
   const bool is_safe = confirmed_ ? takes_control_signal(pid_) : catches_control_signal(pid_);
   if (!is_safe || has_ended()) return false;
-  // It would stay pending if the checkpoint were refused. A supervisor has no handler: it reads the
-  // signal while it is blocked.
+  // Do not send the signal while it is blocked, because it would stay pending if the checkpoint
+  // were refused. A supervisor is the exception: it has no handler, and reads the signal while it
+  // is blocked.
   if (catches_control_signal(pid_) && blocks_control_signal(pid_)) return true;
   const siginfo_t info = request_info(request);
   if (!pidfd_.valid()) return send_request(pid_, request) == 0;

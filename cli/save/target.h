@@ -1,5 +1,5 @@
-// The process that `ckpt save` was pointed at. The control signal would kill a stranger, so it is
-// sent only to what has been recognised as a job.
+// SaveTarget is the process that `ckpt save` was given. The control signal would kill an ordinary
+// process, so it is sent only after the process has been recognised as part of a job.
 #pragma once
 
 #include "ckpt/job/request.h"
@@ -9,20 +9,22 @@ namespace cr {
 
 class SaveTarget {
  public:
-  // Waits for a job that is still starting or resuming, and refuses anything else. Without
-  // `may_hold_pidfd` the process is told from a successor by its start time.
+  // Waits for a job that is still starting or resuming, and refuses any other process. If
+  // `may_hold_pidfd` is false, reuse of the pid is detected by the process's start time alone.
   static Result<SaveTarget> find(int pid, bool may_hold_pidfd);
 
   int pid() const { return pid_; }
   uint32_t user() const { return user_; }
-  // False if it is not dumpable, so that only an answer can prove it a job.
+  // False if the process is not dumpable. Its marker cannot be seen then, and only a reply can
+  // confirm that it is part of a job.
   bool is_confirmed() const { return confirmed_; }
-  // Readable once it has ended, or -1.
+  // A pidfd that becomes readable when the process ends, or -1.
   int end_descriptor() const { return pidfd_.get(); }
 
   bool has_ended() const;
   bool is_stopped() const;
-  // False if it has no runtime just now. The request may be lost all the same.
+  // Returns false if the process has no runtime at the moment. A request that was sent may still be
+  // lost.
   bool send(Request request) const;
 
   Error not_a_job() const;

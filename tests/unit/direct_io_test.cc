@@ -1,4 +1,4 @@
-// Reading and writing past the page cache.
+// Tests reading and writing images with direct I/O.
 #include "ckpt/image/direct_io.h"
 
 #include <random>

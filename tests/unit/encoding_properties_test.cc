@@ -1,3 +1,4 @@
+// Property tests of the record encoding, with random values in every field.
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
@@ -28,7 +29,7 @@ class Randomizer {
   }
 
  private:
-  // Of any length, and often just below zero.
+  // Numbers of any bit length, and often small negative ones.
   uint64_t number() {
     const uint64_t bits = random_.next() >> random_.next() % 64;
     return random_.next() % 2 == 0 ? bits : ~bits;
@@ -66,7 +67,7 @@ class Listing final : public FieldSink {
   std::string lines_;
 };
 
-// With a fixed seed, so that a failure is the change's and comes again.
+// The seed is fixed, so that a failure is caused by a change to the code and can be reproduced.
 template <class Property>
 void holds(Property property) {
   rc::detail::TestParams parameters;

@@ -1,4 +1,5 @@
-// Data to save, and a place for an image.
+// The fixture of the image tests: data to save, a temporary directory for the image, and ways to
+// damage it.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -116,7 +117,7 @@ class Image : public testing::Test {
     put(position, {&byte, 1});
   }
 
-  // As a failing disk would do it.
+  // Flips a bit and keeps the modification time, as a failing disk would.
   void flip_unnoticed(uint64_t position) const {
     const auto time = fs::last_write_time(path.c_str());
     flip(position);

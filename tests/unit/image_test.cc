@@ -1,4 +1,4 @@
-// Round trips, damage and refusals through the writer and the reader.
+// Tests ImageWriter and ImageReader: round trips, damaged images and refusals.
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 #include <sys/file.h>

@@ -1,4 +1,4 @@
-// Saves that build on the image before them.
+// Tests incremental saves, which append to the previous image.
 #include <algorithm>
 #include <fstream>
 #include <random>

@@ -1,3 +1,4 @@
+// Tests the parsing of options, and how a job is identified and requeued under a scheduler.
 #include "ckpt/job/settings.h"
 
 #include <gtest/gtest.h>

@@ -1,3 +1,4 @@
+// Tests the formatting and parsing of text.
 #include "ckpt/sys/text.h"
 
 #include <gtest/gtest.h>

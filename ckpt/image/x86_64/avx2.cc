@@ -1,4 +1,4 @@
-// Compiled with -mavx2.
+// The SimdOps for AVX2. This file is compiled with -mavx2.
 #include "ckpt/image/x86_64/vector_kernels.h"
 
 namespace cr::storage {

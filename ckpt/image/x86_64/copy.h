@@ -1,3 +1,4 @@
+// Copies memory of the job without memcpy().
 #pragma once
 
 #include <emmintrin.h>
@@ -7,11 +8,11 @@
 
 namespace cr::storage {
 
-// Not memcpy(): a job built with AddressSanitizer has one that refuses to read its red zones, and
+// memcpy() will not do. In a job built with AddressSanitizer it refuses to read the red zones, and
 // glibc's is five times slower on AMD processors at certain distances between the two addresses.
 inline void copy_from_job(uint8_t* to, const uint8_t* from, size_t size) {
   constexpr size_t kLine = 64;
-  constexpr size_t kPrefetchDistance = 2048;  // The processor's own stops at the end of a page.
+  constexpr size_t kPrefetchDistance = 2048;  // The hardware prefetcher stops at the end of a page.
   size_t at = 0;
   for (; at + kLine <= size; at += kLine) {
     asm("prefetcht0 %c1(%0)" : : "r"(from + at), "i"(kPrefetchDistance));

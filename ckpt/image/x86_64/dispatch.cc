@@ -1,3 +1,4 @@
+// Chooses the SimdOps for the CPU on which the process is running now.
 #include <cpuid.h>
 
 #include "ckpt/image/x86_64/vector_kernels.h"

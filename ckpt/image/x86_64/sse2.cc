@@ -1,3 +1,4 @@
+// The SimdOps for SSE2, which every x86-64 processor has.
 #include "ckpt/image/x86_64/vector_kernels.h"
 
 namespace cr::storage {

@@ -1,5 +1,6 @@
-// The kernels, written once for vectors of any number of 16-byte lanes. Each file that includes
-// this is compiled for another instruction set, so nothing here may have external linkage.
+// Implements SimdOps once, for vectors of any number of 16-byte lanes. Each file that includes this
+// header is compiled for a different instruction set, so no definition here may have external
+// linkage.
 #pragma once
 
 #define XXH_INLINE_ALL
@@ -34,8 +35,8 @@ class VectorOps {
     return {value.low64, value.high64};
   }
 
-  // A round rotates the seven bits of a byte's place left by one. Four rounds turn (word, byte)
-  // into (byte, word), and three more turn it back.
+  // Transposes the bytes of `rows`. Each round rotates the seven bits of a byte's index left by
+  // one. Four rounds turn the index (word, byte) into (byte, word), and three more turn it back.
   template <int Rounds>
   [[gnu::always_inline]] static void interleave(Register (&rows)[kPlanes]) {
     Register mixed[kPlanes];
@@ -50,7 +51,7 @@ class VectorOps {
   }
 
   static void split(const uint8_t* bytes, size_t size, uint8_t* const* planes) {
-    uint8_t first[kWord + kGroup] = {};  // Gives the first word a zero to follow.
+    uint8_t first[kWord + kGroup] = {};  // The first word has a zero subtracted from it.
     memcpy(first + kWord, bytes, kGroup);
     for (size_t at = 0; at < size; at += kGroup) {
       const uint8_t* group = at == 0 ? first + kWord : bytes + at;

@@ -1,4 +1,4 @@
-// How seccomp filters know this processor's system calls.
+// The architecture number by which seccomp filters identify the system calls of x86-64.
 #pragma once
 
 #include <linux/audit.h>

@@ -1,4 +1,5 @@
-// What portable code needs to know about x86-64. Freestanding: the loader includes it.
+// The constants and the system call instruction of x86-64. The loader includes this header, so it
+// must stay freestanding.
 #pragma once
 
 #include <cstdint>

@@ -9,13 +9,14 @@
 
 namespace cr {
 
-// The start of the frame, which is all of it that glibc's ucontext_t shares with the kernel's.
+// The start of the signal frame's context. Only this part has the same layout in the kernel and in
+// glibc's ucontext_t.
 struct Registers {
   uint64_t flags;
   uint64_t link;
   stack_t alternate_stack;
   std::array<uint64_t, NGREG> general;
-  uint64_t vector_state;  // Its address.
+  uint64_t vector_state;  // The address of the XSAVE area.
   std::array<uint64_t, 8> reserved;
   uint64_t blocked_signals;
 

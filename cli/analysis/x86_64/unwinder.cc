@@ -1,3 +1,4 @@
+// Implements Unwinder for x86-64.
 #include "cli/analysis/unwinder.h"
 
 #include <libunwind-x86_64.h>
@@ -15,7 +16,7 @@ struct UnwindContext {
   SavedMemory& memory;
   std::span<const Module> modules;
   Registers registers;
-  // Unwind tables are programs, which a crafted image could keep running.
+  // Unwind tables contain programs, and those of a crafted image could run for ever.
   uint64_t reads_left = 1000 * kMaxFrames;
 };
 
@@ -94,7 +95,8 @@ Vector<CodeAddress> Unwinder::unwind(const Thread& thread) {
     unw_word_t address = 0;
     if (unw_get_reg(&cursor, UNW_REG_IP, &address) < 0) break;
     if (memory_.mapping_at(address) == nullptr) break;
-    // Says that the frame just left was a signal's, so this one was interrupted and made no call.
+    // If the frame just left was a signal frame, this frame was interrupted and its address does
+    // not follow a call.
     frames.push_back({address, unw_is_signal_frame(&cursor) <= 0});
   }
   return frames;

@@ -1,4 +1,4 @@
-// The notes of a core file, laid out as the kernel's own.
+// Builds the notes of an x86-64 core file, in the same layout as the kernel's.
 #include <sys/procfs.h>
 #include <sys/user.h>
 
@@ -97,7 +97,7 @@ elf_prpsinfo process_summary(SavedMemory& memory) {
   const Range arguments = process.bounds.arguments;
   String line(text_of(memory.read_bytes(arguments.start, std::min(arguments.size(), kKiB))));
   std::replace(line.begin(), line.end(), '\0', ' ');
-  // gdb prints these as they are.
+  // gdb prints these two fields without escaping them.
   printable(process.name).copy(summary.pr_fname, sizeof summary.pr_fname - 1);
   printable(trim(line)).copy(summary.pr_psargs, sizeof summary.pr_psargs - 1);
   return summary;

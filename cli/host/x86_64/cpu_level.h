@@ -1,3 +1,4 @@
+// Finds the x86-64 microarchitecture level of this CPU.
 #pragma once
 
 namespace cr {
