@@ -75,7 +75,8 @@ size_t Compressor::workspace_size(int level) {
   const int highest_level = level > 0 ? level : kLevelForEffort[static_cast<int>(Effort::kHighest)];
   size_t context = 0;
   for (level = 1; level <= highest_level; level++) {
-    for (size_t size : {16 * kKiB, uint64_t{kLargeBlockSize}}) {  // zstd has settings for each.
+    // zstd has separate parameters for these two sizes of input.
+    for (size_t size : {16 * kKiB, uint64_t{kLargeBlockSize}}) {
       context =
           std::max(context, ZSTD_estimateCCtxSize_usingCParams(ZSTD_getCParams(level, size, 0)));
     }

@@ -30,7 +30,7 @@ void EffortGauge::adjust(int64_t period) {
     idle_periods_ = 0;
     if (now != Effort::kLow) effort_ = static_cast<Effort>(static_cast<int>(now) - 1);
   } else if (busy_ > period * 3 / 4 && now != Effort::kHighest) {
-    // Storage that is always busy may still be faster than the compressor.
+    // Do not raise the effort if storage, though always busy, is still faster than the compressor.
     const bool is_faster_than_zstd =
         bytes_ > cpus_ * kCompressedBytesPerMillisecond * (period / kMillisecond);
     if (!is_faster_than_zstd) effort_ = static_cast<Effort>(static_cast<int>(now) + 1);

@@ -54,6 +54,8 @@ struct ContentEntry {
   uint32_t block_count = 0;
 };
 
+// How a block's data is stored: as it is, with zstd, split into byte planes before zstd, or as a
+// patch.
 enum class Codec : uint16_t { kStored = 0, kZstd = 1, kSplit = 2, kPatch = 3 };
 
 // Bit N stands for page N of a block.

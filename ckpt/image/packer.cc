@@ -57,6 +57,8 @@ Status write_pending_blocks(PendingImage& image, ImageFile& file) {
         const WorkerError error = encoder.read(index, block, batch.buffer(), data);
         if (error || block.pages == 0) return error;
       }
+      // A block needs no bytes of its own if this save or the previous image has its data.
+      // Otherwise it becomes a patch, a copy of old stored bytes, or a newly encoded block.
       if (image.mark_if_duplicate(index) || unchanged || reuser.share(block, ahead)) return {};
       if (const std::optional<PatchHeader> patch = reuser.find_base(block, data)) {
         encoder.encode_patch(block, *patch, effort_for(patch->pages), data);

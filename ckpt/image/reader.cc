@@ -234,7 +234,7 @@ bool ImageReader::matches(ContentId content, int fd, uint64_t offset) const {
   if (!has(content)) return false;
   const ContentEntry& entry = index_.contents[content - 1];
   std::span<const Block> blocks = index_.blocks_of(content - 1);
-  // Reading costs less than mapping and unmapping the pages.
+  // The file is read into a buffer, which costs less than mapping and unmapping its pages.
   Bytes buffer(std::min<uint64_t>(entry.block_size, entry.size));
   for (uint64_t start = 0; start < entry.size; start += entry.block_size) {
     const std::span window(buffer.data(), std::min(buffer.size(), entry.size - start));

@@ -126,7 +126,7 @@ static Vector<MovedCpu> replace_lost_cpus(const Inheritance& earlier,
   for (const MovedCpu& move : earlier.moved_cpus) {
     if (is_here(move.from) && is_lost(move.to)) moves.push_back({move.to, move.from});
   }
-  // CPUs that no thread is pinned to are handed out first.
+  // Prefer CPUs to which no thread is pinned.
   Vector<uint32_t> targets;
   for (const bool wanted_in_use : {false, true}) {
     for (uint32_t cpu : cpus) {

@@ -100,7 +100,7 @@ Status set_compression(Settings& settings, Text value) {
   return {};
 }
 
-// The three words are in the order of the enumeration.
+// Parses an enumeration of three values, whose names are `first`, `second` and `third`.
 template <class Enum>
 Status choose(Enum& chosen, Text value, Text first, Text second, Text third) {
   const std::optional<int> position = position_among(cat(first, ' ', second, ' ', third), value);

@@ -164,7 +164,7 @@ RequeueDecision decide_requeue(Text description, uint64_t restart_count, uint64_
   if (state == "RUNNING" || state == "SUSPENDED" || state == "TIMEOUT" || state == "PREEMPTED") {
     return RequeueDecision::kRequeue;
   }
-  // COMPLETING hides the state that the job will end in.
+  // The state is COMPLETING, which hides the final state, so infer that from other fields.
   const bool preempted = ended_by_preemption(description, grace_time);
   const bool timed_out = field_of(description, "Reason") == "TimeLimit";
   return preempted || timed_out ? RequeueDecision::kRequeue : RequeueDecision::kCancelled;

@@ -65,7 +65,7 @@ uint64_t random_nonce() {
     nonce = static_cast<uint64_t>(read_clock(CLOCK_REALTIME)) ^ static_cast<uint64_t>(own_tid())
                                                                     << 40;
   }
-  return nonce | 1;  // Zero means "none".
+  return nonce | 1;  // Callers use zero to mean "no nonce".
 }
 
 Result<std::pair<Channel, Channel>> Channel::pair() {

@@ -13,8 +13,9 @@
 namespace cr {
 namespace {
 
-// How long to wait for the lock. A holder that has just been killed or evicted takes a moment to
-// exit. After it has, its job may take much longer to free a large memory.
+// How long to wait for the lock. A supervisor that has just been killed or evicted takes a moment
+// to exit. Once it is dead, the rest of its job may hold the lock for much longer while it frees a
+// large memory.
 constexpr int64_t kLiveHolderTimeout = kSecond;
 constexpr int64_t kDeadHolderTimeout = kMinute;
 

@@ -75,7 +75,7 @@ void add_hosts(Text entries, char separator, Vector<String>& hosts) {
 }
 
 void add_hosts_from_file(Text path, Vector<String>& hosts) {
-  // Reading a pipe would take the list away from the launcher.
+  // Read only a regular file, because reading a pipe would take the list away from the launcher.
   const auto status = status_of(String(path));
   if (!status.ok() || !S_ISREG(status->st_mode)) return;
   add_hosts(read_file(String(path)).value_or({}), '\n', hosts);
