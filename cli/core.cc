@@ -7,8 +7,8 @@
 #include "ckpt/sys/function_ref.h"
 #include "ckpt/sys/log.h"
 #include "cli/core_file/core_file.h"
-#include "cli/image_commands.h"
 #include "cli/report/layout.h"
+#include "cli/subcommand.h"
 
 namespace cr {
 namespace {
@@ -24,11 +24,10 @@ Result<const Process*> choose_process(const Snapshot& snapshot, const Arguments&
   return failure("the image has no process ", quote(wanted), "; `ckpt inspect` lists them");
 }
 
-// The file appears whole or not at all, and only its owner can read it, like the image.
+// Creates the file atomically. Like the image, it is readable only by its owner.
 Status write_private_file(const SavedJob& job, const String& path, FunctionRef<Status(int)> write) {
   if (const Result<FileStatus> old = status_of(path, AT_SYMLINK_NOFOLLOW); old.ok()) {
-    CR_ASSIGN(const FileStatus image, status_of(job.image.fd()));
-    if (old->st_dev == image.st_dev && old->st_ino == image.st_ino) {
+    if (names_open_file(path, job.image.fd(), AT_SYMLINK_NOFOLLOW)) {
       return failure(quote(path), " is the image itself; give -o another name");
     }
     if (!S_ISREG(old->st_mode)) return failure(quote(path), " is not a file; give -o another name");
@@ -52,7 +51,8 @@ Status write_private_file(const SavedJob& job, const String& path, FunctionRef<S
   return check(sys(SYS_rename, temporary.c_str(), path.c_str()), "cannot create ", quote(path));
 }
 
-// Returns the program to give gdb.
+// Returns the path of the program to give gdb. If the original is gone or has changed, rebuilds it
+// from the image.
 Result<String> provide_program(SavedMemory& memory, const String& core_path) {
   String program = memory.process.program;
   for (const Module& module : read_modules(memory)) {
@@ -65,7 +65,7 @@ Result<String> provide_program(SavedMemory& memory, const String& core_path) {
     }
     program = core_path + ".program";
     CR_TRY(write_private_file(memory.job, program, [&](int fd) {
-      return write_stand_in(memory, module, *symbols, fd, program);
+      return write_rebuilt_program(memory, module, *symbols, fd, program);
     }));
     log_warning(quote(module.name), " is gone or has changed; ", quote(program),
                 " stands in for it", symbols->has_debug_info ? "" : ", without debug information");
@@ -73,7 +73,8 @@ Result<String> provide_program(SavedMemory& memory, const String& core_path) {
   return program;
 }
 
-// A slip after -o must not cost the user an image or a program.
+// Refuses to overwrite anything but a core file, so that a mistake after -o does not destroy an
+// image or a program.
 Status check_replaceable(const String& path) {
   const FileStatus status = status_of(path).value_or({});
   if (!S_ISREG(status.st_mode) || status.st_size == 0) return {};

@@ -1,10 +1,10 @@
 // ckpt restart: resumes an image, whatever made it.
 #include "restart/restart.h"
 
-#include "cli/commands.h"
 #include "cli/launch/enclosing_job.h"
 #include "cli/launch/image_lock.h"
 #include "cli/launch/invocation.h"
+#include "cli/subcommand.h"
 
 namespace cr {
 namespace {
@@ -13,17 +13,18 @@ Result<int> restart(const Arguments& arguments) {
   if (const auto job = enclosing_job(); job && job->supervisor != 0) {
     return failure("cannot resume an image inside another job; start 'ckpt restart' on its own");
   }
-  CR_ASSIGN(const Launch launch, begin_launch(arguments));
+  CR_ASSIGN(const Launch launch, begin_launch(invocation_of(arguments)));
   if (launch.settings.fresh && arguments.has("fresh")) {
     return failure("'ckpt restart' only resumes; use 'ckpt run --fresh' to start over");
   }
   const String image(arguments.last("IMAGE"));
   CR_TRY(status_of(image));
-  // Before the image is read, since a job that was just killed may still be writing it.
+  // Take the lock before reading the image, because a job that was just killed may still be writing
+  // it.
   CR_ASSIGN(const String target,
             absolute_path(launch.settings.image.empty() ? image : launch.settings.image));
   Result<ImageLock> lock = ImageLock::take(target);
-  // An image in a read-only place is still good for finishing the job.
+  // Go on without the lock if the image is in a read-only place. The job can still run to its end.
   if (!lock.ok() && (lock.error().code == EWOULDBLOCK || !launch.settings.image.empty())) {
     return lock.error();
   }
@@ -44,9 +45,9 @@ Subcommand restart_command() {
   return {.name = "restart",
           .summary = "Resume an image",
           .examples =
-              "ckpt restart sim.ckpt                      later checkpoints replace sim.ckpt\n"
-              "ckpt restart --image next.ckpt sim.ckpt    sim.ckpt stays as it is\n"
-              "ckpt restart --here sim.ckpt               in a copy of the job's directory",
+              "  ckpt restart sim.ckpt                      later checkpoints replace sim.ckpt\n"
+              "  ckpt restart --image next.ckpt sim.ckpt    sim.ckpt stays as it is\n"
+              "  ckpt restart --here sim.ckpt               in a copy of the job's directory\n",
           .parameters = job_parameters({Parameter::Form::kPositional, "IMAGE", "The image"}),
           .run = restart};
 }

@@ -8,7 +8,6 @@
 #include "ckpt/job/scheduler.h"
 #include "ckpt/state/files/epoch_start.h"
 #include "ckpt/state/files/path_names.h"
-#include "cli/commands.h"
 #include "cli/launch/enclosing_job.h"
 #include "cli/launch/hash.h"
 #include "cli/launch/identity.h"
@@ -20,6 +19,7 @@
 #include "cli/launch/program.h"
 #include "cli/launch/start.h"
 #include "cli/launch/steps.h"
+#include "cli/subcommand.h"
 #include "restart/restart.h"
 
 namespace cr {
@@ -27,11 +27,11 @@ namespace {
 
 constexpr size_t kLongestProgramName = 100;
 
-// Such as "sim-9f86d081884c-task5.ckpt".
+// The image's name if --image is not given, such as "sim-9f86d081884c-task5.ckpt".
 Result<String> default_image(const Vector<String>& command) {
   CR_ASSIGN(const String directory, current_directory());
   const uint64_t hash = hash_of(relative_command(command, directory, environ));
-  // Twelve digits, whatever the hash.
+  // Setting the top bit gives twelve hex digits, whatever the hash.
   const uint64_t shown = hash >> 16 | uint64_t{1} << 47;
   String name(base_name(command[0]).substr(0, kLongestProgramName));
   std::replace_if(
@@ -57,7 +57,7 @@ Result<JobEnd> resume(JobContext& context, Invocation invocation) {
 
 Status check_image_is_no_stream(const JobContext& context) {
   const auto place_of = [](const String& path) {
-    const String target = behind_links(absolute_path(path).value_or(path));
+    const String target = follow_symlinks(absolute_path(path).value_or(path));
     return cat(real_path(directory_name(target)), '/', base_name(target));
   };
   for (const String& stream : {context.settings.stdout_file, context.settings.stderr_file}) {
@@ -67,8 +67,9 @@ Status check_image_is_no_stream(const JobContext& context) {
   return {};
 }
 
-// Whoever expects a resume is told that there is none.
-void report_lost_run(const JobContext& context, const ImageLock& lock) {
+// Reports that there is no image, if an earlier run was killed or requeued and the user would
+// therefore expect one.
+void report_missing_image(const JobContext& context, const ImageLock& lock) {
   const Text requeues = find_variable(environ, "SLURM_RESTART_COUNT").value_or("");
   if (!lock.was_left_behind() && parse_unsigned(requeues).value_or(0) == 0) return;
   log_info("there is no image ", quote(context.image), "; starting from the beginning");
@@ -80,14 +81,16 @@ Result<String> checked_program(const String& name) {
   return program;
 }
 
-// A file system that cannot say must not make the job start over.
+// Any error other than ENOENT is passed on, so that a failing file system does not make the job
+// start over.
 Result<bool> image_exists(const String& image) {
   Result<FileStatus> status = status_of(image);
   if (!status.ok() && status.error().code != ENOENT) return status.error();
   return status.ok();
 }
 
-// Starts the journal, and tells the job's first program of it and of its $TMPDIR.
+// Starts the journal, and puts its path and the job's $TMPDIR in the environment of the job's first
+// program.
 void prepare_files(JobContext& context) {
   if (context.settings.no_journal) return;
   if (const std::optional<String> link = choose_temporary_directory(context, environ))
@@ -101,13 +104,13 @@ Result<JobEnd> start(JobContext& context, const Launch& launch, bool fresh) {
   CR_TRY(prepare_for_mpi(program, context.origin.command));
   CR_ASSIGN(context.runtime_library, preloadable_runtime());
   if (fresh) {
-    // At once, or a requeue before the first save would resume the old image.
-    CR_TRY(make_room_for_image(context.image));
-    CR_TRY(StepRecord(context).add(StepRecord::kStartedFresh));
+    // Remove the old image now. Otherwise a requeue before the first save would resume it.
+    CR_TRY(discard_image(context.image));
+    CR_TRY(StepLog(context).add(StepLog::kStartedFresh));
   }
-  context.origin.inputs = note_inputs(program, context);
+  context.origin.inputs = record_inputs(program, context);
   log_debug("starting ", quote(program), " with the image ", quote(context.image));
-  // A journal without its image is of no use, whether that was deleted or never written.
+  // A journal is useless without its image, whether the image was deleted or never written.
   journal::remove_journal(context.image);
   prepare_files(context);
   Result<JobEnd> end = start_job(program, context, launch);
@@ -115,14 +118,16 @@ Result<JobEnd> start(JobContext& context, const Launch& launch, bool fresh) {
   return end;
 }
 
-// The step is noted first: a crash in between must not lead to a second run.
-void finish(const JobContext& context, const StepRecord& steps) {
-  for (const Status& status : {steps.add(StepRecord::kFinished), remove_image(context.image)}) {
+// Records the finished step before it removes the image, so that a crash in between cannot make the
+// job run twice.
+void finish(const JobContext& context, const StepLog& steps) {
+  for (const Status& status : {steps.add(StepLog::kFinished), remove_image(context.image)}) {
     if (!status.ok()) log_warning(status.error().message);
   }
 }
 
-// The job around this command already saves all that it starts.
+// Inside another job, just executes the program. The enclosing job saves every process that it
+// starts.
 Error join_enclosing_job(const Vector<String>& command, const Arguments& arguments) {
   CR_ASSIGN(const String program, checked_program(command[0]));
   const auto given = [&](const char* name) {
@@ -138,23 +143,23 @@ Result<int> run(const Arguments& arguments) {
   if (const auto job = enclosing_job(); job && job->supervisor != 0) {
     return join_enclosing_job(command, arguments);
   }
-  CR_ASSIGN(const Launch launch, begin_launch(arguments));
+  CR_ASSIGN(const Launch launch, begin_launch(invocation_of(arguments)));
   CR_ASSIGN(const String image, default_image(command));
   CR_ASSIGN(JobContext context, new_context(launch.invocation, command, image));
-  note_circumstances(context);
+  record_identity(context);
   CR_TRY(check_image_is_no_stream(context));
   CR_ASSIGN(ImageLock lock, ImageLock::take(context.image));
   context.lock_descriptor = lock.fd();
   CR_ASSIGN(const bool has_image, image_exists(context.image));
 
-  const StepRecord steps(context);
-  const bool fresh = context.settings.fresh && !steps.has(StepRecord::kStartedFresh);
-  if (!fresh && steps.has(StepRecord::kFinished)) {
+  const StepLog steps(context);
+  const bool fresh = context.settings.fresh && !steps.has(StepLog::kStartedFresh);
+  if (!fresh && steps.has(StepLog::kFinished)) {
     write_log_line("", cat(quote_line(command), " has already finished in ", context.scheduler_job,
                            "; to run it again, remove ", quote(steps.path())));
     return 0;
   }
-  if (!has_image && !fresh) report_lost_run(context, lock);
+  if (!has_image && !fresh) report_missing_image(context, lock);
   CR_ASSIGN(const JobEnd end, has_image && !fresh ? resume(context, launch.invocation)
                                                   : start(context, launch, fresh));
   if (end.wait_status == 0 && !end.evicted) finish(context, steps);
@@ -169,10 +174,10 @@ Subcommand run_command() {
       .name = "run",
       .summary = "Run a program, or resume it if its image exists",
       .examples =
-          "ckpt run -- ./sim input.dat              the same line starts and resumes\n"
-          "ckpt run --every 10m --stdout log -- python3 train.py\n"
-          "exec ckpt run --requeue -- ./sim         in a Slurm script\n"
-          "CKPT_EVICT_ON=TERM,INT ckpt run ./sim    every option is also a variable",
+          "  ckpt run -- ./sim input.dat              the same line starts and resumes\n"
+          "  ckpt run --every 10m --stdout log -- python3 train.py\n"
+          "  exec ckpt run --requeue -- ./sim         in a Slurm script\n"
+          "  CKPT_EVICT_ON=TERM,INT ckpt run ./sim    every option is also a variable\n",
       .parameters = job_parameters({Parameter::Form::kRest, "PROGRAM", "The job's command line"}),
       .run = run};
 }

@@ -1,4 +1,5 @@
-// Appends through the page cache, and keeps the disk busy meanwhile.
+// CachedAppender appends to an image through the page cache. It starts writeback as it goes, which
+// keeps the disk busy and bounds the number of dirty pages.
 #pragma once
 
 #include "ckpt/image/disk_race.h"
@@ -10,38 +11,40 @@ namespace cr::storage {
 
 class CachedAppender {
  public:
-  // `end` follows the file's end.
+  // `end` is the size of the file, and is kept up to date.
   CachedAppender(int fd, uint64_t& end, unsigned threads);
 
-  // Of the threads that append about `bytes`, so many wait for a sync.
+  // How many threads will be blocked in fdatasync() while about `bytes` are appended.
   static unsigned waiting_threads(int fd, uint64_t bytes);
 
-  // Tells where the bytes went.
-  Fault append(ByteView bytes, uint64_t& position);
+  // Appends `bytes`, and sets `position` to their offset in the file.
+  WorkerError append(ByteView bytes, uint64_t& position);
 
   Effort effort() const { return gauge_.effort(); }
-  bool is_outrun() const { return race_.verdict() == DiskRace::kDiskWins; }
+  bool prefers_direct_io() const {
+    return speed_probe_.conclusion() == DiskSpeedProbe::kDiskFaster;
+  }
 
  private:
   long await_old_writeback();
   long copy_to_cache(ByteView bytes);
-  std::optional<DiskRace::Lap> end_lap_if_due();
-  long sync_on_the_way(DiskRace::Lap lap);
+  std::optional<DiskSpeedProbe::Interval> end_interval_if_due();
+  long run_intermediate_sync(DiskSpeedProbe::Interval interval);
 
   int fd_;
   bool syncs_ranges_;
   uint64_t& end_;
   Mutex mutex_;
-  uint64_t started_;  // Writeback has been asked for up to here,
-  uint64_t awaited_;  // and has ended up to here.
+  uint64_t started_;  // Writeback has been started up to this offset.
+  uint64_t awaited_;  // Writeback has finished up to this offset.
   EffortGauge gauge_;
 
   bool is_local_;
   bool sync_is_under_way_ = false;
-  uint64_t lap_position_;
-  int64_t lap_start_;
-  int64_t lap_copying_ = 0;
-  DiskRace race_;
+  uint64_t interval_position_;
+  int64_t interval_start_;
+  int64_t interval_copy_time_ = 0;
+  DiskSpeedProbe speed_probe_;
 };
 
 }  // namespace cr::storage

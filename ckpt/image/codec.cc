@@ -9,19 +9,21 @@
 namespace cr::storage {
 namespace {
 
-constexpr unsigned kShortestTerm = 8;
-constexpr unsigned kLongestTerm = 128;
+constexpr unsigned kMinReuseCount = 8;
+constexpr unsigned kMaxReuseCount = 128;
 constexpr int kLevelForEffort[] = {1, 1, 3, 6};
 constexpr uint8_t kAllPlanes = 0xff;
 
-// The planes that look random in a sample, as the low bytes of floating-point numbers do. They are
-// stored as they are, which spares zstd most of the work.
+// Returns a mask of the noisy planes: those that look random in a sample, as the low bytes of
+// floating-point numbers do. Noisy planes are stored uncompressed, which spares zstd most of its
+// work.
 uint8_t find_noisy_planes(ByteView data) {
   constexpr size_t kSamples = 64;
-  constexpr unsigned kDistinctInNoise = 48;  // 64 random bytes have 57 values, give or take 2.
+  // 64 random bytes have 57 distinct values, give or take 2.
+  constexpr unsigned kDistinctInNoise = 48;
   const size_t words = data.size() / sizeof(uint64_t);
   if (words < 4 * kSamples) return 0;
-  // An odd stride meets every field of an array of structures.
+  // With an odd stride, the sample includes every field of an array of structures.
   const size_t stride = ((words / kSamples - 1) | 1) * sizeof(uint64_t);
   uint8_t seen[kPlanes][256] = {};
   unsigned distinct[kPlanes] = {};
@@ -43,7 +45,8 @@ uint8_t find_noisy_planes(ByteView data) {
   return noisy;
 }
 
-// Deals the planes out to two areas, and returns how many bytes went to the first.
+// Points each of `planes` into one of two buffers, `noisy` or `quiet`. Returns the total size of
+// the noisy planes.
 template <class Byte>
 size_t place_planes(uint8_t noisy_planes, size_t plane_size, Byte* noisy, Byte* quiet,
                     Byte* (&planes)[kPlanes]) {
@@ -55,10 +58,12 @@ size_t place_planes(uint8_t noisy_planes, size_t plane_size, Byte* noisy, Byte* 
   return std::popcount(noisy_planes) * plane_size;
 }
 
-// A smaller gain would not repay the time to unpack it.
+// The largest encoded size that is worth storing. A smaller saving would not repay the time to
+// decompress the block.
 size_t largest_worthwhile(size_t size) { return size - size / 16 - 1; }
 
-// zstd's time goes with the size of what it puts out. Numbers leave it little but runs.
+// Whether the encoding was slow. zstd's time grows with the size of its output. An array of numbers
+// is cheap, since its quiet planes are mostly runs of one byte.
 bool is_costly(Encoded encoded, ByteView data, uint8_t noisy_planes) {
   if (encoded.codec == Codec::kSplit && noisy_planes != 0) return false;
   return encoded.bytes.size() > data.size() / 8;
@@ -70,7 +75,8 @@ size_t Compressor::workspace_size(int level) {
   const int highest_level = level > 0 ? level : kLevelForEffort[static_cast<int>(Effort::kHighest)];
   size_t context = 0;
   for (level = 1; level <= highest_level; level++) {
-    for (size_t size : {16 * kKiB, uint64_t{kLargeBlockSize}}) {  // zstd has settings for each.
+    // zstd has separate parameters for these two sizes of input.
+    for (size_t size : {16 * kKiB, uint64_t{kLargeBlockSize}}) {
       context =
           std::max(context, ZSTD_estimateCCtxSize_usingCParams(ZSTD_getCParams(level, size, 0)));
     }
@@ -78,30 +84,30 @@ size_t Compressor::workspace_size(int level) {
   return 2 * size_t{kLargeBlockSize} + round_up(context, kPageSize);
 }
 
-Compressor::Compressor(const Kernels& kernels, std::span<uint8_t> workspace)
-    : kernels_(kernels),
+Compressor::Compressor(const SimdOps& simd, std::span<uint8_t> workspace)
+    : simd_(simd),
       planes_(workspace.data()),
-      rival_(planes_ + kLargeBlockSize),
+      alternative_(planes_ + kLargeBlockSize),
       context_memory_(workspace.subspan(2 * size_t{kLargeBlockSize})) {}
 
 Encoded Compressor::encode_quickly(ByteView data, Effort effort, uint8_t* out) {
   const uint8_t noisy_planes = find_noisy_planes(data);
-  // No level finds more in noise than its repeats.
+  // In random data zstd finds only exact repeats, and its lowest level is enough for that.
   const int level = noisy_planes == kAllPlanes ? 1 : kLevelForEffort[static_cast<int>(effort)];
-  Verdict& verdict = verdicts_[std::popcount(noisy_planes)];
-  if (verdict.blocks_left > 0) {
-    verdict.blocks_left--;
-    if (verdict.costly && effort == Effort::kThrifty) return {Codec::kStored, data};
-    const Encoded encoded = encode(verdict.codec, data, noisy_planes, level, out);
-    verdict.costly = is_costly(encoded, data, noisy_planes);
-    if (encoded.codec != verdict.codec) verdict = {};
+  CodecChoice& choice = choices_[std::popcount(noisy_planes)];
+  if (choice.blocks_left > 0) {
+    choice.blocks_left--;
+    if (choice.costly && effort == Effort::kLow) return {Codec::kStored, data};
+    const Encoded encoded = encode(choice.codec, data, noisy_planes, level, out);
+    choice.costly = is_costly(encoded, data, noisy_planes);
+    if (encoded.codec != choice.codec) choice = {};
     return encoded;
   }
   const Encoded best = best_of_all(data, noisy_planes, level, out);
-  unsigned term = std::clamp(2 * verdict.term, kShortestTerm, kLongestTerm);
-  // One odd block must not keep its successors from being compressed.
-  if (best.codec != verdict.codec) term = best.codec == Codec::kStored ? 0 : kShortestTerm;
-  verdict = {best.codec, is_costly(best, data, noisy_planes), term, term};
+  unsigned reuse_count = std::clamp(2 * choice.reuse_count, kMinReuseCount, kMaxReuseCount);
+  // A single incompressible block must not keep the next blocks from being compressed.
+  if (best.codec != choice.codec) reuse_count = best.codec == Codec::kStored ? 0 : kMinReuseCount;
+  choice = {best.codec, is_costly(best, data, noisy_planes), reuse_count, reuse_count};
   return best;
 }
 
@@ -111,7 +117,7 @@ Encoded Compressor::encode_thoroughly(ByteView data, int level, uint8_t* out) {
 
 Encoded Compressor::best_of_all(ByteView data, uint8_t noisy_planes, int level, uint8_t* out) {
   const Encoded plain = encode(Codec::kZstd, data, noisy_planes, level, out);
-  const Encoded split = encode(Codec::kSplit, data, noisy_planes, level, rival_);
+  const Encoded split = encode(Codec::kSplit, data, noisy_planes, level, alternative_);
   if (split.bytes.size() >= plain.bytes.size()) return plain;
   memcpy(out, split.bytes.data(), split.bytes.size());
   return {split.codec, {out, split.bytes.size()}};
@@ -141,7 +147,7 @@ size_t Compressor::compress_planes(ByteView data, uint8_t noisy_planes, int leve
   out[0] = noisy_planes;
   uint8_t* planes[kPlanes];
   const size_t noise = place_planes(noisy_planes, data.size() / kPlanes, out + 1, planes_, planes);
-  kernels_.split(data.data(), data.size(), planes);
+  simd_.split(data.data(), data.size(), planes);
   const size_t frame = compress({planes_, data.size() - noise}, level,
                                 std::span(out, largest_worthwhile(data.size())).subspan(1 + noise));
   return frame == 0 ? 0 : 1 + noise + frame;
@@ -151,10 +157,8 @@ size_t Decompressor::workspace_size() {
   return kLargeBlockSize + round_up(ZSTD_estimateDCtxSize(), kPageSize);
 }
 
-Decompressor::Decompressor(const Kernels& kernels, std::span<uint8_t> workspace)
-    : kernels_(kernels),
-      planes_(workspace.data()),
-      context_memory_(workspace.subspan(kLargeBlockSize)) {}
+Decompressor::Decompressor(const SimdOps& simd, std::span<uint8_t> workspace)
+    : simd_(simd), planes_(workspace.data()), context_memory_(workspace.subspan(kLargeBlockSize)) {}
 
 bool Decompressor::decode(Encoded encoded, std::span<uint8_t> data) {
   if (encoded.codec == Codec::kZstd) return decompress(encoded.bytes, data);
@@ -180,7 +184,7 @@ bool Decompressor::decompress_planes(ByteView stored, std::span<uint8_t> data) {
   const size_t noise =
       place_planes<const uint8_t>(stored[0], plane_size, stored.data() + 1, planes_, planes);
   if (!decompress(stored.subspan(1 + noise), {planes_, data.size() - noise})) return false;
-  kernels_.join(planes, data.size(), data.data());
+  simd_.join(planes, data.size(), data.data());
   return true;
 }
 

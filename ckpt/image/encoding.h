@@ -66,13 +66,15 @@ struct WireField {
   ByteView bytes;
 };
 
-// Removes one field from `rest`. False if the bytes are malformed.
+// Parses the next field and removes it from `rest`. Returns false if the bytes are malformed.
 bool take_field(ByteView& rest, WireField& field);
 
-// Allocation ends the process when it fails, so a size from an image is tried with this first.
+// Whether `size` bytes can be allocated. A failed allocation ends the process, so a size that comes
+// from an image is tested with this function first.
 bool can_allocate(uint64_t size);
 
-// Gives one stored field to the member that has its tag.
+// Decodes a record. For each stored field it visits the record's fields(), and assigns the value to
+// the member that has the same tag.
 class Decoder {
  public:
   // `budget` is how much memory the lists in the result may still take.
@@ -81,14 +83,14 @@ class Decoder {
     for (Decoder decoder(budget); !bytes.empty();) {
       if (!take_field(bytes, decoder.field_)) return false;
       record.fields(decoder);
-      if (!decoder.sound_) return false;
+      if (!decoder.valid_) return false;
     }
     return true;
   }
 
   template <class T>
   void operator()(uint32_t tag, Text /*name*/, T& value) {
-    if (tag == field_.tag) sound_ = assign(value);
+    if (tag == field_.tag) valid_ = assign(value);
   }
 
  private:
@@ -120,7 +122,7 @@ class Decoder {
 
   WireField field_;
   uint64_t& budget_;
-  bool sound_ = true;
+  bool valid_ = true;
 };
 
 template <class Record>
@@ -130,15 +132,16 @@ Bytes encode(const Record& record) {
   return encoder.take();
 }
 
-// Two bytes can stand for an empty record of hundreds. Sound records write every field, and so
-// never grow by more than this.
-inline constexpr uint64_t kMostGrowthInDecoding = 32;
-inline constexpr uint64_t kLargestDecodedRecord = uint64_t{1} << 30;
+// Limits the memory of a decoded record to a multiple of its encoded size. In a damaged image, two
+// bytes can stand for an empty record of hundreds. A valid record contains every field, and so
+// never grows by more than this factor.
+inline constexpr uint64_t kMaxGrowthInDecoding = 32;
+inline constexpr uint64_t kMaxDecodedRecordSize = uint64_t{1} << 30;
 
 template <class Record>
 Result<Record> decode(ByteView bytes) {
   Record record;
-  uint64_t budget = std::min(kMostGrowthInDecoding * bytes.size(), kLargestDecodedRecord);
+  uint64_t budget = std::min(kMaxGrowthInDecoding * bytes.size(), kMaxDecodedRecordSize);
   if (!Decoder::decode(bytes, record, budget)) return failure("a record is malformed or too large");
   return record;
 }

@@ -1,15 +1,16 @@
-// Spreads numbered tasks over raw threads. They have no TLS of their own and must not allocate, so
-// they report a Fault, which the caller puts into words.
+// Runs numbered tasks on worker threads. The threads are made with a raw clone(), so they have no
+// TLS of their own and must not allocate. They report failure as a WorkerError, which the caller
+// turns into a message.
 #pragma once
 
 #include <atomic>
 
+#include "ckpt/sys/file.h"
 #include "ckpt/sys/function_ref.h"
-#include "ckpt/sys/result.h"
 
 namespace cr::storage {
 
-struct [[nodiscard]] Fault {
+struct [[nodiscard]] WorkerError {
   enum Kind : uint8_t {
     kNone,
     kAbandoned,
@@ -21,24 +22,23 @@ struct [[nodiscard]] Fault {
   };
 
   Kind kind = kNone;
-  long result = 0;        // Of the system call that failed.
-  uint64_t position = 0;  // In the source or the image.
+  long result = 0;        // The negated errno of the system call that failed.
+  uint64_t position = 0;  // An offset in the source or in the image.
 
   explicit operator bool() const { return kind != kNone; }
 };
 
-inline Fault damage_at(uint64_t position) { return {Fault::kDamaged, 0, position}; }
+inline WorkerError damage_at(uint64_t position) { return {WorkerError::kDamaged, 0, position}; }
 
-// `path` is the image's.
-Status explain(Fault fault, Text path);
+// Converts the result of a write to the image, which is 0 or a negated errno.
+inline WorkerError write_error_of(long result) {
+  return result == 0 ? WorkerError{} : WorkerError{WorkerError::kImageUnwritable, result};
+}
 
-// Fills `into`. Returns 0, a negated errno, or -ENODATA at the end of the file.
-long read_exactly(int fd, std::span<uint8_t> into, uint64_t offset);
+// Turns a worker's error into a Status with a message. `path` is the image's path.
+Status to_status(WorkerError error, Text path);
 
-// Returns 0 or a negated errno.
-long write_exactly(int fd, ByteView bytes, uint64_t offset);
-
-unsigned allowed_cpus();
+unsigned allowed_cpu_count();
 
 struct Workload {
   Text activity;  // For the progress bar.
@@ -46,7 +46,7 @@ struct Workload {
   size_t tasks = 0;
   uint64_t bytes = 0;
   size_t memory_per_worker = 0;
-  unsigned waiting_threads = 0;  // So many wait for the disk, and need no CPU.
+  unsigned waiting_threads = 0;  // Extra threads, for those that will be blocked on the disk.
 };
 
 unsigned worker_count(const Workload& load);
@@ -58,7 +58,7 @@ class Worker {
   Worker(Shared& shared, std::span<uint8_t> memory, bool shows_progress)
       : shared_(shared), memory_(memory), shows_progress_(shows_progress) {}
 
-  // What is left of its memory.
+  // The part of this worker's private memory that take_memory() has not handed out.
   std::span<uint8_t> memory() const { return memory_; }
   std::span<uint8_t> take_memory(size_t size) {
     return std::exchange(memory_, memory_.subspan(size)).first(size);
@@ -73,8 +73,8 @@ class Worker {
   bool shows_progress_;
 };
 
-// Calls `work` once in each of as many threads as pay, the caller's among them. The others have
-// left the process by the time this returns.
-Status run_workers(const Workload& load, FunctionRef<Fault(Worker&)> work);
+// Calls `work` once in each of worker_count() threads, one of which is the calling thread. The
+// other threads have left the process by the time this returns.
+Status run_workers(const Workload& load, FunctionRef<WorkerError(Worker&)> work);
 
 }  // namespace cr::storage

@@ -1,4 +1,5 @@
-// Every option, for the command line, the environment and the help.
+// The table of a job's options, with the function that parses each. The command line, the CKPT_
+// variables and the help are all derived from this table.
 #include <algorithm>
 
 #include "ckpt/job/option_values.h"
@@ -9,7 +10,7 @@ namespace {
 
 constexpr Text kDurations = "give a duration such as 90, 0.5s, 10m, 1h30m or 01:30:00";
 
-// Where `value` stands among the space-separated `words`.
+// The index of `value` among the space-separated `words`, ignoring case.
 std::optional<int> position_among(Text words, Text value) {
   const String wanted = lower_case(trim(value));
   for (int position = 0; !words.empty(); position++) {
@@ -34,7 +35,7 @@ Status set_path(Settings& settings, Text value) {
   return {};
 }
 
-// A stream's own name leaves it the caller's.
+// A name for the stream itself, such as /dev/stdout, means that the stream is not redirected.
 template <String Settings::*path, int number>
 Status set_stream(Settings& settings, Text value) {
   const bool is_itself = value == (number == 1 ? "/dev/stdout" : "/dev/stderr") || value == "-" ||
@@ -99,7 +100,7 @@ Status set_compression(Settings& settings, Text value) {
   return {};
 }
 
-// The three words are in the order of the enumeration.
+// Parses an enumeration of three values, whose names are `first`, `second` and `third`.
 template <class Enum>
 Status choose(Enum& chosen, Text value, Text first, Text second, Text third) {
   const std::optional<int> position = position_among(cat(first, ' ', second, ' ', third), value);
@@ -140,10 +141,10 @@ Status set_force(Settings& settings, Text value) {
   return {};
 }
 
-constexpr bool kCarried = true, kOnce = false, kList = true, kSingle = false;
+constexpr bool kCarried = true, kNotCarried = false, kList = true, kSingle = false;
 
 constexpr OptionSpec kOptions[] = {
-    {"image", "PATH", "Where the image goes", kOnce, kSingle, set_path<&Settings::image>},
+    {"image", "PATH", "Where the image goes", kNotCarried, kSingle, set_path<&Settings::image>},
     {"every", "DURATION", "Save periodically: 90, 10m, 1h30m, auto (the default) or never",
      kCarried, kSingle, set_every},
     {"stop-after", "DURATION", "Save and exit after running this long", kCarried, kSingle,
@@ -168,20 +169,20 @@ constexpr OptionSpec kOptions[] = {
      kList, add_glob<&Settings::shared>},
     {"no-journal", "", "Keep no journal: only open files go back in time after a crash", kCarried,
      kSingle, set_flag<&Settings::no_journal>},
-    {"here", "", "The job's files are now under the current directory", kOnce, kSingle,
+    {"here", "", "The job's files are now under the current directory", kNotCarried, kSingle,
      set_flag<&Settings::here>},
     {"compression", "LEVEL", "auto (the default), none, or a zstd level from 1 to 19", kCarried,
      kSingle, set_compression},
-    {"cpu", "LEVEL", "At first start: native (the default), x86-64-v2 or x86-64-v3", kOnce, kSingle,
-     set_cpu},
+    {"cpu", "LEVEL", "At first start: native (the default), x86-64-v2 or x86-64-v3", kNotCarried,
+     kSingle, set_cpu},
     {"ids", "POLICY", "Process ids at restart: auto (the default), keep or new", kCarried, kSingle,
      set_ids},
-    {"allow", "LIST", "Go on despite these refusals: cpu,files,program,owner", kOnce, kSingle,
+    {"allow", "LIST", "Go on despite these refusals: cpu,files,program,owner", kNotCarried, kSingle,
      add_allowed},
-    {"fresh", "", "Start from the beginning even if there is an image", kOnce, kSingle,
+    {"fresh", "", "Start from the beginning even if there is an image", kNotCarried, kSingle,
      set_flag<&Settings::fresh>},
     {"log", "LEVEL", "quiet, info (the default) or debug", kCarried, kSingle, set_log},
-    {"force", "LIST", "", kOnce, kSingle, set_force},
+    {"force", "LIST", "", kNotCarried, kSingle, set_force},
 };
 
 }  // namespace
@@ -189,8 +190,7 @@ constexpr OptionSpec kOptions[] = {
 std::span<const OptionSpec> option_specs() { return kOptions; }
 
 const OptionSpec* find_option(Text name) {
-  const auto* found = std::find_if(std::begin(kOptions), std::end(kOptions),
-                                   [&](const OptionSpec& spec) { return spec.name == name; });
+  const auto* found = std::ranges::find(kOptions, name, &OptionSpec::name);
   return found == std::end(kOptions) ? nullptr : found;
 }
 

@@ -8,11 +8,7 @@
 namespace cr {
 namespace {
 
-String proc_file(int pid, Text name) {
-  return read_file(cat("/proc/", pid, '/', name)).value_or({});
-}
-
-String status_text(int pid) { return proc_file(pid, "status"); }
+String status_text(int pid) { return read_proc_file(pid, "status"); }
 
 SignalSet signals_under(Text status, Text key) {
   return parse_unsigned(find_field(status, key).value_or(""), 16).value_or(0);
@@ -33,28 +29,29 @@ int find_child(int pid, Text name) {
 
 }  // namespace
 
-Marker look_for_marker(int pid) {
+MarkerPresence look_for_marker(int pid) {
   const String line_end = cat(' ', kMarkerPath, '\n');
-  // A first thread that has exited shows no mappings.
+  // Try each thread, because a main thread that has exited shows no mappings.
   for (int tid : list_numbered(cat("/proc/", pid, "/task")).value_or({})) {
     const Result<String> maps = read_file(cat("/proc/", pid, "/task/", tid, "/maps"));
-    if (!maps.ok() && maps.error().code == EACCES) return Marker::kHidden;
+    if (!maps.ok() && maps.error().code == EACCES) return MarkerPresence::kHidden;
     if (!maps.ok() || maps->empty()) continue;
-    return maps->find(line_end) != String::npos ? Marker::kPresent : Marker::kAbsent;
+    return maps->find(line_end) != String::npos ? MarkerPresence::kPresent
+                                                : MarkerPresence::kAbsent;
   }
-  return Marker::kAbsent;
+  return MarkerPresence::kAbsent;
 }
 
 bool takes_control_signal(int pid) {
   const String status = status_text(pid);
-  // A program that the runtime cannot enter is started with it both blocked and ignored.
+  // A program that cannot load the runtime is started with the signal both blocked and ignored.
   return lists_control_signal(status, "SigCgt") ||
          (lists_control_signal(status, "SigBlk") && !lists_control_signal(status, "SigIgn"));
 }
 
 bool blocks_control_signal(int pid) {
   for (int tid : list_numbered(cat("/proc/", pid, "/task")).value_or({})) {
-    const String status = read_file(cat("/proc/", pid, "/task/", tid, "/status")).value_or({});
+    const String status = read_proc_file(pid, cat("task/", tid, "/status"));
     const bool has_ended = find_field(status, "State").value_or("Z").starts_with('Z');
     if (!has_ended && !lists_control_signal(status, "SigBlk")) return false;
   }
@@ -72,36 +69,37 @@ SignalMasks read_signal_masks(int pid) {
 }
 
 Runtime find_runtime(int pid) {
-  const Marker marker = look_for_marker(pid);
-  if (marker == Marker::kPresent) return Runtime::kPresent;
+  const MarkerPresence marker = look_for_marker(pid);
+  if (marker == MarkerPresence::kPresent) return Runtime::kPresent;
   const String status = status_text(pid);
   if (!find_field(status, "VmSize")) return Runtime::kInTransit;
-  if (marker == Marker::kHidden) {
+  if (marker == MarkerPresence::kHidden) {
     const String own = status_text(own_pid());
     const bool has_our_ids = find_field(status, "Uid") == find_field(own, "Uid") &&
                              find_field(status, "Gid") == find_field(own, "Gid");
     return has_our_ids && lists_control_signal(status, "SigCgt") ? Runtime::kPresent
                                                                  : Runtime::kAbsent;
   }
-  if (proc_file(pid, "maps").find("/libckpt.so") == String::npos) return Runtime::kAbsent;
+  if (read_proc_file(pid, "maps").find("/libckpt.so") == String::npos) return Runtime::kAbsent;
   if (lists_control_signal(status, "SigBlk")) return Runtime::kInTransit;
-  // The host may have refused the marker, or the job may have unmapped it.
+  // The kernel may have refused to map the marker, or the job may have unmapped it.
   return lists_control_signal(status, "SigCgt") ? Runtime::kPresent : Runtime::kAbsent;
 }
 
-// A process has the restarter's command line and environment until the job's take their place.
+// A resuming process has the restarter's command line and environment until the job's memory
+// replaces them.
 bool is_starting_or_resuming(int pid) {
-  const String line = proc_file(pid, "cmdline");
+  const String line = read_proc_file(pid, "cmdline");
   Text rest = line;
   const Text program = base_name(take_until(rest, '\0'));
   const Text subcommand = take_until(rest, '\0');
   return (program == "ckpt" && (subcommand == "run" || subcommand == "restart")) ||
          has_entry(line, "-_restart") || has_entry(line, "-_condor_restart") ||
-         has_entry(proc_file(pid, "environ"), "CKPT_HOST=");
+         has_entry(read_proc_file(pid, "environ"), "CKPT_HOST=");
 }
 
 bool is_busy_with_image(int pid) {
-  // The supervisor and the keeper stand for the leader, which is a child of the keeper.
+  // For the supervisor or the keeper, examine the leader, which is a child of the keeper.
   if (const int keeper = has_name(pid, kKeeperName) ? pid : find_child(pid, kKeeperName)) {
     return std::ranges::any_of(list_children(keeper).value_or({}), [](int child) {
       return is_starting_or_resuming(child) || find_child(child, kSaverName) != 0;

@@ -1,4 +1,5 @@
-// --requeue. Slurm sends the same signal whatever it means by it, so the controller is asked.
+// Implements --requeue with Slurm's scontrol. Slurm sends the same signal for a preemption, a time
+// limit and a cancellation, so ckpt has to ask the controller which of them has happened.
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,14 +12,7 @@
 namespace cr {
 namespace {
 
-constexpr int64_t kPatience = 2 * kMinute;  // For a controller that is busy or failing over.
-
-Vector<const char*> pointers_to(const Vector<String>& words) {
-  Vector<const char*> pointers;
-  for (const String& word : words) pointers.push_back(word.c_str());
-  pointers.push_back(nullptr);
-  return pointers;
-}
+constexpr int64_t kControllerTimeout = 2 * kMinute;  // The controller may be busy or failing over.
 
 Result<String> find_scontrol(Environment environment) {
   const String path = cat(find_variable(environment, "PATH").value_or(""), ":/usr/bin");
@@ -32,7 +26,7 @@ Result<String> find_scontrol(Environment environment) {
 String read_until_closed(int fd, int writer) {
   String output;
   char piece[1024];
-  while (wait_readable(fd, kPatience / 3)) {
+  while (wait_readable(fd, kControllerTimeout / 3)) {
     const long got = sys_retry(SYS_read, fd, piece, sizeof piece);
     if (got <= 0) return output;
     output.append(piece, got);
@@ -44,7 +38,7 @@ String read_until_closed(int fd, int writer) {
 // Signals stay blocked in the child, since Slurm is sending them to every process of the job.
 Result<String> scontrol(const Vector<String>& command, Environment environment) {
   CR_ASSIGN(const String program, find_scontrol(environment));
-  const Vector<const char*> arguments = pointers_to(command);
+  const Vector<char*> arguments = c_strings(command);
   CR_ASSIGN(auto ends, Channel::pair());
   const SignalsBlocked blocked;
   set_action(SIGCHLD, {});
@@ -65,7 +59,8 @@ Result<String> scontrol(const Vector<String>& command, Environment environment) 
   return output;
 }
 
-// The job's name comes first and is the user's to choose, so its line is passed over.
+// The value of `key` in scontrol's output. The job's name comes first and may contain anything, so
+// the search starts after it.
 Text field_of(Text description, Text key) {
   const size_t after_name = description.find(" UserId=");
   if (after_name != Text::npos) description.remove_prefix(after_name);
@@ -80,8 +75,9 @@ std::optional<uint64_t> number_in(Text description, Text key) {
   return parse_unsigned(field_of(description, key));
 }
 
-// A job that is cancelled within its grace time has been preempted too, but ends too early. Grace
-// time from a QOS does not show, so a job that had some counts as cancelled.
+// Whether the job ended because its grace time ran out. A job that is cancelled during its grace
+// time has a PreemptTime too, but ends earlier. scontrol does not show grace time that comes from a
+// QOS, so a job that had such time counts as cancelled.
 bool ended_by_preemption(Text description, uint64_t grace_time) {
   const std::optional<uint64_t> preempted = number_in(description, "PreemptTime");
   const std::optional<uint64_t> ended = number_in(description, "EndTime");
@@ -101,25 +97,26 @@ Status requeue(const String& id, Environment environment) {
   CR_ASSIGN(const String description, scontrol({"scontrol", "show", "job", id}, environment));
   const Text restarts = find_variable(environment, "SLURM_RESTART_COUNT").value_or("");
   CR_ASSIGN(const uint64_t grace_time, grace_time_of(description, environment));
-  switch (judge_slurm_job(description, parse_unsigned(restarts).value_or(0), grace_time)) {
-    case SlurmVerdict::kRequeuedAlready:
+  switch (decide_requeue(description, parse_unsigned(restarts).value_or(0), grace_time)) {
+    case RequeueDecision::kRequeuedAlready:
       log_info("Slurm has requeued job ", id);
       return {};
-    case SlurmVerdict::kCancelled:
+    case RequeueDecision::kCancelled:
       log_info("job ", id, " was cancelled, so it is not requeued; submit it again to resume it");
       return {};
-    case SlurmVerdict::kUnknown:
+    case RequeueDecision::kUnknown:
       return failure("scontrol does not show its state");
-    case SlurmVerdict::kRequeue:
+    case RequeueDecision::kRequeue:
       break;
   }
-  // Said first, since the requeue may end this process.
+  // Log first, because the requeue may end this process.
   log_info("asking Slurm to requeue job ", id);
   return scontrol({"scontrol", "requeue", id}, environment);
 }
 
-// Slurm's words for a controller that is busy or out of reach. Its other errors will not pass.
-bool may_pass(const Error& error) {
+// Recognises Slurm's messages for a controller that is busy or unreachable. Its other errors are
+// permanent.
+bool is_transient(const Error& error) {
   const String message = lower_case(error.message);
   for (Text sign : {"timed out", "timeout", "unable to contact", "connect", "zero bytes",
                     "temporarily", "try again", "standby", "backup", "no answer"}) {
@@ -128,12 +125,14 @@ bool may_pass(const Error& error) {
   return false;
 }
 
-// Each try looks at the job again: it may have been cancelled, or a requeue may have gone through.
-Status requeue_patiently(const String& id, Environment environment) {
-  const int64_t deadline = monotonic_now() + kPatience;
+// Each attempt reads the job's state again, because the job may have been cancelled, or an earlier
+// attempt may have succeeded after all.
+Status requeue_with_retries(const String& id, Environment environment) {
+  const int64_t deadline = monotonic_now() + kControllerTimeout;
   for (int64_t pause = 250 * kMillisecond;; pause = std::min(2 * pause, 15 * kSecond)) {
     Status requeued = requeue(id, environment);
-    if (requeued.ok() || !may_pass(requeued.error()) || monotonic_now() > deadline) return requeued;
+    if (requeued.ok() || !is_transient(requeued.error()) || monotonic_now() > deadline)
+      return requeued;
     log_warning(requeued.error().message, "; trying again");
     sleep_for(pause);
   }
@@ -154,32 +153,32 @@ Vector<String> slurm_environment(Environment environment) {
   return entries;
 }
 
-SlurmVerdict judge_slurm_job(Text description, uint64_t restart_count, uint64_t grace_time) {
+RequeueDecision decide_requeue(Text description, uint64_t restart_count, uint64_t grace_time) {
   const Text state = field_of(description, "JobState");
-  if (state.empty()) return SlurmVerdict::kUnknown;
+  if (state.empty()) return RequeueDecision::kUnknown;
   const uint64_t restarts = number_in(description, "Restarts").value_or(0);
   if (restarts > restart_count || state == "PENDING" || state.starts_with("REQUEUE")) {
-    return SlurmVerdict::kRequeuedAlready;
+    return RequeueDecision::kRequeuedAlready;
   }
-  if (state == "CANCELLED") return SlurmVerdict::kCancelled;
+  if (state == "CANCELLED") return RequeueDecision::kCancelled;
   if (state == "RUNNING" || state == "SUSPENDED" || state == "TIMEOUT" || state == "PREEMPTED") {
-    return SlurmVerdict::kRequeue;
+    return RequeueDecision::kRequeue;
   }
-  // COMPLETING hides the state that the job will end in.
+  // The state is COMPLETING, which hides the final state, so infer that from other fields.
   const bool preempted = ended_by_preemption(description, grace_time);
   const bool timed_out = field_of(description, "Reason") == "TimeLimit";
-  return preempted || timed_out ? SlurmVerdict::kRequeue : SlurmVerdict::kCancelled;
+  return preempted || timed_out ? RequeueDecision::kRequeue : RequeueDecision::kCancelled;
 }
 
 Status requeue_after_eviction(const JobContext& context) {
   if (!context.settings.requeue) return {};
-  const Vector<const char*> environment = pointers_to(context.scheduler_environment);
+  const Vector<char*> environment = c_strings(context.scheduler_environment);
   const String id = slurm_job_id(environment.data());
   if (id.empty()) {
     log_warning("--requeue does nothing outside a Slurm job; start the job again to resume it");
     return {};
   }
-  const Status requeued = requeue_patiently(id, environment.data());
+  const Status requeued = requeue_with_retries(id, environment.data());
   if (requeued.ok()) return {};
   return failure("cannot requeue job ", id, ": ", requeued.error().message,
                  "; the image is on disk, so submit the job again to resume it");

@@ -14,14 +14,8 @@
 namespace cr::journal {
 namespace {
 
-constexpr uint64_t kUsualCapacity = 64 * kMiB;
+constexpr uint64_t kDefaultCapacity = 64 * kMiB;
 constexpr Text kNewLogName = "log.new";
-
-uint64_t soft_limit(int resource) {
-  rlimit limit{};
-  sys(SYS_prlimit64, 0, resource, nullptr, &limit);
-  return limit.rlim_cur;
-}
 
 void fill_header(Header& header, const NewEpoch& epoch, uint64_t inode) {
   header.facts = epoch.facts;
@@ -45,7 +39,7 @@ Status add_first_records(const Log& log, const NewEpoch& epoch) {
     if (file != nullptr && file->has(kWritableWithoutCalls) && log.keeps_old_data())
       keep_old_bytes(log, *file, {0, file->facts.size}, known.path.c_str());
   }
-  // Another checkpoint would not free any of this.
+  // Another checkpoint would copy the same files again, so their size is no reason to ask for one.
   log.header().bytes_held = 0;
   log.header().flags &= ~kWantsCheckpoint;
   return check((log.header().flags & kOverflowed) != 0 ? -ENOSPC : 0, "cannot fill the journal ",
@@ -54,7 +48,7 @@ Status add_first_records(const Log& log, const NewEpoch& epoch) {
 
 Status make_directory(const String& path) {
   const long made = sys(SYS_mkdirat, AT_FDCWD, path.c_str(), S_IRWXU);
-  // The umask may have taken too much.
+  // The umask may have removed the owner's bits.
   if (made == 0) sys(SYS_fchmodat, AT_FDCWD, path.c_str(), S_IRWXU);
   return check(made == -EEXIST ? 0 : made, "cannot create the directory ", quote(path));
 }
@@ -89,7 +83,7 @@ void remove_directory(Text path) {
   sys(SYS_unlinkat, AT_FDCWD, String(path).c_str(), AT_REMOVEDIR);
 }
 
-// Removes all but the log.
+// Removes everything of the epoch except its log.
 void remove_old_data(const String& directory) {
   if (const Result<Epoch> epoch = Epoch::read(directory); epoch.ok() && !epoch->copied_at()) {
     for (const String& links : epoch->notes(NoteKind::kLinkDirectory)) {
@@ -112,14 +106,14 @@ Result<Pages> create_in_memory(const NewEpoch& epoch) {
 
 }  // namespace
 
-String directory_of(const String& image) { return file_beside(behind_links(image), "journal"); }
+String directory_of(const String& image) { return sidecar_path(follow_symlinks(image), "journal"); }
 
 String new_epoch_directory(const String& image) {
   return cat(directory_of(image), '/', Hex{random_nonce()});
 }
 
 uint32_t choose_capacity() {
-  const uint64_t allowed = std::min({kUsualCapacity, soft_limit(RLIMIT_AS) / 64,
+  const uint64_t allowed = std::min({kDefaultCapacity, soft_limit(RLIMIT_AS) / 64,
                                      soft_limit(RLIMIT_DATA) / 64, soft_limit(RLIMIT_FSIZE)});
   return forced("small-journal")
              ? 2 * kGrowthStep
@@ -140,7 +134,7 @@ Result<Pages> create_epoch(const NewEpoch& epoch) {
                    ": its file system has no shared mappings, or the job is out of memory");
   }
   const Log log(memory.range().start, epoch.directory);
-  // All the first records get their space now, since the log does not have its name yet.
+  // Reserve space for all initial records now. The log cannot grow until it has its final name.
   uint64_t size = kFirstRecord + 16 * kKiB;
   for (const auto* notes : {&epoch.settings, &epoch.notes}) {
     for (const Note& note : *notes) size += 2 * (note.text.size() + sizeof(NoteRecord));
@@ -200,7 +194,8 @@ void remove_earlier_epochs(const String& epoch_directory, const String& predeces
     if (directory_name(directory) == journal || epoch->header().facts.keeps_old_data == 0) {
       remove_epoch(directory);
     } else {
-      // It belongs to the image that this run began from, which must learn that it has been left.
+      // This epoch belongs to another image, from which this run was restarted. Its log stays, to
+      // tell a restart of that image that the job has gone on elsewhere.
       ignore(epoch->set_header_flags(epoch->header().flags | kSuperseded));
       remove_old_data(directory);
     }

@@ -12,15 +12,16 @@
 namespace cr {
 namespace {
 
-constexpr size_t kSmallestBlock = 16;
-constexpr size_t kSmallestRegion = 256 * kKiB;
-constexpr size_t kWorthReturning = 256 * kKiB;
-constexpr size_t kMostRegions = 64;
+constexpr size_t kMinBlockSize = 16;
+constexpr size_t kMinRegionSize = 256 * kKiB;
+constexpr size_t kMinSizeToDiscard = 256 * kKiB;
+constexpr size_t kMaxRegions = 64;
 
-size_t size_class(size_t size) { return std::bit_width(std::max(size, kSmallestBlock) - 1); }
+size_t size_class(size_t size) { return std::bit_width(std::max(size, kMinBlockSize) - 1); }
 
-// Regions are never unmapped one by one, so a list of mappings that was read a moment ago holds no
-// arena memory that regions() does not cover.
+// A power-of-two allocator on top of a few large mappings, called regions. Regions are only
+// unmapped all together, so regions() covers all arena memory in any recent reading of
+// /proc/PID/maps.
 class Arena {
  public:
   bool reserve(size_t size) {
@@ -46,8 +47,9 @@ class Arena {
     first = new (block) FreeBlock{first};
   }
 
-  // Each is forgotten before it is unmapped. Other threads may be running, and a child that one of
-  // them forks releases what is still listed, which by then could be the job's.
+  // Each region leaves the list before it is unmapped. Another thread may fork meanwhile, and its
+  // child unmaps every region that is still listed. An address that had been unmapped already could
+  // belong to the job by then.
   void unmap_regions() {
     while (region_count_ != 0) {
       const Range region = regions_[--region_count_];
@@ -64,8 +66,8 @@ class Arena {
 
   bool grow(size_t needed) {
     if (unused_.size() >= needed) return true;
-    if (region_count_ == kMostRegions) return false;
-    const size_t size = std::max(round_up(needed, kPageSize), kSmallestRegion << region_count_ / 2);
+    if (region_count_ == kMaxRegions) return false;
+    const size_t size = std::max(round_up(needed, kPageSize), kMinRegionSize << region_count_ / 2);
     const long start = sys(SYS_mmap, 0, size, PROT_READ | PROT_WRITE,
                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start < 0) return false;
@@ -76,12 +78,14 @@ class Arena {
   }
 
   Mutex mutex_;
-  Range regions_[kMostRegions];
+  Range regions_[kMaxRegions];
   std::atomic<size_t> region_count_ = 0;
   Range unused_;
   FreeBlock* free_by_size_class_[64] = {};
 };
 
+// The first arena serves the process that called reserve_arena(), and the second serves helper
+// processes that share its address space.
 constinit Arena arenas[2];
 int reserving_process = 0;
 
@@ -98,9 +102,9 @@ void* allocate(size_t size) {
 }
 
 void deallocate(void* block, size_t size) {
-  // With -Os, GCC 12 can drop the test with which an empty vector avoids this call.
+  // With -Os, GCC 12 can drop the null check that keeps an empty vector from making this call.
   if (block == nullptr) return;
-  if (size >= kWorthReturning) {
+  if (size >= kMinSizeToDiscard) {
     const uint64_t start = round_up(address_of(block), kPageSize);
     sys(SYS_madvise, start, round_down(address_of(block) + size, kPageSize) - start, MADV_DONTNEED);
   }
@@ -114,7 +118,7 @@ bool reserve_arena(size_t size) {
 
 Vector<Range> arena_ranges() {
   Vector<Range> ranges;
-  ranges.reserve(std::size(arenas) * kMostRegions);
+  ranges.reserve(std::size(arenas) * kMaxRegions);
   for (const Arena& arena : arenas)
     ranges.insert(ranges.end(), arena.regions().begin(), arena.regions().end());
   return ranges;

@@ -1,4 +1,4 @@
-// Building text where there is no allocator.
+// StackText, a string of fixed capacity for code that has no allocator.
 #pragma once
 
 #include <charconv>
@@ -7,13 +7,13 @@
 
 namespace cr {
 
-// A short string that needs no allocator. What does not fit is dropped.
-template <size_t kRoom>
+// Text beyond the capacity is dropped. The string always ends with a null.
+template <size_t kCapacity>
 class StackText {
  public:
   StackText& add(Text text) {
-    size_ += text.copy(letters_ + size_, kRoom - size_);
-    letters_[size_] = '\0';
+    size_ += text.copy(chars_ + size_, kCapacity - size_);
+    chars_[size_] = '\0';
     return *this;
   }
 
@@ -22,30 +22,30 @@ class StackText {
     return add({digits, std::to_chars(digits, std::end(digits), number, base).ptr});
   }
 
-  // Keeps only the first `size` letters.
+  // Keeps only the first `size` characters.
   StackText& shorten(size_t size) {
     size_ = std::min(size, size_);
-    letters_[size_] = '\0';
+    chars_[size_] = '\0';
     return *this;
   }
 
-  // Adds what `read(buffer, room)` stores. Returns false, and adds nothing, if that returns a
-  // negated errno or fills all the room.
+  // Appends the characters that `read(buffer, capacity)` stores. If `read` returns a negated errno
+  // or fills the whole buffer, appends nothing and returns false.
   template <class Read>
   bool add_from(Read read) {
-    const long size = read(letters_ + size_, kRoom - size_);
-    const bool fits = size >= 0 && size_ + size < kRoom;
+    const long size = read(chars_ + size_, kCapacity - size_);
+    const bool fits = size >= 0 && size_ + size < kCapacity;
     if (fits) size_ += size;
-    letters_[size_] = '\0';
+    chars_[size_] = '\0';
     return fits;
   }
 
-  Text text() const { return {letters_, size_}; }
-  bool full() const { return size_ == kRoom; }
-  const char* c_str() const { return letters_; }
+  Text text() const { return {chars_, size_}; }
+  bool full() const { return size_ == kCapacity; }
+  const char* c_str() const { return chars_; }
 
  private:
-  char letters_[kRoom + 1] = {};
+  char chars_[kCapacity + 1] = {};
   size_t size_ = 0;
 };
 

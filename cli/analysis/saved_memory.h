@@ -14,9 +14,9 @@ class SavedMemory {
 
   const Mapping* mapping_at(uint64_t address) const;
 
-  // False if the image does not hold all of it.
+  // Returns false if the image does not hold all of the bytes.
   bool read(uint64_t address, std::span<uint8_t> into);
-  // Empty in that case.
+  // Returns no bytes if the image does not hold all of them.
   Bytes read_bytes(uint64_t address, uint64_t size);
 
   template <class T>
@@ -26,8 +26,8 @@ class SavedMemory {
     return value;
   }
 
-  // Fails if a read has met damage, as opposed to an address that leads nowhere.
-  const Status& soundness() const { return soundness_; }
+  // An error if any read has met damage in the image. Reading an unmapped address is not an error.
+  const Status& read_status() const { return read_status_; }
 
   const SavedJob& job;
   const Process& process;
@@ -36,7 +36,7 @@ class SavedMemory {
   ByteView block_from(uint64_t address);
 
   std::map<uint64_t, Bytes> blocks_;  // By address.
-  Status soundness_;
+  Status read_status_;
 };
 
 }  // namespace cr

@@ -1,4 +1,5 @@
-// What this host allows, and what follows for jobs.
+// Examines this host for `ckpt doctor`. Each Finding says what the host allows, and what that means
+// for jobs.
 #pragma once
 
 #include "ckpt/sys/result.h"
@@ -6,10 +7,10 @@
 namespace cr {
 
 struct Finding {
-  enum class Verdict : uint8_t { kGood, kLimited, kBroken };
+  enum class Grade : uint8_t { kGood, kLimited, kBroken };
 
   Text topic;
-  Verdict verdict;
+  Grade grade;
   String fact;
   String consequence = {};
 };

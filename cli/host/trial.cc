@@ -17,18 +17,12 @@
 namespace cr {
 namespace {
 
-constexpr int64_t kPatience = 30 * kSecond;
+constexpr int64_t kTimeout = 30 * kSecond;
 // Only a job that has resumed can print the first word, which it read before its eviction.
 constexpr Text kScript = R"(read first; echo ready; read second; echo "$first $second")";
 
-Vector<char*> as_pointers(Vector<String>& words) {
-  Vector<char*> pointers;
-  for (String& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
-// The user's settings and scheduler would make the trial a step of their job.
+// Drops most variables. With the user's CKPT_ and scheduler variables, the trial would count as a
+// step of the user's job.
 Vector<String> plain_environment() {
   Vector<String> kept;
   for (char** entry = environ; *entry != nullptr; entry++) {
@@ -39,13 +33,14 @@ Vector<String> plain_environment() {
   return kept;
 }
 
-// One run of the ckpt command, with pipes for its standard streams. Killed if it is dropped early.
-class Step {
+// One run of the ckpt command, with pipes for its standard streams. The destructor kills the
+// process if it is still running.
+class CommandRun {
  public:
-  Step() = default;
-  Step(const Step&) = delete;
-  Step& operator=(const Step&) = delete;
-  ~Step() {
+  CommandRun() = default;
+  CommandRun(const CommandRun&) = delete;
+  CommandRun& operator=(const CommandRun&) = delete;
+  ~CommandRun() {
     if (pid_ > 0 && kill(pid_, SIGKILL) == 0) waitpid(pid_, nullptr, 0);
   }
 
@@ -64,8 +59,8 @@ class Step {
     posix_spawn_file_actions_adddup2(&actions, its_output.get(), STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, its_output.get(), STDERR_FILENO);
     Vector<String> environment = plain_environment();
-    const int error = posix_spawn(&pid_, self.c_str(), &actions, nullptr, as_pointers(words).data(),
-                                  as_pointers(environment).data());
+    const int error = posix_spawn(&pid_, self.c_str(), &actions, nullptr, c_strings(words).data(),
+                                  c_strings(environment).data());
     posix_spawn_file_actions_destroy(&actions);
     return check(-error, "cannot start ", name_);
   }
@@ -75,7 +70,7 @@ class Step {
   Status await_output(Text wanted) {
     while (printed_.find(wanted) == String::npos) {
       CR_ASSIGN(const bool more, read_more());
-      if (!more) return complaint("ended early");
+      if (!more) return failure_with_output("ended early");
     }
     return {};
   }
@@ -86,8 +81,10 @@ class Step {
     }
     int status = 0;
     waitpid(std::exchange(pid_, 0), &status, 0);
-    if (WIFSIGNALED(status)) return complaint(cat("was killed by signal ", WTERMSIG(status)));
-    if (WEXITSTATUS(status) != wanted) return complaint(cat("exited ", WEXITSTATUS(status)));
+    if (WIFSIGNALED(status))
+      return failure_with_output(cat("was killed by signal ", WTERMSIG(status)));
+    if (WEXITSTATUS(status) != wanted)
+      return failure_with_output(cat("exited ", WEXITSTATUS(status)));
     return {};
   }
 
@@ -102,8 +99,8 @@ class Step {
 
   Result<bool> read_more() {
     pollfd wait{output_.get(), POLLIN, 0};
-    if (sys_retry(SYS_poll, &wait, 1, kPatience / kMillisecond) == 0) {
-      return complaint(cat("gave no answer in ", human_duration(kPatience)));
+    if (sys_retry(SYS_poll, &wait, 1, kTimeout / kMillisecond) == 0) {
+      return failure_with_output(cat("gave no answer in ", human_duration(kTimeout)));
     }
     std::array<char, 1024> buffer{};
     const long size = sys_retry(SYS_read, output_.get(), buffer.data(), buffer.size());
@@ -111,7 +108,7 @@ class Step {
     return size > 0;
   }
 
-  Error complaint(Text what) const {
+  Error failure_with_output(Text what) const {
     return failure(name_, ' ', what, printed_.empty() ? "" : ": ", trim(printed_));
   }
 
@@ -123,20 +120,20 @@ class Step {
 };
 
 Result<TrialTimes> try_with_image(const String& image, Text ids) {
-  Step job;
+  CommandRun job;
   CR_TRY(
       job.start({"run", "--log", "quiet", "--image", image, "--", "/bin/sh", "-c", String(kScript)},
                 "saved\n"));
   CR_TRY(job.await_output("ready\n"));
 
   const int64_t began = monotonic_now();
-  Step save;
+  CommandRun save;
   CR_TRY(save.start({"save", "--exit", cat(job.pid())}, ""));
   CR_TRY(save.await_exit(0));
   CR_TRY(job.await_exit(kExitEvicted));
 
   const int64_t saved = monotonic_now();
-  Step restart;
+  CommandRun restart;
   CR_TRY(restart.start({"restart", "--log", "quiet", "--ids", String(ids), image}, "resumed\n"));
   CR_TRY(restart.await_output("saved resumed\n"));
   CR_TRY(restart.await_exit(0));

@@ -1,7 +1,6 @@
 #include "cli/launch/image_lock.h"
 
 #include <sys/file.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -9,20 +8,16 @@
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/log.h"
 #include "ckpt/sys/proc_stat.h"
+#include "cli/host/host_name.h"
 
 namespace cr {
 namespace {
 
-// A holder that has just been killed or evicted takes a moment to go, and a job takes much longer
-// to give back a large memory.
-constexpr int64_t kWaitForLiving = kSecond;
-constexpr int64_t kWaitForDying = kMinute;
-
-String host_name() {
-  utsname names{};
-  uname(&names);
-  return names.nodename;
-}
+// How long to wait for the lock. A supervisor that has just been killed or evicted takes a moment
+// to exit. Once it is dead, the rest of its job may hold the lock for much longer while it frees a
+// large memory.
+constexpr int64_t kLiveHolderTimeout = kSecond;
+constexpr int64_t kDeadHolderTimeout = kMinute;
 
 struct LockHolder {
   uint64_t pid = 0;
@@ -50,7 +45,7 @@ Error in_use(const String& image, const LockHolder& holder) {
           .code = EWOULDBLOCK};
 }
 
-// The holder before may have removed the file between our open and our lock.
+// The previous holder may have removed the file between this process's open() and flock().
 bool is_still_named(int fd, const String& path) {
   const Result<FileStatus> open = status_of(fd);
   const Result<FileStatus> named = status_of(path);
@@ -66,7 +61,7 @@ Result<ImageLock> ImageLock::take(const String& image) {
                    "; an image is an ordinary file");
   }
   ImageLock lock;
-  lock.path_ = file_beside(behind_links(image), "lock");
+  lock.path_ = sidecar_path(follow_symlinks(image), "lock");
   const int64_t began = monotonic_now();
   while (!lock.file_.valid()) {
     Result<Fd> file = open_file(lock.path_, O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
@@ -83,13 +78,14 @@ Result<ImageLock> ImageLock::take(const String& image) {
       lock.file_ = std::move(*file);
     } else {
       const LockHolder holder = holder_of(file->get());
-      const int64_t patience = holder.has_ended() ? kWaitForDying : kWaitForLiving;
-      if (monotonic_now() - began > patience) return in_use(image, holder);
+      const int64_t wait_limit = holder.has_ended() ? kDeadHolderTimeout : kLiveHolderTimeout;
+      if (monotonic_now() - began > wait_limit) return in_use(image, holder);
       sleep_for(2 * kMillisecond);
     }
   }
   lock.was_left_behind_ = holder_of(lock.fd()).pid != 0;
-  // Only for messages, so a full disk or a file size limit may prevent it.
+  // The holder's id and host only serve messages, so it does not matter if a full disk or a file
+  // size limit prevents this write.
   const auto size_signal = signal(SIGXFSZ, SIG_IGN);
   ignore(write_at(lock.fd(), bytes_of(cat(getpid(), ' ', host_name(), '\n')), 0, lock.path_));
   signal(SIGXFSZ, size_signal);

@@ -13,6 +13,7 @@
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/log.h"
+#include "cli/host/host_name.h"
 
 namespace cr {
 namespace {
@@ -23,7 +24,8 @@ constexpr Text kOneValueOptions[] = {"x",        "map-by",    "bind-to", "rank-b
                                      "launcher", "bootstrap", "iface",   "path",    "prefix"};
 constexpr Text kTwoValueOptions[] = {"mca", "gmca", "prtemca", "pmixmca", "env", "genv"};
 
-// Devices whose state no process can save, and what keeps each MPI library off them.
+// Devices whose state cannot be saved, and the variables that keep each MPI library from using
+// them.
 constexpr const char* kDevices[] = {"/dev/infiniband/uverbs*", "/dev/hfi1*", "/dev/cxi*",
                                     "/dev/xpmem", "/dev/knem"};
 constexpr std::pair<const char*, const char*> kWithoutDevices[] = {
@@ -48,11 +50,10 @@ bool is_among(Text word, std::span<const Text> words) {
 }
 
 bool is_this_host(const String& name) {
-  char own[HOST_NAME_MAX + 1] = {};
-  gethostname(own, HOST_NAME_MAX);
+  const String own = host_name();
   const auto first_part = [](Text text) { return take_until(text, '.'); };
   if (name == "localhost" || first_part(name) == first_part(own)) return true;
-  // Only an address is looked at further: a name server may take long, or not answer.
+  // Resolve only a numeric address, because a name server may be slow or may not answer.
   const addrinfo numeric{.ai_flags = AI_NUMERICHOST};
   addrinfo* found = nullptr;
   if (getaddrinfo(name.c_str(), nullptr, &numeric, &found) != 0) return false;
@@ -74,13 +75,14 @@ void add_hosts(Text entries, char separator, Vector<String>& hosts) {
 }
 
 void add_hosts_from_file(Text path, Vector<String>& hosts) {
-  // Reading a pipe would take the list away from the launcher.
+  // Read only a regular file, because reading a pipe would take the list away from the launcher.
   const auto status = status_of(String(path));
   if (!status.ok() || !S_ISREG(status->st_mode)) return;
   add_hosts(read_file(String(path)).value_or({}), '\n', hosts);
 }
 
-// A program's own arguments follow its name, up to a ":".
+// The hosts that the launcher's options name. The arguments from a program's name up to the next
+// ":" belong to that program, and are skipped.
 Vector<String> hosts_on_line(const Vector<String>& command) {
   Vector<String> hosts;
   bool in_options = true;
@@ -170,13 +172,12 @@ void avoid_devices() {
   if (!kept.empty()) log_warning("your own ", kept, " may still choose ", *device);
 }
 
-// Where Slurm's name for the node is not its host name, Open MPI takes it for another and calls
-// srun.
+// If Slurm's name for this node differs from its host name, Open MPI takes it for another node and
+// calls srun.
 void keep_open_mpi_local() {
   const char* node = getenv("SLURMD_NODENAME");
   const char* tasks = getenv("SLURM_TASKS_PER_NODE");
-  char own[HOST_NAME_MAX + 1] = {};
-  gethostname(own, HOST_NAME_MAX);
+  const String own = host_name();
   Text host = own;
   if (node == nullptr || tasks == nullptr || host == node || take_until(host, '.') == node) return;
   for (const char* name : {"OMPI_MCA_ras", "PRTE_MCA_ras"}) setenv(name, "^slurm", 0);
@@ -198,7 +199,7 @@ Status prepare_for_mpi(const String& program, const Vector<String>& command) {
   if (nodes_in_allocation() == 1) {
     setenv("HYDRA_LAUNCHER", "fork", 1);
     setenv("I_MPI_HYDRA_BOOTSTRAP", "fork", 1);
-    // Slurm adds arguments for srun here.
+    // Slurm puts arguments for srun in these two variables.
     unsetenv("HYDRA_LAUNCHER_EXTRA_ARGS");
     unsetenv("I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS");
     keep_open_mpi_local();

@@ -8,11 +8,12 @@
 #include <memory>
 
 #include "ckpt/sys/file.h"
+#include "cli/analysis/elf_handle.h"
 
 namespace cr {
 namespace {
 
-constexpr int kMostInterpreters = 5;  // The kernel's limit on scripts that name scripts.
+constexpr int kMaxInterpreters = 5;  // The kernel's limit on scripts that name scripts.
 
 Error cannot_run(int code, Text what) {
   Error error = system_failure(-code, "cannot run ", what);
@@ -28,20 +29,20 @@ int why_not_executable(const String& path) {
   return S_ISREG(status->st_mode) && access(path.c_str(), X_OK) == 0 ? 0 : EACCES;
 }
 
-Error unprotected(Text what, Text cause, Text way_out) {
-  return failure(what, " is ", cause, ", so it cannot be checkpointed; ", way_out);
+Error unsupported_program(Text what, Text cause, Text advice) {
+  return failure(what, " is ", cause, ", so it cannot be checkpointed; ", advice);
 }
 
 // The dynamic loader ignores LD_PRELOAD in a program that gains privileges.
 Status check_privileges(const String& path, Text what) {
-  constexpr Text kWayOut = "run a copy that has no such privilege";
+  constexpr Text kAdvice = "run a copy that has no such privilege";
   CR_ASSIGN(const FileStatus status, status_of(path));
-  if ((status.st_mode & S_ISUID) != 0) return unprotected(what, "set-uid", kWayOut);
+  if ((status.st_mode & S_ISUID) != 0) return unsupported_program(what, "set-uid", kAdvice);
   if ((status.st_mode & (S_ISGID | S_IXGRP)) == (S_ISGID | S_IXGRP)) {
-    return unprotected(what, "set-gid", kWayOut);
+    return unsupported_program(what, "set-gid", kAdvice);
   }
   if (getuid() != 0 && getxattr(path.c_str(), "security.capability", nullptr, 0) > 0) {
-    return unprotected(what, "given file capabilities, like a set-uid program", kWayOut);
+    return unsupported_program(what, "given file capabilities, like a set-uid program", kAdvice);
   }
   return {};
 }
@@ -63,17 +64,12 @@ String loader_of(Elf* elf) {
   return {};
 }
 
-std::unique_ptr<Elf, decltype(&elf_end)> open_elf(int fd) {
-  elf_version(EV_CURRENT);
-  return {elf_begin(fd, ELF_C_READ, nullptr), elf_end};
-}
-
 Status check_elf(int fd, const String& path, Text what) {
-  const auto elf = open_elf(fd);
+  const auto elf = begin_elf(fd, ELF_C_READ);
   GElf_Ehdr header{};
   if (gelf_getehdr(elf.get(), &header) == nullptr) return cannot_run(ENOEXEC, what);
   if (gelf_getclass(elf.get()) == ELFCLASS32) {
-    return unprotected(what, "a 32-bit program", "build it for x86-64");
+    return unsupported_program(what, "a 32-bit program", "build it for x86-64");
   }
   if (header.e_machine != EM_X86_64 || (header.e_type != ET_EXEC && header.e_type != ET_DYN)) {
     return cannot_run(ENOEXEC, what);
@@ -81,21 +77,21 @@ Status check_elf(int fd, const String& path, Text what) {
   const String loader = loader_of(elf.get());
   // glibc's loader names no loader either, but it honours LD_PRELOAD when it is run itself.
   if (loader.empty() && !base_name(path).starts_with("ld-linux")) {
-    return unprotected(what, "statically linked", "link it without -static");
+    return unsupported_program(what, "statically linked", "link it without -static");
   }
   if (loader.find("ld-musl") != String::npos) {
-    return unprotected(what, "linked with musl", "build it with glibc");
+    return unsupported_program(what, "linked with musl", "build it with glibc");
   }
   return check_privileges(path, what);
 }
 
 Status check_file(const String& path, const String& what, int depth) {
   if (const int code = why_not_executable(path)) return cannot_run(code, what);
-  if (depth > kMostInterpreters) return cannot_run(ELOOP, what);
+  if (depth > kMaxInterpreters) return cannot_run(ELOOP, what);
   const Result<Fd> file = open_file(path, O_RDONLY);
   if (!file.ok()) {
     CR_TRY(check_privileges(path, what));
-    return unprotected(what, "not readable", "ask its owner for read permission");
+    return unsupported_program(what, "not readable", "ask its owner for read permission");
   }
   uint8_t bytes[256];
   CR_ASSIGN(const size_t size, read_at(file->get(), bytes, 0, path));
@@ -106,8 +102,8 @@ Status check_file(const String& path, const String& what, int depth) {
   if (!line.starts_with("#!")) return {};
 
   line.remove_prefix(2);
-  // The kernel takes the carriage return for part of the last word. An interpreter may forgive that
-  // in an option, but neither the kernel nor env finds a program by such a name.
+  // The kernel treats a carriage return as part of the last word. An interpreter may accept that in
+  // an option, but neither the kernel nor env finds a program by such a name.
   Text words = trim(line);
   if (base_name(take_word(words)) == "env" && !trim(words).starts_with('-')) take_word(words);
   if (line.ends_with('\r') && trim(words).empty()) {
@@ -118,7 +114,7 @@ Status check_file(const String& path, const String& what, int depth) {
   }
   String interpreter(take_word(line));
   if (interpreter.empty()) return {};
-  // env would only look the real interpreter up.
+  // env only looks up the real interpreter, so check that interpreter instead.
   const Text named = take_word(line);
   if (base_name(interpreter) == "env" && !named.starts_with('-')) {
     interpreter = find_program(String(named)).value_or(interpreter);
@@ -156,7 +152,7 @@ Status check_program(const String& path) { return check_file(path, quote(path), 
 
 bool needs_library(const String& path, Text prefix) {
   const Fd file = open_file(path, O_RDONLY).value_or({});
-  const auto elf = open_elf(file.get());
+  const auto elf = begin_elf(file.get(), ELF_C_READ);
   for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf.get(), section)) != nullptr;) {
     GElf_Shdr header{};
     if (gelf_getshdr(section, &header) == nullptr || header.sh_type != SHT_DYNAMIC) continue;
@@ -172,9 +168,7 @@ bool needs_library(const String& path, Text prefix) {
 }
 
 Error execute(const String& path, const Vector<String>& command) {
-  Vector<char*> arguments;
-  for (const String& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
+  const Vector<char*> arguments = c_strings(command);
   execvp(path.c_str(), arguments.data());
   const int code = errno;
   return cannot_run(code, quote(path));

@@ -3,16 +3,18 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdlib>
 
 #include "ckpt/job/membership.h"
-#include "cli/launch/cpu_level.h"
+#include "ckpt/state/x86_64/cpu_variables.h"
 #include "cli/launch/program.h"
 
 namespace cr {
 namespace {
 
-// The user's entries stay first, where a sanitizer's runtime insists on being.
+// Adds the runtime to LD_PRELOAD. The user's entries stay first, because a sanitizer's library must
+// be first.
 void preload(const String& library) {
   const char* given = std::getenv("LD_PRELOAD");
   const Text entries = given != nullptr ? given : "";
@@ -20,17 +22,29 @@ void preload(const String& library) {
   setenv("LD_PRELOAD", cat(entries, entries.empty() ? "" : ":", library).c_str(), 1);
 }
 
-// AddressSanitizer ends a program in which any library comes before it, though the runtime leaves
-// malloc alone.
-void appease_sanitizer(const String& program) {
+// AddressSanitizer ends a program in which any library is loaded before its own. The check is
+// needless here, because ckpt's runtime does not replace malloc.
+void disable_asan_link_order_check(const String& program) {
   if (!needs_library(program, "libasan.so") && !needs_library(program, "libclang_rt.asan")) return;
   const char* given = std::getenv("ASAN_OPTIONS");
   const String options = cat(given != nullptr ? given : "", ":verify_asan_link_order=0");
   setenv("ASAN_OPTIONS", options.c_str(), 1);
 }
 
+// Applies --cpu to the environment of this process, which the job inherits.
+Status apply_cpu_level(CpuLevel level) {
+  CR_ASSIGN(const Vector<Option> variables, cpu_level_variables(level, environ));
+  for (const Option& variable : variables) {
+    if (setenv(variable.name.c_str(), variable.value.c_str(), 1) != 0) {
+      return system_failure(-errno, "cannot set ", variable.name);
+    }
+  }
+  return {};
+}
+
 Error become_leader(const String& program, const JobContext& context, const Launch& launch) {
-  // For a leader that leaves the process group, which may then be killed with both its guardians.
+  // The leader may leave the process group. If that group is then killed, with the supervisor and
+  // the keeper in it, the leader must die too.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const Membership membership{.leader = getpid(),
                               .keeper = getppid(),
@@ -41,9 +55,10 @@ Error become_leader(const String& program, const JobContext& context, const Laun
   MembershipEntry entry = format_membership(membership);
   putenv(entry.data());
   preload(context.runtime_library);
-  appease_sanitizer(program);
+  disable_asan_link_order_check(program);
 
-  // Until the runtime has its handlers in place, these would kill the program.
+  // Keep these signals blocked across exec. They would kill the program until the runtime has
+  // installed its handlers.
   const SignalSet held = (membership.triggers() & ~launch.caller_mask) | signal_bit(kControlSignal);
   setenv(kUnblockVariable.data(), cat(Hex{held}).c_str(), 1);
   set_log_descriptor(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3));
@@ -62,7 +77,7 @@ Result<int> fork_process() {
 }  // namespace
 
 Result<JobEnd> start_job(const String& program, JobContext& context, const Launch& launch) {
-  CR_TRY(hold_to_cpu_level(context.settings.cpu));
+  CR_TRY(apply_cpu_level(context.settings.cpu));
   const auto fork_keeper = [] { return fork_process(); };
   const auto start_leader = [&](SignalSet /*blocked_since_launch*/) {
     Result<int> pid = fork_process();

@@ -1,3 +1,4 @@
+// Renders an Overview as text for a terminal.
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -32,7 +33,7 @@ String command_text(std::span<const String> command, bool all) {
 }
 
 String storage_text(const Overview& overview) {
-  const Storage& storage = overview.storage;
+  const StorageBreakdown& storage = overview.storage;
   Vector<String> parts;
   for (const auto& [name, size] : {std::pair("memory", storage.memory),
                                    {"files and shared memory", storage.files},
@@ -190,7 +191,8 @@ String process_text(const Overview& whole, const ProcessOverview& overview, bool
 // Each process with its depth, children straight after their parent.
 Vector<std::pair<const Process*, size_t>> in_tree_order(std::span<const Process> processes) {
   std::map<int, size_t> seen;
-  Vector<Vector<size_t>> children(processes.size() + 1);  // The last has the roots.
+  // The last element lists the processes without a parent in the job.
+  Vector<Vector<size_t>> children(processes.size() + 1);
   for (size_t i = 0; i < processes.size(); i++) {
     const auto parent = seen.find(processes[i].parent);
     children[parent == seen.end() ? processes.size() : parent->second].push_back(i);

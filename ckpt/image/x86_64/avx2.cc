@@ -1,4 +1,4 @@
-// Compiled with -mavx2.
+// The SimdOps for AVX2. This file is compiled with -mavx2.
 #include "ckpt/image/x86_64/vector_kernels.h"
 
 namespace cr::storage {
@@ -23,6 +23,6 @@ struct Avx2 {
 
 }  // namespace
 
-Kernels avx2_kernels() { return VectorKernels<Avx2>::table(); }
+SimdOps avx2_ops() { return VectorOps<Avx2>::table(); }
 
 }  // namespace cr::storage

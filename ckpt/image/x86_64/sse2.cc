@@ -1,3 +1,4 @@
+// The SimdOps for SSE2, which every x86-64 processor has.
 #include "ckpt/image/x86_64/vector_kernels.h"
 
 namespace cr::storage {
@@ -19,6 +20,6 @@ struct Sse2 {
 
 }  // namespace
 
-Kernels sse2_kernels() { return VectorKernels<Sse2>::table(); }
+SimdOps sse2_ops() { return VectorOps<Sse2>::table(); }
 
 }  // namespace cr::storage
