@@ -16,7 +16,7 @@ bool is_libc(Text path) {
   return base_name(path).starts_with("libc.so") || base_name(path).starts_with("libc-2.");
 }
 
-struct Findings {
+struct FileComparison {
   Vector<UnchangedFile> files;
 
   template <class V>
@@ -37,10 +37,10 @@ bool may_be_on_disk(const Mapping& mapping) {
          mapping.content != kNoContent && mapping.scratch.empty() && !forced("no-files-on-disk");
 }
 
-void CarriedFiles::await_scout() {
+void CarriedFiles::receive_comparison() {
   if (restoration_.scout.fd() < 0) return;
   const Result<Message> message = restoration_.scout.receive();
-  if (message.ok()) scouted_ = decode<Findings>(message->body).value_or({}).files;
+  if (message.ok()) compared_by_keeper_ = decode<FileComparison>(message->body).value_or({}).files;
 }
 
 void CarriedFiles::open(const String& name) {
@@ -58,7 +58,8 @@ bool CarriedFiles::covers(const Mapping& mapping) const {
   return file_.valid() && mapping.offset <= size && mapping.range.size() <= size - mapping.offset;
 }
 
-// The segments of a program or library lie side by side.
+// Whether the mapping's file has an executable mapping too. The segments of a program or library
+// lie side by side, so only the neighbouring mappings are searched.
 bool CarriedFiles::is_code(const Mapping& mapping) const {
   constexpr ptrdiff_t kNeighbours = 8;
   const std::span<const Mapping> all = process_.mappings;
@@ -70,7 +71,7 @@ bool CarriedFiles::is_code(const Mapping& mapping) const {
                      });
 }
 
-bool CarriedFiles::lay_over_file(const Mapping& mapping, uint64_t address, Window& window) {
+bool CarriedFiles::remap_onto_file(const Mapping& mapping, uint64_t address, StagingArea& area) {
   if (mapping.backing != Backing::kCarried || mapping.deleted || mapping.shared ||
       mapping.content == kNoContent || is_code(mapping)) {
     return false;
@@ -78,7 +79,7 @@ bool CarriedFiles::lay_over_file(const Mapping& mapping, uint64_t address, Windo
   open(mapping.name);
   if (!covers(mapping)) return false;
   const uint64_t size = mapping.range.size();
-  const uint64_t overlay = window.take(size).start;
+  const uint64_t overlay = area.take(size).start;
   if (sys(SYS_mmap, overlay, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, file_.get(),
           mapping.offset) < 0)
     return false;
@@ -99,7 +100,7 @@ bool CarriedFiles::is_unchanged(const Mapping& mapping) {
   const UnchangedFile file{mapping.content, status_.st_dev, status_.st_ino,
                            to_nanoseconds(status_.st_ctim)};
   if (covers(mapping)) {
-    if (is_among(file, scouted_)) return true;
+    if (is_among(file, compared_by_keeper_)) return true;
     if (restoration_.image.matches(mapping.content, file_.get(), mapping.offset)) {
       compared_.push_back(file);
       return true;
@@ -129,15 +130,17 @@ void CarriedFiles::warn_if_libc_differs() const {
               "keeps its own, but a library that it loads from now on may not work with that");
 }
 
-void scout_files(const Restoration& restoration, const Process& process, const Channel& host) {
+void send_file_comparison(const Restoration& restoration, const Process& process,
+                          const Channel& restorer) {
   CarriedFiles files(restoration, process);
   for (const Mapping& mapping : process.mappings) files.is_unchanged(mapping);
-  // After damage it reports nothing, and the host comes upon the damage itself.
-  ignore(host.send(0, encode(Findings{files.verify_copies().value_or({})})));
+  // If a copy in the image is damaged, report no files. The restorer then unpacks the copy, and
+  // finds and reports the damage itself.
+  ignore(restorer.send(0, encode(FileComparison{files.verify_copies().value_or({})})));
 }
 
 String find_unchanged_program(const Restoration& restoration, const Process& process) {
-  // The first mapping has the ELF headers and the build id.
+  // Only the program's first mapping is compared, since it has the ELF headers and the build id.
   for (const Mapping& mapping : process.mappings) {
     if (mapping.name != process.program || mapping.offset != 0) continue;
     const bool unchanged = CarriedFiles(restoration, process).is_unchanged(mapping);

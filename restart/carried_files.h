@@ -1,6 +1,7 @@
-// The program and its libraries travel in the image. Where the file on disk is still the same,
-// mapping it is quicker than unpacking the copy, shares its pages with other processes, and keeps
-// its name in /proc for debuggers.
+// Restores the mappings of carried files: the program, its libraries and other mapped files of
+// which the image holds a copy. If the file on disk is still the same, mapping the file is quicker
+// than unpacking the copy, shares its pages with other processes, and keeps its name in /proc for
+// debuggers.
 #pragma once
 
 #include "ckpt/state/restoration.h"
@@ -8,7 +9,8 @@
 
 namespace cr {
 
-// A carried content that has been found to equal its part of this file on disk.
+// A content of the image that was found to equal its part of a file on disk, and the identity of
+// that file at the time.
 struct UnchangedFile {
   ContentId content = kNoContent;
   uint64_t device = 0;
@@ -26,26 +28,33 @@ struct UnchangedFile {
   }
 };
 
+// Whether the mapping is an unmodified part of a carried file, so that the file on disk may serve.
 bool may_be_on_disk(const Mapping& mapping);
 
+// Compares one process's carried files with the files on disk, and maps the equal ones.
 class CarriedFiles {
  public:
   CarriedFiles(const Restoration& restoration, const Process& process)
       : restoration_(restoration), process_(process) {}
 
-  // Spares comparing and checking what the restoration's scout has.
-  void await_scout();
+  // If the keeper has been comparing the files in parallel, waits for its result, so that this
+  // process does not compare and verify the same files again.
+  void receive_comparison();
 
   bool is_unchanged(const Mapping& mapping);
-  // `address` is free. If this returns false, the caller maps over whatever is left there.
+  // Maps the file on disk at the unused `address` if it equals the image's copy. After a failure,
+  // the caller must map over whatever is left at `address`.
   bool map_if_unchanged(const Mapping& mapping, uint64_t address);
-  // The image's copies of those files are never unpacked, so this checks them.
+  // Verifies the checksums of the image's copies of the files that this object found unchanged,
+  // since those copies are never unpacked. Returns the files.
   Result<Vector<UnchangedFile>> verify_copies();
   void warn_if_libc_differs() const;
 
-  // For data that is at `address` as anonymous memory because it differed from its file: lays it
-  // over the file, if that is there, so that unchanged pages follow the file as before.
-  bool lay_over_file(const Mapping& mapping, uint64_t address, Window& window);
+  // For a data mapping that differed from its file and was therefore unpacked at `address` as
+  // anonymous memory. Replaces that memory with a private mapping of the file, if the file exists,
+  // and copies in the pages that differ. The other pages then show later changes to the file, as
+  // they did before the checkpoint.
+  bool remap_onto_file(const Mapping& mapping, uint64_t address, StagingArea& area);
 
  private:
   void open(const String& name);
@@ -54,7 +63,7 @@ class CarriedFiles {
 
   const Restoration& restoration_;
   const Process& process_;
-  Vector<UnchangedFile> scouted_;  // In the order of contents.
+  Vector<UnchangedFile> compared_by_keeper_;  // Sorted by content id.
   Vector<UnchangedFile> compared_;
   String other_libc_;
   String name_;
@@ -62,10 +71,13 @@ class CarriedFiles {
   FileStatus status_{};
 };
 
-// The scout's part, for the process at the other end.
-void scout_files(const Restoration& restoration, const Process& process, const Channel& host);
+// Runs in the keeper while the restorer starts. Compares the process's carried files with those on
+// disk, and sends the result for CarriedFiles::receive_comparison().
+void send_file_comparison(const Restoration& restoration, const Process& process,
+                          const Channel& restorer);
 
-// The path of the process's program, if the file there is still that program; otherwise empty.
+// Returns the path of the process's program if the file there is unchanged, or else an empty
+// string.
 String find_unchanged_program(const Restoration& restoration, const Process& process);
 
 }  // namespace cr

@@ -16,22 +16,24 @@ namespace {
 
 constexpr int kNewTimeNamespace = 0x80;  // CLONE_NEWTIME
 constexpr const char* kOffsetsFile = "/proc/self/timens_offsets";
-// The coarse clocks share the offsets, and lag by up to a tick.
+// The coarse clocks use the same offsets as the fine ones, but lag behind them by up to one tick.
 constexpr int64_t kLongestTick = 10 * kMillisecond;
-// The kernel's own limit is of this order, and sums of two such times do not overflow.
+// The kernel's limit on an offset is of this order, and the sum of two such times does not
+// overflow.
 constexpr int64_t kLongestUptime = INT64_MAX / 4;
-// The clocks are read one after another, on a host that may be busy.
+// A tolerance for comparing clocks, which are read one after another on a host that may be busy.
 constexpr int64_t kReadingError = 100 * kMillisecond;
-// A job must expect such a pause on any busy host, so it is not worth a user namespace.
+// Any busy host can pause a job this long, so hiding such a pause is not worth a user namespace.
 constexpr int64_t kHarmlessPause = kSecond;
 
-// How far this host's clocks are from the saved ones.
-struct ClockSteps {
+// How far this host's CLOCK_MONOTONIC and CLOCK_BOOTTIME are ahead of their saved values: the
+// smaller and the larger of the two differences.
+struct ClockDifferences {
   int64_t least;
   int64_t most;
-  int64_t real;  // The time that has really passed.
+  int64_t real;  // The wall-clock time that has passed since the checkpoint.
 
-  explicit ClockSteps(const Host& saved) {
+  explicit ClockDifferences(const Host& saved) {
     const int64_t monotonic = monotonic_now() - saved.monotonic;
     const int64_t boottime = read_clock(CLOCK_BOOTTIME) - saved.boottime;
     least = std::min(monotonic, boottime);
@@ -43,9 +45,9 @@ struct ClockSteps {
   bool outrun_real_time() const { return most > std::max<int64_t>(real, 0) + kReadingError; }
 };
 
-// Takes a line "CLOCK SECONDS NANOSECONDS" from `offsets`, and returns the one that sets the clock
-// to `saved`. Offsets count from the machine's own clocks, not from those of the namespace that we
-// are already in.
+// Consumes a line "CLOCK SECONDS NANOSECONDS" of `offsets`, and returns the line that sets `clock`
+// to `saved`. The present offset is added in, because offsets count from the machine's own clocks
+// and not from those of the time namespace that this process is already in.
 Result<String> offset_line(Text& offsets, clockid_t clock, int64_t saved) {
   Text line = take_until(offsets, '\n');
   take_word(line);
@@ -66,12 +68,12 @@ Status enter_time_namespace(const Host& saved) {
   CR_ASSIGN(const String monotonic, offset_line(lines, CLOCK_MONOTONIC, saved.monotonic));
   CR_ASSIGN(const String boottime, offset_line(lines, CLOCK_BOOTTIME, saved.boottime));
   CR_TRY(write_file(kOffsetsFile, monotonic + boottime));
-  // unshare() moves only later children.
+  // unshare() puts only future children into the new time namespace, so join it explicitly.
   CR_ASSIGN(const Fd space, open_file("/proc/self/ns/time_for_children", O_RDONLY));
   return check(sys(SYS_setns, space.get(), kNewTimeNamespace), "cannot enter a time namespace");
 }
 
-// A child tries first, since there is no way back from a failure half-way. Ubuntu 24.04, for one,
+// Tries in a child first, since a failure half-way cannot be undone. For example, Ubuntu 24.04
 // grants a user namespace and then refuses to map the user into it.
 Status enter_time_namespace_if_allowed(const Host& saved) {
   if (forced("no-timens") || !status_of(kOffsetsFile).ok())
@@ -91,38 +93,41 @@ Status enter_time_namespace_if_allowed(const Host& saved) {
                         "cannot make a user and a time namespace");
 }
 
-// A user namespace maps only the effective group, so the job could not give a file to another.
+// Whether the user has supplementary groups. A user namespace maps only the effective group, so the
+// job could not give a file to any of the others.
 bool has_other_groups() {
   gid_t group = 0;
   const long count = sys(SYS_getgroups, 1, &group);  // Fails if there are several.
   return count != 0 && (count != 1 || group != sys(SYS_getegid));
 }
 
-// A user namespace hides the owners of other users' files, and disarms set-uid programs.
-bool is_worth_a_namespace(const ClockSteps& steps, const Restoration& restoration) {
-  if (steps.go_back() || steps.outrun_real_time()) return true;
-  if (is_administrator()) return steps.most > kLongestTick;
+// A time namespace needs a user namespace unless the caller has CAP_SYS_ADMIN. That has a price: it
+// hides the owners of other users' files, and set-uid programs gain no privileges in it.
+bool is_worth_a_namespace(const ClockDifferences& differences, const Restoration& restoration) {
+  if (differences.go_back() || differences.outrun_real_time()) return true;
+  if (has_cap_sys_admin()) return differences.most > kLongestTick;
   const bool would_lose_capabilities = restoration.context.inherited.isolation.capabilities != 0;
-  return steps.most > kHarmlessPause && restoration.context.settings.ids != IdPolicy::kNew &&
+  return differences.most > kHarmlessPause && restoration.context.settings.ids != IdPolicy::kNew &&
          !would_lose_capabilities && !has_other_groups();
 }
 
 }  // namespace
 
 void continue_clocks(Restoration& restoration) {
-  const ClockSteps steps(restoration.snapshot.host);
-  if (!is_worth_a_namespace(steps, restoration)) return;
+  const ClockDifferences differences(restoration.snapshot.host);
+  if (!is_worth_a_namespace(differences, restoration)) return;
   const Status entered = enter_time_namespace_if_allowed(restoration.snapshot.host);
-  // Otherwise --every and --stop-after would take the clock's leap for time that the job has run.
+  // Without this, --every and --stop-after would count the clock's jump as time that the job has
+  // run.
   follow_time_namespace(restoration.context);
   if (entered.ok()) return;
-  if (steps.go_back()) {
-    log_warning("this host's monotonic clock is ", human_duration(-steps.least),
+  if (differences.go_back()) {
+    log_warning("this host's monotonic clock is ", human_duration(-differences.least),
                 " behind the job's, and a time namespace would have mended that (",
                 entered.error().message,
                 "). Timed waits end early now, and the job may measure a negative interval");
-  } else if (steps.outrun_real_time()) {
-    log_warning("this host's monotonic clock is ", human_duration(steps.most),
+  } else if (differences.outrun_real_time()) {
+    log_warning("this host's monotonic clock is ", human_duration(differences.most),
                 " ahead of the job's, and a time namespace would have mended that (",
                 entered.error().message,
                 "). Timeouts that the job keeps itself may fire early; if that matters, resume on "

@@ -1,13 +1,14 @@
-// Deadlines in the job's memory are on the monotonic clocks of the host that it was saved on. A
-// restart makes those clocks carry on from their saved values, in a time namespace.
+// Makes CLOCK_MONOTONIC and CLOCK_BOOTTIME continue from their saved values, by means of a time
+// namespace. Deadlines in the job's memory refer to those clocks on the host that saved the job.
 #pragma once
 
 #include "ckpt/state/restoration.h"
 
 namespace cr {
 
-// For the calling process, which must have one thread, and its later children. It may enter a user
-// namespace on the way. Warns if the clocks step back, or further than time has really passed.
+// Applies to the calling process, which must have one thread, and to its future children. It may
+// enter a user namespace too. If no time namespace can be had, it warns when the clocks have gone
+// back, or have advanced by more than the wall-clock time.
 void continue_clocks(Restoration& restoration);
 
 }  // namespace cr

@@ -1,4 +1,5 @@
-// The processes of a restart with kept ids, and how they wait for each other and for the keeper.
+// Synchronises the keeper and the job's processes during a restart that keeps the old process ids,
+// and passes a failure in any process on to the keeper.
 #pragma once
 
 #include "ckpt/state/restoration.h"
@@ -7,48 +8,56 @@
 
 namespace cr {
 
-class Crew {
+class RestoreBarrier {
  public:
-  // Each is over when everyone who has a part in it has arrived.
+  // The stages of the restart, in order. A stage is complete when every process that takes part in
+  // it has called arrive().
   enum class Stage : uint8_t {
-    kBorn,      // Every process, zombies too, exists.
-    kJoined,    // All who founded no group are in theirs.
-    kGrouped,   // So are the founders, some of whom had moved on.
-    kStaged,    // Every living process has unpacked its memory.
-    kOpened,    // The keeper has opened the job's files.
-    kDetached,  // Every living process has a descriptor table of its own.
-    kReady,     // And has its threads; nothing more can be refused.
+    kForked,            // Every process exists, including the zombies.
+    kMembersInGroups,   // Processes that founded no group have joined their groups.
+    kFoundersInGroups,  // The founders have too; some had left the group they founded.
+    kMemoryStaged,      // Every living process has unpacked its memory.
+    kFilesOpened,       // The keeper has opened the job's files.
+    kFilesUnshared,     // Every living process has a descriptor table of its own.
+    kReady,             // Every living process has its threads; no check is left.
     kCount,
   };
 
-  // In the keeper, before it forks the others.
-  static Result<Crew> assemble(const Snapshot& snapshot);
+  // Call this in the keeper before it forks the job's processes.
+  static Result<RestoreBarrier> create(const Snapshot& snapshot);
 
   void arrive(Stage stage);
   void await(Stage stage) const;
-  // For the keeper: returns another's failure, or notices that it has died.
-  Status oversee(Stage stage) const;
-  // For the keeper: waits until every loader has done its work, and then lets the job run.
+  // Like await(), but returns an error if a process has called fail() or has died.
+  Status await_as_keeper(Stage stage) const;
+  // For the keeper. await_loaders() waits until the loader of every process has put the memory in
+  // place, and release_loaders() then lets the job run.
   Status await_loaders() const;
   void release_loaders() const;
+  // Reports the error to the keeper and ends the calling process.
   [[noreturn]] void fail(const Error& error);
 
-  // For steps that different processes take one after another. They are numbered from 0.
+  // Orders actions that different processes must take one after another. Steps are numbered from 0,
+  // and await_step(n) returns when finish_step() has been called n times.
   void await_step(uint32_t step) const;
   void finish_step();
 
+  // The descriptor numbers that the keeper gave the snapshot's open files, in the shared table.
   std::span<int> open_files() const;
+  // The lock that fork_with_id() and start_thread_with_id() need.
   Mutex& id_lock() const;
-  // The loaders count this down, and the keeper takes the last step.
+  // Starts at the number of living processes plus one. Each loader subtracts one, and
+  // release_loaders() sets it to zero.
   FutexWord& processes_loading() const;
 
  private:
-  struct Board;
+  struct SharedState;
 
-  Crew(const Snapshot& snapshot, Pages shared) : snapshot_(&snapshot), shared_(std::move(shared)) {}
-  Board& board() const;
+  RestoreBarrier(const Snapshot& snapshot, Pages shared)
+      : snapshot_(&snapshot), shared_(std::move(shared)) {}
+  SharedState& shared_state() const;
   Status check_all_alive() const;
-  Status oversee(const FutexWord& count_down, uint32_t until) const;
+  Status await_as_keeper(const FutexWord& count_down, uint32_t until) const;
 
   const Snapshot* snapshot_;
   Pages shared_;

@@ -21,7 +21,7 @@ Status reap(int child) {
 [[noreturn]] void end_with_status(int wait_status) {
   if (WIFSIGNALED(wait_status)) {
     const int signal = WTERMSIG(wait_status);
-    sys(SYS_prctl, PR_SET_DUMPABLE, 0);  // It has left its core file already.
+    sys(SYS_prctl, PR_SET_DUMPABLE, 0);  // The original process has already dumped core.
     set_action(signal, {});
     sys(SYS_kill, own_pid(), signal);
     change_signal_mask(SIG_SETMASK, ~signal_bit(signal));
@@ -29,17 +29,17 @@ Status reap(int child) {
   exit_process(WEXITSTATUS(wait_status));
 }
 
-// Carries out the fork plan. Each step below returns in several processes, and own_index_ says
-// which one it is.
-class Family {
+// Carries out the fork plan. Like fork(), the methods return in several processes, and own_index_
+// tells which entry of the plan the calling process is.
+class TreeBuilder {
  public:
-  Family(const Snapshot& snapshot, Crew& crew)
+  TreeBuilder(const Snapshot& snapshot, RestoreBarrier& barrier)
       : snapshot_(snapshot),
         processes_(snapshot.processes),
-        crew_(crew),
+        barrier_(barrier),
         plan_(plan_forks(snapshot.processes)) {}
 
-  Result<const Process*> grow() {
+  Result<const Process*> build() {
     Status status = fork_descendants();
     if (own_index_ == kKeeper) {
       CR_TRY(status);
@@ -48,8 +48,8 @@ class Family {
     if (status.ok()) status = hand_over_orphans();
     if (status.ok() && self_ == nullptr) exit_process(0);
     if (status.ok()) status = join_group();
-    if (!status.ok()) crew_.fail(status.error());
-    settle();
+    if (!status.ok()) barrier_.fail(status.error());
+    recreate_zombies();
     return self_;
   }
 
@@ -62,14 +62,15 @@ class Family {
     return found == processes_.end() ? nullptr : &*found;
   }
 
-  // True in the child. Its exit signal is SIGCHLD unless the job chose another.
+  // Forks a child with the given id, and returns true in the child.
   Result<bool> fork_as(int id, int exit_signal = SIGCHLD) {
-    const long child = fork_with_id(id, CLONE_FILES | exit_signal, crew_.id_lock());
+    const long child = fork_with_id(id, CLONE_FILES | exit_signal, barrier_.id_lock());
     CR_TRY(check(child, "cannot make process ", id, " again (see ulimit -u)"));
     return child == 0;
   }
 
-  // Returns true, and early, in a child.
+  // Forks the children that the plan assigns to this process, either those from before its setsid()
+  // or the rest. Returns true, at once, in each new child.
   Result<bool> fork_children(bool before_session) {
     for (size_t i = 0; i < plan_.size(); i++) {
       if (plan_[i].forked_by != own_index_ || plan_[i].precedes_session != before_session) continue;
@@ -97,17 +98,18 @@ class Family {
     return {};
   }
 
-  // An orphan goes to its nearest subreaper, or else to the keeper. So the helpers exit one at a
-  // time, each while its adopter is the only subreaper.
+  // The kernel gives an orphan to its nearest subreaper, or else to the keeper. So the orphan
+  // helpers exit one at a time, each while the intended parent of its children is the only
+  // subreaper.
   Status hand_over_orphans() {
     uint32_t next_step = 0;
     const auto set_subreaper = [&](const PlannedFork& helper, bool on) {
       if (helper.adopter == kKeeper) return;
       const uint32_t step = next_step++;
       if (helper.adopter != own_index_) return;
-      crew_.await_step(step);
+      barrier_.await_step(step);
       sys(SYS_prctl, PR_SET_CHILD_SUBREAPER, on);
-      crew_.finish_step();
+      barrier_.finish_step();
     };
     for (size_t i = processes_.size(); i < plan_.size(); i++) {
       const PlannedFork& helper = plan_[i];
@@ -115,12 +117,12 @@ class Family {
       set_subreaper(helper, true);
       const uint32_t exit_step = next_step++;
       if (i == own_index_) {
-        crew_.await_step(exit_step);
+        barrier_.await_step(exit_step);
         return {};
       }
       if (helper.forked_by == own_index_) {
         CR_TRY(reap(helper.id));
-        crew_.finish_step();
+        barrier_.finish_step();
       }
       set_subreaper(helper, false);
     }
@@ -131,10 +133,11 @@ class Family {
     return {};
   }
 
-  // A group outlives its leader, so a stand-in founds it and the first member keeps it alive.
+  // Recreates a process group whose leader has exited. A temporary child with the leader's id
+  // founds the group, and the caller joins it before reaping that child.
   Status refound_group(int group) {
-    CR_ASSIGN(const bool in_stand_in, fork_as(group));
-    if (in_stand_in) {
+    CR_ASSIGN(const bool in_founder, fork_as(group));
+    if (in_founder) {
       sys(SYS_setpgid, 0, 0);
       exit_process(0);
     }
@@ -156,26 +159,28 @@ class Family {
         &*first_in(self.group) == &self) {
       CR_TRY(refound_group(self.group));
     }
-    crew_.arrive(Crew::Stage::kBorn);
-    crew_.await(Crew::Stage::kBorn);
+    barrier_.arrive(RestoreBarrier::Stage::kForked);
+    barrier_.await(RestoreBarrier::Stage::kForked);
     const auto move_to_group = [&] {
       if (self.group != 0 && sys(SYS_getpgid, 0) != self.group) sys(SYS_setpgid, 0, self.group);
     };
     if (!is_founder) move_to_group();
-    crew_.arrive(Crew::Stage::kJoined);
-    crew_.await(Crew::Stage::kJoined);
+    barrier_.arrive(RestoreBarrier::Stage::kMembersInGroups);
+    barrier_.await(RestoreBarrier::Stage::kMembersInGroups);
     if (is_founder) move_to_group();
     if (!self.zombie && (sys(SYS_getpgid, 0) != self.group || sys(SYS_getsid, 0) != self.session)) {
       log_warning("process ", self.pid, " (", quote(self.name),
                   ") could not rejoin its session or group, "
                   "so signals to that group will miss it");
     }
-    crew_.arrive(Crew::Stage::kGrouped);
-    crew_.await(Crew::Stage::kGrouped);
+    barrier_.arrive(RestoreBarrier::Stage::kFoundersInGroups);
+    barrier_.await(RestoreBarrier::Stage::kFoundersInGroups);
     return {};
   }
 
-  void settle() const {
+  // Ends the calling process if it was saved as a zombie. Otherwise waits until its zombie children
+  // have exited, without reaping them.
+  void recreate_zombies() const {
     if (self_->zombie) end_with_status(self_->wait_status);
     SignalSet exit_signals = signal_bit(SIGCHLD);
     for (const Process& child : processes_) {
@@ -184,7 +189,8 @@ class Family {
       sys_retry(SYS_waitid, P_PID, child.pid, &ended, WEXITED | WNOWAIT | __WALL, nullptr);
       if (child.exit_signal != 0) exit_signals |= signal_bit(child.exit_signal);
     }
-    // The job has had these signals already; one that it had not is among its pending signals.
+    // Discard the exit signals of the recreated zombies. The job has either received each already,
+    // or has it among its saved pending signals.
     const timespec at_once{};
     while (sys(SYS_rt_sigtimedwait, &exit_signals, nullptr, &at_once, sizeof exit_signals) > 0) {
     }
@@ -192,7 +198,7 @@ class Family {
 
   const Snapshot& snapshot_;
   const Vector<Process>& processes_;
-  Crew& crew_;
+  RestoreBarrier& barrier_;
   const Vector<PlannedFork> plan_;
   size_t own_index_ = kKeeper;
   const Process* self_ = nullptr;  // Null in the keeper and in helpers.
@@ -200,9 +206,9 @@ class Family {
 
 }  // namespace
 
-Result<const Process*> fork_family(const Snapshot& snapshot, Crew& crew) {
-  set_action(SIGCHLD, {});  // If it were ignored, zombies would vanish.
-  return Family(snapshot, crew).grow();
+Result<const Process*> fork_process_tree(const Snapshot& snapshot, RestoreBarrier& barrier) {
+  set_action(SIGCHLD, {});  // If SIGCHLD were ignored, the kernel would reap zombies.
+  return TreeBuilder(snapshot, barrier).build();
 }
 
 void reap_session_founders(const Snapshot& snapshot) {

@@ -44,7 +44,7 @@ class ForkPlanner {
   }
 
  private:
-  // kKeeper if the job has no such process.
+  // Returns kKeeper if the job has no such process.
   size_t index_of(int pid) const {
     const auto found = std::ranges::lower_bound(indexes_, std::pair(pid, size_t{0}));
     return found != indexes_.end() && found->first == pid ? found->second : kKeeper;
@@ -57,7 +57,7 @@ class ForkPlanner {
     return index == ancestor;
   }
 
-  // Whether `index` or one of its descendants can be the one that makes the session.
+  // Whether the session can have been created by process `index` or by one of its descendants.
   bool began_below(int session, size_t index) const {
     if (session == 0) return false;
     if (const size_t leader = index_of(session); leader != kKeeper)
@@ -68,7 +68,8 @@ class ForkPlanner {
     return true;
   }
 
-  // A session's leader may be born in any session, unless it has children from that time.
+  // Finds the session that each process must be forked in. A session leader may be forked in any
+  // session, unless it has children that it forked before its setsid().
   void find_birth_sessions() {
     for (const Process& process : processes_) {
       birth_sessions_.push_back(process.session == process.pid ? kAnySession : process.session);
@@ -82,7 +83,8 @@ class ForkPlanner {
     }
   }
 
-  // The planned process with this role that `matches`, or else `wanted` at the end of the plan.
+  // Returns the index of the planned helper that has the role of `wanted` and satisfies `matches`.
+  // If there is none, appends `wanted` to the plan.
   size_t find_or_add(const PlannedFork& wanted, FunctionRef<bool(const PlannedFork&)> matches) {
     for (size_t i = processes_.size(); i < plan_.size(); i++) {
       if (plan_[i].role == wanted.role && matches(plan_[i])) return i;
@@ -91,7 +93,8 @@ class ForkPlanner {
     return plan_.size() - 1;
   }
 
-  // Orphans pass to an ancestor, so the founder goes below all who adopt from its session.
+  // Returns the deepest process that adopts an orphan from the session. An orphan can only pass to
+  // an ancestor, so the session's founder must be forked below all the adopters.
   size_t lowest_adopter(int session, std::span<const size_t> orphans) const {
     size_t lowest = kKeeper;
     for (size_t orphan : orphans) {
@@ -138,11 +141,11 @@ class ForkPlanner {
   }
 
   std::span<const Process> processes_;
-  Vector<std::pair<int, size_t>> indexes_;  // Of the processes, in order of id.
+  Vector<std::pair<int, size_t>> indexes_;  // Each pid and its index, sorted by pid.
   Vector<size_t> parents_;
   Vector<int> birth_sessions_;
   Vector<int> used_ids_;
-  int last_spare_id_ = 1;  // The keeper's.
+  int last_spare_id_ = 1;  // Id 1 is the keeper's.
   Vector<PlannedFork> plan_;
 };
 

@@ -8,6 +8,7 @@
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/pages.h"
+#include "ckpt/sys/preload.h"
 #include "ckpt/sys/task.h"
 #include "restart/carried_files.h"
 #include "restart/namespaces.h"
@@ -16,17 +17,19 @@
 namespace cr {
 namespace {
 
-// Its value is the descriptor of a channel to the keeper.
-constexpr Text kHostVariable = "CKPT_HOST";
+// Marks a process as a restorer. The value is the descriptor of a channel to the keeper.
+constexpr Text kRestorerVariable = "CKPT_HOST";
 constexpr size_t kSpawnStackSize = 64 * kKiB;
 
-struct Assignment {
+// What the keeper sends to a restorer that runs the job's program.
+struct RestorerArgs {
   String image;
   JobContext context;
-  // The very file and generation that the command has checked.
+  // These two give the restorer exactly the file and the generation that the command has checked,
+  // even if the path has been replaced since.
   int image_descriptor = -1;
   Bytes image_header;
-  bool borrowed_capabilities = false;
+  bool temporary_capabilities = false;
 
   template <class V>
   void fields(V& v) {
@@ -34,17 +37,9 @@ struct Assignment {
     v(2, "context", context);
     v(3, "image_descriptor", image_descriptor);
     v(4, "image_header", image_header);
-    v(5, "borrowed_capabilities", borrowed_capabilities);
+    v(5, "borrowed_capabilities", temporary_capabilities);
   }
 };
-
-// The dynamic linker ignores the preload for a privileged program, which would then start over.
-bool takes_preload(const String& program) {
-  const Result<FileStatus> status = status_of(program);
-  return status.ok() && (status->st_mode & (S_ISUID | S_ISGID)) == 0 &&
-         sys(SYS_getxattr, program.c_str(), "security.capability", nullptr, 0) < 0 &&
-         sys(SYS_getuid) == sys(SYS_geteuid) && sys(SYS_getgid) == sys(SYS_getegid);
-}
 
 String library_path_entry() {
   constexpr Text kStart = "LD_LIBRARY_PATH=";
@@ -64,8 +59,8 @@ struct Program {
   const char* const* variables;
 };
 
-// The dynamic linker's complaint about a library that this node lacks would only mislead, so stderr
-// is closed; the runtime gets it back through the channel.
+// Closes stderr first, because the dynamic linker's complaint about a library that this host lacks
+// would mislead the user. The runtime gets stderr back through the channel.
 int execute(void* argument) {
   const Program& program = *static_cast<const Program*>(argument);
   sys(SYS_close, 2);
@@ -73,14 +68,15 @@ int execute(void* argument) {
   return kExitCannotRun;
 }
 
-// As vfork() does it, which spares copying the caller's memory.
+// Starts the program with the runtime preloaded. It clones as vfork() does, which avoids copying
+// the caller's memory.
 Result<int> spawn(const String& path, const String& runtime, Channel channel) {
   CR_ASSIGN(const Fd inherited, inheritable_copy(channel.fd()));
   const String preload = cat("LD_PRELOAD=", runtime);
-  const String host = cat(kHostVariable, '=', inherited.get());
+  const String restorer = cat(kRestorerVariable, '=', inherited.get());
   const String libraries = library_path_entry();
   const char* const arguments[] = {path.c_str(), nullptr};
-  const char* const variables[] = {preload.c_str(), host.c_str(), libraries.c_str(), nullptr};
+  const char* const variables[] = {preload.c_str(), restorer.c_str(), libraries.c_str(), nullptr};
   Program program{arguments, variables};
   CR_ASSIGN(const Pages stack, Pages::map(kSpawnStackSize));
   const long child =
@@ -89,29 +85,33 @@ Result<int> spawn(const String& path, const String& runtime, Channel channel) {
   return static_cast<int>(child);
 }
 
-Status send_assignment(const Channel& host, const Restoration& restoration, int image_descriptor) {
+Status send_restorer_args(const Channel& restorer, const Restoration& restoration,
+                          int image_descriptor) {
   const ByteView header = storage::stored_form(&restoration.image.header(), 1);
-  const Assignment assignment{restoration.image.path(), restoration.context, image_descriptor,
-                              Bytes(header.begin(), header.end()), has_borrowed_capabilities()};
+  const RestorerArgs args{restoration.image.path(), restoration.context, image_descriptor,
+                          Bytes(header.begin(), header.end()), has_temporary_capabilities()};
   const int log = 2;
   const bool has_log = sys(SYS_fcntl, log, F_GETFD) == 0;
-  return host.send(0, encode(assignment), std::span(&log, has_log ? 1 : 0));
+  return restorer.send(0, encode(args), std::span(&log, has_log ? 1 : 0));
 }
 
-// Returns 0 if the program did not get as far as the runtime.
-Result<int> try_program(const Restoration& restoration) {
+// Starts the job's program as the restorer and returns its pid. Returns 0 if the program cannot be
+// used, or ended before the runtime took control.
+Result<int> start_program_as_restorer(const Restoration& restoration) {
   const String& runtime = restoration.context.runtime_library;
   if (runtime.empty() || forced("no-program-host") ||
       sys(SYS_faccessat, AT_FDCWD, runtime.c_str(), R_OK) < 0)
     return 0;
   const String program = find_unchanged_program(restoration, restoration.snapshot.processes[0]);
-  if (program.empty() || !takes_preload(program)) return 0;
+  // The dynamic linker would ignore the preload in a privileged program, which would then run from
+  // its beginning.
+  if (program.empty() || read_privileges(program.c_str()).may_disable_preload()) return 0;
 
   CR_ASSIGN(auto ends, Channel::pair());
   CR_ASSIGN(const Fd image, inheritable_copy(restoration.image.fd()));
   CR_ASSIGN(const int child, spawn(program, runtime, std::move(ends.second)));
-  if (send_assignment(ends.first, restoration, image.get()).ok()) {
-    scout_files(restoration, restoration.snapshot.processes[0], ends.first);
+  if (send_restorer_args(ends.first, restoration, image.get()).ok()) {
+    send_file_comparison(restoration, restoration.snapshot.processes[0], ends.first);
     if (ends.first.receive().ok()) return child;
   }
   sys_retry(SYS_wait4, child, nullptr, 0, nullptr);
@@ -119,12 +119,12 @@ Result<int> try_program(const Restoration& restoration) {
 }
 
 std::optional<uint64_t> channel_to_keeper(Environment environment) {
-  return parse_unsigned(find_variable(environment, kHostVariable).value_or(""));
+  return parse_unsigned(find_variable(environment, kRestorerVariable).value_or(""));
 }
 
-Result<Assignment> accept_assignment(const Channel& keeper) {
+Result<RestorerArgs> receive_restorer_args(const Channel& keeper) {
   CR_ASSIGN(Message message, keeper.receive());
-  // It lands on 2 by itself unless stdin or stdout is closed.
+  // The received stderr already has the number 2, unless stdin or stdout is closed.
   for (Fd& log : message.descriptors) {
     if (log.get() == 2) {
       sys(SYS_fcntl, log.release(), F_SETFD, 0);
@@ -132,39 +132,42 @@ Result<Assignment> accept_assignment(const Channel& keeper) {
       sys(SYS_dup3, log.get(), 2, 0);
     }
   }
-  // With an older glibc, another library's constructor can come first and start threads.
+  // With an older glibc, another library's constructor can run before the runtime's and start
+  // threads. The keeper then falls back to a fork of itself.
   CR_ASSIGN(const Vector<int> threads, list_numbered("/proc/self/task"));
   if (threads.size() != 1) exit_process(kExitCannotRun);
   CR_TRY(keeper.send(0));
-  return decode<Assignment>(message.body);
+  return decode<RestorerArgs>(message.body);
 }
 
-Error host_assignment(Channel keeper) {
-  CR_ASSIGN(Assignment assignment, accept_assignment(keeper));
-  apply_diagnostics(assignment.context.settings);
-  if (assignment.borrowed_capabilities) note_borrowed_capabilities();
+Error resume_for_keeper(Channel keeper) {
+  CR_ASSIGN(RestorerArgs args, receive_restorer_args(keeper));
+  apply_diagnostics(args.context.settings);
+  if (args.temporary_capabilities) note_temporary_capabilities();
   storage::Header header;
-  if (assignment.image_header.size() != sizeof header) {
+  if (args.image_header.size() != sizeof header) {
     return failure(
         "the ckpt command and its libckpt.so are of different versions; install both again");
   }
-  std::memcpy(&header, assignment.image_header.data(), sizeof header);
+  std::memcpy(&header, args.image_header.data(), sizeof header);
   CR_ASSIGN(ImageReader image,
-            ImageReader::take_over(Fd(assignment.image_descriptor), assignment.image, header));
+            ImageReader::take_over(Fd(args.image_descriptor), args.image, header));
   CR_ASSIGN(Snapshot snapshot, read_snapshot(image));
   Restoration restoration{.image = std::move(image),
                           .snapshot = std::move(snapshot),
-                          .context = std::move(assignment.context),
+                          .context = std::move(args.context),
                           .scout = std::move(keeper)};
   return resume_in_place(restoration, static_cast<int>(sys(SYS_getppid)));
 }
 
 }  // namespace
 
-Result<int> start_host(Restoration& restoration) {
+Result<int> start_restorer(Restoration& restoration) {
   enter_namespaces_for_one_process(restoration);
-  CR_ASSIGN(const int host, try_program(restoration));
-  if (host != 0) return host;
+  PhaseLog phases("restart");
+  CR_ASSIGN(const int restorer, start_program_as_restorer(restoration));
+  phases.finish("start the restorer");
+  if (restorer != 0) return restorer;
   warn_of_lost_program(restoration.snapshot.processes[0]);
   const int keeper = own_pid();
   const long child = raw_fork(SIGCHLD);
@@ -177,7 +180,7 @@ bool is_host(Environment environment) { return channel_to_keeper(environment).ha
 
 void serve_as_host(Environment environment) {
   const std::optional<uint64_t> channel = channel_to_keeper(environment);
-  if (channel) exit_with(host_assignment(Channel(Fd(static_cast<long>(*channel)))));
+  if (channel) exit_with(resume_for_keeper(Channel(Fd(static_cast<long>(*channel)))));
 }
 
 }  // namespace cr

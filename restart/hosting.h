@@ -1,19 +1,19 @@
-// A job that resumes in place is best hosted by its own program, which keeps /proc/self/exe right.
-// The program is started with the runtime preloaded, and the runtime takes over before any of its
-// code runs.
+// Starts the restorer: the process that turns itself into a single-process job. The best restorer
+// is the job's own program, since /proc/self/exe is then right. The program is started with the
+// runtime preloaded, and the runtime takes control before any of the program's code runs.
 #pragma once
 
 #include "ckpt/state/restoration.h"
 
 namespace cr {
 
-// In the keeper: returns the leader's id. If the program cannot host the restart, a fork of the
-// caller does.
-Result<int> start_host(Restoration& restoration);
+// Runs in the keeper, and returns the restorer's pid, which becomes the leader's. If the job's
+// program cannot be used, the restorer is a fork of the caller.
+Result<int> start_restorer(Restoration& restoration);
 
-// In the runtime: whether this process was started to resume a job.
+// For the runtime at startup: whether this process was started as a restorer.
 bool is_host(Environment environment);
-// Resumes the job if so, and otherwise returns.
+// Resumes the job if this process is a restorer. Otherwise it returns.
 void serve_as_host(Environment environment);
 
 }  // namespace cr

@@ -18,27 +18,27 @@ struct CloneArguments {
 static_assert(sizeof(CloneArguments) == 80);
 
 constexpr Text kIdLimitPath = "/proc/sys/kernel/pid_max";
-constexpr uint64_t kIdsOfAnyHost = 1 << 22;  // The kernel's PID_MAX_LIMIT.
+constexpr uint64_t kPidMaxLimit = 1 << 22;  // The kernel's PID_MAX_LIMIT.
 
-// The process in which capabilities were borrowed has handed them to its children. This is data of
-// the host, never of a resumed job.
-bool borrowed_capabilities = false;
+// Inherited by children through fork(). This variable describes the restorer, and is never set in
+// the memory of a resumed job.
+bool temporary_capabilities = false;
 
 struct Owner {
   long user = sys(SYS_geteuid);
   long group = sys(SYS_getegid);
 };
 
-// Inside, the user is who it was outside.
+// Maps the user and the group to themselves in the new user namespace.
 Status map_owner(Owner owner) {
-  borrowed_capabilities = true;
+  temporary_capabilities = true;
   CR_TRY(write_file("/proc/self/setgroups", "deny"));
   CR_TRY(write_file("/proc/self/uid_map", cat(owner.user, ' ', owner.user, " 1")));
   return write_file("/proc/self/gid_map", cat(owner.group, ' ', owner.group, " 1"));
 }
 
 Status mount_own_proc() {
-  // The host's later mounts, such as an automounted home, must still arrive.
+  // Slave propagation lets the host's later mounts, such as an automounted home, still appear.
   CR_TRY(check(sys(SYS_mount, nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr),
                "cannot set mounts apart"));
   return check(sys(SYS_mount, "proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr),
@@ -46,19 +46,21 @@ Status mount_own_proc() {
 }
 
 uint64_t read_id_limit() {
-  return parse_unsigned(trim(read_file(String(kIdLimitPath)).value_or({}))).value_or(kIdsOfAnyHost);
+  return parse_unsigned(trim(read_file(String(kIdLimitPath)).value_or({}))).value_or(kPidMaxLimit);
 }
 
-// Since Linux 6.14 a new namespace has a limit of its own, the largest. It gets the host's where
-// the job fits, or the job would come by ids that an older kernel on a like host cannot give back.
-Status make_room_for_ids(int highest, uint64_t hosts_limit) {
+// Checks that the new pid namespace can give out the id `highest`. Since Linux 6.14, a new
+// namespace has its own pid_max, set to the largest possible. If the job fits, that is lowered to
+// the host's. Otherwise the job could get ids that a similar host with an older kernel cannot
+// restore.
+Status check_and_limit_pid_max(int highest, uint64_t hosts_limit) {
   const uint64_t limit = forced("no-own-id-limit") ? hosts_limit : read_id_limit();
   if (static_cast<uint64_t>(highest) >= limit) {
     return Error{.message = cat("the job has the id ", highest, ", and this host's ids end at ",
                                 limit, "; resume on a host with a larger kernel.pid_max"),
                  .code = ERANGE};
   }
-  if (limit == kIdsOfAnyHost && hosts_limit < limit &&
+  if (limit == kPidMaxLimit && hosts_limit < limit &&
       static_cast<uint64_t>(highest) < hosts_limit) {
     ignore(write_file(String(kIdLimitPath), cat(hosts_limit)));
   }
@@ -66,45 +68,46 @@ Status make_room_for_ids(int highest, uint64_t hosts_limit) {
 }
 
 Error cannot_unshare(long result) {
-  // A limit of zero namespaces shows as a full disk.
+  // The kernel returns ENOSPC when the limit on namespaces is zero, which would read as a full
+  // disk.
   return system_failure(result == -ENOSPC ? -EPERM : result, "cannot make a user namespace");
 }
 
 Status set_next_id(int id) { return write_file("/proc/sys/kernel/ns_last_pid", cat(id - 1)); }
 
-bool lacks_chosen_ids(long clone3_result) {
+bool lacks_set_tid(long clone3_result) {
   return clone3_result == -ENOSYS || clone3_result == -E2BIG || clone3_result == -EPERM;
 }
 
 }  // namespace
 
-bool is_administrator() {
+bool has_cap_sys_admin() {
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   __user_cap_data_struct held[2] = {};
   return sys(SYS_capget, &header, held) == 0 && (held[0].effective & 1U << CAP_SYS_ADMIN) != 0;
 }
 
 Status enter_user_namespace() {
-  if (is_administrator()) return {};
+  if (has_cap_sys_admin()) return {};
   const Owner owner;
   const long result = forced("no-userns") ? -EPERM : sys(SYS_unshare, CLONE_NEWUSER);
   return result < 0 ? cannot_unshare(result) : map_owner(owner);
 }
 
-bool has_borrowed_capabilities() { return borrowed_capabilities; }
+bool has_temporary_capabilities() { return temporary_capabilities; }
 
-void note_borrowed_capabilities() { borrowed_capabilities = true; }
+void note_temporary_capabilities() { temporary_capabilities = true; }
 
-void drop_borrowed_capabilities() {
+void drop_temporary_capabilities() {
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   __user_cap_data_struct none[2] = {};
-  if (borrowed_capabilities) sys(SYS_capset, &header, none);
+  if (temporary_capabilities) sys(SYS_capset, &header, none);
 }
 
 Result<int> fork_into_namespaces(bool private_ipc, int highest_id) {
   if (forced("no-userns")) return cannot_unshare(-EPERM);
   const Owner owner;
-  const bool needs_user_namespace = !is_administrator();
+  const bool needs_user_namespace = !has_cap_sys_admin();
   const uint64_t hosts_limit = read_id_limit();
   CR_ASSIGN(auto ends, Channel::pair());
   const long child =
@@ -114,7 +117,7 @@ Result<int> fork_into_namespaces(bool private_ipc, int highest_id) {
   if (child == 0) {
     Status ready = needs_user_namespace ? map_owner(owner) : Status();
     if (ready.ok()) ready = mount_own_proc();
-    if (ready.ok()) ready = make_room_for_ids(highest_id, hosts_limit);
+    if (ready.ok()) ready = check_and_limit_pid_max(highest_id, hosts_limit);
     const Status told = ends.second.send(ready.ok() ? 0 : ready.error().code,
                                          bytes_of(ready.ok() ? Text() : ready.error().message));
     if (!ready.ok() || !told.ok()) exit_process(kExitWrongHost);
@@ -141,7 +144,7 @@ long fork_with_id(int id, unsigned long flags, Mutex& lock) {
                                  .ids = address_of(&id),
                                  .id_count = 1};
   long result = forced("no-set-tid") ? -ENOSYS : sys(SYS_clone3, &arguments, sizeof arguments);
-  if (!lacks_chosen_ids(result)) return result;
+  if (!lacks_set_tid(result)) return result;
   lock.lock();
   result = set_next_id(id).ok() ? raw_fork(flags) : -EPERM;
   if (result == 0) return 0;
@@ -158,7 +161,7 @@ long start_thread_with_id(int id, unsigned long flags, uint64_t stack_top, int (
                                  .id_count = 1};
   long result =
       forced("no-set-tid") ? -ENOSYS : cr_clone3(&arguments, sizeof arguments, entry, argument);
-  if (!lacks_chosen_ids(result)) return result;
+  if (!lacks_set_tid(result)) return result;
   const Locked locked(lock);
   result = set_next_id(id).ok() ? cr_clone(flags, stack_top, entry, argument, nullptr) : -EPERM;
   return result < 0 || result == id ? result : -EEXIST;

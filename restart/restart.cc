@@ -19,7 +19,7 @@
 namespace cr {
 namespace {
 
-// Resuming an image runs whatever code is in it.
+// Resuming an image runs whatever code is in it, so only the user may have been able to write it.
 Status check_owner(const ImageReader& image) {
   CR_ASSIGN(const FileStatus status, status_of(image.fd()));
   if (status.st_uid != sys(SYS_geteuid)) {
@@ -103,7 +103,8 @@ bool has_been_replaced(const ImageReader& image) {
 
 Result<Restoration> open_for_restart(const String& image_path, const Invocation& invocation,
                                      Purpose purpose) {
-  // The saved options are not consulted: they come from the very file that is in doubt.
+  PhaseLog phases("restart");
+  // The options saved in the image are ignored here, because the image is not trusted yet.
   CR_ASSIGN(const Settings given,
             parse_settings(invocation.options, invocation.launcher, invocation.environment));
   apply_diagnostics(given);
@@ -121,16 +122,18 @@ Result<Restoration> open_for_restart(const String& image_path, const Invocation&
     CR_TRY(await_release(restoration, restoration.journal));
     restoration.journal = find_journal(restoration);
   }
-  // A run that has just been killed may have committed one more image, and the journal is that
-  // one's.
+  // An earlier run that was just killed may have committed one more image meanwhile. The journal
+  // then belongs to that newer image, so start again with it.
   if (purpose == Purpose::kResume && restoration.journal.epoch_in_use.empty() &&
       has_been_replaced(restoration.image))
     return open_for_restart(image_path, invocation, purpose);
   restoration.context.journal = restoration.journal.next_epoch;
+  phases.finish("open");
   return restoration;
 }
 
 Status check_restart(Restoration& restoration) {
+  PhaseLog phases("restart");
   const Settings& settings = restoration.context.settings;
   CR_TRY(check_kernel());
   if (!settings.allow.cpu) CR_TRY(check_cpu(restoration.snapshot.host.cpu));
@@ -144,7 +147,9 @@ Status check_restart(Restoration& restoration) {
         "allowed");
   }
   CR_TRY(check_directories(restoration));
-  return check_descriptors(restoration);
+  CR_TRY(check_descriptors(restoration));
+  phases.finish("check");
+  return {};
 }
 
 Result<JobEnd> resume_supervised(Restoration& restoration) {
@@ -157,7 +162,7 @@ Result<JobEnd> resume_supervised(Restoration& restoration) {
     return static_cast<int>(keeper);
   };
   const auto start_leader = [&](SignalSet /*caller_mask*/) {
-    return restoration.keep_ids ? resume_with_kept_ids(restoration) : start_host(restoration);
+    return restoration.keep_ids ? resume_with_kept_ids(restoration) : start_restorer(restoration);
   };
   return supervise(restoration.context, {fork_keeper, start_leader});
 }

@@ -1,4 +1,5 @@
-// Resuming a job from its image.
+// The entry points for resuming a job from its image. A restart is open_for_restart(), then
+// check_restart(), then resume_supervised() or resume_here().
 #pragma once
 
 #include "ckpt/state/restoration.h"
@@ -6,22 +7,24 @@
 
 namespace cr {
 
-// Only to resume it must a job have stopped running.
+// With kResume, opening waits for an earlier run of the job to end. With kVerify it does not.
 enum class Purpose : uint8_t { kResume, kVerify };
 
-// Opens the image, refuses one that is not the user's own, and makes the resumed job's context.
+// Opens the image, refuses it if it is not the user's own, and builds the resumed job's context.
 Result<Restoration> open_for_restart(const String& image_path, const Invocation& invocation,
                                      Purpose purpose = Purpose::kResume);
 
-// Everything that can be refused without reading memory or changing anything: the CPU, the ids, the
-// job's files. Sets restoration.keep_ids.
+// Makes every check that needs neither reading the job's memory nor changing anything: the kernel,
+// the CPU, the ids and the job's files. Sets restoration.keep_ids.
 Status check_restart(Restoration& restoration);
 
-// Resumes a checked job under this process as its supervisor, and returns once it has ended. A job
-// that resumes in place is hosted by its own program if restoration.context.runtime_library is set.
+// Resumes a checked job with the calling process as its supervisor, and returns when the job has
+// ended. If restoration.context.runtime_library is set, a job that gets new ids is restored inside
+// its own program; see restorer.h.
 Result<JobEnd> resume_supervised(Restoration& restoration);
 
-// Turns the calling process, which has one thread, into the checked job. Returns only to refuse.
+// Turns the calling process, which must have one thread, into the checked job, or into its
+// supervisor if the job keeps its ids. Returns only on failure.
 Error resume_here(Restoration& restoration);
 
 }  // namespace cr

@@ -15,7 +15,8 @@
 namespace cr {
 namespace {
 
-// Checks what staging does not: the job's files, shared memory and the data in its pipes.
+// Verifies the checksums of the contents that staging does not read: the job's files, its shared
+// memory and the data in its pipes.
 Status verify_other_contents(const Restoration& restoration) {
   Vector<bool> staged(restoration.image.content_count() + size_t{1});
   for (const Process& process : restoration.snapshot.processes) {
@@ -52,7 +53,7 @@ RunState run_state_for(const Restoration& restoration, const Process& process,
   return {.context = restoration.context,
           .leader = restoration.keep_ids ? restoration.snapshot.processes[0].pid : own_pid(),
           .keeper = keeper,
-          .stand_ins = list_stand_ins(staging),
+          .stand_ins = list_copied_mappings(staging),
           .program = restoration.relocate(process.program),
           .earlier_cpu = restoration.snapshot.host.cpu,
           .monotonic_step = monotonic_now() - restoration.snapshot.host.monotonic,
@@ -60,14 +61,14 @@ RunState run_state_for(const Restoration& restoration, const Process& process,
           .vector_states = staging.vector_states};
 }
 
-// Pages are placed on NUMA nodes as they are first written.
-Result<Staging> stage_under_policy(const Restoration& restoration, const Process& process) {
+// The memory policy comes first, because a page is placed on a NUMA node when it is first written.
+Result<Staging> stage_with_numa_policy(const Restoration& restoration, const Process& process) {
   if (process.threads[0].has_memory_policy) set_thread_policy(process.threads[0].memory_policy);
   return stage_memory(restoration, process);
 }
 
-// What is to stand behind /proc/PID/exe. It is found while the image is open, and opened once the
-// job's descriptors are in place.
+// The file that /proc/PID/exe is to lead to. find() runs while the image is still open, and open()
+// once the job's descriptors are in place.
 struct ProgramSource {
   String path;
   Bytes content;
@@ -89,17 +90,19 @@ struct ProgramSource {
   }
 };
 
-// Everything between staging and the loader. The process has a descriptor table of its own.
-Result<LoaderCall> furnish(const Restoration& restoration, const Process& process, Staging& staging,
-                           std::span<const int> open_files, int keeper, const Crew* crew) {
-  // Only the capabilities that come with kept ids can change the link.
+// Restores the state of one process, from its staged memory up to a loader that is ready to be
+// entered. The process must have its own descriptor table.
+Result<PreparedLoader> prepare_process(const Restoration& restoration, const Process& process,
+                                       Staging& staging, std::span<const int> open_files,
+                                       int keeper, const RestoreBarrier* barrier) {
+  // Changing /proc/PID/exe takes capabilities, which only a restart that keeps ids has.
   CR_ASSIGN(const ProgramSource program,
-            crew != nullptr ? ProgramSource::find(restoration, process) : ProgramSource());
+            barrier != nullptr ? ProgramSource::find(restoration, process) : ProgramSource());
   CR_TRY(finish_staging(staging, restoration, process, open_files));
   CR_TRY(restore_directory(process.attributes, restoration.relocate(process.attributes.directory)));
-  CR_ASSIGN(LoaderCall loader,
-            LoaderCall::prepare(staging, process,
-                                run_state_for(restoration, process, staging, keeper), crew));
+  CR_ASSIGN(PreparedLoader loader,
+            PreparedLoader::prepare(staging, process,
+                                    run_state_for(restoration, process, staging, keeper), barrier));
   CR_TRY(install_descriptors(restoration, process, open_files));
   CR_ASSIGN(Fd program_file, program.open(process));
   loader.set_program(std::move(program_file));
@@ -112,50 +115,64 @@ Result<LoaderCall> furnish(const Restoration& restoration, const Process& proces
   return loader;
 }
 
-Result<LoaderCall> prepare_in_place(Restoration& restoration, int keeper) {
+Result<PreparedLoader> prepare_in_place(Restoration& restoration, int keeper) {
   const Process& process = restoration.snapshot.processes[0];
+  PhaseLog phases("restart");
   raise_descriptor_limit();
-  CR_ASSIGN(Staging staging, stage_under_policy(restoration, process));
+  CR_ASSIGN(Staging staging, stage_with_numa_policy(restoration, process));
   restoration.scout = Channel();
   CR_TRY(verify_other_contents(restoration));
-  // The job may leave the group that a SIGKILL is sent to.
+  phases.finish("stage memory");
+
+  // Die with the keeper, since the job may leave the process group that a SIGKILL is sent to.
   if (keeper != 0) sys(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
   restore_leadership(process);
   take_controlling_terminal(restoration.snapshot, process);
   CR_ASSIGN(Vector<Fd> files, restore_open_files(restoration));
   Vector<int> numbers;
   for (Fd& file : files) numbers.push_back(file.release());
-  return furnish(restoration, process, staging, numbers, keeper, nullptr);
+  phases.finish("restore files");
+
+  CR_ASSIGN(PreparedLoader loader,
+            prepare_process(restoration, process, staging, numbers, keeper, nullptr));
+  phases.finish("prepare the loader");
+  return loader;
 }
 
-Result<LoaderCall> prepare_in_crew(const Restoration& restoration, const Process& process,
-                                   Crew& crew) {
-  CR_ASSIGN(Staging staging, stage_under_policy(restoration, process));
-  crew.arrive(Crew::Stage::kStaged);
-  crew.await(Crew::Stage::kOpened);
+Result<PreparedLoader> prepare_tree_process(const Restoration& restoration, const Process& process,
+                                            RestoreBarrier& barrier) {
+  CR_ASSIGN(Staging staging, stage_with_numa_policy(restoration, process));
+  barrier.arrive(RestoreBarrier::Stage::kMemoryStaged);
+  barrier.await(RestoreBarrier::Stage::kFilesOpened);
   CR_TRY(check(sys(SYS_unshare, CLONE_FILES), "cannot copy the descriptor table"));
-  crew.arrive(Crew::Stage::kDetached);
-  // The reader's workers have come and gone by now, so no id that a thread needs is taken.
-  return furnish(restoration, process, staging, crew.open_files(), 1, &crew);
+  barrier.arrive(RestoreBarrier::Stage::kFilesUnshared);
+  // The image reader's worker threads have exited by now, so they hold no id that a thread needs.
+  return prepare_process(restoration, process, staging, barrier.open_files(), 1, &barrier);
 }
 
-// The keeper's part.
-Status provide_files(const Restoration& restoration, Crew& crew) {
-  CR_TRY(crew.oversee(Crew::Stage::kGrouped));
-  reap_session_founders(restoration.snapshot);
-  CR_TRY(verify_other_contents(restoration));
-  CR_TRY(crew.oversee(Crew::Stage::kStaged));
+// Runs in the keeper. Opens the job's files in the shared descriptor table, and keeps them open
+// until every process has its own copy of the table.
+Status open_files_for_tree(const Restoration& restoration, RestoreBarrier& barrier) {
   CR_ASSIGN(const Vector<Fd> files, restore_open_files(restoration));
-  for (size_t i = 0; i < files.size(); i++) crew.open_files()[i] = files[i].get();
-  crew.arrive(Crew::Stage::kOpened);
-  return crew.oversee(Crew::Stage::kDetached);
+  for (size_t i = 0; i < files.size(); i++) barrier.open_files()[i] = files[i].get();
+  barrier.arrive(RestoreBarrier::Stage::kFilesOpened);
+  return barrier.await_as_keeper(RestoreBarrier::Stage::kFilesUnshared);
+}
+
+// Runs in each living process of the tree, and ends in the loader.
+[[noreturn]] void resume_tree_process(const Restoration& restoration, const Process& process,
+                                      RestoreBarrier& barrier) {
+  const Result<PreparedLoader> loader = prepare_tree_process(restoration, process, barrier);
+  if (!loader.ok()) barrier.fail(loader.error());
+  barrier.arrive(RestoreBarrier::Stage::kReady);
+  loader->enter();
 }
 
 }  // namespace
 
 void enter_namespaces_for_one_process(Restoration& restoration) {
   continue_clocks(restoration);
-  drop_borrowed_capabilities();
+  drop_temporary_capabilities();
   restoration.context.inherited.isolation = read_isolation("/proc/thread-self").value_or({});
 }
 
@@ -166,7 +183,7 @@ void warn_of_lost_program(const Process& process) {
 }
 
 Error resume_in_place(Restoration& restoration, int keeper) {
-  const Result<LoaderCall> loader = prepare_in_place(restoration, keeper);
+  const Result<PreparedLoader> loader = prepare_in_place(restoration, keeper);
   if (!loader.ok()) return loader.error();
   log_resumption(restoration);
   loader->enter();
@@ -176,22 +193,32 @@ Result<int> resume_with_kept_ids(Restoration& restoration) {
   const Snapshot& snapshot = restoration.snapshot;
   raise_descriptor_limit();
   continue_clocks(restoration);
-  CR_ASSIGN(Crew crew, Crew::assemble(snapshot));
-  CR_ASSIGN(const Process* self, fork_family(snapshot, crew));
-  if (self != nullptr) {
-    const Result<LoaderCall> loader = prepare_in_crew(restoration, *self, crew);
-    if (!loader.ok()) crew.fail(loader.error());
-    crew.arrive(Crew::Stage::kReady);
-    loader->enter();
-  }
-  CR_TRY(provide_files(restoration, crew));
-  CR_TRY(crew.oversee(Crew::Stage::kReady));
+
+  PhaseLog phases("restart");  // Only the keeper logs phases.
+  CR_ASSIGN(RestoreBarrier barrier, RestoreBarrier::create(snapshot));
+  CR_ASSIGN(const Process* self, fork_process_tree(snapshot, barrier));
+  if (self != nullptr) resume_tree_process(restoration, *self, barrier);
+  CR_TRY(barrier.await_as_keeper(RestoreBarrier::Stage::kFoundersInGroups));
+  reap_session_founders(snapshot);
+  phases.finish("fork the tree");
+
+  CR_TRY(verify_other_contents(restoration));
+  CR_TRY(barrier.await_as_keeper(RestoreBarrier::Stage::kMemoryStaged));
+  phases.finish("stage memory");
+
+  CR_TRY(open_files_for_tree(restoration, barrier));
+  phases.finish("restore files");
+
+  CR_TRY(barrier.await_as_keeper(RestoreBarrier::Stage::kReady));
   continue_ids_after(highest_id(snapshot));
-  drop_borrowed_capabilities();
+  drop_temporary_capabilities();
+  phases.finish("prepare the loader");
+
   log_resumption(restoration);
-  CR_TRY(crew.await_loaders());
+  CR_TRY(barrier.await_loaders());
+  phases.finish("run the loader");
   stop_saved_as_stopped(snapshot);
-  crew.release_loaders();
+  barrier.release_loaders();
   return snapshot.processes[0].pid;
 }
 

@@ -1,23 +1,24 @@
-// The steps that turn processes into the job. All signals are blocked throughout.
+// The steps that turn new processes into the job, in two variants: a single process that resumes in
+// place with new ids, and a tree that keeps its ids. All signals are blocked throughout.
 #pragma once
 
 #include "ckpt/state/restoration.h"
 
 namespace cr {
 
-// Precedes resume_in_place(), in the keeper if there is one: a checkpoint compares the job's
-// namespaces with the keeper's.
+// Enters a time namespace if one is needed. Call this before resume_in_place(), and in the keeper
+// if there is one, because a checkpoint compares the job's namespaces with the keeper's.
 void enter_namespaces_for_one_process(Restoration& restoration);
 
-// For a process whose /proc/PID/exe cannot lead to its program again.
+// Warns that the process's /proc/PID/exe cannot be made to lead to its program.
 void warn_of_lost_program(const Process& process);
 
-// The calling process becomes the job's only one. `keeper` is its parent, or 0 if it has no
-// supervisor.
+// Turns the calling process into the job's only process, and returns only on failure. `keeper` is
+// the caller's parent, or 0 if the job has no supervisor.
 Error resume_in_place(Restoration& restoration, int keeper);
 
-// In the init of new namespaces: forks the job's processes, and returns the leader's id once they
-// run.
+// Runs in the keeper, which is the init of new namespaces. Forks and restores the job's processes,
+// and returns the leader's id once they run.
 Result<int> resume_with_kept_ids(Restoration& restoration);
 
 }  // namespace cr

@@ -30,7 +30,7 @@ Error cannot_map(long result, const Mapping& mapping) {
 }
 
 void advise(const Mapping& mapping, uint64_t address) {
-  // Advice that this kernel does not know changes nothing that the job could compute.
+  // Errors are ignored: advice that this kernel does not know cannot change the job's results.
   for (Advice advice : advice_flags()) {
     if (mapping.has(advice.flag)) sys(SYS_madvise, address, mapping.range.size(), advice.advice);
   }
@@ -56,19 +56,20 @@ Status map_anonymous(const Mapping& mapping, uint64_t address) {
   };
   long result = mapping.has(kDroppable) ? map(kMapDroppable) : -EINVAL;
   if (result < 0) result = map(MAP_PRIVATE);
-  // What the kernel granted piece by piece, it may refuse in one.
+  // Overcommit may refuse one large mapping that the job had obtained in several small pieces.
   if (result == -ENOMEM) result = map(MAP_PRIVATE | MAP_NORESERVE);
   if (result < 0) return cannot_map(result, mapping);
   advise(mapping, address);
   return {};
 }
 
-// Until the files are open, a private mapping's changed pages wait in anonymous memory.
-Status map_file(const Mapping& mapping, uint64_t address, int file, Window& window) {
+// Maps one of the job's open files at `address`. The modified pages of a private mapping were
+// unpacked there as anonymous memory, so they are moved aside and then copied into the new mapping.
+Status map_file(const Mapping& mapping, uint64_t address, int file, StagingArea& area) {
   const uint64_t size = mapping.range.size();
   uint64_t changed = 0;
   if (mapping.content != kNoContent) {
-    changed = window.take(size).start;
+    changed = area.take(size).start;
     CR_TRY(check(sys(SYS_mremap, address, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, changed),
                  "cannot move the changed pages of ", quote(mapping.name)));
   }
@@ -91,7 +92,8 @@ Status map_file(const Mapping& mapping, uint64_t address, int file, Window& wind
   return {};
 }
 
-// Whole pages of scratch memory were not saved; this clears the odd bytes beside them.
+// Zeroes the parts of scratch ranges that share a page with saved data. Whole pages of scratch
+// memory were not saved, and are zero already.
 void clear_scratch(const Mapping& mapping, uint64_t address) {
   for (Range range : mapping.scratch) {
     const Range pages{round_up(range.start, kPageSize), round_down(range.end, kPageSize)};
@@ -101,18 +103,19 @@ void clear_scratch(const Mapping& mapping, uint64_t address) {
   }
 }
 
-// Where the pages come from a file or are shared, all of it must be written. A file on disk is left
-// alone.
+// Zeroes the whole scratch ranges of a file mapping or of shared memory, whose pages do not start
+// as zeros. A shared mapping of a file that still has a name is left alone.
 void wipe_scratch(const Mapping& mapping, uint64_t address) {
   if ((mapping.protection & PROT_WRITE) == 0 || (mapping.shared && !mapping.deleted)) return;
   const Fd zeros = mapping.scratch.empty() ? Fd() : open_file("/dev/zero", O_RDONLY).value_or({});
-  // By read(), which stops at the end of the file where memset() would raise SIGBUS.
+  // Use read(), which stops at the end of the mapped file where memset() would raise SIGBUS.
   for (Range range : mapping.scratch) {
     ignore(read_at(zeros.get(), {pointer_to(address + range.start), range.size()}, 0, "/dev/zero"));
   }
 }
 
-// Before Linux 6.13 there are none. Splitting the mapping instead could exceed vm.max_map_count.
+// Returns false if the kernel lacks guard regions, which came with Linux 6.13. There is no
+// fallback, since splitting the mapping with mprotect() could exceed vm.max_map_count.
 bool install_guards(const StagedMapping& staged) {
   return std::ranges::all_of(staged.saved->guards, [&](Range guard) {
     return !forced("no-guards") &&
@@ -150,10 +153,11 @@ Status prepare_to_load(StagedMapping& staged, const Process& process,
   return {};
 }
 
-// An older runtime, known by a field that it does not write, guesses how the pages of a merged
-// mapping divide among its parts, and does not save a large part that it takes for empty. Advice
-// that its neighbours lack keeps the kernel from merging the copy of a file with them.
-void shield_from_older_runtime(const Staging& staging, const Snapshot& snapshot) {
+// Keeps the kernel from merging the anonymous copy of a file with its neighbours, by giving it
+// advice that they lack. This protects images with an older runtime, which is recognised by a field
+// that it does not write. That runtime guesses how the pages of a merged mapping divide among its
+// parts, and fails to save a large part that it takes to be empty.
+void prevent_merging_for_older_runtime(const Staging& staging, const Snapshot& snapshot) {
   if (!snapshot.context.inherited.isolation.users.empty()) return;
   for (const StagedMapping& staged : staging.mappings) {
     if (staged.is_anonymous && staged.saved->backing == Backing::kCarried)
@@ -165,7 +169,7 @@ Status place_own_memory(Staging& staging, const Restoration& restoration, const 
   Vector<Destination> destinations;
   for (const Mapping& mapping : process.mappings) {
     StagedMapping& staged = staging.mappings.emplace_back(StagedMapping{&mapping});
-    staged.address = staging.window.take(mapping.range.size(), mapping.range.start).start;
+    staged.address = staging.area.take(mapping.range.size(), mapping.range.start).start;
     const bool is_mapped_later =
         mapping.content == kNoContent &&
         (mapping.backing == Backing::kFile || mapping.backing == Backing::kSystemV);
@@ -178,11 +182,11 @@ Status place_own_memory(Staging& staging, const Restoration& restoration, const 
   return restoration.image.load(destinations);
 }
 
-// These come last, which gives the scout its time.
+// Runs after the other memory is unpacked, so that the keeper has had time to compare the files.
 Status place_carried_files(Staging& staging, const Restoration& restoration,
                            const Process& process) {
   CarriedFiles files(restoration, process);
-  files.await_scout();
+  files.receive_comparison();
   Vector<Destination> destinations;
   for (StagedMapping& staged : staging.mappings) {
     if (!may_be_on_disk(*staged.saved)) continue;
@@ -214,17 +218,17 @@ std::span<uint8_t> Staging::memory_at(uint64_t address) const {
 
 Result<Staging> stage_memory(const Restoration& restoration, const Process& process) {
   CR_ASSIGN(const String text, read_maps("/proc/thread-self/maps"));
-  CR_ASSIGN(const Vector<MapsEntry> host, parse_maps(text));
-  CR_ASSIGN(const Window window, Window::find(process.mappings, host));
-  Staging staging{window};
+  CR_ASSIGN(const Vector<MapsEntry> restorer_maps, parse_maps(text));
+  CR_ASSIGN(const StagingArea area, StagingArea::find(process.mappings, restorer_maps));
+  Staging staging{area};
   CR_TRY(place_own_memory(staging, restoration, process));
   CR_TRY(place_carried_files(staging, restoration, process));
   for (const StagedMapping& staged : staging.mappings) {
     if (staged.is_anonymous && staged.saved->content != kNoContent)
       clear_scratch(*staged.saved, staged.address);
   }
-  shield_from_older_runtime(staging, restoration.snapshot);
-  CR_TRY(plan_vdso(staging, host));
+  prevent_merging_for_older_runtime(staging, restoration.snapshot);
+  CR_TRY(plan_vdso(staging, restorer_maps));
   CR_TRY(adapt_frames(staging, restoration, process));
   return staging;
 }
@@ -239,13 +243,13 @@ Status finish_staging(Staging& staging, const Restoration& restoration, const Pr
     if (mapping.backing == Backing::kFile || mapping.backing == Backing::kSystemV) {
       CR_TRY(
           mapping.backing == Backing::kFile
-              ? map_file(mapping, staged.address, open_files[mapping.open_file - 1], staging.window)
+              ? map_file(mapping, staged.address, open_files[mapping.open_file - 1], staging.area)
               : attach_system_v(restoration, mapping, staged.address));
       staged.is_anonymous = false;
       advise(mapping, staged.address);
       wipe_scratch(mapping, staged.address);
     } else if (staged.is_anonymous &&
-               files.lay_over_file(mapping, staged.address, staging.window)) {
+               files.remap_onto_file(mapping, staged.address, staging.area)) {
       staged.is_anonymous = false;
       advise(mapping, staged.address);
     }
@@ -261,14 +265,14 @@ Status finish_staging(Staging& staging, const Restoration& restoration, const Pr
   return {};
 }
 
-Vector<Mapping> list_stand_ins(const Staging& staging) {
+Vector<Mapping> list_copied_mappings(const Staging& staging) {
   Vector<Mapping> stand_ins;
   for (const StagedMapping& staged : staging.mappings) {
     if (!staged.is_anonymous || staged.saved->backing == Backing::kAnonymous) continue;
-    Mapping& stand_in = stand_ins.emplace_back(*staged.saved);
-    stand_in.content = kNoContent;
-    stand_in.scratch.clear();
-    stand_in.guards.clear();
+    Mapping& copy = stand_ins.emplace_back(*staged.saved);
+    copy.content = kNoContent;
+    copy.scratch.clear();
+    copy.guards.clear();
   }
   return stand_ins;
 }

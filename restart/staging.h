@@ -1,4 +1,5 @@
-// One process's memory, made ready beside the host's so that the loader has only to move it.
+// Unpacks one process's memory into the staging area, beside the restorer's own memory, so that the
+// loader only has to move it into place.
 #pragma once
 
 #include "ckpt/state/restoration.h"
@@ -10,31 +11,32 @@ namespace cr {
 struct StagedMapping {
   const Mapping* saved = nullptr;
   uint64_t address = 0;       // 0 if nothing is staged for it.
-  bool is_anonymous = false;  // And so writable until the end.
-  bool is_protected = false;  // It was mapped with the job's protection.
+  bool is_anonymous = false;  // Anonymous memory stays writable until finish_staging().
+  bool is_protected = false;  // Already mapped with its final protection.
 };
 
 struct Staging {
-  Window window;
-  Vector<StagedMapping> mappings;  // In the process's order.
-  Vector<LoaderMove> rescues;
+  StagingArea area;
+  Vector<StagedMapping> mappings;  // In the order of Process::mappings.
+  Vector<LoaderMove> early_moves;
   Vector<LoaderMove> moves;
-  Range kernel_vdso;  // Where it will be.
+  Range kernel_vdso;  // Where this kernel's vDSO will be when the job runs.
   Range vector_states;
 
-  // The staged bytes from a job's address to the end of its mapping; empty unless they are
-  // writable.
+  // Returns the staged bytes from an address of the job to the end of its mapping. The result is
+  // empty unless the mapping was unpacked into writable, anonymous memory.
   std::span<uint8_t> memory_at(uint64_t address) const;
 };
 
-// Unpacks and checks all contents of the process's mappings. Touches none of the job's files.
+// Unpacks and verifies the contents of all the process's mappings. Changes none of the job's files.
 Result<Staging> stage_memory(const Restoration& restoration, const Process& process);
 
-// Maps what needs the job's open files, and gives everything its protection and advice.
+// Creates the mappings that need the job's open files, gives every mapping its protection and
+// advice, and lists the moves for the loader.
 Status finish_staging(Staging& staging, const Restoration& restoration, const Process& process,
                       std::span<const int> open_files);
 
-// The staged mappings that are anonymous although the job's were not.
-Vector<Mapping> list_stand_ins(const Staging& staging);
+// Lists the mappings that are restored as anonymous copies although the job's were not anonymous.
+Vector<Mapping> list_copied_mappings(const Staging& staging);
 
 }  // namespace cr

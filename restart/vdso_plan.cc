@@ -8,8 +8,8 @@
 namespace cr {
 namespace {
 
-// The code finds its data at a fixed distance, so the pieces keep their places relative to each
-// other.
+// The vDSO's code finds its data pages at a fixed distance, so this kernel's mappings can take the
+// saved addresses only if their sizes and relative positions are the same.
 bool have_same_layout(std::span<StagedMapping* const> saved, std::span<const Range> present) {
   return std::equal(saved.begin(), saved.end(), present.begin(), present.end(),
                     [&](const StagedMapping* old, Range piece) {
@@ -22,10 +22,10 @@ bool have_same_layout(std::span<StagedMapping* const> saved, std::span<const Ran
 
 }  // namespace
 
-Status plan_vdso(Staging& staging, std::span<const MapsEntry> host) {
+Status plan_vdso(Staging& staging, std::span<const MapsEntry> restorer_maps) {
   Vector<Range> present;
   Range present_code;
-  for (const MapsEntry& entry : host) {
+  for (const MapsEntry& entry : restorer_maps) {
     if (entry.name == "[vdso]") present_code = entry.range;
     if (entry.name == "[vdso]" || entry.name.starts_with("[vvar")) present.push_back(entry.range);
   }
@@ -38,7 +38,7 @@ Status plan_vdso(Staging& staging, std::span<const MapsEntry> host) {
   }
   if (saved_code.empty()) return {};
 
-  // A kernel that seals its vDSO lets nobody move it, nor unmap it.
+  // A sealed vDSO can be neither moved nor unmapped. An mremap() that changes nothing detects that.
   if (!present.empty() &&
       sys(SYS_mremap, present_code.start, present_code.size(), present_code.size(), 0) == -EPERM) {
     return wrong_host(
@@ -47,9 +47,9 @@ Status plan_vdso(Staging& staging, std::span<const MapsEntry> host) {
   }
   if (!present.empty()) {
     const uint64_t shift =
-        staging.window.take(present.back().end - present[0].start).start - present[0].start;
+        staging.area.take(present.back().end - present[0].start).start - present[0].start;
     for (Range piece : present)
-      staging.rescues.push_back({piece.start, piece.start + shift, piece.size()});
+      staging.early_moves.push_back({piece.start, piece.start + shift, piece.size()});
     staging.kernel_vdso = {present_code.start + shift, present_code.end + shift};
   }
 
@@ -57,14 +57,15 @@ Status plan_vdso(Staging& staging, std::span<const MapsEntry> host) {
   const ByteView new_code(pointer_to(present_code.start), present_code.size());
   if (forced("foreign-vdso") || !have_same_layout(saved, present) ||
       !same_vdso(old_code, new_code)) {
-    // The old data pages stay as zeros, which sends a call that was under way to the kernel.
+    // The old data pages stay mapped as zeros. A vDSO call that the checkpoint interrupted then
+    // falls back to the system call.
     return redirect_vdso(old_code, saved_code.start, new_code, staging.kernel_vdso.start);
   }
   for (size_t i = 0; i < saved.size(); i++) {
     const Range range = saved[i]->saved->range;
     sys(SYS_munmap, saved[i]->address, range.size());
     *saved[i] = {saved[i]->saved};
-    staging.moves.push_back({staging.rescues[i].to, range.start, range.size()});
+    staging.moves.push_back({staging.early_moves[i].to, range.start, range.size()});
   }
   staging.kernel_vdso = saved_code;
   return {};

@@ -1,5 +1,5 @@
-// A stretch of addresses that is free in both the host's layout and the job's. Memory is staged
-// there, and the loader runs there.
+// The staging area: a range of addresses that is free in both the restorer's address space and the
+// job's. The job's memory is unpacked there, and the loader runs there.
 #pragma once
 
 #include "ckpt/state/mapping.h"
@@ -7,21 +7,22 @@
 
 namespace cr {
 
-class Window {
+class StagingArea {
  public:
-  static Result<Window> find(std::span<const Mapping> job, std::span<const MapsEntry> host);
+  static Result<StagingArea> find(std::span<const Mapping> job,
+                                  std::span<const MapsEntry> restorer_maps);
 
-  // Only sets the addresses aside. Memory that is to move to `destination` gets the same place
-  // within a huge page, which lets mremap() move whole page tables.
+  // Reserves addresses without mapping them. Memory that will move to `destination` gets the same
+  // offset within a huge page, which lets mremap() move whole page tables.
   Range take(uint64_t size, uint64_t destination = 0);
 
-  // Sets them aside and maps zeros there.
+  // Reserves addresses and maps zeroed, writable memory there.
   Result<Range> map(uint64_t size);
 
   Range used() const { return used_; }
 
  private:
-  explicit Window(uint64_t start) : used_{start, start} {}
+  explicit StagingArea(uint64_t start) : used_{start, start} {}
 
   Range used_;
 };

@@ -1,4 +1,5 @@
-// The loader's code as data, for the restart to copy. The build cuts it out of loader.cc's object.
+// The loader's machine code as data, for a restart to copy. The build extracts the code from the
+// object file of loader.cc.
         .section .rodata
         .globl cr_loader_start, cr_loader_end
         .hidden cr_loader_start, cr_loader_end

@@ -1,5 +1,5 @@
-// The finished plan that the loader carries out. It lies beside the loader's code, and points
-// nowhere else.
+// The finished plan that the loader carries out. The plan lies in the staging area beside the
+// loader's code, and does not point into the restorer's own memory, which the loader unmaps.
 #pragma once
 
 #include <linux/prctl.h>
@@ -11,7 +11,7 @@ namespace cr {
 
 struct LoaderMove {
   uint64_t from, to, size;
-  bool seal;  // With mseal(), once it is in place.
+  bool seal;  // Apply mseal() once the memory is in place.
 };
 
 struct LoaderMoves {
@@ -25,21 +25,21 @@ struct LoaderRseq {
 };
 
 struct LoaderPlan {
-  // Everything outside this window is the host's, and goes.
-  uint64_t window_start, window_end;
-  LoaderRseq host_rseq;
-  LoaderMoves rescues;  // Into the window, before that.
-  LoaderMoves moves;    // Into place, after it.
+  // The staging area. Everything outside it belongs to the restorer and is unmapped.
+  uint64_t area_start, area_end;
+  LoaderRseq restorer_rseq;
+  LoaderMoves early_moves;  // Into the staging area, before the restorer is unmapped.
+  LoaderMoves moves;        // To the job's addresses, afterwards.
   prctl_mm_map bounds;
   bool drop_capabilities;
   uint64_t resume_entry;
   uint64_t handover;
 
   // Futex words.
-  uint32_t threads_to_enter;
-  uint32_t memory_is_missing;
-  uint32_t first_thread_lingers;  // The job's first thread had exited; the kernel clears this.
-  uint32_t* processes_loading;    // Shared by the tree.
+  uint32_t threads_to_enter;        // How many other threads have yet to enter the loader.
+  uint32_t memory_is_missing;       // 1 until the first thread has put the memory in place.
+  uint32_t first_thread_must_exit;  // 1 until a first thread that the job lacks has exited.
+  uint32_t* processes_loading;      // Shared by the tree; null for a process that resumes in place.
 
   int log;
   uint32_t failure_size;
@@ -48,8 +48,8 @@ struct LoaderPlan {
 
 struct LoaderThread {
   LoaderPlan* plan;
-  bool is_first;  // It does the work for the process.
-  bool is_saved;  // Otherwise it only exits.
+  bool is_first;  // The first thread replaces the memory for the whole process.
+  bool is_saved;  // False if the job's first thread had exited; this one then exits too.
   uint64_t thread_pointer, second_pointer;
   uint64_t tid_address;
   uint64_t robust_list, robust_list_size;

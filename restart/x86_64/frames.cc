@@ -14,7 +14,8 @@ namespace {
 constexpr uint64_t kStateAlignment = 64;
 constexpr size_t kStatePointerOffset = offsetof(ucontext_t, uc_mcontext.fpregs);
 
-// Converted vector states, and the frames that are to point at them.
+// Collects converted vector states. install() copies them into the staging area, and points their
+// signal frames at the copies.
 class Conversions {
  public:
   Conversions(Staging& staging, const Cpu& saved, const VectorLayout& layout)
@@ -40,7 +41,7 @@ class Conversions {
 
   Result<Range> install() {
     if (states_.empty()) return Range{};
-    CR_ASSIGN(const Range place, staging_.window.map(states_.size()));
+    CR_ASSIGN(const Range place, staging_.area.map(states_.size()));
     std::memcpy(pointer_to(place.start), states_.data(), states_.size());
     for (const auto& [pointer, offset] : pointers_) {
       const uint64_t address = place.start + offset;
@@ -57,7 +58,8 @@ class Conversions {
   Vector<std::pair<uint8_t*, uint64_t>> pointers_;
 };
 
-// Each once, although stacks that share a mapping are searched past their ends.
+// Lists each outer frame once. Duplicates arise because the search runs past the end of a stack
+// that shares its mapping with other stacks.
 Vector<uint64_t> list_outer_frames(const Process& process, StagedMemory memory) {
   Vector<uint64_t> frames;
   Vector<uint64_t> innermost;
@@ -83,7 +85,7 @@ Status adapt_frames(Staging& staging, const Restoration& restoration, const Proc
   const auto memory = [&](uint64_t address) { return staging.memory_at(address); };
   for (const StagedMapping& staged : staging.mappings) {
     if (!is_dynamic_linker_code(*staged.saved)) continue;
-    // Unlike its data, the code may be mapped from this host's file.
+    // Staging::memory_at() will not do for the code, which may be mapped from this host's file.
     const ByteView code(pointer_to(staged.address), staged.saved->range.size());
     widen_lazy_binding(*staged.saved, code, memory, layout);
   }
@@ -94,11 +96,11 @@ Status adapt_frames(Staging& staging, const Restoration& restoration, const Proc
   }
   Conversions outer(staging, saved, layout);
   for (const uint64_t frame : list_outer_frames(process, memory)) {
-    // One that is left over may hold anything, so none is a reason to refuse.
+    // A stale frame from a handler that has returned may hold anything, so errors are ignored.
     ignore(outer.add(frame, true));
   }
   CR_ASSIGN(staging.vector_states, innermost.install());
-  return outer.install();  // These stay, since a handler may take any time to return.
+  return outer.install();  // Never freed, since a handler may take any time to return.
 }
 
 }  // namespace cr

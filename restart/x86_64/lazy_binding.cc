@@ -11,8 +11,8 @@
 namespace cr {
 namespace {
 
-// "and $-64, %rsp; sub SIZE(%rip), %rsp" opens every trampoline that has used XSAVE, since glibc
-// 2.26. The size is private to glibc, and the code is the only thing that says where it is.
+// Since glibc 2.26, every trampoline that uses XSAVE begins with "and $-64, %rsp; sub SIZE(%rip),
+// %rsp". The variable SIZE is private to glibc, so only this code shows where it is.
 constexpr Text kPrologue = "\x48\x83\xe4\xc0\x48\x2b\x25";
 constexpr uint64_t kAlignment = 64;
 constexpr uint64_t kRoomForIntegerRegisters = 128;

@@ -3,16 +3,16 @@
 #include <ucontext.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "ckpt/state/x86_64/cpu_frame.h"
+#include "restart/load_struct.h"
 
 namespace cr {
 namespace {
 
-// A stack may be part of a heap, whose end says nothing about the stack's.
+// Limits the search, because a stack may lie inside a heap, whose end is far beyond the stack's.
 constexpr uint64_t kDeepestHandler = 8 * kMiB;
-constexpr size_t kMostStacks = 4;
+constexpr size_t kMaxStacks = 4;
 constexpr uint64_t kFrameAlignment = 16;
 
 // The part of ucontext_t that the kernel and libc agree on.
@@ -26,25 +26,17 @@ struct FrameStart {
 };
 static_assert(offsetof(FrameStart, machine) == offsetof(ucontext_t, uc_mcontext));
 
-template <class T>
-std::optional<T> load(ByteView bytes) {
-  if (bytes.size() < sizeof(T)) return std::nullopt;
-  T value{};
-  std::memcpy(&value, bytes.data(), sizeof value);
-  return value;
-}
-
 std::optional<FrameStart> recognise_frame(ByteView bytes, StagedMemory memory) {
   constexpr uint64_t kFlags = 7;  // UC_FP_XSTATE, if there is XSAVE, and the two that concern SS.
   constexpr uint16_t kUserCodeSegment = 0x33;
-  if ((load<uint64_t>(bytes).value_or(0) | 1) != kFlags) return std::nullopt;
-  const auto frame = load<FrameStart>(bytes);
+  if ((load_struct<uint64_t>(bytes).value_or(0) | 1) != kFlags) return std::nullopt;
+  const auto frame = load_struct<FrameStart>(bytes);
   if (!frame || frame->link != 0 ||
       static_cast<uint16_t>(frame->machine.gregs[REG_CSGSFS]) != kUserCodeSegment) {
     return std::nullopt;
   }
   const uint64_t state = reinterpret_cast<uint64_t>(frame->machine.fpregs);
-  const auto legacy = load<LegacyArea>(memory(state));
+  const auto legacy = load_struct<LegacyArea>(memory(state));
   const bool has_xsave = (frame->flags & 1) != 0;
   if (state % kFrameAlignment != 0 || !legacy ||
       (has_xsave && legacy->sizes.magic != FrameSizeWords::kMagic))
@@ -55,7 +47,7 @@ std::optional<FrameStart> recognise_frame(ByteView bytes, StagedMemory memory) {
 }  // namespace
 
 Vector<uint64_t> find_outer_frames(uint64_t frame, StagedMemory memory) {
-  const auto innermost = load<FrameStart>(memory(frame));
+  const auto innermost = load_struct<FrameStart>(memory(frame));
   if (!innermost) return {};
   Vector<uint64_t> found;
   Vector<Range> stacks;
@@ -63,12 +55,13 @@ Vector<uint64_t> find_outer_frames(uint64_t frame, StagedMemory memory) {
     const uint64_t start = round_down(stack_pointer, kFrameAlignment);
     const bool known =
         std::ranges::any_of(stacks, [&](Range stack) { return stack.contains(start); });
-    if (known || stacks.size() == kMostStacks) return;
+    if (known || stacks.size() == kMaxStacks) return;
     stacks.push_back({start, start + std::min(memory(start).size(), kDeepestHandler)});
   };
 
   follow(innermost->stack_pointer());
-  // A handler on the alternate stack leads to the ordinary one, so the list grows.
+  // A frame on the alternate signal stack leads to the ordinary stack, so `stacks` grows in the
+  // loop.
   for (size_t i = 0; i < stacks.size(); i++) {
     const Range stack = stacks[i];
     const ByteView bytes = memory(stack.start);

@@ -1,6 +1,6 @@
-// An entry point may have only five bytes to itself, and the present vDSO can be any distance away.
-// So each entry gets a near jump to a stub, and the stubs go at the end of the image, past what is
-// loaded.
+// A function of the vDSO may be only five bytes long, and this kernel's vDSO can be any distance
+// away. So each function is patched with a near jump to a stub. The stubs go at the end of the
+// vDSO's pages, beyond its loaded segments.
 
 #include "restart/x86_64/vdso.h"
 
@@ -49,8 +49,9 @@ class Code {
     put({0xc3});                                // ret
   }
 
-  // The job's generator states were sized by the old kernel, so no other may be given them. A fifth
-  // argument of -1 asks for that size.
+  // Always makes the system call, because the job's generator states were sized for the old
+  // kernel's vDSO and must not be passed to another. A fifth argument of -1 asks for that size, and
+  // gets ENOSYS.
   void get_random() {
     put({0x49, 0x83, 0xf8, 0xff});  // cmp $-1, %r8
     put({0x74, 0x08});              // je past the call
@@ -95,7 +96,7 @@ bool has_room_for_patches(const VdsoSymbols& symbols, size_t image_size) {
          image_size;
 }
 
-// Debuggers would read stubs as section headers.
+// Removes the section headers if stubs overwrite them, or debuggers would read stubs as headers.
 void drop_sections_beyond(std::span<uint8_t> image, uint64_t limit) {
   Elf64_Ehdr header{};
   std::memcpy(&header, image.data(), sizeof header);
@@ -120,7 +121,7 @@ Status redirect_vdso(std::span<uint8_t> saved, uint64_t /*saved_address*/, ByteV
         "kernel that saved it");
   }
 
-  // System calls are right on any kernel, also one whose vDSO makes no sense to us.
+  // If this kernel's vDSO cannot be parsed, the stubs make system calls, which work on any kernel.
   const VdsoSymbols successors = read_vdso_symbols(present).value_or(VdsoSymbols{});
   size_t stub = saved.size() - old->functions.size() * kStubSize;
   drop_sections_beyond(saved, stub);

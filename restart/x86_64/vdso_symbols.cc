@@ -6,20 +6,13 @@
 #include <cstring>
 
 #include "ckpt/sys/x86_64/machine.h"
+#include "restart/load_struct.h"
 
 namespace cr {
 namespace {
 
-constexpr uint64_t kMostSymbols = 256;
+constexpr uint64_t kMaxSymbols = 256;
 constexpr uint64_t kLongestName = 128;
-
-template <class T>
-std::optional<T> load(ByteView image, uint64_t table, uint64_t index = 0) {
-  if (table > image.size() || index >= (image.size() - table) / sizeof(T)) return std::nullopt;
-  T value{};
-  std::memcpy(&value, &image[table + index * sizeof(T)], sizeof value);
-  return value;
-}
 
 struct Segments {
   uint64_t base = 0;  // The address that the image was linked at.
@@ -28,14 +21,14 @@ struct Segments {
 };
 
 std::optional<Segments> read_segments(ByteView image) {
-  const auto header = load<Elf64_Ehdr>(image, 0);
+  const auto header = load_struct<Elf64_Ehdr>(image, 0);
   if (!header || std::memcmp(header->e_ident, ELFMAG, SELFMAG) != 0 ||
       header->e_ident[EI_CLASS] != ELFCLASS64 || header->e_machine != kElfMachine) {
     return std::nullopt;
   }
   Segments segments;
   for (unsigned i = 0; i < header->e_phnum; i++) {
-    const auto segment = load<Elf64_Phdr>(image, header->e_phoff, i);
+    const auto segment = load_struct<Elf64_Phdr>(image, header->e_phoff, i);
     if (!segment) return std::nullopt;
     if (segment->p_type == PT_DYNAMIC) segments.dynamic = segment->p_offset;
     if (segment->p_type != PT_LOAD) continue;
@@ -58,18 +51,19 @@ std::optional<Tables> read_tables(ByteView image, const Segments& segments) {
   Tables tables;
   std::optional<Elf64_Word> count;
   for (uint64_t i = 0;; i++) {
-    const auto entry = load<Elf64_Dyn>(image, segments.dynamic, i);
+    const auto entry = load_struct<Elf64_Dyn>(image, segments.dynamic, i);
     if (!entry) return std::nullopt;
     if (entry->d_tag == DT_NULL) break;
     const uint64_t offset = entry->d_un.d_ptr - segments.base;
     if (entry->d_tag == DT_SYMTAB) tables.symbols = offset;
     if (entry->d_tag == DT_STRTAB) tables.names = offset;
-    if (entry->d_tag == DT_HASH) count = load<Elf64_Word>(image, offset, 1);
+    if (entry->d_tag == DT_HASH) count = load_struct<Elf64_Word>(image, offset, 1);
   }
-  // Only DT_HASH counts the symbols, but linkers put the names right after them.
+  // Only DT_HASH gives the number of symbols. Without it, rely on linkers putting the string table
+  // right after the symbol table.
   tables.count = count ? *count : (tables.names - tables.symbols) / sizeof(Elf64_Sym);
   if (tables.symbols == 0 || tables.names == 0 || tables.names > image.size() ||
-      tables.count > kMostSymbols)
+      tables.count > kMaxSymbols)
     return std::nullopt;
   return tables;
 }
@@ -85,7 +79,7 @@ std::optional<VdsoSymbols> read_vdso_symbols(ByteView image) {
 
   VdsoSymbols result{.loaded_size = segments->loaded_size};
   for (uint64_t i = 0; i < tables->count; i++) {
-    const auto symbol = load<Elf64_Sym>(image, tables->symbols, i);
+    const auto symbol = load_struct<Elf64_Sym>(image, tables->symbols, i);
     if (!symbol || symbol->st_name >= names.size()) return std::nullopt;
     if (ELF64_ST_TYPE(symbol->st_info) != STT_FUNC || symbol->st_shndx == SHN_UNDEF) continue;
     Text rest = names.substr(symbol->st_name, kLongestName);

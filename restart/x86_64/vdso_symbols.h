@@ -1,4 +1,5 @@
-// Reads the exports of a vDSO, as the dynamic linker would. The bytes are not trusted.
+// Reads the functions that a vDSO exports, as the dynamic linker would. The bytes may come from a
+// damaged image, so every offset is checked.
 #pragma once
 
 #include "ckpt/sys/result.h"

@@ -1,4 +1,4 @@
-// What changes between hosts: the CPU's instruction sets and register layout, and the vDSO.
+// Tests what changes between hosts: the instruction sets, the register layout and the vDSO.
 
 #include <gtest/gtest.h>
 #include <sys/auxv.h>
@@ -26,7 +26,7 @@ TEST(Cpu, AcceptsItselfAndNamesWhatItLacks) {
   Cpu cpu = capture_cpu(CpuLevel::kNative, nullptr);
   EXPECT_TRUE(check_cpu(cpu).ok());
   EXPECT_FALSE(vector_layout_differs(cpu));
-  // No CPU has both of the first two.
+  // No real CPU has both of the first two instruction sets.
   cpu.features.insert(cpu.features.end(), {"xop", "avx512er", "future\x1b"});
   const Status refusal = check_cpu(cpu);
   EXPECT_TRUE(mentions(refusal, " xop") || mentions(refusal, " avx512er"));

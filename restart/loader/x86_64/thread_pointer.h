@@ -1,3 +1,4 @@
+// Lets the loader set a thread's FS and GS base registers.
 #pragma once
 
 #include <asm/prctl.h>
