@@ -1,13 +1,14 @@
+// Condor's variable condor_compress_ckpt, which turns compression on or off.
 #include <ckpt/condor.h>
 
 #include "runtime/api/api.h"
 
-// Weak, since old sources may define it where they meant to declare it.
+// Weak, because old programs may define the variable where they meant to declare it.
 [[gnu::weak, gnu::visibility("default")]] int condor_compress_ckpt = -1;
 
 namespace {
 
-// At every checkpoint, since a restart brings new settings.
+// Runs before every checkpoint, because a restart replaces the settings.
 void apply_compression(void* /*data*/) {
   if (condor_compress_ckpt < 0) return;
   ckpt_set_option("compression", condor_compress_ckpt != 0 ? "auto" : "none");

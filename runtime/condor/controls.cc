@@ -1,3 +1,4 @@
+// Condor's functions that defer checkpoints, and a stub for its control of warnings.
 #include <ckpt/condor.h>
 
 #include "runtime/core/job.h"

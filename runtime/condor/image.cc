@@ -17,7 +17,7 @@ namespace {
 
 using cr::condor_image;
 
-// Condor's functions return nothing, so this is the only way to tell.
+// Condor's functions return nothing, so a message is the only way to report an error.
 void complain(const char* function, const char* reason) {
   dprintf(STDERR_FILENO, "ckpt: %s: %s\n", function, reason);
 }
@@ -30,8 +30,8 @@ bool find_name(int fd, char (&name)[PATH_MAX]) {
   return readlink(link, name, sizeof name - 1) > 0;
 }
 
-// Left open for writing, the image would be one of the job's own files, and a restart would take it
-// back to what it held before the checkpoint.
+// Points the descriptor at /dev/null. If the image stayed open for writing, it would count as one
+// of the job's files, and a restart would roll it back to its content before the checkpoint.
 void detach(int fd) {
   const int flags = fcntl(fd, F_GETFD) == FD_CLOEXEC ? O_CLOEXEC : 0;
   const int null = open("/dev/null", O_RDWR | O_CLOEXEC);

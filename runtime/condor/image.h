@@ -1,5 +1,6 @@
-// The image that the program has named. This library runs as the program's own code, so it uses
-// libc freely, and of the runtime only what that exports.
+// The image that a program has named through Condor's init_image_with_*() functions. The Condor
+// library runs as part of the program, so it may use all of libc, but only the exported functions
+// of the runtime.
 #pragma once
 
 #include <climits>
@@ -7,8 +8,8 @@
 namespace cr {
 
 struct CondorImage {
-  char path[PATH_MAX] = {};  // Absolute. Empty for the job's own.
-  int stream = -1;           // A descriptor that has no name.
+  char path[PATH_MAX] = {};  // Absolute. Empty means the job's configured image.
+  int stream = -1;           // A descriptor to read the image from, if it has no path.
 };
 
 extern CondorImage condor_image;

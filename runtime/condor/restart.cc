@@ -1,4 +1,5 @@
-// A file of its own, so that the linker leaves it out of a program that has its own restart().
+// Condor's restart(). It has a file to itself, so that the linker leaves it out of a program that
+// defines its own restart().
 #include <ckpt/condor.h>
 #include <unistd.h>
 
@@ -31,7 +32,8 @@ bool copy_all(int from, int to) {
   }
 }
 
-// An image is read out of order, so a stream becomes a file first. Later checkpoints replace that.
+// An image is not read sequentially, so the stream is first copied to a file. Later checkpoints
+// replace that file.
 void resume_from_stream(int stream) {
   constexpr char kSuffix[] = ".ckpt";
   char path[NAME_MAX + 1];

@@ -1,4 +1,5 @@
-// Apart from restart(), since a program may have either name for its own use.
+// Condor's restart() for Fortran. It has a file to itself, because a program may define either
+// restart or restart_ for its own use.
 #include <ckpt/condor.h>
 
 #include "runtime/core/job.h"

@@ -24,9 +24,9 @@ using namespace journal;
 namespace {
 
 Range memory;
-// The variable's name, an equals sign and the epoch's directory.
+// "NAME=DIRECTORY": the environment entry that names the current epoch.
 constinit StackText<PATH_MAX + 32> variable;
-// Set if this program changes files by system calls of its own.
+// The program's name, if it changes files by system calls that no wrapper sees.
 constinit StackText<64> unobserved_program;
 constinit StackText<64> temporary_variable;
 
@@ -34,7 +34,7 @@ Text epoch_directory() {
   return variable.text().substr(std::min(variable.text().size(), kJournalVariable.size() + 1));
 }
 
-void adopt_log(Range mapped, Text directory) {
+void switch_to_log(Range mapped, Text directory) {
   forget_all_descriptors();
   journal_tag = 0;
   if (mapped.empty()) return;
@@ -46,20 +46,22 @@ void adopt_log(Range mapped, Text directory) {
 
 const char* program_name() { return pointer_to<char>(getauxval(AT_EXECFN)); }
 
-// A thread with its own descriptors opens the log, if the job's table may be full.
-void attach(const String& directory, bool has_free_descriptor) {
+// Maps the log of the epoch in `directory`. If the job's descriptor table may be full, a thread
+// with its own table opens the log.
+void map_epoch(const String& directory, bool has_free_descriptor) {
   Range mapped;
   const auto map = [&] { mapped = map_log(open_in_epoch(directory, kLogName, O_RDWR), memory); };
   has_free_descriptor ? map() : run_with_own_descriptors(map);
-  adopt_log(mapped, directory);
-  // Otherwise the job has ended and left this program running, or its restart has warned already.
+  switch_to_log(mapped, directory);
+  // If the directory is missing, the job has ended and left this program running, or the restart
+  // has already warned.
   if (mapped.empty() && status_of(directory).ok()) {
     log_warning(quote(program_name()), " cannot map the journal ", quote(directory),
                 ", so its changes to files stay after a crash; raise ulimit -v");
   }
 }
 
-// Go's runtime makes its own system calls, even in a program that is linked with libc.
+// Detects a Go program by its ELF note. Go makes its own system calls, even when linked with libc.
 int find_go_note(dl_phdr_info* program, size_t /*size*/, void* found) {
   for (const Elf64_Phdr& segment : std::span(program->dlpi_phdr, program->dlpi_phnum)) {
     const uint64_t start = program->dlpi_addr + segment.p_vaddr;
@@ -71,10 +73,10 @@ int find_go_note(dl_phdr_info* program, size_t /*size*/, void* found) {
       at += round_up(round_up(sizeof note + note.n_namesz, unit) + note.n_descsz, unit);
     }
   }
-  return 1;  // The program itself comes first.
+  return 1;  // Stop after the first object, which is the program itself.
 }
 
-void observe_this_program() {
+void hook_program_writes() {
   bool is_go = false;
   dl_iterate_phdr(find_go_note, &is_go);
   if (!hook_stdio() || is_go) unobserved_program.add(base_name(program_name()));
@@ -93,12 +95,12 @@ Log current_log() { return journal_tag != 0 ? Log(memory.start, epoch_directory(
 Range journal_memory() { return memory; }
 
 void join_journal(char** environment) {
-  observe_this_program();
+  hook_program_writes();
   char** entry = find_entry(environment, kJournalVariable);
   if (entry == nullptr) return;
   const String directory = *entry + kJournalVariable.size() + 1;
   remove_entry(entry);
-  attach(directory, true);
+  map_epoch(directory, true);
   if (journal_tag == 0) return;
   const Text own = find_variable(environment, "TMPDIR").value_or("");
   const auto is_own = [&](Text directory_of_job) { return own == directory_of_job; };
@@ -107,7 +109,7 @@ void join_journal(char** environment) {
 }
 
 void start_journal_in_memory(JobContext& context, char** environment) {
-  observe_this_program();
+  hook_program_writes();
   if (char** stale = find_entry(environment, kJournalVariable)) remove_entry(stale);
   if (context.settings.no_journal) return;
   if (const std::optional<String> link = choose_temporary_directory(context, environment)) {
@@ -115,18 +117,18 @@ void start_journal_in_memory(JobContext& context, char** environment) {
         const_cast<char*>(temporary_variable.add("TMPDIR=").add(*link).c_str());
   }
   std::atexit(remove_links_at_exit);
-  adopt_log(create_epoch(describe_epoch(context, {}, {})).value_or({}).release(), "");
+  switch_to_log(create_epoch(describe_epoch(context, {}, {})).value_or({}).release(), "");
 }
 
 void follow_journal() {
   const Log log = current_log();
   if (!log.valid() || (log.header().flags & kHasSuccessor) == 0) return;
-  attach(String(log.header().successor), false);
+  map_epoch(String(log.header().successor), false);
 }
 
 void resume_journal(const JobContext& context) {
-  adopt_log({}, {});
-  if (!context.journal.empty()) attach(context.journal, false);
+  switch_to_log({}, {});
+  if (!context.journal.empty()) map_epoch(context.journal, false);
 }
 
 const char* journal_variable_entry() {
@@ -138,10 +140,10 @@ void note_unobserved_program(const char* name) {
   const Text program = base_name(name);
   if (journal_tag == 0 || program.starts_with("ldconfig") || program.starts_with("ld-linux"))
     return;
-  const JournalStep step;
-  const Offset end = step.log.end();
-  step.log.add_note(NoteKind::kUnobservedProgram, program);
-  if (step.log.end() != end) step.log.sync();
+  const JournalScope scope;
+  const Offset end = scope.log.end();
+  scope.log.add_note(NoteKind::kUnobservedProgram, program);
+  if (scope.log.end() != end) scope.log.sync();
 }
 
 }  // namespace cr

@@ -5,6 +5,8 @@
 #include "ckpt/journal/old_data.h"
 #include "ckpt/journal/other_writers.h"
 #include "ckpt/state/files/path_names.h"
+#include "runtime/core/wrapped_function.h"
+#include "runtime/files/descriptor_cache.h"
 
 namespace cr {
 
@@ -12,7 +14,7 @@ using namespace journal;
 
 namespace {
 
-// A path by which another thread, with its own descriptors, reaches the same file.
+// Returns a path by which a thread with its own descriptor table can reach the file.
 const char* path_for_other_thread(PathArgument file, PathText& buffer) {
   if (file.path != nullptr && (file.path[0] == '/' || file.directory == AT_FDCWD)) return file.path;
   buffer.shorten(0).add("/proc/self/task/").add_number(own_tid()).add("/fd/");
@@ -20,12 +22,12 @@ const char* path_for_other_thread(PathArgument file, PathText& buffer) {
   return (file.path != nullptr ? buffer.add("/").add(file.path) : buffer).c_str();
 }
 
-// Returns the flags that the record gains by it.
-uint32_t mark_file(const JournalStep& step, const FileRecord& record, PathArgument file,
+// Checks and sets the file's writer mark. Returns the flags to add to the file's record.
+uint32_t mark_file(const JournalScope& scope, const FileRecord& record, PathArgument file,
                    const FileStatus& status) {
   const char* const path =
-      file.path != nullptr ? path_for_other_thread(file, step.buffers().spare) : nullptr;
-  const WriterMark own = mark_of(step.log.header());
+      file.path != nullptr ? path_for_other_thread(file, scope.buffers().spare) : nullptr;
+  const WriterMark own = mark_of(scope.log.header());
   const WriterMark found = read_writer_mark(file.directory, path, status.st_ino);
   uint32_t flags = 0;
   if (found.is_of_another(own.job) && (record.is_new() || record.has(kMarked)))
@@ -34,59 +36,73 @@ uint32_t mark_file(const JournalStep& step, const FileRecord& record, PathArgume
   return flags;
 }
 
-// Returns whether the log must be synced for them.
+// Returns whether the newly added flags require the log to be synced.
 bool add_flags(FileRecord& record, uint32_t flags) {
   const uint32_t added = flags & ~record.flags.fetch_or(flags);
   return (added & (record.is_new() ? kHasOtherWriter : ~0U)) != 0;
 }
 
+// Returns the errno of a failed write to the file that a checkpoint has learnt of, or 0.
+int find_write_error(int fd) {
+  if (journal_tag == 0 || (current_log().header().flags & kHasWriteErrors) == 0) return 0;
+  const JournalScope scope;
+  FileStatus status{};
+  if (!scope.log.valid() || sys(SYS_fstat, fd, &status) < 0 ||
+      (sys(SYS_fcntl, fd, F_GETFL) & O_ACCMODE) == O_RDONLY)
+    return 0;
+  const FileRecord* record = scope.log.find_file(status);
+  return record != nullptr ? record->write_error.load() : 0;
+}
+
 }  // namespace
 
-bool has_other_writer(const JournalStep& step, const FileRecord& record, PathArgument file,
+bool has_other_writer(const JournalScope& scope, const FileRecord& record, PathArgument file,
                       const FileStatus& status) {
   if (!record.is_new() && !record.has(kWritten)) return false;
   if (!shows_other_writer(record, status, {})) return false;
   struct statfs disk {};
-  file.path != nullptr ? sys(SYS_statfs, path_for_other_thread(file, step.buffers().spare), &disk)
+  file.path != nullptr ? sys(SYS_statfs, path_for_other_thread(file, scope.buffers().spare), &disk)
                        : sys(SYS_fstatfs, file.directory, &disk);
   return is_local_file_system(disk.f_type) ||
          shows_other_writer(record, status, {kRemoteDateMargin});
 }
 
-FileRecord* record_file(const JournalStep& step, PathArgument file, const FileStatus& status) {
-  FileRecord* record = step.log.find_file(status);
+FileRecord* record_file(const JournalScope& scope, PathArgument file, const FileStatus& status) {
+  FileRecord* record = scope.log.find_file(status);
   if (record != nullptr) return record->has(kIgnored) ? nullptr : record;
   if (status.st_nlink == 0) return nullptr;
-  PathText& path = step.buffers().first;
-  const bool is_found = find_real_path(step, file, path);
-  if (is_found && step.is_excluded(without_deleted_mark(path.text()))) return nullptr;
+  PathText& path = scope.buffers().first;
+  const bool is_found = find_real_path(scope, file, path);
+  if (is_found && scope.is_excluded(without_deleted_mark(path.text()))) return nullptr;
   FileStatus named{};
   if (!is_found || (without_deleted_mark(path.text()) != path.text() &&
                     sys(SYS_newfstatat, AT_FDCWD, path.c_str(), &named, AT_SYMLINK_NOFOLLOW) < 0)) {
-    step.note_unrecorded(is_found || file.path == nullptr ? path.c_str() : file.path);
+    scope.note_unrecorded(is_found || file.path == nullptr ? path.c_str() : file.path);
     return nullptr;
   }
-  return step.log.add_file(status, path.text());
+  return scope.log.add_file(status, path.text());
 }
 
-void begin_content_change(const JournalStep& step, FileRecord& record, PathArgument file,
+void begin_content_change(const JournalScope& scope, FileRecord& record, PathArgument file,
                           const FileStatus& status, uint32_t flags, Range changed) {
   flags |= kWritten;
-  if (has_other_writer(step, record, file, status)) flags |= kHasOtherWriter;
-  // A new file that is written from start to end is seldom shared, and there may be millions.
+  if (has_other_writer(scope, record, file, status)) flags |= kHasOtherWriter;
+  // Skip the mark for a new file that is not opened for appending. Such files are seldom shared,
+  // and there may be millions.
   if (!record.is_new() || (flags & kWrittenInPlace) == 0)
-    flags |= mark_file(step, record, file, status);
-  note_activity(record, step.log.tag(), read_file_clock(CLOCK_REALTIME), 1);
+    flags |= mark_file(scope, record, file, status);
+  note_activity(record, scope.log.tag(), read_file_clock(CLOCK_REALTIME), 1);
   bool needs_sync = add_flags(record, flags);
-  if (step.log.keeps_old_data() && !record.has(kHasOtherWriter) &&
+  if (scope.log.keeps_old_data() && !record.has(kHasOtherWriter) &&
       lacks_old_bytes(record, changed)) {
-    const char* const path = path_for_other_thread(file, step.buffers().spare);
-    run_with_own_descriptors([&] { keep_old_bytes(step.log, record, changed, path); });
-    // The copy may have taken longer than a call that is under way is given.
-    note_activity(record, step.log.tag(), read_file_clock(CLOCK_REALTIME), 0);
+    const char* const path = path_for_other_thread(file, scope.buffers().spare);
+    run_with_own_descriptors([&] { keep_old_bytes(scope.log, record, changed, path); });
+    // Refresh the time, since the copy may have taken longer than is allowed for a call in
+    // progress.
+    note_activity(record, scope.log.tag(), read_file_clock(CLOCK_REALTIME), 0);
     needs_sync = true;
   }
-  if (needs_sync) step.log.sync();
+  if (needs_sync) scope.log.sync();
 }
 
 void end_call(FileRecord& record, uint32_t tag) {
@@ -95,48 +111,43 @@ void end_call(FileRecord& record, uint32_t tag) {
 
 long change_by_path(PathArgument file, uint32_t flags, Range changed, FunctionRef<long()> call) {
   if (journal_tag == 0) return call();
-  const JournalStep step;
+  const JournalScope scope;
   FileStatus status{};
-  FileRecord* record = step.log.valid() && file.examine(status) == 0 && S_ISREG(status.st_mode)
-                           ? record_file(step, file, status)
+  FileRecord* record = scope.log.valid() && file.get_status(status) == 0 && S_ISREG(status.st_mode)
+                           ? record_file(scope, file, status)
                            : nullptr;
   if (record == nullptr) return call();
-  begin_content_change(step, *record, file, status, flags, changed);
+  begin_content_change(scope, *record, file, status, flags, changed);
   const long result = call();
-  end_call(*record, step.log.tag());
+  end_call(*record, scope.log.tag());
   return result;
 }
 
 long change_attribute(PathArgument file, FileFlag flag, FunctionRef<long()> call) {
   if (journal_tag == 0) return call();
-  const JournalStep step;
+  const JournalScope scope;
   FileStatus status{};
   const bool is_file =
-      step.log.valid() && file.examine(status) == 0 &&
+      scope.log.valid() && file.get_status(status) == 0 &&
       (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode) || S_ISLNK(status.st_mode));
-  FileRecord* record = is_file ? record_file(step, file, status) : nullptr;
+  FileRecord* record = is_file ? record_file(scope, file, status) : nullptr;
   if (record == nullptr) return call();
-  // The new date would hide the one that another writer has left.
+  // Check now, because a new modification time would hide the one that another writer has left.
   uint32_t flags = flag;
-  if (has_other_writer(step, *record, file, status)) flags |= kHasOtherWriter;
-  if (add_flags(*record, flags)) step.log.sync();
+  if (has_other_writer(scope, *record, file, status)) flags |= kHasOtherWriter;
+  if (add_flags(*record, flags)) scope.log.sync();
   if (flag != kDateSet) return call();
-  note_activity(*record, step.log.tag(), read_file_clock(CLOCK_REALTIME), 1);
+  note_activity(*record, scope.log.tag(), read_file_clock(CLOCK_REALTIME), 1);
   const long result = call();
-  if (file.examine(status) == 0) record->date_set = to_nanoseconds(status.st_mtim);
-  end_call(*record, step.log.tag());
+  if (file.get_status(status) == 0) record->date_set = to_nanoseconds(status.st_mtim);
+  end_call(*record, scope.log.tag());
   return result;
 }
 
-int find_write_error(int fd) {
-  if (journal_tag == 0 || (current_log().header().flags & kHasWriteErrors) == 0) return 0;
-  const JournalStep step;
-  FileStatus status{};
-  if (!step.log.valid() || sys(SYS_fstat, fd, &status) < 0 ||
-      (sys(SYS_fcntl, fd, F_GETFL) & O_ACCMODE) == O_RDONLY)
-    return 0;
-  const FileRecord* record = step.log.find_file(status);
-  return record != nullptr ? record->write_error.load() : 0;
+long record_close(int fd, FunctionRef<long()> call) {
+  const int error = find_write_error(forget_descriptor(fd));
+  const long result = call();
+  return error != 0 ? with_errno(-error) : result;
 }
 
 }  // namespace cr

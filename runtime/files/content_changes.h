@@ -1,34 +1,38 @@
-// Records a change to a file's bytes, mode or date before the call that makes it.
+// Records a change to a file's bytes, mode or modification time in the journal, before the call
+// that makes the change.
 #pragma once
 
 #include "runtime/files/real_paths.h"
 
 namespace cr {
 
-// The bytes from `offset` on, to any end.
+// The range from `offset` to the end of the file, however long the file is.
 constexpr Range bytes_from(uint64_t offset) { return {offset, UINT64_MAX}; }
 
-// The record of a file that exists, made if need be. Null if its changes are never taken back. The
-// step's first buffer holds the path afterwards only if the record was made.
-journal::FileRecord* record_file(const JournalStep& step, PathArgument file,
+// Finds or creates the record of an existing file. Returns null if changes to the file are never
+// undone. If it creates the record, the scope's first buffer holds the file's path afterwards.
+journal::FileRecord* record_file(const JournalScope& scope, PathArgument file,
                                  const FileStatus& status);
 
-// Whether the file's size or date shows that someone else has changed it since the job did.
-bool has_other_writer(const JournalStep& step, const journal::FileRecord& record, PathArgument file,
-                      const FileStatus& status);
+// Whether the file's size or modification time shows that someone else has changed it since the job
+// last did.
+bool has_other_writer(const JournalScope& scope, const journal::FileRecord& record,
+                      PathArgument file, const FileStatus& status);
 
-// Looks for other writers, keeps the old bytes in `changed`, and syncs the log if the file is older
-// than the epoch. `flags` are added to the record. The caller ends the call with end_call().
-void begin_content_change(const JournalStep& step, journal::FileRecord& record, PathArgument file,
+// Looks for other writers, saves the old bytes in `changed`, and syncs the log if the file is older
+// than the epoch. Adds `flags` to the record. Call end_call() after making the change.
+void begin_content_change(const JournalScope& scope, journal::FileRecord& record, PathArgument file,
                           const FileStatus& status, uint32_t flags, Range changed);
 void end_call(journal::FileRecord& record, uint32_t tag);
 
-// These make `call`, which returns a negative number and sets errno if it fails.
+// These two record a change, make `call` and return its result. On failure, `call` must return a
+// negative number and set errno.
 long change_by_path(PathArgument file, uint32_t flags, Range changed, FunctionRef<long()> call);
 // `flag` is kModeSet or kDateSet.
 long change_attribute(PathArgument file, journal::FileFlag flag, FunctionRef<long()> call);
 
-// For close(). The errno of a failed write to the file that a checkpoint has learnt of, or 0.
-int find_write_error(int fd);
+// Makes `call`, which closes `fd`. If a checkpoint has consumed the error of a failed write to the
+// file, this fails with that error, as close() would have.
+long record_close(int fd, FunctionRef<long()> call);
 
 }  // namespace cr

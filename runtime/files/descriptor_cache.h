@@ -1,5 +1,6 @@
-// Remembers which record of the journal each descriptor writes to, so that most calls of write()
-// need no further system call. Whatever closes or replaces a descriptor must forget it.
+// Caches which journal record each descriptor writes to, so that most calls of write() need no
+// further system call. Every wrapper that closes or replaces a descriptor must call
+// forget_descriptor().
 #pragma once
 
 #include <atomic>
@@ -10,18 +11,18 @@ namespace cr {
 
 enum class WriteMode : uint8_t {
   kUnknown = 0,
-  kUnrecorded = 1,  // A pipe, a socket, or a file that is never taken back.
+  kUnrecorded = 1,  // A pipe, a socket, or a file whose changes are never undone.
   kInPlace = 2,
   kAppending = 3,
 };
 
-// One word, so that a thread never sees half of it.
+// Fits in one word, so that a thread never reads a partly updated entry.
 struct CachedDescriptor {
-  uint64_t record : 26 = 0;  // Its offset, divided by the alignment.
-  uint64_t tag : 16 = 0;     // The log's.
+  uint64_t record : 26 = 0;  // The record's offset in the log, divided by the alignment.
+  uint64_t tag : 16 = 0;     // The tag of the log that holds the record.
   WriteMode mode : 2 = WriteMode::kUnknown;
   uint64_t second : 8 = 0;      // When the file was last checked for other writers.
-  uint64_t high_bits : 12 = 0;  // Of the descriptor's number.
+  uint64_t high_bits : 12 = 0;  // The bits of the descriptor's number above the cache index.
 };
 static_assert(sizeof(CachedDescriptor) == 8);
 
@@ -40,8 +41,8 @@ inline void cache_descriptor(unsigned fd, CachedDescriptor entry) {
   descriptor_cache[fd % kCachedDescriptors] = __builtin_bit_cast(uint64_t, entry);
 }
 
-// Returns `fd`. It reads first, so that a page of the cache which was never used stays out of
-// images.
+// Returns `fd`. The entry is read before it is cleared, so that an unused page of the cache is
+// never written and stays out of images.
 inline int forget_descriptor(int fd) {
   std::atomic<uint64_t>& entry = descriptor_cache[static_cast<unsigned>(fd) % kCachedDescriptors];
   if (entry.load(std::memory_order_relaxed) != 0) entry = 0;

@@ -44,12 +44,12 @@ bool is_hidden_entry(int directory, const char* name) {
   const Text text = name;
   const bool holds_links = text.starts_with(kLinkDirectoryPrefix.substr(1));
   if (journal_tag == 0 || !(holds_links || text.ends_with(".journal"))) return false;
-  const JournalStep step;
-  if (!step.log.valid() || step.log.directory().empty()) return false;
+  const JournalScope scope;
+  if (!scope.log.valid() || scope.log.directory().empty()) return false;
   if (holds_links)
-    return step.log.has_link_directory([&](Text links) { return base_name(links) == text; });
+    return scope.log.has_link_directory([&](Text links) { return base_name(links) == text; });
   const PathText& journal =
-      step.buffers().first.shorten(0).add(directory_name(step.log.directory()));
+      scope.buffers().first.shorten(0).add(directory_name(scope.log.directory()));
   FileStatus own{};
   FileStatus listed{};
   return text == base_name(journal.text()) &&
@@ -57,10 +57,10 @@ bool is_hidden_entry(int directory, const char* name) {
          sys(SYS_newfstatat, directory, name, &listed, 0) == 0 && same_inode(own, listed);
 }
 
-bool remove_hidden_journal(const JournalStep& step, Text directory) {
-  const Text journal = directory_name(step.log.directory());
-  if (step.log.directory().empty() || directory_name(journal) != directory) return false;
-  const PathText& path = step.buffers().spare.shorten(0).add(journal);
+bool remove_hidden_journal(const JournalScope& scope, Text directory) {
+  const Text journal = directory_name(scope.log.directory());
+  if (scope.log.directory().empty() || directory_name(journal) != directory) return false;
+  const PathText& path = scope.buffers().spare.shorten(0).add(journal);
   bool is_removed = false;
   run_with_own_descriptors([&] {
     size_t entries = 0;
@@ -73,11 +73,11 @@ bool remove_hidden_journal(const JournalStep& step, Text directory) {
 uint64_t visible_links(uint64_t device, uint64_t inode, uint64_t links) {
   if (links < 2 || journal_tag == 0 || (current_log().header().flags & kLinksNamedFile) == 0)
     return links;
-  const JournalStep step;
+  const JournalScope scope;
   FileStatus status{};
   status.st_dev = device;
   status.st_ino = inode;
-  const FileRecord* record = step.log.valid() ? step.log.find_file(status) : nullptr;
+  const FileRecord* record = scope.log.valid() ? scope.log.find_file(status) : nullptr;
   return record != nullptr && record->has(kLinked) ? links - 1 : links;
 }
 

@@ -1,19 +1,20 @@
-// Keeps the journal out of the job's sight, so that a job which archives, searches or counts the
-// files in its directory gets the result that it would without ckpt.
+// Hides the journal from the job, so that a job which archives, searches or counts the files in its
+// directory gets the same result as without ckpt.
 #pragma once
 
 #include "runtime/files/step.h"
 
 namespace cr {
 
-// Whether the entry `name` of the open `directory` is this job's journal, or holds its links.
+// Whether the entry `name` of the open `directory` is this job's journal, or a directory in which
+// the journal keeps links to deleted files.
 bool is_hidden_entry(int directory, const char* name);
 
-// The job cannot empty a directory of what it does not see. If `directory` holds nothing but the
-// journal, this removes the journal and returns true.
-bool remove_hidden_journal(const JournalStep& step, Text directory);
+// Removes the journal and returns true if it is the only entry of `directory`. The job cannot see
+// the journal, and so could never empty that directory itself.
+bool remove_hidden_journal(const JournalScope& scope, Text directory);
 
-// A file's count of links, less the one by which the journal keeps it.
+// Returns a file's link count without the hard link that the journal may hold.
 uint64_t visible_links(uint64_t device, uint64_t inode, uint64_t links);
 
 }  // namespace cr

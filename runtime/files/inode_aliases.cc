@@ -7,7 +7,7 @@
 namespace cr {
 namespace {
 
-constexpr size_t kMostFiles = 1024;
+constexpr size_t kMaxFiles = 1024;
 
 struct OpenInode {
   int fd;
@@ -20,9 +20,9 @@ struct Alias {
   uint64_t reported;
 };
 
-OpenInode open_inodes[kMostFiles];
+OpenInode open_inodes[kMaxFiles];
 size_t open_count = 0;
-Alias aliases[kMostFiles];
+Alias aliases[kMaxFiles];
 size_t alias_count = 0;
 
 const Alias* find_alias(uint64_t device, uint64_t Alias::*side, uint64_t inode) {
@@ -38,7 +38,7 @@ void note_open_inodes(std::span<const int> descriptors) {
   open_count = 0;
   for (const int fd : descriptors) {
     FileStatus status{};
-    if (open_count < kMostFiles && (sys(SYS_fcntl, fd, F_GETFL) & O_ACCMODE) == O_RDWR &&
+    if (open_count < kMaxFiles && (sys(SYS_fcntl, fd, F_GETFL) & O_ACCMODE) == O_RDWR &&
         sys(SYS_fstat, fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_nlink > 0)
       open_inodes[open_count++] = {fd, reported_inode(status.st_dev, status.st_ino)};
   }
@@ -58,8 +58,8 @@ void alias_changed_inodes() {
 
 uint64_t reported_inode(uint64_t device, uint64_t inode) {
   if (const Alias* alias = find_alias(device, &Alias::real, inode)) return alias->reported;
-  // The file that really has a reported number gets one that the aliases have left free, so that no
-  // two files look the same.
+  // If an alias reports this file's real number for another file, use a number that the aliases
+  // have freed, so that no two files appear to be the same.
   while (const Alias* alias = find_alias(device, &Alias::reported, inode)) inode = alias->real;
   return inode;
 }

@@ -1,6 +1,6 @@
-// A file that the job has open may come back on another inode, as a copy or from the image. SQLite
-// compares the number with the one that it first saw, and refuses to write if they differ. So the
-// stat() family goes on reporting the old number.
+// Makes stat() and related calls keep reporting an open file's old inode number. After a restart
+// the file may have another inode, because it was copied or was restored from the image. SQLite
+// compares the number with the one that it first saw, and refuses to write if they differ.
 #pragma once
 
 #include <cstdint>
@@ -8,12 +8,13 @@
 
 namespace cr {
 
-// At a checkpoint. Notes the files that are open for reading and writing.
+// At a checkpoint: notes the inode numbers of the files that are open for reading and writing.
 void note_open_inodes(std::span<const int> descriptors);
-// At a restart, while the other threads are still stopped.
+// At a restart, while the other threads are still stopped: creates an alias for each noted file
+// whose inode number has changed.
 void alias_changed_inodes();
 
-// The number to report for a file.
+// Returns the inode number to report to the job for a file with this real number.
 uint64_t reported_inode(uint64_t device, uint64_t inode);
 
 }  // namespace cr

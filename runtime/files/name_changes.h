@@ -1,5 +1,6 @@
-// Records the creation, removal or renaming of a name before the call that does it. Each function
-// makes `call`, which returns a negative number and sets errno if it fails, and returns its result.
+// Records the creation, removal or renaming of a path in the journal, before the call that does it.
+// Each function makes `call` and returns its result. On failure, `call` must return a negative
+// number and set errno.
 #pragma once
 
 #include "runtime/files/content_changes.h"
@@ -8,33 +9,35 @@ namespace cr {
 
 using FileCall = FunctionRef<long()>;
 
-// mkdir(), symlink(), link(), mknod() and bind(), which fail if the name is taken.
+// For mkdir(), symlink(), link(), mknod() and bind(), which fail if the path exists.
 long create_name(PathArgument name, FileCall call);
 long remove_name(PathArgument name, FileCall call);
 long rename_name(PathArgument from, PathArgument to, unsigned flags, FileCall call);
 
-// One name's part in a call. The step's first buffer holds its real path.
+// Records what one call does to one path, whose real form must be in the scope's first buffer.
+// Construct it before the call, and report the outcome afterwards.
 class NameChange {
  public:
   NameChange() = default;
-  // `occupant` is the file that the call takes the name from, if there is one.
-  NameChange(const JournalStep& step, const FileStatus* occupant);
+  // `old_file` is the file that has the path before the call, or null.
+  NameChange(const JournalScope& scope, const FileStatus* old_file);
 
-  void fail(const JournalStep& step);
-  // `successor` has the name now, if it is not null.
-  void succeed(const JournalStep& step, const journal::FileRecord* successor);
-  // For a call that has made a file, or has given one a further name.
-  journal::FileRecord* succeed_in_creating(const JournalStep& step, PathArgument made);
+  void fail(const JournalScope& scope);
+  // `successor` is the file that has the path now, or null.
+  void succeed(const JournalScope& scope, const journal::FileRecord* successor);
+  // For a call that has created a file, or a new hard link to one.
+  journal::FileRecord* succeed_in_creating(const JournalScope& scope, PathArgument made);
 
  private:
   journal::NameRecord* name_ = nullptr;
-  journal::FileRecord* occupant_ = nullptr;
-  journal::Offset log_end_ = 0;  // Before the call.
-  bool has_kept_occupant_ = false;
-  bool is_occupants_last_name_ = false;
+  journal::FileRecord* old_file_ = nullptr;
+  journal::Offset log_end_ = 0;  // The end of the log before the call.
+  bool has_kept_old_file_ = false;
+  bool is_old_files_last_name_ = false;
 };
 
-// Makes the call, and again if the journal can free the disk space that it lacked at `path`.
-long call_with_room(const JournalStep& step, Text path, FileCall call);
+// Makes the call. If it fails for lack of disk space that the journal holds on the file system of
+// `path`, frees that space and makes the call again.
+long call_with_space_retry(const JournalScope& scope, Text path, FileCall call);
 
 }  // namespace cr

@@ -1,4 +1,4 @@
-// Records what an open() does before it writes: creating the file, or emptying it.
+// Records in the journal that an open() creates a file or truncates it.
 #pragma once
 
 #include "runtime/files/descriptor_cache.h"
@@ -8,15 +8,15 @@ namespace cr {
 
 class OpenChange {
  public:
-  // Records the change. No checkpoint may come until finish().
-  OpenChange(const JournalStep& step, int directory, const char* path, int flags);
+  // Records the change. The caller must keep checkpoints out until it has called finish().
+  OpenChange(const JournalScope& scope, int directory, const char* path, int flags);
 
-  // True for a FIFO or a device, which is no file to record.
+  // True for a FIFO or a device, whose open() may block and needs no record.
   bool may_wait() const { return may_wait_; }
-  // If so, the step's first buffer holds the real path.
+  // If the call creates a file, the scope's first buffer holds its real path.
   bool creates() const { return creates_; }
   // `fd` is negative if the file was opened in another process, or not at all.
-  void finish(const JournalStep& step, bool succeeded, int fd);
+  void finish(const JournalScope& scope, bool succeeded, int fd);
 
  private:
   PathArgument file_;

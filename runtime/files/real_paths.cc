@@ -6,7 +6,7 @@ using namespace journal;
 
 namespace {
 
-constexpr int kMostLinks = 40;
+constexpr int kMaxLinks = 40;
 
 bool read_link_into(const char* link, PathText& target) {
   return target.add_from(
@@ -23,18 +23,19 @@ bool find_descriptors_path(int fd, PathText& real) {
   return real.text().starts_with('/');
 }
 
-// Asking the kernel for a directory's path costs several times as much as examining it.
-bool find_directorys_path(const JournalStep& step, int base, const PathText& directory,
+// Caches the last directory, because asking the kernel for a directory's path costs several times
+// as much as a stat() of it.
+bool find_directorys_path(const JournalScope& scope, int base, const PathText& directory,
                           PathText& real) {
   FileStatus status{};
   if (sys(SYS_newfstatat, base, directory.c_str(), &status, 0) < 0) return false;
-  const Header& header = step.log.header();
+  const Header& header = scope.log.header();
   const uint64_t identity[] = {status.st_dev,    status.st_ino,     header.facts.epoch,
                                header.facts.tag, header.generation, header.directories_removed};
   const uint64_t key =
       hash_bytes(bytes_of(directory.text()),
                  hash_bytes({reinterpret_cast<const uint8_t*>(identity), sizeof identity}, 0));
-  KnownDirectory& known = step.buffers().known;
+  CachedDirectory& known = scope.buffers().known;
   if (known.key != key) {
     bool found = false;
     const auto look_up = [&](int from, const char* path) {
@@ -56,29 +57,29 @@ bool find_directorys_path(const JournalStep& step, int base, const PathText& dir
   return true;
 }
 
-// The path is in the spare buffer.
-bool find_names_path(const JournalStep& step, int base, PathText& real) {
-  PathText& path = step.buffers().spare;
+// Resolves all but the last component of the path in the scope's spare buffer.
+bool find_names_path(const JournalScope& scope, int base, PathText& real) {
+  PathText& path = scope.buffers().spare;
   while (path.text().size() > 1 && path.text().ends_with('/')) path.shorten(path.text().size() - 1);
   StackText<NAME_MAX + 1> name;
   name.add(base_name(path.text()));
   if (name.text().empty() || name.text() == "." || name.text() == "..")
-    return find_directorys_path(step, base, path, real);
+    return find_directorys_path(scope, base, path, real);
   path.shorten(path.text().size() - name.text().size());
   if (!(path.text().empty() ? find_descriptors_path(base, real)
-                            : find_directorys_path(step, base, path, real)))
+                            : find_directorys_path(scope, base, path, real)))
     return false;
   return !real.add(real.text() == "/" ? "" : "/").add(name.text()).full();
 }
 
 }  // namespace
 
-bool find_real_path(const JournalStep& step, PathArgument argument, PathText& real) {
+bool find_real_path(const JournalScope& scope, PathArgument argument, PathText& real) {
   if (argument.path == nullptr) return find_descriptors_path(argument.directory, real);
-  PathText& next = step.buffers().spare;
+  PathText& next = scope.buffers().spare;
   next.shorten(0).add(argument.path);
-  for (int links = 0; links < kMostLinks; links++) {
-    if (!find_names_path(step, argument.directory, real)) return false;
+  for (int links = 0; links < kMaxLinks; links++) {
+    if (!find_names_path(scope, argument.directory, real)) return false;
     if (!argument.follows_link || !read_link_into(real.c_str(), next.shorten(0))) return true;
     if (next.text().starts_with('/')) continue;
     real.shorten(real.text().rfind('/') + 1).add(next.text());

@@ -1,4 +1,5 @@
-// Turns the path of a call into an absolute one without symbolic links, as records need it.
+// Turns the path argument of a call into an absolute path without symbolic links, which is the form
+// that journal records use.
 #pragma once
 
 #include "runtime/files/step.h"
@@ -9,9 +10,9 @@ namespace cr {
 struct PathArgument {
   int directory = AT_FDCWD;
   const char* path = nullptr;
-  bool follows_link = false;  // In its last part.
+  bool follows_link = false;  // Whether a symbolic link in the last component is followed.
 
-  long examine(FileStatus& status) const {
+  long get_status(FileStatus& status) const {
     if (path == nullptr) return sys(SYS_fstat, directory, &status);
     return sys(SYS_newfstatat, directory, path, &status, follows_link ? 0 : AT_SYMLINK_NOFOLLOW);
   }
@@ -22,8 +23,8 @@ inline PathArgument path_with_flags(int directory, const char* path, int at_flag
   return {directory, path, (at_flags & AT_SYMLINK_NOFOLLOW) == 0};
 }
 
-// The file itself need not exist. Uses the step's spare buffer. Returns false if the path cannot be
-// found out, as when its directory is missing or it is longer than PATH_MAX.
-bool find_real_path(const JournalStep& step, PathArgument argument, journal::PathText& real);
+// The file itself need not exist. Overwrites the scope's spare buffer. Returns false if the path
+// cannot be resolved, as when its directory is missing or it is longer than PATH_MAX.
+bool find_real_path(const JournalScope& scope, PathArgument argument, journal::PathText& real);
 
 }  // namespace cr

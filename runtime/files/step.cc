@@ -20,7 +20,8 @@ namespace {
 constexpr size_t kPooledBuffers = 8;
 constexpr size_t kThreadStackSize = 128 * kKiB;
 constexpr unsigned kCloseRangeUnshare = 2;
-// A blocked signal that the thread itself causes would kill the job, not reach its handler.
+// These stay unblocked. If a thread causes one while it is blocked, the kernel kills the job
+// instead of running its handler.
 constexpr SignalSet kSynchronous = signal_bit(SIGSEGV) | signal_bit(SIGBUS) | signal_bit(SIGSYS);
 
 constinit PathBuffers pool[kPooledBuffers];
@@ -36,7 +37,7 @@ PathBuffers* take_buffers() {
   }
 }
 
-void give_back(PathBuffers* buffers) {
+void release_buffers(PathBuffers* buffers) {
   if (buffers >= std::begin(pool) && buffers < std::end(pool)) {
     is_taken[buffers - pool].store(false, std::memory_order_release);
   } else {
@@ -46,7 +47,8 @@ void give_back(PathBuffers* buffers) {
 
 void ask_for_checkpoint_if_due(const Log& log, int64_t now) {
   Header& header = log.header();
-  // A linked program that has never saved itself gets no image that it did not ask for.
+  // A linked program that has never saved itself has no epoch directory, and must not get an image
+  // that it did not ask for.
   if ((header.flags & kAskedForCheckpoint) != 0 || log.directory().empty()) return;
   const bool is_nearly_full = header.end > header.facts.capacity / 4 * 3;
   const bool holds_much =
@@ -57,7 +59,8 @@ void ask_for_checkpoint_if_due(const Log& log, int64_t now) {
 }
 
 int enter_thread(void* work) {
-  // This copies no descriptor, and so closes none of the job's files when the thread ends.
+  // CLOSE_RANGE_UNSHARE over all numbers gives the thread an empty table without copying any
+  // descriptor, so none of the job's files is closed when the thread ends.
   if (forced("no-close-range") || sys(SYS_close_range, 0, UINT_MAX, kCloseRangeUnshare) < 0) {
     constexpr int kFewSlots = 8;
     const bool is_apart = sys(SYS_unshare, CLONE_FILES) == 0;
@@ -69,18 +72,18 @@ int enter_thread(void* work) {
 
 }  // namespace
 
-JournalStep::JournalStep()
+JournalScope::JournalScope()
     : blocked_(kAllSignals & ~kSynchronous), buffers_(take_buffers()), log(current_log()) {}
 
-JournalStep::~JournalStep() {
-  give_back(buffers_);
+JournalScope::~JournalScope() {
+  release_buffers(buffers_);
   if (!log.valid()) return;
   const int64_t now = read_file_clock(CLOCK_REALTIME_COARSE);
   log.sync_if_affordable(now);
   ask_for_checkpoint_if_due(log, now);
 }
 
-bool JournalStep::is_excluded(Text path) const {
+bool JournalScope::is_excluded(Text path) const {
   for (const Text kernel_files : {"/proc", "/sys", "/dev/mqueue"}) {
     if (is_within(path, kernel_files)) return true;
   }
@@ -90,14 +93,14 @@ bool JournalStep::is_excluded(Text path) const {
                          [&](Text pattern) { return Glob::covers(pattern, path); });
 }
 
-bool JournalStep::make_room(uint64_t device) const {
+bool JournalScope::release_journal_space(uint64_t device) const {
   bool has_freed = false;
   if ((errno == ENOSPC || errno == EDQUOT) && log.valid() && log.keeps_old_data())
     run_with_own_descriptors([&] { has_freed = release_old_data(log, device); });
   return has_freed;
 }
 
-void JournalStep::note_unrecorded(const char* name) const {
+void JournalScope::note_unrecorded(const char* name) const {
   log.add_note(NoteKind::kUnrecordedChange, Text(name).substr(0, PATH_MAX));
   log.sync();
 }
@@ -117,7 +120,7 @@ void run_with_own_descriptors(FunctionRef<void()> work) {
       cr_clone(CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_VFORK,
                memory.end, enter_thread, &work, nullptr);
   if (thread < 0) call_on_stack(memory, work);
-  // It has finished, but the kernel lists it for a moment longer.
+  // The thread has finished, but the kernel lists it a moment longer. Wait until it is gone.
   while (thread > 0 && sys(SYS_tgkill, own_pid(), thread, 0) == 0) sys(SYS_sched_yield);
   sys(SYS_munmap, memory.start, memory.size());
 }

@@ -13,11 +13,11 @@ using namespace journal;
 
 namespace {
 
-// After such a pause, another writer's date would be told from the job's.
+// After a pause this long, another writer's modification time can be told apart from the job's.
 constexpr int64_t kPauseWorthChecking = 20 * kMillisecond;
-constexpr uint64_t kMostAppendedAtOnce = uint64_t{1} << 31;  // The kernel's limit for one call.
+constexpr uint64_t kMaxAppendedAtOnce = uint64_t{1} << 31;  // The kernel's limit for one call.
 
-// By value, since a handler of the job's may leave a write with longjmp().
+// A copy and not a pointer to the stack, since a signal handler may leave a write by longjmp().
 constinit CR_THREAD_LOCAL WriteInProgress in_progress;
 
 uint8_t second_of(int64_t time) { return static_cast<uint8_t>(time >> 30); }
@@ -29,9 +29,10 @@ Range range_of(const Write& write) {
   return {std::min(start, kToAnyEnd), std::min(start, kToAnyEnd) + std::min(write.size, kToAnyEnd)};
 }
 
-// The size is added first and the rest taken off later, so that it is never too small.
-void announce(WriteInProgress& progress, FileRecord& record, uint32_t tag, bool appends) {
-  const uint64_t size = appends ? std::min(progress.write.size, kMostAppendedAtOnce) : 0;
+// For an append, adds the whole size to the record before the call. finish() subtracts what was not
+// written, so the recorded size is never too small.
+void note_write_start(WriteInProgress& progress, FileRecord& record, uint32_t tag, bool appends) {
+  const uint64_t size = appends ? std::min(progress.write.size, kMaxAppendedAtOnce) : 0;
   if (appends) record.largest_size.update(tag, [&](uint64_t before) { return before + size; });
   progress.record = &record;
   progress.appended = size;
@@ -52,38 +53,39 @@ bool record_from_cache(WriteInProgress& progress) {
       lacks_old_bytes(record, range_of(write)))
     return false;
   note_activity(record, cached.tag, now, 1);
-  announce(progress, record, cached.tag, appends);
+  note_write_start(progress, record, cached.tag, appends);
   return true;
 }
 
-void record_by_examining(WriteInProgress& progress) {
-  const JournalStep step;
+void record_uncached(WriteInProgress& progress) {
+  const JournalScope scope;
   const Write& write = progress.write;
   progress.record = nullptr;
   progress.tag = journal_tag;
   const PathArgument file{write.fd};
   FileStatus status{};
-  if (!step.log.valid() || file.examine(status) < 0) return;
+  if (!scope.log.valid() || file.get_status(status) < 0) return;
   const long flags = S_ISREG(status.st_mode) ? sys(SYS_fcntl, write.fd, F_GETFL) : O_RDONLY;
-  FileRecord* record = (flags & O_ACCMODE) != O_RDONLY ? record_file(step, file, status) : nullptr;
+  FileRecord* record = (flags & O_ACCMODE) != O_RDONLY ? record_file(scope, file, status) : nullptr;
   const bool is_plain = write.placement <= Placement::kAtOffset;
   CachedDescriptor entry{.mode = WriteMode::kUnrecorded};
   if (record != nullptr) {
     const bool appends = is_plain ? (flags & O_APPEND) != 0 : write.placement == Placement::kAtEnd;
     const uint32_t later = write.placement == Placement::kLater ? kWritableWithoutCalls : 0U;
-    begin_content_change(step, *record, file, status, appends ? 0 : kWrittenInPlace | later,
+    begin_content_change(scope, *record, file, status, appends ? 0 : kWrittenInPlace | later,
                          appends || record->is_new() ? Range() : range_of(write));
-    announce(progress, *record, step.log.tag(), appends);
-    entry.record = step.log.offset_of(*record) / kAlignment;
-    entry.tag = step.log.tag();
+    note_write_start(progress, *record, scope.log.tag(), appends);
+    entry.record = scope.log.offset_of(*record) / kAlignment;
+    entry.tag = scope.log.tag();
     entry.mode = appends ? WriteMode::kAppending : WriteMode::kInPlace;
     entry.second = second_of(read_file_clock(CLOCK_REALTIME_COARSE));
   }
-  // A child of vfork() shares the cache with its parent, but not the descriptors.
+  // A child of vfork() must not fill the cache: it shares its parent's memory but not its
+  // descriptors.
   if ((is_plain || record == nullptr) && own_pid() == job.pid) cache_descriptor(write.fd, entry);
 }
 
-// Whether an append that a checkpoint has interrupted was part of the file before the new epoch.
+// Whether an append that a checkpoint interrupted had reached the file before the new epoch began.
 bool was_done_before_checkpoint(const WriteInProgress& progress) {
   const long end = sys(SYS_lseek, progress.write.fd, 0, SEEK_CUR);
   return static_cast<uint64_t>(end) <= progress.record->facts.size;
@@ -94,21 +96,22 @@ bool was_done_before_checkpoint(const WriteInProgress& progress) {
 RecordedWrite::RecordedWrite(const Write& write) : outer_(in_progress) {
   in_progress = {write, journal_tag.load(std::memory_order_relaxed)};
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  if (!record_from_cache(in_progress)) record_by_examining(in_progress);
+  if (!record_from_cache(in_progress)) record_uncached(in_progress);
 }
 
-bool RecordedWrite::has_made_room() const {
+bool RecordedWrite::has_freed_space() const {
   if (errno != ENOSPC && errno != EDQUOT) return false;
-  const JournalStep step;
+  const JournalScope scope;
   FileStatus status{};
-  return sys(SYS_fstat, in_progress.write.fd, &status) == 0 && step.make_room(status.st_dev);
+  return sys(SYS_fstat, in_progress.write.fd, &status) == 0 &&
+         scope.release_journal_space(status.st_dev);
 }
 
 void RecordedWrite::finish(long written) {
   WriteInProgress done = in_progress;
   if (done.tag != journal_tag.load(std::memory_order_relaxed)) {
     done.write.size = 0;
-    record_by_examining(done);
+    record_uncached(done);
   }
   if (done.record != nullptr) {
     const bool counts = written > 0 && !(done.was_interrupted && was_done_before_checkpoint(done));
@@ -126,7 +129,7 @@ void record_interrupted_write() {
   if (in_progress.write.fd < 0 || in_progress.latest_tag == journal_tag) return;
   in_progress.latest_tag = journal_tag;
   in_progress.was_interrupted = true;
-  record_by_examining(in_progress);
+  record_uncached(in_progress);
 }
 
 }  // namespace cr

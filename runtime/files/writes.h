@@ -1,6 +1,6 @@
-// Records a write through a descriptor. This is on the job's hot path, so the usual case blocks no
-// signal. A checkpoint may therefore fall between the record and the call, and the thread then
-// records the write again, in the new epoch, before it goes on.
+// Records a write through a descriptor in the journal. This is on the job's hot path, so the usual
+// case blocks no signals. A checkpoint may therefore fall between the record and the call. The
+// thread then records the write again, in the new epoch, before it continues.
 #pragma once
 
 #include <cerrno>
@@ -10,19 +10,20 @@
 
 namespace cr {
 
+// Where in the file a write goes.
 enum class Placement : uint8_t {
-  kAtPosition,  // The descriptor's own, or the file's end with O_APPEND.
-  kAtOffset,    // Linux appends even then, with O_APPEND.
+  kAtPosition,  // At the descriptor's position, or at the end with O_APPEND.
+  kAtOffset,    // At the offset, or at the end with O_APPEND, as Linux's pwrite() does.
   kAtEnd,
   kInPlace,  // At the offset, whatever the descriptor's flags.
-  kLater,    // The same, at a time and by means that no wrapper sees.
+  kLater,    // Like kInPlace, but later and unseen by the wrappers, as through mmap().
 };
 
 struct Write {
   int fd = -1;
   Placement placement = Placement::kAtPosition;
   uint64_t offset = 0;
-  uint64_t size = 0;  // At most.
+  uint64_t size = 0;  // An upper bound.
 };
 
 inline constexpr uint64_t kToAnyEnd = uint64_t{1} << 62;
@@ -30,9 +31,9 @@ inline constexpr uint64_t kToAnyEnd = uint64_t{1} << 62;
 // What a thread is writing, and how far that has been recorded.
 struct WriteInProgress {
   Write write;
-  uint32_t latest_tag = 0;  // Of the newest log in which it is recorded, or is about to be.
+  uint32_t latest_tag = 0;  // The newest log in which the write is, or is about to be, recorded.
   journal::FileRecord* record = nullptr;
-  uint32_t tag = 0;       // Of the log that `record` is in.
+  uint32_t tag = 0;       // The log that `record` is in.
   uint64_t appended = 0;  // What has been added to the record's largest size.
   bool was_interrupted = false;
 };
@@ -40,12 +41,13 @@ struct WriteInProgress {
 class RecordedWrite {
  public:
   explicit RecordedWrite(const Write& write);
-  // After a failure: whether the call should be made again, since the journal has freed disk space.
-  bool has_made_room() const;
+  // Call this after a failure. True if the journal has freed disk space, so the call should be
+  // retried.
+  bool has_freed_space() const;
   void finish(long written);
 
  private:
-  WriteInProgress outer_;  // This may be a signal handler's write, within another.
+  WriteInProgress outer_;  // The write that a signal handler interrupted to make this one.
 };
 
 inline bool is_recorded(int fd) {
@@ -59,12 +61,13 @@ auto record_write(const Write& write, Call call) {
   if (!is_recorded(write.fd)) return call();
   RecordedWrite recorded(write);
   auto result = call();
-  if (result < 0 && recorded.has_made_room()) result = call();
+  if (result < 0 && recorded.has_freed_space()) result = call();
   recorded.finish(result);
   return result;
 }
 
-// The last step of the control signal's handler.
+// If a checkpoint has interrupted a write of this thread, records it again in the new epoch. The
+// control signal's handler calls this last.
 void record_interrupted_write();
 
 }  // namespace cr

@@ -8,10 +8,10 @@
 namespace cr {
 namespace {
 
-constexpr size_t kMostCpus = 8192;  // The kernel's limit.
+constexpr size_t kMaxCpus = 8192;  // The kernel's limit.
 
 struct CpuMask {
-  uint8_t bytes[kMostCpus / 8] = {};
+  uint8_t bytes[kMaxCpus / 8] = {};
 
   bool has(uint32_t cpu) const { return (bytes[cpu / 8] >> cpu % 8 & 1) != 0; }
   void add(uint32_t cpu) { bytes[cpu / 8] |= 1 << cpu % 8; }
@@ -21,10 +21,11 @@ struct CpuMask {
 
 struct {
   uint16_t from, to;
-} cpu_moves[kMostCpus];
+} cpu_moves[kMaxCpus];
 size_t move_count = 0;
 
-// No CPU that has moved is also the target of a move, so the order does not matter.
+// Returns whether the mask has changed. No CPU is both the source and the target of a move, so the
+// order of the moves does not matter.
 bool translate(CpuMask& mask) {
   bool has_changed = false;
   for (const auto& move : std::span(cpu_moves, move_count)) {
@@ -36,7 +37,7 @@ bool translate(CpuMask& mask) {
   return has_changed;
 }
 
-// An attributes object owns memory, so it cannot be copied as bytes.
+// Copies field by field, because a pthread_attr_t owns heap memory.
 void copy_all_but_cpus(const pthread_attr_t* from, pthread_attr_t* to) {
   int number = 0;
   size_t size = 0;
@@ -54,7 +55,7 @@ void copy_all_but_cpus(const pthread_attr_t* from, pthread_attr_t* to) {
   }
   if (CR_NEXT(pthread_attr_getguardsize, kInPthread)(from, &size) == 0)
     CR_NEXT(pthread_attr_setguardsize, kInPthread)(to, size);
-  // glibc keeps the stack's end, which is 0 unless the job has provided the stack.
+  // glibc stores the top of the stack, which is 0 unless the job has provided its own stack.
   CR_NEXT(pthread_attr_getstack, kInPthread)(from, &stack, &size);
   if (address_of(stack) + size != 0 && stack != nullptr) {
     CR_NEXT(pthread_attr_setstack, kInPthread)(to, stack, size);
@@ -73,12 +74,12 @@ void copy_all_but_cpus(const pthread_attr_t* from, pthread_attr_t* to) {
 void adopt_cpu_moves(std::span<const MovedCpu> moves) {
   move_count = 0;
   for (const MovedCpu& move : moves) {
-    if (move.from >= kMostCpus || move.to >= kMostCpus || move_count == kMostCpus) continue;
+    if (move.from >= kMaxCpus || move.to >= kMaxCpus || move_count == kMaxCpus) continue;
     cpu_moves[move_count++] = {static_cast<uint16_t>(move.from), static_cast<uint16_t>(move.to)};
   }
 }
 
-long with_present_cpus(size_t size, const cpu_set_t* cpus,
+long with_current_cpus(size_t size, const cpu_set_t* cpus,
                        FunctionRef<long(size_t, const cpu_set_t*)> use) {
   if (move_count == 0 || cpus == nullptr) return use(size, cpus);
   alignas(cpu_set_t) CpuMask mask;
@@ -86,14 +87,14 @@ long with_present_cpus(size_t size, const cpu_set_t* cpus,
   return translate(mask) ? use(sizeof mask, mask.as_set()) : use(size, cpus);
 }
 
-int with_present_cpus(const pthread_attr_t* attributes,
+int with_current_cpus(const pthread_attr_t* attributes,
                       FunctionRef<int(const pthread_attr_t*)> use) {
   if (move_count == 0 || attributes == nullptr) return use(attributes);
   alignas(cpu_set_t) CpuMask mask;
   const auto get_cpus = CR_NEXT(pthread_attr_getaffinity_np, kInPthread, "GLIBC_2.3.4");
   const auto set_cpus = CR_NEXT(pthread_attr_setaffinity_np, kInPthread, "GLIBC_2.3.4");
-  // Attributes that name no CPUs report them all.
-  if (get_cpus(attributes, sizeof mask, mask.as_set()) != 0 || mask.has(kMostCpus - 1) ||
+  // Attributes without a CPU set report every CPU, including the last possible one.
+  if (get_cpus(attributes, sizeof mask, mask.as_set()) != 0 || mask.has(kMaxCpus - 1) ||
       !translate(mask)) {
     return use(attributes);
   }
@@ -107,7 +108,7 @@ int with_present_cpus(const pthread_attr_t* attributes,
 }
 
 long call_sched_setaffinity(const SystemCall& call) {
-  return with_present_cpus(static_cast<unsigned>(call.integer(1)), call.pointer<cpu_set_t>(2),
+  return with_current_cpus(static_cast<unsigned>(call.integer(1)), call.pointer<cpu_set_t>(2),
                            [&](size_t size, const cpu_set_t* cpus) {
                              return sys(SYS_sched_setaffinity, call.integer(0), size, cpus);
                            });

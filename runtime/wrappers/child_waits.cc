@@ -1,4 +1,5 @@
-// The wait family. See runtime/signals/killed_children.h.
+// Wrappers of wait() and related calls, which report how each child ended.
+// runtime/signals/killed_children.h explains why.
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -10,7 +11,7 @@ namespace {
 
 pid_t wait_for_child(pid_t pid, int* status, int options, rusage* usage) {
   ChildWait wait;
-  // Before glibc 2.31, wait4() is no cancellation point.
+  // Prefer waitpid(), because wait4() is not a cancellation point before glibc 2.31.
   const pid_t child = usage == nullptr ? CR_NEXT(waitpid)(pid, wait.status(), options)
                                        : CR_NEXT(wait4)(pid, wait.status(), options, usage);
   if (child <= 0) return child;

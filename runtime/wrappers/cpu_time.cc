@@ -10,7 +10,8 @@
 namespace cr {
 namespace {
 
-// A negative clock id holds the complement of a process or thread id above these bits.
+// A negative clock id holds the complement of a process or thread id, shifted left by three bits.
+// The low bits say whether it is a thread's clock, and give the clock's type.
 constexpr int kIdShift = 3;
 constexpr int kThreadBit = 4;
 constexpr int kTypeMask = 3;
@@ -25,26 +26,26 @@ constexpr clockid_t with_owner(clockid_t clock, int id) {
 
 struct ProcessClocks {
   int64_t cpu_time = 0;
-  Usage own;
-  Usage children;
+  CpuUsage own;
+  CpuUsage children;
 };
 
-// Offsets, which make the kernel's figures the job's.
+// Adding these offsets to the kernel's figures gives the times that the job sees.
 ProcessClocks process_offsets;
 CR_THREAD_LOCAL ThreadClockState thread_offsets;
 
 ProcessClocks process_at_stop;
 
-Usage kernel_usage(int who) {
+CpuUsage kernel_usage(int who) {
   rusage usage{};
   sys(SYS_getrusage, who, &usage);
   return {to_nanoseconds(usage.ru_utime), to_nanoseconds(usage.ru_stime)};
 }
 
-Usage operator+(Usage a, Usage b) { return {a.user + b.user, a.system + b.system}; }
-Usage operator-(Usage a, Usage b) { return {a.user - b.user, a.system - b.system}; }
+CpuUsage operator+(CpuUsage a, CpuUsage b) { return {a.user + b.user, a.system + b.system}; }
+CpuUsage operator-(CpuUsage a, CpuUsage b) { return {a.user - b.user, a.system - b.system}; }
 
-Usage usage_offset(int who) {
+CpuUsage usage_offset(int who) {
   if (who == RUSAGE_THREAD) return thread_offsets.usage;
   return who == RUSAGE_SELF ? process_offsets.own : process_offsets.children;
 }
@@ -91,7 +92,8 @@ CpuClock find_cpu_clock(clockid_t clock) {
   if (owner == 0) return {clock, of_thread ? thread_offsets.cpu_time : process_offsets.cpu_time};
   const KnownThread thread = find_thread(owner);
   if (of_thread) return {with_owner(clock, thread.kernel_id), thread.cpu_time_offset};
-  // The first thread's cached id is what the process's id was.
+  // After a restart with new ids, the job may name the process by its old pid, which is the first
+  // thread's cached id.
   const int pid = own_pid();
   if (owner != pid && thread.kernel_id != pid) return {clock, 0};
   return {with_owner(clock, pid), process_offsets.cpu_time};
@@ -104,7 +106,7 @@ ThreadClockState stop_thread_clock() {
 
 void reread_thread_clock(ThreadClockState& state, int tid, pthread_t thread) {
   const int64_t now = read_clock(with_owner(kThreadBit | kScheduledType, tid));
-  state.cpu_time = std::max(state.cpu_time, now + copy_of(thread_offsets, thread).cpu_time);
+  state.cpu_time = std::max(state.cpu_time, now + thread_local_of(thread_offsets, thread).cpu_time);
 }
 
 int64_t resume_thread_clock(const ThreadClockState& state) {
@@ -155,19 +157,19 @@ CR_WRAPPER int getrusage(int who, rusage* usage) {
   });
 }
 
-// From the finer figures, since two rounded ones might add up to less than before.
+// Computed from getrusage(), since a sum of two values rounded to ticks could go backwards.
 CR_WRAPPER clock_t times(tms* ticks) {
   return without_restart([&] {
     const clock_t now = CR_NEXT(times)(ticks) + tick_offset();
     if (resume_serial == 0 || ticks == nullptr) return now;
-    const Usage own = kernel_usage(RUSAGE_SELF) + process_offsets.own;
-    const Usage children = kernel_usage(RUSAGE_CHILDREN) + process_offsets.children;
+    const CpuUsage own = kernel_usage(RUSAGE_SELF) + process_offsets.own;
+    const CpuUsage children = kernel_usage(RUSAGE_CHILDREN) + process_offsets.children;
     *ticks = {own.user / kTick, own.system / kTick, children.user / kTick, children.system / kTick};
     return now;
   });
 }
 
-// The clock holds the cached id, so it stays valid through restarts.
+// The clock id contains the thread's cached id and not the kernel's, so it survives restarts.
 CR_WRAPPER int pthread_getcpuclockid(pthread_t thread, clockid_t* clock) {
   const int error = CR_NEXT(pthread_getcpuclockid, kInPthread)(thread, clock);
   if (error == 0) *clock = with_owner(*clock, register_cpu_clock(thread, owner_of(*clock)));

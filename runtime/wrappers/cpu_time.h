@@ -1,13 +1,25 @@
-// A restarted process is new to the kernel. The job's CPU-time clocks carry on by an offset.
+// Keeps the job's CPU-time clocks running across restarts. The kernel counts from zero for a
+// restored process, so the wrappers add the time of earlier runs as an offset.
 #pragma once
 
 #include <pthread.h>
 
+#include <cstdint>
 #include <ctime>
 
-#include "runtime/wrappers/hooks.h"
-
 namespace cr {
+
+// CPU time as getrusage() splits it, in nanoseconds.
+struct CpuUsage {
+  int64_t user = 0;
+  int64_t system = 0;
+};
+
+// A thread's CPU time as the job sees it.
+struct ThreadClockState {
+  int64_t cpu_time = 0;
+  CpuUsage usage;
+};
 
 // Negative ids name the clocks of given processes and threads.
 constexpr bool is_cpu_clock(clockid_t clock) {
@@ -15,17 +27,20 @@ constexpr bool is_cpu_clock(clockid_t clock) {
 }
 
 struct CpuClock {
-  clockid_t id;    // As the kernel knows it now.
-  int64_t offset;  // What the job sees beyond the kernel's time.
+  clockid_t id;    // The id that the kernel knows the clock by now.
+  int64_t offset;  // What to add to the kernel's time to get the job's.
 
   timespec to_kernel_time(timespec time) const;
 };
 
-// Any other clock comes back as it is.
+// Translates a clock id of the job's. Other clocks than CPU-time clocks are returned unchanged.
 CpuClock find_cpu_clock(clockid_t clock);
 
+// The stop functions note the job's times at a checkpoint. The resume functions compute new offsets
+// from them after a restart.
 ThreadClockState stop_thread_clock();
-// With all threads stopped. Until then, another may have read a later time than the thread noted.
+// Updates a stopped thread's noted time once all threads have stopped. Until then, another thread
+// may have read a later value of its clock.
 void reread_thread_clock(ThreadClockState& state, int tid, pthread_t thread);
 int64_t resume_thread_clock(const ThreadClockState& state);  // Returns the new offset.
 int64_t stop_process_clocks();

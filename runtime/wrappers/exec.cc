@@ -1,4 +1,5 @@
-// The exec and posix_spawn families. Within glibc these call each other directly.
+// Wrappers of the exec and posix_spawn functions. Inside glibc they call each other directly, so
+// each needs its own wrapper.
 #include <alloca.h>
 #include <fcntl.h>
 #include <unistd.h>
@@ -16,11 +17,11 @@ using Words = char* const*;
 int execute(Lookup lookup, const char* program, Words arguments, Words environment) {
   const bool search = lookup == Lookup::kInPath;
   const auto next = search ? CR_NEXT(execvpe) : CR_NEXT(execve);
-  return launch(
+  return start_program(
       program,
       [&] { return search ? kind_of_command(program) : kind_of_program(AT_FDCWD, program); },
       environment, {},
-      [&](const Launch& how) { return next(program, arguments, how.environment); });
+      [&](const ProgramSetup& setup) { return next(program, arguments, setup.environment); });
 }
 
 enum class AfterArguments : uint8_t { kNothing, kEnvironment };
@@ -87,17 +88,19 @@ CR_WRAPPER int execlp(const char* name, const char* first, ...) {
 }
 
 CR_WRAPPER int fexecve(int fd, Words arguments, Words environment) {
-  return launch(
+  return start_program(
       "a program by its descriptor", [&] { return kind_of_program(fd, ""); }, environment, {},
-      [&](const Launch& how) { return CR_NEXT(fexecve)(fd, arguments, how.environment); });
+      [&](const ProgramSetup& setup) {
+        return CR_NEXT(fexecve)(fd, arguments, setup.environment);
+      });
 }
 
 CR_WRAPPER int execveat(int directory, const char* path, Words arguments, Words environment,
                         int flags) {
-  return launch(
+  return start_program(
       path, [&] { return kind_of_program(directory, path); }, environment, {},
-      [&](const Launch& how) {
-        return with_errno(sys(SYS_execveat, directory, path, arguments, how.environment, flags));
+      [&](const ProgramSetup& setup) {
+        return with_errno(sys(SYS_execveat, directory, path, arguments, setup.environment, flags));
       });
 }
 

@@ -1,6 +1,5 @@
 #include "runtime/wrappers/hooks.h"
 
-#include "runtime/wrappers/cpu_time.h"
 #include "runtime/wrappers/thread_creation.h"
 #include "runtime/wrappers/thread_ids.h"
 #include "runtime/wrappers/waits.h"
@@ -29,13 +28,13 @@ void note_thread_resumed(const ThreadClockState& state) {
 }
 
 int64_t note_process_stopped() {
-  stop_timeline();
+  note_clocks_at_stop();
   return stop_process_clocks();
 }
 
 void note_process_resumed(int64_t monotonic_step) {
   clock_went_back = monotonic_step < 0;
-  resume_timeline();
+  measure_clock_jumps();
   resume_process_clocks();
   forget_resumed_threads();
 }

@@ -42,7 +42,8 @@ void note_descriptor_use(int fd) {
 
 using namespace cr;
 
-// What is then done with the copy or the stream may pass through no wrapper.
+// Duplicating a descriptor or opening a stream on it counts as a use, because the later reads and
+// writes may pass through no wrapper.
 CR_WRAPPER int dup(int fd) {
   note_descriptor_use(fd);
   return forget_descriptor(CR_NEXT(dup)(fd));

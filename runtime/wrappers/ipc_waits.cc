@@ -1,4 +1,4 @@
-// Waits for semaphores, messages and asynchronous requests.
+// Wrappers of the waits for semaphores, System V messages and asynchronous requests.
 #include <aio.h>
 #include <netdb.h>
 #include <semaphore.h>

@@ -1,5 +1,6 @@
-// Carries the job into a program that it starts. All of this may run in a child of vfork(), so it
-// writes only to the stack.
+// Makes a program that the job starts part of the job: preloads the runtime, passes on the job's
+// variables, and keeps signals from killing the program before its runtime is ready. All of this
+// may run in a child of vfork(), so it writes only to the stack.
 #pragma once
 
 #include <spawn.h>
@@ -12,27 +13,28 @@
 
 namespace cr {
 
-struct Launch {
+struct ProgramSetup {
   char* const* environment;
-  SignalSet carried;  // Must be blocked when the program starts. They are in the calling thread.
+  SignalSet blocked_signals;    // Blocked in the caller; must be so when the program starts.
   bool is_unprotected = false;  // The program will probably lack the runtime.
 };
 
-// What the job has asked of posix_spawn().
-struct SignalWishes {
-  bool spawns = false;            // Or else it calls exec.
-  std::optional<SignalSet> mask;  // Or else the calling thread's.
-  SignalSet defaults = 0;
-  bool may_find_another = false;  // Its path is relative, and its actions may change directory.
+// What the job has asked of posix_spawn(). The defaults describe an exec.
+struct SpawnOptions {
+  bool spawns = false;            // False for an exec.
+  std::optional<SignalSet> mask;  // If absent, the calling thread's mask.
+  SignalSet defaults = 0;         // Signals to reset to their default action.
+  bool may_find_another = false;  // A file action may chdir before a relative path is resolved.
 };
 
-// Calls `start`, with no checkpoint in between, and returns its result. `name` is for messages.
-int launch(const char* name, FunctionRef<ProgramKind()> find_kind, char* const* environment,
-           SignalWishes wishes, FunctionRef<int(const Launch&)> start);
+// Prepares the environment and the signals, calls `start` with no checkpoint in between, and
+// returns its result. `name` is used in messages.
+int start_program(const char* name, FunctionRef<ProgramKind()> find_kind, char* const* environment,
+                  SpawnOptions options, FunctionRef<int(const ProgramSetup&)> start);
 
 enum class Lookup : uint8_t { kAsGiven, kInPath };
 
-// posix_spawn() or posix_spawnp().
+// Implements posix_spawn() and posix_spawnp().
 int spawn(Lookup lookup, pid_t* pid, const char* program, const posix_spawn_file_actions_t* actions,
           const posix_spawnattr_t* attributes, char* const* arguments, char* const* environment);
 

@@ -1,5 +1,3 @@
-// Robust and priority-inheritance mutexes hand their owner's cached id to the kernel, which must
-// know it.
 #include "runtime/wrappers/mutex_kinds.h"
 
 #include "runtime/core/wrapped_function.h"
@@ -20,8 +18,9 @@ CR_WRAPPER int pthread_mutexattr_setprotocol(pthread_mutexattr_t* attributes,
                                              int protocol) noexcept {
   if (protocol == PTHREAD_PRIO_INHERIT) {
     cr::asked_for = true;
-    // Waiters for a resumed thread would hang. Without inheritance the mutex still excludes.
-    if (cr::ids_have_moved) protocol = PTHREAD_PRIO_NONE;
+    // With changed ids, the kernel would not find a resumed owner, and waiters would hang. Without
+    // priority inheritance the mutex still gives mutual exclusion.
+    if (cr::ids_have_changed) protocol = PTHREAD_PRIO_NONE;
   }
   return CR_NEXT(pthread_mutexattr_setprotocol, cr::kInPthread)(attributes, protocol);
 }

@@ -1,3 +1,5 @@
+// Notes whether the job uses robust or priority-inheritance mutexes. These pass their owner's
+// cached thread id to the kernel, so they work after a restart only if the ids are kept.
 #pragma once
 
 namespace cr {

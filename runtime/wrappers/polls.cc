@@ -1,4 +1,4 @@
-// Waits for descriptors.
+// Wrappers of poll(), select() and epoll_wait(), and of their variants.
 #include <alloca.h>
 #include <poll.h>
 #include <sys/epoll.h>
@@ -10,16 +10,16 @@
 namespace cr {
 namespace {
 
-// poll() has no effects, so after a trigger it is simply made again.
+// poll() has no side effects, so after a trigger the call is simply repeated.
 template <class Timeout, class Call>
-int persist_polling(Timeout timeout, Call call) {
+int retry_poll(Timeout timeout, Call call) {
   return retry_wait_for(timeout, [&](Timeout left) {
     return wait_without_triggers([&] { return call(left); }, [](int /*ready*/) { return 0; });
   });
 }
 
 template <class Timeout, class Call>
-int persist_on_epoll(int epoll, epoll_event* events, Timeout timeout, Call call) {
+int retry_epoll_wait(int epoll, epoll_event* events, Timeout timeout, Call call) {
   return retry_wait_for(timeout, [&](Timeout left) {
     return wait_without_triggers(
         [&] { return ignore_spurious_wakeup([&] { return call(left); }); },
@@ -27,7 +27,7 @@ int persist_on_epoll(int epoll, epoll_event* events, Timeout timeout, Call call)
   });
 }
 
-// A select() that succeeds overwrites its sets, so they are kept for the next try.
+// A successful select() overwrites its sets, so they are copied in case the call must be repeated.
 template <class Call>
 int select_once(int count, const std::array<fd_set*, 3>& sets, Call call) {
   constexpr int kMostDescriptors = 1 << 16;
@@ -51,30 +51,30 @@ int select_once(int count, const std::array<fd_set*, 3>& sets, Call call) {
 using namespace cr;
 
 CR_WRAPPER int poll(pollfd* fds, nfds_t count, int timeout) {
-  return persist_polling(timeout, [&](int left) { return CR_NEXT(poll)(fds, count, left); });
+  return retry_poll(timeout, [&](int left) { return CR_NEXT(poll)(fds, count, left); });
 }
 
 CR_WRAPPER int ppoll(pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* mask) {
   const MaskedWait wait(mask);
-  return persist_polling(
+  return retry_poll(
       timeout, [&](const timespec* left) { return CR_NEXT(ppoll)(fds, count, left, wait.mask()); });
 }
 
-// _FORTIFY_SOURCE turns the two above into these.
+// _FORTIFY_SOURCE turns poll() and ppoll() into these.
 CR_WRAPPER int __poll_chk(pollfd* fds, nfds_t count, int timeout, size_t size) {
-  return persist_polling(timeout,
-                         [&](int left) { return CR_NEXT(__poll_chk)(fds, count, left, size); });
+  return retry_poll(timeout, [&](int left) { return CR_NEXT(__poll_chk)(fds, count, left, size); });
 }
 
 CR_WRAPPER int __ppoll_chk(pollfd* fds, nfds_t count, const timespec* timeout, const sigset_t* mask,
                            size_t size) {
   const MaskedWait wait(mask);
-  return persist_polling(timeout, [&](const timespec* left) {
+  return retry_poll(timeout, [&](const timespec* left) {
     return CR_NEXT(__ppoll_chk)(fds, count, left, wait.mask(), size);
   });
 }
 
-// The kernel leaves the sets alone when it fails, but writes the time left into the timeout.
+// When select() fails, the kernel leaves the sets unchanged but writes the time left into
+// `timeout`.
 CR_WRAPPER int select(int count, fd_set* readable, fd_set* writable, fd_set* exceptional,
                       timeval* timeout) {
   const timeval whole = timeout != nullptr ? *timeout : timeval{};
@@ -102,14 +102,14 @@ CR_WRAPPER int pselect(int count, fd_set* readable, fd_set* writable, fd_set* ex
 }
 
 CR_WRAPPER int epoll_wait(int fd, epoll_event* events, int count, int timeout) {
-  return persist_on_epoll(fd, events, timeout,
+  return retry_epoll_wait(fd, events, timeout,
                           [&](int left) { return CR_NEXT(epoll_wait)(fd, events, count, left); });
 }
 
 CR_WRAPPER int epoll_pwait(int fd, epoll_event* events, int count, int timeout,
                            const sigset_t* mask) {
   const MaskedWait wait(mask);
-  return persist_on_epoll(fd, events, timeout, [&](int left) {
+  return retry_epoll_wait(fd, events, timeout, [&](int left) {
     return CR_NEXT(epoll_pwait)(fd, events, count, left, wait.mask());
   });
 }
@@ -117,7 +117,7 @@ CR_WRAPPER int epoll_pwait(int fd, epoll_event* events, int count, int timeout,
 CR_WRAPPER int epoll_pwait2(int fd, epoll_event* events, int count, const timespec* timeout,
                             const sigset_t* mask) {
   const MaskedWait wait(mask);
-  return persist_on_epoll(fd, events, timeout, [&](const timespec* left) {
+  return retry_epoll_wait(fd, events, timeout, [&](const timespec* left) {
     return CR_NEXT(epoll_pwait2, Home{35})(fd, events, count, left, wait.mask());
   });
 }

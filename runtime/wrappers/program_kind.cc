@@ -3,22 +3,20 @@
 #include <elf.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <climits>
 #include <cstdlib>
 #include <cstring>
 
 #include "ckpt/sys/file.h"
+#include "ckpt/sys/preload.h"
 #include "ckpt/sys/stack_text.h"
 
 namespace cr {
 namespace {
 
 // The kernel's limits on scripts.
-constexpr int kMostInterpreters = 5;
+constexpr int kMaxInterpreters = 5;
 constexpr size_t kFirstLineSize = 256;
-
-constexpr size_t kSegmentsToRead = 8;
 
 bool is_executable_file(int directory, const char* path) {
   FileStatus status{};
@@ -26,33 +24,12 @@ bool is_executable_file(int directory, const char* path) {
          (status.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH)) != 0;
 }
 
-bool gains_privilege(int fd) {
-  FileStatus status{};
-  sys(SYS_fstat, fd, &status);
-  return (status.st_mode & (S_ISUID | S_ISGID)) != 0 ||
-         sys(SYS_fgetxattr, fd, "security.capability", nullptr, 0) > 0 ||
-         sys(SYS_getuid) != sys(SYS_geteuid) || sys(SYS_getgid) != sys(SYS_getegid);
-}
-
 ProgramKind kind_of_elf(int fd, const Elf64_Ehdr& header) {
-  if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != kElfMachine) {
-    return ProgramKind::kForeign;
-  }
-  Elf64_Phdr segments[kSegmentsToRead];
-  for (size_t first = 0; first < header.e_phnum; first += kSegmentsToRead) {
-    const size_t count = std::min(kSegmentsToRead, header.e_phnum - first);
-    const size_t size = count * sizeof *segments;
-    const uint64_t offset = header.e_phoff + first * sizeof *segments;
-    if (sys(SYS_pread64, fd, segments, size, offset) != static_cast<long>(size)) break;
-    for (const Elf64_Phdr& segment : std::span(segments, count)) {
-      if (segment.p_type != PT_INTERP) continue;
-      char loader[kFirstLineSize] = {};
-      sys(SYS_pread64, fd, loader, sizeof loader - 1, segment.p_offset);
-      if (std::strstr(loader, "ld-musl") != nullptr) return ProgramKind::kForeign;
-      return gains_privilege(fd) ? ProgramKind::kClosed : ProgramKind::kEnterable;
-    }
-  }
-  return ProgramKind::kClosed;
+  const Linkage linkage = read_linkage(fd, header);
+  if (linkage == Linkage::kStatic) return ProgramKind::kIgnoresPreload;
+  if (linkage != Linkage::kGlibc) return ProgramKind::kIncompatible;
+  return read_privileges(fd).may_disable_preload() ? ProgramKind::kIgnoresPreload
+                                                   : ProgramKind::kLoadsRuntime;
 }
 
 // The directories of PATH. An empty entry, even the last, means the current one.
@@ -82,8 +59,8 @@ ProgramKind kind_of_program(int directory, const char* path) {
   StackText<32> by_number;
   if (path == nullptr) return ProgramKind::kMissing;
   if (*path == '\0') path = by_number.add("/proc/self/fd/").add_number(directory).c_str();
-  for (int depth = 0; depth <= kMostInterpreters; depth++) {
-    // First, since opening a FIFO or a device has effects.
+  for (int depth = 0; depth <= kMaxInterpreters; depth++) {
+    // Check before opening, because opening a FIFO or a device has side effects.
     if (!is_executable_file(directory, path)) return ProgramKind::kMissing;
     const Fd file(sys(SYS_openat, directory, path, O_RDONLY | O_CLOEXEC));
     std::memset(start, 0, sizeof start);
@@ -99,7 +76,7 @@ ProgramKind kind_of_program(int directory, const char* path) {
     directory = AT_FDCWD;
     path = interpreter;
   }
-  return ProgramKind::kClosed;
+  return ProgramKind::kIgnoresPreload;
 }
 
 ProgramKind kind_of_command(const char* name) {
@@ -107,7 +84,7 @@ ProgramKind kind_of_command(const char* name) {
   for (SearchPath path; !path.is_at_end();) {
     StackText<PATH_MAX / 4> candidate;  // The caller may be a thread with the smallest stack.
     candidate.add(path.take_directory()).add("/").add(name);
-    if (candidate.full()) return ProgramKind::kClosed;
+    if (candidate.full()) return ProgramKind::kIgnoresPreload;
     if (is_executable_file(AT_FDCWD, candidate.c_str()) &&
         sys(SYS_access, candidate.c_str(), X_OK) == 0) {
       return kind_of_program(AT_FDCWD, candidate.c_str());

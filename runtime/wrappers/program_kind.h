@@ -1,4 +1,5 @@
-// Whether the runtime will be loaded into a program that is about to start. Uses only the stack.
+// Predicts whether the runtime will be loaded into a program that the job is about to start. It
+// finds the file as exec would, and uses only the stack.
 #pragma once
 
 #include <cstdint>
@@ -6,19 +7,19 @@
 namespace cr {
 
 enum class ProgramKind : uint8_t {
-  kMissing,  // The call will fail, as it does for most directories in PATH.
-  kEnterable,
-  kClosed,   // Static, set-uid, or not to be read. It ignores LD_PRELOAD, but may pass it on.
-  kForeign,  // 32-bit, or for another libc. Its loader would complain of the runtime.
+  kMissing,  // The exec will fail, as it does for most directories in PATH.
+  kLoadsRuntime,
+  kIgnoresPreload,  // Static, set-uid or unreadable. It may still pass LD_PRELOAD on.
+  kIncompatible,    // 32-bit or for another libc. Its dynamic linker would reject the runtime.
 };
 
-// An empty path means the descriptor itself. Follows #! lines.
+// Follows #! lines. An empty path means that `directory` is a descriptor of the program itself.
 ProgramKind kind_of_program(int directory, const char* path);
 
-// The same for a name that is looked up in PATH.
+// Like kind_of_program(), for a name that is looked up in PATH.
 ProgramKind kind_of_command(const char* name);
 
-// Whether what that lookup finds depends on the current directory.
+// Whether the result of looking up `name` in PATH depends on the current directory.
 bool is_command_relative(const char* name);
 
 }  // namespace cr

@@ -16,7 +16,7 @@ namespace cr {
 
 struct SeccompFilter {
   const SeccompFilter* previous;
-  uint64_t serial;  // Filters that are installed later have higher ones.
+  uint64_t serial;  // Increases in the order of installation.
   unsigned flags;
   bool by_prctl;
   uint16_t length;
@@ -30,7 +30,7 @@ constexpr unsigned kAllThreads = SECCOMP_FILTER_FLAG_TSYNC;
 constexpr unsigned kAllThreadsWithErrno = 1 << 4;  // SECCOMP_FILTER_FLAG_TSYNC_ESRCH
 
 CR_THREAD_LOCAL const SeccompFilter* thread_filter;
-// The newest that was installed in all threads at once.
+// The newest filter that was installed in all threads at once.
 std::atomic<const SeccompFilter*> process_filter = nullptr;
 std::atomic<uint64_t> last_serial = 0;
 
@@ -43,7 +43,7 @@ constexpr int kCheckpointCalls[] = {
     SYS_socket,       SYS_sendmsg,        SYS_recvmsg,      SYS_ioprio_get, SYS_get_robust_list,
     SYS_rseq,         SYS_membarrier,     SYS_personality,  SYS_getitimer,  SYS_get_mempolicy};
 
-// Before the filter is in force, since it may forbid the message.
+// Call this before installing the filter, which may forbid writing the warning.
 void warn_if_fatal_to_checkpoints(bool is_strict, const sock_fprog* program) {
   const auto is_fatal = [&](int call) {
     return is_fatal_under({program->filter, program->len}, call);
@@ -60,7 +60,7 @@ void warn_if_fatal_to_checkpoints(bool is_strict, const sock_fprog* program) {
 }
 
 long install_and_record(const SystemCall& call, unsigned flags) {
-  // Mapped first, since the filter may forbid that too.
+  // Map the memory first, since the new filter may forbid mmap().
   const long memory = map_anonymous(sizeof(SeccompFilter));
   const SeccompFilter* previous = own_seccomp_filter();
   const long result = call.make();
@@ -93,8 +93,9 @@ long call_seccomp(const SystemCall& call) {
                                   : call.integer(0) == SECCOMP_SET_MODE_FILTER;
   const unsigned flags = by_prctl ? 0 : call.integer(1);
   if (is_strict || is_filter) warn_if_fatal_to_checkpoints(is_strict, call.pointer<sock_fprog>(2));
-  // A filter that is left unrecorded has the checkpoint refused. An earlier filter may forbid
-  // getpid(), so a child of vfork() is not told from its parent, which is then refused too.
+  // A filter that is not recorded makes checkpoints fail. An earlier filter may forbid getpid(), so
+  // a child of vfork() cannot be told from its parent. Its filter is recorded in their shared
+  // memory, and the parent's checkpoints then fail too.
   if (!is_filter || (flags & kNewListener) != 0) return call.make();
   ckpt_disable();
   const long result = install_and_record(call, flags);
@@ -131,7 +132,7 @@ long reinstall_filters(const SeccompFilter* installed, const SeccompFilter* newe
     const SeccompFilter* next = newest;
     while (next->previous != installed) next = next->previous;
     const sock_fprog program{next->length, const_cast<sock_filter*>(next->program)};
-    // By the same call if possible, since an earlier filter may forbid the other.
+    // Use the job's own system call if possible, since an earlier filter may forbid the other one.
     const long result = next->by_prctl && !in_all_threads
                             ? sys(SYS_prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program)
                             : sys(SYS_seccomp, SECCOMP_SET_MODE_FILTER,

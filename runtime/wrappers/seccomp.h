@@ -1,5 +1,5 @@
-// Only root can read a seccomp filter back. So the runtime keeps a copy of each one that the job
-// installs through libc, and installs the copies again after a restart.
+// Keeps a copy of each seccomp filter that the job installs through libc, and installs the copies
+// again after a restart. Only root could read a filter back from the kernel.
 #pragma once
 
 #include "ckpt/sys/result.h"
@@ -7,13 +7,15 @@
 
 namespace cr {
 
-// A filter with all that were installed before it. Threads share them as they do in the kernel.
+// A filter, linked to the filters installed before it. Threads share these lists as they do in the
+// kernel.
 struct SeccompFilter;
 
 // Makes a call of seccomp() or prctl(PR_SET_SECCOMP), and returns the kernel's result.
 long call_seccomp(const SystemCall& call);
 
-// The calling thread's newest filter, or null. A new thread must be told its creator's.
+// Returns the calling thread's newest filter, or null. A new thread must pass its creator's newest
+// filter to inherit_seccomp_filter().
 const SeccompFilter* own_seccomp_filter();
 void inherit_seccomp_filter(const SeccompFilter* filter);
 

@@ -1,4 +1,6 @@
-// A trigger signal that the job sends to its own processes keeps its ordinary meaning.
+// Wrappers of the calls that send signals. They tell the supervisor when the job sends a trigger
+// signal to its own processes, so that the signal keeps its ordinary meaning and causes no
+// eviction.
 #include <unistd.h>
 
 #include <csignal>
@@ -19,7 +21,8 @@ int send_as_member(pid_t target, int signal, Send send) {
     return send();
   }
   note_sent_trigger(signal);
-  // A restart between the two steps would bring a supervisor that has not heard of us.
+  // Keep checkpoints out between the announcement and the signal. A restart in between would bring
+  // a new supervisor that has not had the announcement.
   const SignalsBlocked blocked;
   announce_signal_sender(job.membership.supervisor);
   return send();
@@ -36,7 +39,7 @@ int signal_group(pid_t group, int signal) {
       ask_keeper(membership.supervisor, SupervisorQuery::Kind::kLeadersGroup).value_or(0));
   if (kind == LeadersGroup::kNone) return result;
   errno = saved_errno;
-  // In a pid namespace the group has no id, so only its own members can name it.
+  // Inside a pid namespace the supervisor's group has no id, so its members must name it as 0.
   if (kind == LeadersGroup::kSupervisors && sys(SYS_getpgid, 0) == sys(SYS_getpgid, group)) {
     return CR_NEXT(kill)(0, signal);
   }
@@ -47,7 +50,7 @@ int signal_group(pid_t group, int signal) {
 
 int signal_process_or_group(pid_t target, int signal) {
   const bool is_group = target < -1 && target != INT_MIN;
-  target = is_group ? -present_pid(-target) : present_pid(target);
+  target = is_group ? -current_pid(-target) : current_pid(target);
   return send_as_member(target, signal, [&] {
     return is_group ? signal_group(-target, signal) : CR_NEXT(kill)(target, signal);
   });
@@ -64,11 +67,11 @@ CR_WRAPPER int killpg(pid_t group, int signal) {
   return group < 0 ? with_errno(-EINVAL) : signal_process_or_group(-group, signal);
 }
 
-// A shell that has resumed with a new id takes the terminal back under its old one.
-CR_WRAPPER int tcsetpgrp(int fd, pid_t group) { return CR_NEXT(tcsetpgrp)(fd, present_pid(group)); }
+// A shell that has resumed with a new pid still uses its old one to take back the terminal.
+CR_WRAPPER int tcsetpgrp(int fd, pid_t group) { return CR_NEXT(tcsetpgrp)(fd, current_pid(group)); }
 
 CR_WRAPPER int sigqueue(pid_t pid, int signal, sigval value) {
-  pid = present_pid(pid);
+  pid = current_pid(pid);
   return send_as_member(pid, signal, [&] { return CR_NEXT(sigqueue)(pid, signal, value); });
 }
 

@@ -1,5 +1,5 @@
-// To the kernel, credentials belong to a thread. glibc changes them in all threads by signalling
-// each under its cached id, so once ids have moved this file does it in glibc's place.
+#include "runtime/wrappers/set_id.h"
+
 #include <ckpt.h>
 #include <dirent.h>
 #include <grp.h>
@@ -12,7 +12,6 @@
 #include "ckpt/sys/futex.h"
 #include "ckpt/sys/stack_text.h"
 #include "runtime/core/wrapped_function.h"
-#include "runtime/wrappers/hooks.h"
 #include "runtime/wrappers/thread_ids.h"
 
 namespace cr {
@@ -21,8 +20,8 @@ namespace {
 constexpr uid_t kUnchanged = -1;
 constexpr int64_t kAskAgainAfter = 20 * kMillisecond;
 
-// Making one of these calls twice does no more than making it once.
-struct Change {
+// A system call that sets credentials. It is idempotent, so a thread may safely make it twice.
+struct CredentialChange {
   long call;
   long first, second, third;
 
@@ -39,8 +38,8 @@ struct Credentials {
 };
 
 CR_CLEARED_IN_CHILD Mutex change_mutex;
-Change current_change;
-FutexWord open_ticket = 0;  // Of the request that is being waited for, or 0.
+CredentialChange current_change;
+FutexWord open_ticket = 0;  // Identifies the request that is being waited for, or is 0.
 uint32_t last_ticket = 0;
 std::atomic<bool> any_changed = false;
 
@@ -53,7 +52,7 @@ Credentials own_credentials() {
   return own;
 }
 
-// The first thread stays listed after its end, and signals to it go unanswered.
+// A first thread that has exited stays listed in /proc, but never answers a signal.
 bool has_ended(int tid) {
   StackText<48> path;
   path.add("/proc/self/task/").add_number(tid).add("/exe");
@@ -85,8 +84,9 @@ void change_in_listed_threads(int directory) {
   }
 }
 
-// A thread may make another before its turn, so this goes round until none had anything to change.
-long change_in_all_threads(const Change& change) {
+// A thread may create another before it is asked to change, so the loop repeats until a pass
+// changes no thread.
+long change_in_all_threads(const CredentialChange& change) {
   const Locked locked(change_mutex);
   current_change = change;
   for (bool first = true;; first = false) {
@@ -100,12 +100,13 @@ long change_in_all_threads(const Change& change) {
   }
 }
 
-// Checkpoints wait meanwhile: the signals that are on their way would not outlive a restart.
+// Calls `usual`, which is glibc's function, or `direct` if ids have changed. Checkpoints are
+// deferred meanwhile, because the signals in flight to other threads would not survive a restart.
 template <class Usual, class Direct>
 int with_every_thread(Usual usual, Direct direct) {
   if (!job.active || own_pid() != job.pid) return usual();
   ckpt_disable();
-  const int result = ids_have_moved ? with_errno(direct()) : usual();
+  const int result = ids_have_changed ? with_errno(direct()) : usual();
   const int error = errno;
   ckpt_enable();
   errno = error;

@@ -1,5 +1,5 @@
-// system() and popen(). glibc's start the shell where no wrapper can reach, and with `environ`,
-// which cannot be swapped under other threads.
+// Reimplements system() and popen(). glibc's versions start the shell without passing through a
+// wrapper, and use `environ`, which cannot be replaced safely while other threads run.
 #include <paths.h>
 #include <pthread.h>
 #include <sys/wait.h>
@@ -13,7 +13,8 @@
 #include "runtime/wrappers/launch.h"
 #include "runtime/wrappers/waits.h"
 
-// Cleanup that needs no exceptions. Null before glibc 2.34 in a program without threads.
+// Cancellation cleanup that works without exceptions. Before glibc 2.34, these are null in a
+// program that is not linked with libpthread.
 extern "C" [[gnu::weak]] void _pthread_cleanup_push(_pthread_cleanup_buffer*, void (*)(void*),
                                                     void*);
 extern "C" [[gnu::weak]] void _pthread_cleanup_pop(_pthread_cleanup_buffer*, int);
@@ -24,12 +25,12 @@ namespace {
 constexpr int kShellNotRun = W_EXITCODE(127, 0);
 constexpr int kKeyboardSignals[] = {SIGINT, SIGQUIT};
 
-// Each has a page of its own, which costs little beside starting a shell.
+// A command started by popen(). Each record takes a whole page, which is cheap next to a shell.
 struct PipedCommand {
   PipedCommand* next;
   FILE* stream;
   int fd;
-  ino_t pipe;  // The job may have closed the stream with fclose(), and used the number again.
+  ino_t pipe;  // Detects that the job has used fclose() and reused the descriptor number.
   pid_t pid;
 };
 
@@ -53,21 +54,22 @@ int await_status(pid_t pid) {
   return status;
 }
 
-// Returns those that the job itself does not ignore.
-SignalSet ignore_keyboard() {
+// Ignores SIGINT and SIGQUIT, as system() must. Returns those that the job was not already
+// ignoring.
+SignalSet ignore_keyboard_signals() {
   const Locked locked(shell_mutex);
   struct sigaction ignore {};
   ignore.sa_handler = SIG_IGN;
-  SignalSet heeded = 0;
+  SignalSet not_ignored = 0;
   for (size_t i = 0; i < std::size(kKeyboardSignals); i++) {
     if (running_commands == 0) sigaction(kKeyboardSignals[i], &ignore, &keyboard_actions[i]);
-    if (keyboard_actions[i].sa_handler != SIG_IGN) heeded |= signal_bit(kKeyboardSignals[i]);
+    if (keyboard_actions[i].sa_handler != SIG_IGN) not_ignored |= signal_bit(kKeyboardSignals[i]);
   }
   running_commands++;
-  return heeded;
+  return not_ignored;
 }
 
-void heed_keyboard() {
+void restore_keyboard_signals() {
   const Locked locked(shell_mutex);
   if (--running_commands > 0) return;
   for (size_t i = 0; i < std::size(kKeyboardSignals); i++) {
@@ -78,7 +80,7 @@ void heed_keyboard() {
 void abandon_command(void* pid) {
   sys(SYS_kill, *static_cast<pid_t*>(pid), SIGKILL);
   sys_retry(SYS_wait4, *static_cast<pid_t*>(pid), nullptr, 0, nullptr);
-  heed_keyboard();
+  restore_keyboard_signals();
 }
 
 int await_status_or_cancellation(pid_t pid) {
@@ -91,18 +93,18 @@ int await_status_or_cancellation(pid_t pid) {
 }
 
 int run_command(const char* command) {
-  const sigset_t heeded = to_sigset(ignore_keyboard());
+  const sigset_t not_ignored = to_sigset(ignore_keyboard_signals());
   const SignalsBlocked blocked(signal_bit(SIGCHLD));
   const sigset_t mask = to_sigset(blocked.previous());
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setsigmask(&attributes, &mask);
-  posix_spawnattr_setsigdefault(&attributes, &heeded);
+  posix_spawnattr_setsigdefault(&attributes, &not_ignored);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
   pid_t pid = 0;
   const int error = start_shell(&pid, command, nullptr, &attributes);
   const int status = error == 0 ? await_status_or_cancellation(pid) : kShellNotRun;
-  heed_keyboard();
+  restore_keyboard_signals();
   if (error != 0) errno = error;
   return status;
 }
@@ -113,11 +115,11 @@ ino_t inode_of(int fd) {
   return status.st_ino;
 }
 
-// The command must not hold the pipes of earlier ones open.
+// The new shell closes the pipes of earlier popen() calls, as POSIX requires.
 int start_piped_shell(pid_t* pid, const char* command, int far_end, int its_number) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  // Before glibc 2.29, a dup2 onto itself does not clear the flag.
+  // Before glibc 2.29, a dup2 action onto the same number does not clear FD_CLOEXEC.
   if (far_end == its_number) sys(SYS_fcntl, far_end, F_SETFD, 0);
   int error = posix_spawn_file_actions_adddup2(&actions, far_end, its_number);
   for (const PipedCommand* other = piped_commands; other != nullptr; other = other->next) {
@@ -157,7 +159,7 @@ FILE* open_piped_command(const char* command, bool reading, bool close_on_exec) 
   return stream;
 }
 
-// Returns 0 if the stream is not one of ours.
+// Returns the command's pid, or 0 if the stream did not come from open_piped_command().
 pid_t forget_piped_command(const FILE* stream) {
   const Locked locked(shell_mutex);
   for (PipedCommand** link = &piped_commands; *link != nullptr; link = &(*link)->next) {

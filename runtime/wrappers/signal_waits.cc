@@ -1,4 +1,4 @@
-// Waits for signals.
+// Wrappers of the calls that wait for signals.
 #include <unistd.h>
 
 #include "runtime/signals/triggers.h"
@@ -36,7 +36,8 @@ using namespace cr;
 
 CR_WRAPPER int sigsuspend(const sigset_t* mask) { return suspend(mask); }
 
-// With signals blocked between two tries, the one that should end the wait cannot slip through.
+// Uses sigsuspend() with signals blocked between retries, so that the signal which should end the
+// wait cannot be handled unnoticed in between.
 CR_WRAPPER int pause() {
   sigset_t all;
   sigfillset(&all);

@@ -9,7 +9,8 @@
 namespace cr {
 namespace {
 
-// An event bears only the data that the job chose, so a signalfd's must be known beforehand.
+// An epoll event carries only data that the job chose. To recognise a signalfd's events, its watch
+// must be noted when the job adds it.
 struct EpollWatch {
   int epoll = -1;
   int fd = -1;
@@ -35,7 +36,7 @@ bool is_stale(int epoll, const epoll_event& event) {
     if (watch.epoll != epoll || watch.event.data.u64 != event.data.u64) continue;
     pollfd readable{.fd = watch.fd, .events = POLLIN};
     if (!is_signalfd(watch.fd) || sys_retry(SYS_poll, &readable, 1, 0) != 0) continue;
-    // A one-shot watch has been used up by the event that the job does not get.
+    // Re-arm the watch, since with EPOLLONESHOT the dropped event has disabled it.
     sys(SYS_epoll_ctl, epoll, EPOLL_CTL_MOD, watch.fd, &watch.event);
     return true;
   }

@@ -1,5 +1,5 @@
-// A signalfd takes signals without a handler. These keep a trigger from outside from the job all
-// the same: the job neither reads it, nor sees the descriptor become ready for it.
+// Hides external trigger signals from a job that takes signals through a signalfd, where no handler
+// runs. The job neither reads such a trigger nor sees the descriptor become ready for it.
 #pragma once
 
 #include <sys/epoll.h>
@@ -15,8 +15,10 @@ extern std::atomic<bool> may_have_signalfd;
 
 bool is_signalfd(int fd);
 
-// For a signal that the job has taken. `serial` and `pid` are from before it did. A restart since
-// then came of an eviction, which the same signal must not bring about again.
+// Whether a signal that the job has dequeued is an external trigger and must be hidden. If so, it
+// becomes a request. `serial` and `pid` are resume_serial and job.pid from before the dequeuing. If
+// a restart has happened since, the signal has already caused its eviction and must not cause
+// another.
 bool is_meant_for_ckpt(const siginfo_t& info, uint32_t serial, int pid);
 
 // Removes the triggers from what read() has returned, and returns the size that is left.
@@ -25,8 +27,9 @@ ssize_t filter_signalfd_records(int fd, void* data, ssize_t size, uint32_t seria
 // Removes the events of signalfds that are no longer ready, and returns how many are left.
 int filter_epoll_events(int epoll, epoll_event* events, int count);
 
-// Makes one try of a wait for descriptors, inside retry_wait(). If a trigger may be what ended it,
-// `revise` gets its result and says how many descriptors to report. With none, the wait goes on.
+// Makes one attempt at a wait for descriptors, inside retry_wait(). If a trigger may have ended the
+// wait, `revise` gets the result and returns how many descriptors to report. If that is 0,
+// retry_wait() repeats the wait.
 template <class Wait, class Revise>
 int wait_without_triggers(Wait wait, Revise revise) {
   const uint32_t triggers_before = outside_trigger_count();

@@ -1,4 +1,5 @@
-// The sleep family. Within glibc these call each other directly, so each needs its wrapper.
+// Wrappers of sleep() and related calls. Inside glibc they call each other directly, so each needs
+// its own wrapper.
 #include <unistd.h>
 
 #include "runtime/wrappers/cpu_time.h"
@@ -11,7 +12,7 @@ int sleep_once(clockid_t clock, int flags, const timespec* time, timespec* left)
   return with_errno(-CR_NEXT(clock_nanosleep)(clock, flags, time, left));
 }
 
-// CPU time does not pass in an image, so the kernel's remainder is exact.
+// No CPU time passes between a checkpoint and a restart, so the kernel's remainder is exact.
 int sleep_on_cpu_clock(clockid_t clock, const timespec* duration, timespec& left) {
   return retry_wait([&](bool again) {
     return sleep_once(find_cpu_clock(clock).id, 0, again ? &left : duration, &left);
@@ -27,7 +28,7 @@ int sleep_until(clockid_t clock, const timespec* deadline) {
   });
 }
 
-// `remainder` may be `duration`, which must stay as it is until the end.
+// `remainder` may point to `duration`, so it is written only after the last retry.
 int sleep_on(clockid_t clock, const timespec* duration, timespec* remainder) {
   timespec left{};
   const int result = is_cpu_clock(clock) ? sleep_on_cpu_clock(clock, duration, left)
@@ -38,8 +39,8 @@ int sleep_on(clockid_t clock, const timespec* duration, timespec* remainder) {
   return result;
 }
 
-// Returns the error's number and leaves errno alone.
-int sleep_quietly(clockid_t clock, int flags, const timespec* time, timespec* remainder) {
+// Returns an error number, and leaves errno unchanged.
+int sleep_keeping_errno(clockid_t clock, int flags, const timespec* time, timespec* remainder) {
   const int saved_errno = errno;
   const int result =
       (flags & TIMER_ABSTIME) != 0 ? sleep_until(clock, time) : sleep_on(clock, time, remainder);
@@ -55,7 +56,7 @@ using namespace cr;
 
 CR_WRAPPER int clock_nanosleep(clockid_t clock, int flags, const timespec* time,
                                timespec* remainder) {
-  return sleep_quietly(clock, flags, time, remainder);
+  return sleep_keeping_errno(clock, flags, time, remainder);
 }
 
 CR_WRAPPER int nanosleep(const timespec* duration, timespec* remainder) {
@@ -73,7 +74,7 @@ CR_WRAPPER unsigned sleep(unsigned seconds) {
 }
 
 CR_WRAPPER int thrd_sleep(const timespec* duration, timespec* remainder) {
-  const int error = sleep_quietly(CLOCK_REALTIME, 0, duration, remainder);
+  const int error = sleep_keeping_errno(CLOCK_REALTIME, 0, duration, remainder);
   if (error == 0) return 0;
   return error == EINTR ? -1 : -2;
 }

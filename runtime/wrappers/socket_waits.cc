@@ -1,5 +1,5 @@
-// Calls on sockets. The kernel restarts one by itself, unless the socket has a timeout or some
-// bytes have moved. See transfers.h.
+// Wrappers of the blocking calls on sockets. After a signal, the kernel restarts such a call by
+// itself unless the socket has a timeout or some bytes have been transferred. See transfers.h.
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -23,7 +23,7 @@ bool await_socket(int fd, Direction direction, const Countdown& countdown) {
 namespace {
 
 template <class Function, class... Args>
-auto persist_on_socket(Direction direction, int flags, Function function, int fd, Args... args) {
+auto retry_socket_call(Direction direction, int flags, Function function, int fd, Args... args) {
   if ((flags & MSG_DONTWAIT) != 0) return function(fd, args...);
   const Countdown countdown(true);
   return retry_wait([&](bool again) {
@@ -33,7 +33,7 @@ auto persist_on_socket(Direction direction, int flags, Function function, int fd
   });
 }
 
-// Whether the call would have gone on until its buffers were done with.
+// Whether the call, if not interrupted, would have transferred all of its buffers.
 bool moves_all(int fd, Direction direction, int flags) {
   int type = 0;
   socklen_t size = sizeof type;
@@ -42,7 +42,8 @@ bool moves_all(int fd, Direction direction, int flags) {
          (direction == Direction::kOut || (flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL);
 }
 
-// `pieces()` gives the call's buffers. It is used only once the kernel has accepted them.
+// `pieces()` returns the call's buffers. It is called only after the kernel has accepted the
+// pointers.
 template <class Pieces, class Call>
 ssize_t transfer_on_socket(int fd, Direction direction, int flags, Pieces pieces, Call call) {
   if ((flags & MSG_DONTWAIT) != 0) return call();
@@ -81,7 +82,7 @@ ssize_t transfer_message(Direction direction, Function function, int fd, Header*
 
 using namespace cr;
 
-// The connection goes on being made, and a second call waits for it.
+// After an interruption the kernel goes on connecting, and a second connect() waits for the result.
 CR_WRAPPER int connect(int fd, const sockaddr* peer, socklen_t size) {
   const NestedWait nested;
   const Countdown countdown(true);
@@ -95,11 +96,11 @@ CR_WRAPPER int connect(int fd, const sockaddr* peer, socklen_t size) {
 }
 
 CR_WRAPPER int accept(int fd, sockaddr* peer, socklen_t* size) {
-  return persist_on_socket(Direction::kIn, 0, CR_NEXT(accept), fd, peer, size);
+  return retry_socket_call(Direction::kIn, 0, CR_NEXT(accept), fd, peer, size);
 }
 
 CR_WRAPPER int accept4(int fd, sockaddr* peer, socklen_t* size, int flags) {
-  return persist_on_socket(Direction::kIn, 0, CR_NEXT(accept4), fd, peer, size, flags);
+  return retry_socket_call(Direction::kIn, 0, CR_NEXT(accept4), fd, peer, size, flags);
 }
 
 CR_WRAPPER ssize_t recv(int fd, void* data, size_t size, int flags) {
@@ -112,7 +113,7 @@ CR_WRAPPER ssize_t recvfrom(int fd, void* data, size_t size, int flags, sockaddr
                          peer_size);
 }
 
-// _FORTIFY_SOURCE turns the two above into these.
+// _FORTIFY_SOURCE turns recv() and recvfrom() into these.
 CR_WRAPPER ssize_t __recv_chk(int fd, void* data, size_t size, size_t room, int flags) {
   return transfer_buffer(Direction::kIn, flags, CR_NEXT(__recv_chk), fd, data, size, room, flags);
 }
@@ -128,7 +129,7 @@ CR_WRAPPER ssize_t recvmsg(int fd, msghdr* message, int flags) {
 }
 
 CR_WRAPPER int recvmmsg(int fd, mmsghdr* messages, unsigned count, int flags, timespec* timeout) {
-  return persist_on_socket(Direction::kIn, flags, CR_NEXT(recvmmsg), fd, messages, count, flags,
+  return retry_socket_call(Direction::kIn, flags, CR_NEXT(recvmmsg), fd, messages, count, flags,
                            timeout);
 }
 
@@ -147,5 +148,5 @@ CR_WRAPPER ssize_t sendmsg(int fd, const msghdr* message, int flags) {
 }
 
 CR_WRAPPER int sendmmsg(int fd, mmsghdr* messages, unsigned count, int flags) {
-  return persist_on_socket(Direction::kOut, flags, CR_NEXT(sendmmsg), fd, messages, count, flags);
+  return retry_socket_call(Direction::kOut, flags, CR_NEXT(sendmmsg), fd, messages, count, flags);
 }

@@ -1,5 +1,5 @@
-// libc's syscall(), through which libraries make the calls that libc has no function for. Its entry
-// is in x86_64/system_call.S.
+// The wrapper of libc's syscall(), through which libraries make the calls that libc has no function
+// for. It passes each call to the code that wraps it. The entry point is in x86_64/system_call.S.
 #include "runtime/wrappers/system_call.h"
 
 #include <linux/futex.h>
@@ -29,10 +29,10 @@ namespace {
 
 long kernel_result(long libc_result) { return libc_result == -1 ? -errno : libc_result; }
 
-// Makes a wait until a signal of ckpt's is not the cause of its EINTR. Its timeout, if it has one
-// that the kernel does not count down in place, is the argument at `index`.
+// Repeats a wait while one of ckpt's signals is the cause of its EINTR. The argument at `index` is
+// a timeout that the kernel does not update, so each retry gets the time that is left.
 template <class Timeout>
-long persist_raw(SystemCall call, int index, Timeout timeout) {
+long retry_raw_wait(SystemCall call, int index, Timeout timeout) {
   const NestedWait nested;
   return kernel_result(retry_wait_for(timeout, [&](Timeout left) {
     call.arguments[index] = syscall_word(left);
@@ -40,20 +40,20 @@ long persist_raw(SystemCall call, int index, Timeout timeout) {
   }));
 }
 
-long persist_raw(const SystemCall& call) {
+long retry_raw_wait(const SystemCall& call) {
   const NestedWait nested;
   return kernel_result(retry_wait([&](bool) { return cr_libc_result(call.make()); }));
 }
 
-long persist_with_timespec(const SystemCall& call, int index) {
-  return persist_raw(call, index, call.pointer<const timespec>(index));
+long retry_raw_wait_with_timespec(const SystemCall& call, int index) {
+  return retry_raw_wait(call, index, call.pointer<const timespec>(index));
 }
 
 // The kernel restarts a futex wait by itself unless it has a timeout.
 long wait_on_futex(SystemCall call) {
   const int command = call.integer(1) & FUTEX_CMD_MASK;
   const auto* timeout = call.pointer<const timespec>(3);
-  if (command == FUTEX_WAIT && timeout != nullptr) return persist_with_timespec(call, 3);
+  if (command == FUTEX_WAIT && timeout != nullptr) return retry_raw_wait_with_timespec(call, 3);
   if (command != FUTEX_WAIT_BITSET || timeout == nullptr) return call.make();
   const clockid_t clock =
       (call.integer(1) & FUTEX_CLOCK_REALTIME) != 0 ? CLOCK_REALTIME : CLOCK_MONOTONIC;
@@ -64,7 +64,8 @@ long wait_on_futex(SystemCall call) {
   }));
 }
 
-// Not through libc's write(): an allocator or a sanitizer makes this call to keep clear of that.
+// Avoids libc's write(), because allocators and sanitizers use syscall() to stay out of that
+// function.
 long write_raw(const SystemCall& call) {
   const int fd = call.integer(0);
   const auto move = [&](const void* data, size_t size) {
@@ -91,7 +92,8 @@ long exchange_action(const SystemCall& call) {
 long dispatch(const SystemCall& call) {
   switch (call.number) {
     case SYS_io_uring_setup:
-      // A ring cannot be saved, and libraries that probe for one fall back to ordinary I/O.
+      // An io_uring cannot be saved. Libraries that probe for it fall back to ordinary I/O on
+      // ENOSYS.
       return job.membership.io_uring ? call.make() : -ENOSYS;
     case SYS_rt_sigaction:
       return exchange_action(call);
@@ -102,12 +104,12 @@ long dispatch(const SystemCall& call) {
     case SYS_select:
     case SYS_pselect6:
     case SYS_ppoll:
-      return persist_raw(call);
+      return retry_raw_wait(call);
     case SYS_poll:
-      return persist_raw(call, 2, call.integer(2));
+      return retry_raw_wait(call, 2, call.integer(2));
     case SYS_epoll_wait:
     case SYS_epoll_pwait:
-      return persist_raw(call, 3, call.integer(3));
+      return retry_raw_wait(call, 3, call.integer(3));
 
     // These go to the runtime's wrappers of the same name.
     case SYS_nanosleep:
@@ -150,7 +152,7 @@ long dispatch(const SystemCall& call) {
 
 }  // namespace
 
-// Not through CR_NEXT: an allocator may call this while dlsym() is allocating.
+// Does not use CR_NEXT, because an allocator may call syscall() while dlsym() is allocating.
 extern "C" long cr_wrapped_syscall(long number, long a, long b, long c, long d, long e, long f) {
   const SystemCall call{static_cast<int>(number), {a, b, c, d, e, f}};
   return cr_libc_result(job.active ? dispatch(call) : call.make());

@@ -1,4 +1,4 @@
-// A system call that the job makes through libc's syscall().
+// The number and arguments of a system call, in a form that wrappers can inspect and pass on.
 #pragma once
 
 #include "ckpt/sys/syscall.h"

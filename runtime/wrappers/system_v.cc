@@ -1,4 +1,5 @@
-// System V objects belong to no process, so these tell a checkpoint which of them are the job's.
+// Wrappers that note the ids of the System V IPC objects that the job gets. These objects belong to
+// no process, so a checkpoint could not otherwise tell which are the job's.
 #include <sys/msg.h>
 #include <sys/sem.h>
 #include <sys/shm.h>

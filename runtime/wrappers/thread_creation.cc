@@ -1,6 +1,4 @@
-// Calls that may make a thread. With its first, glibc takes the control signal for itself.
 #include "runtime/wrappers/thread_creation.h"
-#include "runtime/wrappers/files/contents.h"
 
 #include <aio.h>
 #include <mqueue.h>
@@ -10,24 +8,26 @@
 #include "runtime/core/wrapped_function.h"
 #include "runtime/signals/control_signal.h"
 #include "runtime/wrappers/affinity.h"
+#include "runtime/wrappers/files/contents.h"
 #include "runtime/wrappers/seccomp.h"
 #include "runtime/wrappers/thread_ids.h"
 
 namespace cr {
 namespace {
 
-// What a new thread is to run, until it has started. These spare the creator malloc and waiting.
-struct Start {
+// Passes a new thread its function and argument. A fixed pool lets the creator avoid both malloc
+// and waiting for the thread to start.
+struct ThreadStart {
   std::atomic<bool> taken;
   void (*body)();
   void* argument;
   const SeccompFilter* filter;
 };
-Start starts[128];
+ThreadStart starts[128];
 
-Start& take_start() {
+ThreadStart& take_start() {
   for (;;) {
-    for (Start& start : starts) {
+    for (ThreadStart& start : starts) {
       if (!start.taken && !start.taken.exchange(true)) return start;
     }
     sys(SYS_sched_yield);
@@ -36,17 +36,17 @@ Start& take_start() {
 
 template <class Result>
 Result begin_thread(void* place) {
-  Start& start = *static_cast<Start*>(place);
+  ThreadStart& start = *static_cast<ThreadStart*>(place);
   const auto body = reinterpret_cast<Result (*)(void*)>(start.body);
   void* argument = start.argument;
   inherit_seccomp_filter(start.filter);
   start.taken = false;
-  if (ids_have_moved) avoid_cached_ids();
+  if (ids_have_changed) avoid_cached_ids();
   return body(argument);
 }
 
 template <class Result>
-Result reclaim_after(Result result) {
+Result reclaim_control_signal_after(Result result) {
   if (job.active) claim_control_signal();
   return result;
 }
@@ -55,14 +55,15 @@ Result reclaim_after(Result result) {
 template <class Result, class Create>
 int create_with(Create create, Result (*body)(void*), void* argument) {
   const SeccompFilter* filter = own_seccomp_filter();
-  if (!ids_have_moved && filter == nullptr) return reclaim_after(create(body, argument));
-  Start& start = take_start();
+  if (!ids_have_changed && filter == nullptr)
+    return reclaim_control_signal_after(create(body, argument));
+  ThreadStart& start = take_start();
   start.body = reinterpret_cast<void (*)()>(body);
   start.argument = argument;
   start.filter = filter;
   const int error = create(begin_thread<Result>, &start);
   if (error != 0) start.taken = false;
-  return reclaim_after(error);
+  return reclaim_control_signal_after(error);
 }
 
 }  // namespace
@@ -70,14 +71,14 @@ int create_with(Create create, Result (*body)(void*), void* argument) {
 int create_thread(pthread_t* thread, const pthread_attr_t* attributes, void* (*body)(void*),
                   void* argument) {
   const auto next = CR_NEXT(pthread_create, kInPthread);
-  return with_present_cpus(attributes, [&](const pthread_attr_t* present) {
+  return with_current_cpus(attributes, [&](const pthread_attr_t* present) {
     return create_with([&](auto entry, void* data) { return next(thread, present, entry, data); },
                        body, argument);
   });
 }
 
 void reset_thread_creation_after_fork() {
-  for (Start& start : starts) {
+  for (ThreadStart& start : starts) {
     if (start.taken) start.taken = false;
   }
 }
@@ -99,46 +100,48 @@ CR_WRAPPER int thrd_create(thrd_t* thread, thrd_start_t body, void* argument) {
 }
 
 CR_WRAPPER int mq_notify(mqd_t queue, const sigevent* event) {
-  return reclaim_after(CR_NEXT(mq_notify, kInRealtime)(queue, event));
+  return reclaim_control_signal_after(CR_NEXT(mq_notify, kInRealtime)(queue, event));
 }
 
 CR_WRAPPER int getaddrinfo_a(int mode, gaicb* requests[], int count, sigevent* event) {
-  return reclaim_after(CR_NEXT(getaddrinfo_a, kInAsyncLookup)(mode, requests, count, event));
+  return reclaim_control_signal_after(
+      CR_NEXT(getaddrinfo_a, kInAsyncLookup)(mode, requests, count, event));
 }
 
 CR_WRAPPER int aio_read(aiocb* request) {
-  return reclaim_after(CR_NEXT(aio_read, kInRealtime)(request));
+  return reclaim_control_signal_after(CR_NEXT(aio_read, kInRealtime)(request));
 }
 
 CR_WRAPPER int aio_read64(aiocb64* request) {
-  return reclaim_after(CR_NEXT(aio_read64, kInRealtime)(request));
+  return reclaim_control_signal_after(CR_NEXT(aio_read64, kInRealtime)(request));
 }
 
 CR_WRAPPER int aio_write(aiocb* request) {
   record_queued_write(*request);
-  return reclaim_after(CR_NEXT(aio_write, kInRealtime)(request));
+  return reclaim_control_signal_after(CR_NEXT(aio_write, kInRealtime)(request));
 }
 
 CR_WRAPPER int aio_write64(aiocb64* request) {
   record_queued_write(*request);
-  return reclaim_after(CR_NEXT(aio_write64, kInRealtime)(request));
+  return reclaim_control_signal_after(CR_NEXT(aio_write64, kInRealtime)(request));
 }
 
 CR_WRAPPER int aio_fsync(int operation, aiocb* request) {
-  return reclaim_after(CR_NEXT(aio_fsync, kInRealtime)(operation, request));
+  return reclaim_control_signal_after(CR_NEXT(aio_fsync, kInRealtime)(operation, request));
 }
 
 CR_WRAPPER int aio_fsync64(int operation, aiocb64* request) {
-  return reclaim_after(CR_NEXT(aio_fsync64, kInRealtime)(operation, request));
+  return reclaim_control_signal_after(CR_NEXT(aio_fsync64, kInRealtime)(operation, request));
 }
 
 CR_WRAPPER int lio_listio(int mode, aiocb* const requests[], int count, sigevent* event) {
   record_queued_writes(requests, count);
-  return reclaim_after(CR_NEXT(lio_listio, kInRealtime, "GLIBC_2.4")(mode, requests, count, event));
+  return reclaim_control_signal_after(
+      CR_NEXT(lio_listio, kInRealtime, "GLIBC_2.4")(mode, requests, count, event));
 }
 
 CR_WRAPPER int lio_listio64(int mode, aiocb64* const requests[], int count, sigevent* event) {
   record_queued_writes(requests, count);
-  return reclaim_after(
+  return reclaim_control_signal_after(
       CR_NEXT(lio_listio64, kInRealtime, "GLIBC_2.4")(mode, requests, count, event));
 }

@@ -1,3 +1,5 @@
+// Wrappers of the calls that may create a thread. When glibc creates its first thread, it installs
+// its own handler for the control signal, so the runtime must claim that signal again.
 #pragma once
 
 #include <pthread.h>

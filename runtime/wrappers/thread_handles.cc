@@ -1,4 +1,5 @@
-// Calls that take a thread's handle and give its cached id to the kernel.
+// Wrappers of the pthread functions that pass a thread's cached id to the kernel. After a restart
+// with new ids, they make the system call themselves with the right id. See thread_ids.h.
 #include <sys/wait.h>
 
 #include <cstring>
@@ -16,17 +17,17 @@ namespace {
 constexpr int kCancelSignal = 32;
 constexpr size_t kNameSize = 16;
 
-// Calls `usual` if glibc knows the thread's id, and otherwise `direct` with the kernel's. The first
-// returns an error's number, and the second the kernel's result.
+// Calls `usual` if glibc's cached id for the thread is right, and otherwise `direct` with the
+// kernel's id. `usual` returns an error number, and `direct` returns the kernel's result.
 template <class Usual, class Direct>
-int on_thread(pthread_t thread, Usual usual, Direct direct) {
-  if (moved_id(thread) == 0) {
+int call_on_thread(pthread_t thread, Usual usual, Direct direct) {
+  if (changed_kernel_id(thread) == 0) {
     const int error = usual();
-    if (error == 0 || moved_id(thread) == 0) return error;  // Or else a restart came in between.
+    if (error == 0 || changed_kernel_id(thread) == 0) return error;  // Else a restart intervened.
   }
   {
     const SignalsBlocked blocked;
-    if (const int tid = moved_id(thread); tid != 0) {
+    if (const int tid = changed_kernel_id(thread); tid != 0) {
       const long result = direct(tid);
       return result < 0 ? static_cast<int>(-result) : 0;
     }
@@ -34,7 +35,7 @@ int on_thread(pthread_t thread, Usual usual, Direct direct) {
   return usual();
 }
 
-// A thread that is just ending counts as having got the signal, as in glibc.
+// As in glibc, signalling a thread that is just exiting counts as a success.
 long signal_thread(int tid, int signal) {
   const long result = sys(SYS_tgkill, own_pid(), tid, signal);
   return result == -ESRCH && signal != 0 ? 0 : result;
@@ -48,7 +49,7 @@ long read_affinity(int tid, size_t size, cpu_set_t* cpus) {
   return filled;
 }
 
-// Reads or writes the thread's name, as `call` says.
+// Reads or writes the thread's name in /proc. `call` is SYS_read or SYS_write.
 long transfer_name(int tid, long call, int access, const char* name, size_t size) {
   StackText<48> path;
   path.add("/proc/self/task/").add_number(tid).add("/comm");
@@ -58,8 +59,9 @@ long transfer_name(int tid, long call, int access, const char* name, size_t size
 
 int cancel(pthread_t thread) { return CR_NEXT(pthread_cancel, kInPthread)(thread); }
 
-// glibc would signal, and so cancel, the thread that now has the cached id. From a task that shares
-// everything with the caller but its process id, that signal finds nobody.
+// glibc would signal, and so cancel, the other thread whose kernel id equals the target's cached
+// id. So call glibc from a task that shares everything with the caller except its pid: tgkill()
+// then finds no thread.
 int cancel_from_outside(pthread_t thread) {
   constexpr size_t kStackSize = 256 << 10;  // glibc may load its unwinder.
   const long stack = map_anonymous(kStackSize);
@@ -75,7 +77,7 @@ int cancel_from_outside(pthread_t thread) {
 }
 
 bool has_id_of_another(pthread_t thread) {
-  return thread != pthread_self() && moved_id(thread) != 0 &&
+  return thread != pthread_self() && changed_kernel_id(thread) != 0 &&
          sys(SYS_tgkill, own_pid(), cached_id(thread), 0) == 0;
 }
 
@@ -88,13 +90,13 @@ using namespace cr;
 CR_WRAPPER int pthread_kill(pthread_t thread, int signal) {
   const auto next = signal == 0 ? CR_NEXT(pthread_kill, kInPthread, "GLIBC_2.2.5")
                                 : CR_NEXT(pthread_kill, kInPthread);
-  return on_thread(
+  return call_on_thread(
       thread, [&] { return next(thread, signal); },
       [&](int tid) { return is_reserved(signal) ? -EINVAL : signal_thread(tid, signal); });
 }
 
 CR_WRAPPER int pthread_sigqueue(pthread_t thread, int signal, sigval value) {
-  return on_thread(
+  return call_on_thread(
       thread, [&] { return CR_NEXT(pthread_sigqueue, kInPthread)(thread, signal, value); },
       [&](int tid) -> long {
         if (is_reserved(signal)) return -EINVAL;
@@ -108,18 +110,19 @@ CR_WRAPPER int pthread_sigqueue(pthread_t thread, int signal, sigval value) {
       });
 }
 
-// glibc marks the thread, and signals it only if it is waiting. ESRCH says that it tried to.
+// glibc marks the thread as cancelled, and signals it only if it is in a cancellable wait. ESRCH
+// means that glibc tried to, with the stale id, so the signal is sent again with the right one.
 CR_WRAPPER int pthread_cancel(pthread_t thread) {
   const int error = has_id_of_another(thread) ? cancel_from_outside(thread) : cancel(thread);
-  if (error != ESRCH || moved_id(thread) == 0) return error;
-  return on_thread(
+  if (error != ESRCH || changed_kernel_id(thread) == 0) return error;
+  return call_on_thread(
       thread, [] { return 0; }, [](int tid) { return signal_thread(tid, kCancelSignal); });
 }
 
 CR_WRAPPER int pthread_getname_np(pthread_t thread, char* name, size_t size) {
   const auto usual = [&] { return CR_NEXT(pthread_getname_np, kInPthread)(thread, name, size); };
   if (thread == pthread_self() || size < kNameSize) return usual();
-  return on_thread(thread, usual, [&](int tid) {
+  return call_on_thread(thread, usual, [&](int tid) {
     const long length = transfer_name(tid, SYS_read, O_RDONLY, name, kNameSize);
     if (length > 0) name[length - 1] = '\0';  // In place of the newline.
     return length;
@@ -130,12 +133,12 @@ CR_WRAPPER int pthread_setname_np(pthread_t thread, const char* name) {
   const auto usual = [&] { return CR_NEXT(pthread_setname_np, kInPthread)(thread, name); };
   const size_t size = std::strlen(name);
   if (thread == pthread_self() || size >= kNameSize) return usual();
-  return on_thread(thread, usual,
-                   [&](int tid) { return transfer_name(tid, SYS_write, O_WRONLY, name, size); });
+  return call_on_thread(
+      thread, usual, [&](int tid) { return transfer_name(tid, SYS_write, O_WRONLY, name, size); });
 }
 
 CR_WRAPPER int pthread_getaffinity_np(pthread_t thread, size_t size, cpu_set_t* cpus) {
-  return on_thread(
+  return call_on_thread(
       thread, [&] { return CR_NEXT(pthread_getaffinity_np, kInPthread)(thread, size, cpus); },
       [&](int tid) { return read_affinity(tid, size, cpus); });
 }
@@ -143,15 +146,15 @@ CR_WRAPPER int pthread_getaffinity_np(pthread_t thread, size_t size, cpu_set_t* 
 CR_WRAPPER int pthread_setaffinity_np(pthread_t thread, size_t size, const cpu_set_t* cpus) {
   const auto next = CR_NEXT(pthread_setaffinity_np, kInPthread);
   const auto pin = [&](size_t present_size, const cpu_set_t* present) -> long {
-    return on_thread(
+    return call_on_thread(
         thread, [&] { return next(thread, present_size, present); },
         [&](int tid) { return sys(SYS_sched_setaffinity, tid, present_size, present); });
   };
-  return static_cast<int>(with_present_cpus(size, cpus, pin));
+  return static_cast<int>(with_current_cpus(size, cpus, pin));
 }
 
 CR_WRAPPER int pthread_getschedparam(pthread_t thread, int* policy, sched_param* parameters) {
-  return on_thread(
+  return call_on_thread(
       thread, [&] { return CR_NEXT(pthread_getschedparam)(thread, policy, parameters); },
       [&](int tid) {
         const long found = sys(SYS_sched_getscheduler, tid);
@@ -162,26 +165,27 @@ CR_WRAPPER int pthread_getschedparam(pthread_t thread, int* policy, sched_param*
 }
 
 CR_WRAPPER int pthread_setschedparam(pthread_t thread, int policy, const sched_param* parameters) {
-  return on_thread(
+  return call_on_thread(
       thread, [&] { return CR_NEXT(pthread_setschedparam)(thread, policy, parameters); },
       [&](int tid) { return sys(SYS_sched_setscheduler, tid, policy, parameters); });
 }
 
 CR_WRAPPER int pthread_setschedprio(pthread_t thread, int priority) {
   const sched_param parameters{priority};
-  return on_thread(
+  return call_on_thread(
       thread, [&] { return CR_NEXT(pthread_setschedprio, kInPthread)(thread, priority); },
       [&](int tid) { return sys(SYS_sched_setparam, tid, &parameters); });
 }
 
-// The CPU set is the last thing that glibc fills in, and the only one for which it needs the id.
-// When that fails, the attributes own no memory yet and the rest of them stands.
+// The CPU set is the last attribute that glibc fills in, and the only one that needs the thread's
+// id. If that fails, the other attributes are valid and own no memory yet, so only the set is added
+// here.
 CR_WRAPPER int pthread_getattr_np(pthread_t thread, pthread_attr_t* attributes) {
   const int error = CR_NEXT(pthread_getattr_np, kInPthread)(thread, attributes);
-  if ((error != 0 && error != ESRCH) || moved_id(thread) == 0) return error;
+  if ((error != 0 && error != ESRCH) || changed_kernel_id(thread) == 0) return error;
   cpu_set_t cpus[8];  // The kernel supports at most 8192 CPUs.
   long size = 0;
-  on_thread(
+  call_on_thread(
       thread, [] { return 0; },
       [&](int tid) { return size = read_affinity(tid, sizeof cpus, cpus); });
   if (size <= 0) return 0;

@@ -8,29 +8,30 @@
 #include "ckpt/sys/futex.h"
 #include "ckpt/sys/log.h"
 #include "runtime/core/wrapped_function.h"
-#include "runtime/wrappers/timeline.h"
+#include "runtime/wrappers/without_restart.h"
 
 namespace cr {
 namespace {
 
-// The kernel gives out no id this large, so adding it makes one that only glibc knows.
+// The kernel gives out no id this large, so adding it makes a cached id that equals no kernel id.
 constexpr int kIdLimit = 1 << 22;
 
 struct OwnId {
-  int kernel_id;  // 0 if glibc has the same.
+  int kernel_id;  // 0 if it equals the cached id.
   bool resumed;
 };
 CR_THREAD_LOCAL OwnId own_id;
 
-std::atomic<uint64_t> cached_id_offset = 0;  // Within a descriptor.
+std::atomic<uint64_t> cached_id_offset = 0;  // Where the cached id lies in glibc's struct pthread.
 
-// The threads that the last restart brought back. It is written only while all are stopped.
+// The threads that the last restart restored. Entries are added only while all threads are stopped.
 KnownThread first_threads[64];
-std::span<KnownThread> room = first_threads;
+std::span<KnownThread> thread_table = first_threads;
 size_t resumed_count = 0;
 constinit Mutex table_mutex;
 
-// Of the process that was restarted with a new id. Its children remember them too.
+// The old and the current pid of a process that was restarted with a new id. Its children inherit
+// both.
 int first_pid = 0;
 int first_pid_now = 0;
 
@@ -40,18 +41,18 @@ std::atomic_ref<int> cached_id_in(pthread_t thread) {
 
 // The old table stays mapped, since a thread may have been stopped while reading it.
 void grow_table() {
-  const size_t size = room.size() * 16;
+  const size_t size = thread_table.size() * 16;
   const long start = map_anonymous(size * sizeof(KnownThread));
   if (start < 0) die("no memory is left for the table of the job's threads");
-  std::ranges::copy(room, pointer_to<KnownThread>(start));
-  room = {pointer_to<KnownThread>(start), size};
+  std::ranges::copy(thread_table, pointer_to<KnownThread>(start));
+  thread_table = {pointer_to<KnownThread>(start), size};
 }
 
 KnownThread* find_resumed(int id) {
   return without_restart([&]() -> KnownThread* {
     const size_t count = resumed_count;
-    std::atomic_signal_fence(std::memory_order_seq_cst);  // The room never shrinks.
-    for (KnownThread& thread : std::span(room.data(), count)) {
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // The table never shrinks.
+    for (KnownThread& thread : std::span(thread_table.data(), count)) {
       if (thread.cached_id == id) return &thread;
     }
     return nullptr;
@@ -65,14 +66,14 @@ int unused_id(int id) {
 
 }  // namespace
 
-std::atomic<bool> ids_have_moved = false;
+std::atomic<bool> ids_have_changed = false;
 
 int cached_id(pthread_t thread) { return cached_id_in(thread); }
 
 // The kernel clears the cached id when a thread ends.
-int moved_id(pthread_t thread) {
-  if (!ids_have_moved || cached_id(thread) <= 0) return 0;
-  return std::atomic_ref(copy_of(own_id, thread).kernel_id);
+int changed_kernel_id(pthread_t thread) {
+  if (!ids_have_changed || cached_id(thread) <= 0) return 0;
+  return std::atomic_ref(thread_local_of(own_id, thread).kernel_id);
 }
 
 KnownThread find_thread(int id) {
@@ -83,14 +84,16 @@ KnownThread find_thread(int id) {
 }
 
 int register_cpu_clock(pthread_t thread, int id) {
-  if (resume_serial == 0 || copy_of(own_id, thread).resumed) return id;
-  if (ids_have_moved) return unused_id(id);  // It may not have got to avoid_cached_ids() yet.
-  // It has the id of a resumed thread that has ended since.
+  if (resume_serial == 0 || thread_local_of(own_id, thread).resumed) return id;
+  if (ids_have_changed)
+    return unused_id(id);  // The thread may not have run avoid_cached_ids() yet.
+  // The new thread may have the id of a resumed thread that has exited, whose offset must not
+  // apply.
   if (KnownThread* ended = find_resumed(id)) ended->cpu_time_offset = 0;
   return id;
 }
 
-int present_pid(int pid) {
+int current_pid(int pid) {
   if (pid <= 0 || pid != first_pid || pid == own_pid() || pid == sys(SYS_getppid)) return pid;
   siginfo_t unused;
   const bool is_child =
@@ -115,24 +118,24 @@ void learn_id_location() {
 
 void forget_resumed_threads() {
   resumed_count = 0;
-  ids_have_moved = false;
+  ids_have_changed = false;
 }
 
 void add_resumed_thread(int64_t cpu_time_offset) {
   const int kernel_id = own_tid();
   const int id = cached_id_offset != 0 ? cached_id(pthread_self()) : kernel_id;
   own_id = {id != kernel_id ? kernel_id : 0, true};
-  if (id != kernel_id) ids_have_moved = true;
+  if (id != kernel_id) ids_have_changed = true;
   if (kernel_id == own_pid() && (id != kernel_id || id == first_pid)) {
     first_pid = id;
     first_pid_now = kernel_id;
   }
   const Locked locked(table_mutex);
-  if (resumed_count == room.size()) grow_table();
-  room[resumed_count++] = {id, kernel_id, cpu_time_offset};
+  if (resumed_count == thread_table.size()) grow_table();
+  thread_table[resumed_count++] = {id, kernel_id, cpu_time_offset};
 }
 
-// fork() has given the one thread its new id.
+// fork() has updated the cached id of the child's only thread.
 void reset_ids_after_fork() {
   own_id = {};
   forget_resumed_threads();

@@ -1,5 +1,6 @@
-// glibc keeps each thread's id in its descriptor, and stamps locks with it. After a restart with
-// new ids that cached id stays, so that held locks stay valid, and the kernel knows another.
+// Translates between a thread's two ids. glibc caches each thread's id in its struct pthread, and
+// stores it in the locks that the thread holds. After a restart with new ids, the cached id is left
+// as it was, so that held locks stay valid, and it then differs from the kernel's id.
 #pragma once
 
 #include <pthread.h>
@@ -10,23 +11,24 @@
 
 namespace cr {
 
-// Whether any thread's two ids may differ. While not, every wrapper passes its call on.
-extern std::atomic<bool> ids_have_moved;
+// Whether any thread's cached id may differ from its kernel id. While this is false, the wrappers
+// just call glibc.
+extern std::atomic<bool> ids_have_changed;
 
-// Another thread's copy of a thread-local variable of the runtime's, which is at the same distance
-// from every thread's descriptor.
+// Returns another thread's instance of one of the runtime's thread-local variables. Such a variable
+// is at the same offset from every thread's struct pthread.
 template <class T>
-T& copy_of(T& own, pthread_t thread) {
+T& thread_local_of(T& own, pthread_t thread) {
   return *pointer_to<T>(address_of(&own) - pthread_self() + thread);
 }
 
-// The kernel's id of a running thread if glibc has another, or else 0.
-int moved_id(pthread_t thread);
+// Returns a running thread's kernel id if it differs from the cached id, and otherwise 0.
+int changed_kernel_id(pthread_t thread);
 
-// Only once the process has resumed.
+// Valid only after the process has been restarted.
 int cached_id(pthread_t thread);
 
-// What is known of a cached id, such as the one within a thread's CPU-time clock.
+// What is known about the thread with a given cached id, such as the id inside a CPU-time clock id.
 struct KnownThread {
   int cached_id = 0;
   int kernel_id = 0;
@@ -34,16 +36,20 @@ struct KnownThread {
 };
 KnownThread find_thread(int cached_id);
 
-// The id under which find_thread() knows a thread that has this cached id.
+// Returns the id to put into the thread's CPU-time clock id, so that find_thread() finds the
+// thread.
 int register_cpu_clock(pthread_t thread, int cached_id);
 
-// A job may have kept what getpid() first gave it, as a shell does in $$. A signal for that id is
-// meant for the job, not for whatever has the id now. Any other id comes back as it is.
-int present_pid(int pid);
+// Translates the job's old pid to its current one, and returns any other id unchanged. A job may
+// have stored the result of getpid(), as a shell does in $$. A signal for that id is meant for the
+// job, not for whichever process has the id now.
+int current_pid(int pid);
 
-// For a new thread, before it takes any lock: gives it a cached id that no resumed thread has.
+// Gives a new thread a cached id that no resumed thread has. Call it before the thread takes any
+// lock.
 void avoid_cached_ids();
 
+// Finds where glibc keeps the cached id, from the thread's clear_child_tid address.
 void learn_id_location();
 void forget_resumed_threads();
 void add_resumed_thread(int64_t cpu_time_offset);

@@ -29,16 +29,17 @@ int64_t monotonic_setback() { return setback; }
 int64_t raw_clock_offset() { return raw_offset; }
 int64_t tick_offset() { return ticks_offset; }
 
-void stop_timeline() {
+void note_clocks_at_stop() {
   raw_at_stop = read_clock(CLOCK_MONOTONIC_RAW) + raw_offset;
   ticks_at_stop = sys(SYS_times, nullptr) + ticks_offset;
   realtime_at_stop = read_clock(CLOCK_REALTIME);
   monotonic_at_stop = monotonic_now();
 }
 
-// Time in an image counts toward a timeout only as far as both clocks agree that it has passed. So
-// a host with more uptime does not end a sleep early.
-void resume_timeline() {
+// The time between a checkpoint and its restart counts toward a timeout only as far as the
+// monotonic and the wall clock both show it. So a host with a longer uptime does not end a sleep
+// early.
+void measure_clock_jumps() {
   const int64_t step = monotonic_now() - monotonic_at_stop;
   const int64_t real_step = read_clock(CLOCK_REALTIME) - realtime_at_stop;
   const int64_t passed = std::max<int64_t>(std::min(step, real_step), 0);

@@ -1,4 +1,5 @@
-// Time as a wait sees it: across a restart CLOCK_MONOTONIC may jump either way.
+// Measures the jumps that CLOCK_MONOTONIC makes, in either direction, across restarts, so that the
+// wrappers can keep timeouts and other clocks steady.
 #pragma once
 
 #include <sys/time.h>
@@ -7,48 +8,40 @@
 #include <atomic>
 
 #include "ckpt/sys/clock.h"
-#include "runtime/core/job.h"
+#include "runtime/wrappers/without_restart.h"
 
 namespace cr {
 
-// Saturates, and takes microseconds beyond a second as select() does.
+// Saturates on overflow. Like select(), it accepts a tv_usec of more than a second.
 constexpr int64_t to_nanoseconds(timeval time) {
   constexpr int64_t kPerSecond = kSecond / kMicrosecond;
   const int64_t seconds = std::min(time.tv_sec, INT64_MAX / kSecond) + time.tv_usec / kPerSecond;
   return to_nanoseconds(timespec{seconds, time.tv_usec % kPerSecond * kMicrosecond});
 }
 
-// Repeats `read` until no restart has come between its steps.
-template <class Read>
-auto without_restart(Read read) {
-  for (;;) {
-    const uint32_t serial = resume_serial;
-    const auto result = read();
-    if (serial == resume_serial) return result;
-  }
-}
-
 // CLOCK_MONOTONIC without its jumps.
 int64_t steady_now();
 
-// The sum of its jumps backwards, as a positive number.
+// The sum of CLOCK_MONOTONIC's backward jumps, as a positive number.
 int64_t monotonic_setback();
 
-// What makes two clocks keep pace with CLOCK_MONOTONIC across restarts. No time namespace does:
-// CLOCK_MONOTONIC_RAW is off by each host's own corrections, and times() counts the host's ticks.
+// Offsets that keep CLOCK_MONOTONIC_RAW and times() steady across restarts. A time namespace
+// cannot: the raw clock differs by each host's own corrections, and times() counts the host's
+// ticks.
 int64_t raw_clock_offset();
 int64_t tick_offset();
 
-inline constexpr int64_t kTick =
-    kSecond / 100;  // The unit of times(), which the kernel's ABI fixes.
+// The unit of times(), which the kernel's ABI fixes.
+inline constexpr int64_t kTick = kSecond / 100;
 
-void stop_timeline();
-void resume_timeline();
+void note_clocks_at_stop();
+void measure_clock_jumps();
 
-// A timeout that began when this was made.
+// Tells how much is left of a timeout that began when this object was constructed.
 class Countdown {
  public:
-  // Waits that never block or never time out are the frequent ones, and need not read the clock.
+  // Pass false for a wait that never blocks or never times out. Those are the frequent waits, and
+  // they then avoid reading the clock.
   explicit Countdown(bool needed) : start_(needed ? steady_now() : kNotStarted) {}
 
   int64_t left_of(int64_t timeout) const {

@@ -16,8 +16,8 @@ struct NotedTimer {
 NotedTimer timers[1024];
 std::atomic<bool> has_unknown_deadline = false;
 
-// From glibc 2.34 on, the handle is the kernel's id unless the timer starts threads. Any other
-// handle is an address.
+// Since glibc 2.34, a timer_t is the kernel's timer id, unless the timer uses SIGEV_THREAD. Any
+// other timer_t is an address, and such a timer is not tracked.
 NotedTimer* find_timer(timer_t timer) {
   return address_of(timer) < std::size(timers) ? &timers[address_of(timer)] : nullptr;
 }

@@ -10,7 +10,8 @@ namespace cr {
 
 void note_timer_clock(timer_t timer, clockid_t clock);
 
-// Gives the process's absolute timers their deadlines, or adds to its losses.
+// Stores the deadlines of the process's absolute timers in its record. If a deadline may be
+// unknown, adds that to Process::losses.
 void keep_timer_deadlines(Process& process);
 
 }  // namespace cr

@@ -1,4 +1,4 @@
-// read(), write() and their kin. Those for sockets alone are in socket_waits.cc.
+// Wrappers of read(), write() and related calls. The calls for sockets only are in socket_waits.cc.
 #include "runtime/wrappers/transfers.h"
 
 #include <sys/random.h>

@@ -1,5 +1,6 @@
-// Calls that move bytes. A signal makes a blocking one return short once it has moved some, and
-// fail with EINTR on a socket that has a timeout. When the signal was ckpt's, the wrappers go on.
+// Completes the reads and writes that ckpt's signals interrupt. A signal makes a blocking call
+// return a short count if it has transferred some bytes, and fail with EINTR on a socket that has a
+// timeout. When the signal was ckpt's, the wrappers continue the transfer.
 #pragma once
 
 #include <sys/uio.h>
@@ -13,22 +14,23 @@ namespace cr {
 
 enum class Direction : uint8_t { kIn, kOut };
 
-// For a socket with a timeout, which the call itself would begin again. False with errno set if the
-// call is not to be made.
+// Before a call is retried on a socket with a timeout, waits for the socket for only the time that
+// is left, since the call would start the timeout afresh. Returns false, with errno set, if the
+// call must not be retried.
 bool await_socket(int fd, Direction direction, const Countdown& countdown);
 
-// As libc's read().
+// Implements the wrapper of read(), with the same results.
 ssize_t read_descriptor(int fd, void* data, size_t size);
 
 class Transfer {
  public:
-  // Unless `is_timed`, a timeout counts from the first interruption, which spares reading the
-  // clock.
+  // If `is_timed` is false, a timeout counts from the first interruption and not from now, which
+  // avoids reading the clock.
   Transfer(int fd, Direction direction, bool is_timed) : fd_(fd), direction_(direction) {
     if (is_timed) countdown_.emplace(true);
   }
 
-  // Makes the call until a signal of ckpt's is not the cause of its failure.
+  // Makes the call, and repeats it while one of ckpt's signals is the cause of its failure.
   template <class Call>
   ssize_t make(Call call) {
     const NestedWait nested;
@@ -40,11 +42,11 @@ class Transfer {
     });
   }
 
-  // Whether the last call may have moved less than it would have without ckpt.
+  // Whether the last call may have transferred less than it would have without ckpt.
   bool was_cut_short() const { return was_cut_short_; }
 
-  // After such a call has moved `done` bytes of `pieces`, moves the rest with `move(data, size)`.
-  // Returns the total.
+  // After a call was cut short at `done` bytes of `pieces`, transfers the rest with `move(data,
+  // size)`. Returns the total.
   template <class Move>
   ssize_t finish(std::span<const iovec> pieces, ssize_t done, Move move) {
     const int saved_errno = errno;

@@ -1,5 +1,6 @@
-// A handled signal cuts many waits short, whatever SA_RESTART says. When the signal was ckpt's, the
-// wrappers make the call again for the time that is left.
+// Retries the waits that ckpt's signals interrupt. A handled signal makes many waits fail with
+// EINTR, even with SA_RESTART. When the signal was ckpt's, the wrappers repeat the call for the
+// time that is left.
 #pragma once
 
 #include <csignal>
@@ -13,8 +14,8 @@
 
 namespace cr {
 
-// For calls that hooks and signal handlers make all the time: the wait that they have interrupted
-// keeps its state.
+// Saves and restores the thread's wait_state, so that an interrupted outer wait keeps its state.
+// Wrappers use it for the calls that hooks and signal handlers often make.
 class NestedWait {
  public:
   NestedWait() = default;
@@ -26,8 +27,9 @@ class NestedWait {
   WaitState outer_ = wait_state;
 };
 
-// Makes a call that fails with -1 and errno, until a signal of ckpt's is not the cause. Its
-// argument is false the first time, when it must pass on the job's own arguments.
+// Makes `call`, which fails with -1 and errno, and repeats it while one of ckpt's signals is the
+// cause of an EINTR. The argument of `call` is false the first time, when it must pass on the job's
+// arguments unchanged.
 template <class Call>
 auto retry_wait(Call call) {
   const int saved_errno = errno;
@@ -41,7 +43,8 @@ auto retry_wait(Call call) {
   }
 }
 
-// The same with a timeout, which may be null. It is read only once the kernel has accepted it.
+// Like retry_wait(), with a timeout that may be null. `call` gets the time that is left. The
+// timeout is dereferenced only after the kernel has accepted the pointer.
 template <class Call>
 auto retry_wait_for(const timespec* timeout, Call call) {
   const Countdown countdown(timeout != nullptr);
@@ -52,7 +55,7 @@ auto retry_wait_for(const timespec* timeout, Call call) {
   });
 }
 
-// The same with a timeout in milliseconds, negative for none.
+// Like retry_wait(), with a timeout in milliseconds that is negative for none.
 template <class Call>
 auto retry_wait_for(int timeout, Call call) {
   const Countdown countdown(timeout > 0);
@@ -63,7 +66,8 @@ auto retry_wait_for(int timeout, Call call) {
   });
 }
 
-// The same with a deadline, which follows its clock if a restart sets that back.
+// Like retry_wait(), with an absolute deadline. If a restart sets the clock back, the deadline
+// moves back by as much.
 template <class Call>
 auto retry_wait_until(clockid_t clock, const timespec* deadline, Call call) {
   const int64_t setback_before = monotonic_setback();
@@ -110,8 +114,8 @@ inline sigset_t to_sigset(SignalSet signals) {
   return set;
 }
 
-// sigfillset() leaves the control signal out, but memset() does not, and glibc passes the sets of
-// waits on as they are.
+// A signal set with the control signal removed. sigfillset() leaves that signal out, but a set
+// filled by memset() has it, and glibc passes the sets of waits to the kernel unchanged.
 class WithoutControlSignal {
  public:
   explicit WithoutControlSignal(const sigset_t* set) : set_(set) {
@@ -129,9 +133,9 @@ class WithoutControlSignal {
   sigset_t copy_;
 };
 
-// For a wait that sets a signal mask, and so promises to end once a handler has run. If a signal of
-// ckpt's came as that handler returned, it would look like the cause. So they are let
-// in only during the wait itself.
+// For a wait that sets a signal mask, and so must end once one of the job's handlers has run. If
+// one of ckpt's signals arrived just as that handler returned, it would seem to be the cause, and
+// the wait would be retried. So ckpt's signals are blocked except during the wait itself.
 class MaskedWait {
  public:
   explicit MaskedWait(const sigset_t* mask) : mask_(mask) {

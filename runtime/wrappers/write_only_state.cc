@@ -26,11 +26,11 @@ struct RseqArea {
 };
 CR_THREAD_LOCAL RseqArea own_rseq;
 
-// A child does not inherit it.
+// The argument of PR_SET_PTRACER, and the process that set it, since a child does not inherit it.
 long tracer = 0;
 int tracer_set_in = 0;
 
-// The user's keyrings belong to the host, as its files do.
+// Other keyrings, such as the user's, are not the job's state: like files, they belong to the host.
 bool is_own_keyring(int keyring) {
   return keyring == KEY_SPEC_THREAD_KEYRING || keyring == KEY_SPEC_PROCESS_KEYRING ||
          keyring == KEY_SPEC_SESSION_KEYRING;
@@ -75,7 +75,7 @@ long call_prctl(const SystemCall& call) {
   }
 }
 
-// Noted first, so that a checkpoint never finds the thread with an unknown area.
+// Notes the area before registering it, so that a checkpoint never finds an unknown area.
 long call_rseq(const SystemCall& call) {
   const RseqArea before = own_rseq;
   own_rseq = {static_cast<uint64_t>(call.arguments[0]), static_cast<uint32_t>(call.integer(1)),

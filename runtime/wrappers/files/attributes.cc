@@ -1,4 +1,4 @@
-// The calls that set a file's mode, group or dates.
+// Wrappers of the calls that set a file's mode, owner or timestamps.
 #include <sys/time.h>
 #include <sys/xattr.h>
 #include <unistd.h>

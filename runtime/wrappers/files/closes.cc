@@ -1,5 +1,5 @@
-// The calls that close or replace a descriptor, after which its number may mean another file.
-// dup() and its kin are in inherited_pipes.cc.
+// Wrappers of the calls that close or replace a descriptor, whose number may then refer to another
+// file. The wrappers of dup(), dup2() and dup3() are in ../waits/inherited_pipes.cc.
 #include <unistd.h>
 
 #include <cstdarg>
@@ -11,9 +11,7 @@
 using namespace cr;
 
 CR_WRAPPER int close(int fd) {
-  const int error = find_write_error(forget_descriptor(fd));
-  const int result = CR_NEXT(close)(fd);
-  return error != 0 ? with_errno(-error) : result;
+  return static_cast<int>(record_close(fd, [&] { return CR_NEXT(close)(fd); }));
 }
 
 CR_WRAPPER int close_range(unsigned first, unsigned last, int flags) {

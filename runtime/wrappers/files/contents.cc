@@ -1,4 +1,5 @@
-// The calls that change a file's bytes, but for write() and writev(), which are in transfers.cc.
+// Wrappers of the calls that change a file's bytes. The wrappers of write() and writev() are in
+// ../waits/transfers.cc.
 #include "runtime/wrappers/files/contents.h"
 
 #include <linux/fs.h>
@@ -77,8 +78,8 @@ CR_WRAPPER int posix_fallocate(int fd, off_t offset, off_t size) {
   return error;
 }
 
-// A shared mapping of a file that is open for writing can be made writable at any time, and can
-// grow.
+// A shared mapping of a file that is open for writing can be made writable or be enlarged at any
+// time, so it is recorded as a write to the whole file.
 CR_WRAPPER void* mmap(void* address, size_t size, int protection, int flags, int fd, off_t offset) {
   const auto map = [&] {
     return syscall_word(CR_NEXT(mmap)(address, size, protection, flags, fd, offset));
@@ -88,7 +89,7 @@ CR_WRAPPER void* mmap(void* address, size_t size, int protection, int flags, int
                                          : map());
 }
 
-// cp clones a file's blocks where it can.
+// FICLONE and FICLONERANGE replace a file's content. cp uses them where it can.
 CR_WRAPPER int ioctl(int fd, unsigned long request, ...) {
   va_list rest;
   va_start(rest, request);

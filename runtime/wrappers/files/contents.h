@@ -1,4 +1,4 @@
-// What the wrappers of calls that write have in common.
+// Turns the arguments of the calls that write to a file into a Write, which the journal can record.
 #pragma once
 
 #include <aio.h>
@@ -8,7 +8,7 @@
 
 namespace cr {
 
-// The most that a call with these buffers writes.
+// The largest number of bytes that a call with these buffers can write.
 inline uint64_t total_size(const iovec* pieces, int count) {
   uint64_t size = 0;
   for (int i = 0; pieces != nullptr && i < std::min(count, IOV_MAX); i++) size += pieces[i].iov_len;
@@ -31,7 +31,7 @@ inline Write write_with_flags(int fd, off64_t offset, uint64_t size, int flags) 
   return write;
 }
 
-// For fallocate(). Only some modes alter bytes, and two of them move all that follows.
+// For fallocate(). Only some modes change bytes, and two of them shift the whole rest of the file.
 inline Write allocation(int fd, int mode, off64_t offset, off64_t size) {
   Write write{fd, Placement::kInPlace, static_cast<uint64_t>(offset), 0};
   if ((mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)) != 0) write.size = size;
@@ -39,7 +39,8 @@ inline Write allocation(int fd, int mode, off64_t offset, off64_t size) {
   return write;
 }
 
-// glibc's own threads make an asynchronous write, later and past the wrappers.
+// Records an asynchronous write when it is queued, because glibc's own threads make it later
+// without passing through the wrappers.
 template <class Request>
 void record_queued_write(const Request& request) {
   record_write({request.aio_fildes, Placement::kLater, static_cast<uint64_t>(request.aio_offset),

@@ -1,4 +1,4 @@
-// readdir(), which passes over the job's journal.
+// The wrapper of readdir(), which skips the job's journal.
 #include <dirent.h>
 
 #include "runtime/core/wrapped_function.h"

@@ -1,4 +1,4 @@
-// The calls that create, remove or rename a name without opening a file.
+// Wrappers of the calls that create, remove or rename a path without opening a file.
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -40,12 +40,12 @@ int make_node(int directory, const char* path, mode_t mode, dev_t device) {
 using namespace cr;
 
 CR_WRAPPER int mkdir(const char* path, mode_t mode) {
-  return past_temporary_link(
+  return resolving_tmpdir_link(
       path, [&](const char* real) { return creating(AT_FDCWD, real, CR_NEXT(mkdir), real, mode); });
 }
 
 CR_WRAPPER int mkdirat(int directory, const char* path, mode_t mode) {
-  return past_temporary_link(path, [&](const char* real) {
+  return resolving_tmpdir_link(path, [&](const char* real) {
     return creating(directory, real, CR_NEXT(mkdirat), directory, real, mode);
   });
 }
@@ -98,29 +98,29 @@ CR_WRAPPER int bind(int fd, const sockaddr* address, socklen_t size) {
 CR_WRAPPER int unlink(const char* path) { return removing(AT_FDCWD, path, CR_NEXT(unlink), path); }
 
 CR_WRAPPER int rmdir(const char* path) {
-  return past_temporary_link(
+  return resolving_tmpdir_link(
       path, [](const char* real) { return removing(AT_FDCWD, real, CR_NEXT(rmdir), real); });
 }
 
 CR_WRAPPER int remove(const char* path) {
-  return past_temporary_link(
+  return resolving_tmpdir_link(
       path, [](const char* real) { return removing(AT_FDCWD, real, CR_NEXT(remove), real); });
 }
 
 CR_WRAPPER int unlinkat(int directory, const char* path, int flags) {
-  return past_temporary_link(path, [&](const char* real) {
+  return resolving_tmpdir_link(path, [&](const char* real) {
     return removing(directory, real, CR_NEXT(unlinkat), directory, real, flags);
   });
 }
 
 CR_WRAPPER int rename(const char* from, const char* to) {
-  return past_temporary_link(from, [&](const char* real) {
+  return resolving_tmpdir_link(from, [&](const char* real) {
     return renaming({AT_FDCWD, real}, {AT_FDCWD, to}, 0, CR_NEXT(rename), real, to);
   });
 }
 
 CR_WRAPPER int renameat(int from_directory, const char* from, int to_directory, const char* to) {
-  return past_temporary_link(from, [&](const char* real) {
+  return resolving_tmpdir_link(from, [&](const char* real) {
     return renaming({from_directory, real}, {to_directory, to}, 0, CR_NEXT(renameat),
                     from_directory, real, to_directory, to);
   });
@@ -128,7 +128,7 @@ CR_WRAPPER int renameat(int from_directory, const char* from, int to_directory, 
 
 CR_WRAPPER int renameat2(int from_directory, const char* from, int to_directory, const char* to,
                          unsigned flags) {
-  return past_temporary_link(from, [&](const char* real) {
+  return resolving_tmpdir_link(from, [&](const char* real) {
     return renaming({from_directory, real}, {to_directory, to}, flags, CR_NEXT(renameat2),
                     from_directory, real, to_directory, to, flags);
   });

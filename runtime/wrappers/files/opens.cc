@@ -1,5 +1,5 @@
-// The calls that open a file, and so may create or empty it. Within glibc they call each other
-// directly, so each needs a wrapper.
+// Wrappers of the calls that open a file, and so may create or truncate it. Inside glibc they call
+// each other directly, so each needs its own wrapper.
 #include <semaphore.h>
 #include <stdio_ext.h>
 #include <sys/mman.h>
@@ -40,7 +40,8 @@ FILE* open_stream(const char* path, const char* mode, Open open) {
   return stream;
 }
 
-// libc's own would choose the name and create the file in one step, with no record in between.
+// Implements mkstemp() and mkdtemp(). libc's versions choose the name and create the file in one
+// step, which leaves no moment to record the name.
 template <class Create>
 int create_unique(char* pattern, int suffix_size, Create create) {
   constexpr Text kPlaceholder = "XXXXXX";
@@ -88,7 +89,7 @@ CR_WRAPPER int openat(int directory, const char* path, int flags, ...) {
                      [&] { return CR_NEXT(openat)(directory, path, flags, mode); });
 }
 
-// _FORTIFY_SOURCE turns the two above into these.
+// _FORTIFY_SOURCE turns open() and openat() into these.
 CR_WRAPPER int __open_2(const char* path, int flags) {
   return record_open(AT_FDCWD, path, flags, [&] { return CR_NEXT(__open_2)(path, flags); });
 }
@@ -107,7 +108,7 @@ CR_WRAPPER FILE* fopen(const char* path, const char* mode) {
 }
 
 CR_WRAPPER FILE* freopen(const char* path, const char* mode, FILE* stream) {
-  // These bytes go to the old file, which may be a pipe and so must be waited for with signals on.
+  // Flush first, while signals are unblocked, because the old file may be a pipe that blocks.
   if (journal_tag != 0 && __fwriting(stream) != 0) std::fflush(stream);
   StackText<32> same_file;
   same_file.add("/proc/self/fd/").add_number(forget_descriptor(fileno_unlocked(stream)));
@@ -151,7 +152,7 @@ CR_WRAPPER int shm_unlink(const char* name) {
       remove_name({AT_FDCWD, shared_memory_path("", name).c_str()}, [&] { return next(name); }));
 }
 
-// The semaphore is a file that libc maps for itself.
+// A named semaphore is a file that libc creates and maps without passing through the wrappers.
 CR_WRAPPER sem_t* sem_open(const char* name, int flags, ...) {
   va_list rest;
   va_start(rest, flags);

@@ -1,4 +1,5 @@
-// The child of posix_spawn() opens files inside glibc, so its parent records those changes.
+// Records the files that the file actions of posix_spawn() create or truncate. The child opens them
+// inside glibc, where no wrapper sees it, so the parent records them.
 #pragma once
 
 #include <spawn.h>

@@ -1,6 +1,6 @@
-// The stat() family, which reports the inode numbers of inode_aliases.h and does not count the
-// journal's links. Programs that were built before glibc 2.33 call the functions with "xstat" in
-// their names.
+// Wrappers of stat() and related calls. They report the inode numbers of inode_aliases.h, and leave
+// the journal's hard links out of the link count. Programs built before glibc 2.33 call the
+// functions with "xstat" in their names.
 #include <sys/sysmacros.h>
 
 #include "ckpt/sys/file.h"
@@ -22,7 +22,7 @@ int as_job_sees_it(int result, struct stat* status) {
   return result;
 }
 
-int examine_real_path(int directory, const char* path, struct stat* status, int flags) {
+int stat_real_path(int directory, const char* path, struct stat* status, int flags) {
   const int saved_errno = errno;
   const int result = CR_NEXT(fstatat, kSinceGlibc33)(directory, path, status, flags);
   if (result == 0 || errno != ENOSYS) return as_job_sees_it(result, status);
@@ -30,12 +30,12 @@ int examine_real_path(int directory, const char* path, struct stat* status, int 
   return as_job_sees_it(with_errno(sys(SYS_newfstatat, directory, path, status, flags)), status);
 }
 
-int examine_path(int directory, const char* path, struct stat* status, int flags) {
-  return past_temporary_link(
-      path, [&](const char* real) { return examine_real_path(directory, real, status, flags); });
+int stat_path(int directory, const char* path, struct stat* status, int flags) {
+  return resolving_tmpdir_link(
+      path, [&](const char* real) { return stat_real_path(directory, real, status, flags); });
 }
 
-int examine_descriptor(int fd, struct stat* status) {
+int stat_descriptor(int fd, struct stat* status) {
   const int saved_errno = errno;
   const int result = CR_NEXT(fstat, kSinceGlibc33)(fd, status);
   if (result == 0 || errno != ENOSYS) return as_job_sees_it(result, status);
@@ -49,39 +49,39 @@ int examine_descriptor(int fd, struct stat* status) {
 using namespace cr;
 
 CR_WRAPPER int stat(const char* path, struct stat* status) {
-  return examine_path(AT_FDCWD, path, status, 0);
+  return stat_path(AT_FDCWD, path, status, 0);
 }
 
 CR_WRAPPER int lstat(const char* path, struct stat* status) {
-  return examine_path(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
+  return stat_path(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
 }
 
-CR_WRAPPER int fstat(int fd, struct stat* status) { return examine_descriptor(fd, status); }
+CR_WRAPPER int fstat(int fd, struct stat* status) { return stat_descriptor(fd, status); }
 
 CR_WRAPPER int fstatat(int directory, const char* path, struct stat* status, int flags) {
-  return examine_path(directory, path, status, flags);
+  return stat_path(directory, path, status, flags);
 }
 
 CR_WRAPPER int __xstat(int /*version*/, const char* path, struct stat* status) {
-  return examine_path(AT_FDCWD, path, status, 0);
+  return stat_path(AT_FDCWD, path, status, 0);
 }
 
 CR_WRAPPER int __lxstat(int /*version*/, const char* path, struct stat* status) {
-  return examine_path(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
+  return stat_path(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
 }
 
 CR_WRAPPER int __fxstat(int /*version*/, int fd, struct stat* status) {
-  return examine_descriptor(fd, status);
+  return stat_descriptor(fd, status);
 }
 
 CR_WRAPPER int __fxstatat(int /*version*/, int directory, const char* path, struct stat* status,
                           int flags) {
-  return examine_path(directory, path, status, flags);
+  return stat_path(directory, path, status, flags);
 }
 
 CR_WRAPPER int statx(int directory, const char* path, int flags, unsigned wanted,
                      struct statx* status) {
-  const int result = past_temporary_link(path, [&](const char* real) {
+  const int result = resolving_tmpdir_link(path, [&](const char* real) {
     return CR_NEXT(statx)(directory, real, flags, wanted, status);
   });
   if (result != 0) return result;

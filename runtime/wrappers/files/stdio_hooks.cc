@@ -14,21 +14,21 @@
 namespace cr {
 namespace {
 
-// Their order is not relied on: an entry is recognised by the function that it leads to.
+// The order of the entries does not matter, since an entry is found by the function it points to.
 constexpr size_t kEntriesInTable = 21;
 constexpr const char* kTables[] = {"_IO_file_jumps", "_IO_wfile_jumps"};
 
 ssize_t (*libc_write)(FILE*, const void*, ssize_t) = nullptr;
 int (*libc_close)(FILE*) = nullptr;
 
-// libc's function writes until it is done or has failed, and returns how far it got.
+// libc's function writes until it is done or fails, and returns the number of bytes written.
 ssize_t write_stream(FILE* stream, const void* data, ssize_t size) {
   if (!is_recorded(stream->_fileno)) return libc_write(stream, data, size);
   const int flags = stream->_flags;
   RecordedWrite recorded({stream->_fileno, Placement::kAtPosition, 0, static_cast<uint64_t>(size)});
   ssize_t done = libc_write(stream, data, size);
-  if (done < size && recorded.has_made_room()) {
-    stream->_flags = flags;  // Without the mark of the error.
+  if (done < size && recorded.has_freed_space()) {
+    stream->_flags = flags;  // Clears the stream's error indicator.
     done += libc_write(stream, static_cast<const char*>(data) + done, size - done);
   }
   recorded.finish(done);
@@ -36,9 +36,7 @@ ssize_t write_stream(FILE* stream, const void* data, ssize_t size) {
 }
 
 int close_stream(FILE* stream) {
-  const int error = find_write_error(forget_descriptor(stream->_fileno));
-  const int result = libc_close(stream);
-  return error != 0 ? with_errno(-error) : result;
+  return static_cast<int>(record_close(stream->_fileno, [&] { return libc_close(stream); }));
 }
 
 bool replace_entry(void** table, void* function, void* replacement) {

@@ -1,10 +1,11 @@
-// stdio writes and closes by calls inside glibc, which no wrapper sees. It makes them through
-// tables of functions that glibc exports, so the runtime puts functions of its own there.
+// Records the writes and closes of stdio, which happen inside glibc where no wrapper sees them.
+// stdio makes them through function tables that glibc exports, so the runtime replaces those
+// entries.
 #pragma once
 
 namespace cr {
 
-// At start. Returns false if this libc's tables are not as expected.
+// Call this at startup. Returns false if this libc's tables are not as expected.
 bool hook_stdio();
 
 // Since glibc 2.37, dprintf() writes without those tables.

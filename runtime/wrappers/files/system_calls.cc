@@ -38,7 +38,8 @@ std::optional<Write> write_of(const SystemCall& call) {
   }
 }
 
-// `call` says what `make` does. Returns libc's result.
+// If `call` changes a file, records it and runs `make`, which performs the call. Returns the result
+// in libc's form, or nothing for any other call.
 std::optional<long> record(const SystemCall& call, FileCall make) {
   if (const std::optional<Write> write = write_of(call)) return record_write(*write, make);
   const auto path = [&](int index) {
@@ -48,7 +49,7 @@ std::optional<long> record(const SystemCall& call, FileCall make) {
   switch (call.number) {
     case SYS_openat:
       return record_open(first.directory, first.path, call.integer(2), make);
-    case SYS_openat2:  // Its flags come first in a structure.
+    case SYS_openat2:  // The flags are the first field of struct open_how.
       return record_open(first.directory, first.path,
                          call.arguments[2] != 0 ? *call.pointer<int>(2) : 0, make);
     case SYS_mkdirat:
@@ -73,11 +74,8 @@ std::optional<long> record(const SystemCall& call, FileCall make) {
     case SYS_utimensat:
       return change_attribute(path_with_flags(first.directory, first.path, call.integer(3)),
                               journal::kDateSet, make);
-    case SYS_close: {
-      const int error = find_write_error(forget_descriptor(first.directory));
-      const long result = make();
-      return error != 0 ? with_errno(-error) : result;
-    }
+    case SYS_close:
+      return record_close(first.directory, make);
     case SYS_dup:
     case SYS_dup3:
       return forget_descriptor(static_cast<int>(make()));

@@ -1,5 +1,5 @@
-// The calls that change files, when the job makes them through syscall(). libuv and Rust's library
-// do that for the newer ones.
+// Records the calls that change files when the job makes them through syscall(), as libuv and
+// Rust's standard library do for the newer calls.
 #pragma once
 
 #include <optional>
@@ -8,11 +8,12 @@
 
 namespace cr {
 
-// Returns the kernel's result, or nothing if the call is not one of these.
+// Records and makes the call, and returns the kernel's result. If the call does not concern the
+// journal, returns nothing without making it.
 std::optional<long> make_file_call(const SystemCall& call);
 
-// x86-64 has older calls, such as open(), that later processors lack. This gives the one that does
-// the same relative to a directory, or else `call` itself.
+// x86-64 has older calls, such as open(), that later architectures lack. Returns the equivalent
+// newer call, such as openat(), or else `call` itself.
 SystemCall modern_form_of(const SystemCall& call);
 
 }  // namespace cr

@@ -1,6 +1,6 @@
 // The job's $TMPDIR may be a symbolic link that ckpt has made, as moved_directories.h explains.
-// Calls that would act on the link itself get the directory instead, so that the job can examine,
-// remove and rename its $TMPDIR.
+// Calls that would act on the link itself are redirected to the directory, so that the job can
+// stat, remove and rename its $TMPDIR.
 #pragma once
 
 #include <cstring>
@@ -10,9 +10,9 @@
 
 namespace cr {
 
-// Not inlined, so that other calls do without its stack.
+// Not inlined, so that calls on other paths do not pay for its buffers on the stack.
 template <class Call>
-[[gnu::noinline]] int call_behind_link(const char* path, Call call) {
+[[gnu::noinline]] int call_on_link_target(const char* path, Call call) {
   Text link = path;
   while (link.ends_with('/')) link.remove_suffix(1);
   if (!link.ends_with(kTemporaryLinkSuffix)) return call(path);
@@ -25,15 +25,16 @@ template <class Call>
   return call(target.shorten(target.text().size() - kLinkTargetSuffix.size()).c_str());
 }
 
-// Makes `call` with the path, or with the directory if the path is that link.
+// Makes `call` with `path`, or with the link's target if `path` is the $TMPDIR link.
 template <class Call>
-int past_temporary_link(const char* path, Call call) {
-  // libc declares these paths non-null, but programs pass null and expect EFAULT.
+int resolving_tmpdir_link(const char* path, Call call) {
+  // Keeps the compiler from removing the null check. libc declares these paths non-null, but
+  // programs pass null and expect EFAULT.
   asm("" : "+r"(path));
   const bool may_be_link =
       path != nullptr && path[0] == '/' &&
       std::strncmp(path, kTemporaryLinkPrefix.data(), kTemporaryLinkPrefix.size()) == 0;
-  return may_be_link ? call_behind_link(path, call) : call(path);
+  return may_be_link ? call_on_link_target(path, call) : call(path);
 }
 
 }  // namespace cr

@@ -8,8 +8,8 @@
 
 namespace cr {
 
-// The probe clears some stack below its owner's frame, where the call's own frames will lie. So its
-// functions must be inlined into the function that makes the call.
+// The constructor zeroes some stack below the caller's frame, where the frames of the probed call
+// will lie. So both methods must be inlined into the function that makes that call.
 class SignalFrameProbe {
  public:
   [[gnu::always_inline]] SignalFrameProbe() {
@@ -19,9 +19,10 @@ class SignalFrameProbe {
     asm volatile("rep stosl" : "+D"(next), "+c"(count) : "a"(0) : "memory");
   }
 
-  // False only if no handler has run on this stack. The top word of a signal frame is a magic
-  // number, within 200 bytes of the interrupted code's stack. If the call itself has gone deep, or
-  // the CPU lacks XSAVE and so the number, then the deeper half of the words is no longer clear.
+  // Returns false only if no handler has run on this stack. The top word of a signal frame is a
+  // magic number, within 200 bytes of the interrupted stack pointer. If the call has used much
+  // stack, or the CPU lacks XSAVE and so the frame lacks that number, the deeper half of the words
+  // is no longer zero.
   [[gnu::always_inline]] bool may_have_seen_handler() const {
     const volatile uint32_t* words = words_;
     for (int i = 0; i < kWords; i++) {

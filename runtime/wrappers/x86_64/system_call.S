@@ -1,5 +1,6 @@
-// The entry of libc's syscall(). A call that returns on another stack, or twice on one, must not
-// have a C function's frame below it. All others go to runtime/wrappers/system_call.cc.
+// The entry point of the syscall() wrapper. A call that returns on another stack, or twice on one
+// stack, must not be made from a C function's frame, so it is made here. All other calls go to
+// cr_wrapped_syscall().
 #include <sys/syscall.h>
 
 #ifndef SYS_clone3

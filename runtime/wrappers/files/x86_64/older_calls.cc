@@ -1,3 +1,4 @@
+// Maps the older file calls of x86-64 to the newer calls that every architecture has.
 #include <fcntl.h>
 
 #include "runtime/wrappers/files/system_calls.h"
