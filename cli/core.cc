@@ -4,7 +4,7 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "ckpt/sys/function_ref.h"
+#include "ckpt/base/function_ref.h"
 #include "ckpt/sys/log.h"
 #include "cli/core_file/core_file.h"
 #include "cli/report/layout.h"

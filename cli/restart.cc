@@ -3,7 +3,7 @@
 
 #include "cli/launch/enclosing_job.h"
 #include "cli/launch/image_lock.h"
-#include "cli/launch/invocation.h"
+#include "cli/launch/launch.h"
 #include "cli/subcommand.h"
 
 namespace cr {
@@ -28,7 +28,7 @@ Result<int> restart(const Arguments& arguments) {
   if (!lock.ok() && (lock.error().code == EWOULDBLOCK || !launch.settings.image.empty())) {
     return lock.error();
   }
-  CR_ASSIGN(Restoration restoration, open_for_restart(image, launch.invocation));
+  CR_ASSIGN(RestoreContext restoration, open_for_restart(image, launch.invocation));
   if (lock.ok()) {
     restoration.context.lock_descriptor = lock->fd();
   } else {

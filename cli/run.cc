@@ -6,8 +6,8 @@
 
 #include "ckpt/job/command_line.h"
 #include "ckpt/job/scheduler.h"
-#include "ckpt/state/files/epoch_start.h"
-#include "ckpt/state/files/path_names.h"
+#include "ckpt/state/files/common/epoch_start.h"
+#include "ckpt/state/paths/path_utils.h"
 #include "cli/launch/enclosing_job.h"
 #include "cli/launch/hash.h"
 #include "cli/launch/identity.h"
@@ -18,7 +18,7 @@
 #include "cli/launch/mpi.h"
 #include "cli/launch/program.h"
 #include "cli/launch/start.h"
-#include "cli/launch/steps.h"
+#include "cli/launch/step_log.h"
 #include "cli/subcommand.h"
 #include "restart/restart.h"
 
@@ -41,13 +41,13 @@ Result<String> default_image(const Vector<String>& command) {
 
 Result<JobEnd> resume(JobContext& context, Invocation invocation) {
   invocation.options.push_back({"here", ""});
-  Result<Restoration> opened = open_for_restart(context.image, invocation);
+  Result<RestoreContext> opened = open_for_restart(context.image, invocation);
   if (!opened.ok()) {
     if (opened.error().code == EWOULDBLOCK) return opened.error();
     opened.error().message += " (--fresh discards the image and starts over)";
     return opened.error();
   }
-  Restoration& restoration = *opened;
+  RestoreContext& restoration = *opened;
   CR_TRY(check_same_job(restoration.snapshot.context, context));
   CR_TRY(check_inputs(restoration));
   restoration.context.lock_descriptor = context.lock_descriptor;

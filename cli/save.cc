@@ -5,13 +5,13 @@
 #include <cstring>
 
 #include "ckpt/job/option_values.h"
-#include "ckpt/job/recognition.h"
 #include "ckpt/job/settings.h"
+#include "ckpt/protocol/recognition.h"
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
 #include "cli/launch/enclosing_job.h"
-#include "cli/save/target.h"
+#include "cli/save_target.h"
 #include "cli/subcommand.h"
 
 namespace cr {
@@ -36,8 +36,9 @@ struct Answer {
 };
 
 Result<Fd> open_reply_socket(uint64_t nonce) {
-  CR_ASSIGN(Fd socket, adopt(sys(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
-                             "cannot make a socket"));
+  CR_ASSIGN(Fd socket,
+            checked_fd(sys(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
+                       "cannot make a socket"));
   const SocketName name(nonce);
   const int on = 1;
   setsockopt(socket.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
@@ -161,7 +162,7 @@ class PendingRequest {
 bool is_own_job(int pid, const std::optional<Membership>& job) {
   if (!job) return false;
   const Result<ProcessStat> keeper = read_stat(job->keeper);
-  return kinship(pid, job->ancestor()) == Kinship::kDescendant ||
+  return check_ancestry(pid, job->ancestor()) == Ancestry::kDescendant ||
          (keeper.ok() && keeper->parent == pid);
 }
 

@@ -15,7 +15,7 @@ Result<int> verify(const Arguments& arguments) {
   CR_TRY(job.image.verify_all());
   const String& path = job.image.path();
   CR_TRY(print(cat(quote(path), " is sound: ", human_size(job.file_size()), " checked.\n")));
-  CR_ASSIGN(Restoration restoration,
+  CR_ASSIGN(RestoreContext restoration,
             open_for_restart(path, invocation_of(arguments), Purpose::kVerify));
   CR_TRY(print(undo_text(report_undo(restoration), false)));
   CR_TRY(check_restart(restoration));

@@ -11,10 +11,10 @@ list(FILTER ckpt_core_sources EXCLUDE REGEX "/ckpt/sys/(arena|malloc_allocator)\
 list(FILTER ckpt_core_sources EXCLUDE REGEX "/restart/loader/")
 
 # The runtime is part of every image, and only the page pipeline is worth space for speed.
-ckpt_sources(ckpt_pipeline_sources ckpt/image)
+ckpt_sources(ckpt_pipeline_sources ckpt/image ckpt/record)
 set_source_files_properties(${ckpt_pipeline_sources} PROPERTIES
                             COMPILE_OPTIONS $<$<CONFIG:Release>:-O2> SKIP_PRECOMPILE_HEADERS ON)
-set_property(SOURCE ${PROJECT_SOURCE_DIR}/ckpt/image/x86_64/avx2.cc
+set_property(SOURCE ${PROJECT_SOURCE_DIR}/ckpt/image/format/x86_64/avx2.cc
              APPEND PROPERTY COMPILE_OPTIONS -mavx2)
 
 include(${CMAKE_CURRENT_LIST_DIR}/Loader.cmake)

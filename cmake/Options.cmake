@@ -58,7 +58,7 @@ endfunction()
 
 # Most sources spend more time in these headers than in their own code.
 function(ckpt_precompile target)
-  foreach(header algorithm array atomic cstring ckpt/state/kind.h ${ARGN})
+  foreach(header algorithm array atomic cstring ckpt/state/kind/kind.h ${ARGN})
     target_precompile_headers(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<${header}$<ANGLE-R>>")
   endforeach()
 endfunction()

@@ -1,8 +1,8 @@
 // Assertions for the fuzz targets. A failed assertion traps, which libFuzzer reports as a finding.
 #pragma once
 
+#include "ckpt/base/text.h"
 #include "ckpt/sys/log.h"
-#include "ckpt/sys/text.h"
 
 namespace cr {
 

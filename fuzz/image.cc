@@ -2,7 +2,7 @@
 // so mutations reach the index and the codecs.
 #include <tuple>
 
-#include "ckpt/image/reader.h"
+#include "ckpt/image/read/reader.h"
 #include "ckpt/sys/pages.h"
 #include "fuzz/expect.h"
 

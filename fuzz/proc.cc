@@ -2,11 +2,11 @@
 // they may contain anything.
 #include <tuple>
 
+#include "ckpt/proc/maps.h"
+#include "ckpt/proc/stat.h"
 #include "ckpt/state/files/locks.h"
-#include "ckpt/state/objects/fdinfo.h"
-#include "ckpt/state/timers.h"
-#include "ckpt/sys/proc_maps.h"
-#include "ckpt/sys/proc_stat.h"
+#include "ckpt/state/kind/fdinfo.h"
+#include "ckpt/state/process/timers.h"
 #include "fuzz/expect.h"
 
 namespace cr {

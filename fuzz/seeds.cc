@@ -4,8 +4,8 @@
 //
 // The whole image would be too large to mutate well, so the start of each content becomes a small
 // image of its own.
-#include "ckpt/image/reader.h"
-#include "ckpt/image/writer.h"
+#include "ckpt/image/read/reader.h"
+#include "ckpt/image/write/writer.h"
 #include "ckpt/sys/log.h"
 
 namespace cr {

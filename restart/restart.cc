@@ -6,15 +6,15 @@
 
 #include "ckpt/job/inheritance.h"
 #include "ckpt/state/descriptors.h"
-#include "ckpt/state/files/path_names.h"
-#include "ckpt/state/files/saved_file.h"
+#include "ckpt/state/files/common/saved_file.h"
 #include "ckpt/state/files/undo/planned_changes.h"
+#include "ckpt/state/paths/path_utils.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/task.h"
-#include "restart/family.h"
-#include "restart/hosting.h"
-#include "restart/namespaces.h"
+#include "restart/restorer.h"
 #include "restart/resume.h"
+#include "restart/tree/namespaces.h"
+#include "restart/tree/process_tree.h"
 
 namespace cr {
 namespace {
@@ -43,12 +43,12 @@ Status check_kernel() {
       "or forbids PR_SET_MM; resume on another host");
 }
 
-Status check_directories(const Restoration& restoration) {
+Status check_directories(const RestoreContext& restoration) {
   for (const Process& process : restoration.snapshot.processes) {
     if (process.zombie || process.attributes.directory_deleted) continue;
     const String directory = restoration.relocate(process.attributes.directory);
     const long result = sys(SYS_faccessat, AT_FDCWD, cat(directory, "/.").c_str(), X_OK);
-    if (result < 0 && comes_back(directory, restoration)) continue;
+    if (result < 0 && will_be_recreated(directory, restoration)) continue;
     CR_TRY(
         check(result, "the job works in ", quote(directory), ", which must be there to resume it"));
   }
@@ -95,14 +95,14 @@ Result<bool> choose_to_keep_ids(const Snapshot& snapshot, IdPolicy policy) {
 bool has_been_replaced(const ImageReader& image) {
   const Fd file = open_file(image.path(), O_RDONLY | O_NONBLOCK).value_or({});
   const auto header =
-      storage::read_header(file.get(), image.path(), storage::kernels_for_this_cpu());
+      storage::read_header(file.get(), image.path(), storage::simd_ops_for_this_cpu());
   return header.ok() && header->checksum != image.header().checksum;
 }
 
 }  // namespace
 
-Result<Restoration> open_for_restart(const String& image_path, const Invocation& invocation,
-                                     Purpose purpose) {
+Result<RestoreContext> open_for_restart(const String& image_path, const Invocation& invocation,
+                                        Purpose purpose) {
   PhaseLog phases("restart");
   // The options saved in the image are ignored here, because the image is not trusted yet.
   CR_ASSIGN(const Settings given,
@@ -115,11 +115,11 @@ Result<Restoration> open_for_restart(const String& image_path, const Invocation&
   apply_diagnostics(context.settings);
   follow_moved_directories(context, snapshot.context, image_path, invocation.environment);
   context.inherited.moved_cpus = plan_cpu_moves(snapshot.context.inherited, context.inherited.cpus);
-  Restoration restoration{
+  RestoreContext restoration{
       .image = std::move(image), .snapshot = std::move(snapshot), .context = std::move(context)};
   restoration.journal = find_journal(restoration);
   if (purpose == Purpose::kResume && !restoration.journal.epoch_in_use.empty()) {
-    CR_TRY(await_release(restoration, restoration.journal));
+    CR_TRY(wait_for_earlier_run(restoration, restoration.journal));
     restoration.journal = find_journal(restoration);
   }
   // An earlier run that was just killed may have committed one more image meanwhile. The journal
@@ -132,7 +132,7 @@ Result<Restoration> open_for_restart(const String& image_path, const Invocation&
   return restoration;
 }
 
-Status check_restart(Restoration& restoration) {
+Status check_restart(RestoreContext& restoration) {
   PhaseLog phases("restart");
   const Settings& settings = restoration.context.settings;
   CR_TRY(check_kernel());
@@ -152,7 +152,7 @@ Status check_restart(Restoration& restoration) {
   return {};
 }
 
-Result<JobEnd> resume_supervised(Restoration& restoration) {
+Result<JobEnd> resume_supervised(RestoreContext& restoration) {
   const auto fork_keeper = [&]() -> Result<int> {
     if (restoration.keep_ids)
       return fork_into_namespaces(needs_private_ipc(restoration.snapshot),
@@ -167,7 +167,7 @@ Result<JobEnd> resume_supervised(Restoration& restoration) {
   return supervise(restoration.context, {fork_keeper, start_leader});
 }
 
-Error resume_here(Restoration& restoration) {
+Error resume_here(RestoreContext& restoration) {
   const SignalsBlocked blocked;
   if (!restoration.keep_ids) {
     enter_namespaces_for_one_process(restoration);

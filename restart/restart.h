@@ -2,7 +2,7 @@
 // check_restart(), then resume_supervised() or resume_here().
 #pragma once
 
-#include "ckpt/state/restoration.h"
+#include "ckpt/state/kind/restore_context.h"
 #include "supervisor/supervisor.h"
 
 namespace cr {
@@ -11,20 +11,20 @@ namespace cr {
 enum class Purpose : uint8_t { kResume, kVerify };
 
 // Opens the image, refuses it if it is not the user's own, and builds the resumed job's context.
-Result<Restoration> open_for_restart(const String& image_path, const Invocation& invocation,
-                                     Purpose purpose = Purpose::kResume);
+Result<RestoreContext> open_for_restart(const String& image_path, const Invocation& invocation,
+                                        Purpose purpose = Purpose::kResume);
 
 // Makes every check that needs neither reading the job's memory nor changing anything: the kernel,
 // the CPU, the ids and the job's files. Sets restoration.keep_ids.
-Status check_restart(Restoration& restoration);
+Status check_restart(RestoreContext& restoration);
 
 // Resumes a checked job with the calling process as its supervisor, and returns when the job has
 // ended. If restoration.context.runtime_library is set, a job that gets new ids is restored inside
 // its own program; see restorer.h.
-Result<JobEnd> resume_supervised(Restoration& restoration);
+Result<JobEnd> resume_supervised(RestoreContext& restoration);
 
 // Turns the calling process, which must have one thread, into the checked job, or into its
 // supervisor if the job keeps its ids. Returns only on failure.
-Error resume_here(Restoration& restoration);
+Error resume_here(RestoreContext& restoration);
 
 }  // namespace cr

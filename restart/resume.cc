@@ -4,20 +4,20 @@
 #include <sys/prctl.h>
 
 #include "ckpt/state/descriptors.h"
-#include "ckpt/state/memfd_program.h"
-#include "ckpt/state/objects/terminal.h"
-#include "restart/carried_files.h"
-#include "restart/clocks.h"
-#include "restart/family.h"
-#include "restart/loader_call.h"
-#include "restart/namespaces.h"
+#include "ckpt/state/files/memfd_program.h"
+#include "ckpt/state/tty/terminal.h"
+#include "restart/memory/carried_files.h"
+#include "restart/prepared_loader.h"
+#include "restart/tree/namespaces.h"
+#include "restart/tree/process_tree.h"
+#include "restart/tree/time_namespace.h"
 
 namespace cr {
 namespace {
 
 // Verifies the checksums of the contents that staging does not read: the job's files, its shared
 // memory and the data in its pipes.
-Status verify_other_contents(const Restoration& restoration) {
+Status verify_other_contents(const RestoreContext& restoration) {
   Vector<bool> staged(restoration.image.content_count() + size_t{1});
   for (const Process& process : restoration.snapshot.processes) {
     for (const Mapping& mapping : process.mappings) staged[mapping.content] = true;
@@ -37,7 +37,7 @@ void warn_of_losses(const Snapshot& snapshot) {
   }
 }
 
-void log_resumption(const Restoration& restoration) {
+void log_resumption(const RestoreContext& restoration) {
   const Snapshot& snapshot = restoration.snapshot;
   warn_of_losses(snapshot);
   const bool has_new_id = !restoration.keep_ids && own_pid() != snapshot.processes[0].pid;
@@ -48,12 +48,12 @@ void log_resumption(const Restoration& restoration) {
            has_new_id ? cat("; its process id is now ", own_pid()) : String());
 }
 
-RunState run_state_for(const Restoration& restoration, const Process& process,
+RunState run_state_for(const RestoreContext& restoration, const Process& process,
                        const Staging& staging, int keeper) {
   return {.context = restoration.context,
           .leader = restoration.keep_ids ? restoration.snapshot.processes[0].pid : own_pid(),
           .keeper = keeper,
-          .stand_ins = list_copied_mappings(staging),
+          .copied_mappings = list_copied_mappings(staging),
           .program = restoration.relocate(process.program),
           .earlier_cpu = restoration.snapshot.host.cpu,
           .monotonic_step = monotonic_now() - restoration.snapshot.host.monotonic,
@@ -62,7 +62,7 @@ RunState run_state_for(const Restoration& restoration, const Process& process,
 }
 
 // The memory policy comes first, because a page is placed on a NUMA node when it is first written.
-Result<Staging> stage_with_numa_policy(const Restoration& restoration, const Process& process) {
+Result<Staging> stage_with_numa_policy(const RestoreContext& restoration, const Process& process) {
   if (process.threads[0].has_memory_policy) set_thread_policy(process.threads[0].memory_policy);
   return stage_memory(restoration, process);
 }
@@ -73,7 +73,7 @@ struct ProgramSource {
   String path;
   Bytes content;
 
-  static Result<ProgramSource> find(const Restoration& restoration, const Process& process) {
+  static Result<ProgramSource> find(const RestoreContext& restoration, const Process& process) {
     ProgramSource source;
     if (process.program_content != kNoContent) {
       CR_ASSIGN(source.content, restoration.image.read_all(process.program_content));
@@ -92,7 +92,7 @@ struct ProgramSource {
 
 // Restores the state of one process, from its staged memory up to a loader that is ready to be
 // entered. The process must have its own descriptor table.
-Result<PreparedLoader> prepare_process(const Restoration& restoration, const Process& process,
+Result<PreparedLoader> prepare_process(const RestoreContext& restoration, const Process& process,
                                        Staging& staging, std::span<const int> open_files,
                                        int keeper, const RestoreBarrier* barrier) {
   // Changing /proc/PID/exe takes capabilities, which only a restart that keeps ids has.
@@ -106,7 +106,7 @@ Result<PreparedLoader> prepare_process(const Restoration& restoration, const Pro
   CR_TRY(install_descriptors(restoration, process, open_files));
   CR_ASSIGN(Fd program_file, program.open(process));
   loader.set_program(std::move(program_file));
-  restore_heritable_attributes(process.attributes);
+  restore_per_thread_attributes(process.attributes);
   CR_TRY(loader.start_threads(restoration.context.inherited));
   CR_TRY(restore_signal_actions(process.actions));
   CR_TRY(restore_pending_signals(process.pending, process.pid));
@@ -115,12 +115,12 @@ Result<PreparedLoader> prepare_process(const Restoration& restoration, const Pro
   return loader;
 }
 
-Result<PreparedLoader> prepare_in_place(Restoration& restoration, int keeper) {
+Result<PreparedLoader> prepare_in_place(RestoreContext& restoration, int keeper) {
   const Process& process = restoration.snapshot.processes[0];
   PhaseLog phases("restart");
   raise_descriptor_limit();
   CR_ASSIGN(Staging staging, stage_with_numa_policy(restoration, process));
-  restoration.scout = Channel();
+  restoration.comparison_channel = Channel();
   CR_TRY(verify_other_contents(restoration));
   phases.finish("stage memory");
 
@@ -139,8 +139,8 @@ Result<PreparedLoader> prepare_in_place(Restoration& restoration, int keeper) {
   return loader;
 }
 
-Result<PreparedLoader> prepare_tree_process(const Restoration& restoration, const Process& process,
-                                            RestoreBarrier& barrier) {
+Result<PreparedLoader> prepare_tree_process(const RestoreContext& restoration,
+                                            const Process& process, RestoreBarrier& barrier) {
   CR_ASSIGN(Staging staging, stage_with_numa_policy(restoration, process));
   barrier.arrive(RestoreBarrier::Stage::kMemoryStaged);
   barrier.await(RestoreBarrier::Stage::kFilesOpened);
@@ -152,7 +152,7 @@ Result<PreparedLoader> prepare_tree_process(const Restoration& restoration, cons
 
 // Runs in the keeper. Opens the job's files in the shared descriptor table, and keeps them open
 // until every process has its own copy of the table.
-Status open_files_for_tree(const Restoration& restoration, RestoreBarrier& barrier) {
+Status open_files_for_tree(const RestoreContext& restoration, RestoreBarrier& barrier) {
   CR_ASSIGN(const Vector<Fd> files, restore_open_files(restoration));
   for (size_t i = 0; i < files.size(); i++) barrier.open_files()[i] = files[i].get();
   barrier.arrive(RestoreBarrier::Stage::kFilesOpened);
@@ -160,7 +160,7 @@ Status open_files_for_tree(const Restoration& restoration, RestoreBarrier& barri
 }
 
 // Runs in each living process of the tree, and ends in the loader.
-[[noreturn]] void resume_tree_process(const Restoration& restoration, const Process& process,
+[[noreturn]] void resume_tree_process(const RestoreContext& restoration, const Process& process,
                                       RestoreBarrier& barrier) {
   const Result<PreparedLoader> loader = prepare_tree_process(restoration, process, barrier);
   if (!loader.ok()) barrier.fail(loader.error());
@@ -170,7 +170,7 @@ Status open_files_for_tree(const Restoration& restoration, RestoreBarrier& barri
 
 }  // namespace
 
-void enter_namespaces_for_one_process(Restoration& restoration) {
+void enter_namespaces_for_one_process(RestoreContext& restoration) {
   continue_clocks(restoration);
   drop_temporary_capabilities();
   restoration.context.inherited.isolation = read_isolation("/proc/thread-self").value_or({});
@@ -182,14 +182,14 @@ void warn_of_lost_program(const Process& process) {
               "copy, but cannot execute itself again by that link");
 }
 
-Error resume_in_place(Restoration& restoration, int keeper) {
+Error resume_in_place(RestoreContext& restoration, int keeper) {
   const Result<PreparedLoader> loader = prepare_in_place(restoration, keeper);
   if (!loader.ok()) return loader.error();
   log_resumption(restoration);
   loader->enter();
 }
 
-Result<int> resume_with_kept_ids(Restoration& restoration) {
+Result<int> resume_with_kept_ids(RestoreContext& restoration) {
   const Snapshot& snapshot = restoration.snapshot;
   raise_descriptor_limit();
   continue_clocks(restoration);

@@ -3,9 +3,9 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "ckpt/job/processes.h"
+#include "ckpt/proc/processes.h"
+#include "ckpt/proc/stat.h"
 #include "ckpt/sys/clock.h"
-#include "ckpt/sys/proc_stat.h"
 #include "supervisor/kill_children.h"
 #include "supervisor/link_server.h"
 #include "supervisor/signal_relay.h"
@@ -92,7 +92,7 @@ class Keeper {
         break;
       case Kind::kUnprotected:
         // A step in a pid namespace of its own gives an id that means another process here.
-        if (kinship(query.pid, own_pid()) != Kinship::kStranger) {
+        if (check_ancestry(query.pid, own_pid()) != Ancestry::kUnrelated) {
           unprotected_.note_announced(query.pid);
         }
         break;

@@ -17,8 +17,9 @@ siginfo_t ReceivedSignal::info() const {
 }
 
 Result<Fd> open_signal_queue() {
-  return adopt(sys(SYS_signalfd4, -1, &kAllSignals, sizeof kAllSignals, SFD_CLOEXEC | SFD_NONBLOCK),
-               "cannot make a descriptor for signals");
+  return checked_fd(
+      sys(SYS_signalfd4, -1, &kAllSignals, sizeof kAllSignals, SFD_CLOEXEC | SFD_NONBLOCK),
+      "cannot make a descriptor for signals");
 }
 
 std::optional<ReceivedSignal> next_signal(int queue) {

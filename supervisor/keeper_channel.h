@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "ckpt/image/encoding.h"
+#include "ckpt/record/encoding.h"
 #include "ckpt/sys/channel.h"
 
 namespace cr {

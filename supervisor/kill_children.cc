@@ -2,7 +2,7 @@
 
 #include <sys/wait.h>
 
-#include "ckpt/sys/proc_stat.h"
+#include "ckpt/proc/stat.h"
 #include "ckpt/sys/syscall.h"
 
 namespace cr {

@@ -1,8 +1,8 @@
 // Ending what is left of a job. The caller is a subreaper or the init of a pid namespace.
 #pragma once
 
-#include "ckpt/sys/function_ref.h"
-#include "ckpt/sys/result.h"
+#include "ckpt/base/function_ref.h"
+#include "ckpt/base/result.h"
 
 namespace cr {
 

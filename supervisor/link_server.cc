@@ -5,7 +5,7 @@
 namespace cr {
 namespace {
 
-constexpr size_t kMostClients = 256;
+constexpr size_t kMaxClients = 256;
 
 }  // namespace
 
@@ -30,13 +30,13 @@ void LinkServer::serve(Answerer answer) {
   accept_clients();
   std::erase_if(clients_, [&](Client& client) { return advance(client, answer); });
   // Those that never ask must not use up the descriptors.
-  if (clients_.size() > kMostClients) {
-    clients_.erase(clients_.begin(), clients_.end() - kMostClients);
+  if (clients_.size() > kMaxClients) {
+    clients_.erase(clients_.begin(), clients_.end() - kMaxClients);
   }
 }
 
 void LinkServer::accept_clients() {
-  for (size_t count = 0; count < kMostClients && wait_readable(fd(), 0); count++) {
+  for (size_t count = 0; count < kMaxClients && wait_readable(fd(), 0); count++) {
     Result<Channel> channel = Channel::accept(fd());
     if (channel.ok()) clients_.push_back({.channel = std::move(*channel)});
   }

@@ -1,13 +1,13 @@
-// The answering end of ckpt/job/supervisor_link.h. It never waits for a client.
+// The answering end of ckpt/protocol/supervisor_link.h. It never waits for a client.
 #pragma once
 
 #include <poll.h>
 
 #include <optional>
 
-#include "ckpt/job/supervisor_link.h"
+#include "ckpt/base/function_ref.h"
+#include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/sys/channel.h"
-#include "ckpt/sys/function_ref.h"
 
 namespace cr {
 

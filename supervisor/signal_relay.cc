@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "ckpt/job/option_values.h"
-#include "ckpt/job/recognition.h"
+#include "ckpt/proc/stat.h"
+#include "ckpt/protocol/recognition.h"
 #include "ckpt/sys/clock.h"
-#include "ckpt/sys/proc_stat.h"
 
 namespace cr {
 namespace {
@@ -114,12 +114,12 @@ int64_t SignalRelay::send_requests() {
 // True if the request is to be dropped. A trigger is kept while the leader may yet take it.
 bool SignalRelay::give_up_if_undeliverable(Pending& pending) const {
   const char state = read_stat(leader_).value_or({}).state;
-  const Runtime runtime = find_runtime(leader_);
-  if (state == 'T' || state == 't' || runtime == Runtime::kInTransit ||
+  const RuntimePresence runtime = find_runtime(leader_);
+  if (state == 'T' || state == 't' || runtime == RuntimePresence::kInTransit ||
       is_busy_with_image(leader_)) {
     return false;
   }
-  const bool has_runtime = runtime == Runtime::kPresent;
+  const bool has_runtime = runtime == RuntimePresence::kPresent;
   // A leader that is serving the request blocks its repeats, perhaps in a slow hook.
   const bool is_news = !std::exchange(pending.is_reported, true) && !pending.is_repeat;
   if (is_news || !has_runtime) report_undeliverable(pending.request, has_runtime);
@@ -138,7 +138,7 @@ bool SignalRelay::try_to_send(const Request& request, int64_t waited) const {
       ((has_first_thread && waited < kFirstThreadTimeout) || blocks_control_signal(leader_))) {
     return false;
   }
-  if (find_runtime(leader_) != Runtime::kPresent) return false;
+  if (find_runtime(leader_) != RuntimePresence::kPresent) return false;
   const siginfo_t info = request_info(request);
   if (to_first_thread) {
     sys(SYS_rt_tgsigqueueinfo, leader_, leader_, kControlSignal, &info);
@@ -161,8 +161,8 @@ bool SignalRelay::queue_if_request(const ReceivedSignal& received) {
 
 bool SignalRelay::is_from_job(const ReceivedSignal& received) const {
   if (received.sender == 0) return false;
-  const Kinship kin = kinship(received.sender, own_pid());
-  return kin == Kinship::kDescendant || (kin == Kinship::kGone && was_sender(received.sender));
+  const Ancestry kin = check_ancestry(received.sender, own_pid());
+  return kin == Ancestry::kDescendant || (kin == Ancestry::kGone && was_sender(received.sender));
 }
 
 void SignalRelay::queue(const Request& request) {

@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "ckpt/job/request.h"
 #include "ckpt/job/settings.h"
+#include "ckpt/protocol/request.h"
 #include "ckpt/requests/trigger_copies.h"
 #include "supervisor/keeper_channel.h"
 #include "supervisor/unprotected_processes.h"

@@ -6,13 +6,13 @@
 
 #include <algorithm>
 
-#include "ckpt/job/processes.h"
-#include "ckpt/job/request.h"
 #include "ckpt/job/scheduler.h"
-#include "ckpt/job/stream_readers.h"
 #include "ckpt/job/terminal.h"
-#include "ckpt/state/files/moved_directories.h"
-#include "ckpt/sys/proc_stat.h"
+#include "ckpt/proc/processes.h"
+#include "ckpt/proc/stat.h"
+#include "ckpt/protocol/fifo_readers.h"
+#include "ckpt/protocol/request.h"
+#include "ckpt/state/paths/moved_directories.h"
 #include "supervisor/keeper.h"
 #include "supervisor/keeper_channel.h"
 #include "supervisor/kill_children.h"
@@ -109,7 +109,7 @@ void mark_as_job() {
 Result<JobEnd> supervise(JobContext& context, const JobStart& start) {
   const SignalSet caller_mask = change_signal_mask(SIG_BLOCK, kAllSignals);
   mark_as_job();
-  if (const int signal = await_stream_readers(context.settings)) {
+  if (const int signal = await_fifo_readers(context.settings)) {
     return JobEnd{.wait_status = W_EXITCODE(0, signal)};
   }
   set_action(SIGCHLD, {});  // If it were ignored, children would leave no status.

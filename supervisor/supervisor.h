@@ -7,8 +7,8 @@
 // it if it is killed. The keeper adopts orphans: it is a subreaper, or the init of a pid namespace.
 #pragma once
 
+#include "ckpt/base/function_ref.h"
 #include "ckpt/job/context.h"
-#include "ckpt/sys/function_ref.h"
 
 namespace cr {
 

@@ -5,12 +5,12 @@
 #include <algorithm>
 
 #include "ckpt/job/option_values.h"
-#include "ckpt/job/processes.h"
-#include "ckpt/job/recognition.h"
-#include "ckpt/job/request.h"
-#include "ckpt/job/supervisor_link.h"
+#include "ckpt/proc/processes.h"
+#include "ckpt/proc/stat.h"
+#include "ckpt/protocol/recognition.h"
+#include "ckpt/protocol/request.h"
+#include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/sys/clock.h"
-#include "ckpt/sys/proc_stat.h"
 #include "supervisor/keeper_channel.h"
 
 namespace cr {
@@ -200,13 +200,13 @@ void UnprotectedProcesses::search_tree() {
         continue;
       add_if_killed_by_broadcast(pid);
       killed.push_back(pid);
-    } else if (!contains(pid) && find_runtime(pid) == Runtime::kAbsent) {
+    } else if (!contains(pid) && find_runtime(pid) == RuntimePresence::kAbsent) {
       add(pid);
       // The control signal is blocked across each exec that the runtime makes, so a process that
       // blocks it may still be loading the runtime.
       entries_.back().is_certain =
           !has_signal(masks.blocked | read_signal_masks(pid).blocked, kControlSignal) &&
-          find_runtime(pid) == Runtime::kAbsent;
+          find_runtime(pid) == RuntimePresence::kAbsent;
     }
   }
   holding_triggers_ = std::move(holding);
@@ -220,7 +220,8 @@ void UnprotectedProcesses::check_pending_triggers(int pid, SignalSet pending,
                                                   Vector<int>& holding) const {
   if ((pending & triggers_) == 0 || blocks_control_signal(pid)) return;
   holding.push_back(pid);
-  if (std::ranges::count(holding_triggers_, pid) == 0 && find_runtime(pid) == Runtime::kPresent) {
+  if (std::ranges::count(holding_triggers_, pid) == 0 &&
+      find_runtime(pid) == RuntimePresence::kPresent) {
     send_request(pid, {RequestKind::kTakeTriggers});
   }
 }
@@ -246,10 +247,10 @@ bool UnprotectedProcesses::refresh(Entry& entry, bool look_for_runtime) {
     }
     return true;
   }
-  const Runtime runtime =
-      look_for_runtime || entry.name.empty() ? find_runtime(entry.pid) : Runtime::kAbsent;
-  if (runtime == Runtime::kAbsent) refresh_running(entry, stat->name);
-  if (runtime != Runtime::kPresent) return true;
+  const RuntimePresence runtime =
+      look_for_runtime || entry.name.empty() ? find_runtime(entry.pid) : RuntimePresence::kAbsent;
+  if (runtime == RuntimePresence::kAbsent) refresh_running(entry, stat->name);
+  if (runtime != RuntimePresence::kPresent) return true;
   // It has the runtime after all, or has yet to call exec.
   entry.survives = 0;
   entry.actions_read_at = now;

@@ -2,9 +2,9 @@
 // that started it. The context is stored in the image, and each restart gives the job a new one.
 #pragma once
 
-#include "ckpt/job/isolation.h"
 #include "ckpt/job/settings.h"
-#include "ckpt/sys/memory_policy.h"
+#include "ckpt/proc/isolation.h"
+#include "ckpt/proc/memory_policy.h"
 
 namespace cr {
 
@@ -168,7 +168,7 @@ struct JobContext {
   // The directory of the journal's epoch at the start of this run. In an image, it is the directory
   // of the epoch that begins with that image. Empty if there is no journal.
   String journal;
-  // These are explained in ckpt/state/files/moved_directories.h.
+  // These are explained in ckpt/state/paths/moved_directories.h.
   uint64_t directory_inode = 0;
   // `directory` replaces the earlier directory, but is a different one.
   bool is_foreign_directory = false;

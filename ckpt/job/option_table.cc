@@ -4,6 +4,7 @@
 
 #include "ckpt/job/option_values.h"
 #include "ckpt/job/settings.h"
+#include "ckpt/sys/forced.h"
 
 namespace cr {
 namespace {
@@ -137,6 +138,11 @@ Status add_allowed(Settings& settings, Text value) {
 }
 
 Status set_force(Settings& settings, Text value) {
+  for (Text names = value; !names.empty();) {
+    const Text name = take_until(names, ',');
+    if (name.empty() || index_of_switch(name) < std::size(kForcedSwitches)) continue;
+    return failure(quote(name), " is not one of the switches for ckpt's own tests; leave it out");
+  }
   settings.force = value;
   return {};
 }

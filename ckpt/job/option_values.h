@@ -1,7 +1,7 @@
 // Parses the durations and signal names in the values of options.
 #pragma once
 
-#include "ckpt/sys/result.h"
+#include "ckpt/base/result.h"
 #include "ckpt/sys/signals.h"
 
 namespace cr {

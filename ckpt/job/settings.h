@@ -2,7 +2,7 @@
 // variable, and Settings holds the parsed values.
 #pragma once
 
-#include "ckpt/image/writer.h"
+#include "ckpt/image/write/writer.h"
 #include "ckpt/sys/log.h"
 #include "ckpt/sys/signals.h"
 

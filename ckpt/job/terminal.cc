@@ -4,9 +4,9 @@
 
 #include <array>
 
-#include "ckpt/job/processes.h"
+#include "ckpt/proc/processes.h"
+#include "ckpt/proc/stat.h"
 #include "ckpt/sys/file.h"
-#include "ckpt/sys/proc_stat.h"
 
 namespace cr {
 namespace {

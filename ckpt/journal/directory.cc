@@ -5,7 +5,7 @@
 
 #include <new>
 
-#include "ckpt/image/companions.h"
+#include "ckpt/image/format/sidecar_paths.h"
 #include "ckpt/journal/old_data.h"
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/clock.h"
@@ -143,8 +143,8 @@ Result<Pages> create_epoch(const NewEpoch& epoch) {
   size = std::min<uint64_t>(round_up(size, kGrowthStep), epoch.facts.capacity);
   CR_TRY(check(reserve_space(file.get(), memory.range().start, {0, size}) ? 0 : -ENOSPC,
                "cannot write the journal ", quote(epoch.directory)));
-  if (epoch.least_size > size && epoch.least_size <= soft_limit(RLIMIT_FSIZE))
-    sys(SYS_ftruncate, file.get(), epoch.least_size);
+  if (epoch.min_size > size && epoch.min_size <= soft_limit(RLIMIT_FSIZE))
+    sys(SYS_ftruncate, file.get(), epoch.min_size);
   log.header().allocated = size;
   CR_TRY(add_first_records(log, epoch));
   log.sync();

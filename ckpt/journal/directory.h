@@ -34,7 +34,7 @@ struct NewEpoch {
   Header::Facts facts;  // The caller sets capacity, job, supervisor, tag and keeps_old_data.
   // The minimum size of the log's file. A write() that a checkpoint has interrupted may still read
   // the offset that its record had in the previous log, so the new file must reach that far.
-  Offset least_size = 0;
+  Offset min_size = 0;
   Vector<Note> settings;
   Vector<Note> notes;
   Vector<KnownFile> files;

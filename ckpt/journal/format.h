@@ -13,7 +13,7 @@
 #include <atomic>
 #include <climits>
 
-#include "ckpt/sys/range.h"
+#include "ckpt/base/range.h"
 
 namespace cr::journal {
 

@@ -3,10 +3,10 @@
 // allocator. The caller must block all signals.
 #pragma once
 
+#include "ckpt/base/function_ref.h"
+#include "ckpt/base/stack_text.h"
 #include "ckpt/journal/format.h"
 #include "ckpt/sys/file.h"
-#include "ckpt/sys/function_ref.h"
-#include "ckpt/sys/stack_text.h"
 
 namespace cr::journal {
 

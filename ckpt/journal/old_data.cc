@@ -6,7 +6,7 @@
 
 #include <cstring>
 
-#include "ckpt/image/block_pages.h"
+#include "ckpt/image/format/block_pages.h"
 #include "ckpt/journal/records.h"
 #include "ckpt/sys/forced.h"
 

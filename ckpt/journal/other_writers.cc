@@ -27,7 +27,7 @@ bool is_local_file_system(uint64_t type) {
   return std::ranges::count(kLocal, type) != 0 && !forced("remote-files");
 }
 
-bool shows_other_writer(const FileRecord& file, const FileStatus& found, Certainty limits) {
+bool shows_other_writer(const FileRecord& file, const FileStatus& found, DetectionLimits limits) {
   if (file.has(kHasOtherWriter)) return true;
   if (file.has(kWritableWithoutCalls | kUndoing) || S_ISDIR(found.st_mode)) return false;
   const uint64_t size = found.st_size;
@@ -51,7 +51,7 @@ WriterMark read_writer_mark(int fd, const char* path, uint64_t inode) {
   return size == sizeof stored && stored.inode == inode ? stored.mark : WriterMark();
 }
 
-bool can_bear_mark(const char* path) {
+bool supports_writer_mark(const char* path) {
   return !forced("no-xattr") && sys(SYS_getxattr, path, kMarkName, nullptr, 0) != -EOPNOTSUPP;
 }
 

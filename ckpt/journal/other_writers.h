@@ -39,7 +39,7 @@ bool is_local_file_system(uint64_t type);
 inline constexpr int64_t kRemoteDateMargin = 5 * kMinute;
 
 // How far shows_other_writer() may trust modification times and the file's record.
-struct Certainty {
+struct DetectionLimits {
   // How much later than the job's last recorded change a modification time may be, and still be the
   // job's doing.
   int64_t date_margin = 0;
@@ -49,7 +49,7 @@ struct Certainty {
   int64_t earliest_date = 0;
 };
 
-bool shows_other_writer(const FileRecord& file, const FileStatus& found, Certainty limits);
+bool shows_other_writer(const FileRecord& file, const FileStatus& found, DetectionLimits limits);
 
 // An extended attribute that names the job, and the run of it, which wrote the file last.
 struct WriterMark {
@@ -65,7 +65,7 @@ inline WriterMark mark_of(const Header& header) { return {header.facts.job, head
 // These functions take the file by `path`, or by `fd` if `path` is null. The attribute includes
 // `inode`, so that a copy of the file does not count as marked.
 WriterMark read_writer_mark(int fd, const char* path, uint64_t inode);
-bool can_bear_mark(const char* path);
+bool supports_writer_mark(const char* path);
 bool set_writer_mark(int fd, const char* path, uint64_t inode, WriterMark mark);
 
 }  // namespace cr::journal

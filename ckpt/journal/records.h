@@ -1,8 +1,8 @@
 // Finds the finished records in the bytes of a log. Nothing here needs an allocator.
 #pragma once
 
+#include "ckpt/base/function_ref.h"
 #include "ckpt/journal/format.h"
-#include "ckpt/sys/function_ref.h"
 
 namespace cr::journal {
 

@@ -17,7 +17,7 @@ int64_t after(int64_t start, int64_t delay) {
 }  // namespace
 
 void RequestQueue::schedule(const Settings& settings, int64_t run_started) {
-  const Locked locked(mutex_);
+  const LockGuard locked(mutex_);
   period_ = settings.every;
   periodic_saves_exit_ = settings.periodic_saves_exit;
   next_periodic_ = stop_at_ = kNoDeadline;
@@ -38,7 +38,7 @@ bool RequestQueue::add_requester(uint64_t requester) {
 }
 
 bool RequestQueue::add(uint64_t requester, bool exit) {
-  const Locked locked(mutex_);
+  const LockGuard locked(mutex_);
   if (requester != 0) {
     if (std::ranges::count(known_requesters_, requester) != 0) return true;
     if (!add_requester(requester)) return false;
@@ -49,12 +49,12 @@ bool RequestQueue::add(uint64_t requester, bool exit) {
 }
 
 void RequestQueue::add_trigger(int signal, int reporter, bool exit, int64_t now) {
-  const Locked locked(mutex_);
+  const LockGuard locked(mutex_);
   if (!burst_.is_duplicate(signal, reporter, now)) mark_waiting(exit);
 }
 
 bool RequestQueue::is_due(int64_t now) {
-  const Locked locked(mutex_);
+  const LockGuard locked(mutex_);
   if (now >= next_periodic_) {
     next_periodic_ = kNoDeadline;
     mark_waiting(periodic_saves_exit_);
@@ -67,12 +67,12 @@ bool RequestQueue::is_due(int64_t now) {
 }
 
 int64_t RequestQueue::next_deadline(bool can_serve) {
-  const Locked locked(mutex_);
+  const LockGuard locked(mutex_);
   return std::min({next_periodic_, stop_at_, is_waiting_ && can_serve ? not_before_ : kNoDeadline});
 }
 
 void RequestQueue::take(CheckpointRequest& request) {
-  const Locked locked(mutex_);
+  const LockGuard locked(mutex_);
   request = waiting_;
   is_waiting_ = false;
   waiting_.exit = false;
@@ -80,7 +80,7 @@ void RequestQueue::take(CheckpointRequest& request) {
 }
 
 void RequestQueue::put_back(const CheckpointRequest& request, int64_t not_before) {
-  const Locked locked(mutex_);
+  const LockGuard locked(mutex_);
   mark_waiting(request.exit);
   not_before_ = not_before;
   for (uint64_t requester : request.requesters()) {
@@ -90,7 +90,7 @@ void RequestQueue::put_back(const CheckpointRequest& request, int64_t not_before
 }
 
 void RequestQueue::note_checkpoint_ended(int64_t started, int64_t now) {
-  const Locked locked(mutex_);
+  const LockGuard locked(mutex_);
   burst_.note_checkpoint_ended(now);
   if (period_ == kNever) return;
   const int64_t automatic = std::max(kShortestAutoPeriod, kAutoPeriodPerCost * (now - started));

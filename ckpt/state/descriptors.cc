@@ -5,14 +5,14 @@
 
 #include <algorithm>
 
-#include "ckpt/state/files/descriptions.h"
-#include "ckpt/state/files/journal_capture.h"
-#include "ckpt/state/files/renumber.h"
+#include "ckpt/state/descriptions.h"
+#include "ckpt/state/files/capture/journal_capture.h"
 #include "ckpt/state/files/streams.h"
-#include "ckpt/state/files/unsupported.h"
-#include "ckpt/state/objects/mpi_job.h"
+#include "ckpt/state/kind/stopped_job.h"
+#include "ckpt/state/kind/unsupported.h"
+#include "ckpt/state/mpi/mpi_checks.h"
+#include "ckpt/state/renumber.h"
 #include "ckpt/state/sockets/in_flight.h"
-#include "ckpt/state/stopped_job.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/log.h"
 
@@ -39,7 +39,7 @@ Error unknown_kind(uint32_t id) {
                  ") that this ckpt does not know; resume it with the version that wrote it");
 }
 
-Result<const Kind*> find_claiming_kind(const Capture& capture, const LiveFile& file) {
+Result<const Kind*> find_claiming_kind(const CaptureContext& capture, const LiveFile& file) {
   for (const Kind* kind : all_kinds()) {
     if (kind->claims != nullptr && kind->claims(file)) return kind;
   }
@@ -47,7 +47,7 @@ Result<const Kind*> find_claiming_kind(const Capture& capture, const LiveFile& f
 }
 
 // Adds the file to the snapshot, gives it its id, and points its descriptors at that id.
-void register_open_file(Capture& capture, LiveFile& file, const Kind& kind, int stream) {
+void register_open_file(CaptureContext& capture, LiveFile& file, const Kind& kind, int stream) {
   capture.snapshot.open_files.push_back({kind.id, file.flags, file.link});
   file.id = static_cast<OpenFileId>(capture.snapshot.open_files.size());
   for (const Holder holder : file.holders) {
@@ -58,7 +58,7 @@ void register_open_file(Capture& capture, LiveFile& file, const Kind& kind, int 
   }
 }
 
-void list_descriptors(Capture& capture) {
+void list_descriptors(CaptureContext& capture) {
   for (size_t index = 0; index < capture.processes.size(); index++) {
     Vector<Descriptor>& table = capture.snapshot.processes[index].descriptors;
     table.clear();
@@ -68,7 +68,7 @@ void list_descriptors(Capture& capture) {
   }
 }
 
-Status capture_kind(Capture& capture, const Kind& kind, std::span<const LiveFile> files) {
+Status capture_kind(CaptureContext& capture, const Kind& kind, std::span<const LiveFile> files) {
   Bytes record;
   const auto work = [&]() -> Status {
     CR_ASSIGN(record, kind.capture(capture, files));
@@ -82,7 +82,7 @@ Status capture_kind(Capture& capture, const Kind& kind, std::span<const LiveFile
 
 // Without kcmp(), find_descriptions() briefly overwrites each description's F_SETSIG value. If the
 // job has set such a value, the search is guarded so that a killed saver cannot lose it.
-Result<Vector<LiveFile>> find_descriptions_guarded(Capture& capture) {
+Result<Vector<LiveFile>> find_descriptions_guarded(CaptureContext& capture) {
   const bool has_kcmp =
       !forced("no-kcmp") && sys(SYS_kcmp, own_pid(), own_pid(), KCMP_VM, 0, 0) == 0;
   const auto has_signal_set = [](const LiveProcess& process) {
@@ -146,7 +146,7 @@ int lowest_unused_number(const Process& process) {
 
 }  // namespace
 
-Status capture_descriptors(Capture& capture) {
+Status capture_descriptors(CaptureContext& capture) {
   DescriptorsInFlight in_flight(capture);
   capture.in_flight = &in_flight;
   const AtScopeExit forget([&] { capture.in_flight = nullptr; });
@@ -177,7 +177,7 @@ Status capture_descriptors(Capture& capture) {
   return {};
 }
 
-Status check_descriptors(const Restoration& restoration) {
+Status check_descriptors(const RestoreContext& restoration) {
   const Snapshot& snapshot = restoration.snapshot;
   for (const KindState& state : snapshot.kinds) {
     if (find_kind(state.kind) == nullptr) return unknown_kind(state.kind);
@@ -187,7 +187,7 @@ Status check_descriptors(const Restoration& restoration) {
       snapshot, [&](const Kind& kind, ByteView record) { return kind.check(record, restoration); });
 }
 
-Result<Vector<Fd>> restore_open_files(const Restoration& restoration) {
+Result<Vector<Fd>> restore_open_files(const RestoreContext& restoration) {
   ReopenedFiles reopened(restoration);
   CR_TRY(for_each_record(restoration.snapshot, [&](const Kind& kind, ByteView record) {
     return kind.restore(record, reopened);
@@ -204,7 +204,7 @@ Result<Vector<Fd>> restore_open_files(const Restoration& restoration) {
   return files;
 }
 
-Status install_descriptors(const Restoration& restoration, const Process& process,
+Status install_descriptors(const RestoreContext& restoration, const Process& process,
                            std::span<const int> open_files) {
   Vector<Renumbering> moves;
   for (const Descriptor& descriptor : process.descriptors) {

@@ -2,30 +2,30 @@
 // functions drive the kinds of state in kinds.cc, which do the work for each type of file.
 #pragma once
 
-#include "ckpt/image/describe.h"
-#include "ckpt/state/capture.h"
-#include "ckpt/state/objects/system_v.h"
-#include "ckpt/state/restoration.h"
+#include "ckpt/record/field_sink.h"
+#include "ckpt/state/ipc/system_v.h"
+#include "ckpt/state/kind/restore_context.h"
+#include "ckpt/state/snapshot/capture_context.h"
 
 namespace cr {
 
 // Fills in the snapshot's descriptors, open files and kinds, and sets `open_file` in every mapping
 // with Backing::kFile. Fails with a message that names anything that could not be restored. Leaves
 // the job's state unchanged.
-Status capture_descriptors(Capture& capture);
+Status capture_descriptors(CaptureContext& capture);
 
 // A restart calls check_descriptors(), restore_open_files(), attach_system_v() and
 // install_descriptors(), in that order.
 
 // Reports every reason to refuse the restart that can be known in advance. Changes nothing, and
 // runs before any new namespace is entered.
-Status check_descriptors(const Restoration& restoration);
+Status check_descriptors(const RestoreContext& restoration);
 
 // Rolls the job's own files back to the checkpoint and opens every open file description again.
 // Returns the descriptions, indexed by OpenFileId minus one. Runs once, after the whole image has
 // been verified and all processes exist, but before their other threads do. Descriptors 0, 1 and 2
 // must be the restarter's standard streams.
-Result<Vector<Fd>> restore_open_files(const Restoration& restoration);
+Result<Vector<Fd>> restore_open_files(const RestoreContext& restoration);
 
 // Moves the process's descriptors to their saved numbers and closes all others, including the
 // image. Then runs each kind's finish(), which takes locks, fills epoll sets and so on. Runs in
@@ -34,7 +34,7 @@ Result<Vector<Fd>> restore_open_files(const Restoration& restoration);
 //
 // The only extra descriptor that stays open is ckpt's log. Afterwards log_descriptor() is a number
 // that the job does not use, or -1.
-Status install_descriptors(const Restoration& restoration, const Process& process,
+Status install_descriptors(const RestoreContext& restoration, const Process& process,
                            std::span<const int> open_files);
 
 // These two serve `ckpt inspect`.

@@ -1,5 +1,5 @@
 // The table of all kinds of state. A new kind needs a declaration and a row here.
-#include "ckpt/state/kind.h"
+#include "ckpt/state/kind/kind.h"
 
 namespace cr {
 

@@ -25,13 +25,13 @@ size_t size_class(size_t size) { return std::bit_width(std::max(size, kMinBlockS
 class Arena {
  public:
   bool reserve(size_t size) {
-    const Locked locked(mutex_);
+    const LockGuard locked(mutex_);
     return grow(size);
   }
 
   void* allocate(size_t size) {
     const size_t index = size_class(size);
-    const Locked locked(mutex_);
+    const LockGuard locked(mutex_);
     if (FreeBlock* block = free_by_size_class_[index]) {
       free_by_size_class_[index] = block->next;
       return block;
@@ -42,7 +42,7 @@ class Arena {
   }
 
   void deallocate(void* block, size_t size) {
-    const Locked locked(mutex_);
+    const LockGuard locked(mutex_);
     FreeBlock*& first = free_by_size_class_[size_class(size)];
     first = new (block) FreeBlock{first};
   }

@@ -3,7 +3,7 @@
 // a checkpoint may point into the arena.
 #pragma once
 
-#include "ckpt/sys/range.h"
+#include "ckpt/base/range.h"
 
 namespace cr {
 

@@ -19,11 +19,12 @@ struct Header {
 };
 
 struct DescriptorControl {
-  alignas(cmsghdr) uint8_t bytes[CMSG_SPACE(Channel::kMostDescriptors * sizeof(int))] = {};
+  alignas(cmsghdr) uint8_t bytes[CMSG_SPACE(Channel::kMaxDescriptors * sizeof(int))] = {};
 };
 
 Result<Fd> new_socket() {
-  return adopt(sys(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot make a socket");
+  return checked_fd(sys(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0),
+                    "cannot make a socket");
 }
 
 ucred peer_of(int socket) {
@@ -94,8 +95,8 @@ Result<Channel> Channel::connect(uint64_t nonce) {
 }
 
 Result<Channel> Channel::accept(int listener) {
-  CR_ASSIGN(Fd socket, adopt(sys_retry(SYS_accept4, listener, nullptr, nullptr, SOCK_CLOEXEC),
-                             "cannot accept a call from ", kPeer));
+  CR_ASSIGN(Fd socket, checked_fd(sys_retry(SYS_accept4, listener, nullptr, nullptr, SOCK_CLOEXEC),
+                                  "cannot accept a call from ", kPeer));
   Channel channel(std::move(socket));
   CR_TRY(channel.check_peer());
   return channel;

@@ -27,7 +27,7 @@ struct Message {
 
 class Channel {
  public:
-  static constexpr size_t kMostDescriptors = 250;  // Per message. The kernel's limit is 253.
+  static constexpr size_t kMaxDescriptors = 250;  // Per message. The kernel's limit is 253.
 
   static Result<std::pair<Channel, Channel>> pair();
   static Result<Fd> listen(uint64_t nonce);

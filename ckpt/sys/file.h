@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "ckpt/sys/result.h"
+#include "ckpt/base/result.h"
 #include "ckpt/sys/syscall.h"
 
 namespace cr {
@@ -34,7 +34,7 @@ class Fd {
 // Wraps the result of a system call that returns a descriptor. On failure, `what_failed` begins the
 // error's message.
 template <class... Parts>
-Result<Fd> adopt(long result, const Parts&... what_failed) {
+Result<Fd> checked_fd(long result, const Parts&... what_failed) {
   if (result < 0) return system_failure(result, what_failed...);
   return Fd(result);
 }

@@ -1,6 +1,6 @@
 #include "ckpt/sys/forced.h"
 
-#include "ckpt/sys/text.h"
+#include "ckpt/base/text.h"
 
 namespace cr {
 namespace {
@@ -9,18 +9,12 @@ bool is_set[std::size(kForcedSwitches)];
 
 }  // namespace
 
-Text set_forced(Text comma_separated_names) {
+void set_forced(Text comma_separated_names) {
   std::ranges::fill(is_set, false);
   while (!comma_separated_names.empty()) {
-    const Text name = take_until(comma_separated_names, ',');
-    const size_t index = index_of_switch(name);
-    if (index < std::size(is_set)) {
-      is_set[index] = true;
-    } else if (!name.empty()) {
-      return name;
-    }
+    const size_t index = index_of_switch(take_until(comma_separated_names, ','));
+    if (index < std::size(is_set)) is_set[index] = true;
   }
-  return {};
 }
 
 bool forced(ForcedSwitch which) { return is_set[which.index]; }

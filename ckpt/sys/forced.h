@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "ckpt/sys/containers.h"
+#include "ckpt/base/containers.h"
 
 namespace cr {
 
@@ -43,8 +43,8 @@ struct ForcedSwitch {
   size_t index;
 };
 
-// Sets exactly the named switches. Returns the first name that is unknown, or empty text.
-Text set_forced(Text comma_separated_names);
+// Sets exactly the named switches. Parsing the job's options has refused any unknown name.
+void set_forced(Text comma_separated_names);
 bool forced(ForcedSwitch which);
 
 }  // namespace cr

@@ -45,12 +45,12 @@ class Mutex {
   FutexWord state_{kFree};
 };
 
-class [[nodiscard]] Locked {
+class [[nodiscard]] LockGuard {
  public:
-  explicit Locked(Mutex& mutex) : mutex_(mutex) { mutex_.lock(); }
-  Locked(const Locked&) = delete;
-  Locked& operator=(const Locked&) = delete;
-  ~Locked() { mutex_.unlock(); }
+  explicit LockGuard(Mutex& mutex) : mutex_(mutex) { mutex_.lock(); }
+  LockGuard(const LockGuard&) = delete;
+  LockGuard& operator=(const LockGuard&) = delete;
+  ~LockGuard() { mutex_.unlock(); }
 
  private:
   Mutex& mutex_;

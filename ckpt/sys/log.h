@@ -1,8 +1,8 @@
 // Messages for the user: one line each, on stderr, after "ckpt: ".
 #pragma once
 
+#include "ckpt/base/result.h"
 #include "ckpt/sys/clock.h"
-#include "ckpt/sys/result.h"
 
 namespace cr {
 

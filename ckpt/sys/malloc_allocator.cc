@@ -1,7 +1,7 @@
 // Implements allocator.h with malloc, for the command and the unit tests.
 #include <cstdlib>
 
-#include "ckpt/sys/allocator.h"
+#include "ckpt/base/allocator.h"
 #include "ckpt/sys/log.h"
 
 namespace cr {

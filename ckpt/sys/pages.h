@@ -3,8 +3,8 @@
 
 #include <sys/mman.h>
 
-#include "ckpt/sys/range.h"
-#include "ckpt/sys/result.h"
+#include "ckpt/base/range.h"
+#include "ckpt/base/result.h"
 #include "ckpt/sys/syscall.h"
 
 namespace cr {

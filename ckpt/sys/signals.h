@@ -25,24 +25,24 @@ constexpr bool has_signal(SignalSet set, int signal) {
 }
 
 // The argument of rt_sigaction, which differs from glibc's struct sigaction.
-struct KernelAction {
+struct KernelSigaction {
   uint64_t handler = 0;
   uint64_t flags = 0;
   uint64_t restorer = 0;
   SignalSet mask = 0;
 };
-static_assert(sizeof(KernelAction) == 32);
+static_assert(sizeof(KernelSigaction) == 32);
 
 inline constexpr uint64_t kDefaultHandler = 0;
 inline constexpr uint64_t kIgnoreHandler = 1;
 
-inline KernelAction get_action(int signal) {
-  KernelAction action;
+inline KernelSigaction get_action(int signal) {
+  KernelSigaction action;
   sys(SYS_rt_sigaction, signal, nullptr, &action, sizeof(SignalSet));
   return action;
 }
 
-inline long set_action(int signal, const KernelAction& action) {
+inline long set_action(int signal, const KernelSigaction& action) {
   return sys(SYS_rt_sigaction, signal, &action, nullptr, sizeof(SignalSet));
 }
 

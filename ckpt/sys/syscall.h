@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "ckpt/sys/x86_64/machine.h"
+#include "ckpt/base/x86_64/machine.h"
 
 // System calls that the oldest supported headers lack. Their numbers are the same on every
 // processor.

@@ -4,8 +4,8 @@
 
 #include <sched.h>
 
-#include "ckpt/sys/function_ref.h"
-#include "ckpt/sys/range.h"
+#include "ckpt/base/function_ref.h"
+#include "ckpt/base/range.h"
 #include "ckpt/sys/syscall.h"
 
 extern "C" {

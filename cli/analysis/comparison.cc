@@ -34,7 +34,7 @@ Vector<ListItem> threads_of(Side side, bool same_run) {
   for (const Thread& thread : side.process->threads) {
     // A restart may change a thread's id, but not the address of its TLS. Within one run the id is
     // the better key, because a later thread may reuse the address.
-    const uint64_t identity = same_run ? thread.tid : thread.anchors.thread_pointer;
+    const uint64_t identity = same_run ? thread.tid : thread.registrations.thread_pointer;
     const bool is_main = thread.tid == side.process->pid;
     list.push_back({side.process->pid, thread.tid, thread.name, cat(is_main ? 0 : identity)});
   }

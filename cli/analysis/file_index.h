@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "ckpt/state/files/saved_file.h"
+#include "ckpt/state/files/common/saved_file.h"
 
 namespace cr {
 
@@ -11,7 +11,8 @@ class FileIndex {
  public:
   explicit FileIndex(const Snapshot& snapshot) : files_(saved_files_of(snapshot).files) {
     for (size_t i = 0; i < files_.size(); i++) {
-      for (const Opening& opening : files_[i].openings) places_[opening.id] = {i, opening.offset};
+      for (const FileOpening& opening : files_[i].openings)
+        places_[opening.id] = {i, opening.offset};
     }
   }
 

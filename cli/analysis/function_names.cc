@@ -35,7 +35,8 @@ ByteView data_of(Elf_Scn* section) {
 Status add_carried_symbols(Vector<Function>& functions, const SavedJob& job, const Module& module) {
   const SymbolFile* carried = module.symbol_file(job.snapshot);
   if (carried == nullptr) return {};
-  CR_ASSIGN(const Fd file, adopt(sys(SYS_memfd_create, "symbols", 0), "cannot unpack symbols"));
+  CR_ASSIGN(const Fd file,
+            checked_fd(sys(SYS_memfd_create, "symbols", 0), "cannot unpack symbols"));
   CR_TRY(unpack_symbol_file(job, *carried, file.get()));
   const ElfHandle elf = begin_elf(file.get(), ELF_C_READ_MMAP);
   for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf.get(), section)) != nullptr;) {

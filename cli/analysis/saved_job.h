@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "ckpt/state/snapshot.h"
+#include "ckpt/state/snapshot/snapshot.h"
 
 namespace cr {
 

@@ -21,7 +21,7 @@ class Classifier {
       const auto registers = read_registers(memory, thread);
       const Mapping* mapping = registers ? memory.mapping_at(registers->stack_pointer()) : nullptr;
       // glibc puts a thread's TLS at the top of its stack. Any other stack is part of the heap.
-      const uint64_t tls = thread.anchors.thread_pointer;
+      const uint64_t tls = thread.registrations.thread_pointer;
       if (mapping != nullptr && mapping->range.contains(tls) &&
           mapping->range.end - tls <= 64 * kKiB) {
         stacks_.insert(mapping);

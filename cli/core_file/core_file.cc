@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "ckpt/state/objects/system_v.h"
-#include "ckpt/sys/function_ref.h"
+#include "ckpt/base/function_ref.h"
+#include "ckpt/state/ipc/system_v.h"
 #include "ckpt/sys/log.h"
 #include "cli/analysis/elf_handle.h"
 #include "cli/analysis/file_index.h"
@@ -72,7 +72,7 @@ class MappingWriter {
     const SavedFile* file = files.file(mapping_.open_file);
     if (file != nullptr && !file->carried) CR_TRY(copy_from_disk(file->path));
     if (file != nullptr) {
-      for (const Piece& piece : file->pieces) CR_TRY(copy_piece(piece));
+      for (const FilePiece& piece : file->pieces) CR_TRY(copy_piece(piece));
     }
     if (mapping_.content == kNoContent) return {};
     return image_.copy_to(mapping_.content, fd_, position_, name_);
@@ -98,7 +98,7 @@ class MappingWriter {
     return {};
   }
 
-  Status copy_piece(const Piece& piece) {
+  Status copy_piece(const FilePiece& piece) {
     for (const Range extent : image_.extents(piece.content)) {
       CR_TRY(copy({piece.offset + extent.start, piece.offset + extent.end},
                   [&](uint64_t offset, std::span<uint8_t> into) {

@@ -13,11 +13,11 @@
 #include <array>
 #include <csignal>
 
+#include "ckpt/base/range.h"
 #include "ckpt/job/settings.h"
-#include "ckpt/state/x86_64/cpu.h"
+#include "ckpt/state/cpu/x86_64/cpu.h"
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/forced.h"
-#include "ckpt/sys/range.h"
 #include "cli/host/x86_64/cpu_level.h"
 
 namespace cr {

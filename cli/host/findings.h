@@ -2,7 +2,7 @@
 // for jobs.
 #pragma once
 
-#include "ckpt/sys/result.h"
+#include "ckpt/base/result.h"
 
 namespace cr {
 

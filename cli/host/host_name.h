@@ -3,7 +3,7 @@
 
 #include <sys/utsname.h>
 
-#include "ckpt/sys/containers.h"
+#include "ckpt/base/containers.h"
 
 namespace cr {
 

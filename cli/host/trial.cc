@@ -10,9 +10,9 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "ckpt/base/function_ref.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/file.h"
-#include "ckpt/sys/function_ref.h"
 
 namespace cr {
 namespace {

@@ -2,7 +2,7 @@
 // that works on this host.
 #pragma once
 
-#include "ckpt/sys/result.h"
+#include "ckpt/base/result.h"
 
 namespace cr {
 

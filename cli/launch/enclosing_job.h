@@ -5,8 +5,8 @@
 
 #include <cstdlib>
 
-#include "ckpt/job/membership.h"
-#include "ckpt/sys/proc_stat.h"
+#include "ckpt/proc/stat.h"
+#include "ckpt/protocol/membership.h"
 
 namespace cr {
 
@@ -15,7 +15,8 @@ namespace cr {
 inline std::optional<Membership> enclosing_job() {
   const char* value = std::getenv(kMembershipVariable.data());
   const std::optional<Membership> job = value != nullptr ? parse_membership(value) : std::nullopt;
-  return job && kinship(getpid(), job->ancestor()) == Kinship::kDescendant ? job : std::nullopt;
+  return job && check_ancestry(getpid(), job->ancestor()) == Ancestry::kDescendant ? job
+                                                                                   : std::nullopt;
 }
 
 }  // namespace cr

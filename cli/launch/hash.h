@@ -1,7 +1,7 @@
 // Hashes that name images and recognise inputs. They are stored, so they must never change.
 #pragma once
 
-#include "ckpt/sys/containers.h"
+#include "ckpt/base/containers.h"
 
 namespace cr {
 

@@ -5,9 +5,9 @@
 
 #include <csignal>
 
+#include "ckpt/proc/stat.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/log.h"
-#include "ckpt/sys/proc_stat.h"
 #include "cli/host/host_name.h"
 
 namespace cr {

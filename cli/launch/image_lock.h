@@ -2,7 +2,7 @@
 // may replace the image's inode.
 #pragma once
 
-#include "ckpt/image/companions.h"
+#include "ckpt/image/format/sidecar_paths.h"
 #include "ckpt/sys/file.h"
 
 namespace cr {

@@ -1,7 +1,7 @@
 #include "cli/launch/image_removal.h"
 
-#include "ckpt/image/format.h"
-#include "ckpt/image/image_file.h"
+#include "ckpt/image/format/format.h"
+#include "ckpt/image/io/image_file.h"
 #include "ckpt/journal/directory.h"
 #include "ckpt/sys/log.h"
 #include "cli/launch/image_lock.h"

@@ -2,7 +2,7 @@
 // may be someone's work, and is never deleted.
 #pragma once
 
-#include "ckpt/sys/result.h"
+#include "ckpt/base/result.h"
 
 namespace cr {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "ckpt/state/files/ownership.h"
-#include "ckpt/state/files/path_names.h"
-#include "ckpt/state/files/scripts.h"
+#include "ckpt/state/files/capture/scripts.h"
+#include "ckpt/state/paths/ownership.h"
+#include "ckpt/state/paths/path_utils.h"
 #include "ckpt/sys/clock.h"
 #include "cli/launch/hash.h"
 #include "cli/launch/program.h"
@@ -46,7 +46,7 @@ bool is_named_own(const String& path, const JobContext& context) {
   return !is_source_code(path) && Ownership(context, context.settings.own).names(resolved(path));
 }
 
-bool is_open_for_writing(const String& path, const Restoration& restoration) {
+bool is_open_for_writing(const String& path, const RestoreContext& restoration) {
   const String real = resolved(path);
   const Vector<OpenFile>& files = restoration.snapshot.open_files;
   return std::any_of(files.begin(), files.end(), [&](const OpenFile& file) {
@@ -64,7 +64,7 @@ bool changed_during_run(const Input& input, const Snapshot& snapshot) {
          changed < snapshot.host.realtime;
 }
 
-bool is_written_by_job(const Input& input, const Restoration& restoration) {
+bool is_written_by_job(const Input& input, const RestoreContext& restoration) {
   if (is_named_own(input.path, restoration.context) ||
       is_open_for_writing(input.path, restoration)) {
     return true;
@@ -76,7 +76,7 @@ bool is_written_by_job(const Input& input, const Restoration& restoration) {
   return true;
 }
 
-Status check_edit(Input& input, Input now, Text role, const Restoration& restoration) {
+Status check_edit(Input& input, Input now, Text role, const RestoreContext& restoration) {
   const JobContext& context = restoration.context;
   const String what =
       cat("the ", role, ' ', quote(now.path), " has been edited since the job began");
@@ -111,7 +111,7 @@ Vector<Input> record_inputs(const String& program, const JobContext& context) {
   return inputs;
 }
 
-Status check_inputs(Restoration& restoration) {
+Status check_inputs(RestoreContext& restoration) {
   Origin& origin = restoration.context.origin;
   Vector<Input> kept;
   for (Input& input : origin.inputs) {

@@ -2,7 +2,7 @@
 // After an edit, `ckpt run` refuses to resume the old image.
 #pragma once
 
-#include "ckpt/state/restoration.h"
+#include "ckpt/state/kind/restore_context.h"
 
 namespace cr {
 
@@ -10,6 +10,6 @@ Vector<Input> record_inputs(const String& program, const JobContext& context);
 
 // Fails if an input has been edited, unless --allow or a requeue permits that. Updates the list of
 // inputs in the resumed job's context.
-Status check_inputs(Restoration& restoration);
+Status check_inputs(RestoreContext& restoration);
 
 }  // namespace cr

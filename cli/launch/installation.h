@@ -1,7 +1,7 @@
 // Finds the installed libraries and headers, relative to the path of the ckpt command.
 #pragma once
 
-#include "ckpt/sys/result.h"
+#include "ckpt/base/result.h"
 
 namespace cr {
 

@@ -8,7 +8,7 @@
 #include <climits>
 #include <cstdlib>
 
-#include "ckpt/state/objects/mpi_job.h"
+#include "ckpt/state/mpi/mpi_checks.h"
 #include "ckpt/state/sockets/endpoint.h"
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/forced.h"

@@ -2,7 +2,7 @@
 // run on this host and use no device, such as an RDMA adapter.
 #pragma once
 
-#include "ckpt/sys/result.h"
+#include "ckpt/base/result.h"
 
 namespace cr {
 

@@ -1,13 +1,13 @@
 #include "cli/launch/program.h"
 
 #include <gelf.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <cstdlib>
 #include <memory>
 
 #include "ckpt/sys/file.h"
+#include "ckpt/sys/preload.h"
 #include "cli/analysis/elf_handle.h"
 
 namespace cr {
@@ -36,30 +36,13 @@ Error unsupported_program(Text what, Text cause, Text advice) {
 // The dynamic loader ignores LD_PRELOAD in a program that gains privileges.
 Status check_privileges(const String& path, Text what) {
   constexpr Text kAdvice = "run a copy that has no such privilege";
-  CR_ASSIGN(const FileStatus status, status_of(path));
-  if ((status.st_mode & S_ISUID) != 0) return unsupported_program(what, "set-uid", kAdvice);
-  if ((status.st_mode & (S_ISGID | S_IXGRP)) == (S_ISGID | S_IXGRP)) {
+  const ProgramPrivileges privileges = read_privileges(path.c_str());
+  if ((privileges.mode & S_ISUID) != 0) return unsupported_program(what, "set-uid", kAdvice);
+  if ((privileges.mode & (S_ISGID | S_IXGRP)) == (S_ISGID | S_IXGRP)) {
     return unsupported_program(what, "set-gid", kAdvice);
   }
-  if (getuid() != 0 && getxattr(path.c_str(), "security.capability", nullptr, 0) > 0) {
+  if (getuid() != 0 && privileges.has_file_capabilities) {
     return unsupported_program(what, "given file capabilities, like a set-uid program", kAdvice);
-  }
-  return {};
-}
-
-// The path of the dynamic loader, or nothing in a static program.
-String loader_of(Elf* elf) {
-  size_t count = 0;
-  elf_getphdrnum(elf, &count);
-  for (size_t i = 0; i < count; i++) {
-    GElf_Phdr segment{};
-    if (gelf_getphdr(elf, static_cast<int>(i), &segment) == nullptr) break;
-    if (segment.p_type != PT_INTERP) continue;
-    const Elf_Data* data = elf_getdata_rawchunk(elf, static_cast<int64_t>(segment.p_offset),
-                                                segment.p_filesz, ELF_T_BYTE);
-    if (data == nullptr) break;
-    Text path(static_cast<const char*>(data->d_buf), data->d_size);
-    return String(take_until(path, '\0'));
   }
   return {};
 }
@@ -74,12 +57,12 @@ Status check_elf(int fd, const String& path, Text what) {
   if (header.e_machine != EM_X86_64 || (header.e_type != ET_EXEC && header.e_type != ET_DYN)) {
     return cannot_run(ENOEXEC, what);
   }
-  const String loader = loader_of(elf.get());
+  const Linkage linkage = read_linkage(fd, header);
   // glibc's loader names no loader either, but it honours LD_PRELOAD when it is run itself.
-  if (loader.empty() && !base_name(path).starts_with("ld-linux")) {
+  if (linkage == Linkage::kStatic && !base_name(path).starts_with("ld-linux")) {
     return unsupported_program(what, "statically linked", "link it without -static");
   }
-  if (loader.find("ld-musl") != String::npos) {
+  if (linkage == Linkage::kMusl) {
     return unsupported_program(what, "linked with musl", "build it with glibc");
   }
   return check_privileges(path, what);

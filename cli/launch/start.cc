@@ -6,8 +6,8 @@
 #include <cerrno>
 #include <cstdlib>
 
-#include "ckpt/job/membership.h"
-#include "ckpt/state/x86_64/cpu_variables.h"
+#include "ckpt/protocol/membership.h"
+#include "ckpt/state/cpu/x86_64/cpu_variables.h"
 #include "cli/launch/program.h"
 
 namespace cr {

@@ -1,7 +1,7 @@
 // Starts a job from the beginning, with the runtime preloaded.
 #pragma once
 
-#include "cli/launch/invocation.h"
+#include "cli/launch/launch.h"
 
 namespace cr {
 

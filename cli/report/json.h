@@ -4,8 +4,8 @@
 
 #include <memory>
 
-#include "ckpt/image/describe.h"
-#include "ckpt/sys/function_ref.h"
+#include "ckpt/base/function_ref.h"
+#include "ckpt/record/field_sink.h"
 
 namespace cr {
 

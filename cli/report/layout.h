@@ -1,7 +1,7 @@
 // Formats tables, bars, sizes and times for the reports that the command prints.
 #pragma once
 
-#include "ckpt/sys/result.h"
+#include "ckpt/base/result.h"
 
 namespace cr {
 

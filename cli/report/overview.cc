@@ -32,8 +32,8 @@ void list_files(Overview& overview) {
       overview.needed_files.push_back(file.path);
       continue;
     }
-    overview.carried_files.push_back({file.path, file.print.size});
-    for (const Piece& piece : file.pieces) {
+    overview.carried_files.push_back({file.path, file.fingerprint.size});
+    for (const FilePiece& piece : file.pieces) {
       overview.carried_files.back().stored += overview.job.image.info(piece.content).stored_bytes;
     }
   }

@@ -4,7 +4,7 @@
 
 namespace cr {
 
-UndoReport report_undo(const Restoration& restoration) {
+UndoReport report_undo(const RestoreContext& restoration) {
   const FoundJournal& found = restoration.journal;
   UndoReport report{.changes = plan_changes(restoration, found), .warnings = found.warnings};
   if (!found.epochs.empty()) report.journal = directory_name(found.epochs[0].directory());
@@ -16,7 +16,7 @@ UndoReport report_undo(const Restoration& restoration) {
 Result<UndoReport> report_undo(const SavedJob& job) {
   if (job.snapshot.context.journal.empty()) return UndoReport();
   CR_ASSIGN(ImageReader image, ImageReader::open(job.image.path()));
-  Restoration restoration{
+  RestoreContext restoration{
       .image = std::move(image), .snapshot = job.snapshot, .context = job.snapshot.context};
   JobContext& context = restoration.context;
   context.inherited = {};

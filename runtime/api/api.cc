@@ -60,7 +60,7 @@ Status check_image_path(const String& path) {
 // Executes the program again, so that it resumes before its first instruction, as with -_restart.
 Status execute_restart(const String& image) {
   const Invocation invocation{.options = options_from_environment(environ), .environment = environ};
-  CR_ASSIGN(Restoration restoration, open_for_restart(image, invocation, Purpose::kVerify));
+  CR_ASSIGN(RestoreContext restoration, open_for_restart(image, invocation, Purpose::kVerify));
   CR_TRY(check_restart(restoration));
   const char* const arguments[] = {restoration.snapshot.context.origin.command[0].c_str(),
                                    "-_restart", image.c_str(), nullptr};

@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "ckpt/sys/result.h"
+#include "ckpt/base/result.h"
 #include "runtime/api/api.h"
 #include "runtime/condor/image.h"
 

@@ -5,7 +5,7 @@
 #include "runtime/requests/requests.h"
 #include "runtime/requests/user_hooks.h"
 #include "runtime/signals/triggers.h"
-#include "runtime/wrappers/hooks.h"
+#include "runtime/wrappers/process_events.h"
 
 namespace cr {
 

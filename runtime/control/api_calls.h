@@ -5,9 +5,9 @@
 
 #include <ucontext.h>
 
-#include "ckpt/job/request.h"
-#include "ckpt/state/run_state.h"
-#include "ckpt/sys/function_ref.h"
+#include "ckpt/base/function_ref.h"
+#include "ckpt/protocol/request.h"
+#include "ckpt/state/snapshot/run_state.h"
 
 namespace cr {
 

@@ -3,9 +3,9 @@
 #include <sys/wait.h>
 
 #include "ckpt/job/scheduler.h"
-#include "ckpt/job/supervisor_link.h"
 #include "ckpt/job/terminal.h"
-#include "ckpt/state/files/moved_directories.h"
+#include "ckpt/protocol/supervisor_link.h"
+#include "ckpt/state/paths/moved_directories.h"
 #include "ckpt/sys/arena.h"
 #include "ckpt/sys/pages.h"
 #include "ckpt/sys/task.h"
@@ -38,7 +38,7 @@ bool needs_flags_in_pause = false;
 // after this has returned.
 Status check_stopped_job(JobContext& context) {
   if (!is_job_intact(context.supervisor)) {
-    return not_yet(
+    return transient_failure(
         "a process that lacks ckpt's runtime has just been killed, or the job's keeper process is "
         "stopped; ask again");
   }

@@ -1,7 +1,7 @@
 // Edits the environment array in place, for use before libc has set `environ`.
 #pragma once
 
-#include "ckpt/sys/containers.h"
+#include "ckpt/base/containers.h"
 
 namespace cr {
 

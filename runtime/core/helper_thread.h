@@ -1,7 +1,7 @@
 // Runs ckpt's own work beside the job's threads, out of their sight.
 #pragma once
 
-#include "ckpt/sys/function_ref.h"
+#include "ckpt/base/function_ref.h"
 
 namespace cr {
 

@@ -6,7 +6,7 @@
 #include <atomic>
 #include <climits>
 
-#include "ckpt/job/membership.h"
+#include "ckpt/protocol/membership.h"
 
 // Exports a function of the API, or a wrapper, to the program.
 #define CR_EXPORT extern "C" __attribute__((visibility("default")))

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ckpt/job/supervisor_link.h"
 #include "ckpt/journal/format.h"
+#include "ckpt/protocol/supervisor_link.h"
 #include "runtime/core/helper_thread.h"
 #include "runtime/core/job.h"
 #include "runtime/core/run_state.h"

@@ -2,8 +2,8 @@
 // supervisor, so that they stay out of the job's own output.
 #pragma once
 
+#include "ckpt/base/function_ref.h"
 #include "ckpt/sys/file.h"
-#include "ckpt/sys/function_ref.h"
 
 namespace cr {
 

@@ -1,7 +1,7 @@
 // The text behind ckpt_last_error().
 #pragma once
 
-#include "ckpt/sys/containers.h"
+#include "ckpt/base/containers.h"
 
 namespace cr {
 

@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "ckpt/image/encoding.h"
+#include "ckpt/record/encoding.h"
 #include "ckpt/sys/pages.h"
 #include "runtime/core/job.h"
 

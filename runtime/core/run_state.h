@@ -2,7 +2,7 @@
 // own that images leave out, because each run of the job has a new one.
 #pragma once
 
-#include "ckpt/state/run_state.h"
+#include "ckpt/state/snapshot/run_state.h"
 
 namespace cr {
 

@@ -4,8 +4,8 @@
 #include <gnu/lib-names.h>
 #include <gnu/libc-version.h>
 
+#include "ckpt/base/text.h"
 #include "ckpt/sys/forced.h"
-#include "ckpt/sys/text.h"
 
 // The linker defines these at the two ends of the section.
 extern "C" [[gnu::visibility("hidden")]] cr::WrappedFunction __start_ckpt_wrapped[];

@@ -5,7 +5,7 @@ namespace cr {
 
 __attribute__((constructor)) static void start_as_library(int argc, char** argv,
                                                           char** environment) {
-  start_runtime(Linkage::kLibrary, argc, argv, environment);
+  start_runtime(RuntimeForm::kLibrary, argc, argv, environment);
 }
 
 }  // namespace cr

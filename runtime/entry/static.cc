@@ -5,7 +5,7 @@
 namespace cr {
 
 static void start_in_program(int argc, char** argv, char** environment) {
-  start_runtime(Linkage::kInProgram, argc, argv, environment);
+  start_runtime(RuntimeForm::kInProgram, argc, argv, environment);
 }
 
 __attribute__((used, section(".preinit_array"))) static auto* const kStart = start_in_program;

@@ -4,7 +4,7 @@
 
 #include "ckpt/journal/old_data.h"
 #include "ckpt/journal/other_writers.h"
-#include "ckpt/state/files/path_names.h"
+#include "ckpt/state/paths/path_utils.h"
 #include "runtime/core/wrapped_function.h"
 #include "runtime/files/descriptor_cache.h"
 

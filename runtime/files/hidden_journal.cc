@@ -2,7 +2,7 @@
 
 #include <dirent.h>
 
-#include "ckpt/state/files/path_names.h"
+#include "ckpt/state/paths/path_utils.h"
 
 namespace cr {
 

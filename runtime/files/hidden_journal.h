@@ -2,7 +2,7 @@
 // directory gets the same result as without ckpt.
 #pragma once
 
-#include "runtime/files/step.h"
+#include "runtime/files/journal_scope.h"
 
 namespace cr {
 

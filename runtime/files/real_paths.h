@@ -2,7 +2,7 @@
 // that journal records use.
 #pragma once
 
-#include "runtime/files/step.h"
+#include "runtime/files/journal_scope.h"
 
 namespace cr {
 

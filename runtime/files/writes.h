@@ -5,8 +5,8 @@
 
 #include <cerrno>
 
-#include "runtime/files/attachment.h"
 #include "runtime/files/descriptor_cache.h"
+#include "runtime/files/journal_mapping.h"
 
 namespace cr {
 

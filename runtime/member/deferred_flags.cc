@@ -50,7 +50,7 @@ std::optional<Vector<Mapping>> DeferredFlags::list_without_flags(
 
 Result<bool> DeferredFlags::complete(Vector<Mapping>& mappings, int memory, bool is_forked) {
   const Vector<Range> listed = ranges_of(mappings);
-  notes_.not_the_jobs = subtract({0, kUserSpaceEnd}, listed);
+  notes_.runtime_memory = subtract({0, kUserSpaceEnd}, listed);
   CR_ASSIGN(const String text, read_maps("/proc/thread-self/smaps"));
   CR_ASSIGN(const Vector<MapsEntry> entries, parse_maps(text));
   CR_ASSIGN(mappings, describe_mappings(entries, notes_, memory));

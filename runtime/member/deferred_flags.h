@@ -4,8 +4,8 @@
 // job runs again.
 #pragma once
 
-#include "ckpt/state/address_space.h"
-#include "ckpt/sys/function_ref.h"
+#include "ckpt/base/function_ref.h"
+#include "ckpt/state/memory/address_space.h"
 
 namespace cr {
 

@@ -5,21 +5,21 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ckpt/state/address_space.h"
-#include "ckpt/state/files/path_names.h"
+#include "ckpt/state/memory/address_space.h"
+#include "ckpt/state/paths/path_utils.h"
 #include "ckpt/sys/arena.h"
 #include "ckpt/sys/task.h"
 #include "runtime/core/job.h"
 #include "runtime/core/run_state.h"
 #include "runtime/core/x86_64/signal_frame.h"
-#include "runtime/files/attachment.h"
+#include "runtime/files/journal_mapping.h"
 #include "runtime/member/excluded_memory.h"
 #include "runtime/requests/requests.h"
 #include "runtime/signals/triggers.h"
-#include "runtime/wrappers/cpu_time.h"
-#include "runtime/wrappers/mutex_kinds.h"
-#include "runtime/wrappers/timer_deadlines.h"
-#include "runtime/wrappers/write_only_state.h"
+#include "runtime/wrappers/clocks/cpu_time.h"
+#include "runtime/wrappers/clocks/timer_deadlines.h"
+#include "runtime/wrappers/ids/mutex_kinds.h"
+#include "runtime/wrappers/kernel_state/write_only_state.h"
 
 namespace cr {
 namespace {
@@ -48,7 +48,7 @@ Result<Vector<PendingSignal>> pending_signals_of(StoppedThread& other) {
   Status status;
   run_on_thread(other, [&](StoppedThread& /*thread*/) {
     call_on_stack({address_of(stack.data()), address_of(stack.data()) + stack.size()}, [&] {
-      TakenSignals taken(TakenSignals::Queue::kThread);
+      DequeuedSignals taken(DequeuedSignals::Queue::kThread);
       status = taken.take();
       signals = taken.signals();
     });
@@ -58,17 +58,17 @@ Result<Vector<PendingSignal>> pending_signals_of(StoppedThread& other) {
 }
 
 Status describe_threads(StoppedThread& self, const Inheritance& inherited, Process& process) {
-  TakenSignals own(TakenSignals::Queue::kThread);
-  TakenSignals shared(TakenSignals::Queue::kProcess);
+  DequeuedSignals own(DequeuedSignals::Queue::kThread);
+  DequeuedSignals shared(DequeuedSignals::Queue::kProcess);
   CR_TRY(own.take());
   CR_TRY(shared.take());
   process.pending = without_outside_triggers(shared.signals());
   for (StoppedThread* stopped = &self; stopped != nullptr; stopped = stopped->next) {
-    reread_thread_clock(stopped->clock, stopped->tid, stopped->anchors.thread_pointer);
+    reread_thread_clock(stopped->clock, stopped->tid, stopped->registrations.thread_pointer);
     Thread thread{.tid = stopped->tid,
                   .frame = address_of(&stopped->frame),
                   .resume_argument = stopped->resume_argument,
-                  .anchors = stopped->anchors,
+                  .registrations = stopped->registrations,
                   .cpu_time = stopped->clock.cpu_time};
     CR_TRY(capture_scheduling(thread, inherited));
     if (stopped->has_unknown_rseq) {
@@ -105,17 +105,17 @@ Status drop_vector_states(RunState& state, PausedProcess& paused) {
 }
 
 Result<Vector<Mapping>> describe_memory(const PausedProcess& paused, DeferredFlags* deferred_flags,
-                                        const Vector<Mapping>& stand_ins, int memory) {
+                                        const Vector<Mapping>& copied_mappings, int memory) {
   // The arena's ranges are read after the kernel's list of mappings, since reading that list makes
   // the arena grow.
   const auto take_notes = [&] {
-    AddressSpaceNotes notes{.not_the_jobs = arena_ranges(),
+    AddressSpaceNotes notes{.runtime_memory = arena_ranges(),
                             .scratch = {excluded_ranges().begin(), excluded_ranges().end()},
-                            .stand_ins = stand_ins,
+                            .copied_mappings = copied_mappings,
                             .journal = journal_memory()};
-    notes.not_the_jobs.insert(notes.not_the_jobs.end(), paused.working_memory.begin(),
-                              paused.working_memory.end());
-    normalize(notes.not_the_jobs);
+    notes.runtime_memory.insert(notes.runtime_memory.end(), paused.working_memory.begin(),
+                                paused.working_memory.end());
+    normalize(notes.runtime_memory);
     return notes;
   };
   if (deferred_flags != nullptr) {
@@ -174,7 +174,8 @@ Result<Process> describe_process(PausedProcess& paused, DeferredFlags* deferred_
   paused.settings = capture_process_settings();
   process.cpu_time = note_process_stopped();
   process.resume_entry = address_of(cr_resume_entry);
-  CR_ASSIGN(process.mappings, describe_memory(paused, deferred_flags, state.stand_ins, memory));
+  CR_ASSIGN(process.mappings,
+            describe_memory(paused, deferred_flags, state.copied_mappings, memory));
   return process;
 }
 

@@ -36,7 +36,7 @@ bool make_room_for_one_more() {
 bool set_excluded(Range range, bool is_excluded) {
   if (range.empty()) return true;
   const SignalsBlocked blocked;  // So that no checkpoint finds the list half changed.
-  const Locked locked(mutex);
+  const LockGuard locked(mutex);
   if (!make_room_for_one_more()) return false;
   Range* const end = ranges + count;
   Range* const first =

@@ -1,7 +1,7 @@
 // The memory that the program has excluded from images with ckpt_exclude().
 #pragma once
 
-#include "ckpt/sys/range.h"
+#include "ckpt/base/range.h"
 
 namespace cr {
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "ckpt/job/supervisor_link.h"
+#include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/sys/task.h"
 
 namespace cr {

@@ -2,7 +2,7 @@
 // gets no SIGCHLD and its wait() does not see them.
 #pragma once
 
-#include "ckpt/state/mapping.h"
+#include "ckpt/state/memory/mapping.h"
 #include "ckpt/sys/file.h"
 
 namespace cr {

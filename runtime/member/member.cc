@@ -11,8 +11,8 @@
 #include "runtime/core/last_error.h"
 #include "runtime/core/run_state.h"
 #include "runtime/core/x86_64/signal_frame.h"
-#include "runtime/files/attachment.h"
 #include "runtime/files/inode_aliases.h"
+#include "runtime/files/journal_mapping.h"
 #include "runtime/member/describe_process.h"
 #include "runtime/member/helper_process.h"
 #include "runtime/member/queue_changes.h"
@@ -103,7 +103,7 @@ class Member {
 
   Status send_descriptors() {
     const std::span<const int> rest = std::span(descriptors_).subspan(sent_);
-    Status sent = send_batch(rest.first(std::min(rest.size(), Channel::kMostDescriptors)), true);
+    Status sent = send_batch(rest.first(std::min(rest.size(), Channel::kMaxDescriptors)), true);
     // The kernel will not pass an io_uring, and does not say which descriptor it is.
     const auto was_refused = [&] {
       return !sent.ok() && (sent.error().code == EINVAL || sent.error().code == EBADF);
@@ -111,7 +111,7 @@ class Member {
     if (was_refused()) sent = send_batch(rest.first(1), true);
     if (was_refused()) sent = send_batch(rest.first(1), false);
     if (!sent.ok() && sent.error().code == ETOOMANYREFS) {
-      return not_yet(
+      return transient_failure(
           "this user has too many descriptors in flight between processes; raise ulimit -n");
     }
     return sent;
@@ -122,7 +122,7 @@ class Member {
     siginfo_t end{};
     sys(SYS_waitid, P_PID, child.pid, &end, WEXITED | WNOHANG | WNOWAIT | __WALL, nullptr);
     if (end.si_pid == 0)
-      return not_yet("process ", child.pid, " has ended, but a debugger still holds it");
+      return transient_failure("process ", child.pid, " has ended, but a debugger still holds it");
     child.wait_status = end.si_code == CLD_EXITED ? W_EXITCODE(end.si_status, 0) : end.si_status;
     note_child_status(child.wait_status);
     return saver_.send(kChildStatus, encode(child));
@@ -133,7 +133,7 @@ class Member {
   Status prepare_to_exit() {
     is_about_to_exit_ = true;
     const auto forget_robust_list = [](StoppedThread& thread) {
-      sys(SYS_set_robust_list, 0, thread.anchors.robust_list_size);
+      sys(SYS_set_robust_list, 0, thread.registrations.robust_list_size);
     };
     forget_robust_list(paused_.self);
     run_on_other_threads(paused_.self, forget_robust_list);
@@ -206,7 +206,7 @@ Outcome stop_and_serve_saver(PausedProcess& paused, uint64_t nonce) {
 AttemptResult serve_saver(const Channel& saver, PausedProcess& paused,
                           DeferredFlags* deferred_flags, FunctionRef<Status()> on_job_stopped) {
   Member member(saver, paused, deferred_flags);
-  const AtScopeExit enter_next_epoch([] { follow_journal(); });
+  const AtScopeExit enter_next_epoch([] { switch_to_next_epoch(); });
   for (bool are_queues_changing = false;;) {
     const Result<Message> message = saver.receive();
     if (!message.ok() && are_queues_changing) end_job_with_lost_data();

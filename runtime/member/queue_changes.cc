@@ -1,6 +1,6 @@
 #include "runtime/member/queue_changes.h"
 
-#include "ckpt/state/sockets/unix.h"
+#include "ckpt/state/sockets/unix/unix.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/log.h"
 #include "runtime/core/job.h"

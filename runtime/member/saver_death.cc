@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#include "ckpt/sys/proc_stat.h"
+#include "ckpt/proc/stat.h"
 #include "ckpt/sys/signals.h"
 
 namespace cr {

@@ -1,7 +1,7 @@
 // What a member puts right when the saver has died in the middle of a checkpoint.
 #pragma once
 
-#include "ckpt/state/mapping.h"
+#include "ckpt/state/memory/mapping.h"
 
 namespace cr {
 

@@ -55,7 +55,7 @@ void schedule_checkpoints(const JobContext& context) {
 
 void arm_request_timer(bool can_serve) {
   // Without the lock, a thread with an older deadline could set the timer last.
-  const Locked locked(timer_mutex);
+  const LockGuard locked(timer_mutex);
   const int64_t deadline = checkpoints.queue().next_deadline(can_serve);
   if (deadline == RequestQueue::kNoDeadline) return;
   if (timer < 0 && !create_timer()) {

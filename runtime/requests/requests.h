@@ -4,7 +4,7 @@
 #pragma once
 
 #include "ckpt/job/context.h"
-#include "ckpt/job/request.h"
+#include "ckpt/protocol/request.h"
 #include "ckpt/requests/state_machine.h"
 
 namespace cr {

@@ -41,7 +41,7 @@ void run_on_large_stack(SignalSet mask, FunctionRef<void()> run_hooks) {
 
 bool add_user_hook(const UserHook& hook) {
   const SignalsBlocked blocked;
-  const Locked locked(adding);
+  const LockGuard locked(adding);
   if (hook_count == std::size(hooks)) return false;
   hooks[hook_count] = hook;
   hook_count++;

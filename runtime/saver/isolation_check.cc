@@ -4,16 +4,17 @@
 
 #include <algorithm>
 
+#include "ckpt/proc/stat.h"
 #include "ckpt/sys/file.h"
-#include "ckpt/sys/proc_stat.h"
 
 namespace cr {
 namespace {
 
 Error refusal(int pid, Text name, Text reason) {
-  return not_yet("cannot save process ", pid, " (", quote(name), "): it ", reason,
-                 ", which a restart would undo. Save the job before or after that step, or put the "
-                 "command that does it in front of ckpt run");
+  return transient_failure(
+      "cannot save process ", pid, " (", quote(name), "): it ", reason,
+      ", which a restart would undo. Save the job before or after that step, or put the "
+      "command that does it in front of ckpt run");
 }
 
 // Where the kernel lacks kcmp() or forbids it, neither of these is true.

@@ -3,7 +3,7 @@
 // started with.
 #pragma once
 
-#include "ckpt/state/snapshot.h"
+#include "ckpt/state/snapshot/snapshot.h"
 
 namespace cr {
 

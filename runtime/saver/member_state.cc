@@ -32,7 +32,8 @@ Result<int> ask_parent_for_status(const TreeMember& zombie, std::span<const Tree
   const auto parent = std::find_if(members.begin(), members.end(), [&](const TreeMember& member) {
     return member.pid == zombie.stat.parent;
   });
-  if (parent == members.end()) return not_yet("the parent of process ", zombie.pid, " was killed");
+  if (parent == members.end())
+    return transient_failure("the parent of process ", zombie.pid, " was killed");
   CR_TRY(parent->channel.send(kAskChildStatus, encode(ChildStatus{zombie.pid})));
   CR_ASSIGN(const Message answer, parent->expect(kChildStatus));
   CR_ASSIGN(const ChildStatus end, decode<ChildStatus>(answer.body));

@@ -1,7 +1,7 @@
 // Asks each stopped member for its description, and for duplicates of its descriptors.
 #pragma once
 
-#include "ckpt/state/capture.h"
+#include "ckpt/state/snapshot/capture_context.h"
 #include "runtime/member/helper_process.h"
 #include "runtime/saver/stop_tree.h"
 

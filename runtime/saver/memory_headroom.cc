@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "ckpt/base/range.h"
 #include "ckpt/sys/file.h"
-#include "ckpt/sys/range.h"
 
 namespace cr {
 namespace {

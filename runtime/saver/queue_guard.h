@@ -6,7 +6,7 @@
 // Members are told when the work begins and ends, and end the job if the channel closes in between.
 #pragma once
 
-#include "ckpt/state/stopped_job.h"
+#include "ckpt/state/kind/stopped_job.h"
 #include "runtime/saver/stop_tree.h"
 
 namespace cr {

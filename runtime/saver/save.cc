@@ -3,16 +3,16 @@
 #include <algorithm>
 
 #include "ckpt/state/descriptors.h"
-#include "ckpt/state/files/file_sync.h"
-#include "ckpt/state/files/journal_capture.h"
-#include "ckpt/state/files/moved_directories.h"
-#include "ckpt/state/host.h"
-#include "ckpt/state/memfd_program.h"
-#include "ckpt/state/private_memory.h"
+#include "ckpt/state/files/capture/file_sync.h"
+#include "ckpt/state/files/capture/journal_capture.h"
+#include "ckpt/state/files/memfd_program.h"
+#include "ckpt/state/memory/private_memory.h"
+#include "ckpt/state/paths/moved_directories.h"
+#include "ckpt/state/snapshot/host.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/task.h"
-#include "restart/namespaces.h"
+#include "restart/tree/namespaces.h"
 #include "runtime/core/job.h"
 #include "runtime/core/job_log.h"
 #include "runtime/saver/memory_headroom.h"
@@ -58,8 +58,8 @@ Status Save::stop() {
 Status Save::capture() {
   CR_ASSIGN(MemberStates states,
             collect_member_state(members_, args_.state.keeper, context_.inherited));
-  if (members_.size() > kMostProcesses) {
-    return failure("the job has more than ", kMostProcesses,
+  if (members_.size() > kMaxProcesses) {
+    return failure("the job has more than ", kMaxProcesses,
                    " processes, which is more than an image holds");
   }
   if (members_.size() > 1) warn_if_tree_cannot_resume_here(args_.state);
@@ -74,12 +74,12 @@ Status Save::capture() {
 Status Save::capture_shared_state(MemberStates states) {
   const Cpu* earlier = context_.restart_count != 0 ? &args_.state.earlier_cpu : nullptr;
   QueueGuard guard(members_);
-  Capture capture{.snapshot = {.context = context_,
-                               .host = capture_host(context_.origin.cpu, earlier),
-                               .processes = std::move(states.processes)},
-                  .processes = std::move(states.live),
-                  .image = *image_,
-                  .job = &guard};
+  CaptureContext capture{.snapshot = {.context = context_,
+                                      .host = capture_host(context_.origin.cpu, earlier),
+                                      .processes = std::move(states.processes)},
+                         .processes = std::move(states.live),
+                         .image = *image_,
+                         .job = &guard};
   capture.snapshot.context.settings.force.clear();
   capture.evicts = evicts_;
   capture.epochs = read_open_epochs(log_);

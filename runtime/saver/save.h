@@ -3,9 +3,9 @@
 // Save that is dropped earlier leaves that image as it was.
 #pragma once
 
-#include "ckpt/image/writer.h"
-#include "ckpt/state/run_state.h"
-#include "runtime/files/attachment.h"
+#include "ckpt/image/write/writer.h"
+#include "ckpt/state/snapshot/run_state.h"
+#include "runtime/files/journal_mapping.h"
 #include "runtime/member/deferred_flags.h"
 #include "runtime/saver/member_state.h"
 

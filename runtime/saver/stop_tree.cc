@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "ckpt/job/recognition.h"
-#include "ckpt/job/request.h"
+#include "ckpt/proc/stop.h"
+#include "ckpt/protocol/recognition.h"
+#include "ckpt/protocol/request.h"
 #include "ckpt/sys/clock.h"
-#include "ckpt/sys/stop.h"
 #include "runtime/saver/isolation_check.h"
 #include "runtime/stop/threads.h"
 
@@ -72,7 +72,8 @@ Error explain_failure_to_stop(int pid) {
         "was not "
         "started with ckpt run";
   }
-  return not_yet("cannot save the child process ", pid, " (", quote(stat.name), "): ", reason);
+  return transient_failure("cannot save the child process ", pid, " (", quote(stat.name),
+                           "): ", reason);
 }
 
 // Each thread gets a request before the SIGCONT, and takes it before any of the job's code.
@@ -125,7 +126,7 @@ class TreeStopper {
       CR_ASSIGN(const bool settled, find_unstopped());
       if (settled && waiting_.empty()) return {};
       if (monotonic_now() > deadline_ && waiting_.empty())
-        return not_yet("the job's processes came and went too fast to be stopped");
+        return transient_failure("the job's processes came and went too fast to be stopped");
       CR_TRY(await_unstopped());
     }
   }
@@ -279,8 +280,8 @@ Status TreeMember::await_answer() const {
   while (!wait_readable(channel.fd(), kStopCheckInterval)) {
     const char state = read_stat(pid).value_or({}).state;
     if (state == 'T' || state == 't') {
-      return not_yet("cannot save process ", pid, " (", quote(stat.name),
-                     "): it is stopped; let it continue");
+      return transient_failure("cannot save process ", pid, " (", quote(stat.name),
+                               "): it is stopped; let it continue");
     }
   }
   return {};
@@ -290,7 +291,7 @@ Result<Message> TreeMember::expect(SaverMessage expected) const {
   CR_TRY(await_answer());
   Result<Message> message = channel.receive();
   if (!message.ok() && message.error().code == EPIPE)
-    return not_yet("process ", pid, " was killed during the checkpoint");
+    return transient_failure("process ", pid, " was killed during the checkpoint");
   if (!message.ok() || message->type == expected) return message;
   CR_ASSIGN(const AttemptResult trouble, decode<AttemptResult>(message->body));
   return to_error(trouble);

@@ -1,7 +1,7 @@
 // Stops every process of the job, from the top down.
 #pragma once
 
-#include "ckpt/sys/proc_stat.h"
+#include "ckpt/proc/stat.h"
 #include "runtime/stop/saver_protocol.h"
 
 namespace cr {

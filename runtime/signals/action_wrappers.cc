@@ -17,8 +17,8 @@ std::atomic<SignalSet> interrupting = 0;  // The signals that siginterrupt() has
 bool is_trigger(int signal) { return job.active && has_signal(job.membership.triggers(), signal); }
 
 sighandler_t exchange_handler(int signal, sighandler_t handler, unsigned flags, SignalSet mask) {
-  const KernelAction action{address_of(handler), flags, 0, mask};
-  KernelAction previous;
+  const KernelSigaction action{address_of(handler), flags, 0, mask};
+  KernelSigaction previous;
   exchange_trigger_action(signal, &action, &previous);
   return pointer_to<void(int)>(previous.handler);
 }
@@ -36,8 +36,8 @@ sighandler_t set_system_v_handler(int number, sighandler_t handler) {
 
 int exchange_action(int number, const struct sigaction* action, struct sigaction* previous) {
   if (!is_trigger(number)) return CR_NEXT(sigaction)(number, action, previous);
-  KernelAction wanted;
-  KernelAction present;
+  KernelSigaction wanted;
+  KernelSigaction present;
   if (action != nullptr) {
     wanted = {address_of(action->sa_handler), static_cast<unsigned>(action->sa_flags), 0,
               action->sa_mask.__val[0]};

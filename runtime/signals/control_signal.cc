@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "ckpt/sys/proc_stat.h"
+#include "ckpt/proc/stat.h"
 #include "runtime/core/helper_thread.h"
 #include "runtime/core/job.h"
 #include "runtime/core/x86_64/signal_frame.h"
@@ -30,7 +30,7 @@ void set_control_handler(SignalHandler* handler) {
 }
 
 void claim_control_signal() {
-  const KernelAction present = get_action(kControlSignal);
+  const KernelSigaction present = get_action(kControlSignal);
   if (!job.active || present.handler == address_of(own_handler)) return;
   const bool was_taken = present.handler != kDefaultHandler && present.handler != kIgnoreHandler;
   if (was_taken) glibc_handler = pointer_to<SignalHandler>(present.handler);
@@ -56,8 +56,9 @@ bool pass_to_leader(Request request) {
   const Membership& membership = job.membership;
   bool belongs = own_pid() == membership.leader;
   if (!belongs) {
-    run_in_helper_thread(
-        [&] { belongs = kinship(own_pid(), membership.ancestor()) == Kinship::kDescendant; });
+    run_in_helper_thread([&] {
+      belongs = check_ancestry(own_pid(), membership.ancestor()) == Ancestry::kDescendant;
+    });
   }
   if (belongs) claim_control_signal();
   return belongs && send_request(membership.leader, request) == 0;

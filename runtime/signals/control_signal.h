@@ -2,7 +2,7 @@
 // signal is number 33, which glibc reserves for setuid() and so never lets a program block.
 #pragma once
 
-#include "ckpt/job/request.h"
+#include "ckpt/protocol/request.h"
 
 namespace cr {
 

@@ -15,7 +15,7 @@ CR_THREAD_LOCAL bool clock_was_set_back = false;
 CR_THREAD_LOCAL uint32_t restarted_call_serial = 0;
 
 bool has_handler_of_job(int signal) {
-  KernelAction action = get_action(signal);
+  KernelSigaction action = get_action(signal);
   if (has_signal(job.membership.triggers(), signal)) {
     exchange_trigger_action(signal, nullptr, &action);
   }

@@ -5,8 +5,8 @@
 #include <atomic>
 #include <utility>
 
-#include "ckpt/job/processes.h"
-#include "ckpt/job/supervisor_link.h"
+#include "ckpt/proc/processes.h"
+#include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/sys/clock.h"
 #include "runtime/core/job.h"
 

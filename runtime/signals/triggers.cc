@@ -2,10 +2,10 @@
 
 #include <sys/prctl.h>
 
-#include "ckpt/job/request.h"
-#include "ckpt/job/supervisor_link.h"
+#include "ckpt/proc/stat.h"
+#include "ckpt/protocol/request.h"
+#include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/sys/futex.h"
-#include "ckpt/sys/proc_stat.h"
 #include "runtime/core/helper_thread.h"
 #include "runtime/core/job.h"
 #include "runtime/core/x86_64/signal_frame.h"
@@ -17,7 +17,7 @@ namespace cr {
 namespace {
 
 CR_CLEARED_IN_CHILD Mutex mutex;
-KernelAction job_actions[kLastSignal + 1];
+KernelSigaction job_actions[kLastSignal + 1];
 SignalSet installed = 0;
 SignalSet ignored_before_exec = 0;
 std::atomic<uint32_t> outside_triggers = 0;
@@ -35,7 +35,7 @@ bool is_function(uint64_t handler) {
 
 // ckpt's handler always has SA_RESTART, so that a trigger from outside interrupts as little as it
 // can.
-void install(int signal, SignalHandler* handler, const KernelAction& job_action) {
+void install(int signal, SignalHandler* handler, const KernelSigaction& job_action) {
   const uint64_t stack =
       is_function(job_action.handler) ? job_action.flags & SA_ONSTACK : alternate_stack_flag();
   const uint64_t of_children = job_action.flags & (SA_NOCLDSTOP | SA_NOCLDWAIT);
@@ -70,9 +70,9 @@ bool is_sender_outside(int sender, int signal) {
   }
   bool outside = false;
   run_in_helper_thread([&] {
-    const Kinship kin = kinship(sender, membership.ancestor());
-    outside = kin == Kinship::kStranger;
-    if (kin != Kinship::kGone) return;
+    const Ancestry kin = check_ancestry(sender, membership.ancestor());
+    outside = kin == Ancestry::kUnrelated;
+    if (kin != Ancestry::kGone) return;
     outside = !was_signal_sender(membership.supervisor, sender) &&
               !(may_be_parent_death &&
                 ask_keeper(membership.supervisor, SupervisorQuery::Kind::kWasMember, sender) == 1);
@@ -81,7 +81,7 @@ bool is_sender_outside(int sender, int signal) {
 }
 
 void act_by_default(int signal, const siginfo_t& info) {
-  const KernelAction ours = get_action(signal);
+  const KernelSigaction ours = get_action(signal);
   set_action(signal, {});
   sys(SYS_rt_tgsigqueueinfo, own_pid(), own_tid(), signal, &info);
   change_signal_mask(SIG_UNBLOCK, signal_bit(signal));
@@ -91,13 +91,13 @@ void act_by_default(int signal, const siginfo_t& info) {
 }
 
 // Does what the kernel would have done with the job's own action.
-void deliver(const KernelAction& action, int signal, siginfo_t& info, ucontext_t& frame) {
+void deliver(const KernelSigaction& action, int signal, siginfo_t& info, ucontext_t& frame) {
   if (!is_function(action.handler)) {
     if (action.handler == kDefaultHandler) act_by_default(signal, info);
     return mark_wait_for_retry(frame);
   }
   if ((action.flags & SA_RESETHAND) != 0) {
-    const KernelAction none;
+    const KernelSigaction none;
     exchange_trigger_action(signal, &none, nullptr);
   }
   if ((action.flags & SA_RESTART) == 0) cancel_restart_of_call(frame);
@@ -109,7 +109,7 @@ void deliver(const KernelAction& action, int signal, siginfo_t& info, ucontext_t
 
 void handle(int signal, siginfo_t& info, ucontext_t& frame, bool has_action) {
   if (divert_trigger(info)) return mark_wait_for_retry(frame);
-  KernelAction action;
+  KernelSigaction action;
   if (has_action) exchange_trigger_action(signal, nullptr, &action);
   deliver(action, signal, info, frame);
 }
@@ -123,8 +123,8 @@ void on_trigger_without_action(int signal, siginfo_t* info, void* frame) {
 }
 
 // A child of vfork() shares job_actions with its parent, so only the kernel's table may change.
-void exchange_in_vfork_child(int signal, const KernelAction* action, KernelAction* previous) {
-  KernelAction present = get_action(signal);
+void exchange_in_vfork_child(int signal, const KernelSigaction* action, KernelSigaction* previous) {
+  KernelSigaction present = get_action(signal);
   if (present.handler == address_of(on_trigger)) present = job_actions[signal];
   if (present.handler == address_of(on_trigger_without_action)) present = {};
   if (action != nullptr && action->handler == kDefaultHandler) {
@@ -157,7 +157,7 @@ void install_triggers() {
 
 void reinstall_triggers() {
   const SignalsBlocked blocked;
-  const Locked locked(mutex);
+  const LockGuard locked(mutex);
   for (int signal = 1; signal <= kLastSignal; signal++) {
     if (has_signal(installed, signal)) install(signal, on_trigger, job_actions[signal]);
   }
@@ -168,7 +168,7 @@ void assume_ignored(SignalSet triggers) { ignored_before_exec = triggers; }
 SignalSet ignored_triggers() {
   SignalSet ignored = 0;
   for (int signal = 1; signal <= kLastSignal; signal++) {
-    KernelAction action;
+    KernelSigaction action;
     if (has_signal(installed, signal)) exchange_trigger_action(signal, nullptr, &action);
     if (action.handler == kIgnoreHandler) ignored |= signal_bit(signal);
   }
@@ -231,12 +231,12 @@ void send_missed_parent_death_signal(int signal) {
 
 uint32_t outside_trigger_count() { return outside_triggers; }
 
-void exchange_trigger_action(int signal, const KernelAction* action, KernelAction* previous) {
+void exchange_trigger_action(int signal, const KernelSigaction* action, KernelSigaction* previous) {
   if (own_pid() != job.pid) return exchange_in_vfork_child(signal, action, previous);
   const SignalsBlocked blocked;
-  const Locked locked(mutex);
+  const LockGuard locked(mutex);
   // A restart with other options may have made this an ordinary signal since the caller looked.
-  const KernelAction present =
+  const KernelSigaction present =
       has_signal(installed, signal) ? job_actions[signal] : get_action(signal);
   if (action != nullptr && !has_signal(installed, signal)) {
     set_action(signal, with_restorer(*action));

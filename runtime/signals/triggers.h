@@ -40,7 +40,7 @@ void note_parent_at_checkpoint();
 void send_missed_parent_death_signal(int signal);
 
 // sigaction() for a trigger. Either argument may be null.
-void exchange_trigger_action(int signal, const KernelAction* action, KernelAction* previous);
+void exchange_trigger_action(int signal, const KernelSigaction* action, KernelSigaction* previous);
 
 // In the child of a fork().
 void note_new_parent();

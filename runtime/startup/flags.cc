@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ckpt/sys/containers.h"
+#include "ckpt/base/containers.h"
 
 namespace cr {
 namespace {

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "ckpt/job/processes.h"
-#include "ckpt/job/stream_readers.h"
-#include "ckpt/state/x86_64/cpu_variables.h"
+#include "ckpt/proc/processes.h"
+#include "ckpt/protocol/fifo_readers.h"
+#include "ckpt/state/cpu/x86_64/cpu_variables.h"
 #include "restart/restart.h"
 #include "runtime/core/job.h"
 #include "runtime/core/run_state.h"
-#include "runtime/files/attachment.h"
+#include "runtime/files/journal_mapping.h"
 #include "runtime/requests/requests.h"
 #include "runtime/startup/flags.h"
 
@@ -26,7 +26,7 @@ Invocation invocation_of(const Flags& flags, Environment environment) {
   return invocation;
 }
 
-Status check_same_program(const Restoration& restoration, Text invoked_as) {
+Status check_same_program(const RestoreContext& restoration, Text invoked_as) {
   const Snapshot& saved = restoration.snapshot;
   const String own_path = read_link("/proc/self/exe").value_or({});
   if (restoration.context.settings.allow.program ||
@@ -47,7 +47,7 @@ Status restart(const char* image, const Invocation& invocation, Text invoked_as)
     return failure("a library started threads before the restart could begin; use ckpt restart ",
                    quote(image));
   }
-  CR_ASSIGN(Restoration restoration, open_for_restart(image, invocation));
+  CR_ASSIGN(RestoreContext restoration, open_for_restart(image, invocation));
   CR_TRY(check_same_program(restoration, invoked_as));
   CR_TRY(check_restart(restoration));
   return resume_here(restoration);
@@ -96,7 +96,7 @@ Status start_linked_program(int argc, char** argv, char** environment, SignalSet
   CR_ASSIGN(JobContext context,
             new_context(invocation, std::move(command), cat(base_name(invoked_as), ".ckpt")));
   CR_TRY(hold_to_level(context.settings.cpu, argv, environment, callers_mask));
-  if (const int signal = await_stream_readers(context.settings)) end_by_signal(signal);
+  if (const int signal = await_fifo_readers(context.settings)) end_by_signal(signal);
   CR_TRY(redirect_streams(context.settings));
   start_journal_in_memory(context, environment);
   const RunState state{.context = std::move(context), .leader = job.pid};

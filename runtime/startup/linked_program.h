@@ -1,7 +1,7 @@
 // The start of a program that has the runtime and no supervisor.
 #pragma once
 
-#include "ckpt/sys/result.h"
+#include "ckpt/base/result.h"
 #include "ckpt/sys/signals.h"
 
 namespace cr {

@@ -2,9 +2,9 @@
 
 #include <link.h>
 
-#include "ckpt/sys/function_ref.h"
+#include "ckpt/base/function_ref.h"
+#include "ckpt/base/text.h"
 #include "ckpt/sys/syscall.h"
-#include "ckpt/sys/text.h"
 
 namespace cr {
 namespace {

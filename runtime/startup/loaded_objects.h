@@ -2,7 +2,7 @@
 // finds nothing.
 #pragma once
 
-#include "ckpt/sys/containers.h"
+#include "ckpt/base/containers.h"
 
 namespace cr {
 

@@ -4,25 +4,25 @@
 #include <pthread.h>
 #include <sys/auxv.h>
 
-#include "ckpt/job/supervisor_link.h"
+#include "ckpt/proc/stat.h"
+#include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/sys/arena.h"
 #include "ckpt/sys/forced.h"
-#include "ckpt/sys/proc_stat.h"
-#include "restart/hosting.h"
+#include "restart/restorer.h"
 #include "runtime/control/after_fork.h"
 #include "runtime/control/handler.h"
 #include "runtime/core/environment.h"
 #include "runtime/core/job.h"
 #include "runtime/core/run_state.h"
 #include "runtime/core/wrapped_function.h"
-#include "runtime/files/attachment.h"
+#include "runtime/files/journal_mapping.h"
 #include "runtime/requests/requests.h"
 #include "runtime/signals/control_signal.h"
 #include "runtime/signals/triggers.h"
 #include "runtime/startup/flags.h"
 #include "runtime/startup/linked_program.h"
 #include "runtime/startup/loaded_objects.h"
-#include "runtime/wrappers/signalfd_filter.h"
+#include "runtime/wrappers/waits/signalfd_filter.h"
 
 namespace cr {
 namespace {
@@ -45,7 +45,8 @@ std::optional<Membership> inherited_membership(char** environment, bool is_linke
       parse_membership(find_variable(environment, kMembershipVariable).value_or(""));
   // A job script that was submitted from inside a job inherits CKPT_JOB, but is no part of that
   // job.
-  if (membership && is_linked && kinship(own_pid(), membership->ancestor()) != Kinship::kDescendant)
+  if (membership && is_linked &&
+      check_ancestry(own_pid(), membership->ancestor()) != Ancestry::kDescendant)
     return std::nullopt;
   return membership;
 }
@@ -70,10 +71,10 @@ Status join_job(const Membership& membership, Environment environment) {
   return {};
 }
 
-Status enter_job(Linkage linkage, int argc, char** argv, char** environment,
+Status enter_job(RuntimeForm form, int argc, char** argv, char** environment,
                  SignalSet callers_mask) {
-  const bool is_linked = linkage == Linkage::kInProgram || program_needs_library();
-  serve_as_host(environment);
+  const bool is_linked = form == RuntimeForm::kInProgram || program_needs_library();
+  run_as_restorer(environment);
   const std::optional<Membership> membership = inherited_membership(environment, is_linked);
   hides_flags = is_linked || !membership;
   if (!membership) return start_linked_program(argc, argv, environment, callers_mask);
@@ -91,13 +92,13 @@ Status enter_job(Linkage linkage, int argc, char** argv, char** environment,
 
 }  // namespace
 
-void start_runtime(Linkage linkage, int argc, char** argv, char** environment) {
+void start_runtime(RuntimeForm form, int argc, char** argv, char** environment) {
   const bool is_set_uid = getauxval(AT_SECURE) != 0;
   if (!is_set_uid) set_forced(find_variable(environment, "CKPT_FORCE").value_or(""));
   // A program that only serves to resume a job runs none of its own code, and needs no wrappers.
-  if (is_set_uid || !is_host(environment)) resolve_wrapped_functions();
+  if (is_set_uid || !is_restorer(environment)) resolve_wrapped_functions();
   if (is_set_uid) return;
-  job.is_second_copy = linkage == Linkage::kInProgram && !loaded_library_path().empty();
+  job.is_second_copy = form == RuntimeForm::kInProgram && !loaded_library_path().empty();
   hides_flags = job.is_second_copy;
   if (job.is_second_copy) return;
 
@@ -110,7 +111,7 @@ void start_runtime(Linkage linkage, int argc, char** argv, char** environment) {
   if (const long marker = map_marker(); marker < 0) {
     log_error(system_failure(marker, "ckpt save will not recognise this process"));
   }
-  if (const Status entered = enter_job(linkage, argc, argv, environment, mask); !entered.ok()) {
+  if (const Status entered = enter_job(form, argc, argv, environment, mask); !entered.ok()) {
     exit_with(entered.error());
   }
   release_arena();

@@ -7,9 +7,9 @@
 namespace cr {
 
 // Whether this copy of the runtime is libckpt.so, or libckpt.a inside the program.
-enum class Linkage : uint8_t { kLibrary, kInProgram };
+enum class RuntimeForm : uint8_t { kLibrary, kInProgram };
 
 // libc has not run its constructors yet, so `environ` is not set.
-void start_runtime(Linkage linkage, int argc, char** argv, char** environment);
+void start_runtime(RuntimeForm form, int argc, char** argv, char** environment);
 
 }  // namespace cr

@@ -59,8 +59,8 @@ void drop_own_child_signal() {
 Status note_stopped_child(ByteView request) {
   CR_ASSIGN(const ChildStatus child, decode<ChildStatus>(request));
   if (stopped_child_count == std::size(stopped_children)) {
-    return not_yet("process ", own_pid(), " has more than ", stopped_child_count,
-                   " stopped children; let some continue");
+    return transient_failure("process ", own_pid(), " has more than ", stopped_child_count,
+                             " stopped children; let some continue");
   }
   if (stopped_child_count == 0) had_child_signal = is_pending(SIGCHLD);
   stopped_children[stopped_child_count++] = {

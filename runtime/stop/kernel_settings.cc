@@ -4,10 +4,10 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
-#include "ckpt/state/x86_64/cpu_tiles.h"
+#include "ckpt/state/cpu/x86_64/cpu_tiles.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/pages.h"
-#include "runtime/wrappers/write_only_state.h"
+#include "runtime/wrappers/kernel_state/write_only_state.h"
 
 namespace cr {
 namespace {
@@ -28,11 +28,11 @@ int find_barrier_registrations() {
   const long listed =
       forced("no-barrier-list") ? -EINVAL : sys(SYS_membarrier, kListRegistrations, 0, 0);
   if (listed >= 0) return static_cast<int>(listed);
-  int registrations = 0;
+  int found = 0;
   for (int barrier : kPrivateBarriers) {
-    if (sys(SYS_membarrier, barrier, 0, 0) == 0) registrations |= barrier << 1;
+    if (sys(SYS_membarrier, barrier, 0, 0) == 0) found |= barrier << 1;
   }
-  return registrations;
+  return found;
 }
 
 // No call reports MCL_FUTURE, so a fresh page is examined. madvise() refuses a locked one.

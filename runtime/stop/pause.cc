@@ -11,13 +11,13 @@
 #include "runtime/core/last_error.h"
 #include "runtime/core/run_state.h"
 #include "runtime/core/x86_64/signal_frame.h"
-#include "runtime/files/attachment.h"
 #include "runtime/files/inode_aliases.h"
+#include "runtime/files/journal_mapping.h"
 #include "runtime/requests/requests.h"
 #include "runtime/requests/user_hooks.h"
 #include "runtime/signals/triggers.h"
 #include "runtime/stop/working_memory.h"
-#include "runtime/wrappers/affinity.h"
+#include "runtime/wrappers/kernel_state/affinity.h"
 
 namespace cr {
 namespace {
@@ -70,7 +70,7 @@ Status adopt_new_run(const Handover& handover, StoppedThread& self,
   CR_TRY(adopt_run_state(state));
   resume_journal(state.context);
   alias_changed_inodes();
-  adopt_cpu_moves(state.context.inherited.moved_cpus);
+  set_cpu_moves(state.context.inherited.moved_cpus);
   restore_process_settings(settings);
   note_process_resumed(state.monotonic_step);
   const auto resume_thread = [](StoppedThread& thread) {

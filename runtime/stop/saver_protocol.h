@@ -17,9 +17,9 @@
 //   kResult              nothing; the member runs on
 #pragma once
 
-#include "ckpt/image/encoding.h"
+#include "ckpt/record/encoding.h"
 #include "ckpt/requests/state_machine.h"
-#include "ckpt/state/snapshot.h"
+#include "ckpt/state/snapshot/snapshot.h"
 #include "ckpt/sys/channel.h"
 
 namespace cr {

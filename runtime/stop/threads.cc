@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "ckpt/job/request.h"
+#include "ckpt/proc/stat.h"
+#include "ckpt/protocol/request.h"
 #include "ckpt/sys/file.h"
-#include "ckpt/sys/proc_stat.h"
 #include "runtime/core/helper_thread.h"
 #include "runtime/core/job.h"
 #include "runtime/core/run_state.h"
 #include "runtime/core/x86_64/signal_frame.h"
 #include "runtime/stop/job_control.h"
-#include "runtime/wrappers/write_only_state.h"
+#include "runtime/wrappers/kernel_state/write_only_state.h"
 
 namespace cr {
 namespace {
@@ -85,7 +85,8 @@ Result<std::optional<Vector<int>>> find_running() {
 }
 
 Error explain_failure_to_stop(const Vector<int>& running) {
-  if (running.empty()) return not_yet("the job's threads came and went too fast to be stopped");
+  if (running.empty())
+    return transient_failure("the job's threads came and went too fast to be stopped");
   const ProcessStat stat = read_stat(job.pid, running[0]).value_or({});
   if (stat.name.starts_with("iou-")) {
     return failure("the job uses an io_uring, whose kernel thread ", running[0], " (",
@@ -94,8 +95,8 @@ Error explain_failure_to_stop(const Vector<int>& running) {
   const Text reason = stat.state == 'D' ? "it is stuck in the kernel, for instance on a file server"
                       : stat.state == 't' ? "a debugger holds it"
                                           : "it blocks signal 33 by a raw system call";
-  return not_yet("cannot stop thread ", running[0], " (", quote(stat.name), "): ", reason,
-                 "; try again once it has moved on");
+  return transient_failure("cannot stop thread ", running[0], " (", quote(stat.name), "): ", reason,
+                           "; try again once it has moved on");
 }
 
 // A thread is asked again whenever no request is pending: a thread that was in the vDSO has let the
@@ -142,8 +143,8 @@ StoppedThread::StoppedThread(ucontext_t& signal_frame)
     : frame(signal_frame),
       tid(own_tid()),
       is_nested(handler_depth > 1),
-      anchors(capture_anchors()),
-      has_unknown_rseq(!find_own_rseq(anchors)),
+      registrations(capture_thread_registrations()),
+      has_unknown_rseq(!find_own_rseq(registrations)),
       clock(note_thread_stopped()),
       settings(capture_thread_settings()),
       memory_policy(read_thread_policy()),

@@ -4,12 +4,12 @@
 
 #include <ucontext.h>
 
-#include "ckpt/state/thread.h"
-#include "ckpt/sys/function_ref.h"
+#include "ckpt/base/function_ref.h"
+#include "ckpt/state/process/thread.h"
 #include "ckpt/sys/futex.h"
 #include "runtime/stop/kernel_settings.h"
-#include "runtime/wrappers/hooks.h"
-#include "runtime/wrappers/seccomp.h"
+#include "runtime/wrappers/kernel_state/seccomp.h"
+#include "runtime/wrappers/process_events.h"
 
 namespace cr {
 
@@ -20,7 +20,7 @@ struct StoppedThread {
   ucontext_t& frame;
   int tid;
   bool is_nested;  // The thread is in more than one of ckpt's handlers.
-  ThreadAnchors anchors;
+  ThreadRegistrations registrations;
   bool has_unknown_rseq;
   ThreadClockState clock;
   ThreadSettings settings;

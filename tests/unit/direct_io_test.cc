@@ -1,9 +1,9 @@
 // Tests reading and writing images with direct I/O.
-#include "ckpt/image/direct_io.h"
+#include "ckpt/image/io/direct_io.h"
 
 #include <random>
 
-#include "ckpt/image/appender.h"
+#include "ckpt/image/io/appender.h"
 #include "tests/unit/image_fixture.h"
 
 namespace cr {

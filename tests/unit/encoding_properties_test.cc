@@ -2,8 +2,8 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
-#include "ckpt/image/describe.h"
-#include "ckpt/state/snapshot.h"
+#include "ckpt/record/field_sink.h"
+#include "ckpt/state/snapshot/snapshot.h"
 
 namespace cr {
 namespace {

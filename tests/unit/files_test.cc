@@ -8,8 +8,8 @@
 #include <numeric>
 #include <random>
 
-#include "ckpt/state/files/glob.h"
-#include "ckpt/state/files/renumber.h"
+#include "ckpt/state/paths/glob.h"
+#include "ckpt/state/renumber.h"
 
 namespace cr {
 namespace {

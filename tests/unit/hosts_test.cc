@@ -8,12 +8,12 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ckpt/state/x86_64/cpu_frame.h"
-#include "ckpt/state/x86_64/cpu_variables.h"
+#include "ckpt/state/cpu/x86_64/cpu_frame.h"
+#include "ckpt/state/cpu/x86_64/cpu_variables.h"
 #include "ckpt/sys/clock.h"
-#include "restart/x86_64/lazy_binding.h"
-#include "restart/x86_64/vdso.h"
-#include "restart/x86_64/vdso_symbols.h"
+#include "restart/memory/x86_64/lazy_binding.h"
+#include "restart/memory/x86_64/vdso.h"
+#include "restart/memory/x86_64/vdso_symbols.h"
 
 namespace cr {
 namespace {

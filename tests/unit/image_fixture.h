@@ -8,10 +8,10 @@
 #include <cmath>
 #include <filesystem>
 
-#include "ckpt/image/reader.h"
-#include "ckpt/image/writer.h"
+#include "ckpt/base/function_ref.h"
+#include "ckpt/image/read/reader.h"
+#include "ckpt/image/write/writer.h"
 #include "ckpt/sys/forced.h"
-#include "ckpt/sys/function_ref.h"
 #include "ckpt/sys/pages.h"
 
 namespace cr {
@@ -125,7 +125,7 @@ class Image : public testing::Test {
   }
 
   storage::Index read_index() const {
-    const auto simd = storage::kernels_for_this_cpu();
+    const auto simd = storage::simd_ops_for_this_cpu();
     const Fd file = must(open_file(path, O_RDONLY));
     const Header header = must(storage::read_header(file.get(), path, simd));
     return must(storage::read_index(file.get(), path, header, simd));
@@ -133,7 +133,7 @@ class Image : public testing::Test {
 
   // Changes the header or the tables, and makes their checksums right again.
   void forge(FunctionRef<void(storage::Index&)> change) const {
-    const auto simd = storage::kernels_for_this_cpu();
+    const auto simd = storage::simd_ops_for_this_cpu();
     storage::Index index = read_index();
     const Header header = index.header;
     change(index);

@@ -7,8 +7,8 @@
 #include <fstream>
 #include <random>
 
-#include "ckpt/image/effort.h"
-#include "ckpt/image/progress.h"
+#include "ckpt/image/format/effort.h"
+#include "ckpt/image/io/progress.h"
 #include "ckpt/sys/log.h"
 #include "tests/unit/image_fixture.h"
 

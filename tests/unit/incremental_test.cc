@@ -174,7 +174,7 @@ TEST_F(Incremental, AReaderTakenOverKeepsItsGeneration) {
   change(0, kMiB);
   ASSERT_TRUE(save(bytes).incremental);
   const ImageReader second_reader =
-      must(ImageReader::take_over(Fd(dup(first_reader.fd())), path, first_reader.header()));
+      must(ImageReader::from_descriptor(Fd(dup(first_reader.fd())), path, first_reader.header()));
   EXPECT_TRUE(starts_with(loaded(second_reader, 1), old));
 }
 
@@ -279,7 +279,7 @@ TEST_F(Incremental, ForgedPatchesAreRefused) {
     must(read_at(must(open_file(path, O_RDONLY)).get(), stored, patch.position, ""));
     forge([&](storage::Index& index) {
       std::ranges::find(index.blocks, patch.position, &storage::Block::position)->checksum =
-          checksum_of(storage::kernels_for_this_cpu(), stored);
+          checksum_of(storage::simd_ops_for_this_cpu(), stored);
     });
     return verify();
   };

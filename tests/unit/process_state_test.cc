@@ -6,8 +6,8 @@
 #include <random>
 
 #include "ckpt/job/inheritance.h"
-#include "ckpt/state/address_space.h"
-#include "restart/fork_plan.h"
+#include "ckpt/state/memory/address_space.h"
+#include "restart/tree/fork_plan.h"
 
 namespace cr {
 namespace {
@@ -87,7 +87,7 @@ TEST(AddressSpace, NoPartOfAMappingWithPagesCountsAsUnpopulated) {
   const Mapping library_copy{.range = {0x10000000, 0x10800000}, .backing = Backing::kCarried};
   const Vector<Mapping> parts =
       describe("10000000-90000000 rw-p 00000000 00:00 0\nRss: 8 kB\nVmFlags: rd wr\n",
-               {.stand_ins = {library_copy}});
+               {.copied_mappings = {library_copy}});
   ASSERT_EQ(parts.size(), 2);
   EXPECT_FALSE(parts[1].unpopulated);
   EXPECT_FALSE(describe("10000000-90000000 rw-p 00000000 00:00 0\n").at(0).unpopulated);

@@ -1,5 +1,5 @@
 // Tests the formatting and parsing of text.
-#include "ckpt/sys/text.h"
+#include "ckpt/base/text.h"
 
 #include <gtest/gtest.h>
 

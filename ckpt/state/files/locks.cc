@@ -3,7 +3,7 @@
 
 #include <sys/file.h>
 
-#include "ckpt/state/files/inherited.h"
+#include "ckpt/state/kind/inherited.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/log.h"
 
@@ -36,7 +36,8 @@ bool is_held_by_another(const Lock& lock, int fd) {
 
 // Whether the lock belongs to whoever started the job. In `flock FILE ckpt run ...`, the flock
 // command has already taken the lock again for the resumed job.
-bool is_inherited_lock(const Lock& lock, const FileStatus& status, const Restoration& restoration) {
+bool is_inherited_lock(const Lock& lock, const FileStatus& status,
+                       const RestoreContext& restoration) {
   return lock.type != LockType::kPosix && is_inherited(restoration.context, status);
 }
 
@@ -44,7 +45,7 @@ struct Locks {
   using Record = ListRecord<Lock, "locks">;
 
   // A process's fdinfo lists the locks of the description, but only that process's POSIX locks.
-  static Status add_locks(const Capture& capture, const LiveFile& file, Holder holder,
+  static Status add_locks(const CaptureContext& capture, const LiveFile& file, Holder holder,
                           Record& record) {
     CR_ASSIGN(const String info, read_fdinfo(capture, holder));
     for (Text rest = info; !rest.empty();) {
@@ -63,7 +64,7 @@ struct Locks {
     return {};
   }
 
-  static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
+  static Result<Record> capture(CaptureContext& capture, std::span<const LiveFile> files) {
     Record record;
     for (const LiveFile& file : files) {
       if (file.fd < 0) continue;
@@ -102,7 +103,7 @@ struct Locks {
 
   // Takes the locks. This cannot happen earlier, because closing any descriptor of a file drops the
   // process's POSIX locks on that file.
-  static Status finish(const Record& record, const Restoration& restoration,
+  static Status finish(const Record& record, const RestoreContext& restoration,
                        const Process& process) {
     for (const Lock& lock : record.items) {
       if (lock.holder.pid != process.pid) continue;

@@ -1,7 +1,7 @@
 // The record of a file lock, and the parser for the lock lines of /proc/PID/fdinfo.
 #pragma once
 
-#include "ckpt/state/kind.h"
+#include "ckpt/state/kind/kind.h"
 
 namespace cr {
 

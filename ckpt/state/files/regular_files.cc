@@ -3,13 +3,13 @@
 // (rollback.cc).
 #include <algorithm>
 
-#include "ckpt/state/files/epoch_start.h"
-#include "ckpt/state/files/file_capture.h"
-#include "ckpt/state/files/nameless.h"
-#include "ckpt/state/files/path_names.h"
+#include "ckpt/state/files/capture/file_capture.h"
+#include "ckpt/state/files/common/epoch_start.h"
+#include "ckpt/state/files/common/unlinked_files.h"
 #include "ckpt/state/files/rollback.h"
 #include "ckpt/state/files/undo/find_journal.h"
 #include "ckpt/state/files/undo/undo.h"
+#include "ckpt/state/paths/path_utils.h"
 #include "ckpt/sys/log.h"
 
 namespace cr {
@@ -21,25 +21,25 @@ constexpr uint64_t kSecretMemory = 0x5345434d;
 constexpr uint64_t kDmaBuffers = 0x444d4142;
 constexpr uint64_t kNamespaces = 0x6e736673;
 
-Status check_record(const SavedFile& file, const Restoration& restoration) {
+Status check_record(const SavedFile& file, const RestoreContext& restoration) {
   const ImageReader& image = restoration.image;
-  bool sound = file.role <= FileRole::kMemory && file.print.size <= INT64_MAX &&
-               file.print.depth <= HashDepth::kExtended;
-  for (const Piece& piece : file.pieces) {
+  bool sound = file.role <= FileRole::kMemory && file.fingerprint.size <= INT64_MAX &&
+               file.fingerprint.depth <= HashDepth::kExtended;
+  for (const FilePiece& piece : file.pieces) {
     sound = sound && piece.content != kNoContent && piece.content <= image.content_count() &&
-            piece.offset <= file.print.size &&
-            image.info(piece.content).size <= file.print.size - piece.offset;
+            piece.offset <= file.fingerprint.size &&
+            image.info(piece.content).size <= file.fingerprint.size - piece.offset;
   }
   if (!sound)
     return failure("the image is damaged: its record of ", quote(file.path), " is unsound");
-  for (const Opening& opening : file.openings) {
+  for (const FileOpening& opening : file.openings) {
     CR_TRY(saved_open_file(restoration.snapshot, opening.id));
   }
   return file.role == FileRole::kMemory ? Status() : check_saved_path(file.path);
 }
 
 Status open_all(const SavedFile& file, const String& path, ReopenedFiles& reopened) {
-  for (const Opening& opening : file.openings) {
+  for (const FileOpening& opening : file.openings) {
     CR_ASSIGN(const OpenFile* saved, reopened.saved(opening.id));
     CR_ASSIGN(Fd opened, open_despite_mode(path, opening_flags(saved->flags)));
     if (opening.offset != 0) {
@@ -67,11 +67,11 @@ Status substitute(const SavedFile& file, ReopenedFiles& reopened) {
   CR_ASSIGN(const Fd made, make_memory_file(base_name(file.path)));
   const auto is_mapped = [&](const Process& process) {
     return std::ranges::any_of(process.mappings, [&](const Mapping& mapping) {
-      return std::ranges::count(file.openings, mapping.open_file, &Opening::id) != 0;
+      return std::ranges::count(file.openings, mapping.open_file, &FileOpening::id) != 0;
     });
   };
   if (std::ranges::any_of(reopened.restoration.snapshot.processes, is_mapped)) {
-    sys(SYS_ftruncate, made.get(), file.print.size);
+    sys(SYS_ftruncate, made.get(), file.fingerprint.size);
   }
   return open_all(file, descriptor_path(made.get()), reopened);
 }
@@ -105,11 +105,11 @@ struct RegularFiles {
            type != kDmaBuffers && type != kNamespaces;
   }
 
-  static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
+  static Result<Record> capture(CaptureContext& capture, std::span<const LiveFile> files) {
     return capture_files(capture, files);
   }
 
-  static Status check(const Record& record, const Restoration& restoration) {
+  static Status check(const Record& record, const RestoreContext& restoration) {
     for (const String& path : record.named_directories) CR_TRY(check_saved_path(path));
     for (const TemporaryEntry& entry : record.temporary_entries)
       CR_TRY(check_saved_path(entry.path));
@@ -130,7 +130,7 @@ struct RegularFiles {
     for (const SavedFile& file : record.files) {
       if (!file.has_name()) CR_TRY(restore_unlinked(file, reopened));
     }
-    const Restoration& restoration = reopened.restoration;
+    const RestoreContext& restoration = reopened.restoration;
     FoundJournal journal = find_journal(restoration);
     if (!journal.epoch_in_use.empty() && journal.epoch_in_use == restoration.context.journal)
       return failure("another restart of ", quote(restoration.image.path()),
@@ -151,7 +151,7 @@ struct RegularFiles {
     return {};
   }
 
-  static Status finish(const Record& record, const Restoration& /*restoration*/,
+  static Status finish(const Record& record, const RestoreContext& /*restoration*/,
                        const Process& process) {
     for (const SavedFile& file : record.files) restore_future_write_seal(file, process);
     return {};

@@ -5,10 +5,10 @@
 #include <algorithm>
 
 #include "ckpt/journal/other_writers.h"
-#include "ckpt/state/files/inherited.h"
-#include "ckpt/state/files/path_names.h"
-#include "ckpt/state/files/put_back.h"
+#include "ckpt/state/files/rewrite.h"
 #include "ckpt/state/files/undo/databases.h"
+#include "ckpt/state/kind/inherited.h"
+#include "ckpt/state/paths/path_utils.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/log.h"
 
@@ -21,7 +21,7 @@ Status check_access(const SavedFile& file, const String& path) {
   const Result<FileStatus> status = status_of(path);
   if (!status.ok()) return {};
   const int wanted =
-      (file.written ? W_OK : 0) | (file.print.depth != HashDepth::kSizeOnly ? R_OK : 0);
+      (file.written ? W_OK : 0) | (file.fingerprint.depth != HashDepth::kSizeOnly ? R_OK : 0);
   const long access = sys(SYS_faccessat, AT_FDCWD, path.c_str(), wanted);
   const bool as_saved =
       status->st_uid == sys(SYS_geteuid) && (status->st_mode & ALLPERMS) == file.mode;
@@ -38,7 +38,7 @@ Status check_creatable(Text path) {
 
 }  // namespace
 
-Rollback::Rollback(const Restoration& restoration, const FoundJournal& journal,
+Rollback::Rollback(const RestoreContext& restoration, const FoundJournal& journal,
                    const WriterChecks& writer_checks)
     : restoration_(restoration), journal_(journal), writer_checks_(writer_checks) {
   for (const SavedFile& file : saved_files_of(restoration.snapshot).files) {
@@ -54,7 +54,7 @@ bool Rollback::is_in_open_database(const SavedFile& file) const {
 Rollback::Access Rollback::access_to(const SavedFile& file) const {
   if (!file.written) return Access::kNoWriting;
   bool appends_only = true;
-  for (const Opening& opening : file.openings) {
+  for (const FileOpening& opening : file.openings) {
     const int flags = restoration_.snapshot.open_files[opening.id - 1].flags;
     if ((flags & O_ACCMODE) != O_WRONLY) return Access::kUpdating;
     appends_only &= (flags & O_APPEND) != 0;
@@ -69,7 +69,7 @@ bool Rollback::is_own(const SavedFile& file, Text path) const {
 
 bool Rollback::is_undone(const SavedFile& file, Text path) const {
   return journal_.undoes(path) ||
-         std::ranges::binary_search(journal_.undone_inodes, file.print.inode);
+         std::ranges::binary_search(journal_.undone_inodes, file.fingerprint.inode);
 }
 
 // Returns the file's present path. If the file was the job's standard input and has changed, the
@@ -92,44 +92,45 @@ Result<Rollback::State> Rollback::examine(const SavedFile& file, const String& p
   const Result<FileStatus> status = status_of(path);
   if (!status.ok() && status.error().code == ENOENT) return State::kMissing;
   if (!status.ok()) return status.error();
-  if (file.print.depth == HashDepth::kSizeOnly) return by_size(file, *status);
+  if (file.fingerprint.depth == HashDepth::kSizeOnly) return by_size(file, *status);
   // Times are trusted only for files that the job did not write, because a write through a mapping
   // need not change them.
-  if (!file.written && file.role == FileRole::kOther && file.print.proves_untouched(*status)) {
+  if (!file.written && file.role == FileRole::kOther &&
+      file.fingerprint.proves_untouched(*status)) {
     return State::kSame;
   }
   CR_ASSIGN(const ReadableFile found, open_readable(path, path));
   const State state = by_size(file, found.status);
   if (state == State::kShorter) return state;
-  CR_ASSIGN(const bool recognised, has_unchanged_prefix(found, file.print));
+  CR_ASSIGN(const bool recognised, has_unchanged_prefix(found, file.fingerprint));
   return recognised ? state : State::kDifferent;
 }
 
 Rollback::State Rollback::by_size(const SavedFile& file, const FileStatus& status) {
   const uint64_t size = status.st_size;
-  if (size == file.print.size) return State::kSame;
-  return size > file.print.size ? State::kGrown : State::kShorter;
+  if (size == file.fingerprint.size) return State::kSame;
+  return size > file.fingerprint.size ? State::kGrown : State::kShorter;
 }
 
 // Whether the job's directory has moved and nothing shows that this file has moved with it, so that
 // it may be an unrelated file of the same name.
 bool Rollback::may_be_unrelated_file(const SavedFile& file, const String& path, State state,
                                      const FileStatus& found) const {
-  if (path == file.path || found.st_ino == file.print.inode || file.temporary) return false;
+  if (path == file.path || found.st_ino == file.fingerprint.inode || file.temporary) return false;
   if (restoration_.context.is_foreign_directory) return true;
   if (restoration_.snapshot.context.journal.empty()) return false;
   if (journal_.coverage == JournalCoverage::kComplete && file.mapped_for_writing) return false;
-  return journal_.knows_all_changes() || state != State::kGrown || file.print.size == 0;
+  return journal_.knows_all_changes() || state != State::kGrown || file.fingerprint.size == 0;
 }
 
 // Whether this temporary file was left on this node by another run of the same job.
 bool Rollback::is_earlier_temporary(const SavedFile& file, const String& path,
                                     const FileStatus& found) const {
-  const bool is_same_inode = found.st_ino == file.print.inode;
+  const bool is_same_inode = found.st_ino == file.fingerprint.inode;
   if (journal_.knows_all_changes() && is_same_inode) return false;
   if (writer_checks_.has_mark_of_this_job(path, found)) return true;
   const int64_t modified = to_nanoseconds(found.st_mtim);
-  return !journal::can_bear_mark(path.c_str()) && modified <= file.print.modified &&
+  return !journal::supports_writer_mark(path.c_str()) && modified <= file.fingerprint.modified &&
          modified >= restoration_.context.origin.started_at - kSecond;
 }
 
@@ -159,7 +160,7 @@ std::optional<Rollback::Decision> Rollback::check_for_other_writer(const SavedFi
   const Action otherwise = is_held ? Action::kRefuse : Action::kLeave;
   if (writer_checks_.has_mark_of_another_job(path, found)) {
     const bool is_in_the_way =
-        (file.temporary && found.st_ino != file.print.inode) || is_in_open_database(file);
+        (file.temporary && found.st_ino != file.fingerprint.inode) || is_in_open_database(file);
     return Decision{is_in_the_way ? Action::kRefuse : Action::kLeave,
                     "another job has written to it"};
   }
@@ -175,7 +176,7 @@ std::optional<Rollback::Decision> Rollback::check_for_other_writer(const SavedFi
     return Decision{otherwise, "the job's directory has moved, and this may be another's file"};
   if (file.mapped_for_writing || is_presumed_own_change(path, is_held, found)) return std::nullopt;
   if (file.temporary && is_earlier_temporary(file, path, found)) return std::nullopt;
-  if (file.temporary && found.st_ino != file.print.inode)
+  if (file.temporary && found.st_ino != file.fingerprint.inode)
     return Decision{Action::kRefuse, "it is not the job's temporary file of that name"};
   // The job would overwrite these bytes if they were left, so displacing them is safer.
   const bool has_only_grown = state == State::kGrown && !is_in_open_database(file);
@@ -211,7 +212,7 @@ String Rollback::describe(const SavedFile& file, Text path, State state, Decisio
   if (state == State::kGrown || (file.role != FileRole::kOwn && !file.temporary) ||
       writer_checks_.ownership().excludes(path))
     return change;
-  return cat(change, ", and at ", human_size(file.print.size),
+  return cat(change, ", and at ", human_size(file.fingerprint.size),
              " it was too large to travel in the image without --own");
 }
 
@@ -304,8 +305,8 @@ Result<String> Rollback::restore(const SavedFile& file, DisplacedFiles& displace
     if (!allowed) return refusal(file, path, state, decision);
     log_warning(describe(file, path, state, decision), "; going on because of --allow files");
     if (state == State::kMissing) return String();
-  } else if (file.print.depth == HashDepth::kSampled &&
-             to_nanoseconds(status->st_mtim) != file.print.modified) {
+  } else if (file.fingerprint.depth == HashDepth::kSampled &&
+             to_nanoseconds(status->st_mtim) != file.fingerprint.modified) {
     log_warning(quote(path),
                 " has a new date and is too large to compare in full; samples of it "
                 "are as they were");

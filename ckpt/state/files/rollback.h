@@ -3,15 +3,15 @@
 // reaches the same result.
 #pragma once
 
-#include "ckpt/state/files/change_report.h"
-#include "ckpt/state/files/displaced.h"
-#include "ckpt/state/files/undo/authorship.h"
+#include "ckpt/state/files/undo/change_report.h"
+#include "ckpt/state/files/undo/displaced_files.h"
+#include "ckpt/state/files/undo/writer_checks.h"
 
 namespace cr {
 
 class Rollback {
  public:
-  Rollback(const Restoration& restoration, const FoundJournal& journal,
+  Rollback(const RestoreContext& restoration, const FoundJournal& journal,
            const WriterChecks& writer_checks);
 
   // Fails if the job cannot resume with the file as it is on disk. Changes nothing. A file that the
@@ -60,7 +60,7 @@ class Rollback {
   String describe(const SavedFile& file, Text path, State state, Decision decision) const;
   Error refusal(const SavedFile& file, Text path, State state, Decision decision) const;
 
-  const Restoration& restoration_;
+  const RestoreContext& restoration_;
   const FoundJournal& journal_;
   const WriterChecks& writer_checks_;
   Vector<String> open_databases_;

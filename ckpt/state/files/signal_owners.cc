@@ -1,7 +1,7 @@
 // Saves and restores signal-driven I/O on files of any kind: O_ASYNC, F_SETOWN and F_SETSIG.
 #include <algorithm>
 
-#include "ckpt/state/kind.h"
+#include "ckpt/state/kind/kind.h"
 #include "ckpt/sys/log.h"
 
 namespace cr {
@@ -41,7 +41,7 @@ struct SignalOwners {
 
   using Record = ListRecord<Owner, "owners">;
 
-  static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
+  static Result<Record> capture(CaptureContext& capture, std::span<const LiveFile> files) {
     Record record;
     for (const LiveFile& file : files) {
       f_owner_ex owner{};
@@ -81,7 +81,7 @@ struct SignalOwners {
     return sys(SYS_fcntl, saved.holder.number, F_SETOWN, own_pid());
   }
 
-  static Status finish(const Record& record, const Restoration& restoration,
+  static Status finish(const Record& record, const RestoreContext& restoration,
                        const Process& process) {
     for (const Owner& saved : record.items) {
       if (saved.holder.pid != process.pid) continue;

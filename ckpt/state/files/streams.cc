@@ -3,9 +3,9 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 
-#include "ckpt/state/files/inherited.h"
-#include "ckpt/state/files/path_names.h"
-#include "ckpt/state/objects/queries.h"
+#include "ckpt/state/kind/fd_queries.h"
+#include "ckpt/state/kind/inherited.h"
+#include "ckpt/state/paths/path_utils.h"
 #include "ckpt/sys/log.h"
 
 namespace cr {
@@ -115,7 +115,7 @@ struct Streams : WithoutFiles {
 
   using Record = ListRecord<Stream, "streams">;
 
-  static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
+  static Result<Record> capture(CaptureContext& capture, std::span<const LiveFile> files) {
     Record record;
     for (const LiveFile& file : files) {
       const Holder holder = file.holders[0];
@@ -135,7 +135,7 @@ struct Streams : WithoutFiles {
     return record;
   }
 
-  static Status check(const Record& record, const Restoration& restoration) {
+  static Status check(const Record& record, const RestoreContext& restoration) {
     for (const Stream& stream : record.items) {
       CR_TRY(saved_open_file(restoration.snapshot, stream.id));
       if (stream.number < kInput || stream.number > kErrors) {
@@ -156,7 +156,7 @@ struct Streams : WithoutFiles {
   }
 
   static Result<Fd> use_restarter_stream(const Stream& stream, const OpenFile& saved,
-                                         const Restoration& restoration) {
+                                         const RestoreContext& restoration) {
     if (!has_inherited(restoration.context, stream.number)) {
       return open_file("/dev/null", stream.number == kInput ? O_RDONLY : O_WRONLY);
     }
@@ -197,7 +197,7 @@ struct Streams : WithoutFiles {
 
 extern const Kind kStreamKind = make_kind<Streams>(1, "stream");
 
-Vector<LiveStream> take_streams(const Capture& capture, Vector<LiveFile>& files) {
+Vector<LiveStream> take_streams(const CaptureContext& capture, Vector<LiveFile>& files) {
   Vector<LiveStream> streams = {{kInput}, {kOutput}, {kErrors}};
   std::erase_if(files, [&](const LiveFile& file) {
     const StreamSet set = streams_of(capture.snapshot.context.inherited, file);
@@ -214,7 +214,7 @@ Vector<LiveStream> take_streams(const Capture& capture, Vector<LiveFile>& files)
   return streams;
 }
 
-Status follow_new_redirections(const Restoration& restoration, std::span<Fd> files) {
+Status follow_new_redirections(const RestoreContext& restoration, std::span<Fd> files) {
   const JobContext& before = restoration.snapshot.context;
   Redirections redirections(restoration.context.settings);
   for (const int number : {kOutput, kErrors}) {

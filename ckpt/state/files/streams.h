@@ -2,7 +2,7 @@
 // restarter's standard streams.
 #pragma once
 
-#include "ckpt/state/kind.h"
+#include "ckpt/state/kind/kind.h"
 
 namespace cr {
 
@@ -16,10 +16,10 @@ struct LiveStream {
 // Removes the standard streams from `files` and returns them. Standard input stays in `files` if
 // the job can go on reading it after a restart: a regular file, or a pipe whose writer has
 // finished.
-Vector<LiveStream> take_streams(const Capture& capture, Vector<LiveFile>& files);
+Vector<LiveStream> take_streams(const CaptureContext& capture, Vector<LiveFile>& files);
 
 // If the restarter's --stdout or --stderr names a different file than the saved option did,
 // redirects the job's descriptions of the old file to the new file.
-Status follow_new_redirections(const Restoration& restoration, std::span<Fd> files);
+Status follow_new_redirections(const RestoreContext& restoration, std::span<Fd> files);
 
 }  // namespace cr

@@ -5,7 +5,7 @@
 #include <array>
 #include <compare>
 
-#include "ckpt/sys/result.h"
+#include "ckpt/base/result.h"
 
 namespace cr {
 

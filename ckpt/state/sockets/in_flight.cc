@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "ckpt/state/objects/fdinfo.h"
+#include "ckpt/state/kind/fdinfo.h"
+#include "ckpt/state/kind/stopped_job.h"
 #include "ckpt/state/sockets/socket.h"
-#include "ckpt/state/stopped_job.h"
 #include "ckpt/sys/forced.h"
 
 namespace cr {
@@ -12,7 +12,7 @@ namespace {
 
 // Duplicates `fd` to a number above 2, because some kinds treat the standard streams specially.
 Result<Fd> duplicate(int fd) {
-  return adopt(sys(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 3), "cannot copy a descriptor in flight");
+  return checked_fd(sys(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 3), "cannot copy a descriptor in flight");
 }
 
 }  // namespace
@@ -82,8 +82,9 @@ Status DescriptorsInFlight::check(const LiveFile& file) const {
                   (file.flags & O_ASYNC) != 0 || sys(SYS_fcntl, file.fd, F_GETSIG) > 0;
   }
   if (!is_refused) return {};
-  return not_yet("the job has descriptors in flight, of which ", quote(file.link),
-                 " has a lock, a watch or a signal set; save once the job has received it");
+  return transient_failure(
+      "the job has descriptors in flight, of which ", quote(file.link),
+      " has a lock, a watch or a signal set; save once the job has received it");
 }
 
 Result<Packets> DescriptorsInFlight::take_queue(const LiveFile& socket) {
@@ -94,8 +95,8 @@ Result<Packets> DescriptorsInFlight::take_queue(const LiveFile& socket) {
     if (std::ranges::all_of(packets, [](const Packet& p) { return p.descriptors.empty(); })) {
       return packets;
     }
-    return not_yet(describe_holder(capture_, socket.holders[0]),
-                   " was sent descriptors during the checkpoint; save again");
+    return transient_failure(describe_holder(capture_, socket.holders[0]),
+                             " was sent descriptors during the checkpoint; save again");
   }
   for (Packet& packet : found->second) {
     for (const Fd& descriptor : packet.descriptors) {

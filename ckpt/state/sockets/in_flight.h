@@ -11,7 +11,7 @@ namespace cr {
 
 class DescriptorsInFlight {
  public:
-  explicit DescriptorsInFlight(Capture& capture)
+  explicit DescriptorsInFlight(CaptureContext& capture)
       : capture_(capture), job_size_(capture.processes.size()) {}
   DescriptorsInFlight(const DescriptorsInFlight&) = delete;
   DescriptorsInFlight& operator=(const DescriptorsInFlight&) = delete;
@@ -34,7 +34,7 @@ class DescriptorsInFlight {
  private:
   Status search(int fd);
 
-  Capture& capture_;
+  CaptureContext& capture_;
   size_t job_size_;
   Vector<LiveDescriptor> copies_;
   Vector<std::pair<uint64_t, Packets>> queues_;  // Keyed by the socket's inode.

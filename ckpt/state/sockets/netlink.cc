@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "ckpt/state/objects/each_file.h"
+#include "ckpt/state/kind/each_file.h"
 #include "ckpt/state/sockets/socket.h"
 
 namespace cr {
@@ -55,7 +55,7 @@ struct Netlink {
     return S_ISSOCK(live.status.st_mode) && family_of(live) != AF_UNIX;
   }
 
-  static Result<Netlink> capture(Capture& capture, const LiveFile& live) {
+  static Result<Netlink> capture(CaptureContext& capture, const LiveFile& live) {
     const String holder = describe_holder(capture, live.holders[0]);
     if (const int family = family_of(live); family != AF_NETLINK) {
       return failure(holder, " is ", family_name(family), " (family ", family,
@@ -67,7 +67,8 @@ struct Netlink {
     // Unread multicast messages describe this host and may be dropped. An unread reply may not,
     // because the job is waiting for it.
     if (address.nl_groups == 0 && poll_for(live.fd, POLLIN)) {
-      return not_yet(holder, " is a netlink socket with an unread answer, which cannot be saved");
+      return transient_failure(holder,
+                               " is a netlink socket with an unread answer, which cannot be saved");
     }
     set_label(capture, live, "netlink");
     CR_ASSIGN(SocketOptions changed, OptionReader().read(live.fd, holder));
@@ -79,7 +80,7 @@ struct Netlink {
                    .had_notices = poll_for(live.fd, POLLIN)};
   }
 
-  Result<Fd> restore(const Restoration& /*restoration*/) const {
+  Result<Fd> restore(const RestoreContext& /*restoration*/) const {
     CR_ASSIGN(Fd fd, new_socket(AF_NETLINK, type, protocol));
     if (had_notices) log_warning("a netlink socket loses the messages that the job had not read");
     sockaddr_nl address{.nl_family = AF_NETLINK, .nl_pid = port, .nl_groups = groups};

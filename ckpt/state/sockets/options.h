@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "ckpt/sys/result.h"
+#include "ckpt/base/result.h"
 
 namespace cr {
 

@@ -183,11 +183,11 @@ void warn_of_empty_packets(std::span<const Packet> packets, Text holder) {
               "if the job has not read it by then");
 }
 
-ContentId store_bytes(Capture& capture, Bytes bytes) {
+ContentId store_bytes(CaptureContext& capture, Bytes bytes) {
   return bytes.empty() ? kNoContent : capture.image.add(std::move(bytes));
 }
 
-Result<Bytes> load_bytes(const Restoration& restoration, ContentId content) {
+Result<Bytes> load_bytes(const RestoreContext& restoration, ContentId content) {
   if (content == kNoContent) return Bytes();
   if (content > restoration.image.content_count() ||
       restoration.image.info(content).size > 2 * kGiB) {
@@ -196,7 +196,7 @@ Result<Bytes> load_bytes(const Restoration& restoration, ContentId content) {
   return restoration.image.read_all(content);
 }
 
-SavedQueue store_packets(Capture& capture, std::span<const Packet> packets) {
+SavedQueue store_packets(CaptureContext& capture, std::span<const Packet> packets) {
   SavedQueue queue;
   Bytes bodies;
   for (const Packet& packet : packets) {
@@ -208,7 +208,7 @@ SavedQueue store_packets(Capture& capture, std::span<const Packet> packets) {
   return queue;
 }
 
-Result<Packets> load_packets(const Restoration& restoration, const SavedQueue& queue) {
+Result<Packets> load_packets(const RestoreContext& restoration, const SavedQueue& queue) {
   CR_ASSIGN(const Bytes bodies, load_bytes(restoration, queue.content));
   ByteView rest = bodies;
   Packets packets;

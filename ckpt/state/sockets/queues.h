@@ -1,7 +1,7 @@
 // Handles the data that waits in a socket: peeks at it, stores it in the image, and sends it again.
 #pragma once
 
-#include "ckpt/state/kind.h"
+#include "ckpt/state/kind/kind.h"
 
 namespace cr {
 
@@ -24,8 +24,8 @@ Result<Packets> peek_packets(int fd);
 void warn_of_empty_packets(std::span<const Packet> packets, Text holder);
 
 // These store queued bytes as a content of the image, and load them again.
-ContentId store_bytes(Capture& capture, Bytes bytes);
-Result<Bytes> load_bytes(const Restoration& restoration, ContentId content);
+ContentId store_bytes(CaptureContext& capture, Bytes bytes);
+Result<Bytes> load_bytes(const RestoreContext& restoration, ContentId content);
 
 struct SavedPacket {
   Bytes sender;
@@ -53,8 +53,8 @@ struct SavedQueue {
   }
 };
 
-SavedQueue store_packets(Capture& capture, std::span<const Packet> packets);
-Result<Packets> load_packets(const Restoration& restoration, const SavedQueue& queue);
+SavedQueue store_packets(CaptureContext& capture, std::span<const Packet> packets);
+Result<Packets> load_packets(const RestoreContext& restoration, const SavedQueue& queue);
 
 // Sends as much as fits without blocking, and removes it from `rest`. Returns 0, or a negative
 // errno if retrying would not help.

@@ -42,7 +42,7 @@ Result<Fd> new_socket(int family, int type, int protocol) {
   if (fd == -EAFNOSUPPORT && family == AF_INET6) {
     return wrong_host("the job has an IPv6 socket, and this host has no IPv6");
   }
-  return adopt(fd, "cannot make a socket");
+  return checked_fd(fd, "cannot make a socket");
 }
 
 Bytes local_address(int fd) { return read_address(SYS_getsockname, fd); }
@@ -67,11 +67,11 @@ long connect_and_wait(int fd, const Bytes& address) {
 
 Result<Fd> accept_from(int listener) {
   poll_for(listener, POLLIN, kTimeoutMs);
-  return adopt(sys(SYS_accept4, listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK),
-               "cannot connect two of the job's sockets");
+  return checked_fd(sys(SYS_accept4, listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK),
+                    "cannot connect two of the job's sockets");
 }
 
-void set_label(Capture& capture, const LiveFile& file, String label) {
+void set_label(CaptureContext& capture, const LiveFile& file, String label) {
   capture.snapshot.open_files[file.id - 1].label = std::move(label);
 }
 

@@ -3,8 +3,8 @@
 
 #include <sys/socket.h>
 
-#include "ckpt/state/kind.h"
-#include "ckpt/state/objects/queries.h"
+#include "ckpt/state/kind/fd_queries.h"
+#include "ckpt/state/kind/kind.h"
 #include "ckpt/state/sockets/options.h"
 #include "ckpt/state/sockets/queues.h"
 
@@ -31,7 +31,7 @@ long connect_and_wait(int fd, const Bytes& address);
 Result<Fd> accept_from(int listener);
 
 // Labels the file for `ckpt inspect` and for messages.
-void set_label(Capture& capture, const LiveFile& file, String label);
+void set_label(CaptureContext& capture, const LiveFile& file, String label);
 
 // Whether shutdown() has closed the socket for writing. Sends nothing. For a datagram socket
 // without a peer, `to` must be an address that it could send to.

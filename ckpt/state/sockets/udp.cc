@@ -39,7 +39,8 @@ struct UdpSocket {
   }
 };
 
-Result<UdpSocket> capture_socket(Capture& capture, const LiveFile& file, OptionReader& options) {
+Result<UdpSocket> capture_socket(CaptureContext& capture, const LiveFile& file,
+                                 OptionReader& options) {
   const String holder = describe_holder(capture, file.holders[0]);
   UdpSocket socket{.file = file.id,
                    .family = family_of(file),
@@ -134,7 +135,7 @@ struct UdpSockets {
 
   static bool claims(const LiveFile& file) { return is_ip(file, SOCK_DGRAM, IPPROTO_UDP); }
 
-  static Result<Record> capture(Capture& capture, std::span<const LiveFile> files) {
+  static Result<Record> capture(CaptureContext& capture, std::span<const LiveFile> files) {
     Record record;
     OptionReader options;
     for (const LiveFile& file : files) {
@@ -143,7 +144,7 @@ struct UdpSockets {
     return record;
   }
 
-  static Status check(const Record& record, const Restoration& /*restoration*/) {
+  static Status check(const Record& record, const RestoreContext& /*restoration*/) {
     for (const UdpSocket& socket : record.items) {
       if (socket.family != AF_INET && socket.family != AF_INET6) {
         return failure("the image is damaged: a UDP socket is malformed");

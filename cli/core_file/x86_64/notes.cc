@@ -29,7 +29,8 @@ void add_note(Bytes& notes, Text owner, uint32_t type, ByteView body) {
   notes.resize(round_up(notes.size(), 4));
 }
 
-user_regs_struct in_ptrace_order(const Registers& registers, const ThreadAnchors& anchors) {
+user_regs_struct in_ptrace_order(const Registers& registers,
+                                 const ThreadRegistrations& registrations) {
   const auto& saved = registers.general;
   constexpr uint64_t kUserCode = 0x33;
   constexpr uint64_t kUserStack = 0x2b;
@@ -41,7 +42,7 @@ user_regs_struct in_ptrace_order(const Registers& registers, const ThreadAnchors
           .rdx = saved[REG_RDX], .rsi = saved[REG_RSI], .rdi = saved[REG_RDI],
           .orig_rax = UINT64_MAX, .rip = saved[REG_RIP], .cs = kUserCode,
           .eflags = saved[REG_EFL], .rsp = saved[REG_RSP], .ss = kUserStack,
-          .fs_base = anchors.thread_pointer, .gs_base = anchors.second_pointer};
+          .fs_base = registrations.thread_pointer, .gs_base = registrations.second_pointer};
   // clang-format on
 }
 
@@ -55,7 +56,7 @@ elf_prstatus thread_status(const Process& process, const Thread& thread,
   status.pr_sid = process.session;
   status.pr_utime = {thread.cpu_time / kSecond, thread.cpu_time % kSecond / kMicrosecond};
   status.pr_fpvalid = 1;
-  const user_regs_struct ordered = in_ptrace_order(registers, thread.anchors);
+  const user_regs_struct ordered = in_ptrace_order(registers, thread.registrations);
   static_assert(sizeof ordered == sizeof status.pr_reg);
   std::memcpy(status.pr_reg, &ordered, sizeof ordered);
   return status;

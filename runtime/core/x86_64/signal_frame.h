@@ -4,9 +4,9 @@
 
 #include <ucontext.h>
 
-#include "ckpt/state/run_state.h"
-#include "ckpt/state/x86_64/cpu_tiles.h"
-#include "ckpt/sys/function_ref.h"
+#include "ckpt/base/function_ref.h"
+#include "ckpt/state/cpu/x86_64/cpu_tiles.h"
+#include "ckpt/state/snapshot/run_state.h"
 
 extern "C" {
 const cr::Handover* cr_run_resumable(uint64_t* resume_argument, uint64_t stack_top,
@@ -32,7 +32,7 @@ inline const Handover* run_resumable(uint64_t& resume_argument, uint64_t stack_t
 inline constexpr size_t kUsualFrameSize = 3632;
 
 // The kernel needs the address of the code that calls sigreturn, which libc normally supplies.
-inline KernelAction with_restorer(KernelAction action) {
+inline KernelSigaction with_restorer(KernelSigaction action) {
   constexpr uint64_t kHasRestorer = 0x04000000;  // SA_RESTORER
   action.flags |= kHasRestorer;
   action.restorer = address_of(cr_return_from_signal);

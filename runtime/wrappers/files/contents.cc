@@ -13,7 +13,7 @@
 
 #include "runtime/core/wrapped_function.h"
 #include "runtime/files/content_changes.h"
-#include "runtime/wrappers/files/stdio_hooks.h"
+#include "runtime/files/stdio_hooks.h"
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" int __vdprintf_chk(int fd, int level, const char* format, va_list values);

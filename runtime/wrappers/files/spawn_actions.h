@@ -4,7 +4,7 @@
 
 #include <spawn.h>
 
-#include "ckpt/sys/function_ref.h"
+#include "ckpt/base/function_ref.h"
 
 namespace cr {
 

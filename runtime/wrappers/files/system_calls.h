@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "runtime/wrappers/system_call.h"
+#include "runtime/wrappers/common/system_call.h"
 
 namespace cr {
 

@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "ckpt/journal/log.h"
-#include "ckpt/state/files/moved_directories.h"
+#include "ckpt/state/paths/moved_directories.h"
 
 namespace cr {
 

@@ -1,7 +1,7 @@
 #include "ckpt/state/files/undo/databases.h"
 
-#include "ckpt/state/files/saved_file.h"
-#include "ckpt/state/sort_unique.h"
+#include "ckpt/base/sort_unique.h"
+#include "ckpt/state/files/common/saved_file.h"
 #include "ckpt/sys/clock.h"
 
 namespace cr {
@@ -10,12 +10,12 @@ namespace {
 constexpr Text kSuffixes[] = {"-journal", "-wal", "-shm"};
 
 // Whether the file was modified after the checkpoint. Used for files that the job has not changed.
-bool has_new_date(const String& path, const Restoration& restoration, const SavedFiles& saved) {
+bool has_new_date(const String& path, const RestoreContext& restoration, const SavedFiles& saved) {
   const Result<FileStatus> status = status_of(path);
   if (!status.ok() || !S_ISREG(status->st_mode)) return false;
   const int64_t modified = to_nanoseconds(status->st_mtim);
   const auto held = std::ranges::find(saved.files, path, &SavedFile::path);
-  return held != saved.files.end() ? modified != held->print.modified
+  return held != saved.files.end() ? modified != held->fingerprint.modified
                                    : modified > restoration.snapshot.host.realtime;
 }
 
@@ -28,7 +28,7 @@ Text database_of(Text path) {
   return path;
 }
 
-Vector<String> find_shared_databases(const Restoration& restoration, const FoundJournal& journal,
+Vector<String> find_shared_databases(const RestoreContext& restoration, const FoundJournal& journal,
                                      std::span<const PlannedChange> plan) {
   Vector<String> databases;
   Vector<String> left;

@@ -11,7 +11,7 @@ namespace cr {
 Text database_of(Text path);
 
 // Returns the databases that have another writer, among those whose companion files `plan` changes.
-Vector<String> find_shared_databases(const Restoration& restoration, const FoundJournal& journal,
+Vector<String> find_shared_databases(const RestoreContext& restoration, const FoundJournal& journal,
                                      std::span<const PlannedChange> plan);
 
 // Whether the path belongs to one of `journal.shared_databases`.

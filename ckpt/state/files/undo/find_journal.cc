@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include "ckpt/journal/directory.h"
-#include "ckpt/state/files/path_names.h"
-#include "ckpt/state/files/saved_file.h"
+#include "ckpt/state/files/common/saved_file.h"
 #include "ckpt/state/files/undo/databases.h"
 #include "ckpt/state/files/undo/planned_changes.h"
+#include "ckpt/state/paths/path_utils.h"
 #include "ckpt/sys/clock.h"
 
 namespace cr {
@@ -51,7 +51,7 @@ bool can_write_in(Text directory) {
 // Looks for the image's epoch beside the image and at its saved path, and follows its successors.
 class JournalSearch {
  public:
-  explicit JournalSearch(const Restoration& restoration)
+  explicit JournalSearch(const RestoreContext& restoration)
       : restoration_(restoration),
         context_(restoration.context),
         saved_(restoration.snapshot.context.journal),
@@ -180,7 +180,7 @@ class JournalSearch {
     found_.warnings.push_back(cat(cause, kMissingJournalEffect));
   }
 
-  const Restoration& restoration_;
+  const RestoreContext& restoration_;
   const JobContext& context_;
   const String& saved_;
   bool evicted_;
@@ -189,7 +189,7 @@ class JournalSearch {
   FoundJournal found_;
 };
 
-bool would_change_files(const Restoration& restoration, const FoundJournal& journal) {
+bool would_change_files(const RestoreContext& restoration, const FoundJournal& journal) {
   return journal.epochs.empty() || std::ranges::any_of(journal.epochs, has_changes) ||
          std::ranges::any_of(saved_files_of(restoration.snapshot).files,
                              [](const SavedFile& file) { return file.role == FileRole::kOwn; });
@@ -197,7 +197,7 @@ bool would_change_files(const Restoration& restoration, const FoundJournal& jour
 
 }  // namespace
 
-FoundJournal find_journal(const Restoration& restoration) {
+FoundJournal find_journal(const RestoreContext& restoration) {
   FoundJournal journal = JournalSearch(restoration).run();
   const Vector<PlannedChange> plan = plan_changes(restoration, journal);
   journal.shared_databases = find_shared_databases(restoration, journal, plan);
@@ -217,7 +217,7 @@ Relocation relocation_of(const Epoch& epoch, const JobContext& context) {
           epoch.note(NoteKind::kTemporaryDirectory), context.temporary_directory};
 }
 
-Status await_release(const Restoration& restoration, const FoundJournal& journal) {
+Status wait_for_earlier_run(const RestoreContext& restoration, const FoundJournal& journal) {
   if (journal.epoch_in_use.empty()) return {};
   const bool is_harmless = !would_change_files(restoration, journal);
   const Result<Epoch> epoch = Epoch::read(journal.epoch_in_use);

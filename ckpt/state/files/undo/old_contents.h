@@ -1,8 +1,8 @@
 // Reads the old bytes that the journal has kept for one file, and writes them back.
 #pragma once
 
-#include "ckpt/state/files/fingerprint.h"
-#include "ckpt/state/files/undo/authorship.h"
+#include "ckpt/state/files/common/fingerprint.h"
+#include "ckpt/state/files/undo/writer_checks.h"
 
 namespace cr {
 

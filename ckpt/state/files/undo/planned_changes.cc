@@ -83,7 +83,7 @@ Vector<String> find_paths_without_old_data(const EpochFiles& files) {
 
 }  // namespace
 
-Vector<PlannedChange> plan_changes(const Restoration& restoration, const FoundJournal& journal) {
+Vector<PlannedChange> plan_changes(const RestoreContext& restoration, const FoundJournal& journal) {
   Plan plan;
   if (journal.epochs.empty()) return plan;
   const WriterChecks writer_checks(restoration, journal);
@@ -119,7 +119,7 @@ Text action_name(PlannedChange::Action action) {
   return kNames[action];
 }
 
-Status check_undo(const Restoration& restoration, const FoundJournal& journal) {
+Status check_undo(const RestoreContext& restoration, const FoundJournal& journal) {
   if (restoration.context.settings.allow.files) return {};
   if (!journal.refusal.empty()) {
     return failure(journal.refusal, ", so the job's files cannot all go back in time; start over ",

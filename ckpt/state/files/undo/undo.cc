@@ -1,8 +1,8 @@
 #include "ckpt/state/files/undo/undo.h"
 
+#include "ckpt/base/sort_unique.h"
 #include "ckpt/journal/directory.h"
 #include "ckpt/state/files/undo/databases.h"
-#include "ckpt/state/sort_unique.h"
 
 namespace cr {
 
@@ -21,7 +21,7 @@ Status record_progress(Undo& undo, Epoch& epoch, Offset undone_from) {
   return epoch.mark_undone_from(undone_from);
 }
 
-Status undo_epoch(Undo& undo, const Restoration& restoration, Epoch& epoch) {
+Status undo_epoch(Undo& undo, const RestoreContext& restoration, Epoch& epoch) {
   const EpochFiles files(epoch, restoration, undo.writer_checks);
   const std::span<const Offset> offsets = epoch.offsets();
   bool has_changes = false;
@@ -72,7 +72,7 @@ void Undo::leave(const String& path, Text reason) {
                         " stays as it is, and does not go back in time with the job: ", reason));
 }
 
-Status undo_epochs(Undo& undo, const Restoration& restoration, std::span<Epoch> epochs) {
+Status undo_epochs(Undo& undo, const RestoreContext& restoration, std::span<Epoch> epochs) {
   if (std::ranges::any_of(epochs, [](const Epoch& e) { return !e.all<RenameRecord>().empty(); })) {
     const uint32_t flags = epochs[0].header().flags;
     undo.was_interrupted = (flags & kUndoBegun) != 0;

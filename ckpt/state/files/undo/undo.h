@@ -2,9 +2,9 @@
 // killed at any step, or its node may die, and the next restart then reaches the same result.
 #pragma once
 
-#include "ckpt/state/files/change_report.h"
-#include "ckpt/state/files/displaced.h"
-#include "ckpt/state/files/undo/authorship.h"
+#include "ckpt/state/files/undo/change_report.h"
+#include "ckpt/state/files/undo/displaced_files.h"
+#include "ckpt/state/files/undo/writer_checks.h"
 
 namespace cr {
 
@@ -42,6 +42,6 @@ Status undo_contents(Undo& undo, const EpochFiles& files, journal::Epoch& epoch,
                      const journal::FileRecord& file);
 
 // Undoes all epochs. Afterwards only the first epoch exists, and it has nothing left to undo.
-Status undo_epochs(Undo& undo, const Restoration& restoration, std::span<journal::Epoch> epochs);
+Status undo_epochs(Undo& undo, const RestoreContext& restoration, std::span<journal::Epoch> epochs);
 
 }  // namespace cr

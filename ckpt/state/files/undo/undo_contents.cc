@@ -1,7 +1,7 @@
 // Undoes the job's writes to one file: restores its old bytes, size, mode and modification time.
-#include "ckpt/state/files/path_names.h"
 #include "ckpt/state/files/undo/old_contents.h"
 #include "ckpt/state/files/undo/undo.h"
+#include "ckpt/state/paths/path_utils.h"
 #include "ckpt/sys/clock.h"
 
 namespace cr {

@@ -2,9 +2,9 @@
 // or removed is given back to the file that had it.
 #include <linux/fs.h>
 
-#include "ckpt/state/files/path_names.h"
 #include "ckpt/state/files/undo/old_contents.h"
 #include "ckpt/state/files/undo/undo.h"
+#include "ckpt/state/paths/path_utils.h"
 #include "ckpt/sys/clock.h"
 
 namespace cr {

@@ -1,0 +1,16 @@
+// Names the sidecar files that ckpt keeps beside an image, such as its lock and its journal.
+#pragma once
+
+#include "ckpt/base/containers.h"
+
+namespace cr {
+
+// Follows symbolic links from the image's path. The result is the file that a save writes, which
+// need not exist yet.
+String follow_symlinks(String image);
+
+// Returns ".NAME.suffix" in the image's directory, where NAME is the image's name, or a hash of
+// that name if the result would be too long.
+String sidecar_path(Text image, Text suffix);
+
+}  // namespace cr

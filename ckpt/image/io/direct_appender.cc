@@ -1,0 +1,96 @@
+#include "ckpt/image/io/direct_appender.h"
+
+#include <cstring>
+
+#include <sys/resource.h>
+
+#include "ckpt/image/io/image_file.h"
+#include "ckpt/sys/forced.h"
+
+namespace cr::storage {
+namespace {
+
+constexpr uint64_t kMaxReservation = 64 * kMiB;
+
+}  // namespace
+
+DirectAppender::DirectAppender(int fd, Fd direct, uint64_t& end, unsigned threads)
+    : fd_(fd),
+      direct_(std::move(direct)),
+      end_(end),
+      reserved_end_(end),
+      may_reserve_(!forced("no-fallocate")),
+      head_{end, round_up(end, kDirectAlignment)},
+      saturation_threshold_(threads * 3 / 4),
+      gauge_(std::min(threads, allowed_cpu_count()), monotonic_now()) {}
+
+WorkerError DirectAppender::append(std::span<uint8_t> bytes, uint64_t& position) {
+  uint8_t carried[kDirectAlignment];
+  Range pages;
+  {
+    const LockGuard locked(mutex_);
+    position = end_;
+    end_ += bytes.size();
+    if (position < head_.end) {
+      const size_t size = std::min(bytes.size(), head_.end - position);
+      memcpy(head_bytes_ + (position - head_.start), bytes.data(), size);
+    }
+    memcpy(carried, tail_bytes_, position % kDirectAlignment);
+    const size_t left_over = std::min(bytes.size(), end_ % kDirectAlignment);
+    memcpy(tail_bytes_ + (end_ % kDirectAlignment - left_over), bytes.last(left_over).data(),
+           left_over);
+    pages = {std::max(round_down(position, kDirectAlignment), head_.end),
+             round_down(end_, kDirectAlignment)};
+    if (pages.empty()) return {};
+    reserve_space();
+  }
+  const size_t shift = position % kDirectAlignment;
+  if (shift != 0) memmove(bytes.data() + shift, bytes.data(), bytes.size());
+  memcpy(bytes.data(), carried, shift);
+  const ByteView whole_pages(bytes.data() + (pages.start - (position - shift)), pages.size());
+
+  note_write_began();
+  long result = forced("direct-io-refused")
+                    ? -EINVAL
+                    : write_exactly(direct_.get(), whole_pages, pages.start);
+  // A direct write fails with EINVAL if, for example, the file size limit falls within a sector.
+  if (result == -EINVAL) result = write_exactly(fd_, whole_pages, pages.start);
+  note_write_ended(whole_pages.size());
+  return write_error_of(result);
+}
+
+// Allocates disk space ahead, because the kernel serialises direct writes that have to allocate. If
+// this fails, the writes still work, and report a full disk themselves. The reservation is
+// proportional to what has been written, since it stays in the file if the save is killed.
+void DirectAppender::reserve_space() {
+  if (!may_reserve_ || end_ <= reserved_end_) return;
+  const uint64_t start = reserved_end_;
+  reserved_end_ = end_ + std::min((end_ - head_.start) / 2, kMaxReservation);
+  may_reserve_ = reserved_end_ <= soft_limit(RLIMIT_FSIZE) &&
+                 free_disk_space(fd_) / 4 > reserved_end_ - start &&
+                 sys_retry(SYS_fallocate, fd_, 0, start, reserved_end_ - start) == 0;
+}
+
+void DirectAppender::note_write_began() {
+  const LockGuard locked(mutex_);
+  if (writes_under_way_++ == saturation_threshold_) saturated_since_ = monotonic_now();
+}
+
+void DirectAppender::note_write_ended(uint64_t bytes) {
+  const LockGuard locked(mutex_);
+  const int64_t now = monotonic_now();
+  const bool was_saturated = writes_under_way_-- > saturation_threshold_;
+  gauge_.note_write(bytes, was_saturated ? saturated_since_ : now, now);
+  saturated_since_ = now;
+}
+
+WorkerError DirectAppender::finish() {
+  const Range head{head_.start, std::min(head_.end, end_)};
+  const Range tail{std::max(round_down(end_, kDirectAlignment), head.end), end_};
+  long result = write_exactly(fd_, {head_bytes_, head.size()}, head.start);
+  if (result == 0) result = write_exactly(fd_, {tail_bytes_, tail.size()}, tail.start);
+  if (result == 0 && reserved_end_ > end_) result = sys_retry(SYS_ftruncate, fd_, end_);
+  return write_error_of(result);
+}
+
+}  // namespace cr::storage

@@ -1,0 +1,51 @@
+// DirectAppender appends to an image with O_DIRECT, with one write in flight for each thread.
+// Direct writes must cover whole pages, so each call carries its last partial page over to the next
+// call.
+#pragma once
+
+#include "ckpt/image/format/effort.h"
+#include "ckpt/image/io/direct_io.h"
+#include "ckpt/image/io/workers.h"
+#include "ckpt/sys/futex.h"
+
+namespace cr::storage {
+
+class DirectAppender {
+ public:
+  // `direct` is the file of `fd`, opened with O_DIRECT. `end` is the size of the file, and is kept
+  // up to date.
+  DirectAppender(int fd, Fd direct, uint64_t& end, unsigned threads);
+
+  // See Appender::append() and Appender::finish().
+  WorkerError append(std::span<uint8_t> bytes, uint64_t& position);
+  WorkerError finish();
+
+  Effort effort() const { return gauge_.effort(); }
+
+ private:
+  void reserve_space();
+  void note_write_began();
+  void note_write_ended(uint64_t bytes);
+
+  int fd_;
+  Fd direct_;
+  uint64_t& end_;
+  Mutex mutex_;
+  uint64_t reserved_end_;
+  bool may_reserve_ = true;
+
+  // The partial pages at the start and the end of the appended range go through the page cache.
+  // They are held back until finish(), because the kernel fails a direct write that meets a dirty
+  // page.
+  Range head_;
+  uint8_t head_bytes_[kDirectAlignment];
+  uint8_t tail_bytes_[kDirectAlignment] = {};
+
+  // The disk counts as the bottleneck while more writes than this are in flight.
+  unsigned saturation_threshold_;
+  unsigned writes_under_way_ = 0;
+  int64_t saturated_since_ = 0;
+  EffortGauge gauge_;
+};
+
+}  // namespace cr::storage

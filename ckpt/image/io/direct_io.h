@@ -1,0 +1,30 @@
+// Decides when to read or write an image with O_DIRECT. Bypassing the page cache spares one copy
+// and one page allocation for each page of the job, which on a fast SSD take longer than the disk
+// does.
+#pragma once
+
+#include "ckpt/base/range.h"
+#include "ckpt/sys/file.h"
+
+namespace cr::storage {
+
+// The alignment of a direct transfer's buffer, file offset and size.
+inline constexpr uint64_t kDirectAlignment = 4 * kKiB;
+
+// A direct transfer blocks its thread. This many threads, in addition to one for each CPU, keep
+// both the CPUs and the disk busy.
+inline constexpr unsigned kThreadsForDirectIo = 3;
+
+// Whether the file is on ext4 or XFS. Direct I/O does not suit network file systems, which need
+// their cache to keep many requests in flight.
+bool is_on_local_disk(int fd);
+
+// Whether most of the file is in the page cache, judging from a sample of its pages.
+bool is_mostly_cached(int fd);
+
+// Both reopen the file of `fd` with O_DIRECT, for a transfer of about `bytes`. They return an
+// invalid Fd if the page cache would be faster.
+Fd open_for_direct_writing(int fd, uint64_t bytes);
+Fd open_for_direct_reading(int fd, uint64_t bytes);
+
+}  // namespace cr::storage

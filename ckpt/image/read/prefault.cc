@@ -1,0 +1,45 @@
+#include "ckpt/image/read/prefault.h"
+
+#include "ckpt/sys/file.h"
+#include "ckpt/sys/forced.h"
+
+namespace cr::storage {
+namespace {
+
+constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, since Linux 5.14.
+constexpr int kCollapse = 25;       // MADV_COLLAPSE, since Linux 6.1.
+constexpr int kMaxFailures = 8;
+
+// MADV_COLLAPSE ignores this setting, so ckpt checks it in order not to overrule the administrator.
+bool host_allows_huge_pages() {
+  const auto setting = read_file("/sys/kernel/mm/transparent_hugepage/enabled");
+  return setting.ok() && Text(*setting).find("[never]") == Text::npos && !forced("no-huge-pages");
+}
+
+}  // namespace
+
+Prefaulter::Prefaulter(uint64_t total_bytes)
+    : enabled_(!forced("no-prefault")),
+      failures_left_(total_bytes >= kHugePageSize && host_allows_huge_pages() ? kMaxFailures : 0) {}
+
+// Uses MADV_COLLAPSE, which unlike MADV_HUGEPAGE leaves no flag on the mapping. It requires at
+// least one page to be present.
+bool Prefaulter::make_huge_page(uint64_t address) {
+  if (failures_left_ <= 0) return false;
+  sys(SYS_madvise, address, kPageSize, kPopulateWrite);
+  const long result = sys(SYS_madvise, address, kHugePageSize, kCollapse);
+  if (result < 0 && result != -EAGAIN) failures_left_--;
+  return result == 0;
+}
+
+void Prefaulter::prefault(Range addresses, bool may_use_huge_pages) {
+  if (addresses.size() <= kPageSize || !enabled_) return;
+  if (may_use_huge_pages && addresses.size() == kHugePageSize &&
+      addresses.start % kHugePageSize == 0 && make_huge_page(addresses.start)) {
+    return;
+  }
+  const uint64_t start = round_down(addresses.start, kPageSize);
+  sys(SYS_madvise, start, addresses.end - start, kPopulateWrite);
+}
+
+}  // namespace cr::storage

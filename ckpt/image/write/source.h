@@ -1,0 +1,31 @@
+// The inputs of ImageWriter: where the bytes of a content come from, and the options of a save.
+#pragma once
+
+#include "ckpt/base/range.h"
+#include "ckpt/image/format/content.h"
+
+namespace cr {
+
+struct ContentSource {
+  uint64_t size = 0;
+  Vector<Range> extents;  // The offsets to read, sorted and disjoint. The rest are holes.
+  // The content starts at offset `base` of this descriptor, which may be a /proc/PID/mem. If `fd`
+  // is -1, `base` is an address in the writer's own memory. The source must stay valid until the
+  // next flush() or commit().
+  int fd = -1;
+  uint64_t base = 0;
+};
+
+inline constexpr int kCompressionAuto = -1;
+inline constexpr int kCompressionNone = 0;
+
+struct WriterOptions {
+  int compression = kCompressionAuto;  // Or a zstd level.
+  // Called often, from any worker thread. If it returns true, the save is given up.
+  bool (*abandoned)() = nullptr;
+  // Read back and check every block that is reused from the previous image, because no later save
+  // could repair it.
+  bool is_last_save = false;
+};
+
+}  // namespace cr

@@ -1,0 +1,56 @@
+// A write pass spreads a range of a PendingImage's blocks over worker threads, and appends the
+// stored bytes that they produce to the image file.
+#pragma once
+
+#include "ckpt/image/io/appender.h"
+#include "ckpt/image/io/image_file.h"
+#include "ckpt/image/write/pending_image.h"
+
+namespace cr::storage {
+
+struct WritePass {
+  // Indexes in PendingImage::blocks.
+  Range block_range;
+  uint64_t bytes = 0;
+  size_t memory_per_worker = 0;
+  bool reads_directly = false;
+};
+
+// One worker's part in a write pass. It collects encoded blocks in a buffer, and appends many with
+// one system call.
+class WorkerBatch {
+ public:
+  struct Shared;
+
+  WorkerBatch(Shared& shared, Worker& worker);
+
+  // Takes tasks until none is left, and calls `handle` for each of their blocks. Its arguments are
+  // the block's index, and the number of blocks left in the task, including that block.
+  WorkerError for_each_block(FunctionRef<WorkerError(uint32_t, size_t)> handle);
+  // Where the next block's stored bytes go. There is space for kLargeBlockSize bytes.
+  uint8_t* buffer() const { return buffer_ + batch_size_; }
+  // Adds `block`, whose stored bytes are at buffer(). Its position is set when the batch is
+  // written.
+  WorkerError add(Block& block);
+  Effort effort() const;
+
+ private:
+  static constexpr size_t kMaxInBatch = 256;
+
+  WorkerError write_batch();
+
+  Shared& shared_;
+  Worker& worker_;
+  uint8_t* buffer_;
+  size_t batch_size_ = 0;
+  Block* blocks_[kMaxInBatch];
+  size_t block_count_ = 0;
+};
+
+// Calls `work` in each worker thread. If the image and the file system allow direct I/O, a very
+// large pass uses it from the start. A smaller pass switches to it, with a new set of workers, once
+// the disk has proved faster than the page cache.
+Status run_write_pass(PendingImage& image, ImageFile& file, const WritePass& pass,
+                      FunctionRef<WorkerError(Worker&, WorkerBatch&)> work);
+
+}  // namespace cr::storage

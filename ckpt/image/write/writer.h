@@ -1,0 +1,73 @@
+// ImageWriter writes an image. The previous image stays intact until the new one is on disk. The
+// writer chooses between a full and an incremental save; see docs/image-format.md.
+#pragma once
+
+#include "ckpt/base/result.h"
+#include "ckpt/image/io/image_file.h"
+#include "ckpt/image/write/pending_image.h"
+#include "ckpt/image/write/source.h"
+
+namespace cr {
+
+struct WriteTotals {
+  uint64_t content_bytes = 0;  // The size of all contents, without holes.
+  uint64_t written_bytes = 0;
+  uint64_t image_bytes = 0;
+  bool incremental = false;
+};
+
+// The writer's threads exist only during a call, so the caller may fork between calls and go on in
+// the child. If the writer is destroyed without a commit, it leaves the previous image and no other
+// file.
+class ImageWriter {
+ public:
+  static Result<ImageWriter> open(const String& path, const WriterOptions& options);
+
+  // Adds a content. The source is not read until flush() or finish().
+  ContentId add(ContentSource source);
+  // Adds a content, and keeps `bytes` until they are written.
+  ContentId add(Bytes bytes);
+  // Avoids direct I/O from now on, so that the image stays in the page cache, where later saves
+  // read it back. That is slower on a fast disk, so it is meant for a save that the job does not
+  // wait for.
+  void keep_in_cache() { image_.keeps_in_cache = true; }
+  // A ckpt that lacks the feature will refuse the image.
+  void require(storage::Feature feature) { required_features_ |= feature_bit(feature); }
+  // Reads and writes all contents that have been added so far.
+  Status flush();
+
+  // A save ends with these three steps, in order.
+  // Writes what is still pending, the job's description and the tables.
+  Status finish(ByteView description);
+  // Syncs all of that. The previous image still counts.
+  Status prepare();
+  // Makes the new image count. The space of a replaced image is freed only when the writer is
+  // dropped, which can take a while.
+  Result<WriteTotals> commit();
+  // All three steps at once.
+  Result<WriteTotals> commit(ByteView description);
+
+  // The descriptors that the writer holds.
+  Vector<int> descriptors() const { return file_.descriptors(); }
+
+ private:
+  ImageWriter(storage::ImageFile file, const WriterOptions& options);
+
+  bool load_previous_index(uint64_t largest_size);
+  Status consider_appending(bool last);
+  Status write_pending(bool last);
+  Result<bool> should_append(uint64_t file_size, bool last);
+  Status compact();
+  Status check_not_abandoned() const;
+  Result<storage::Header> write_tables();
+
+  storage::ImageFile file_;
+  storage::PendingImage image_;
+  storage::FeatureSet required_features_ = 0;
+  storage::Header header_;  // Set by finish().
+  uint64_t record_size_ = 0;
+  bool considered_appending_ = false;
+  bool ended_ = false;  // Set by a commit, or by a failure that has lost contents.
+};
+
+}  // namespace cr

@@ -1,0 +1,90 @@
+#include "ckpt/proc/pagemap.h"
+
+#include <sys/ioctl.h>
+
+#include <algorithm>
+
+#include "ckpt/sys/file.h"
+#include "ckpt/sys/forced.h"
+
+namespace cr {
+namespace {
+
+// The structures of the PAGEMAP_SCAN ioctl, which Linux has since 6.7.
+struct ScanRequest {
+  uint64_t size, flags, start, end, walk_end, found, found_capacity, most_pages;
+  uint64_t inverted, all_of, any_of, reported;
+};
+struct ScanRegion {
+  uint64_t start, end, categories;
+};
+static_assert(sizeof(ScanRequest) == 96 && sizeof(ScanRegion) == 24);
+
+constexpr unsigned long kScan = _IOWR('f', 16, ScanRequest);
+constexpr uint64_t kIsFile = 1 << 2, kIsPresent = 1 << 3, kIsSwapped = 1 << 4, kIsZeroPage = 1 << 5;
+constexpr uint64_t kIsGuard = 1 << 8;  // Since Linux 6.15. A guard page also counts as swapped.
+
+// The bits of an entry that is read from the pagemap file.
+constexpr uint64_t kEntryGuard = 1ULL << 58, kEntryFile = 1ULL << 61;
+constexpr uint64_t kEntrySwapped = 1ULL << 62, kEntryPresent = 1ULL << 63;
+
+std::optional<PrivatePages> scan(int pagemap, Range range, uint64_t unwanted, uint64_t reported) {
+  PrivatePages pages;
+  ScanRegion found[256];
+  for (uint64_t next = range.start; next < range.end;) {
+    ScanRequest request{.size = sizeof request,
+                        .start = next,
+                        .end = range.end,
+                        .found = address_of(found),
+                        .found_capacity = std::size(found),
+                        .inverted = unwanted,
+                        .all_of = unwanted,
+                        .any_of = kIsPresent | kIsSwapped,
+                        .reported = reported};
+    const long count = sys_retry(SYS_ioctl, pagemap, kScan, &request);
+    if (count < 0) return std::nullopt;
+    for (const ScanRegion& region : std::span(found, count)) {
+      append_range((region.categories & kIsGuard) != 0 ? pages.guards : pages.data,
+                   {region.start, region.end});
+    }
+    next = request.walk_end;
+  }
+  return pages;
+}
+
+Result<PrivatePages> read_entries(int pagemap, Range range) {
+  PrivatePages pages;
+  Vector<uint64_t> entries(std::min<uint64_t>(range.size() / kPageSize, 32768));
+  for (uint64_t next = range.start; next < range.end;) {
+    const size_t count = std::min<uint64_t>(entries.size(), (range.end - next) / kPageSize);
+    const std::span bytes(reinterpret_cast<uint8_t*>(entries.data()), count * sizeof(uint64_t));
+    CR_ASSIGN(const size_t got,
+              read_at(pagemap, bytes, next / kPageSize * sizeof(uint64_t), "pagemap"));
+    if (got != bytes.size()) return failure("a process of the job ended during the checkpoint");
+    for (uint64_t entry : std::span(entries.data(), count)) {
+      if ((entry & (kEntryPresent | kEntrySwapped)) != 0 && (entry & kEntryFile) == 0) {
+        append_range((entry & kEntryGuard) != 0 ? pages.guards : pages.data,
+                     {next, next + kPageSize});
+      }
+      next += kPageSize;
+    }
+  }
+  return pages;
+}
+
+}  // namespace
+
+Result<PrivatePages> find_private_pages(int pagemap, Range range, PageSearchHints hints) {
+  if (!forced("no-pagemap-scan")) {
+    const uint64_t not_own = kIsZeroPage | (hints.maps_a_file ? kIsFile : 0);
+    for (uint64_t reported : {kIsGuard, uint64_t{0}}) {
+      if (std::optional<PrivatePages> pages = scan(pagemap, range, not_own, reported))
+        return std::move(*pages);
+    }
+  }
+  // Without PAGEMAP_SCAN, reading the entries of a reserved terabyte takes seconds.
+  if (hints.unpopulated && range.size() >= kGiB) return PrivatePages();
+  return read_entries(pagemap, range);
+}
+
+}  // namespace cr

@@ -1,0 +1,26 @@
+// Syncs the job's written files before an image is committed, because the image depends on their
+// data.
+//
+// The kernel reports a failed write only once, and it may report it to this sync instead of to the
+// job. The error is then stored in the journal until the job closes the file.
+#pragma once
+
+#include "ckpt/journal/log.h"
+#include "ckpt/state/snapshot/capture_context.h"
+
+namespace cr {
+
+// Adds the files that the job has changed and closed since the last image to the lists to sync.
+void add_changed_files(CaptureContext& capture);
+
+// Syncs the files on network file systems and removes them from `capture.to_sync`. This happens
+// while the job is stopped, because its close() could otherwise miss an error. Fails if the job has
+// an open file with a write error that it has not seen yet.
+Status sync_remote_files(CaptureContext& capture, const journal::Log& log);
+
+// Syncs the remaining files after the job runs again. `file_systems` holds one open file on each
+// file system that is synced as a whole.
+Status sync_files(std::span<const Fd> files, std::span<const Fd> file_systems,
+                  const journal::Log& log);
+
+}  // namespace cr

@@ -1,0 +1,94 @@
+#include "ckpt/state/files/common/epoch_start.h"
+
+#include "ckpt/state/paths/glob.h"
+#include "ckpt/state/paths/ownership.h"
+#include "ckpt/state/paths/path_utils.h"
+#include "ckpt/sys/log.h"
+
+namespace cr {
+
+using namespace journal;
+
+NewEpoch describe_epoch(const JobContext& context, const SavedFiles& saved,
+                        const Relocation& locate) {
+  const JournalState& before = saved.journal;
+  NewEpoch epoch{.directory = context.journal,
+                 .facts = {.capacity = before.capacity != 0 ? before.capacity : choose_capacity(),
+                           .job = context.origin.id,
+                           .supervisor = context.supervisor,
+                           .tag = before.tag % UINT16_MAX + 1,
+                           .run = context.restart_count},
+                 .min_size = before.log_size,
+                 .settings = {{NoteKind::kJobDirectory, context.directory},
+                              {NoteKind::kTemporaryDirectory, context.temporary_directory}}};
+  for (const String& pattern : context.settings.shared) {
+    epoch.settings.push_back(
+        {NoteKind::kSharedPattern, Glob(pattern, context.directory).encoded()});
+  }
+  const String journal = directory_of(context.image);
+  for (const String& path : {context.image, journal, displaced_directory(context),
+                             context.journal.empty() ? journal : context.journal}) {
+    epoch.settings.push_back({NoteKind::kSharedPattern, real_path(path)});
+  }
+  for (const TemporaryEntry& entry : saved.temporary_entries) {
+    epoch.notes.push_back({NoteKind::kTemporaryFile, locate(entry.path)});
+  }
+  for (const String& directory : saved.temporary_directories) {
+    epoch.notes.push_back({NoteKind::kProgramTemporaryDirectory, locate(directory)});
+  }
+  // The journal ignores the inherited stdout and stderr, because the scheduler and ckpt itself
+  // write there too.
+  for (const InheritedFile& stream : context.inherited.files) {
+    if (stream.number != 1 && stream.number != 2) continue;
+    KnownFile& known = epoch.files.emplace_back(KnownFile{.path = "-", .flags = kIgnored});
+    known.status.st_dev = stream.device;
+    known.status.st_ino = stream.inode;
+  }
+  return epoch;
+}
+
+void add_mapped_files(NewEpoch& epoch, const SavedFiles& saved, const Relocation& locate) {
+  for (const SavedFile& file : saved.files) {
+    if (!file.mapped_for_writing || file.role != FileRole::kOwn) continue;
+    const String path = locate(file.path);
+    const Result<FileStatus> status = status_of(path);
+    const uint32_t flags = kWritten | kWrittenInPlace | kWritableWithoutCalls;
+    if (status.ok())
+      epoch.files.push_back({*status, path, file.carried ? flags | kInImage : flags});
+  }
+}
+
+static Pages create_or_warn(const NewEpoch& epoch) {
+  Result<Pages> log = create_epoch(epoch);
+  if (log.ok()) return std::move(*log);
+  remove_epoch(epoch.directory);
+  log_warning("the job runs without a journal (", log.error().message,
+              "). After a crash only the files that it has open go back in time, and its ",
+              "temporary files do not travel; put the image elsewhere with --image");
+  return {};
+}
+
+bool start_first_epoch(const JobContext& context) {
+  return create_or_warn(describe_epoch(context, {}, {})).size() != 0;
+}
+
+void start_epoch_of_resumed_job(const SavedFiles& saved, const RestoreContext& restoration,
+                                const FoundJournal& found) {
+  if (restoration.context.journal.empty()) {
+    // This run keeps no journal, so remove the image's epoch. If it stayed empty, the next restart
+    // would conclude that the job has changed nothing.
+    if (!found.epochs.empty() && found.epoch_in_use.empty())
+      remove_epoch(found.epochs[0].directory());
+    return;
+  }
+  NewEpoch epoch = describe_epoch(restoration.context, saved, restoration.relocation());
+  epoch.facts.keeps_old_data = found.next_epoch == restoration.context.journal ? 1 : 0;
+  add_mapped_files(epoch, saved, restoration.relocation());
+  if (epoch.facts.keeps_old_data == 0 && !restoration.snapshot.context.journal.empty())
+    log_info("the job's changes to files are in no journal until its next checkpoint");
+  // Keep the log mapped. That shows other restarts that the job is running, even before its own
+  // processes have mapped the log.
+  create_or_warn(epoch).release();
+}
+
+}  // namespace cr

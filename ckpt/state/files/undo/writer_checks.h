@@ -1,0 +1,85 @@
+// Decides at a restart whether a file on disk was written by the job alone. A restart may remove,
+// truncate or overwrite only such files.
+#pragma once
+
+#include "ckpt/state/files/common/temporary_files.h"
+#include "ckpt/state/kind/restore_context.h"
+#include "ckpt/state/paths/ownership.h"
+#include "ckpt/sys/clock.h"
+
+namespace cr {
+
+// Takes a lease with F_SETLEASE, and returns the result of the system call.
+long take_lease(int fd, int type);
+
+// The checks that do not depend on an epoch. Both the journal's undo and Rollback use them.
+class WriterChecks {
+ public:
+  WriterChecks(const RestoreContext& restoration, const FoundJournal& journal);
+
+  const Ownership& ownership() const { return ownership_; }
+  // Whether a restart must never touch the path: --shared covers it, it is a file of ckpt's, or it
+  // is the restarter's stdout or stderr.
+  bool is_excluded(const String& path) const;
+  // Whether the user has declared that every change to the file is the job's. --own must give the
+  // exact path. That --own must also be new at this restart, unless the journal is incomplete.
+  bool is_claimed(Text path) const;
+  bool is_temporary(Text path) const { return temporary_.contains(path); }
+  bool has_mark_of_this_job(const String& path, const FileStatus& found) const;
+  bool has_mark_of_another_job(const String& path, const FileStatus& found) const;
+  // Whether the file was written by a run that resumed from this checkpoint or from a later one.
+  bool has_mark_of_later_run(const String& path, const FileStatus& found) const;
+  // Can detect a writer only on a local file system.
+  bool is_open_for_writing_elsewhere(const String& path, const FileStatus& found) const;
+
+ private:
+  const RestoreContext& restoration_;
+  Ownership ownership_at_checkpoint_;  // Uses the --own patterns of the checkpoint.
+  Ownership ownership_;                // Uses the --own patterns of the restart.
+  TemporaryDirectories temporary_;
+  const FoundJournal& journal_;
+  mutable int64_t deadline_ = 0;
+};
+
+// Compares the records of one epoch with the files that are on disk now.
+class EpochFiles {
+ public:
+  EpochFiles(const journal::Epoch& epoch, const RestoreContext& restoration,
+             const WriterChecks& writer_checks);
+
+  const journal::Epoch& epoch() const { return epoch_; }
+  bool is_record_current() const { return is_from_this_boot_; }
+  String locate(Text recorded_path) const { return relocation_(recorded_path); }
+
+  // Whether `found` is the recorded file. `inode` is the record's inode number, or the new number
+  // if the undo has recreated the file.
+  bool is_same_file(const journal::FileRecord& file, uint64_t inode, const FileStatus& found) const;
+  bool has_other_writer(const journal::FileRecord& file, const String& path,
+                        const FileStatus& found) const;
+  // Returns the record of `found` if the job put that file under the name, or null. `inode` is the
+  // number that the file had while the job ran.
+  const journal::FileRecord* find_file_under_name(const journal::NameRecord& name, uint64_t inode,
+                                                  const FileStatus& found) const;
+  bool has_record_of(uint64_t inode) const { return std::ranges::binary_search(inodes_, inode); }
+  // Whether the directory's tree holds a file that someone else wrote after `time`. `is_recorded`
+  // tells whether the log has a record of a file.
+  bool contains_files_of_others(const String& directory, int64_t time,
+                                FunctionRef<bool(const FileStatus&)> is_recorded) const;
+  // Returns the records of the file's old data, in the order of the log.
+  Vector<journal::BlocksRecord::Facts> kept_blocks(const journal::FileRecord& file) const;
+
+ private:
+  int64_t date_margin(const String& path) const;
+
+  const journal::Epoch& epoch_;
+  const WriterChecks& writer_checks_;
+  Relocation relocation_;
+  bool is_from_this_boot_;
+  Vector<uint64_t> inodes_;  // The inodes of all file records, sorted.
+  // The files that the job has created and not deleted, sorted by inode.
+  Vector<const journal::FileRecord*> new_files_;
+  // Sorted by file, and then in the order of the log.
+  Vector<const journal::BlocksRecord*> blocks_;
+};
+
+}  // namespace cr

@@ -1,0 +1,57 @@
+// The view of a stopped job that capture code works on.
+//
+// Capture code runs in the saver. The saver has its own duplicate of each of the job's descriptors,
+// so closing a duplicate releases none of the job's locks. It runs as the job's user, with all
+// signals blocked and with no thread-local storage of its own.
+#pragma once
+
+#include "ckpt/image/write/writer.h"
+#include "ckpt/journal/directory.h"
+#include "ckpt/state/snapshot/snapshot.h"
+#include "ckpt/sys/file.h"
+
+namespace cr {
+
+class DescriptorsInFlight;
+class StoppedJob;
+
+struct LiveDescriptor {
+  int number = 0;  // The descriptor's number in the job.
+  bool close_on_exec = false;
+  // The saver's copy. Invalid if the kernel refuses to pass the file, as it does for an io_uring.
+  Fd duplicate;
+};
+
+struct LiveProcess {
+  String proc;  // "/proc/PID/task/TID" of a living thread. Empty for a zombie.
+  Fd memory;    // The process's /proc/PID/mem.
+  Vector<LiveDescriptor> descriptors;  // Sorted by number.
+};
+
+struct CaptureContext {
+  // The record being built. At first it lacks the descriptors, the open files, the kinds' records
+  // and the contents of private mappings.
+  Snapshot snapshot;
+  Vector<LiveProcess> processes;  // In the same order as snapshot.processes.
+  // The saver flushes the writer while the job is still stopped, and before it closes any
+  // descriptor in this struct.
+  ImageWriter& image;
+  StoppedJob* job = nullptr;
+  DescriptorsInFlight* in_flight = nullptr;  // Set only during capture_descriptors().
+  Vector<Fd> held;  // Files that `image` reads contents from, kept open until it is flushed.
+  // Files whose data must be on disk before the image is committed. They are synced after the job
+  // runs again, so each must be a separate open file description that holds none of the job's
+  // locks.
+  Vector<Fd> to_sync;
+  Vector<Fd> file_systems_to_sync;  // One open file on each file system that needs a syncfs().
+  bool evicts = false;
+  // The result of read_open_epochs(). Empty if the job keeps no journal.
+  Vector<journal::Epoch> epochs;
+  // Open files whose path the job's wrappers cannot find by themselves. The journal's next epoch
+  // starts with a record for each.
+  Vector<journal::KnownFile> known_files;
+  // Warnings about what this checkpoint does not protect. The user sees each distinct text once.
+  Vector<String> warnings;
+};
+
+}  // namespace cr

@@ -1,0 +1,52 @@
+// The state of one run of a job, and how a restart hands it to the runtime in the image. That
+// runtime may be older than the restart, so all of this is part of the image format.
+//
+// Every thread enters Process::resume_entry(Thread::resume_argument, const Handover*) with all
+// signals blocked and its thread pointer, tid address, robust list and rseq area in place. By then
+// all memory, descriptors, handlers and timers are the job's, in every process of the tree.
+#pragma once
+
+#include "ckpt/job/context.h"
+#include "ckpt/state/cpu/x86_64/cpu.h"
+#include "ckpt/state/memory/mapping.h"
+
+namespace cr {
+
+// What the runtime keeps for the length of one run.
+struct RunState {
+  JobContext context;
+  int leader = 0;
+  int keeper = 0;
+
+  // The rest is set only by a restart.
+  Vector<Mapping> copied_mappings;  // See AddressSpaceNotes.
+  String program;              // The job's program; /proc/self/exe may lead to the restarter's.
+  Cpu earlier_cpu;             // Of the host that wrote the image.
+  int64_t monotonic_step = 0;  // How far CLOCK_MONOTONIC has moved since the checkpoint.
+  Range kernel_vdso;
+  Range loader;         // To unmap once every thread has left it.
+  Range vector_states;  // To unmap once every thread has returned through its frame.
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "context", context);
+    v(2, "leader", leader);
+    v(3, "keeper", keeper);
+    v(4, "stand_ins", copied_mappings);
+    v(5, "program", program);
+    v(6, "earlier_cpu", earlier_cpu);
+    v(7, "monotonic_step", monotonic_step);
+    v(8, "kernel_vdso", kernel_vdso);
+    v(9, "loader", loader);
+    v(10, "vector_states", vector_states);
+  }
+};
+
+// An encoded RunState, in the loader's memory.
+struct Handover {
+  uint64_t record = 0;
+  uint64_t size = 0;
+};
+static_assert(sizeof(Handover) == 16);
+
+}  // namespace cr

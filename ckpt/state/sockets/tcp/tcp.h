@@ -1,0 +1,69 @@
+// The record and the kind for TCP sockets over IPv4 and IPv6. TCP_REPAIR needs privileges, so a
+// connection within the job is made again and its queued bytes are sent again.
+#pragma once
+
+#include <netinet/in.h>
+
+#include "ckpt/state/sockets/endpoint.h"
+#include "ckpt/state/sockets/socket.h"
+
+namespace cr {
+
+enum class TcpState : uint8_t {
+  kUnconnected = 0,
+  kListening = 1,
+  kConnected = 2,  // Connected to the socket `peer`.
+  kWaiting = 3,    // Waiting for one of the job's listeners to accept it.
+  kPeerClosed = 4,
+  kPeerOutside = 5,
+  kReset = 6,
+};
+
+struct TcpSocket {
+  OpenFileId file = kNoOpenFile;
+  int family = 0;
+  TcpState state = TcpState::kUnconnected;
+  uint32_t peer = 0;  // An index into the record's sockets.
+  Bytes address;
+  Bytes peer_address;
+  uint32_t backlog = 0;
+  uint32_t outside_clients =
+      0;               // The number of clients from outside the job in a listener's queue.
+  uint64_t place = 0;  // Orders the clients that wait in a listener's queue.
+  bool reading_shut = false;
+  bool writing_shut = false;
+  SocketOptions options;
+  // The socket's unread bytes. In state kWaiting, the bytes that it has written instead.
+  ContentId data = kNoContent;
+
+  Endpoint local() const { return Endpoint::of(address); }
+  Endpoint remote() const { return Endpoint::of(peer_address); }
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "file", file);
+    v(2, "family", family);
+    v(3, "state", state);
+    v(4, "peer", peer);
+    v(5, "address", address);
+    v(6, "peer_address", peer_address);
+    v(7, "backlog", backlog);
+    v(8, "strangers", outside_clients);
+    v(9, "place", place);
+    v(10, "reading_shut", reading_shut);
+    v(11, "writing_shut", writing_shut);
+    v(12, "options", options);
+    v(13, "data", data);
+  }
+};
+
+struct TcpSockets {
+  using Record = ListRecord<TcpSocket, "sockets">;
+
+  static bool claims(const LiveFile& file) { return is_ip(file, SOCK_STREAM, IPPROTO_TCP); }
+  static Result<Record> capture(CaptureContext& capture, std::span<const LiveFile> files);
+  static Status check(const Record& record, const RestoreContext& restoration);
+  static Status restore(const Record& record, ReopenedFiles& reopened);
+};
+
+}  // namespace cr

@@ -1,0 +1,55 @@
+#include "cli/launch/launch.h"
+
+#include <unistd.h>
+
+#include "cli/launch/installation.h"
+#include "restart/restart.h"
+
+namespace cr {
+namespace {
+
+// A shell or a JVM that starts under nohup installs no SIGHUP handler, but one that is resumed
+// under nohup still has the handler from its first start.
+void warn_of_hangup_handler(const RestoreContext& restoration) {
+  const Settings& settings = restoration.context.settings;
+  if (get_action(SIGHUP).handler != kIgnoreHandler ||
+      has_signal(settings.evict_on | settings.save_on, SIGHUP)) {
+    return;
+  }
+  for (const Process& process : restoration.snapshot.processes) {
+    for (const SignalAction& saved : process.actions) {
+      if (saved.signal != SIGHUP || saved.action.handler <= kIgnoreHandler) continue;
+      return log_warning(quote(process.name),
+                         " has a handler for SIGHUP, which nohup does not take away; to keep a "
+                         "hangup from it, resume with setsid or with --save-on HUP,USR2");
+    }
+  }
+}
+
+}  // namespace
+
+Result<Launch> begin_launch(Invocation invocation) {
+  Launch launch{.invocation = std::move(invocation)};
+  const Vector<Option>& options = launch.invocation.options;
+  CR_ASSIGN(launch.settings, parse_settings(options, Launcher::kCommand, environ));
+  CR_TRY(check_agreement(options));
+  apply_diagnostics(launch.settings);
+
+  launch.caller_mask =
+      change_signal_mask(SIG_BLOCK, launch.settings.evict_on | launch.settings.save_on);
+  launch.caller_child_action = get_action(SIGCHLD);
+  mark_as_job();
+  return launch;
+}
+
+Result<JobEnd> resume_job(RestoreContext& restoration) {
+  JobContext& context = restoration.context;
+  apply_diagnostics(context.settings);
+  change_signal_mask(SIG_BLOCK, context.settings.evict_on | context.settings.save_on);
+  CR_ASSIGN(context.runtime_library, preloadable_runtime());
+  CR_TRY(check_restart(restoration));
+  warn_of_hangup_handler(restoration);
+  return resume_supervised(restoration);
+}
+
+}  // namespace cr

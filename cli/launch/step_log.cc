@@ -1,0 +1,31 @@
+#include "cli/launch/step_log.h"
+
+#include <unistd.h>
+
+#include "cli/launch/identity.h"
+#include "cli/launch/image_lock.h"
+
+namespace cr {
+
+StepLog::StepLog(const JobContext& context)
+    : path_(sidecar_path(context.image, "done")),
+      job_(context.scheduler_job),
+      command_hash_(hash_of_step(context)) {}
+
+bool StepLog::has(Text event) const {
+  return !job_.empty() && read_file(path_).value_or({}).find(line_for(event)) != String::npos;
+}
+
+Status StepLog::add(Text event) const {
+  if (job_.empty()) return {};
+  // Keep the lines of other scheduler jobs, which may be waiting in the queue.
+  CR_ASSIGN(const Fd file, open_file(path_, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW, 0600));
+  CR_TRY(write_all(file.get(), bytes_of(line_for(event)), path_));
+  return check(sys(SYS_fsync, file.get()), "cannot sync ", quote(path_));
+}
+
+String StepLog::line_for(Text event) const {
+  return cat("line ", Hex{command_hash_}, ' ', event, " in ", job_, '\n');
+}
+
+}  // namespace cr

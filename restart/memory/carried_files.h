@@ -1,0 +1,83 @@
+// Restores the mappings of carried files: the program, its libraries and other mapped files of
+// which the image holds a copy. If the file on disk is still the same, mapping the file is quicker
+// than unpacking the copy, shares its pages with other processes, and keeps its name in /proc for
+// debuggers.
+#pragma once
+
+#include "ckpt/state/kind/restore_context.h"
+#include "restart/memory/staging_area.h"
+
+namespace cr {
+
+// A content of the image that was found to equal its part of a file on disk, and the identity of
+// that file at the time.
+struct UnchangedFile {
+  ContentId content = kNoContent;
+  uint64_t device = 0;
+  uint64_t inode = 0;
+  int64_t changed_at = 0;
+
+  bool operator==(const UnchangedFile&) const = default;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "content", content);
+    v(2, "device", device);
+    v(3, "inode", inode);
+    v(4, "changed_at", changed_at);
+  }
+};
+
+// Whether the mapping is an unmodified part of a carried file, so that the file on disk may serve.
+bool may_be_on_disk(const Mapping& mapping);
+
+// Compares one process's carried files with the files on disk, and maps the equal ones.
+class CarriedFiles {
+ public:
+  CarriedFiles(const RestoreContext& restoration, const Process& process)
+      : restoration_(restoration), process_(process) {}
+
+  // If the keeper has been comparing the files in parallel, waits for its result, so that this
+  // process does not compare and verify the same files again.
+  void receive_comparison();
+
+  bool is_unchanged(const Mapping& mapping);
+  // Maps the file on disk at the unused `address` if it equals the image's copy. After a failure,
+  // the caller must map over whatever is left at `address`.
+  bool map_if_unchanged(const Mapping& mapping, uint64_t address);
+  // Verifies the checksums of the image's copies of the files that this object found unchanged,
+  // since those copies are never unpacked. Returns the files.
+  Result<Vector<UnchangedFile>> verify_copies();
+  void warn_if_libc_differs() const;
+
+  // For a data mapping that differed from its file and was therefore unpacked at `address` as
+  // anonymous memory. Replaces that memory with a private mapping of the file, if the file exists,
+  // and copies in the pages that differ. The other pages then show later changes to the file, as
+  // they did before the checkpoint.
+  bool remap_onto_file(const Mapping& mapping, uint64_t address, StagingArea& area);
+
+ private:
+  void open(const String& name);
+  bool covers(const Mapping& mapping) const;
+  bool is_code(const Mapping& mapping) const;
+
+  const RestoreContext& restoration_;
+  const Process& process_;
+  Vector<UnchangedFile> compared_by_keeper_;  // Sorted by content id.
+  Vector<UnchangedFile> compared_;
+  String other_libc_;
+  String name_;
+  Fd file_;
+  FileStatus status_{};
+};
+
+// Runs in the keeper while the restorer starts. Compares the process's carried files with those on
+// disk, and sends the result for CarriedFiles::receive_comparison().
+void send_file_comparison(const RestoreContext& restoration, const Process& process,
+                          const Channel& restorer);
+
+// Returns the path of the process's program if the file there is unchanged, or else an empty
+// string.
+String find_unchanged_program(const RestoreContext& restoration, const Process& process);
+
+}  // namespace cr

@@ -1,0 +1,21 @@
+// Enlarges the save area of glibc's lazy-binding trampoline. The trampoline saves vector registers
+// on the stack, in as much space as the job's first CPU needed. On a CPU with more registers, it
+// would overwrite its caller's frame.
+#pragma once
+
+#include "ckpt/base/function_ref.h"
+#include "ckpt/state/cpu/x86_64/cpu.h"
+#include "ckpt/state/memory/mapping.h"
+
+namespace cr {
+
+// Returns the job's memory from `address` to the end of its mapping, or nothing if it is unmapped.
+using StagedMemory = FunctionRef<std::span<uint8_t>(uint64_t address)>;
+
+bool is_dynamic_linker_code(const Mapping& mapping);
+
+// Raises the save area's size in the job's dynamic linker, if a CPU with `layout` needs more.
+void widen_lazy_binding(const Mapping& linker, ByteView linker_code, StagedMemory memory,
+                        const VectorLayout& layout);
+
+}  // namespace cr

@@ -1,0 +1,27 @@
+// Forks a job's processes again with their old ids, parents, sessions and process groups. At first,
+// all of them share the keeper's descriptor table.
+#pragma once
+
+#include "restart/tree/restore_barrier.h"
+
+namespace cr {
+
+// Returns null in the keeper. In each living process it returns that process's record, once the
+// whole tree exists. Processes that were saved as zombies exit with their old status.
+Result<const Process*> fork_process_tree(const Snapshot& snapshot, RestoreBarrier& barrier);
+
+// Reaps the keeper's temporary children that refounded sessions. Call it once the whole tree
+// exists.
+void reap_session_founders(const Snapshot& snapshot);
+
+// Stops the processes that were stopped by job control when saved. The keeper calls this before any
+// process runs and could send a SIGCONT.
+void stop_saved_as_stopped(const Snapshot& snapshot);
+
+// For a process that resumes in place: makes it a session or group leader again if it was one.
+void restore_leadership(const Process& process);
+
+// The highest process, thread, group or session id in the job.
+int highest_id(const Snapshot& snapshot);
+
+}  // namespace cr

@@ -1,0 +1,127 @@
+#include "restart/tree/restore_barrier.h"
+
+#include <algorithm>
+#include <new>
+
+#include "ckpt/proc/stat.h"
+
+namespace cr {
+namespace {
+
+constexpr int64_t kLivenessCheckInterval = 200 * kMillisecond;
+
+}  // namespace
+
+// Lives in memory that the keeper and all processes share. The array of open_files() follows it.
+struct RestoreBarrier::SharedState {
+  FutexWord processes_loading;
+  FutexWord missing[static_cast<size_t>(Stage::kCount)];
+  FutexWord steps_done;
+  Mutex id_lock;
+  std::atomic<bool> failing;
+  std::atomic<int> exit_status;  // Set only after `message` is complete.
+  char message[2048];
+
+  FutexWord& missing_from(Stage stage) { return missing[static_cast<size_t>(stage)]; }
+};
+
+Result<RestoreBarrier> RestoreBarrier::create(const Snapshot& snapshot) {
+  CR_ASSIGN(Pages shared,
+            Pages::map(sizeof(SharedState) + snapshot.open_files.size() * sizeof(int), MAP_SHARED));
+  SharedState& shared_state = *new (shared.data()) SharedState{};
+  const auto all = static_cast<uint32_t>(snapshot.processes.size());
+  const auto living =
+      static_cast<uint32_t>(std::count_if(snapshot.processes.begin(), snapshot.processes.end(),
+                                          [](const Process& p) { return !p.zombie; }));
+  for (Stage stage : {Stage::kForked, Stage::kMembersInGroups, Stage::kFoundersInGroups})
+    shared_state.missing_from(stage) = all;
+  for (Stage stage : {Stage::kMemoryStaged, Stage::kFilesUnshared, Stage::kReady})
+    shared_state.missing_from(stage) = living;
+  shared_state.missing_from(Stage::kFilesOpened) = 1;
+  shared_state.processes_loading = living + 1;
+  return RestoreBarrier(snapshot, std::move(shared));
+}
+
+RestoreBarrier::SharedState& RestoreBarrier::shared_state() const {
+  return *reinterpret_cast<SharedState*>(shared_.data());
+}
+
+void RestoreBarrier::arrive(Stage stage) {
+  FutexWord& missing = shared_state().missing_from(stage);
+  if (--missing == 0) futex_wake_all(missing);
+}
+
+void RestoreBarrier::await(Stage stage) const {
+  const FutexWord& missing = shared_state().missing_from(stage);
+  // No failure needs handling here. After one, the keeper exits, and since it is the init of the
+  // pid namespace, the kernel kills all the other processes.
+  for (uint32_t count = 0; (count = missing) != 0;) futex_wait(missing, count);
+}
+
+Status RestoreBarrier::check_all_alive() const {
+  for (const Process& process : snapshot_->processes) {
+    const Result<ProcessStat> stat = read_stat(process.pid);
+    const bool all_forked = shared_state().missing_from(Stage::kForked) == 0;
+    if (process.zombie || (stat.ok() ? !stat->has_ended() : !all_forked)) continue;
+    return failure("process ", process.pid, " (", quote(process.name),
+                   ") was killed while it was being restored; the host may be out of memory");
+  }
+  return {};
+}
+
+Status RestoreBarrier::await_as_keeper(Stage stage) const {
+  return await_as_keeper(shared_state().missing_from(stage), 0);
+}
+
+Status RestoreBarrier::await_loaders() const { return await_as_keeper(processes_loading(), 1); }
+
+void RestoreBarrier::release_loaders() const {
+  processes_loading() = 0;
+  futex_wake_all(processes_loading());
+}
+
+void RestoreBarrier::await_step(uint32_t step) const {
+  const FutexWord& done = shared_state().steps_done;
+  for (uint32_t count = 0; (count = done) < step;) futex_wait(done, count);
+}
+
+void RestoreBarrier::finish_step() {
+  shared_state().steps_done++;
+  futex_wake_all(shared_state().steps_done);
+}
+
+Status RestoreBarrier::await_as_keeper(const FutexWord& count_down, uint32_t until) const {
+  int64_t next_check = monotonic_now() + kLivenessCheckInterval;
+  for (uint32_t count = 0; (count = count_down) != until;) {
+    Status alive;
+    if (monotonic_now() >= next_check) {
+      alive = check_all_alive();
+      next_check = monotonic_now() + kLivenessCheckInterval;
+    }
+    if (const int status = shared_state().exit_status; status != 0) {
+      return Error{.message = shared_state().message, .exit_status = status};
+    }
+    CR_TRY(alive);
+    futex_wait(count_down, count, kLivenessCheckInterval);
+  }
+  return {};
+}
+
+void RestoreBarrier::fail(const Error& error) {
+  if (!shared_state().failing.exchange(true)) {
+    error.message.copy(shared_state().message, sizeof shared_state().message - 1);
+    shared_state().exit_status = error.exit_status;
+    for (const FutexWord& missing : shared_state().missing) futex_wake_all(missing);
+  }
+  exit_process(error.exit_status);
+}
+
+std::span<int> RestoreBarrier::open_files() const {
+  return {reinterpret_cast<int*>(shared_.data() + sizeof(SharedState)),
+          snapshot_->open_files.size()};
+}
+
+Mutex& RestoreBarrier::id_lock() const { return shared_state().id_lock; }
+FutexWord& RestoreBarrier::processes_loading() const { return shared_state().processes_loading; }
+
+}  // namespace cr

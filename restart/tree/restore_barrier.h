@@ -1,0 +1,66 @@
+// Synchronises the keeper and the job's processes during a restart that keeps the old process ids,
+// and passes a failure in any process on to the keeper.
+#pragma once
+
+#include "ckpt/state/kind/restore_context.h"
+#include "ckpt/sys/futex.h"
+#include "ckpt/sys/pages.h"
+
+namespace cr {
+
+class RestoreBarrier {
+ public:
+  // The stages of the restart, in order. A stage is complete when every process that takes part in
+  // it has called arrive().
+  enum class Stage : uint8_t {
+    kForked,            // Every process exists, including the zombies.
+    kMembersInGroups,   // Processes that founded no group have joined their groups.
+    kFoundersInGroups,  // The founders have too; some had left the group they founded.
+    kMemoryStaged,      // Every living process has unpacked its memory.
+    kFilesOpened,       // The keeper has opened the job's files.
+    kFilesUnshared,     // Every living process has a descriptor table of its own.
+    kReady,             // Every living process has its threads; no check is left.
+    kCount,
+  };
+
+  // Call this in the keeper before it forks the job's processes.
+  static Result<RestoreBarrier> create(const Snapshot& snapshot);
+
+  void arrive(Stage stage);
+  void await(Stage stage) const;
+  // Like await(), but returns an error if a process has called fail() or has died.
+  Status await_as_keeper(Stage stage) const;
+  // For the keeper. await_loaders() waits until the loader of every process has put the memory in
+  // place, and release_loaders() then lets the job run.
+  Status await_loaders() const;
+  void release_loaders() const;
+  // Reports the error to the keeper and ends the calling process.
+  [[noreturn]] void fail(const Error& error);
+
+  // Orders actions that different processes must take one after another. Steps are numbered from 0,
+  // and await_step(n) returns when finish_step() has been called n times.
+  void await_step(uint32_t step) const;
+  void finish_step();
+
+  // The descriptor numbers that the keeper gave the snapshot's open files, in the shared table.
+  std::span<int> open_files() const;
+  // The lock that fork_with_id() and start_thread_with_id() need.
+  Mutex& id_lock() const;
+  // Starts at the number of living processes plus one. Each loader subtracts one, and
+  // release_loaders() sets it to zero.
+  FutexWord& processes_loading() const;
+
+ private:
+  struct SharedState;
+
+  RestoreBarrier(const Snapshot& snapshot, Pages shared)
+      : snapshot_(&snapshot), shared_(std::move(shared)) {}
+  SharedState& shared_state() const;
+  Status check_all_alive() const;
+  Status await_as_keeper(const FutexWord& count_down, uint32_t until) const;
+
+  const Snapshot* snapshot_;
+  Pages shared_;
+};
+
+}  // namespace cr

@@ -1,0 +1,58 @@
+// What every wrapper that records a file change needs: protection from a checkpoint between the
+// record and the call, buffers for paths, and a thread in which to do I/O. All of this works in a
+// child of vfork() and in a signal handler, and leaves errno unchanged.
+#pragma once
+
+#include "ckpt/sys/signals.h"
+#include "runtime/files/journal_mapping.h"
+
+namespace cr {
+
+// The last directory whose path was looked up.
+struct CachedDirectory {
+  uint64_t key = 0;
+  journal::PathText path;
+};
+
+// Kept off the stack, since a thread of the job may have too little of it.
+struct PathBuffers {
+  journal::PathText first, second, spare;
+  CachedDirectory known;
+};
+
+// Blocks signals, and so checkpoints, for its lifetime. `log` is invalid if the job has no journal.
+class JournalScope {
+ public:
+  JournalScope();
+  JournalScope(const JournalScope&) = delete;
+  JournalScope& operator=(const JournalScope&) = delete;
+  // Syncs the log if that is due, and asks for a checkpoint if the journal has grown large.
+  ~JournalScope();
+
+  PathBuffers& buffers() const { return *buffers_; }
+
+  // Whether the job's changes to this path are never undone.
+  bool is_excluded(Text path) const;
+  // Call this after a call has failed. If errno shows a lack of disk space and the journal holds
+  // some on `device`, this frees that space and returns true.
+  bool release_journal_space(uint64_t device) const;
+  // Notes that a change has been made which cannot be undone, because its real path is unknown.
+  void note_unrecorded(const char* name) const;
+
+ private:
+  SignalsBlocked blocked_;
+  PathBuffers* buffers_ = nullptr;
+
+ public:
+  const journal::Log log;
+};
+
+// Reads CLOCK_REALTIME or CLOCK_REALTIME_COARSE through the vDSO, without a system call.
+int64_t read_file_clock(clockid_t clock);
+
+// Runs `work` in a thread that has a large stack and an empty descriptor table, and waits for it.
+// Closing a file in that thread drops none of the job's POSIX locks, and does not consume a write
+// error that the job should get.
+void run_with_own_descriptors(FunctionRef<void()> work);
+
+}  // namespace cr

@@ -1,0 +1,30 @@
+// Keeps a copy of each seccomp filter that the job installs through libc, and installs the copies
+// again after a restart. Only root could read a filter back from the kernel.
+#pragma once
+
+#include "ckpt/base/result.h"
+#include "runtime/wrappers/common/system_call.h"
+
+namespace cr {
+
+// A filter, linked to the filters installed before it. Threads share these lists as they do in the
+// kernel.
+struct SeccompFilter;
+
+// Makes a call of seccomp() or prctl(PR_SET_SECCOMP), and returns the kernel's result.
+long call_seccomp(const SystemCall& call);
+
+// Returns the calling thread's newest filter, or null. A new thread must pass its creator's newest
+// filter to inherit_seccomp_filter().
+const SeccompFilter* own_seccomp_filter();
+void inherit_seccomp_filter(const SeccompFilter* filter);
+
+int count_filters(const SeccompFilter* newest);
+const SeccompFilter* newest_common_filter(const SeccompFilter* one, const SeccompFilter* other);
+
+// Installs the filters that follow `installed`, up to `newest`. Needs no allocator, and returns the
+// kernel's result.
+long reinstall_filters(const SeccompFilter* installed, const SeccompFilter* newest,
+                       bool in_all_threads);
+
+}  // namespace cr

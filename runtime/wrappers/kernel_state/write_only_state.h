@@ -1,0 +1,29 @@
+// Notes state that a job can give to the kernel but that cannot be read back. The wrappers of
+// prctl() and syscall() record it as it is set. Seccomp filters are in seccomp.h.
+#pragma once
+
+#include "ckpt/state/process/thread.h"
+#include "runtime/wrappers/common/system_call.h"
+
+namespace cr {
+
+inline constexpr int kLandlockRestrictSelf = 446;  // Newer than the oldest supported headers.
+
+// These make the call, and return the kernel's result.
+long call_prctl(const SystemCall& call);
+long call_rseq(const SystemCall& call);
+// For a call whose effect a restart cannot restore.
+long call_and_note_loss(const SystemCall& call);
+
+// If the job itself has registered an rseq area for the calling thread, adds it to the argument.
+// Returns false if the thread has an area that is still unknown.
+bool find_own_rseq(ThreadRegistrations& registrations);
+
+// Returns the last argument of PR_SET_PTRACER in this process, or 0.
+long allowed_tracer();
+long allow_tracer(long tracer);
+
+// Describes the state that a restart will lose, for Process::losses.
+Vector<String> list_noted_losses();
+
+}  // namespace cr
