@@ -48,6 +48,23 @@ void log_resumption(const RestoreContext& restoration) {
            has_new_id ? cat("; its process id is now ", own_pid()) : String());
 }
 
+Vector<EarlierChildUsage> sum_child_usage(const Snapshot& snapshot, const Process& parent) {
+  Vector<EarlierChildUsage> sums;
+  Vector<std::pair<int, size_t>> descendants;  // Each with the index of the sum that it adds to.
+  // A parent precedes its children.
+  for (const Process& process : snapshot.processes) {
+    const auto ancestor =
+        std::ranges::find(descendants, process.parent, &std::pair<int, size_t>::first);
+    if (process.parent != parent.pid && ancestor == descendants.end()) continue;
+    const size_t index = ancestor != descendants.end() ? ancestor->second : sums.size();
+    if (index == sums.size()) sums.push_back({process.pid});
+    sums[index].user += process.user_time;
+    sums[index].system += process.system_time;
+    descendants.emplace_back(process.pid, index);
+  }
+  return sums;
+}
+
 RunState run_state_for(const RestoreContext& restoration, const Process& process,
                        const Staging& staging, int keeper) {
   return {.context = restoration.context,
@@ -58,7 +75,8 @@ RunState run_state_for(const RestoreContext& restoration, const Process& process
           .earlier_cpu = restoration.snapshot.host.cpu,
           .monotonic_step = monotonic_now() - restoration.snapshot.host.monotonic,
           .kernel_vdso = staging.kernel_vdso,
-          .vector_states = staging.vector_states};
+          .vector_states = staging.vector_states,
+          .child_usage = sum_child_usage(restoration.snapshot, process)};
 }
 
 // The memory policy comes first, because a page is placed on a NUMA node when it is first written.

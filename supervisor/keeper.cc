@@ -5,7 +5,9 @@
 
 #include "ckpt/proc/processes.h"
 #include "ckpt/proc/stat.h"
+#include "ckpt/record/encoding.h"
 #include "ckpt/sys/clock.h"
+#include "supervisor/input_watch.h"
 #include "supervisor/kill_children.h"
 #include "supervisor/link_server.h"
 #include "supervisor/signal_relay.h"
@@ -34,18 +36,20 @@ LeadersGroup leaders_group(const JobContext& context, SupervisorOrigin origin) {
 class Keeper {
  public:
   Keeper(int leader, const Settings& settings, LeadersGroup leaders_group,
-         const Channel& supervisor, LinkServer& link, int signals)
+         const Channel& supervisor, LinkServer& link, int signals, InputWatch& input)
       : leader_(leader),
         triggers_(settings.evict_on | settings.save_on),
         leaders_group_(leaders_group),
         supervisor_(supervisor),
         link_(link),
         signals_(signals),
+        input_(input),
         unprotected_(settings, supervisor),
         relay_(leader, settings, supervisor, unprotected_) {}
 
   [[noreturn]] void run() {
     for (;;) {
+      input_.poll_end();
       take_signals();
       reap();
       handle_messages();
@@ -59,7 +63,7 @@ class Keeper {
       if (const int64_t now = monotonic_now(); !has_unread_signal()) {
         unprotected_.note_no_signal_until(now);
       }
-      link_.wait({signals_, supervisor_.fd()}, must_wake ? kWakeUpInterval : pause);
+      link_.wait({signals_, supervisor_.fd(), input_.fd()}, must_wake ? kWakeUpInterval : pause);
     }
   }
 
@@ -103,14 +107,22 @@ class Keeper {
       case Kind::kTriggerArrived:
         relay_.member_received(query.pid);
         break;
-      case Kind::kUsesClosedPipe:
-      case Kind::kAsksPeerCredentials:
-      case Kind::kReadsSignalfdByStdio:
-        send_warning(supervisor_,
-                     cat("descriptor ", query.pid, ' ', descriptor_warning(query.kind)));
+      case Kind::kReplacedHandler:
+        unprotected_.note_replaced_handler(query.pid);
         break;
+      case Kind::kIsInputCut: {
+        const std::optional<int64_t> end = input_.poll_end();
+        return {end && unprotected_.coincides_with_broadcast(*end)};
+      }
+      case Kind::kGotSystemVMemory:
+      case Kind::kGotSystemVSemaphores:
+      case Kind::kGotSystemVQueue:
+        note_system_v_id(query);
+        break;
+      case Kind::kSystemVIds:
+        return encode(system_v_ids_);
       default:
-        break;
+        give_warning(query);
     }
     return {};
   }
@@ -128,6 +140,26 @@ class Keeper {
       if (!received) return;
       relay_.keeper_received(*received);
     }
+  }
+
+  void give_warning(const SupervisorQuery& query) {
+    const Text warning = warning_for(query.kind);
+    if (warning.empty()) return;
+    if (names_descriptor(query.kind))
+      return send_warning(supervisor_, cat("descriptor ", query.pid, ' ', warning));
+    if (std::ranges::count(given_warnings_, query.kind) != 0) return;
+    given_warnings_.push_back(query.kind);
+    send_warning(supervisor_, String(warning));
+  }
+
+  // A System V object outlives the process that has made it, so the keeper remembers its id.
+  void note_system_v_id(const SupervisorQuery& query) {
+    constexpr int kSlots =
+        32768;  // An id replaces any earlier one in its slot of the kernel's table.
+    constexpr auto kFirst = static_cast<size_t>(SupervisorQuery::Kind::kGotSystemVMemory);
+    Vector<int>& ids = system_v_ids_.of_type[static_cast<size_t>(query.kind) - kFirst];
+    std::erase_if(ids, [&](int id) { return id % kSlots == query.pid % kSlots; });
+    ids.push_back(query.pid);
   }
 
   void signal_leaders_group(int signal) const {
@@ -213,6 +245,9 @@ class Keeper {
   const Channel& supervisor_;
   LinkServer& link_;
   int signals_;
+  InputWatch& input_;
+  SystemVIds system_v_ids_;
+  Vector<SupervisorQuery::Kind> given_warnings_;
   UnprotectedProcesses unprotected_;
   SignalRelay relay_;
   std::array<int, 256> last_reaped_{};
@@ -237,12 +272,15 @@ Error start_and_keep(const JobContext& context, const JobStart& start, Superviso
   }
   CR_ASSIGN(const int leader, start.start_leader(origin.caller_mask));
   sys(SYS_prctl, PR_SET_NAME, String(kKeeperName).c_str());
+  InputWatch input;
   Vector<int> kept = {supervisor.fd(), link.fd(), signals.get()};
+  if (input.fd() >= 0) kept.push_back(input.fd());
   // If the supervisor is killed, the image stays locked until its last writer is gone.
   if (context.lock_descriptor >= 0) kept.push_back(context.lock_descriptor);
   close_all_except(kept);
   set_log_descriptor(-1);
-  Keeper(leader, context.settings, leaders_group(context, origin), supervisor, link, signals.get())
+  Keeper(leader, context.settings, leaders_group(context, origin), supervisor, link, signals.get(),
+         input)
       .run();
 }
 

@@ -28,6 +28,8 @@ constexpr int64_t kCoincidence = 100 * kMillisecond;
 // How long a death by a trigger signal waits for a trigger to explain it, and is then remembered.
 constexpr int64_t kWaitForTrigger = 2 * kSecond;
 constexpr int64_t kDeathMemory = 2 * kWaitForTrigger;
+// How long a process may take to act on a trigger.
+constexpr int64_t kLongestReaction = 10 * kSecond;
 // After this, the id of a process that a trigger has reached may have gone to another.
 constexpr int64_t kBroadcastMemory = kMinute;
 
@@ -107,6 +109,21 @@ void UnprotectedProcesses::note_trigger(int signal) {
   trigger_at_ = monotonic_now();
 }
 
+void UnprotectedProcesses::note_replaced_handler(int signal) {
+  if (!has_signal(triggers_, signal)) return;
+  if (std::exchange(handler_replaced_at_[signal], monotonic_now()) != 0) return;
+  send_warning(supervisor_,
+               cat("the job has set a handler for ", signal_name(signal),
+                   " in a way that ckpt cannot see, so that handler runs if the signal is sent to "
+                   "all of the job's processes; send it only to the ckpt process, or choose other "
+                   "signals with --evict-on and --save-on"));
+}
+
+bool UnprotectedProcesses::coincides_with_broadcast(int64_t time) const {
+  return broadcast_.signal != 0 && time > broadcast_.time - kCoincidence &&
+         time < broadcast_.time + kLongestReaction;
+}
+
 void UnprotectedProcesses::note_no_signal_until(int64_t time) { no_signal_until_ = time; }
 
 void UnprotectedProcesses::note_broadcast(int signal) {
@@ -134,7 +151,11 @@ void UnprotectedProcesses::judge_broadcast(Entry& entry, const Entry& before) co
     // It had ended first, but a scheduler may have signalled it ahead of the keeper. That is not
     // assumed of a short-lived program that was never seen running and ended in an ordinary way.
     const bool ended_unseen = entry.end == End::kOrdinary && entry.name.empty();
-    if (ended_unseen || broadcast_.time - entry.last_seen > kCoincidence) return;
+    // A process that catches the signal shows nothing in its status, so it gets more leeway.
+    const bool hides_cause = !entry.name.empty() && has_signal(entry.survives, signal);
+    if (ended_unseen ||
+        broadcast_.time - entry.last_seen > (hides_cause ? kWaitForTrigger : kCoincidence))
+      return;
     if (has_signal(entry.ignores, signal)) return;
   } else if (entry.actions_read_at < broadcast_.time) {
     entry.survives = kAllSignals;
@@ -229,7 +250,10 @@ void UnprotectedProcesses::check_pending_triggers(int pid, SignalSet pending,
 bool UnprotectedProcesses::refresh(Entry& entry, bool look_for_runtime) {
   const int64_t now = monotonic_now();
   if (entry.end != End::kNone) {
-    const int64_t memory = entry.end == End::kOrdinary ? 2 * kCoincidence : kDeathMemory;
+    const int64_t memory =
+        entry.end == End::kOrdinary && (entry.name.empty() || (entry.survives & triggers_) == 0)
+            ? 2 * kCoincidence
+            : kDeathMemory;
     return now - entry.last_seen < memory || entry.last_seen >= no_signal_until_ ||
            damaging_signal(entry) != 0;
   }
@@ -269,7 +293,10 @@ void UnprotectedProcesses::refresh_running(Entry& entry, Text name) {
   entry.survives = masks.caught | masks.blocked | (entry.received != 0 ? entry.survives : 0);
   const bool may_be_winding_up = has_signal(entry.survives & evict_on_, entry.received) ||
                                  entry.last_seen - entry.received_at < kWaitForTrigger;
-  if (!may_be_winding_up) entry.received = 0;
+  if (!may_be_winding_up) {
+    if (has_signal(entry.survives, entry.received)) warn_of_survivor(entry);
+    entry.received = 0;
+  }
   if (entry.last_seen - entry.first_seen < kWarnAfter) return;
   entry.is_certain = true;
   warn_once(entry);
@@ -285,6 +312,14 @@ void UnprotectedProcesses::warn_once(const Entry& entry) {
                    "linked program, or start ckpt inside the container"));
 }
 
+void UnprotectedProcesses::warn_of_survivor(const Entry& entry) const {
+  send_warning(supervisor_,
+               cat(signal_name(entry.received), " has also reached ", quote(entry.name),
+                   " (process ", entry.pid,
+                   "), which ckpt's runtime cannot enter. If that makes it or its children stop "
+                   "early, the job's result is wrong; send the signal only to the ckpt process"));
+}
+
 int UnprotectedProcesses::damaging_signal(const Entry& entry) const {
   if (entry.end == End::kNone) return 0;
   if (entry.end == End::kByTriggerSignal && trigger_ != 0 &&
@@ -297,18 +332,27 @@ int UnprotectedProcesses::damaging_signal(const Entry& entry) const {
 }
 
 std::optional<Damage> UnprotectedProcesses::find_damage() const {
+  constexpr Text kOutcome =
+      ", so the job ends without a checkpoint. Run it again to resume from the previous image, or "
+      "from the start if there is none";
   for (const Entry& entry : entries_) {
     const int signal = damaging_signal(entry);
     if (signal == 0) continue;
-    return Damage{
-        entry.pid, signal,
-        cat(signal_name(signal), " has ended ",
-            entry.pid != 0 ? cat("process ", entry.pid) : String("a process"),
-            entry.name.empty() ? String() : cat(" (", quote(entry.name), ")"),
-            ", which ckpt's runtime cannot enter, so the job ends without a checkpoint. Run it "
-            "again to resume from the previous image, or from the start if there is none")};
+    const bool was_killed = entry.end == End::kByTriggerSignal;
+    return Damage{entry.pid, signal,
+                  cat(signal_name(signal), was_killed ? " has ended " : " may have cut short ",
+                      entry.pid != 0 ? cat("process ", entry.pid) : String("a process"),
+                      entry.name.empty() ? String() : cat(" (", quote(entry.name), ")"),
+                      ", which ckpt's runtime cannot enter", kOutcome)};
   }
-  return std::nullopt;
+  const int signal = broadcast_.signal;
+  if (!has_signal(evict_on_, signal) || handler_replaced_at_[signal] == 0 ||
+      !coincides_with_broadcast(handler_replaced_at_[signal]))
+    return std::nullopt;
+  return Damage{
+      0, signal,
+      cat(signal_name(signal), " has run a handler of the job's, which may have cut its work short",
+          kOutcome)};
 }
 
 bool UnprotectedProcesses::is_damage_undecided() const {

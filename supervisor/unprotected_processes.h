@@ -38,6 +38,11 @@ class UnprotectedProcesses {
   // The keeper is passing a trigger on to this process.
   void note_forwarded(int pid, int signal);
 
+  // A process that has the runtime has set a handler for this trigger past the wrappers.
+  void note_replaced_handler(int signal);
+  // Whether something that happened at `time` may have been caused by the latest broadcast.
+  bool coincides_with_broadcast(int64_t time) const;
+
   // The keeper has judged every signal that reached it before this time. The kernel shows no exit
   // while it is signalling a group, so no end that was known by then came of a later group signal.
   void note_no_signal_until(int64_t time);
@@ -95,6 +100,7 @@ class UnprotectedProcesses {
   void refresh_running(Entry& entry, Text name);
   void set_end(Entry& entry, bool killed_by_trigger) const;
   void warn_once(const Entry& entry);
+  void warn_of_survivor(const Entry& entry) const;
   int damaging_signal(const Entry& entry) const;
 
   SignalSet evict_on_;
@@ -113,6 +119,8 @@ class UnprotectedProcesses {
                                         // has an entry or not.
   Broadcast broadcast_;                 // The latest trigger that reached the keeper.
   int64_t no_signal_until_ = 0;
+  // For each trigger, when a process last reported a handler for it past the wrappers.
+  std::array<int64_t, kLastSignal + 1> handler_replaced_at_{};
   int trigger_ = 0;
   int64_t trigger_at_ = 0;
   std::optional<int64_t> own_signal_at_;

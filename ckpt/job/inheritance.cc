@@ -54,7 +54,7 @@ Inheritance capture_inheritance() {
       return file.number <= 2 && file.device == status->st_dev && file.inode == status->st_ino;
     };
     if (S_ISFIFO(status->st_mode) && fd < kMarkedPipeLimit &&
-        std::ranges::none_of(inherited.files, is_same_stream)) {
+        (fd == 0 || std::ranges::none_of(inherited.files, is_same_stream))) {
       mark_pipe_unused(fd);
     }
   }

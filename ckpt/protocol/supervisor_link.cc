@@ -22,14 +22,15 @@ Result<Channel> ask_supervisor(uint64_t supervisor, SupervisorQuery::Kind kind) 
   return channel;
 }
 
-// This avoids Channel, whose errors allocate. The result is not valid if the keeper is out of
-// reach.
-Fd send_to_keeper(uint64_t supervisor, SupervisorQuery query) {
-  if (supervisor == 0) return {};
-  Fd socket(sys(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+// Returns the socket, or a negated errno. This avoids Channel, whose errors allocate.
+long send_to_keeper(uint64_t supervisor, SupervisorQuery query) {
+  if (supervisor == 0) return -ECONNREFUSED;
+  long result = sys(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  Fd socket(result);
   const SocketName name(keeper_socket(supervisor));
-  if (sys(SYS_connect, socket.get(), &name.address, name.size) < 0) return {};
-  return send_query(socket.get(), query) < 0 ? Fd() : std::move(socket);
+  if (result >= 0) result = sys(SYS_connect, socket.get(), &name.address, name.size);
+  if (result >= 0) result = send_query(socket.get(), query);
+  return result < 0 ? result : socket.release();
 }
 
 Error no_answer() { return failure("the job's supervisor did not answer"); }
@@ -50,6 +51,10 @@ Result<Record> fetch_record(uint64_t supervisor, SupervisorQuery::Kind kind) {
 
 Result<TerminalChanges> fetch_terminal_changes(uint64_t supervisor) {
   return fetch_record<TerminalChanges>(supervisor, SupervisorQuery::Kind::kTerminal);
+}
+
+Result<SystemVIds> fetch_system_v_ids(uint64_t supervisor) {
+  return fetch_record<SystemVIds>(keeper_socket(supervisor), SupervisorQuery::Kind::kSystemVIds);
 }
 
 Result<JobContext> fetch_context(uint64_t supervisor) {
@@ -86,12 +91,12 @@ bool was_signal_sender(uint64_t supervisor, int pid) {
 // that no checkpoint finds the socket.
 void tell_keeper(uint64_t supervisor, SupervisorQuery::Kind kind, int pid) {
   const SignalsBlocked blocked;
-  send_to_keeper(supervisor, {kind, pid});
+  const Fd socket(send_to_keeper(supervisor, {kind, pid}));
 }
 
 std::optional<uint8_t> ask_keeper(uint64_t supervisor, SupervisorQuery::Kind kind, int pid) {
   const SignalsBlocked blocked;
-  const Fd socket = send_to_keeper(supervisor, {kind, pid});
+  const Fd socket(send_to_keeper(supervisor, {kind, pid}));
   uint8_t answer = 0;
   if (!socket.valid() || !wait_readable(socket.get(), kKeeperTimeout) ||
       sys(SYS_read, socket.get(), &answer, 1) != 1) {
@@ -102,8 +107,10 @@ std::optional<uint8_t> ask_keeper(uint64_t supervisor, SupervisorQuery::Kind kin
 
 bool is_job_intact(uint64_t supervisor) {
   const SignalsBlocked blocked;
-  const Fd socket = send_to_keeper(supervisor, {SupervisorQuery::Kind::kIsIntact});
-  if (!socket.valid()) return true;
+  const long sent = send_to_keeper(supervisor, {SupervisorQuery::Kind::kIsIntact});
+  // These errors mean that there is no keeper. Any other, such as a shortage, proves nothing.
+  if (sent < 0) return sent == -ECONNREFUSED || sent == -EPIPE || sent == -ECONNRESET;
+  const Fd socket(sent);
   uint8_t answer = 0;
   return wait_readable(socket.get(), kKeeperTimeout) &&
          (sys(SYS_read, socket.get(), &answer, 1) != 1 || answer == 1);
@@ -115,7 +122,7 @@ int killing_trigger(int wait_status, SignalSet triggers) {
   return has_signal(triggers, signal) ? signal : 0;
 }
 
-Text descriptor_warning(SupervisorQuery::Kind kind) {
+Text warning_for(SupervisorQuery::Kind kind) {
   switch (kind) {
     case SupervisorQuery::Kind::kUsesClosedPipe:
       return "that the job has begun to use was a pipe to a process outside the job, and has been "
@@ -123,9 +130,23 @@ Text descriptor_warning(SupervisorQuery::Kind kind) {
     case SupervisorQuery::Kind::kAsksPeerCredentials:
       return "is a Unix socket from before the restart, so SO_PEERCRED names process 1 instead of "
              "its peer; connect again, or have the peer send SCM_CREDENTIALS";
-    default:
+    case SupervisorQuery::Kind::kSeesNewPid:
+      return "the job has asked for its process id again, and the restart has changed that id. If "
+             "the job names files by it or compares it, restart with --ids keep; --ids new ends "
+             "this warning";
+    case SupervisorQuery::Kind::kCallInterrupted:
+      return "a checkpoint has made a system call of the job fail with EINTR, because the job made "
+             "it without libc's usual functions. If the job does not repeat such a call, it may "
+             "have cut a wait short; have it use libc, or repeat the call";
+    case SupervisorQuery::Kind::kCannotSetGroup:
+      return "the job could not set a file's owner or group, because it has resumed in a user "
+             "namespace, which knows only your own; put such files in a set-gid directory, or run "
+             "chgrp after the job";
+    case SupervisorQuery::Kind::kReadsSignalfdByStdio:
       return "is a signalfd that the job reads through stdio, so the job may see a trigger and act "
              "on it; use read(), or leave its signals out of --evict-on and --save-on";
+    default:
+      return {};
   }
 }
 

@@ -31,11 +31,21 @@ struct SupervisorQuery {
     kUsesClosedPipe = 20,  // `pid` is a descriptor, in this and the next two.
     kReadsSignalfdByStdio = 21,
     kAsksPeerCredentials = 40,
+    kSeesNewPid = 41,  // This and the next two only ask for a warning.
+    kCallInterrupted = 42,
+    kCannotSetGroup = 43,
+    kReplacedHandler = 44,   // `pid` is a trigger for which the job has set a handler past ckpt.
+    kGotSystemVMemory = 45,  // `pid` is an id, in this and the next two. They follow IpcType.
+    kGotSystemVSemaphores = 46,
+    kGotSystemVQueue = 47,
     // To the keeper, with one byte for an answer.
     kIsIntact = 22,      // 0 while it is undecided whether a trigger has damaged the job.
     kWasMember = 23,     // 1 if the process was the job's, and has been reaped lately.
     kLeadersGroup = 24,  // A LeadersGroup.
     kSignalGroup = 25,   // `pid` is a signal for the job's processes in the leader's group.
+    kIsInputCut = 48,    // 1 if a trigger has probably ended the writer of standard input.
+    // To the keeper.
+    kSystemVIds = 49,  // Encoded SystemVIds, up to the end of the stream.
     // To the supervisor.
     kTerminal = 26,  // Encoded TerminalChanges, up to the end of the stream.
   };
@@ -53,6 +63,18 @@ enum class LeadersGroup : uint8_t {
   kShared = 2,       // The leader is now in a group that holds strangers too.
 };
 
+// The System V objects that any process of the job has asked for in this run, for each IpcType.
+struct SystemVIds {
+  Vector<int> of_type[3];
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "memory", of_type[0]);
+    v(2, "semaphores", of_type[1]);
+    v(3, "queues", of_type[2]);
+  }
+};
+
 constexpr uint64_t keeper_socket(uint64_t supervisor) { return supervisor ^ 1; }
 
 // The leader fetches the job's context each time that it executes a program.
@@ -62,6 +84,7 @@ Result<JobContext> fetch_context(uint64_t supervisor);
 Result<Fd> fetch_log(uint64_t supervisor);
 
 Result<TerminalChanges> fetch_terminal_changes(uint64_t supervisor);
+Result<SystemVIds> fetch_system_v_ids(uint64_t supervisor);
 
 // The image is on disk and the job is about to exit. Returns once the supervisor knows.
 Status report_eviction(uint64_t supervisor);
@@ -84,7 +107,12 @@ bool is_job_intact(uint64_t supervisor);
 // signal in order to clean up exits with 128 and its number, by convention.
 int killing_trigger(int wait_status, SignalSet triggers);
 
-// For the kinds of query that name a descriptor: the warning that follows the descriptor's number.
-Text descriptor_warning(SupervisorQuery::Kind kind);
+// The warning that a kind of query asks for, or empty text. If the query names a descriptor, the
+// warning follows the descriptor's number.
+Text warning_for(SupervisorQuery::Kind kind);
+
+constexpr bool names_descriptor(SupervisorQuery::Kind kind) {
+  return kind <= SupervisorQuery::Kind::kAsksPeerCredentials;
+}
 
 }  // namespace cr

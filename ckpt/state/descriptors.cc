@@ -18,13 +18,15 @@
 
 namespace cr {
 
-extern const Kind kPosixQueueKind, kTerminalKind, kUnixSocketKind, kTcpSocketKind, kUdpSocketKind;
+extern const Kind kEventfdKind, kPosixQueueKind, kTerminalKind;
+extern const Kind kUnixSocketKind, kTcpSocketKind, kUdpSocketKind;
 
 namespace {
 
 // Capturing these kinds empties and refills a queue, or briefly changes a setting, so it runs under
 // guard_queues().
-constexpr const Kind* kKindsThatChangeFiles[] = {&kPosixQueueKind, &kTerminalKind, &kUnixSocketKind,
+constexpr const Kind* kKindsThatChangeFiles[] = {&kEventfdKind,   &kPosixQueueKind,
+                                                 &kTerminalKind,  &kUnixSocketKind,
                                                  &kTcpSocketKind, &kUdpSocketKind};
 
 const Kind* find_kind(uint32_t id) {

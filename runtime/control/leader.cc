@@ -34,10 +34,25 @@ CR_CLEARED_IN_CHILD std::atomic<int> writer = 0;
 // Set for good once a writer has found that this job needs its mappings' flags during the pause.
 bool needs_flags_in_pause = false;
 
+// Returns whether the job is intact. If so, the leader also takes on the System V objects of
+// members that have exited.
+bool consult_keeper(uint64_t supervisor) {
+  if (!is_job_intact(supervisor)) return false;
+  const SystemVIds ids = fetch_system_v_ids(supervisor).value_or({});
+  for (size_t type = 0; type < kIpcTypes; type++) {
+    for (int id : ids.of_type[type]) note_system_v_id(static_cast<IpcType>(type), id);
+  }
+  return true;
+}
+
 // Runs once every process has stopped. The saver shares this memory, and reads `context` only
 // after this has returned.
 Status check_stopped_job(JobContext& context) {
-  if (!is_job_intact(context.supervisor)) {
+  bool is_intact = true;
+  // The job's descriptor table may be full.
+  if (context.supervisor != 0)
+    run_in_helper_thread([&] { is_intact = consult_keeper(context.supervisor); });
+  if (!is_intact) {
     return transient_failure(
         "a process that lacks ckpt's runtime has just been killed, or the job's keeper process is "
         "stopped; ask again");
@@ -78,6 +93,7 @@ Result<AttemptResult> stop_and_run_saver(PausedProcess& paused, RunState& state)
   int status = 0;
   sys_retry(SYS_wait4, saver, &status, __WALL, nullptr);
   if (result.outcome == Outcome::kFailed) kill_unannounced_writer();
+  if (status != 0) unmap_savers_files(state.context.image);
   if (WIFEXITED(status) && WEXITSTATUS(status) == kExitFailed) {
     return failure(
         "the process that writes the image ran out of memory; raise the memory limit (ulimit -v)");
@@ -166,7 +182,8 @@ void reap_background_writer() {
   checkpoints.end_background(exit_code == kWriterNeedsFlags, monotonic_now());
   if (exit_code == 0 || exit_code == kWriterNeedsFlags) return;
   // A writer that lives to the end makes its own report.
-  if (exit_code == kWriterFailed)
+  if (exit_code == kWriterLostData) note_lost_write({.error = EIO});
+  if (exit_code == kWriterFailed || exit_code == kWriterLostData)
     return set_last_error("a save in the background failed; the reason is on stderr");
   set_last_error(
       "the process that was writing the image in the background was killed; the job may be near "

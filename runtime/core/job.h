@@ -26,6 +26,7 @@ struct Job {
   bool active = false;
   // A program with libckpt.a has a second copy when `ckpt run` also preloads libckpt.so.
   bool is_second_copy = false;
+  bool accepts_new_ids = false;  // The user has given --ids new.
   Membership membership;
   // `environ` points here for CKPT_JOB, so that a restart can change the variable's value.
   MembershipEntry membership_entry{};

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ckpt/journal/format.h"
-#include "ckpt/protocol/supervisor_link.h"
 #include "runtime/core/helper_thread.h"
 #include "runtime/core/job.h"
 #include "runtime/core/run_state.h"
@@ -37,6 +36,13 @@ JobLog::JobLog() : previous_(log_descriptor()) {
 }
 
 JobLog::~JobLog() { set_log_descriptor(previous_); }
+
+void warn_from_wrapper(SupervisorQuery::Kind kind, int fd) {
+  const SignalsBlocked blocked;
+  if (job.membership.supervisor != 0) return tell_keeper(job.membership.supervisor, kind, fd);
+  write_log_line(names_descriptor(kind) ? "warning: a descriptor " : "warning: ",
+                 warning_for(kind));
+}
 
 void warn_once(Text message) {
   // The saver shares the leader's memory, so these hashes are part of every later image.

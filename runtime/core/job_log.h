@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ckpt/base/function_ref.h"
+#include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/sys/file.h"
 
 namespace cr {
@@ -23,6 +24,9 @@ class JobLog {
 
 // Runs `work` in a helper thread that has a JobLog.
 void run_with_job_log(FunctionRef<void()> work);
+
+// Gives the warning that warning_for() has for `kind`. Needs no allocator.
+void warn_from_wrapper(SupervisorQuery::Kind kind, int fd = 0);
 
 // Says nothing if the job has had the same warning before, in this run or an earlier one.
 void warn_once(Text message);

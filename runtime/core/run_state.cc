@@ -39,6 +39,7 @@ Status adopt_run_state(const RunState& state) {
                     .save_on = context.settings.save_on,
                     .restart_count = context.restart_count,
                     .io_uring = context.settings.io_uring};
+  job.accepts_new_ids = context.settings.ids == IdPolicy::kNew;
   job.membership_entry = format_membership(job.membership);
   job.runtime_library[context.runtime_library.copy(job.runtime_library,
                                                    sizeof job.runtime_library - 1)] = '\0';

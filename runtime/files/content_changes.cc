@@ -4,6 +4,7 @@
 
 #include "ckpt/journal/old_data.h"
 #include "ckpt/journal/other_writers.h"
+#include "ckpt/state/files/common/lost_writes.h"
 #include "ckpt/state/paths/path_utils.h"
 #include "runtime/core/wrapped_function.h"
 #include "runtime/files/descriptor_cache.h"
@@ -44,12 +45,17 @@ bool add_flags(FileRecord& record, uint32_t flags) {
 
 // Returns the errno of a failed write to the file that a checkpoint has learnt of, or 0.
 int find_write_error(int fd) {
-  if (journal_tag == 0 || (current_log().header().flags & kHasWriteErrors) == 0) return 0;
-  const JournalScope scope;
+  const bool is_in_journal =
+      journal_tag != 0 && (current_log().header().flags & kHasWriteErrors) != 0;
   FileStatus status{};
-  if (!scope.log.valid() || sys(SYS_fstat, fd, &status) < 0 ||
+  if ((!is_in_journal && lost_writes().empty()) || sys(SYS_fstat, fd, &status) < 0 ||
       (sys(SYS_fcntl, fd, F_GETFL) & O_ACCMODE) == O_RDONLY)
     return 0;
+  for (const LostWrite& write : lost_writes()) {
+    if (write.is_of(status)) return write.error;
+  }
+  const JournalScope scope;
+  if (!scope.log.valid()) return 0;
   const FileRecord* record = scope.log.find_file(status);
   return record != nullptr ? record->write_error.load() : 0;
 }

@@ -9,7 +9,9 @@
 #include "ckpt/sys/futex.h"
 #include "runtime/core/wrapped_function.h"
 #include "runtime/files/content_changes.h"
+#include "runtime/files/inherited_pipes.h"
 #include "runtime/files/writes.h"
+#include "runtime/signals/interrupted_wait.h"
 
 namespace cr {
 namespace {
@@ -19,7 +21,21 @@ constexpr size_t kEntriesInTable = 21;
 constexpr const char* kTables[] = {"_IO_file_jumps", "_IO_wfile_jumps"};
 
 ssize_t (*libc_write)(FILE*, const void*, ssize_t) = nullptr;
+ssize_t (*libc_read)(FILE*, void*, ssize_t) = nullptr;
 int (*libc_close)(FILE*) = nullptr;
+
+// The kernel does not restart a read from a socket that has a timeout.
+ssize_t read_stream(FILE* stream, void* data, ssize_t size) {
+  note_descriptor_use(stream->_fileno);
+  const WaitState outer = wait_state;
+  for (const int saved_errno = errno;; errno = saved_errno) {
+    wait_state = WaitState::kOpen;
+    const ssize_t done = libc_read(stream, data, size);
+    const bool must_retry = wait_state == WaitState::kRetry;
+    wait_state = outer;
+    if (done >= 0 || errno != EINTR || !must_retry) return done;
+  }
+}
 
 // libc's function writes until it is done or fails, and returns the number of bytes written.
 ssize_t write_stream(FILE* stream, const void* data, ssize_t size) {
@@ -54,13 +70,16 @@ bool replace_entry(void** table, void* function, void* replacement) {
 
 bool hook_stdio() {
   void* const write = dlsym(RTLD_NEXT, "_IO_file_write");
+  void* const read = dlsym(RTLD_NEXT, "_IO_file_read");
+  libc_read = reinterpret_cast<decltype(libc_read)>(read);
   void* const close = dlsym(RTLD_NEXT, "_IO_file_close");
   libc_write = reinterpret_cast<decltype(libc_write)>(write);
   libc_close = reinterpret_cast<decltype(libc_close)>(close);
-  return !forced("no-stdio-hooks") && write != nullptr && close != nullptr &&
+  return !forced("no-stdio-hooks") && read != nullptr && write != nullptr && close != nullptr &&
          std::ranges::all_of(kTables, [&](const char* name) {
            auto* const table = static_cast<void**>(dlsym(RTLD_NEXT, name));
            return table != nullptr &&
+                  replace_entry(table, read, reinterpret_cast<void*>(read_stream)) &&
                   replace_entry(table, write, reinterpret_cast<void*>(write_stream)) &&
                   replace_entry(table, close, reinterpret_cast<void*>(close_stream));
          });

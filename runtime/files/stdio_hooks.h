@@ -1,5 +1,5 @@
-// Records the writes and closes of stdio, which happen inside glibc where no wrapper sees them.
-// stdio makes them through function tables that glibc exports, so the runtime replaces those
+// Intercepts the reads, writes and closes of stdio, which happen inside glibc where no wrapper sees
+// them. stdio makes them through function tables that glibc exports, so the runtime replaces those
 // entries.
 #pragma once
 

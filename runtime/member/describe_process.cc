@@ -136,8 +136,19 @@ bool all_have_no_new_privileges(const StoppedThread& self) {
   return true;
 }
 
-void note_losses(Process& process) {
+// Under a keeper, SIGKILL is the signal that ckpt itself sets for the leader.
+bool has_own_parent_death_signal(const StoppedThread& self) {
+  for (const StoppedThread* thread = &self; thread != nullptr; thread = thread->next) {
+    const int signal = thread->settings.parent_death_signal;
+    if (signal != 0 && (signal != SIGKILL || job.membership.keeper == 0)) return true;
+  }
+  return false;
+}
+
+void note_losses(const StoppedThread& self, Process& process) {
   process.losses = list_noted_losses();
+  if (job.is_leader() && has_own_parent_death_signal(self))
+    process.losses.emplace_back("its parent-death signal, since its parent is no part of the job");
   keep_timer_deadlines(process);
   const auto limits_cpu_time = [](const Limit& limit) {
     return limit.resource == RLIMIT_CPU && limit.soft != RLIM_INFINITY;
@@ -168,11 +179,13 @@ Result<Process> describe_process(PausedProcess& paused, DeferredFlags* deferred_
   CR_ASSIGN(process.attributes, capture_attributes(inherited));
   process.attributes.has_mutexes_that_need_ids = has_mutexes_that_need_ids();
   process.attributes.no_new_privileges = all_have_no_new_privileges(paused.self);
-  note_losses(process);
+  note_losses(paused.self, process);
   CR_ASSIGN(process.bounds, capture_memory_bounds());
   process.system_v = capture_system_v_use();
   paused.settings = capture_process_settings();
   process.cpu_time = note_process_stopped();
+  process.user_time = usage_at_stop().user;
+  process.system_time = usage_at_stop().system;
   process.resume_entry = address_of(cr_resume_entry);
   CR_ASSIGN(process.mappings,
             describe_memory(paused, deferred_flags, state.copied_mappings, memory));

@@ -214,8 +214,10 @@ AttemptResult serve_saver(const Channel& saver, PausedProcess& paused,
     if (message->type != kReplaceSocket) are_queues_changing = message->type == kQueuesChanging;
     if (message->type == kQueuesChanging || message->type == kQueuesIntact) continue;
     if (message->type == kResult) {
-      return decode<AttemptResult>(message->body)
-          .value_or({Outcome::kFailed, "the saver's answer made no sense"});
+      AttemptResult result = decode<AttemptResult>(message->body)
+                                 .value_or({Outcome::kFailed, "the saver's answer made no sense"});
+      for (const LostWrite& write : result.lost_writes) note_lost_write(write);
+      return result;
     }
     Status answered = message->type == kDescribe ? on_job_stopped() : Status();
     if (answered.ok()) answered = member.answer(*message);

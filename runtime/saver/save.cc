@@ -17,6 +17,7 @@
 #include "runtime/core/job_log.h"
 #include "runtime/saver/memory_headroom.h"
 #include "runtime/saver/queue_guard.h"
+#include "runtime/signals/triggers.h"
 
 namespace cr {
 namespace {
@@ -82,6 +83,7 @@ Status Save::capture_shared_state(MemberStates states) {
                          .job = &guard};
   capture.snapshot.context.settings.force.clear();
   capture.evicts = evicts_;
+  capture.has_had_trigger = has_received_trigger();
   capture.epochs = read_open_epochs(log_);
   CR_TRY(capture_descriptors(capture));
   CR_ASSIGN(capture.snapshot.symbols, capture_symbols(capture));
@@ -196,7 +198,8 @@ void Save::kill_other_members() const {
   }
 }
 
-void Save::release_members(const AttemptResult& result) const {
+void Save::release_members(AttemptResult result) const {
+  result.lost_writes.assign(lost_writes().begin(), lost_writes().end());
   stop_again(members_);
   const Bytes encoded = encode(result);
   for (const TreeMember& member : members_) {

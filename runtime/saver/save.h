@@ -55,7 +55,7 @@ class Save {
   // image has them as they are now.
   void kill_other_members() const;
   // Sends each stopped process the result, on which it runs on.
-  void release_members(const AttemptResult& result) const;
+  void release_members(AttemptResult result) const;
 
  private:
   Status capture_shared_state(MemberStates states);

@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 
 #include "ckpt/job/inheritance.h"
+#include "ckpt/state/files/capture/file_sync.h"
 #include "ckpt/sys/clock.h"
 #include "runtime/core/job_log.h"
 #include "runtime/requests/requests.h"
@@ -51,7 +52,8 @@ Result<String> write_and_commit(Save& save, const JobContext& context) {
     exit_process(kWriterNeedsFlags);
   }
   if (!has_job_ended()) report_checkpoint(false, summary.error().message);
-  exit_process(kWriterFailed);
+  exit_process(summary.error().code == kWriteLost && !lost_writes().empty() ? kWriterLostData
+                                                                            : kWriterFailed);
 }
 
 Result<String> run_phases(Save& save, const JobContext& context) {

@@ -70,7 +70,7 @@ Error explain_failure_to_stop(int pid) {
     reason =
         "it does not have ckpt's runtime. It is a static, 32-bit or set-uid program, or the job "
         "was not "
-        "started with ckpt run";
+        "started with ckpt run. The job can be saved once that process has ended";
   }
   return transient_failure("cannot save the child process ", pid, " (", quote(stat.name),
                            "): ", reason);

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "runtime/core/job_log.h"
 #include "runtime/core/x86_64/signal_frame.h"
 #include "runtime/signals/triggers.h"
 #include "runtime/signals/x86_64/interrupted_call.h"
@@ -11,6 +12,7 @@ namespace {
 
 constexpr int kFirstRealTimeSignal = 32;
 
+std::atomic<bool> has_warned = false;
 CR_THREAD_LOCAL bool clock_was_set_back = false;
 CR_THREAD_LOCAL uint32_t restarted_call_serial = 0;
 
@@ -65,6 +67,9 @@ void mark_wait_for_retry(ucontext_t& frame) {
   if (!was_cut_short(frame) && !may_be_short) return;
   if (wait_state == WaitState::kClosed) {
     if (set_back && is_futex_wait_until_monotonic_time(frame)) set_call_result(frame, -ETIMEDOUT);
+    // Every user of futexes must expect to wake for nothing.
+    if (!is_futex_wait(frame) && was_cut_short(frame) && !has_warned.exchange(true))
+      warn_from_wrapper(SupervisorQuery::Kind::kCallInterrupted);
     return;
   }
   const bool by_job = is_handler_of_job_next(interrupted_mask(frame));

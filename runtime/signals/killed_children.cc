@@ -8,6 +8,7 @@
 #include "ckpt/proc/processes.h"
 #include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/sys/clock.h"
+#include "runtime/core/helper_thread.h"
 #include "runtime/core/job.h"
 
 namespace cr {
@@ -69,7 +70,11 @@ void report_reaped_child(int pid, int wait_status) {
   const bool killed = killing_trigger(wait_status, job.membership.triggers()) != 0;
   tell_keeper(job.membership.supervisor,
               killed ? SupervisorQuery::Kind::kReapedKilled : SupervisorQuery::Kind::kReaped, pid);
-  while (killed && !is_job_intact(job.membership.supervisor)) sleep_for(kAskInterval);
+  for (bool is_intact = !killed; !is_intact;) {
+    // The job's descriptor table may be full.
+    run_in_helper_thread([&] { is_intact = is_job_intact(job.membership.supervisor); });
+    if (!is_intact) sleep_for(kAskInterval);
+  }
 }
 
 void note_child_status(int wait_status) {

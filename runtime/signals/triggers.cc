@@ -2,6 +2,8 @@
 
 #include <sys/prctl.h>
 
+#include <bit>
+
 #include "ckpt/proc/stat.h"
 #include "ckpt/protocol/request.h"
 #include "ckpt/protocol/supervisor_link.h"
@@ -21,6 +23,7 @@ KernelSigaction job_actions[kLastSignal + 1];
 SignalSet installed = 0;
 SignalSet ignored_before_exec = 0;
 std::atomic<uint32_t> outside_triggers = 0;
+std::atomic<uint32_t> last_trigger_run = 0;  // Counted from 1.
 // This process and its parent, as of the last fork, exec or restart.
 int known_pid = 0;
 int known_parent = 0;
@@ -180,7 +183,10 @@ bool is_trigger_from_outside(const siginfo_t& info) {
   const bool outside = info.si_code == SI_KERNEL
                            ? !is_jobs_own_kernel_signal(info.si_signo)
                            : has_sender(info) && is_sender_outside(info.si_pid, info.si_signo);
-  if (outside) outside_triggers++;
+  if (outside) {
+    outside_triggers++;
+    last_trigger_run = resume_serial + 1;
+  }
   return outside;
 }
 
@@ -228,6 +234,20 @@ void send_missed_parent_death_signal(int signal) {
   sys(SYS_rt_sigpending, &pending, sizeof pending);
   if (!has_signal(pending, signal)) sys(SYS_kill, own_pid(), signal);
 }
+
+// This also runs at exit(), which such a handler may lead to before any checkpoint begins.
+[[gnu::destructor]] void report_replaced_handlers() {
+  if (job.membership.supervisor == 0 || own_pid() != job.pid) return;
+  for (SignalSet rest = installed; rest != 0; rest &= rest - 1) {
+    const int signal = std::countr_zero(rest) + 1;
+    const uint64_t handler = get_action(signal).handler;
+    if (is_function(handler) && handler != address_of(on_trigger) &&
+        handler != address_of(on_trigger_without_action))
+      tell_keeper(job.membership.supervisor, SupervisorQuery::Kind::kReplacedHandler, signal);
+  }
+}
+
+bool has_received_trigger() { return last_trigger_run == resume_serial + 1; }
 
 uint32_t outside_trigger_count() { return outside_triggers; }
 

@@ -30,6 +30,14 @@ bool divert_trigger(const siginfo_t& info);
 // Diverts the triggers that are pending because the job blocks them.
 void divert_pending_triggers();
 
+// Tells the keeper of each trigger for which the job has set a handler past the wrappers, as a
+// library under RTLD_DEEPBIND does. Such a handler runs for a trigger from outside too, and may
+// make the job stop early.
+void report_replaced_handlers();
+
+// Whether a trigger from outside has reached this process in this run.
+bool has_received_trigger();
+
 // Grows whenever this process finds a trigger to be from outside.
 uint32_t outside_trigger_count();
 

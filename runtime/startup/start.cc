@@ -22,6 +22,7 @@
 #include "runtime/startup/flags.h"
 #include "runtime/startup/linked_program.h"
 #include "runtime/startup/loaded_objects.h"
+#include "runtime/wrappers/kernel_state/write_only_state.h"
 #include "runtime/wrappers/waits/signalfd_filter.h"
 
 namespace cr {
@@ -29,14 +30,16 @@ namespace {
 
 bool hides_flags = false;
 
-// Returns the signals that were blocked only for the sake of exec.
+// The variable holds three sets in hex: the signals that were blocked only for the sake of exec,
+// the triggers that the job ignores, and the noted losses. Returns the first.
 SignalSet take_unblock_variable(char** environment) {
   char** entry = find_entry(environment, kUnblockVariable);
   if (entry == nullptr) return 0;
   Text value = *entry + kUnblockVariable.size() + 1;
   remove_entry(entry);
   const SignalSet held = parse_unsigned(take_until(value, ':'), 16).value_or(0);
-  assume_ignored(parse_unsigned(value, 16).value_or(0));
+  assume_ignored(parse_unsigned(take_until(value, ':'), 16).value_or(0));
+  inherit_losses(parse_unsigned(value, 16).value_or(0));
   return held;
 }
 

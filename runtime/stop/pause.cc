@@ -73,6 +73,7 @@ Status adopt_new_run(const Handover& handover, StoppedThread& self,
   set_cpu_moves(state.context.inherited.moved_cpus);
   restore_process_settings(settings);
   note_process_resumed(state.monotonic_step);
+  set_earlier_child_usage(state.child_usage);
   const auto resume_thread = [](StoppedThread& thread) {
     note_thread_resumed(thread.clock);
     restore_thread_settings(thread.settings, job.is_leader());
@@ -118,6 +119,7 @@ Outcome pause_process(ucontext_t& frame, bool called, FunctionRef<Outcome(Paused
   const SignalSet hook_mask = called ? interrupted_mask(frame) : kAllSignals;
   const size_t hooks = run_before_hooks(hook_mask);
   note_parent_at_checkpoint();
+  report_replaced_handlers();
   ProcessSettings settings;
   StoppedThread self(frame);
   Outcome outcome = Outcome::kFailed;

@@ -19,6 +19,7 @@
 
 #include "ckpt/record/encoding.h"
 #include "ckpt/requests/state_machine.h"
+#include "ckpt/state/files/common/lost_writes.h"
 #include "ckpt/state/snapshot/snapshot.h"
 #include "ckpt/sys/channel.h"
 
@@ -50,12 +51,14 @@ struct AttemptResult {
   Outcome outcome = Outcome::kSaved;
   String message;
   int writer = 0;  // The process that goes on writing the image, if the save is in the background.
+  Vector<LostWrite> lost_writes;  // For the members to report when the job closes those files.
 
   template <class V>
   void fields(V& v) {
     v(1, "outcome", outcome);
     v(2, "message", message);
     v(3, "writer", writer);
+    v(4, "lost_writes", lost_writes);
   }
 };
 

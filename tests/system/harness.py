@@ -12,6 +12,7 @@ import pytest
 
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TEST_BUILD_DIR", SOURCE / "build")).resolve()
+PROGRAMS = SOURCE / "tests/system/programs"
 EVICTED, WRONG_HOST, REFUSED = 85, 86, 125
 PATIENCE = 60  # Seconds until a test gives up on something that should take a moment.
 NOBODY = 65534

@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 
+#include "ckpt/job/unused_pipes.h"
+#include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/state/kind/fd_queries.h"
 #include "ckpt/state/kind/inherited.h"
 #include "ckpt/state/paths/path_utils.h"
@@ -34,6 +36,41 @@ bool can_resume_reading(const LiveFile& file) {
   pollfd events{.fd = file.fd, .events = POLLIN};
   return S_ISFIFO(file.status.st_mode) && sys_retry(SYS_poll, &events, 1, 0) == 1 &&
          (events.revents & POLLHUP) != 0;
+}
+
+// A pipe that has hung up is saved as finished, but the trigger may be what ended its writer.
+void warn_of_cut_input(CaptureContext& capture, const LiveFile& file) {
+  const JobContext& context = capture.snapshot.context;
+  const bool is_input =
+      std::ranges::any_of(context.inherited.files, [&](const InheritedFile& stream) {
+        return stream.number == kInput && is_stream(stream, file);
+      });
+  if (!is_input || !S_ISFIFO(file.status.st_mode) || !can_resume_reading(file) ||
+      (is_unused_pipe(file.fd) && unread_bytes(file.fd) == 0))
+    return;
+  const bool may_be_cut =
+      context.supervisor != 0
+          ? ask_keeper(context.supervisor, SupervisorQuery::Kind::kIsInputCut) == 1
+          : capture.has_had_trigger;
+  if (!may_be_cut) return;
+  constexpr Text kLoss =
+      "the rest of its standard input, if the signal for the checkpoint has also ended the pipe's "
+      "writer; in that case start over with --fresh, and give the job a file with <";
+  capture.warnings.push_back(cat("the job goes on without ", kLoss));
+  capture.snapshot.processes[file.holders[0].process].losses.emplace_back(kLoss);
+}
+
+// The signal that evicts the job may also end the reader of its output, which takes a moment.
+void warn_of_lost_output(CaptureContext& capture, const LiveFile& file) {
+  const int64_t deadline = monotonic_now() + 100 * kMillisecond;
+  for (pollfd no_reader{.fd = file.fd}; unread_bytes(file.fd) > 0 && monotonic_now() < deadline;) {
+    if (sys_retry(SYS_poll, &no_reader, 1, 1) != 1) continue;
+    if (unread_bytes(file.fd) == 0) return;
+    return capture.warnings.push_back(
+        cat(human_size(unread_bytes(file.fd)),
+            " of the job's output is lost, since the program that read it from a pipe has ended; "
+            "use --stdout FILE instead of a pipe"));
+  }
 }
 
 StreamSet streams_of(const Inheritance& inherited, const LiveFile& file) {
@@ -103,6 +140,7 @@ struct Streams : WithoutFiles {
     uint64_t file_size = 0;  // Set if the stream was a regular file.
     // The buffered bytes, if standard input was a pipe that still had a writer.
     uint64_t unread = 0;
+    bool was_read = false;  // The job has read from that pipe in this run.
 
     template <class V>
     void fields(V& v) {
@@ -110,6 +148,7 @@ struct Streams : WithoutFiles {
       v(2, "number", number);
       v(3, "file_size", file_size);
       v(4, "unread", unread);
+      v(5, "was_read", was_read);
     }
   };
 
@@ -129,6 +168,9 @@ struct Streams : WithoutFiles {
         }
       } else if (S_ISFIFO(file.status.st_mode) && stream.number == kInput) {
         stream.unread = unread_bytes(file.fd);
+        stream.was_read = !is_unused_pipe(file.fd);
+      } else if (S_ISFIFO(file.status.st_mode) && capture.evicts) {
+        warn_of_lost_output(capture, file);
       }
       record.items.push_back(stream);
     }
@@ -170,7 +212,7 @@ struct Streams : WithoutFiles {
     if ((saved.flags & O_NONBLOCK) != 0 && (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode))) {
       sys(SYS_fcntl, stream.number, F_SETFL, sys(SYS_fcntl, stream.number, F_GETFL) | O_NONBLOCK);
     }
-    if (stream.unread > 0) {
+    if (stream.unread > 0 || stream.was_read) {
       log_warning(
           "standard input was a pipe that was still being fed, and the job now reads this "
           "command's instead; to have it read on where it was, give it a file with <");
@@ -197,9 +239,10 @@ struct Streams : WithoutFiles {
 
 extern const Kind kStreamKind = make_kind<Streams>(1, "stream");
 
-Vector<LiveStream> take_streams(const CaptureContext& capture, Vector<LiveFile>& files) {
+Vector<LiveStream> take_streams(CaptureContext& capture, Vector<LiveFile>& files) {
   Vector<LiveStream> streams = {{kInput}, {kOutput}, {kErrors}};
   std::erase_if(files, [&](const LiveFile& file) {
+    warn_of_cut_input(capture, file);
     const StreamSet set = streams_of(capture.snapshot.context.inherited, file);
     if (set == 0) return false;
     for (const Holder holder : file.holders) {

@@ -16,7 +16,7 @@ struct LiveStream {
 // Removes the standard streams from `files` and returns them. Standard input stays in `files` if
 // the job can go on reading it after a restart: a regular file, or a pipe whose writer has
 // finished.
-Vector<LiveStream> take_streams(const CaptureContext& capture, Vector<LiveFile>& files);
+Vector<LiveStream> take_streams(CaptureContext& capture, Vector<LiveFile>& files);
 
 // If the restarter's --stdout or --stderr names a different file than the saved option did,
 // redirects the job's descriptions of the old file to the new file.

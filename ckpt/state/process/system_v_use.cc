@@ -3,6 +3,7 @@
 #include <sys/sem.h>
 
 #include <atomic>
+#include <utility>
 
 #include "ckpt/sys/syscall.h"
 
@@ -62,12 +63,13 @@ Vector<SemaphoreUndo> find_undo(int id) {
 
 }  // namespace
 
-void note_system_v_id(IpcType type, int id) {
-  if (id < 0) return;
+bool note_system_v_id(IpcType type, int id) {
+  if (id < 0) return false;
   const auto row = static_cast<size_t>(type);
   const int slot = id % kIpcSlots;
-  noted_ids[row][slot] = id;
-  noted_slots[row][slot / 64].fetch_or(uint64_t{1} << slot % 64);
+  const uint64_t bit = uint64_t{1} << slot % 64;
+  const bool has_changed = std::exchange(noted_ids[row][slot], id) != id;
+  return (noted_slots[row][slot / 64].fetch_or(bit) & bit) == 0 || has_changed;
 }
 
 Vector<SystemVUse> capture_system_v_use() {

@@ -36,7 +36,8 @@ struct SystemVUse {
 };
 
 // Called by the wrappers of shmget(), semget() and msgget(). Takes no lock and allocates nothing.
-void note_system_v_id(IpcType type, int id);
+// Returns true if the id is new to this process.
+bool note_system_v_id(IpcType type, int id);
 
 // Must run in the stopped process itself, or in a task cloned with CLONE_VM and CLONE_SYSVSEM.
 Vector<SystemVUse> capture_system_v_use();

@@ -45,6 +45,7 @@ struct CaptureContext {
   Vector<Fd> to_sync;
   Vector<Fd> file_systems_to_sync;  // One open file on each file system that needs a syncfs().
   bool evicts = false;
+  bool has_had_trigger = false;  // The leader itself has received a trigger in this run.
   // The result of read_open_epochs(). Empty if the job keeps no journal.
   Vector<journal::Epoch> epochs;
   // Open files whose path the job's wrappers cannot find by themselves. The journal's next epoch

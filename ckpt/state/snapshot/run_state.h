@@ -12,6 +12,20 @@
 
 namespace cr {
 
+// The CPU time that a child and its descendants had used before the restart, in nanoseconds.
+struct EarlierChildUsage {
+  int pid = 0;
+  int64_t user = 0;
+  int64_t system = 0;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "pid", pid);
+    v(2, "user", user);
+    v(3, "system", system);
+  }
+};
+
 // What the runtime keeps for the length of one run.
 struct RunState {
   JobContext context;
@@ -26,6 +40,7 @@ struct RunState {
   Range kernel_vdso;
   Range loader;         // To unmap once every thread has left it.
   Range vector_states;  // To unmap once every thread has returned through its frame.
+  Vector<EarlierChildUsage> child_usage;
 
   template <class V>
   void fields(V& v) {
@@ -39,6 +54,7 @@ struct RunState {
     v(8, "kernel_vdso", kernel_vdso);
     v(9, "loader", loader);
     v(10, "vector_states", vector_states);
+    v(11, "child_usage", child_usage);
   }
 };
 

@@ -76,6 +76,9 @@ struct Process {
   // The address in the runtime at which threads resume; see ckpt/state/snapshot/run_state.h.
   uint64_t resume_entry = 0;
   int64_t cpu_time = 0;
+  // With the children that it has reaped, as wait4() would report them to its parent.
+  int64_t user_time = 0;
+  int64_t system_time = 0;
   uint64_t terminal = 0;  // The device number of the controlling terminal, or 0.
   Vector<SystemVUse> system_v;
   int exit_signal = SIGCHLD;
@@ -110,6 +113,8 @@ struct Process {
     v(41, "stopped", stopped);
     v(42, "program_content", program_content);
     v(43, "losses", losses);
+    v(44, "user_time", user_time);
+    v(45, "system_time", system_time);
   }
 };
 

@@ -35,6 +35,12 @@ inline bool is_futex_wait_until_monotonic_time(const ucontext_t& frame) {
          registers[REG_R10] != 0;
 }
 
+// Also judged by the arguments. A plain FUTEX_WAIT is 0, which proves nothing.
+inline bool is_futex_wait(const ucontext_t& frame) {
+  const auto operation = static_cast<int>(frame.uc_mcontext.gregs[REG_RSI]);
+  return operation == FUTEX_WAIT_PRIVATE || (operation & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET;
+}
+
 inline void set_call_result(ucontext_t& frame, long result) {
   frame.uc_mcontext.gregs[REG_RAX] = result;
 }

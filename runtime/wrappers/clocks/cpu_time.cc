@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <sys/times.h>
 
+#include "ckpt/sys/futex.h"
 #include "runtime/core/wrapped_function.h"
 #include "runtime/wrappers/clocks/clock_jumps.h"
 #include "runtime/wrappers/ids/thread_ids.h"
@@ -35,6 +36,10 @@ ProcessClocks process_offsets;
 CR_THREAD_LOCAL ThreadClockState thread_offsets;
 
 ProcessClocks process_at_stop;
+
+// In memory of its own, which is part of later images.
+CR_CLEARED_IN_CHILD std::span<EarlierChildUsage> earlier_children;
+CR_CLEARED_IN_CHILD Mutex children_mutex;
 
 CpuUsage kernel_usage(int who) {
   rusage usage{};
@@ -126,6 +131,31 @@ void resume_process_clocks() {
   process_offsets = {process_at_stop.cpu_time - read_clock(CLOCK_PROCESS_CPUTIME_ID),
                      process_at_stop.own - kernel_usage(RUSAGE_SELF),
                      process_at_stop.children - kernel_usage(RUSAGE_CHILDREN)};
+}
+
+CpuUsage usage_at_stop() { return process_at_stop.own + process_at_stop.children; }
+
+void set_earlier_child_usage(std::span<const EarlierChildUsage> children) {
+  if (!earlier_children.empty())
+    sys(SYS_munmap, earlier_children.data(), earlier_children.size_bytes());
+  earlier_children = {};
+  const long memory = children.empty() ? -ENOMEM : map_anonymous(children.size_bytes());
+  if (memory < 0) return;
+  earlier_children = {pointer_to<EarlierChildUsage>(memory), children.size()};
+  std::ranges::copy(children, earlier_children.begin());
+}
+
+void add_earlier_usage_of_child(int pid, rusage* usage) {
+  if (earlier_children.empty()) return;
+  const SignalsBlocked blocked;
+  const LockGuard locked(children_mutex);
+  const auto child = std::ranges::find(earlier_children, pid, &EarlierChildUsage::pid);
+  if (child == earlier_children.end()) return;
+  child->pid = 0;  // A later child may get the same id.
+  process_offsets.children = process_offsets.children + CpuUsage{child->user, child->system};
+  if (usage == nullptr) return;
+  advance(usage->ru_utime, child->user);
+  advance(usage->ru_stime, child->system);
 }
 
 void reset_clocks_after_fork() {

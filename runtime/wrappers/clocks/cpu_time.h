@@ -3,9 +3,12 @@
 #pragma once
 
 #include <pthread.h>
+#include <sys/resource.h>
 
 #include <cstdint>
 #include <ctime>
+
+#include "ckpt/state/snapshot/run_state.h"
 
 namespace cr {
 
@@ -46,5 +49,12 @@ int64_t resume_thread_clock(const ThreadClockState& state);  // Returns the new 
 int64_t stop_process_clocks();
 void resume_process_clocks();
 void reset_clocks_after_fork();
+
+// The time of the process and of its reaped children, as of stop_process_clocks().
+CpuUsage usage_at_stop();
+// The kernel tells a parent only of the time that a child has used since the restart. So the parent
+// gets the earlier time at the restart, and adds it when it reaps the child. `usage` may be null.
+void set_earlier_child_usage(std::span<const EarlierChildUsage> children);
+void add_earlier_usage_of_child(int pid, rusage* usage);
 
 }  // namespace cr

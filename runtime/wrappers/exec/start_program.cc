@@ -13,6 +13,7 @@
 #include "runtime/files/journal_mapping.h"
 #include "runtime/signals/triggers.h"
 #include "runtime/wrappers/files/spawn_actions.h"
+#include "runtime/wrappers/kernel_state/write_only_state.h"
 #include "runtime/wrappers/waits/retry.h"
 
 namespace cr {
@@ -169,7 +170,8 @@ int start_program(const char* name, FunctionRef<ProgramKind()> find_kind, char* 
   const SignalSet wanted = options.mask.value_or(control_blocked.previous());
   StackText<64> unblock;
   unblock.add(kUnblockVariable).add("=").add_number(kControl | (blocked_signals & ~wanted), 16);
-  if (has_runtime && ignored != 0) unblock.add(":").add_number(ignored, 16);
+  unblock.add(":").add_number(has_runtime ? ignored : 0, 16);
+  unblock.add(":").add_number(losses_kept_by_exec(), 16);
   return with_runtime(environment, kind, unblock.c_str(), start_with);
 }
 

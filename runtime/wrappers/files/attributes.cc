@@ -4,6 +4,7 @@
 #include <unistd.h>
 #include <utime.h>
 
+#include "runtime/core/job_log.h"
 #include "runtime/core/wrapped_function.h"
 #include "runtime/files/content_changes.h"
 
@@ -16,6 +17,16 @@ template <class Function, class... Args>
 int setting_mode(PathArgument file, Function function, Args... args) {
   return static_cast<int>(
       change_attribute(file, journal::kModeSet, [&] { return function(args...); }));
+}
+
+// The user namespace of a restart maps only the user's own ids, and the kernel refuses any other
+// with EINVAL. `cp -p` and tar then go on without a word.
+template <class Function, class... Args>
+int setting_owner(PathArgument file, Function function, Args... args) {
+  const int result = setting_mode(file, function, args...);
+  if (result != 0 && errno == EINVAL && job.membership.restart_count != 0)
+    warn_from_wrapper(SupervisorQuery::Kind::kCannotSetGroup);
+  return result;
 }
 
 template <class Function, class... Args>
@@ -45,20 +56,20 @@ CR_WRAPPER int fchmodat(int directory, const char* path, mode_t mode, int flags)
 }
 
 CR_WRAPPER int chown(const char* path, uid_t user, gid_t group) {
-  return setting_mode(following(path), CR_NEXT(chown), path, user, group);
+  return setting_owner(following(path), CR_NEXT(chown), path, user, group);
 }
 
 CR_WRAPPER int lchown(const char* path, uid_t user, gid_t group) {
-  return setting_mode({AT_FDCWD, path}, CR_NEXT(lchown), path, user, group);
+  return setting_owner({AT_FDCWD, path}, CR_NEXT(lchown), path, user, group);
 }
 
 CR_WRAPPER int fchown(int fd, uid_t user, gid_t group) {
-  return setting_mode({fd}, CR_NEXT(fchown), fd, user, group);
+  return setting_owner({fd}, CR_NEXT(fchown), fd, user, group);
 }
 
 CR_WRAPPER int fchownat(int directory, const char* path, uid_t user, gid_t group, int flags) {
-  return setting_mode(path_with_flags(directory, path, flags), CR_NEXT(fchownat), directory, path,
-                      user, group, flags);
+  return setting_owner(path_with_flags(directory, path, flags), CR_NEXT(fchownat), directory, path,
+                       user, group, flags);
 }
 
 // coreutils set a mode by writing the file's access control list.

@@ -40,7 +40,7 @@ int make_node(int directory, const char* path, mode_t mode, dev_t device) {
 using namespace cr;
 
 CR_WRAPPER int mkdir(const char* path, mode_t mode) {
-  return resolving_tmpdir_link(
+  return resolving_tmpdir_link_here(
       path, [&](const char* real) { return creating(AT_FDCWD, real, CR_NEXT(mkdir), real, mode); });
 }
 

@@ -79,6 +79,12 @@ std::optional<long> record(const SystemCall& call, FileCall make) {
     case SYS_dup:
     case SYS_dup3:
       return forget_descriptor(static_cast<int>(make()));
+    case SYS_fcntl: {
+      const long result = make();
+      if (call.integer(1) == F_SETFL)
+        forget_descriptor(first.directory);  // It may change O_APPEND.
+      return result;
+    }
     case SYS_close_range:
       forget_all_descriptors();
       return make();

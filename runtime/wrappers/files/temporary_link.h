@@ -37,4 +37,13 @@ int resolving_tmpdir_link(const char* path, Call call) {
   return may_be_link ? call_on_link_target(path, call) : call(path);
 }
 
+// For mkdir(), which `mkdir -p` calls with the last part of the path, after a chdir().
+template <class Call>
+int resolving_tmpdir_link_here(const char* path, Call call) {
+  asm("" : "+r"(path));
+  const Text prefix = base_name(kTemporaryLinkPrefix);
+  const bool may_be_link = path != nullptr && std::strncmp(path, prefix.data(), prefix.size()) == 0;
+  return may_be_link ? call_on_link_target(path, call) : resolving_tmpdir_link(path, call);
+}
+
 }  // namespace cr

@@ -4,6 +4,7 @@
 #include <sys/sem.h>
 #include <sys/shm.h>
 
+#include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/state/process/system_v_use.h"
 #include "runtime/core/wrapped_function.h"
 
@@ -11,7 +12,10 @@ namespace cr {
 namespace {
 
 int noted(IpcType type, int id) {
-  note_system_v_id(type, id);
+  constexpr auto kFirst = static_cast<uint32_t>(SupervisorQuery::Kind::kGotSystemVMemory);
+  const auto kind = static_cast<SupervisorQuery::Kind>(kFirst + static_cast<uint32_t>(type));
+  // The keeper remembers the id for the case that this process has exited by the next checkpoint.
+  if (note_system_v_id(type, id)) tell_keeper(job.membership.supervisor, kind, id);
   return id;
 }
 

@@ -14,9 +14,11 @@ namespace {
 
 constexpr int kSetSyscallDispatch = 59;  // PR_SET_SYSCALL_USER_DISPATCH
 
-enum Loss : uint8_t { kLandlock, kKeyring, kDescriptorTable, kSyscallDispatch };
-constexpr Text kLossNames[] = {"its Landlock rules", "the keys in its own kernel keyrings",
-                               "its local descriptor table", "its system call user dispatch"};
+enum Loss : uint8_t { kLandlock, kKeyring, kDescriptorTable, kSyscallDispatch, kTerminalName };
+constexpr Text kLossNames[] = {
+    "its Landlock rules", "the keys in its own kernel keyrings", "its local descriptor table",
+    "its system call user dispatch",
+    "the old names of its pseudo-terminals under /dev/pts, which it has asked for"};
 std::atomic<uint32_t> losses = 0;
 
 struct RseqArea {
@@ -104,6 +106,12 @@ long allow_tracer(long new_tracer) {
   }
   return result;
 }
+
+void note_terminal_name_use() { losses |= 1U << kTerminalName; }
+
+uint32_t losses_kept_by_exec() { return losses & (1U << kLandlock | 1U << kKeyring); }
+
+void inherit_losses(uint32_t inherited) { losses |= inherited; }
 
 Vector<String> list_noted_losses() {
   Vector<String> names;

@@ -5,6 +5,7 @@
 
 #include "runtime/core/wrapped_function.h"
 #include "runtime/signals/killed_children.h"
+#include "runtime/wrappers/clocks/cpu_time.h"
 
 namespace cr {
 namespace {
@@ -17,6 +18,7 @@ pid_t wait_for_child(pid_t pid, int* status, int options, rusage* usage) {
   if (child <= 0) return child;
   if (status != nullptr) *status = *wait.status();
   if (WIFEXITED(*wait.status()) || WIFSIGNALED(*wait.status())) {
+    add_earlier_usage_of_child(child, usage);
     report_reaped_child(child, *wait.status());
   }
   return child;
@@ -46,6 +48,7 @@ CR_WRAPPER int waitid(idtype_t type, id_t id, siginfo_t* info, int options) {
   const int result = CR_NEXT(waitid)(type, id, wait.info(), options);
   if (result == 0 && info != nullptr) *info = *wait.info();
   if (const std::optional<int> status = wait_status_of(*wait.info())) {
+    if ((options & WNOWAIT) == 0) add_earlier_usage_of_child(wait.info()->si_pid, nullptr);
     report_reaped_child(wait.info()->si_pid, *status);
   }
   return result;

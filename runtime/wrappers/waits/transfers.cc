@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "ckpt/sys/file.h"
+#include "runtime/files/inherited_pipes.h"
 #include "runtime/wrappers/files/contents.h"
-#include "runtime/wrappers/waits/inherited_pipes.h"
 #include "runtime/wrappers/waits/signalfd_filter.h"
 
 extern "C" [[noreturn]] void

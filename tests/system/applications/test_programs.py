@@ -8,9 +8,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import EVICTED, lacking, require, wait_until
+from harness import PROGRAMS, EVICTED, lacking, require, wait_until
 
-PROGRAMS = Path(__file__).parent / "programs"
 # More threads than cores must not spin, or a busy machine takes minutes.
 ENVIRONMENT = {
     "OMP_NUM_THREADS": "3",

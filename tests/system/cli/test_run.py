@@ -83,7 +83,7 @@ def test_the_image_stays_unless_the_job_succeeds(box):
     script = "ckpt save $$; test -e succeed"
     line = ["ckpt", "run", "--image", "job.ckpt", "sh", "-c", script]
     box.run(*line, status=1)
-    assert files_in(box.dir) == ["job.ckpt", "sim"]
+    assert files_in(box.dir) == [".job.ckpt.journal", "job.ckpt", "sim"]
 
 
 def test_a_save_in_progress_does_not_outlive_the_job(box):

@@ -23,16 +23,18 @@ def sim(box):
 def test_absolute_patterns_move_with_the_directory(box):
     old = box.mkdir("old")
     box.mkdir("old/out")
+    box.write("old/out/earlier", "the job's")
     line = ["--image", "i", "--own", old / "out", "--stdout", old / "log", box.dir / "sim"]
     box.run("ckpt", "run", "--stop-after", "0.1", *line, cwd=old, status=EVICTED)
     new = shutil.copytree(old, box.dir / "new")
     for path in [new, *new.iterdir()]:
         box.give(path)
     box.write("old/out/later", "the original's")
-    box.write("new/out/later", "the copy's")
+    for copy in (old, new):
+        (copy / "out/earlier").unlink()
     box.write("new/finish", "")
     box.run("ckpt", "restart", "--here", "i", cwd=new)
-    assert (files_in(old / "out"), files_in(new / "out")) == (["later"], [])
+    assert (files_in(old / "out"), files_in(new / "out")) == (["later"], ["earlier"])
     assert_each_line_once((new / "log").read_text())
 
 

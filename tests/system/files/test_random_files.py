@@ -9,7 +9,7 @@ import time
 
 import pytest
 from gated import tree_of
-from harness import SOURCE, repeats, wait_until
+from harness import PROGRAMS, repeats, wait_until
 from test_crash_recovery import progress
 
 ROUNDS = repeats(4, 334)  # For each language.
@@ -26,7 +26,7 @@ def command_for(box, language):
     if language == "c":
         return [box.job("random_files")]
     name = "random_files.py" if language == "python" else "random_files.sh"
-    script = shutil.copy(SOURCE / "tests/system/programs" / name, box.root)
+    script = shutil.copy(PROGRAMS / name, box.root)
     return ["/usr/bin/python3", "-S", script] if language == "python" else ["bash", script]
 
 

@@ -41,8 +41,10 @@ def server(box):
     return process
 
 
+@pytest.mark.parametrize("journal", [True, False], ids=["journal", "no journal"])
 @pytest.mark.parametrize("script", [BY_DESCRIPTOR, BY_STDIO], ids=["close", "fclose"])
-def test_the_job_gets_the_error_that_a_save_has_met(box, server, script):
+def test_the_job_gets_the_error_that_a_save_has_met(box, server, script, journal):
+    box.env["CKPT_NO_JOURNAL"] = str(int(not journal))
     job = GatedJob.python(box, WAIT + script)
     user = [f"--setuid={NOBODY}", f"--setgid={NOBODY}"]
     job.launcher = ["nsenter", "--mount", "--target", server.pid, f"--wdns={box.dir}", *user]

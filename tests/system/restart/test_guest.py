@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from conftest import public_directory
-from harness import AS_USER, EVICTED, SOURCE, WRONG_HOST, Sandbox, lacking, require
+from harness import PROGRAMS, AS_USER, EVICTED, SOURCE, WRONG_HOST, Sandbox, lacking, require
 
 pytestmark = pytest.mark.xdist_group("guest")
 
@@ -55,7 +55,7 @@ def make_initramfs(box):
         copy_into(root, path)
     shutil.copy(busybox, root / "bin" / "busybox")
     (root / "bin" / "sh").symlink_to("busybox")
-    shutil.copy(Path(__file__).with_name("programs") / "guest_init.sh", root / "init")
+    shutil.copy(PROGRAMS / "guest_init.sh", root / "init")
     user = AS_USER.get("user", os.getuid())
     (root / "etc" / "passwd").write_text(f"user:x:{user}:{user}::/tmp:/bin/sh\n")
     (root / "settings").write_text(f"WORK={box.dir}\nPREFIX={box.prefix}\n")

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import AS_USER, EVICTED, NOBODY, lacking, require
+from harness import PROGRAMS, AS_USER, EVICTED, NOBODY, lacking, require
 
 DAY = 86400
 PROJECT_GROUP = 4300
@@ -156,7 +156,7 @@ def test_cpu_level_holds_glibc(box, level, above):
 @pytest.mark.parametrize("level, core", [("x86-64-v2", "Nehalem"), ("x86-64-v3", "Haswell")])
 def test_cpu_level_holds_numpy_and_openblas(box, level, core):
     require_level(level)
-    script = Path(__file__).with_name("programs") / "numpy_features.py"
+    script = PROGRAMS / "numpy_features.py"
     line = ["--cpu", level, "--", "/usr/bin/python3", box.write(script.name, script.read_text())]
     process = box.run(
         "ckpt", "run", *line, env={"OPENBLAS_CORETYPE": "SkylakeX", "OPENBLAS_VERBOSE": "2"}

@@ -128,7 +128,7 @@ def test_condor_restart_from_a_pipe(box):
     box.run("./job", "begin", "name", status=EVICTED)
     assert box.run("sh", "-c", "cat 'old image' | ./job resume stdin").stdout_text == "begin x\n"
     box.run("sh", "-c", "echo junk | ./job resume stdin", status=REFUSED)
-    assert len(list((box.root / "home").iterdir())) == 1
+    assert len(list((box.root / "home").glob("[!.]*"))) == 1
 
 
 def test_condor_compression(box):

@@ -65,7 +65,7 @@ def test_hooks(box, server):
         for signal_number in (0, 15):
             await_more_lines(job.stdout_path, job)
             box.run(hooks / "checkpoint", job.pid, *where, signal_number, 1, **as_server)
-            assert files_in(directory) == ["image"]
+            assert files_in(directory) == ([] if signal_number else [".image.journal"]) + ["image"]
         printed += job.expect(EVICTED).stdout_text
         assert files_in(box.dir / "spool") == []
         job = box.start(hooks / "restart", job.pid, *where, cwd="/", **as_server)

@@ -169,7 +169,8 @@ def test_handler_that_has_removed_itself_damages_the_job(box):
 
 
 def test_job_is_not_saved_while_the_keeper_cannot_say_whether_it_is_intact(box):
-    process = start_late_handler(box, "bash", "-c", "./tool; sleep 100")
+    # An exec of the last command would drop the request, which only the keeper repeats.
+    process = start_late_handler(box, "bash", "-c", "./tool; sleep 100; exit")
     tool = await_tool(box, process)
     keeper = signal_unseen_handler(box, process)
     end_tool(box, tool)
@@ -298,3 +299,55 @@ def test_linked_program_whose_child_is_killed_is_not_saved(box):
     os.killpg(process.pid, signal.SIGTERM)
     assert "without a checkpoint" in process.expect(-signal.SIGTERM).stderr_text
     assert not (box.dir / "linked.ckpt").exists()
+
+
+SETS_OWN_HANDLER = """
+import ctypes, os, time
+stopped = []
+handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(stopped.append)
+ctypes.CDLL("libc.so.6").signal(15, handler)
+os.mkdir("ready")
+while not stopped: time.sleep(0.001)
+{}
+"""
+
+
+@pytest.mark.parametrize("ending", ["", "time.sleep(100)"], ids=["exits", "goes on"])
+@pytest.mark.parametrize("shell", ['exec "$@"', '"$@"; sleep 100; exit'], ids=["leader", "child"])
+def test_handler_that_was_set_past_the_wrappers_damages_the_job(box, shell, ending):
+    python = ["/usr/bin/python3", "-c", SETS_OWN_HANDLER.format(ending)]
+    process = box.start("ckpt", "run", "--image", "job.ckpt", "sh", "-c", shell, "-", *python)
+    box.await_file("ready", process)
+    os.killpg(process.pid, signal.SIGTERM)
+    expect_damage(box, process)
+
+
+def test_such_a_handler_draws_a_warning_and_its_advice_works(box):
+    python = ["/usr/bin/python3", "-c", SETS_OWN_HANDLER.format("")]
+    process = box.start("ckpt", "run", "--image", "job.ckpt", *python)
+    box.await_file("ready", process)
+    process.terminate()
+    assert "send it only to the ckpt process" in process.expect(EVICTED).stderr_text
+
+
+def test_tool_that_catches_a_trigger_well_before_the_rest_damages_the_job(box):
+    build_tool(box, "static")
+    script = "./tool handler; sleep 0.2; mkdir ended; sleep 100; exit"
+    process = box.start("ckpt", "run", "--image", "job.ckpt", "bash", "-c", script)
+    tool = await_tool(box, process)
+    wait_until(lambda: "cannot be saved while" in process.stderr_text, "the keeper's look", process)
+    os.kill(tool, signal.SIGTERM)
+    box.await_file("ended", process)
+    os.killpg(process.pid, signal.SIGTERM)
+    expect_damage(box, process)
+
+
+def test_tool_that_survives_a_signal_to_save_draws_a_warning(box):
+    box.write("tool.c", TOOL.replace("_exit(0);", "").replace("SIGTERM", "SIGUSR2"))
+    box.run(require("cc"), "-static", "-pthread", "tool.c", "-o", "tool")
+    process = box.start("ckpt", "run", "bash", "-c", "./tool handler; exit")
+    await_tool(box, process)
+    os.killpg(process.pid, signal.SIGUSR2)
+    wait_until(lambda: "SIGUSR2 has also reached 'tool'" in process.stderr_text, "it", process)
+    box.mkdir("release")
+    assert process.expect(0).stdout_text == "42\n"

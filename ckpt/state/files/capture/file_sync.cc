@@ -2,6 +2,7 @@
 
 #include "ckpt/base/sort_unique.h"
 #include "ckpt/journal/other_writers.h"
+#include "ckpt/state/files/common/lost_writes.h"
 #include "ckpt/state/paths/path_utils.h"
 #include "ckpt/sys/pages.h"
 
@@ -17,21 +18,23 @@ constexpr size_t kMaxSyncedSingly = 32;
 String name_of(int fd) { return read_link(descriptor_path(fd)).value_or({}); }
 
 Error lost_write(int error, Text path) {
-  return failure(
-      system_failure(-error, "data that the job wrote to ", quote(path), " is lost").message,
-      ". No checkpoint is taken while the job has that file open; mend the cause, and ",
-      "resume from the last image");
+  return {
+      .message = cat(
+          system_failure(-error, "data that the job wrote to ", quote(path), " is lost").message,
+          ". No checkpoint is taken while the job has that file open; resume from the last image "
+          "once the file can be written"),
+      .code = kWriteLost};
 }
 
 // Stores a write error in the newest log, where the job's wrappers find it and report it.
 void keep_error_for_job(const Log& log, int fd, int error) {
-  if (!log.valid()) return;
+  const FileStatus status = status_of(fd).value_or({});
+  if (!log.valid()) return note_lost_write({status.st_dev, status.st_ino, error});
   if ((log.header().flags & kHasSuccessor) != 0) {
     const Text directory = log.header().successor;
     const Pages next(map_log(open_in_epoch(directory, kLogName, O_RDWR)));
     return keep_error_for_job(Log(next.range().start, directory), fd, error);
   }
-  const FileStatus status = status_of(fd).value_or({});
   FileRecord* file = log.find_file(status);
   if (file == nullptr) file = log.add_file(status, name_of(fd));
   if (file != nullptr) file->write_error = error;
@@ -40,17 +43,24 @@ void keep_error_for_job(const Log& log, int fd, int error) {
 
 Status sync_file(int fd, const Log& log) {
   const long synced = sys_retry(SYS_fsync, fd);
-  // The file may not support syncing.
-  if (synced == 0 || synced == -EINVAL || synced == -EROFS) return {};
+  // EINVAL means that the file does not support syncing.
+  if (synced == 0 || synced == -EINVAL) return {};
   keep_error_for_job(log, fd, static_cast<int>(-synced));
   return lost_write(static_cast<int>(-synced), name_of(fd));
 }
 
-bool is_open_for_writing(const CaptureContext& capture, const FileRecord& file) {
-  return std::ranges::any_of(capture.to_sync, [&](const Fd& open) {
-    const FileStatus status = status_of(open.get()).value_or({});
-    return status.st_dev == file.facts.device && status.st_ino == file.facts.inode;
-  });
+// Fails if the job still has the file open that a write has failed on.
+Status check_is_closed(const CaptureContext& capture, const LostWrite& write) {
+  if (write.inode == 0) {
+    return failure(
+        "an earlier checkpoint found that data which the job wrote is lost, so no later image "
+        "could be right; resume from the last image");
+  }
+  for (const Fd& open : capture.to_sync) {
+    if (write.is_of(status_of(open.get()).value_or({})))
+      return lost_write(write.error, name_of(open.get()));
+  }
+  return {};
 }
 
 // Appends the files and directories that the epoch changed. Returns false if the epoch has a
@@ -98,10 +108,11 @@ void add_changed_files(CaptureContext& capture) {
 Status sync_remote_files(CaptureContext& capture, const Log& log) {
   if (log.valid() && (log.header().flags & kHasWriteErrors) != 0) {
     for (const FileRecord* file : capture.epochs[0].all<FileRecord>()) {
-      if (file->write_error == 0 || !is_open_for_writing(capture, *file)) continue;
-      return lost_write(file->write_error, file->is_new() ? "a new file" : file->head.text());
+      if (file->write_error == 0) continue;
+      CR_TRY(check_is_closed(capture, {file->facts.device, file->facts.inode, file->write_error}));
     }
   }
+  for (const LostWrite& write : lost_writes()) CR_TRY(check_is_closed(capture, write));
   Status synced;
   std::erase_if(capture.to_sync, [&](const Fd& file) {
     if (is_local_file_system(file_system_of(file.get()))) return false;

@@ -2,13 +2,17 @@
 // data.
 //
 // The kernel reports a failed write only once, and it may report it to this sync instead of to the
-// job. The error is then stored in the journal until the job closes the file.
+// job. The error is then stored in the journal, or without one in lost_writes(), until the job
+// closes the file.
 #pragma once
 
 #include "ckpt/journal/log.h"
 #include "ckpt/state/snapshot/capture_context.h"
 
 namespace cr {
+
+// The Error::code of a sync that has found a failed write. It is no errno.
+inline constexpr int kWriteLost = -2;
 
 // Adds the files that the job has changed and closed since the last image to the lists to sync.
 void add_changed_files(CaptureContext& capture);

@@ -1,0 +1,14 @@
+// Notices the job's first use of a pipe that it has inherited. ckpt/job/unused_pipes.h explains
+// why.
+#pragma once
+
+namespace cr {
+
+// Makes a system call only the first time that this process uses the descriptor number in a run.
+void note_descriptor_use(int fd);
+
+// Duplicating a descriptor or opening a stream on it counts as a use, because the later reads and
+// writes may pass through no wrapper. `copy` is the number that the caller has chosen, or -1.
+void note_duplication(int fd, int copy);
+
+}  // namespace cr

@@ -1,0 +1,45 @@
+// Wraps the calls that tell a job the name of a pseudo-terminal. A restart cannot choose that name,
+// so it warns a job that has asked for one.
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "runtime/core/wrapped_function.h"
+#include "runtime/wrappers/kernel_state/write_only_state.h"
+
+namespace cr {
+namespace {
+
+// A standard stream is normally the user's terminal, which is no part of the job.
+void note_name_of(int fd) {
+  if (fd > STDERR_FILENO) note_terminal_name_use();
+}
+
+}  // namespace
+}  // namespace cr
+
+using namespace cr;
+
+CR_WRAPPER char* ptsname(int fd) noexcept {
+  char* const name = CR_NEXT(ptsname)(fd);
+  if (name != nullptr) note_name_of(fd);
+  return name;
+}
+
+CR_WRAPPER int ptsname_r(int fd, char* name, size_t size) noexcept {
+  const int error = CR_NEXT(ptsname_r)(fd, name, size);
+  if (error == 0) note_name_of(fd);
+  return error;
+}
+
+CR_WRAPPER char* ttyname(int fd) noexcept {
+  char* const name = CR_NEXT(ttyname)(fd);
+  if (name != nullptr && Text(name).starts_with("/dev/pts/")) note_name_of(fd);
+  return name;
+}
+
+CR_WRAPPER int ttyname_r(int fd, char* name, size_t size) noexcept {
+  const int error = CR_NEXT(ttyname_r)(fd, name, size);
+  if (error == 0 && Text(name).starts_with("/dev/pts/")) note_name_of(fd);
+  return error;
+}
