@@ -1,11 +1,12 @@
 """What the journal costs a job. The job is saved first, since only then does it keep old data."""
 
 import math
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from experiments import Figure, Setup, ratio
-from tools import Command, Job
+from tools import Command, Job, sync_disk_of
 
 SOURCE = Path(__file__).resolve().parents[1]
 CALLS = (
@@ -36,6 +37,33 @@ def file_calls(setup: Setup) -> Iterator[Figure]:
                     line = after_a_checkpoint(job, [program, kind])
                     wrapped = min(wrapped, float(job.run(*line)))
             yield ratio(name, wrapped, native, target)
+
+
+REWRITE = """
+import os, time
+start = time.monotonic()
+for name in os.listdir("old"):
+    with open("old/" + name, "w") as file:
+        file.write("new")
+print(time.monotonic() - start)
+"""
+
+
+def old_files(setup: Setup) -> Iterator[Figure]:
+    """The first change to a file from before the checkpoint, which syncs its old bytes."""
+    count = 200
+
+    def seconds_of(wrapped: bool) -> float:
+        with setup.fresh_job() as job:
+            (job.directory / "old").mkdir()
+            for number in range(count):
+                (job.directory / "old" / str(number)).write_bytes(b"old" * 1000)
+            sync_disk_of(job.directory)
+            line: Command = [sys.executable, "-c", REWRITE]
+            return float(job.run(*(after_a_checkpoint(job, line) if wrapped else line))) / count
+
+    for _ in range(setup.runs):
+        yield ratio("First rewrite of a small old file", seconds_of(True), seconds_of(False), None)
 
 
 def make(setup: Setup) -> Iterator[Figure]:

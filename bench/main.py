@@ -28,6 +28,7 @@ EXPERIMENTS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "tiny": experiments.tiny_job,
     "calls": experiments.call_overhead,
     "files": files.file_calls,
+    "old-files": files.old_files,
     "make": files.make,
     "mpi": mpi.ping_pong,
 }
