@@ -5,6 +5,13 @@ list(FILTER ckpt_runtime_sources EXCLUDE REGEX "/runtime/(condor|entry)/")
 add_library(ckpt_runtime OBJECT ${ckpt_runtime_sources} ${PROJECT_SOURCE_DIR}/ckpt/sys/arena.cc)
 target_link_libraries(ckpt_runtime PRIVATE ckpt_in_job)
 ckpt_precompile(ckpt_runtime)
+# Every read() and write() of the job runs this code, so it is optimised for speed and not for size.
+set_source_files_properties(
+  ${PROJECT_SOURCE_DIR}/runtime/files/writes.cc
+  ${PROJECT_SOURCE_DIR}/runtime/files/content_changes.cc
+  ${PROJECT_SOURCE_DIR}/runtime/wrappers/waits/transfers.cc
+  ${PROJECT_SOURCE_DIR}/runtime/wrappers/files/closes.cc
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2> SKIP_PRECOMPILE_HEADERS ON)
 
 # Links the runtime, the core and zstd into one object in which only the API and the wrappers are
 # global, so that it cannot clash with a job's own zstd or C++ library. zstd's references to malloc,

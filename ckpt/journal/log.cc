@@ -143,6 +143,16 @@ std::atomic<Offset>& Log::bucket(uint64_t hash) const {
   return at<std::atomic<Offset>>(kIndexStart + hash % kBucketCount * sizeof(Offset));
 }
 
+// A file system gives a deleted file's inode number to the next new file. A job that creates and
+// deletes files in a loop would thus grow one chain without end, so deleted files leave the index.
+void Log::drop_deleted_files(std::atomic<Offset>& chain) const {
+  for (Offset first = chain; first != 0; first = chain) {
+    const auto& head = at<RecordHead>(first);
+    if (head.type != RecordType::kFile || !as<FileRecord>(head).has(kGone)) return;
+    chain.compare_exchange_strong(first, head.next_in_bucket);
+  }
+}
+
 RecordHead* Log::find(uint64_t hash, Matcher matches) const {
   for (Offset next = bucket(hash); next != 0; next = at<RecordHead>(next).next_in_bucket) {
     if (matches(at<RecordHead>(next))) return &at<RecordHead>(next);
@@ -151,6 +161,7 @@ RecordHead* Log::find(uint64_t hash, Matcher matches) const {
 }
 
 RecordHead* Log::insert(RecordHead& record, uint64_t hash, Matcher matches) const {
+  drop_deleted_files(bucket(hash));
   for (Offset first = bucket(hash);;) {
     if (RecordHead* existing = find(hash, matches)) {
       record.checksum = 0;  // Readers skip a record without a checksum.

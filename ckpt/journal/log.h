@@ -72,6 +72,7 @@ class Log {
                            Text second) const;
   bool allocate_up_to(Offset end) const;
   std::atomic<Offset>& bucket(uint64_t hash) const;
+  void drop_deleted_files(std::atomic<Offset>& chain) const;
   RecordHead* find(uint64_t hash, Matcher matches) const;
   RecordHead* insert(RecordHead& record, uint64_t hash, Matcher matches) const;
 
