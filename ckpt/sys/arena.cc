@@ -8,6 +8,7 @@
 
 #include "ckpt/sys/futex.h"
 #include "ckpt/sys/log.h"
+#include "ckpt/sys/process_local.h"
 
 namespace cr {
 namespace {
@@ -84,19 +85,12 @@ class Arena {
   FreeBlock* free_by_size_class_[64] = {};
 };
 
-// The first arena serves the process that called reserve_arena(), and the second serves helper
-// processes that share its address space.
-constinit Arena arenas[2];
-int reserving_process = 0;
-
-Arena& own_arena() {
-  return arenas[reserving_process == 0 || reserving_process == own_pid() ? 0 : 1];
-}
+constinit ProcessLocal<Arena> arenas;
 
 }  // namespace
 
 void* allocate(size_t size) {
-  void* block = own_arena().allocate(size);
+  void* block = arenas.get().allocate(size);
   if (block == nullptr) die("out of memory; raise the memory limit (ulimit -v)");
   return block;
 }
@@ -108,30 +102,31 @@ void deallocate(void* block, size_t size) {
     const uint64_t start = round_up(address_of(block), kPageSize);
     sys(SYS_madvise, start, round_down(address_of(block) + size, kPageSize) - start, MADV_DONTNEED);
   }
-  own_arena().deallocate(block, size);
+  arenas.get().deallocate(block, size);
 }
 
 bool reserve_arena(size_t size) {
-  reserving_process = own_pid();
-  return own_arena().reserve(size);
+  memory_owner = own_pid();
+  return arenas.get().reserve(size);
 }
 
 Vector<Range> arena_ranges() {
   Vector<Range> ranges;
-  ranges.reserve(std::size(arenas) * kMaxRegions);
-  for (const Arena& arena : arenas)
-    ranges.insert(ranges.end(), arena.regions().begin(), arena.regions().end());
+  ranges.reserve(2 * kMaxRegions);
+  for (const Arena* arena : {&arenas.of_owner, &arenas.of_helper})
+    ranges.insert(ranges.end(), arena->regions().begin(), arena->regions().end());
   return ranges;
 }
 
 void release_arena() {
-  for (Arena& arena : arenas) arena.unmap_regions();
+  arenas.of_owner.unmap_regions();
+  arenas.of_helper.unmap_regions();
   forget_arena();
 }
 
 void forget_arena() {
-  for (Arena& arena : arenas) new (&arena) Arena;
-  reserving_process = 0;
+  new (&arenas) ProcessLocal<Arena>;
+  memory_owner = 0;
 }
 
 }  // namespace cr
