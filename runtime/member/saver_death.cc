@@ -33,7 +33,7 @@ void unmap_savers_files(const String& image) {
   const String real_image = real_path(image);
   const String text = read_maps("/proc/thread-self/maps").value_or({});
   for (const MapsEntry& entry : parse_maps(text).value_or({})) {
-    if ((entry.path.starts_with(journal) || entry.path == real_image) &&
+    if ((entry.name.starts_with(journal) || entry.name == real_image) &&
         !journal_memory().contains(entry.range.start))
       sys(SYS_munmap, entry.range.start, entry.range.size());
   }
