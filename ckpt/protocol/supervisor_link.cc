@@ -134,6 +134,9 @@ Text warning_for(SupervisorQuery::Kind kind) {
       return "the job has asked for its process id again, and the restart has changed that id. If "
              "the job names files by it or compares it, restart with --ids keep; --ids new ends "
              "this warning";
+    case SupervisorQuery::Kind::kOpensOldTerminalName:
+      return "the job has used a name under /dev/pts from before the restart, which may lead to "
+             "another terminal now; have it call ptsname() again";
     case SupervisorQuery::Kind::kCallInterrupted:
       return "a checkpoint has made a system call of the job fail with EINTR, because the job made "
              "it without libc's usual functions. If the job does not repeat such a call, it may "

@@ -38,6 +38,7 @@ struct SupervisorQuery {
     kGotSystemVMemory = 45,  // `pid` is an id, in this and the next two. They follow IpcType.
     kGotSystemVSemaphores = 46,
     kGotSystemVQueue = 47,
+    kOpensOldTerminalName = 50,  // Only asks for a warning.
     // To the keeper, with one byte for an answer.
     kIsIntact = 22,      // 0 while it is undecided whether a trigger has damaged the job.
     kWasMember = 23,     // 1 if the process was the job's, and has been reaped lately.

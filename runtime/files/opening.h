@@ -1,6 +1,7 @@
 // Records in the journal that an open() creates a file or truncates it.
 #pragma once
 
+#include "runtime/core/remembered_names.h"
 #include "runtime/files/descriptor_cache.h"
 #include "runtime/files/name_changes.h"
 
@@ -34,7 +35,10 @@ int open_and_record(int directory, const char* path, int flags, FileCall call);
 template <class Call>
 int record_open(int directory, const char* path, int flags, Call call) {
   const bool may_change = (flags & (O_CREAT | O_TRUNC)) != 0 && journal_tag != 0;
-  return forget_descriptor(may_change ? open_and_record(directory, path, flags, call) : call());
+  const int fd = may_change ? open_and_record(directory, path, flags, call) : call();
+  if (knows_terminal_names && path != nullptr && (fd >= 0 || errno != EFAULT))
+    note_path_opened(path);
+  return forget_descriptor(fd);
 }
 
 }  // namespace cr

@@ -14,7 +14,7 @@ Result<String> empty_for_rewriting(const SavedFile& file, const String& path,
   CR_ASSIGN(const ReadableFile found, open_readable(path, path));
   const Result<Fd> writer = open_file(path, O_WRONLY);
   const bool is_unrelated_file =
-      found.status.st_nlink > 1 && found.status.st_ino != file.fingerprint.inode;
+      found.status.st_nlink > 1 && !file.fingerprint.is_same_inode(path, found.status);
   if (!writer.ok() || is_unrelated_file) return displaced.move_here(path);
   CR_ASSIGN(const bool redundant, is_prefix_of_saved_data(found, file, image));
   CR_ASSIGN(const String kept, redundant ? String() : displaced.keep(found, 0));

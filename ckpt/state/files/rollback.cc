@@ -116,7 +116,8 @@ Rollback::State Rollback::by_size(const SavedFile& file, const FileStatus& statu
 // it may be an unrelated file of the same name.
 bool Rollback::may_be_unrelated_file(const SavedFile& file, const String& path, State state,
                                      const FileStatus& found) const {
-  if (path == file.path || found.st_ino == file.fingerprint.inode || file.temporary) return false;
+  if (path == file.path || file.fingerprint.is_same_inode(path, found) || file.temporary)
+    return false;
   if (restoration_.context.is_foreign_directory) return true;
   if (restoration_.snapshot.context.journal.empty()) return false;
   if (journal_.coverage == JournalCoverage::kComplete && file.mapped_for_writing) return false;
@@ -126,7 +127,7 @@ bool Rollback::may_be_unrelated_file(const SavedFile& file, const String& path, 
 // Whether this temporary file was left on this node by another run of the same job.
 bool Rollback::is_earlier_temporary(const SavedFile& file, const String& path,
                                     const FileStatus& found) const {
-  const bool is_same_inode = found.st_ino == file.fingerprint.inode;
+  const bool is_same_inode = file.fingerprint.is_same_inode(path, found);
   if (journal_.knows_all_changes() && is_same_inode) return false;
   if (writer_checks_.has_mark_of_this_job(path, found)) return true;
   const int64_t modified = to_nanoseconds(found.st_mtim);
@@ -159,8 +160,8 @@ std::optional<Rollback::Decision> Rollback::check_for_other_writer(const SavedFi
   const bool is_held = access >= Access::kWritingOnly;
   const Action otherwise = is_held ? Action::kRefuse : Action::kLeave;
   if (writer_checks_.has_mark_of_another_job(path, found)) {
-    const bool is_in_the_way =
-        (file.temporary && found.st_ino != file.fingerprint.inode) || is_in_open_database(file);
+    const bool is_in_the_way = (file.temporary && !file.fingerprint.is_same_inode(path, found)) ||
+                               is_in_open_database(file);
     return Decision{is_in_the_way ? Action::kRefuse : Action::kLeave,
                     "another job has written to it"};
   }
@@ -176,7 +177,7 @@ std::optional<Rollback::Decision> Rollback::check_for_other_writer(const SavedFi
     return Decision{otherwise, "the job's directory has moved, and this may be another's file"};
   if (file.mapped_for_writing || is_presumed_own_change(path, is_held, found)) return std::nullopt;
   if (file.temporary && is_earlier_temporary(file, path, found)) return std::nullopt;
-  if (file.temporary && found.st_ino != file.fingerprint.inode)
+  if (file.temporary && !file.fingerprint.is_same_inode(path, found))
     return Decision{Action::kRefuse, "it is not the job's temporary file of that name"};
   // The job would overwrite these bytes if they were left, so displacing them is safer.
   const bool has_only_grown = state == State::kGrown && !is_in_open_database(file);

@@ -5,6 +5,7 @@
 
 #include <cstdarg>
 
+#include "runtime/core/remembered_names.h"
 #include "runtime/core/wrapped_function.h"
 #include "runtime/files/content_changes.h"
 #include "runtime/files/descriptor_cache.h"
@@ -31,6 +32,7 @@ CR_WRAPPER int fcntl(int fd, int command, ...) {
   void* const argument = va_arg(rest, void*);
   va_end(rest);
   const int result = CR_NEXT(fcntl)(fd, command, argument);
+  if (command == F_SETOWN) note_pid_handed_back(static_cast<int>(address_of(argument)));
   if (command == F_SETFL) forget_descriptor(fd);  // It may have changed O_APPEND.
   return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? forget_descriptor(result) : result;
 }

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "ckpt/protocol/supervisor_link.h"
+#include "runtime/core/remembered_names.h"
 #include "runtime/core/wrapped_function.h"
 #include "runtime/signals/killed_children.h"
 #include "runtime/wrappers/ids/thread_ids.h"
@@ -49,6 +50,7 @@ int signal_group(pid_t group, int signal) {
 }
 
 int signal_process_or_group(pid_t target, int signal) {
+  note_pid_handed_back(target);
   const bool is_group = target < -1 && target != INT_MIN;
   target = is_group ? -current_pid(-target) : current_pid(target);
   return send_as_member(target, signal, [&] {
@@ -71,6 +73,7 @@ CR_WRAPPER int killpg(pid_t group, int signal) {
 CR_WRAPPER int tcsetpgrp(int fd, pid_t group) { return CR_NEXT(tcsetpgrp)(fd, current_pid(group)); }
 
 CR_WRAPPER int sigqueue(pid_t pid, int signal, sigval value) {
+  note_pid_handed_back(pid);
   pid = current_pid(pid);
   return send_as_member(pid, signal, [&] { return CR_NEXT(sigqueue)(pid, signal, value); });
 }

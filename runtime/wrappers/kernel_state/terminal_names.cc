@@ -1,18 +1,18 @@
 // Wraps the calls that tell a job the name of a pseudo-terminal. A restart cannot choose that name,
-// so it warns a job that has asked for one.
+// so it warns a job that may remember one.
 #include <unistd.h>
 
 #include <cstdlib>
 
+#include "runtime/core/remembered_names.h"
 #include "runtime/core/wrapped_function.h"
-#include "runtime/wrappers/kernel_state/write_only_state.h"
 
 namespace cr {
 namespace {
 
 // A standard stream is normally the user's terminal, which is no part of the job.
 void note_name_of(int fd) {
-  if (fd > STDERR_FILENO) note_terminal_name_use();
+  if (fd > STDERR_FILENO) note_terminal_name_given();
 }
 
 }  // namespace

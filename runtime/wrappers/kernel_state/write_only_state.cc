@@ -6,6 +6,7 @@
 
 #include <cstdarg>
 
+#include "runtime/core/remembered_names.h"
 #include "runtime/core/wrapped_function.h"
 #include "runtime/wrappers/kernel_state/seccomp.h"
 
@@ -14,11 +15,9 @@ namespace {
 
 constexpr int kSetSyscallDispatch = 59;  // PR_SET_SYSCALL_USER_DISPATCH
 
-enum Loss : uint8_t { kLandlock, kKeyring, kDescriptorTable, kSyscallDispatch, kTerminalName };
-constexpr Text kLossNames[] = {
-    "its Landlock rules", "the keys in its own kernel keyrings", "its local descriptor table",
-    "its system call user dispatch",
-    "the old names of its pseudo-terminals under /dev/pts, which it has asked for"};
+enum Loss : uint8_t { kLandlock, kKeyring, kDescriptorTable, kSyscallDispatch };
+constexpr Text kLossNames[] = {"its Landlock rules", "the keys in its own kernel keyrings",
+                               "its local descriptor table", "its system call user dispatch"};
 std::atomic<uint32_t> losses = 0;
 
 struct RseqArea {
@@ -107,8 +106,6 @@ long allow_tracer(long new_tracer) {
   return result;
 }
 
-void note_terminal_name_use() { losses |= 1U << kTerminalName; }
-
 uint32_t losses_kept_by_exec() { return losses & (1U << kLandlock | 1U << kKeyring); }
 
 void inherit_losses(uint32_t inherited) { losses |= inherited; }
@@ -118,6 +115,9 @@ Vector<String> list_noted_losses() {
   for (size_t loss = 0; loss < std::size(kLossNames); loss++) {
     if ((losses >> loss & 1) != 0) names.emplace_back(kLossNames[loss]);
   }
+  if (may_remember_terminal_name())
+    names.emplace_back(
+        "the old names of its pseudo-terminals under /dev/pts, which it has asked for");
   return names;
 }
 

@@ -26,8 +26,6 @@ long allow_tracer(long tracer);
 // Describes the state that a restart will lose, for Process::losses.
 Vector<String> list_noted_losses();
 
-void note_terminal_name_use();
-
 // Some of the noted state lasts across exec. The old program passes it to the new one as these
 // bits.
 uint32_t losses_kept_by_exec();

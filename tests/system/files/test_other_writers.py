@@ -7,7 +7,7 @@ import time
 import pytest
 from file_steps import append
 from gated import GatedJob, displaced_bytes, tree_of
-from harness import REFUSED
+from harness import lacking, REFUSED
 
 OWN = [[], ["--own", "*"], ["--own", "."]]
 
@@ -189,6 +189,22 @@ def test_a_strangers_file_of_the_same_name_is_refused(box, image_is_copied):
     assert "may be another's file" in message
     assert (thesis / "out").read_text() == "a\nchapter"
     assert not scratch.is_symlink()
+
+
+def test_a_strangers_file_on_the_old_inode_number_is_refused(box):
+    scratch, thesis = box.mkdir("scratch"), box.mkdir("thesis")
+    job = GatedJob.shell(box, "exec 3>out; echo a >&3; gate 1", image=box.dir / "job.ckpt")
+    box.evict(job.start(cwd=scratch).reach(1).process)
+    inode = (scratch / "out").stat().st_ino
+    shutil.rmtree(scratch)
+    candidates = (box.write(f"thesis/{number}", "a\nchapter") for number in range(200))
+    reused = next((path for path in candidates if path.stat().st_ino == inode), None)
+    if not reused:
+        lacking("a file system that has used the inode number again", allowed_in_ci=True)
+    reused.rename(thesis / "out")
+    refused = box.run("ckpt", "restart", job.image, cwd=thesis, status=REFUSED)
+    assert "may be another's file" in refused.stderr_text
+    assert (thesis / "out").read_text() == "a\nchapter"
 
 
 @pytest.mark.parametrize("second", ["other image", "copy of the image", "after a later save"])

@@ -24,7 +24,7 @@ PATCH = 3
 class Churn:
     """tests/jobs/churn.c, saved so that its next save is of the kind that names the scenario."""
 
-    def __init__(self, box, saves, directory=None, force="nothing"):
+    def __init__(self, box, saves, directory=None, force=""):
         self.box, self.saves = box, saves
         self.image = (directory or box.dir) / "job.ckpt"
         line = ["ckpt", "run", "--image", self.image, "--", box.job("churn"), saves]
@@ -208,7 +208,7 @@ def small_ext4(box):
 
 @pytest.mark.parametrize(
     "disk_fixture, force",
-    [("small_disk", "nothing")] + [("small_ext4", force) for force in ("slow-disk", *DIRECT)],
+    [("small_disk", "")] + [("small_ext4", force) for force in ("slow-disk", *DIRECT)],
 )
 @pytest.mark.parametrize("saves", SAVES)
 def test_a_full_disk_fails_the_save(box, request, disk_fixture, force, saves):
@@ -254,7 +254,7 @@ def test_an_unwritable_directory_fails_the_save(box, saves):
     expect_failures_to_lose_nothing(job, "Permission denied", lambda: directory.chmod(0o755))
 
 
-@pytest.mark.parametrize("force", ["nothing", *DIRECT])
+@pytest.mark.parametrize("force", ["", *DIRECT])
 @pytest.mark.parametrize("saves", SAVES)
 def test_a_file_size_limit_fails_the_save(box, saves, force):
     job = Churn(box, saves, force=force)
@@ -268,7 +268,7 @@ def test_a_file_size_limit_fails_the_save(box, saves, force):
 
 
 @pytest.mark.parametrize(
-    "way, force", [(way, "nothing") for way in WAYS] + [("evicting", force) for force in DIRECT]
+    "way, force", [(way, "") for way in WAYS] + [("evicting", force) for force in DIRECT]
 )
 @pytest.mark.parametrize("saves", SAVES)
 def test_a_kill_at_any_moment_leaves_an_image_that_resumes(box, saves, way, force):

@@ -144,7 +144,9 @@ def finish_here(trip, name, *options):
 
 @pytest.mark.parametrize("ids", ["keep", "new"])
 def test_portable_job_goes_there_and_back(trip, ids):
-    assert "warning" not in guest_log(trip, ids, EVICTED)
+    # The job holds its vector registers across a sleep of its own, made without libc.
+    warnings = re.findall("warning.*", guest_log(trip, ids, EVICTED))
+    assert [warning for warning in warnings if "EINTR" not in warning] == []
     finish_here(trip, ids, "--ids", ids)
 
 

@@ -88,7 +88,7 @@ def test_tree_needs_a_host_with_user_namespaces(box):
     assert "this host could not resume the job" in box.evict(job).stderr_text
     assert "user namespace" in box.restart(env=forbidden).expect(WRONG_HOST).stderr_text
     assert "--ids new" in box.restart("--ids", "new").expect(WRONG_HOST).stderr_text
-    box.finish_scenario(box.restart(env={"CKPT_FORCE": "nothing"}))
+    box.finish_scenario(box.restart(env={"CKPT_FORCE": ""}))
 
 
 def on_host_with(box, settings, *command):

@@ -61,11 +61,12 @@ def test_hooks(box, server):
     )
 
     printed = ""
-    for _ in range(2):
+    for restarts in range(2):
         for signal_number in (0, 15):
             await_more_lines(job.stdout_path, job)
             box.run(hooks / "checkpoint", job.pid, *where, signal_number, 1, **as_server)
-            assert files_in(directory) == ([] if signal_number else [".image.journal"]) + ["image"]
+            # A restart keeps a journal beside the image that it has resumed.
+            assert files_in(directory) == [".image.journal"] * restarts + ["image"]
         printed += job.expect(EVICTED).stdout_text
         assert files_in(box.dir / "spool") == []
         job = box.start(hooks / "restart", job.pid, *where, cwd="/", **as_server)

@@ -160,3 +160,18 @@ def test_group_that_the_user_namespace_lacks_is_warned_of(box):
     script = ": >a; chgrp 4300 a; mkdir ready; until [ -e proceed ]; do :; done; chgrp 4300 ready; :"
     box.evict(start(box, require("sh"), "-c", script, **member))
     assert "owner or group" in resume(box, "--ids", "keep", **member).stderr_text
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "warning"),
+    [
+        ("pass", "pass", "old names of its pseudo-terminals"),
+        ("os.open(name, os.O_RDWR)", "os.access(name, 0)", None),
+        ("os.open(name, os.O_RDWR)", "ctypes.CDLL(None).open(name.encode(), 0)", "under /dev/pts"),
+    ],
+)
+def test_job_that_keeps_a_terminals_name_is_warned_of(box, before, after, warning):
+    script = f"pair = os.openpty(); name = os.ttyname(pair[1]); {before}; pause(); {after}"
+    box.evict(start(box, *python(script)))
+    messages = resume(box).stderr_text
+    assert warning in messages if warning else "warning" not in messages

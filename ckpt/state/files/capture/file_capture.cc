@@ -159,6 +159,7 @@ class FileCapture {
       return {};
     }
     CR_ASSIGN(saved.fingerprint, choose_fingerprint(*file, saved));
+    saved.fingerprint.born = birth_time(saved.path);
     if (saved.written) CR_TRY(sync_later(*file));
     if (saved.written && uses[0].file != nullptr && uses[0].file->link != saved.path)
       capture_.known_files.push_back({file->status, saved.path});

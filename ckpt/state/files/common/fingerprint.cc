@@ -125,6 +125,19 @@ bool Fingerprint::has_dates_of(const FileStatus& status) const {
          modified == to_nanoseconds(status.st_mtim) && changed == to_nanoseconds(status.st_ctim);
 }
 
+int64_t birth_time(const String& path) {
+  struct statx status {};
+  const bool is_known = sys(SYS_statx, AT_FDCWD, path.c_str(), 0, STATX_BTIME, &status) == 0 &&
+                        (status.stx_mask & STATX_BTIME) != 0;
+  return is_known ? status.stx_btime.tv_sec * kSecond + status.stx_btime.tv_nsec : 0;
+}
+
+bool Fingerprint::is_same_inode(const String& path, const FileStatus& status) const {
+  if (status.st_ino != inode) return false;
+  const int64_t found = birth_time(path);
+  return born == 0 || found == 0 || found == born;
+}
+
 Fingerprint fingerprint_from_status(const FileStatus& status) {
   const int64_t changed = to_nanoseconds(status.st_ctim);
   return {.size = static_cast<uint64_t>(status.st_size),

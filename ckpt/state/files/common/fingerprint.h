@@ -41,6 +41,7 @@ struct Fingerprint {
   int64_t modified = 0;
   int64_t changed = 0;
   bool settled = false;  // The ctime was old enough that any later write must alter it.
+  int64_t born = 0;      // When the inode was made, or 0 if that is unknown.
 
   template <class V>
   void fields(V& v) {
@@ -53,8 +54,12 @@ struct Fingerprint {
     v(7, "modified", modified);
     v(8, "changed", changed);
     v(9, "settled", settled);
+    v(10, "born", born);
   }
 
+  // Whether `path`, which has this status, is still the same inode. The number does not prove that,
+  // because a file system gives a deleted file's number to the next new file.
+  bool is_same_inode(const String& path, const FileStatus& status) const;
   bool has_dates_of(const FileStatus& status) const;
   bool proves_untouched(const FileStatus& status) const { return settled && has_dates_of(status); }
 };
@@ -62,6 +67,9 @@ struct Fingerprint {
 // Above this size, a file that is not the job's own is only sampled, and the fingerprint of an own
 // file that is written sequentially is extended rather than taken again.
 inline constexpr uint64_t kLargeFile = 256 * kMiB;
+
+// Returns 0 if the file system does not tell.
+int64_t birth_time(const String& path);
 
 Fingerprint fingerprint_from_status(const FileStatus& status);
 // `depth` must be kSampled or kWhole.
