@@ -43,8 +43,10 @@ add_library(ckpt::ckpt ALIAS ckpt_shared)
 
 # initfirst: a restart must begin before another library's constructor starts threads.
 # now: lazy binding in a signal handler would need stack that a thread may not have.
+# sort-section: small variables share a few pages, and each process of a job writes only to those.
 target_link_options(ckpt_shared PRIVATE
-  "LINKER:-z,initfirst,-z,now,-z,nodelete,-z,defs,--gc-sections,--as-needed,-Bsymbolic-functions")
+  "LINKER:-z,initfirst,-z,now,-z,nodelete,-z,defs,--gc-sections,--as-needed,-Bsymbolic-functions"
+  "LINKER:--sort-section=alignment")
 target_link_libraries(ckpt_shared PRIVATE ${CMAKE_DL_LIBS} pthread)
 
 install(TARGETS ckpt_shared ckpt_static LIBRARY DESTINATION lib ARCHIVE DESTINATION lib)

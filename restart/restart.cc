@@ -111,6 +111,7 @@ Result<RestoreContext> open_for_restart(const String& image_path, const Invocati
   CR_ASSIGN(ImageReader image, ImageReader::open(image_path));
   if (!given.allow.owner) CR_TRY(check_owner(image));
   CR_ASSIGN(Snapshot snapshot, read_snapshot(image));
+  image.forget_record();
   CR_ASSIGN(JobContext context, resumed_context(invocation, snapshot.context, image_path));
   apply_diagnostics(context.settings);
   follow_moved_directories(context, snapshot.context, image_path, invocation.environment);
@@ -164,7 +165,12 @@ Result<JobEnd> resume_supervised(RestoreContext& restoration) {
   const auto start_leader = [&](SignalSet /*caller_mask*/) {
     return restoration.keep_ids ? resume_with_kept_ids(restoration) : start_restorer(restoration);
   };
-  return supervise(restoration.context, {fork_keeper, start_leader});
+  const auto free_memory = [&] {
+    restoration.snapshot = {};
+    restoration.image.forget_contents();
+    discard_free_memory();
+  };
+  return supervise(restoration.context, {fork_keeper, start_leader, free_memory});
 }
 
 Error resume_here(RestoreContext& restoration) {

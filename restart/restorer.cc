@@ -153,6 +153,7 @@ Error resume_for_keeper(Channel keeper) {
   CR_ASSIGN(ImageReader image,
             ImageReader::from_descriptor(Fd(args.image_descriptor), args.image, header));
   CR_ASSIGN(Snapshot snapshot, read_snapshot(image));
+  image.forget_record();
   RestoreContext restoration{.image = std::move(image),
                              .snapshot = std::move(snapshot),
                              .context = std::move(args.context),

@@ -3,14 +3,20 @@
 #include <sched.h>
 #include <sys/prctl.h>
 
+#include <numeric>
+#include <ranges>
+#include "ckpt/base/sort_unique.h"
+#include "ckpt/proc/memory_limits.h"
 #include "ckpt/state/descriptors.h"
 #include "ckpt/state/files/memfd_program.h"
 #include "ckpt/state/tty/terminal.h"
+#include "ckpt/sys/forced.h"
 #include "restart/memory/carried_files.h"
 #include "restart/prepared_loader.h"
 #include "restart/tree/namespaces.h"
 #include "restart/tree/process_tree.h"
 #include "restart/tree/time_namespace.h"
+#include "restart/tree/turns.h"
 
 namespace cr {
 namespace {
@@ -48,41 +54,69 @@ void log_resumption(const RestoreContext& restoration) {
            has_new_id ? cat("; its process id is now ", own_pid()) : String());
 }
 
-Vector<EarlierChildUsage> sum_child_usage(const Snapshot& snapshot, const Process& parent) {
-  Vector<EarlierChildUsage> sums;
-  Vector<std::pair<int, size_t>> descendants;  // Each with the index of the sum that it adds to.
-  // A parent precedes its children.
-  for (const Process& process : snapshot.processes) {
-    const auto ancestor =
-        std::ranges::find(descendants, process.parent, &std::pair<int, size_t>::first);
-    if (process.parent != parent.pid && ancestor == descendants.end()) continue;
-    const size_t index = ancestor != descendants.end() ? ancestor->second : sums.size();
-    if (index == sums.size()) sums.push_back({process.pid});
-    sums[index].user += process.user_time;
-    sums[index].system += process.system_time;
-    descendants.emplace_back(process.pid, index);
+// The CPU time of each process's children, with that of their descendants.
+class ChildUsage {
+ public:
+  explicit ChildUsage(std::span<const Process> processes) {
+    Vector<std::pair<int, size_t>> indexes;
+    for (const Process& process : processes) {
+      indexes.emplace_back(process.pid, children_.size());
+      children_.push_back({process.parent, {process.pid, process.user_time, process.system_time}});
+    }
+    std::ranges::sort(indexes);
+    // A parent precedes its children.
+    for (const Child& child : std::views::reverse(children_)) {
+      if (child.parent == 0) continue;
+      const auto parent = std::ranges::lower_bound(indexes, std::pair(child.parent, size_t{0}));
+      children_[parent->second].usage.user += child.usage.user;
+      children_[parent->second].usage.system += child.usage.system;
+    }
+    std::ranges::sort(children_, {}, &Child::parent);
   }
-  return sums;
-}
+
+  Vector<EarlierChildUsage> of(const Process& parent) const {
+    Vector<EarlierChildUsage> found;
+    for (const Child& child : std::ranges::equal_range(children_, parent.pid, {}, &Child::parent))
+      found.push_back(child.usage);
+    return found;
+  }
+
+ private:
+  struct Child {
+    int parent;
+    EarlierChildUsage usage;
+  };
+
+  Vector<Child> children_;
+};
+
+// What the keeper prepares for all processes of a restart that keeps ids.
+struct TreeRestart {
+  RestoreBarrier& barrier;
+  InheritedMemory& memory;
+  const ChildUsage child_usage;
+};
 
 RunState run_state_for(const RestoreContext& restoration, const Process& process,
-                       const Staging& staging, int keeper) {
-  return {.context = restoration.context,
-          .leader = restoration.keep_ids ? restoration.snapshot.processes[0].pid : own_pid(),
-          .keeper = keeper,
-          .copied_mappings = list_copied_mappings(staging),
-          .program = restoration.relocate(process.program),
-          .earlier_cpu = restoration.snapshot.host.cpu,
-          .monotonic_step = monotonic_now() - restoration.snapshot.host.monotonic,
-          .kernel_vdso = staging.kernel_vdso,
-          .vector_states = staging.vector_states,
-          .child_usage = sum_child_usage(restoration.snapshot, process)};
+                       const Staging& staging, int keeper, const TreeRestart* tree) {
+  return {
+      .context = restoration.context,
+      .leader = restoration.keep_ids ? restoration.snapshot.processes[0].pid : own_pid(),
+      .keeper = keeper,
+      .copied_mappings = list_copied_mappings(staging),
+      .program = restoration.relocate(process.program),
+      .earlier_cpu = restoration.snapshot.host.cpu,
+      .monotonic_step = monotonic_now() - restoration.snapshot.host.monotonic,
+      .kernel_vdso = staging.kernel_vdso,
+      .vector_states = staging.vector_states,
+      .child_usage = tree != nullptr ? tree->child_usage.of(process) : Vector<EarlierChildUsage>()};
 }
 
 // The memory policy comes first, because a page is placed on a NUMA node when it is first written.
-Result<Staging> stage_with_numa_policy(const RestoreContext& restoration, const Process& process) {
+Result<Staging> stage_with_numa_policy(RestoreContext& restoration, const Process& process,
+                                       InheritedMemory* inherited) {
   if (process.threads[0].has_memory_policy) set_thread_policy(process.threads[0].memory_policy);
-  return stage_memory(restoration, process);
+  return stage_memory(restoration, process, inherited);
 }
 
 // The file that /proc/PID/exe is to lead to. find() runs while the image is still open, and open()
@@ -111,16 +145,18 @@ struct ProgramSource {
 // Restores the state of one process, from its staged memory up to a loader that is ready to be
 // entered. The process must have its own descriptor table.
 Result<PreparedLoader> prepare_process(const RestoreContext& restoration, const Process& process,
-                                       Staging& staging, std::span<const int> open_files,
-                                       int keeper, const RestoreBarrier* barrier) {
+                                       Staging& staging, OpenFileNumbers open_files, int keeper,
+                                       const TreeRestart* tree) {
+  const RestoreBarrier* const barrier = tree != nullptr ? &tree->barrier : nullptr;
   // Changing /proc/PID/exe takes capabilities, which only a restart that keeps ids has.
   CR_ASSIGN(const ProgramSource program,
             barrier != nullptr ? ProgramSource::find(restoration, process) : ProgramSource());
   CR_TRY(finish_staging(staging, restoration, process, open_files));
   CR_TRY(restore_directory(process.attributes, restoration.relocate(process.attributes.directory)));
-  CR_ASSIGN(PreparedLoader loader,
-            PreparedLoader::prepare(staging, process,
-                                    run_state_for(restoration, process, staging, keeper), barrier));
+  CR_ASSIGN(
+      PreparedLoader loader,
+      PreparedLoader::prepare(staging, process,
+                              run_state_for(restoration, process, staging, keeper, tree), barrier));
   CR_TRY(install_descriptors(restoration, process, open_files));
   CR_ASSIGN(Fd program_file, program.open(process));
   loader.set_program(std::move(program_file));
@@ -137,8 +173,7 @@ Result<PreparedLoader> prepare_in_place(RestoreContext& restoration, int keeper)
   const Process& process = restoration.snapshot.processes[0];
   PhaseLog phases("restart");
   raise_descriptor_limit();
-  CR_ASSIGN(Staging staging, stage_with_numa_policy(restoration, process));
-  restoration.comparison_channel = Channel();
+  CR_ASSIGN(Staging staging, stage_with_numa_policy(restoration, process, nullptr));
   CR_TRY(verify_other_contents(restoration));
   phases.finish("stage memory");
 
@@ -146,43 +181,70 @@ Result<PreparedLoader> prepare_in_place(RestoreContext& restoration, int keeper)
   if (keeper != 0) sys(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
   restore_leadership(process);
   take_controlling_terminal(restoration.snapshot, process);
-  CR_ASSIGN(Vector<Fd> files, restore_open_files(restoration));
+  DescriptorStore own_table(INT_MAX);
+  CR_ASSIGN(Vector<StoredFd> files, restore_open_files(restoration, own_table));
   Vector<int> numbers;
-  for (Fd& file : files) numbers.push_back(file.release());
+  for (StoredFd& file : files) numbers.push_back(file.release());
   phases.finish("restore files");
 
   CR_ASSIGN(PreparedLoader loader,
-            prepare_process(restoration, process, staging, numbers, keeper, nullptr));
+            prepare_process(
+                restoration, process, staging, [&](OpenFileId id) { return numbers[id - 1]; },
+                keeper, nullptr));
   phases.finish("prepare the loader");
   return loader;
 }
 
-Result<PreparedLoader> prepare_tree_process(const RestoreContext& restoration,
-                                            const Process& process, RestoreBarrier& barrier) {
-  CR_ASSIGN(Staging staging, stage_with_numa_policy(restoration, process));
-  barrier.arrive(RestoreBarrier::Stage::kMemoryStaged);
-  barrier.await(RestoreBarrier::Stage::kFilesOpened);
-  CR_TRY(check(sys(SYS_unshare, CLONE_FILES), "cannot copy the descriptor table"));
-  barrier.arrive(RestoreBarrier::Stage::kFilesUnshared);
-  // The image reader's worker threads have exited by now, so they hold no id that a thread needs.
-  return prepare_process(restoration, process, staging, barrier.open_files(), 1, &barrier);
+// Until its loader has run, a restorer takes memory beside that of its process. If the limit leaves
+// no room for that, the processes are restored one after another. The job's files then change
+// before all memory is unpacked, so the whole image is verified first.
+bool is_memory_short(const RestoreContext& restoration) {
+  constexpr uint64_t kMemoryPerRestorer = 256 * kKiB;
+  constexpr uint64_t kMemoryForBuffers = 16 * kMiB;
+  const Vector<Process>& processes = restoration.snapshot.processes;
+  if (processes.size() == 1) return false;
+  uint64_t needed = kMemoryForBuffers + processes.size() * kMemoryPerRestorer;
+  for (const Process& process : processes) needed += unshared_size(restoration, process);
+  return forced("little-memory") ||
+         needed > room_before_kill(MemoryGroup::list_own(), processes.size());
 }
 
-// Runs in the keeper. Opens the job's files in the shared descriptor table, and keeps them open
-// until every process has its own copy of the table.
-Status open_files_for_tree(const RestoreContext& restoration, RestoreBarrier& barrier) {
-  CR_ASSIGN(const Vector<Fd> files, restore_open_files(restoration));
-  for (size_t i = 0; i < files.size(); i++) barrier.open_files()[i] = files[i].get();
-  barrier.arrive(RestoreBarrier::Stage::kFilesOpened);
-  return barrier.await_as_keeper(RestoreBarrier::Stage::kFilesUnshared);
+Status verify_all_contents(const RestoreContext& restoration) {
+  Vector<ContentId> all(restoration.image.content_count());
+  std::iota(all.begin(), all.end(), 1);
+  return restoration.image.verify(all);
+}
+
+Result<PreparedLoader> prepare_tree_process(RestoreContext& restoration, const Process& process,
+                                            const TreeRestart& tree) {
+  const size_t index = &process - restoration.snapshot.processes.data();
+  std::optional<Staging> staging;
+  tree.barrier.await_turn(index);
+  if (!tree.barrier.is_memory_short()) {
+    CR_ASSIGN(staging, stage_with_numa_policy(restoration, process, &tree.memory));
+  }
+  tree.barrier.give_turn(kKeeper);
+
+  CR_ASSIGN(const auto files, take_open_files(process, index, tree.barrier));
+  const auto number_of = [&](OpenFileId id) {
+    return std::ranges::lower_bound(files, std::pair(id, INT_MIN))->second;
+  };
+
+  // No thread of the keeper or of another restorer exists now, so none has an id that the job
+  // needs.
+  tree.barrier.await_turn(index);
+  if (!staging) {
+    CR_ASSIGN(staging, stage_with_numa_policy(restoration, process, &tree.memory));
+  }
+  return prepare_process(restoration, process, *staging, number_of, 1, &tree);
 }
 
 // Runs in each living process of the tree, and ends in the loader.
-[[noreturn]] void resume_tree_process(const RestoreContext& restoration, const Process& process,
-                                      RestoreBarrier& barrier) {
-  const Result<PreparedLoader> loader = prepare_tree_process(restoration, process, barrier);
-  if (!loader.ok()) barrier.fail(loader.error());
-  barrier.arrive(RestoreBarrier::Stage::kReady);
+[[noreturn]] void resume_tree_process(RestoreContext& restoration, const Process& process,
+                                      const TreeRestart& tree) {
+  const Result<PreparedLoader> loader = prepare_tree_process(restoration, process, tree);
+  if (!loader.ok()) tree.barrier.fail(loader.error());
+  tree.barrier.give_turn(kKeeper);
   loader->enter();
 }
 
@@ -213,21 +275,32 @@ Result<int> resume_with_kept_ids(RestoreContext& restoration) {
   continue_clocks(restoration);
 
   PhaseLog phases("restart");  // Only the keeper logs phases.
-  CR_ASSIGN(RestoreBarrier barrier, RestoreBarrier::create(snapshot));
-  CR_ASSIGN(const Process* self, fork_process_tree(snapshot, barrier));
-  if (self != nullptr) resume_tree_process(restoration, *self, barrier);
+  CR_TRY(compare_common_files(restoration));
+  const Vector<PlannedFork> plan = plan_forks(snapshot.processes);
+  CR_ASSIGN(RestoreBarrier barrier, RestoreBarrier::create(snapshot, plan.size()));
+  InheritedMemory memory(restoration, number_subtrees(plan));
+  const TreeRestart tree{barrier, memory, ChildUsage(snapshot.processes)};
+  // The records grow with the tree, and each of its forks copies their page tables.
+  discard_free_memory();
+  pack_into_huge_pages();
+  CR_ASSIGN(const Process* self, fork_process_tree(snapshot, plan, barrier, memory));
+  if (self != nullptr) resume_tree_process(restoration, *self, tree);
   CR_TRY(barrier.await_as_keeper(RestoreBarrier::Stage::kFoundersInGroups));
-  reap_session_founders(snapshot);
+  reap_session_founders(plan);
   phases.finish("fork the tree");
 
-  CR_TRY(verify_other_contents(restoration));
-  CR_TRY(barrier.await_as_keeper(RestoreBarrier::Stage::kMemoryStaged));
-  phases.finish("stage memory");
+  const bool is_short = is_memory_short(restoration);
+  if (is_short) barrier.note_memory_is_short();
+  CR_TRY(give_turns(snapshot, barrier, usual_turns_at_once(), [&] {
+    return is_short ? verify_all_contents(restoration) : verify_other_contents(restoration);
+  }));
+  phases.finish(is_short ? "verify the image, as memory is short" : "stage memory");
 
-  CR_TRY(open_files_for_tree(restoration, barrier));
+  CR_TRY(hand_out_open_files(restoration, barrier));
   phases.finish("restore files");
 
-  CR_TRY(barrier.await_as_keeper(RestoreBarrier::Stage::kReady));
+  CR_TRY(
+      give_turns(snapshot, barrier, is_short ? 1 : usual_turns_at_once(), [] { return Status(); }));
   continue_ids_after(highest_id(snapshot));
   drop_temporary_capabilities();
   phases.finish("prepare the loader");

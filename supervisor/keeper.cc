@@ -272,6 +272,8 @@ Error start_and_keep(const JobContext& context, const JobStart& start, Superviso
   }
   CR_ASSIGN(const int leader, start.start_leader(origin.caller_mask));
   sys(SYS_prctl, PR_SET_NAME, String(kKeeperName).c_str());
+  send_message(supervisor, {.kind = KeeperMessage::Kind::kStarted});
+  if (start.free_memory) (*start.free_memory)();
   InputWatch input;
   Vector<int> kept = {supervisor.fd(), link.fd(), signals.get()};
   if (input.fd() >= 0) kept.push_back(input.fd());

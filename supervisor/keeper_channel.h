@@ -42,6 +42,7 @@ struct KeeperMessage {
     kEvicted,
     kAwake,  // Answers each kStopped.
     // To the supervisor.
+    kStarted,
     kStopped,  // `number` is the signal.
     kWakeUp,
     kWarning,

@@ -37,7 +37,7 @@ class Supervisor {
   bool evicted() const { return evicted_; }
 
   // Returns the message with which the keeper ended.
-  KeeperMessage run() {
+  KeeperMessage run(const JobStart& start) {
     for (;;) {
       link_.wait({signals_, keeper_.fd()}, -1);
       link_.serve([&](const SupervisorQuery& query, const Channel& client) {
@@ -47,7 +47,9 @@ class Supervisor {
         send_message(keeper_, {.kind = KeeperMessage::Kind::kSignal, .received = *received});
       }
       while (std::optional<KeeperMessage> message = next_message(keeper_)) {
-        if (message->kind == KeeperMessage::Kind::kStopped) {
+        if (message->kind == KeeperMessage::Kind::kStarted) {
+          if (start.free_memory) (*start.free_memory)();
+        } else if (message->kind == KeeperMessage::Kind::kStopped) {
           mirror_stop(message->number);
         } else if (message->kind == KeeperMessage::Kind::kWarning) {
           log_warning(message->text);
@@ -132,7 +134,7 @@ Result<JobEnd> supervise(JobContext& context, const JobStart& start) {
   close_unused_descriptors({ends.first.fd(), signals.get(), link.fd(), context.lock_descriptor});
 
   Supervisor supervisor(context, ends.first, link, signals.get());
-  KeeperMessage last = supervisor.run();
+  KeeperMessage last = supervisor.run(start);
   if (last.kind != KeeperMessage::Kind::kEndedKeeperStays) {
     int status = 0;
     sys_retry(SYS_wait4, keeper, &status, __WALL, nullptr);

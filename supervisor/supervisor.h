@@ -17,7 +17,7 @@ struct JobEnd {
   bool evicted = false;
 };
 
-// The two steps in which a first start and a restart differ.
+// The steps in which a first start and a restart differ.
 struct JobStart {
   // Runs in the supervisor, and acts as fork() does: it returns 0 in the keeper.
   FunctionRef<Result<int>()> fork_keeper;
@@ -25,6 +25,8 @@ struct JobStart {
   // what the supervisor began with. It may close any descriptor in the processes that it creates;
   // the keeper's own are open until it returns.
   FunctionRef<Result<int>(SignalSet caller_mask)> start_leader;
+  // Runs in both once the leader has started, to free what only the start has needed.
+  std::optional<FunctionRef<void()>> free_memory;
 };
 
 // Makes `ckpt save` recognise this process as a job. Its requests stay pending until supervise()

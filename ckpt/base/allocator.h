@@ -10,6 +10,11 @@ namespace cr {
 // large buffer whose allocation may fail.
 void* allocate(size_t size);
 void deallocate(void* block, size_t size);
+// Gives the pages that hold only freed memory back to the kernel.
+void discard_free_memory();
+// Moves the allocated memory into huge pages where the kernel can, so that fork() has few page
+// table entries to copy.
+void pack_into_huge_pages();
 
 template <class T>
 struct Allocator {

@@ -45,8 +45,9 @@ class StackText {
   const char* c_str() const { return chars_; }
 
  private:
-  char chars_[kCapacity + 1] = {};
+  // The size comes first, so that a short text is all in one page.
   size_t size_ = 0;
+  char chars_[kCapacity + 1] = {};
 };
 
 }  // namespace cr

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include "ckpt/sys/file.h"
 
 namespace cr {
@@ -18,8 +19,8 @@ bool counts_resident_pages(Text line) {
 
 bool is_used_detail(Text line) {
   return counts_resident_pages(line) || line.starts_with("Anonymous:") ||
-         line.starts_with("Swap:") || line.starts_with("ProtectionKey:") ||
-         line.starts_with("VmFlags:");
+         line.starts_with("Swap:") || line.starts_with("Shared_") ||
+         line.starts_with("ProtectionKey:") || line.starts_with("VmFlags:");
 }
 
 // The same as makedev(), which would be a call into libc.
@@ -60,8 +61,18 @@ void parse_detail(Text line, MapsEntry& entry) {
   const uint64_t number = parse_unsigned(take_word(line)).value_or(0);
   if (is_resident) entry.resident += number * kKiB;
   if (key == "Anonymous") entry.anonymous = number * kKiB;
+  if (key == "Shared_Clean" || key == "Shared_Dirty") entry.shared_pages += number * kKiB;
   if (key == "Swap") entry.swapped = number * kKiB;
   if (key == "ProtectionKey") entry.protection_key = number;
+}
+
+// Appends a line of smaps. A count loses its padding and its unit, and is left out if it is zero.
+void append_used_part(String& kept, Text line) {
+  if (!is_detail(line) || line.starts_with("VmFlags:")) return kept.append(line).push_back('\n');
+  if (!is_used_detail(line)) return;
+  const Text key = take_until(line, ':');
+  const Text count = take_word(line);
+  if (count != "0") kept.append(key).append(":").append(count).push_back('\n');
 }
 
 }  // namespace
@@ -71,19 +82,33 @@ bool MapsEntry::has_flag(Text two_letters) const {
   return vm_flags.find(two_letters) != Text::npos;
 }
 
-Result<Vector<MapsEntry>> parse_maps(Text text) {
-  Vector<MapsEntry> entries;
+Status for_each_maps_entry(Text text, FunctionRef<Status(const MapsEntry&)> visit) {
   while (!text.empty()) {
     const Text line = take_until(text, '\n');
-    if (is_detail(line) && !entries.empty()) {
-      parse_detail(line, entries.back());
-    } else if (const auto entry = parse_heading(line)) {
-      entries.push_back(*entry);
-    } else {
-      return failure("cannot understand this line of the memory map: ", quote(line));
-    }
+    std::optional<MapsEntry> entry = parse_heading(line);
+    if (!entry) return failure("cannot understand this line of the memory map: ", quote(line));
+    while (is_detail(text)) parse_detail(take_until(text, '\n'), *entry);
+    CR_TRY(visit(*entry));
   }
+  return {};
+}
+
+Result<Vector<MapsEntry>> parse_maps(Text text) {
+  Vector<MapsEntry> entries;
+  CR_TRY(for_each_maps_entry(text, [&](const MapsEntry& entry) {
+    entries.push_back(entry);
+    return Status();
+  }));
   return entries;
+}
+
+size_t count_mappings(const String& path) {
+  const Fd file = open_file(path, O_RDONLY).value_or({});
+  char text[kPageSize];
+  size_t lines = 0;
+  for (long got = 0; (got = sys_retry(SYS_read, file.get(), text, sizeof text)) > 0;)
+    lines += std::count(text, text + got, '\n');
+  return lines;
 }
 
 Result<String> read_maps(const String& path) {
@@ -96,10 +121,7 @@ Result<String> read_maps(const String& path) {
     if (got < 0) return system_failure(got, "cannot read ", quote(path));
     if (got == 0) return kept;
     Text rest(buffer.data(), filled + got);
-    while (rest.find('\n') != Text::npos) {
-      const Text line = take_until(rest, '\n');
-      if (!is_detail(line) || is_used_detail(line)) kept.append(line).push_back('\n');
-    }
+    while (rest.find('\n') != Text::npos) append_used_part(kept, take_until(rest, '\n'));
     filled = rest.size();
     std::char_traits<char>::move(buffer.data(), rest.data(), filled);
     if (filled == buffer.size()) buffer.resize(2 * filled);

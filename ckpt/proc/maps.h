@@ -1,6 +1,7 @@
 // Reads and parses /proc/PID/maps and /proc/PID/smaps.
 #pragma once
 
+#include "ckpt/base/function_ref.h"
 #include "ckpt/base/range.h"
 #include "ckpt/base/result.h"
 
@@ -19,6 +20,7 @@ struct MapsEntry {
   // From smaps only.
   uint64_t resident = 0;  // Includes hugetlb pages, which smaps lists separately.
   uint64_t anonymous = 0;
+  uint64_t shared_pages = 0;  // The resident bytes that another mapping has too.
   uint64_t swapped = 0;
   uint64_t protection_key = 0;
   Text vm_flags;
@@ -26,9 +28,13 @@ struct MapsEntry {
   bool has_flag(Text two_letters) const;
 };
 
+Status for_each_maps_entry(Text text, FunctionRef<Status(const MapsEntry&)> visit);
 Result<Vector<MapsEntry>> parse_maps(Text text);
 
-// Reads a maps or smaps file, and keeps only the lines that parse_maps() uses, because smaps takes
+// The number of lines in a maps file, which is read without keeping it.
+size_t count_mappings(const String& path);
+
+// Reads a maps or smaps file, and keeps only the words that parse_maps() uses, because smaps takes
 // a kilobyte for each mapping.
 Result<String> read_maps(const String& path);
 

@@ -20,7 +20,7 @@ KernelMemoryPolicy read_policy(uint64_t address, int flags) {
   return policy;
 }
 
-NodeMask mask_of(const Vector<uint32_t>& nodes) {
+NodeMask mask_of(std::span<const uint32_t> nodes) {
   NodeMask mask{};
   for (uint32_t node : nodes) {
     if (node < kMaxNodes) mask[node / 64] |= uint64_t{1} << node % 64;
@@ -33,10 +33,11 @@ long apply_to_usable_nodes(const MemoryPolicy& policy, Apply apply) {
   const long result =
       forced("other-numa-nodes") && !policy.nodes.empty() ? -EINVAL : apply(mask_of(policy.nodes));
   if (result != -EINVAL) return result;
-  const Vector<uint32_t> allowed = to_memory_policy(read_policy(0, MPOL_F_MEMS_ALLOWED)).nodes;
+  const CompactVector<uint32_t> allowed =
+      to_memory_policy(read_policy(0, MPOL_F_MEMS_ALLOWED)).nodes;
   if (allowed.empty()) return result;
   Vector<uint32_t> substitutes;
-  for (uint32_t node : policy.nodes) substitutes.push_back(allowed[node % allowed.size()]);
+  for (uint32_t node : policy.nodes) substitutes.push_back(allowed.data()[node % allowed.size()]);
   return apply(mask_of(substitutes));
 }
 

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "ckpt/base/compact_vector.h"
 #include "ckpt/base/range.h"
 
 namespace cr {
@@ -17,7 +18,7 @@ struct KernelMemoryPolicy {
 // A policy in the form that an image stores.
 struct MemoryPolicy {
   int mode = 0;  // An MPOL_ mode with its MPOL_F_ flags. 0 is MPOL_DEFAULT.
-  Vector<uint32_t> nodes;
+  CompactVector<uint32_t> nodes;
 
   bool operator==(const MemoryPolicy&) const = default;
 

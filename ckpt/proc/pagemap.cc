@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ckpt/base/function_ref.h"
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/forced.h"
 
@@ -25,6 +26,7 @@ constexpr uint64_t kIsFile = 1 << 2, kIsPresent = 1 << 3, kIsSwapped = 1 << 4, k
 constexpr uint64_t kIsGuard = 1 << 8;  // Since Linux 6.15. A guard page also counts as swapped.
 
 // The bits of an entry that is read from the pagemap file.
+constexpr uint64_t kEntryExclusive = 1ULL << 56;
 constexpr uint64_t kEntryGuard = 1ULL << 58, kEntryFile = 1ULL << 61;
 constexpr uint64_t kEntrySwapped = 1ULL << 62, kEntryPresent = 1ULL << 63;
 
@@ -52,9 +54,9 @@ std::optional<PrivatePages> scan(int pagemap, Range range, uint64_t unwanted, ui
   return pages;
 }
 
-Result<PrivatePages> read_entries(int pagemap, Range range) {
-  PrivatePages pages;
-  Vector<uint64_t> entries(std::min<uint64_t>(range.size() / kPageSize, 32768));
+// Calls `visit` with each page's addresses and its entry.
+Status for_each_entry(int pagemap, Range range, FunctionRef<void(Range, uint64_t)> visit) {
+  Vector<uint64_t> entries(std::min<uint64_t>(range.size() / kPageSize, 8192));
   for (uint64_t next = range.start; next < range.end;) {
     const size_t count = std::min<uint64_t>(entries.size(), (range.end - next) / kPageSize);
     const std::span bytes(reinterpret_cast<uint8_t*>(entries.data()), count * sizeof(uint64_t));
@@ -62,13 +64,19 @@ Result<PrivatePages> read_entries(int pagemap, Range range) {
               read_at(pagemap, bytes, next / kPageSize * sizeof(uint64_t), "pagemap"));
     if (got != bytes.size()) return failure("a process of the job ended during the checkpoint");
     for (uint64_t entry : std::span(entries.data(), count)) {
-      if ((entry & (kEntryPresent | kEntrySwapped)) != 0 && (entry & kEntryFile) == 0) {
-        append_range((entry & kEntryGuard) != 0 ? pages.guards : pages.data,
-                     {next, next + kPageSize});
-      }
+      visit({next, next + kPageSize}, entry);
       next += kPageSize;
     }
   }
+  return {};
+}
+
+Result<PrivatePages> read_entries(int pagemap, Range range) {
+  PrivatePages pages;
+  CR_TRY(for_each_entry(pagemap, range, [&](Range page, uint64_t entry) {
+    if ((entry & (kEntryPresent | kEntrySwapped)) != 0 && (entry & kEntryFile) == 0)
+      append_range((entry & kEntryGuard) != 0 ? pages.guards : pages.data, page);
+  }));
   return pages;
 }
 
@@ -85,6 +93,16 @@ Result<PrivatePages> find_private_pages(int pagemap, Range range, PageSearchHint
   // Without PAGEMAP_SCAN, reading the entries of a reserved terabyte takes seconds.
   if (hints.unpopulated && range.size() >= kGiB) return PrivatePages();
   return read_entries(pagemap, range);
+}
+
+Result<Vector<Range>> find_exclusive_pages(int pagemap, std::span<const Range> ranges) {
+  Vector<Range> exclusive;
+  for (const Range range : ranges) {
+    CR_TRY(for_each_entry(pagemap, range, [&](Range page, uint64_t entry) {
+      if ((entry & kEntryExclusive) != 0) append_range(exclusive, page);
+    }));
+  }
+  return exclusive;
 }
 
 }  // namespace cr

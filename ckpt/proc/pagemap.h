@@ -23,4 +23,7 @@ struct PageSearchHints {
 // `pagemap` is a descriptor of the process's /proc/PID/pagemap.
 Result<PrivatePages> find_private_pages(int pagemap, Range range, PageSearchHints hints);
 
+// Returns the addresses within `ranges` whose pages no other process has mapped.
+Result<Vector<Range>> find_exclusive_pages(int pagemap, std::span<const Range> ranges);
+
 }  // namespace cr

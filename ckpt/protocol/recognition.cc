@@ -33,11 +33,11 @@ MarkerPresence look_for_marker(int pid) {
   const String line_end = cat(' ', kMarkerPath, '\n');
   // Try each thread, because a main thread that has exited shows no mappings.
   for (int tid : list_numbered(cat("/proc/", pid, "/task")).value_or({})) {
-    const Result<String> maps = read_file(cat("/proc/", pid, "/task/", tid, "/maps"));
-    if (!maps.ok() && maps.error().code == EACCES) return MarkerPresence::kHidden;
-    if (!maps.ok() || maps->empty()) continue;
-    return maps->find(line_end) != String::npos ? MarkerPresence::kPresent
-                                                : MarkerPresence::kAbsent;
+    const String path = cat("/proc/", pid, "/task/", tid, "/maps");
+    const Result<bool> has_marker = file_contains(path, line_end);
+    if (!has_marker.ok() && has_marker.error().code == EACCES) return MarkerPresence::kHidden;
+    if (has_marker.ok() && *has_marker) return MarkerPresence::kPresent;
+    if (file_contains(path, "\n").value_or(false)) return MarkerPresence::kAbsent;
   }
   return MarkerPresence::kAbsent;
 }

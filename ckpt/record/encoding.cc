@@ -1,5 +1,6 @@
 #include "ckpt/record/encoding.h"
 
+#include <cstring>
 #include "ckpt/sys/pages.h"
 
 namespace cr {
@@ -8,6 +9,8 @@ namespace {
 // The low bit of a field's key says what follows it.
 constexpr uint64_t kNumberKey = 0;
 constexpr uint64_t kBytesKey = 1;
+
+constexpr size_t kLongestVarint = 10;
 
 bool take_varint(ByteView& rest, uint64_t& value) {
   value = 0;
@@ -37,6 +40,23 @@ void Encoder::put_bytes(uint32_t tag, ByteView bytes) {
   put_varint(uint64_t{tag} << 1 | kBytesKey);
   put_varint(bytes.size());
   bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
+}
+
+void Encoder::wrap_in_field(uint32_t tag, size_t start) {
+  const size_t end = bytes_.size();
+  put_varint(uint64_t{tag} << 1 | kBytesKey);
+  put_varint(end - start);
+  uint8_t prefix[2 * kLongestVarint];
+  const size_t size = bytes_.size() - end;
+  std::memcpy(prefix, &bytes_[end], size);
+  std::memmove(bytes_.data() + start + size, &bytes_[start], end - start);
+  std::memcpy(&bytes_[start], prefix, size);
+}
+
+size_t count_fields(ByteView fields, uint64_t tag) {
+  size_t count = 0;
+  for (WireField field; take_field(fields, field);) count += field.tag == tag ? 1 : 0;
+  return count;
 }
 
 // Tries twice the size, because the allocator may round a request up to a power of two.

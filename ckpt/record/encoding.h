@@ -11,6 +11,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "ckpt/base/compact_vector.h"
 #include "ckpt/base/result.h"
 
 namespace cr {
@@ -22,7 +23,8 @@ template <class T>
 concept ByteString = std::is_same_v<T, String> || std::is_same_v<T, Bytes>;
 
 template <class T>
-concept List = !ByteString<T> && std::is_same_v<T, Vector<typename T::value_type>>;
+concept List = !ByteString<T> && (std::is_same_v<T, Vector<typename T::value_type>> ||
+                                  std::is_same_v<T, CompactVector<typename T::value_type>>);
 
 // The integer type that holds a Number.
 template <Number T>
@@ -42,9 +44,9 @@ class Encoder {
     } else if constexpr (List<T>) {
       for (const auto& item : value) (*this)(tag, name, item);
     } else {
-      Encoder inner;
-      const_cast<T&>(value).fields(inner);
-      put_bytes(tag, inner.bytes_);
+      const size_t start = bytes_.size();
+      const_cast<T&>(value).fields(*this);
+      wrap_in_field(tag, start);
     }
   }
 
@@ -54,6 +56,8 @@ class Encoder {
   void put_varint(uint64_t value);
   void put_number(uint32_t tag, uint64_t value);
   void put_bytes(uint32_t tag, ByteView bytes);
+  // Turns the bytes from `start` on into one field, by putting its key and size before them.
+  void wrap_in_field(uint32_t tag, size_t start);
 
   Bytes bytes_;
 };
@@ -69,6 +73,8 @@ struct WireField {
 // Parses the next field and removes it from `rest`. Returns false if the bytes are malformed.
 bool take_field(ByteView& rest, WireField& field);
 
+size_t count_fields(ByteView fields, uint64_t tag);
+
 // Whether `size` bytes can be allocated. A failed allocation ends the process, so a size that comes
 // from an image is tested with this function first.
 bool can_allocate(uint64_t size);
@@ -82,6 +88,7 @@ class Decoder {
   static bool decode(ByteView bytes, Record& record, uint64_t& budget) {
     for (Decoder decoder(budget); !bytes.empty();) {
       if (!take_field(bytes, decoder.field_)) return false;
+      decoder.later_fields_ = bytes;
       record.fields(decoder);
       if (!decoder.valid_) return false;
     }
@@ -109,11 +116,14 @@ class Decoder {
       value.assign(first, first + field_.bytes.size());
       return !field_.is_number;
     } else if constexpr (List<T>) {
-      if (budget_ < sizeof(typename T::value_type)) return false;
-      budget_ -= sizeof(typename T::value_type);
-      const bool must_grow = value.size() == value.capacity();
-      if (must_grow && !can_allocate(2 * value.size() * sizeof(typename T::value_type)))
-        return false;
+      if (value.size() == value.capacity()) {
+        // The list gets its final size at once, since growing would take up to thrice the memory.
+        const uint64_t count = value.size() + 1 + count_fields(later_fields_, field_.tag);
+        const uint64_t size = count * sizeof(typename T::value_type);
+        if (budget_ < size || !can_allocate(size)) return false;
+        budget_ -= size;
+        value.reserve(count);
+      }
       return assign(value.emplace_back());
     } else {
       return !field_.is_number && decode(field_.bytes, value, budget_);
@@ -121,6 +131,7 @@ class Decoder {
   }
 
   WireField field_;
+  ByteView later_fields_;
   uint64_t& budget_;
   bool valid_ = true;
 };

@@ -14,13 +14,13 @@ namespace {
 
 struct DescriptorEntry {
   Holder holder;
-  int fd = -1;
+  FdRef fd;
   int flags = 0;
   FileStatus status{};
   // Among entries with the same identity(), those that share a description have the same value.
   size_t description = 0;
 
-  auto identity() const { return std::tuple(status.st_dev, status.st_ino, flags, fd < 0); }
+  auto identity() const { return std::tuple(status.st_dev, status.st_ino, flags, !fd.valid()); }
 };
 
 auto position(Holder holder) { return std::pair(holder.process, holder.number); }
@@ -34,7 +34,7 @@ Result<Vector<DescriptorEntry>> list_entries(const CaptureContext& capture) {
   Vector<DescriptorEntry> entries;
   for (size_t process = 0; process < capture.processes.size(); process++) {
     for (const LiveDescriptor& live : capture.processes[process].descriptors) {
-      DescriptorEntry entry{.holder = {process, live.number}, .fd = live.duplicate.get()};
+      DescriptorEntry entry{.holder = {process, live.number}, .fd = live.duplicate};
       entry.description = entries.size();
       if (entry.fd >= 0) {
         const long result = sys(SYS_fstat, entry.fd, &entry.status);
@@ -52,12 +52,13 @@ Result<Vector<DescriptorEntry>> list_entries(const CaptureContext& capture) {
 // Returns 0 if the entries share a description. Otherwise returns 1 or 2, which sorts them in an
 // order that the kernel chooses.
 long compare_descriptions(int pid, const DescriptorEntry& a, const DescriptorEntry& b) {
-  return sys(SYS_kcmp, pid, pid, KCMP_FILE, a.fd, b.fd);
+  return a.fd.is(b.fd) ? 0 : sys(SYS_kcmp, pid, pid, KCMP_FILE, a.fd, b.fd);
 }
 
 bool group_by_kcmp(std::span<DescriptorEntry> alike) {
   const int self = own_tid();
-  if (forced("no-kcmp") || compare_descriptions(self, alike[0], alike[1]) < 0) return false;
+  if (forced("no-kcmp") || sys(SYS_kcmp, self, self, KCMP_FILE, alike[0].fd, alike[1].fd) < 0)
+    return false;
   std::ranges::sort(alike, [&](const DescriptorEntry& a, const DescriptorEntry& b) {
     return compare_descriptions(self, a, b) == 1;
   });

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "ckpt/base/sort_unique.h"
 #include "ckpt/state/descriptions.h"
 #include "ckpt/state/files/capture/journal_capture.h"
 #include "ckpt/state/files/streams.h"
@@ -89,7 +90,7 @@ Result<Vector<LiveFile>> find_descriptions_guarded(CaptureContext& capture) {
       !forced("no-kcmp") && sys(SYS_kcmp, own_pid(), own_pid(), KCMP_VM, 0, 0) == 0;
   const auto has_signal_set = [](const LiveProcess& process) {
     return std::ranges::any_of(process.descriptors, [](const LiveDescriptor& live) {
-      return sys(SYS_fcntl, live.duplicate.get(), F_GETSIG) > 0;
+      return sys(SYS_fcntl, live.duplicate, F_GETSIG) > 0;
     });
   };
   if (has_kcmp || std::ranges::none_of(capture.processes, has_signal_set))
@@ -138,6 +139,21 @@ Status restore_status_flags(int fd, const OpenFile& saved) {
                "cannot set the flags of ", quote(saved.label));
 }
 
+// A restart starts under the limit that the job's own caller had, and opens a process's files
+// beside its own.
+Status check_restart_has_room(const Snapshot& snapshot) {
+  const Vector<Limit>& limits = snapshot.context.inherited.limits;
+  const auto limit = std::ranges::find(limits, RLIMIT_NOFILE, &Limit::resource);
+  for (const Process& process : snapshot.processes) {
+    const size_t count = open_files_of(process).size();
+    if (limit == limits.end() || count + kDescriptorsOfRestart <= limit->hard) continue;
+    return failure(quote(process.name), " has ", count, " files open, and a restart needs ",
+                   kDescriptorsOfRestart, " more than that, but ulimit -Hn is ", limit->hard,
+                   "; start the job under a higher limit, or save it when it has fewer files open");
+  }
+  return {};
+}
+
 int lowest_unused_number(const Process& process) {
   int number = 0;
   for (const Descriptor& descriptor : process.descriptors) {
@@ -176,25 +192,29 @@ Status capture_descriptors(CaptureContext& capture) {
     const Vector<LiveFile>& others = kind->claims == nullptr ? files : claimed;
     CR_TRY(capture_kind(capture, *kind, kind == &kStreamKind ? streams : others));
   }
-  return {};
+  return check_restart_has_room(capture.snapshot);
 }
 
-Status check_descriptors(const RestoreContext& restoration) {
+Status check_descriptors(RestoreContext& restoration) {
   const Snapshot& snapshot = restoration.snapshot;
   for (const KindState& state : snapshot.kinds) {
     if (find_kind(state.kind) == nullptr) return unknown_kind(state.kind);
   }
   for (const Process& process : snapshot.processes) CR_TRY(check_numbers(snapshot, process));
-  return for_each_record(
-      snapshot, [&](const Kind& kind, ByteView record) { return kind.check(record, restoration); });
+  return for_each_record(snapshot, [&](const Kind& kind, ByteView record) {
+    if (snapshot.processes.size() > 1 && !kind.needs_finish(record))
+      restoration.kinds_without_finish.push_back(kind.id);
+    return kind.check(record, restoration);
+  });
 }
 
-Result<Vector<Fd>> restore_open_files(const RestoreContext& restoration) {
-  ReopenedFiles reopened(restoration);
+Result<Vector<StoredFd>> restore_open_files(const RestoreContext& restoration,
+                                            DescriptorStore& store) {
+  ReopenedFiles reopened(restoration, store);
   CR_TRY(for_each_record(restoration.snapshot, [&](const Kind& kind, ByteView record) {
     return kind.restore(record, reopened);
   }));
-  Vector<Fd> files = reopened.take();
+  Vector<StoredFd> files = reopened.take();
   for (size_t index = 0; index < files.size(); index++) {
     const OpenFile& saved = restoration.snapshot.open_files[index];
     if (!files[index].valid()) {
@@ -203,18 +223,16 @@ Result<Vector<Fd>> restore_open_files(const RestoreContext& restoration) {
     if (saved.kind != kStreamKind.id) CR_TRY(restore_status_flags(files[index].get(), saved));
   }
   CR_TRY(follow_new_redirections(restoration, files));
+  CR_TRY(store.status());
   return files;
 }
 
 Status install_descriptors(const RestoreContext& restoration, const Process& process,
-                           std::span<const int> open_files) {
+                           OpenFileNumbers open_files) {
   Vector<Renumbering> moves;
   for (const Descriptor& descriptor : process.descriptors) {
-    if (descriptor.open_file - 1 >= open_files.size()) {
-      return failure("the image is damaged: descriptor ", descriptor.number, " has no file");
-    }
     moves.push_back(
-        {open_files[descriptor.open_file - 1], descriptor.number, descriptor.close_on_exec});
+        {open_files(descriptor.open_file), descriptor.number, descriptor.close_on_exec});
   }
   const int log = log_descriptor();
   const int new_log = sys(SYS_fcntl, log, F_GETFD) < 0 ? -1 : lowest_unused_number(process);
@@ -224,8 +242,19 @@ Status install_descriptors(const RestoreContext& restoration, const Process& pro
   CR_TRY(renumber_descriptors(std::move(moves)));
   set_log_descriptor(new_log);
   return for_each_record(restoration.snapshot, [&](const Kind& kind, ByteView record) {
-    return kind.finish(record, restoration, process);
+    const bool is_needed = std::ranges::count(restoration.kinds_without_finish, kind.id) == 0;
+    return is_needed ? kind.finish(record, restoration, process) : Status();
   });
+}
+
+Vector<OpenFileId> open_files_of(const Process& process) {
+  Vector<OpenFileId> ids;
+  for (const Descriptor& descriptor : process.descriptors) ids.push_back(descriptor.open_file);
+  for (const Mapping& mapping : process.mappings) {
+    if (mapping.open_file != kNoOpenFile) ids.push_back(mapping.open_file);
+  }
+  sort_and_deduplicate(ids);
+  return ids;
 }
 
 Text kind_name(uint32_t kind) {

@@ -17,25 +17,34 @@ Status capture_descriptors(CaptureContext& capture);
 // A restart calls check_descriptors(), restore_open_files(), attach_system_v() and
 // install_descriptors(), in that order.
 
-// Reports every reason to refuse the restart that can be known in advance. Changes nothing, and
-// runs before any new namespace is entered.
-Status check_descriptors(const RestoreContext& restoration);
+// Reports every reason to refuse the restart that can be known in advance. Changes nothing outside
+// `restoration`, and runs before any new namespace is entered.
+Status check_descriptors(RestoreContext& restoration);
 
 // Rolls the job's own files back to the checkpoint and opens every open file description again.
 // Returns the descriptions, indexed by OpenFileId minus one. Runs once, after the whole image has
 // been verified and all processes exist, but before their other threads do. Descriptors 0, 1 and 2
 // must be the restarter's standard streams.
-Result<Vector<Fd>> restore_open_files(const RestoreContext& restoration);
+Result<Vector<StoredFd>> restore_open_files(const RestoreContext& restoration,
+                                            DescriptorStore& store);
+
+// Returns the descriptor that an open file has in the calling process.
+using OpenFileNumbers = FunctionRef<int(OpenFileId)>;
 
 // Moves the process's descriptors to their saved numbers and closes all others, including the
 // image. Then runs each kind's finish(), which takes locks, fills epoll sets and so on. Runs in
-// each process once it has its own copy of the descriptor table. `open_files` holds the descriptors
-// that restore_open_files() returned.
+// each process once it has its own copy of the descriptor table.
 //
 // The only extra descriptor that stays open is ckpt's log. Afterwards log_descriptor() is a number
 // that the job does not use, or -1.
 Status install_descriptors(const RestoreContext& restoration, const Process& process,
-                           std::span<const int> open_files);
+                           OpenFileNumbers open_files);
+
+// The open files that the process has descriptors or mappings of, sorted.
+Vector<OpenFileId> open_files_of(const Process& process);
+
+// A restart needs this many descriptors in a process beside those.
+inline constexpr size_t kDescriptorsOfRestart = 24;
 
 // These two serve `ckpt inspect`.
 Text kind_name(uint32_t kind);

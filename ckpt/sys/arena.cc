@@ -8,6 +8,7 @@
 
 #include "ckpt/sys/futex.h"
 #include "ckpt/sys/log.h"
+#include "ckpt/sys/pages.h"
 #include "ckpt/sys/process_local.h"
 
 namespace cr {
@@ -46,6 +47,37 @@ class Arena {
     const LockGuard locked(mutex_);
     FreeBlock*& first = free_by_size_class_[size_class(size)];
     first = new (block) FreeBlock{first};
+  }
+
+  // The free lists run through the discarded pages, so their blocks are not used again. Larger
+  // blocks were discarded when they were freed. Only the start of the first region is searched,
+  // which is all that a process uses unless it is huge.
+  void discard_free_pages() {
+    const LockGuard locked(mutex_);
+    if (region_count_ == 0) return;
+    uint16_t free_bytes[4096] = {};
+    const uint64_t start = regions_[0].start;
+    const Range searched{start,
+                         std::min(regions_[0].end, start + std::size(free_bytes) * kPageSize)};
+    for (size_t index = 0; index < size_class(kMinSizeToDiscard); index++) {
+      for (FreeBlock* block = std::exchange(free_by_size_class_[index], nullptr); block != nullptr;
+           block = block->next) {
+        const uint64_t end = address_of(block) + (size_t{1} << index);
+        for (uint64_t at = address_of(block); at < end && searched.contains(at);) {
+          const uint64_t next = std::min(end, round_down(at, kPageSize) + kPageSize);
+          free_bytes[(at - start) / kPageSize] += next - at;
+          at = next;
+        }
+      }
+    }
+    const auto is_free = [](uint16_t bytes) { return bytes == kPageSize; };
+    for (uint16_t* last = free_bytes; last != std::end(free_bytes);) {
+      uint16_t* const first = std::find_if(last, std::end(free_bytes), is_free);
+      last = std::find_if_not(first, std::end(free_bytes), is_free);
+      if (first == last) continue;
+      sys(SYS_madvise, start + (first - free_bytes) * kPageSize, (last - first) * kPageSize,
+          MADV_DONTNEED);
+    }
   }
 
   // Each region leaves the list before it is unmapped. Another thread may fork meanwhile, and its
@@ -105,10 +137,13 @@ void deallocate(void* block, size_t size) {
   arenas.get().deallocate(block, size);
 }
 
-bool reserve_arena(size_t size) {
-  memory_owner = own_pid();
-  return arenas.get().reserve(size);
+void discard_free_memory() { arenas.get().discard_free_pages(); }
+
+void pack_into_huge_pages() {
+  for (const Range region : arenas.get().regions()) collapse_to_huge_pages(region);
 }
+
+bool reserve_arena(size_t size) { return arenas.get().reserve(size); }
 
 Vector<Range> arena_ranges() {
   Vector<Range> ranges;

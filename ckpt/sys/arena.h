@@ -8,7 +8,7 @@
 namespace cr {
 
 // Maps at least `size` bytes in advance, so that allocations up to that total cannot fail. Returns
-// false if the kernel refuses. After this call, a helper process that shares the caller's address
+// false if the kernel refuses. A helper process that shares the caller's address
 // space allocates from a second arena. The caller can then go on even if the helper runs out of
 // memory or is killed.
 bool reserve_arena(size_t size);

@@ -123,6 +123,10 @@ Status Channel::send(uint32_t type, ByteView body, std::span<const int> descript
     std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
   }
   long sent = send_with_retries(SYS_sendmsg, fd(), &message, MSG_NOSIGNAL);
+  if (sent == -ETOOMANYREFS) {
+    return transient_failure(
+        "this user has too many descriptors in flight between processes; raise ulimit -n");
+  }
   if (sent <= 0 && sent != -ENOBUFS && sent != -ENOMEM) return lost_peer(sent);
   for (; sent > 0 && !body.empty(); body = body.subspan(std::max(sent, 0L))) {
     sent = send_with_retries(SYS_sendto, fd(), body.data(), body.size(), MSG_NOSIGNAL, nullptr, 0);

@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "ckpt/sys/file.h"
+#include "ckpt/sys/stored_fd.h"
 
 namespace cr {
 
@@ -36,9 +36,12 @@ class Channel {
   static Result<Channel> accept(int listener);
 
   Channel() = default;
-  explicit Channel(Fd socket) : socket_(std::move(socket)) {}
+  explicit Channel(StoredFd socket) : socket_(std::move(socket)) {}
 
   int fd() const { return socket_.get(); }
+  bool is_open() const { return socket_.valid(); }
+  // Gives up the socket without closing it.
+  int release() { return socket_.release(); }
   int peer_pid() const;
 
   Status send(uint32_t type, ByteView body = {}, std::span<const int> descriptors = {}) const;
@@ -48,7 +51,7 @@ class Channel {
  private:
   Status check_peer() const;
 
-  Fd socket_;
+  StoredFd socket_;
 };
 
 // Waits until `fd` is readable or its peer has closed it. Returns false after `timeout`

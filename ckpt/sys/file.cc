@@ -91,6 +91,19 @@ Result<String> read_file(const String& path) {
   }
 }
 
+Result<bool> file_contains(const String& path, Text wanted) {
+  CR_ASSIGN(const Fd file, open_file(path, O_RDONLY));
+  char text[2 * kPageSize];
+  for (size_t kept = 0;;) {
+    const long got = sys_retry(SYS_read, file.get(), text + kept, sizeof text - kept);
+    if (got < 0) return system_failure(got, "cannot read ", quote(path));
+    const Text window(text, kept + got);
+    if (got == 0 || window.find(wanted) != Text::npos) return got != 0;
+    kept = std::min(window.size(), wanted.size());
+    std::char_traits<char>::move(text, window.data() + window.size() - kept, kept);
+  }
+}
+
 Status write_file(const String& path, Text text) {
   CR_ASSIGN(const Fd file, open_file(path, O_WRONLY));
   return write_all(file.get(), bytes_of(text), path);

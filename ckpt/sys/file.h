@@ -50,6 +50,8 @@ Result<FileStatus> status_of(const String& path, int at_flags = 0);
 bool names_open_file(const String& path, int fd, int at_flags = 0);
 
 Result<String> read_file(const String& path);
+// Searches a file of any size for a short text, without holding the file in memory.
+Result<bool> file_contains(const String& path, Text wanted);
 Status write_file(const String& path, Text text);  // The file must exist, as under /proc.
 Result<String> read_link(const String& path);
 Result<String> current_directory();

@@ -12,22 +12,22 @@ namespace cr {
 // feature.
 inline constexpr Text kForcedSwitches[] = {
     // Writing and reading images.
-    "direct-io", "direct-io-refused", "fast-disk", "large-blocks", "no-avx2", "no-direct-io",
+    "direct-io", "direct-io-refused", "frequent-syncs", "large-blocks", "no-avx2", "no-direct-io",
     "no-directory-sync", "no-fallocate", "no-huge-pages", "no-prefault", "no-sync-file-range",
-    "no-worker-threads", "slow-disk", "sync-fails",
+    "no-worker-threads", "sync-fails",
     // Files and the journal.
     "another-boot", "few-temporary-bytes", "new-dprintf", "no-links", "no-shared-mappings",
     "no-stdio-hooks", "no-tmpfile", "no-xattr", "remote-files", "small-journal",
     // Capturing a job.
     "no-barrier-list", "no-children-file", "no-close-range", "no-filter-count", "no-fork",
     "no-guard-process", "no-headroom", "no-kcmp", "no-merged-libc", "no-pagemap-scan", "no-pidfd",
-    "no-tid-address", "rdma-present",
+    "no-tid-address", "rdma-present", "store-descriptors",
     // Sockets, events and IPC objects.
     "no-buffer-lock", "no-eventfd-mode", "no-inotify-next", "no-ipc-next-id", "no-large-buffers",
     "no-msg-copy", "no-scm-count", "no-timer-ids", "no-timerfd-ticks", "no-unix-diag",
     // Restarting.
     "convert-vector-state", "foreign-vdso", "no-files-on-disk", "no-guards", "no-mm-map",
-    "no-own-id-limit", "no-program-host", "no-set-tid", "no-timens", "no-userns",
+    "little-memory", "no-own-id-limit", "no-program-host", "no-set-tid", "no-timens", "no-userns",
     "other-numa-nodes"};
 
 // Returns the size of the table if there is no such switch.

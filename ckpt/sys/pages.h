@@ -12,10 +12,10 @@ namespace cr {
 // Owns zero-filled anonymous memory: a stack, or a buffer so large that its allocation may fail.
 class Pages {
  public:
-  static Result<Pages> map(size_t size, int sharing = MAP_PRIVATE) {
+  static Result<Pages> map(size_t size, int flags = MAP_PRIVATE, uint64_t hint = 0) {
     size = round_up(size, kPageSize);
     const long start =
-        sys(SYS_mmap, 0, size, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
+        sys(SYS_mmap, hint, size, PROT_READ | PROT_WRITE, flags | MAP_ANONYMOUS, -1, 0);
     if (start < 0) return system_failure(start, "cannot get ", human_size(size), " to work in");
     return Pages(Range{static_cast<uint64_t>(start), start + size});
   }
@@ -40,5 +40,13 @@ class Pages {
  private:
   Range range_;
 };
+
+// Replaces the pages of each whole huge page within `range` that has any. This needs Linux 6.1, and
+// leaves no flag on the mapping.
+inline long collapse_to_huge_pages(Range range) {
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE
+  const Range whole{round_up(range.start, kHugePageSize), round_down(range.end, kHugePageSize)};
+  return whole.empty() ? 0 : sys(SYS_madvise, whole.start, whole.size(), kCollapse);
+}
 
 }  // namespace cr

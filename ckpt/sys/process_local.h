@@ -3,20 +3,27 @@
 // A ProcessLocal holds one value for the process that owns the memory, and one for its helpers.
 #pragma once
 
+#include "ckpt/base/range.h"
 #include "ckpt/sys/syscall.h"
 
 namespace cr {
 
-// The process that owns the memory while a checkpoint is under way. At other times this is 0 and
+// The process that owns the memory while it has a saver. At other times this is 0 and
 // there are no helpers, which spares a getpid() at each use.
 inline int memory_owner = 0;
+// The saver's own stack. Code that runs there needs no getpid() either.
+inline Range helper_stack;
 
 template <class T>
 struct ProcessLocal {
   T of_owner;
   T of_helper;
 
-  T& get() { return memory_owner == 0 || memory_owner == own_pid() ? of_owner : of_helper; }
+  T& get() {
+    if (memory_owner == 0) return of_owner;
+    if (helper_stack.contains(address_of(__builtin_frame_address(0)))) return of_helper;
+    return memory_owner == own_pid() ? of_owner : of_helper;
+  }
 };
 
 }  // namespace cr

@@ -28,7 +28,7 @@ ByteView SavedMemory::block_from(uint64_t address) {
   if (!blocks_.contains(start)) {
     Bytes block(std::min(kBlockSize, mapping->range.end - start));
     if (!untouched && read_status_.ok())
-      read_status_ = job.image.read(mapping->content, offset, block);
+      read_status_ = job.image.read(mapping->content, mapping->content_offset + offset, block);
     if (!read_status_.ok()) return {};
     if (blocks_.size() == kMaxBlocks) blocks_.clear();
     blocks_[start] = std::move(block);

@@ -21,7 +21,7 @@ uint64_t size_in_core(const ImageReader& image, const Mapping& mapping) {
   }
   if (mapping.backing != Backing::kAnonymous) return mapping.range.size();
   const Vector<Range> extents = image.extents(mapping.content);
-  return extents.empty() ? 0 : extents.back().end;
+  return extents.empty() ? 0 : extents.back().end - mapping.content_offset;
 }
 
 Elf64_Phdr load_header(const ImageReader& image, const Mapping& mapping, uint64_t offset) {

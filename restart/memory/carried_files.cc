@@ -37,10 +37,9 @@ bool may_be_on_disk(const Mapping& mapping) {
          mapping.content != kNoContent && mapping.scratch.empty() && !forced("no-files-on-disk");
 }
 
-void CarriedFiles::receive_comparison() {
-  if (restoration_.comparison_channel.fd() < 0) return;
-  const Result<Message> message = restoration_.comparison_channel.receive();
-  if (message.ok()) compared_by_keeper_ = decode<FileComparison>(message->body).value_or({}).files;
+bool is_known_unchanged(const RestoreContext& restoration, const Mapping& mapping) {
+  return std::ranges::binary_search(restoration.unchanged_files, mapping.content, {},
+                                    &UnchangedFile::content);
 }
 
 void CarriedFiles::open(const String& name) {
@@ -100,7 +99,7 @@ bool CarriedFiles::is_unchanged(const Mapping& mapping) {
   const UnchangedFile file{mapping.content, status_.st_dev, status_.st_ino,
                            to_nanoseconds(status_.st_ctim)};
   if (covers(mapping)) {
-    if (is_among(file, compared_by_keeper_)) return true;
+    if (is_among(file, restoration_.unchanged_files)) return true;
     if (restoration_.image.matches(mapping.content, file_.get(), mapping.offset)) {
       compared_.push_back(file);
       return true;
@@ -110,13 +109,14 @@ bool CarriedFiles::is_unchanged(const Mapping& mapping) {
   return false;
 }
 
-bool CarriedFiles::map_if_unchanged(const Mapping& mapping, uint64_t address) {
+bool CarriedFiles::map_file(const Mapping& mapping, uint64_t address) {
   const int flags = MAP_FIXED | (mapping.shared ? MAP_SHARED : MAP_PRIVATE);
-  return is_unchanged(mapping) && sys(SYS_mmap, address, mapping.range.size(), mapping.protection,
-                                      flags, file_.get(), mapping.offset) >= 0;
+  return sys(SYS_mmap, address, mapping.range.size(), mapping.protection, flags, file_.get(),
+             mapping.offset) >= 0;
 }
 
 Result<Vector<UnchangedFile>> CarriedFiles::verify_copies() {
+  std::ranges::sort(compared_, {}, &UnchangedFile::content);
   Vector<ContentId> contents;
   for (const UnchangedFile& file : compared_) contents.push_back(file.content);
   CR_TRY(restoration_.image.verify(contents));
@@ -137,6 +137,26 @@ void send_file_comparison(const RestoreContext& restoration, const Process& proc
   // If a copy in the image is damaged, report no files. The restorer then unpacks the copy, and
   // finds and reports the damage itself.
   ignore(restorer.send(0, encode(FileComparison{files.verify_copies().value_or({})})));
+}
+
+void receive_file_comparison(RestoreContext& restoration) {
+  const Channel keeper = std::exchange(restoration.comparison_channel, {});
+  if (!keeper.is_open()) return;
+  const Result<Message> message = keeper.receive();
+  if (message.ok())
+    restoration.unchanged_files = decode<FileComparison>(message->body).value_or({}).files;
+}
+
+Status compare_common_files(RestoreContext& restoration) {
+  Vector<uint32_t> uses(restoration.image.content_count() + size_t{1});
+  CarriedFiles files(restoration, restoration.snapshot.processes[0]);
+  for (const Process& process : restoration.snapshot.processes) {
+    for (const Mapping& mapping : process.mappings) {
+      if (++uses[mapping.content] == 2) files.is_unchanged(mapping);
+    }
+  }
+  CR_ASSIGN(restoration.unchanged_files, files.verify_copies());
+  return {};
 }
 
 String find_unchanged_program(const RestoreContext& restoration, const Process& process) {

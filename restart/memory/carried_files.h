@@ -9,27 +9,10 @@
 
 namespace cr {
 
-// A content of the image that was found to equal its part of a file on disk, and the identity of
-// that file at the time.
-struct UnchangedFile {
-  ContentId content = kNoContent;
-  uint64_t device = 0;
-  uint64_t inode = 0;
-  int64_t changed_at = 0;
-
-  bool operator==(const UnchangedFile&) const = default;
-
-  template <class V>
-  void fields(V& v) {
-    v(1, "content", content);
-    v(2, "device", device);
-    v(3, "inode", inode);
-    v(4, "changed_at", changed_at);
-  }
-};
-
 // Whether the mapping is an unmodified part of a carried file, so that the file on disk may serve.
 bool may_be_on_disk(const Mapping& mapping);
+
+bool is_known_unchanged(const RestoreContext& restoration, const Mapping& mapping);
 
 // Compares one process's carried files with the files on disk, and maps the equal ones.
 class CarriedFiles {
@@ -37,14 +20,10 @@ class CarriedFiles {
   CarriedFiles(const RestoreContext& restoration, const Process& process)
       : restoration_(restoration), process_(process) {}
 
-  // If the keeper has been comparing the files in parallel, waits for its result, so that this
-  // process does not compare and verify the same files again.
-  void receive_comparison();
-
   bool is_unchanged(const Mapping& mapping);
-  // Maps the file on disk at the unused `address` if it equals the image's copy. After a failure,
-  // the caller must map over whatever is left at `address`.
-  bool map_if_unchanged(const Mapping& mapping, uint64_t address);
+  // After is_unchanged(), maps the file on disk at `address`. After a failure, the caller must map
+  // over whatever is left there.
+  bool map_file(const Mapping& mapping, uint64_t address);
   // Verifies the checksums of the image's copies of the files that this object found unchanged,
   // since those copies are never unpacked. Returns the files.
   Result<Vector<UnchangedFile>> verify_copies();
@@ -63,7 +42,6 @@ class CarriedFiles {
 
   const RestoreContext& restoration_;
   const Process& process_;
-  Vector<UnchangedFile> compared_by_keeper_;  // Sorted by content id.
   Vector<UnchangedFile> compared_;
   String other_libc_;
   String name_;
@@ -72,9 +50,17 @@ class CarriedFiles {
 };
 
 // Runs in the keeper while the restorer starts. Compares the process's carried files with those on
-// disk, and sends the result for CarriedFiles::receive_comparison().
+// disk, and sends the result for receive_file_comparison().
 void send_file_comparison(const RestoreContext& restoration, const Process& process,
                           const Channel& restorer);
+
+// If the keeper has been comparing the files in parallel, waits for its result, so that this
+// process does not compare and verify the same files again.
+void receive_file_comparison(RestoreContext& restoration);
+
+// Runs in the keeper of a tree. Compares the carried files that several processes have in common,
+// so that they need not each do it.
+Status compare_common_files(RestoreContext& restoration);
 
 // Returns the path of the process's program if the file there is unchanged, or else an empty
 // string.

@@ -140,18 +140,47 @@ Status protect(const StagedMapping& staged) {
   return {};
 }
 
-Status prepare_to_load(StagedMapping& staged, const Process& process,
-                       Vector<Destination>& destinations) {
-  const Mapping& mapping = *staged.saved;
-  CR_TRY(map_anonymous(mapping, staged.address));
-  staged.is_anonymous = true;
-  if (mapping.content == kNoContent) return {};
-  const bool small_pages = mapping.has(kNoHugePages) || mapping.has(kGrowsDown) ||
-                           mapping.backing == Backing::kFile ||
-                           process.attributes.huge_pages_disabled;
-  destinations.push_back({mapping.content, pointer_to(staged.address), !small_pages});
-  return {};
-}
+// Collects the mappings whose content is to be unpacked, and unpacks many at a time.
+class ContentLoader {
+ public:
+  ContentLoader(const ImageReader& image, const Process& process)
+      : image_(image), process_(process) {}
+
+  Status add(StagedMapping& staged) {
+    const Mapping& mapping = *staged.saved;
+    if (staged.origins != nullptr) {
+      advise(mapping, staged.address);
+      CR_TRY(discard_pages_of_others(staged));
+    } else {
+      CR_TRY(map_anonymous(mapping, staged.address));
+    }
+    staged.is_anonymous = true;
+    if (mapping.content == kNoContent) return {};
+    destinations_.push_back(destination_of(mapping, process_, staged.address, staged.origins));
+    return destinations_.size() < kMostAtOnce ? Status() : flush();
+  }
+
+  Status flush() { return image_.load(std::exchange(destinations_, {})); }
+
+ private:
+  static constexpr size_t kMostAtOnce = 4096;
+
+  // Inherited memory may have pages where this process has none.
+  Status discard_pages_of_others(const StagedMapping& staged) const {
+    const Mapping& mapping = *staged.saved;
+    const uint64_t hole = mapping.content_offset;
+    for (const Range gap :
+         subtract({hole, hole + mapping.range.size()}, image_.extents(mapping.content))) {
+      CR_TRY(check(sys(SYS_madvise, staged.address + gap.start - hole, gap.size(), MADV_DONTNEED),
+                   "cannot clear the job's memory"));
+    }
+    return {};
+  }
+
+  const ImageReader& image_;
+  const Process& process_;
+  Vector<Destination> destinations_;
+};
 
 // Keeps the kernel from merging the anonymous copy of a file with its neighbours, by giving it
 // advice that they lack. This protects images with an older runtime, which is recognised by a field
@@ -165,42 +194,53 @@ void prevent_merging_for_older_runtime(const Staging& staging, const Snapshot& s
   }
 }
 
+void choose_addresses(Staging& staging, const Process& process, InheritedMemory* inherited) {
+  staging.mappings.reserve(process.mappings.size());
+  for (const Mapping& mapping : process.mappings) {
+    const uint64_t address = staging.area.take(mapping.range.size(), mapping.range.start).start;
+    staging.mappings.push_back(
+        {&mapping, address, inherited != nullptr ? inherited->move_to(mapping, address) : nullptr});
+  }
+  if (inherited != nullptr) inherited->unmap_regions();
+}
+
 Status place_own_memory(Staging& staging, const RestoreContext& restoration,
                         const Process& process) {
-  Vector<Destination> destinations;
-  for (const Mapping& mapping : process.mappings) {
-    StagedMapping& staged = staging.mappings.emplace_back(StagedMapping{&mapping});
-    staged.address = staging.area.take(mapping.range.size(), mapping.range.start).start;
+  ContentLoader loader(restoration.image, process);
+  for (StagedMapping& staged : staging.mappings) {
+    const Mapping& mapping = *staged.saved;
     const bool is_mapped_later =
         mapping.content == kNoContent &&
         (mapping.backing == Backing::kFile || mapping.backing == Backing::kSystemV);
     if (mapping.backing == Backing::kMarker) {
       CR_TRY(check(map_marker(staged.address), "cannot mark the process as a job"));
     } else if (!is_mapped_later && !may_be_on_disk(mapping)) {
-      CR_TRY(prepare_to_load(staged, process, destinations));
+      CR_TRY(loader.add(staged));
     }
   }
-  return restoration.image.load(destinations);
+  return loader.flush();
 }
 
 // Runs after the other memory is unpacked, so that the keeper has had time to compare the files.
-Status place_carried_files(Staging& staging, const RestoreContext& restoration,
-                           const Process& process) {
+Status place_carried_files(Staging& staging, RestoreContext& restoration, const Process& process) {
+  receive_file_comparison(restoration);
   CarriedFiles files(restoration, process);
-  files.receive_comparison();
-  Vector<Destination> destinations;
+  ContentLoader loader(restoration.image, process);
   for (StagedMapping& staged : staging.mappings) {
     if (!may_be_on_disk(*staged.saved)) continue;
-    staged.is_protected = files.map_if_unchanged(*staged.saved, staged.address);
+    if (files.is_unchanged(*staged.saved)) {
+      staged.origins = nullptr;
+      staged.is_protected = files.map_file(*staged.saved, staged.address);
+    }
     if (staged.is_protected) {
       advise(*staged.saved, staged.address);
     } else {
-      CR_TRY(prepare_to_load(staged, process, destinations));
+      CR_TRY(loader.add(staged));
     }
   }
   if (&process == restoration.snapshot.processes.data()) files.warn_if_libc_differs();
   CR_TRY(files.verify_copies());
-  return restoration.image.load(destinations);
+  return loader.flush();
 }
 
 }  // namespace
@@ -217,11 +257,13 @@ std::span<uint8_t> Staging::memory_at(uint64_t address) const {
   return {pointer_to(staged->address + (address - range.start)), range.end - address};
 }
 
-Result<Staging> stage_memory(const RestoreContext& restoration, const Process& process) {
+Result<Staging> stage_memory(RestoreContext& restoration, const Process& process,
+                             InheritedMemory* inherited) {
   CR_ASSIGN(const String text, read_maps("/proc/thread-self/maps"));
   CR_ASSIGN(const Vector<MapsEntry> restorer_maps, parse_maps(text));
   CR_ASSIGN(const StagingArea area, StagingArea::find(process.mappings, restorer_maps));
   Staging staging{area};
+  choose_addresses(staging, process, inherited);
   CR_TRY(place_own_memory(staging, restoration, process));
   CR_TRY(place_carried_files(staging, restoration, process));
   for (const StagedMapping& staged : staging.mappings) {
@@ -235,17 +277,17 @@ Result<Staging> stage_memory(const RestoreContext& restoration, const Process& p
 }
 
 Status finish_staging(Staging& staging, const RestoreContext& restoration, const Process& process,
-                      std::span<const int> open_files) {
+                      OpenFileNumbers open_files) {
   CarriedFiles files(restoration, process);
+  staging.moves.reserve(staging.moves.size() + staging.mappings.size());
   bool has_all_guards = true;
   for (StagedMapping& staged : staging.mappings) {
     const Mapping& mapping = *staged.saved;
     if (staged.address == 0) continue;
     if (mapping.backing == Backing::kFile || mapping.backing == Backing::kSystemV) {
-      CR_TRY(
-          mapping.backing == Backing::kFile
-              ? map_file(mapping, staged.address, open_files[mapping.open_file - 1], staging.area)
-              : attach_system_v(restoration, mapping, staged.address));
+      CR_TRY(mapping.backing == Backing::kFile
+                 ? map_file(mapping, staged.address, open_files(mapping.open_file), staging.area)
+                 : attach_system_v(restoration, mapping, staged.address));
       staged.is_anonymous = false;
       advise(mapping, staged.address);
       wipe_scratch(mapping, staged.address);
@@ -274,6 +316,7 @@ Vector<Mapping> list_copied_mappings(const Staging& staging) {
     copy.content = kNoContent;
     copy.scratch.clear();
     copy.guards.clear();
+    copy.exclusive.clear();
   }
   return copied_mappings;
 }

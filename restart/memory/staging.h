@@ -2,15 +2,19 @@
 // loader only has to move it into place.
 #pragma once
 
+#include "ckpt/state/descriptors.h"
 #include "ckpt/state/kind/restore_context.h"
 #include "restart/loader/plan.h"
+#include "restart/memory/inherited_memory.h"
 #include "restart/memory/staging_area.h"
 
 namespace cr {
 
 struct StagedMapping {
   const Mapping* saved = nullptr;
-  uint64_t address = 0;       // 0 if nothing is staged for it.
+  uint64_t address = 0;  // 0 if nothing is staged for it.
+  // Set if the memory there was inherited from the parent's restorer.
+  PageOrigin* origins = nullptr;
   bool is_anonymous = false;  // Anonymous memory stays writable until finish_staging().
   bool is_protected = false;  // Already mapped with its final protection.
 };
@@ -29,12 +33,14 @@ struct Staging {
 };
 
 // Unpacks and verifies the contents of all the process's mappings. Changes none of the job's files.
-Result<Staging> stage_memory(const RestoreContext& restoration, const Process& process);
+// `inherited` is null for a process that resumes in place.
+Result<Staging> stage_memory(RestoreContext& restoration, const Process& process,
+                             InheritedMemory* inherited);
 
 // Creates the mappings that need the job's open files, gives every mapping its protection and
 // advice, and lists the moves for the loader.
 Status finish_staging(Staging& staging, const RestoreContext& restoration, const Process& process,
-                      std::span<const int> open_files);
+                      OpenFileNumbers open_files);
 
 // Lists the mappings that are restored as anonymous copies although the job's were not anonymous.
 Vector<Mapping> list_copied_mappings(const Staging& staging);

@@ -155,4 +155,25 @@ Vector<PlannedFork> plan_forks(std::span<const Process> processes) {
   return ForkPlanner(processes).plan();
 }
 
+Vector<Range> number_subtrees(std::span<const PlannedFork> plan) {
+  Vector<uint64_t> sizes(plan.size());
+  Vector<std::pair<size_t, size_t>> by_depth;
+  for (size_t i = 0; i < plan.size(); i++) {
+    size_t depth = 0;
+    for (size_t at = i; at != kKeeper; at = plan[at].forked_by, depth++) sizes[at]++;
+    by_depth.emplace_back(depth, i);
+  }
+  std::ranges::sort(by_depth);
+  // A range starts with only its own number, and grows as the children get theirs.
+  Vector<Range> subtrees(plan.size());
+  uint64_t next_under_keeper = 0;
+  for (const auto& [depth, i] : by_depth) {
+    uint64_t& next =
+        plan[i].forked_by == kKeeper ? next_under_keeper : subtrees[plan[i].forked_by].end;
+    subtrees[i] = {next, next + 1};
+    next += sizes[i];
+  }
+  return subtrees;
+}
+
 }  // namespace cr

@@ -30,4 +30,8 @@ struct PlannedFork {
 // follow. A process whose session cannot be recreated is simply forked by its parent.
 Vector<PlannedFork> plan_forks(std::span<const Process> processes);
 
+// Numbers the entries of the plan in preorder, and returns for each the range of its own number and
+// those of its descendants.
+Vector<Range> number_subtrees(std::span<const PlannedFork> plan);
+
 }  // namespace cr

@@ -33,18 +33,35 @@ Status reap(int child) {
 // tells which entry of the plan the calling process is.
 class TreeBuilder {
  public:
-  TreeBuilder(const Snapshot& snapshot, RestoreBarrier& barrier)
+  TreeBuilder(const Snapshot& snapshot, std::span<const PlannedFork> plan, RestoreBarrier& barrier,
+              InheritedMemory& memory)
       : snapshot_(snapshot),
         processes_(snapshot.processes),
         barrier_(barrier),
-        plan_(plan_forks(snapshot.processes)) {}
+        memory_(memory),
+        plan_(plan) {
+    for (size_t i = 0; i < plan.size(); i++) children_.emplace_back(plan[i].forked_by, i);
+    for (size_t i = 0; i < processes_.size(); i++) {
+      groups_.emplace_back(processes_[i].group, i);
+      pids_.push_back(processes_[i].pid);
+      if (processes_[i].zombie) zombies_.push_back(&processes_[i]);
+    }
+    std::ranges::sort(children_);
+    std::ranges::sort(groups_);
+    std::ranges::sort(pids_);
+  }
 
   Result<const Process*> build() {
     Status status = fork_descendants();
     if (own_index_ == kKeeper) {
       CR_TRY(status);
+      memory_.unmap_regions();
+      barrier_.arrive(RestoreBarrier::Stage::kTreeForked);
       return nullptr;
     }
+    if (status.ok() && !children_of(own_index_).empty())
+      barrier_.give_turn(plan_[own_index_].forked_by);
+    if (status.ok() && self_ != nullptr) memory_.keep_only_those_of(*self_);
     if (status.ok()) status = hand_over_orphans();
     if (status.ok() && self_ == nullptr) exit_process(0);
     if (status.ok()) status = join_group();
@@ -56,10 +73,25 @@ class TreeBuilder {
  private:
   using Role = PlannedFork::Role;
 
-  const Process* find(int pid) const {
-    const auto found = std::find_if(processes_.begin(), processes_.end(),
-                                    [&](const Process& process) { return process.pid == pid; });
-    return found == processes_.end() ? nullptr : &*found;
+  using Child = std::pair<size_t, size_t>;  // The indexes of a parent and of its child.
+
+  std::span<const Child> children_of(size_t index) const {
+    return std::ranges::equal_range(children_, index, {}, &Child::first);
+  }
+
+  // Null if no process is in the group.
+  const Process* first_in(int group) const {
+    const auto found = std::ranges::lower_bound(groups_, std::pair(group, size_t{0}));
+    return found != groups_.end() && found->first == group ? &processes_[found->second] : nullptr;
+  }
+
+  // Only one process forks at a time. It uses threads to load memory, and those could otherwise get
+  // an id that another process is about to give to a child.
+  Status await_subtree_of(size_t child) const {
+    if (children_of(child).empty()) return {};
+    if (own_index_ == kKeeper) return barrier_.await_turn_as_keeper();
+    barrier_.await_turn(own_index_);
+    return {};
   }
 
   // Forks a child with the given id, and returns true in the child.
@@ -72,12 +104,16 @@ class TreeBuilder {
   // Forks the children that the plan assigns to this process, either those from before its setsid()
   // or the rest. Returns true, at once, in each new child.
   Result<bool> fork_children(bool before_session) {
-    for (size_t i = 0; i < plan_.size(); i++) {
-      if (plan_[i].forked_by != own_index_ || plan_[i].precedes_session != before_session) continue;
+    for (const auto& [parent, i] : children_of(own_index_)) {
+      if (plan_[i].precedes_session != before_session) continue;
+      CR_TRY(memory_.load_for_child(i));
       const Process* process = plan_[i].role == Role::kProcess ? &processes_[i] : nullptr;
       CR_ASSIGN(const bool in_child,
                 fork_as(plan_[i].id, process != nullptr ? process->exit_signal : SIGCHLD));
-      if (!in_child) continue;
+      if (!in_child) {
+        CR_TRY(await_subtree_of(i));
+        continue;
+      }
       own_index_ = i;
       self_ = process;
       return true;
@@ -126,9 +162,8 @@ class TreeBuilder {
       }
       set_subreaper(helper, false);
     }
-    for (const PlannedFork& child : plan_) {
-      if (child.role == Role::kSessionFounder && child.forked_by == own_index_)
-        CR_TRY(reap(child.id));
+    for (const auto& [parent, child] : children_of(own_index_)) {
+      if (plan_[child].role == Role::kSessionFounder) CR_TRY(reap(plan_[child].id));
     }
     return {};
   }
@@ -149,18 +184,15 @@ class TreeBuilder {
 
   Status join_group() {
     const Process& self = *self_;
-    const auto first_in = [&](int group) {
-      return std::find_if(processes_.begin(), processes_.end(),
-                          [&](const Process& process) { return process.group == group; });
-    };
-    const bool is_founder = self.session != self.pid && first_in(self.pid) != processes_.end();
+    const bool is_founder = self.session != self.pid && first_in(self.pid) != nullptr;
     if (is_founder) sys(SYS_setpgid, 0, 0);
-    if (self.group != 0 && self.group != self.session && find(self.group) == nullptr &&
-        &*first_in(self.group) == &self) {
+    if (self.group != 0 && self.group != self.session &&
+        !std::ranges::binary_search(pids_, self.group) && first_in(self.group) == &self) {
+      barrier_.await(RestoreBarrier::Stage::kTreeForked);
       CR_TRY(refound_group(self.group));
     }
-    barrier_.arrive(RestoreBarrier::Stage::kForked);
-    barrier_.await(RestoreBarrier::Stage::kForked);
+    barrier_.arrive(RestoreBarrier::Stage::kGroupsFounded);
+    barrier_.await(RestoreBarrier::Stage::kGroupsFounded);
     const auto move_to_group = [&] {
       if (self.group != 0 && sys(SYS_getpgid, 0) != self.group) sys(SYS_setpgid, 0, self.group);
     };
@@ -183,11 +215,11 @@ class TreeBuilder {
   void recreate_zombies() const {
     if (self_->zombie) end_with_status(self_->wait_status);
     SignalSet exit_signals = signal_bit(SIGCHLD);
-    for (const Process& child : processes_) {
+    for (const Process* child : zombies_) {
       siginfo_t ended{};
-      if (child.parent != self_->pid || !child.zombie) continue;
-      sys_retry(SYS_waitid, P_PID, child.pid, &ended, WEXITED | WNOWAIT | __WALL, nullptr);
-      if (child.exit_signal != 0) exit_signals |= signal_bit(child.exit_signal);
+      if (child->parent != self_->pid) continue;
+      sys_retry(SYS_waitid, P_PID, child->pid, &ended, WEXITED | WNOWAIT | __WALL, nullptr);
+      if (child->exit_signal != 0) exit_signals |= signal_bit(child->exit_signal);
     }
     // Discard the exit signals of the recreated zombies. The job has either received each already,
     // or has it among its saved pending signals.
@@ -199,20 +231,28 @@ class TreeBuilder {
   const Snapshot& snapshot_;
   const Vector<Process>& processes_;
   RestoreBarrier& barrier_;
-  const Vector<PlannedFork> plan_;
+  InheritedMemory& memory_;
+  std::span<const PlannedFork> plan_;
+  // These spare each process a search through all the others. The first three are sorted.
+  Vector<Child> children_;
+  Vector<std::pair<int, size_t>> groups_;
+  Vector<int> pids_;
+  Vector<const Process*> zombies_;
   size_t own_index_ = kKeeper;
   const Process* self_ = nullptr;  // Null in the keeper and in helpers.
 };
 
 }  // namespace
 
-Result<const Process*> fork_process_tree(const Snapshot& snapshot, RestoreBarrier& barrier) {
+Result<const Process*> fork_process_tree(const Snapshot& snapshot,
+                                         std::span<const PlannedFork> plan, RestoreBarrier& barrier,
+                                         InheritedMemory& memory) {
   set_action(SIGCHLD, {});  // If SIGCHLD were ignored, the kernel would reap zombies.
-  return TreeBuilder(snapshot, barrier).build();
+  return TreeBuilder(snapshot, plan, barrier, memory).build();
 }
 
-void reap_session_founders(const Snapshot& snapshot) {
-  for (const PlannedFork& child : plan_forks(snapshot.processes)) {
+void reap_session_founders(std::span<const PlannedFork> plan) {
+  for (const PlannedFork& child : plan) {
     if (child.role == PlannedFork::Role::kSessionFounder && child.forked_by == kKeeper)
       ignore(reap(child.id));
   }

@@ -2,17 +2,20 @@
 // all of them share the keeper's descriptor table.
 #pragma once
 
+#include "restart/memory/inherited_memory.h"
 #include "restart/tree/restore_barrier.h"
 
 namespace cr {
 
 // Returns null in the keeper. In each living process it returns that process's record, once the
 // whole tree exists. Processes that were saved as zombies exit with their old status.
-Result<const Process*> fork_process_tree(const Snapshot& snapshot, RestoreBarrier& barrier);
+Result<const Process*> fork_process_tree(const Snapshot& snapshot,
+                                         std::span<const PlannedFork> plan, RestoreBarrier& barrier,
+                                         InheritedMemory& memory);
 
 // Reaps the keeper's temporary children that refounded sessions. Call it once the whole tree
 // exists.
-void reap_session_founders(const Snapshot& snapshot);
+void reap_session_founders(std::span<const PlannedFork> plan);
 
 // Stops the processes that were stopped by job control when saved. The keeper calls this before any
 // process runs and could send a SIGCONT.

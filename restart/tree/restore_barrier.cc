@@ -12,12 +12,15 @@ constexpr int64_t kLivenessCheckInterval = 200 * kMillisecond;
 
 }  // namespace
 
-// Lives in memory that the keeper and all processes share. The array of open_files() follows it.
+// Lives in memory that the keeper and all processes share. The array of open_files() follows it,
+// and then the restorers' semaphores.
 struct RestoreBarrier::SharedState {
   FutexWord processes_loading;
   FutexWord missing[static_cast<size_t>(Stage::kCount)];
   FutexWord steps_done;
+  FutexWord keepers_turns;
   Mutex id_lock;
+  std::atomic<bool> is_memory_short;
   std::atomic<bool> failing;
   std::atomic<int> exit_status;  // Set only after `message` is complete.
   char message[2048];
@@ -25,19 +28,19 @@ struct RestoreBarrier::SharedState {
   FutexWord& missing_from(Stage stage) { return missing[static_cast<size_t>(stage)]; }
 };
 
-Result<RestoreBarrier> RestoreBarrier::create(const Snapshot& snapshot) {
+Result<RestoreBarrier> RestoreBarrier::create(const Snapshot& snapshot, size_t restorers) {
   CR_ASSIGN(Pages shared,
-            Pages::map(sizeof(SharedState) + snapshot.open_files.size() * sizeof(int), MAP_SHARED));
+            Pages::map(sizeof(SharedState) + snapshot.open_files.size() * sizeof(int) +
+                           restorers * sizeof(FutexWord),
+                       MAP_SHARED));
   SharedState& shared_state = *new (shared.data()) SharedState{};
   const auto all = static_cast<uint32_t>(snapshot.processes.size());
   const auto living =
       static_cast<uint32_t>(std::count_if(snapshot.processes.begin(), snapshot.processes.end(),
                                           [](const Process& p) { return !p.zombie; }));
-  for (Stage stage : {Stage::kForked, Stage::kMembersInGroups, Stage::kFoundersInGroups})
+  for (Stage stage : {Stage::kGroupsFounded, Stage::kMembersInGroups, Stage::kFoundersInGroups})
     shared_state.missing_from(stage) = all;
-  for (Stage stage : {Stage::kMemoryStaged, Stage::kFilesUnshared, Stage::kReady})
-    shared_state.missing_from(stage) = living;
-  shared_state.missing_from(Stage::kFilesOpened) = 1;
+  shared_state.missing_from(Stage::kTreeForked) = 1;
   shared_state.processes_loading = living + 1;
   return RestoreBarrier(snapshot, std::move(shared));
 }
@@ -61,7 +64,7 @@ void RestoreBarrier::await(Stage stage) const {
 Status RestoreBarrier::check_all_alive() const {
   for (const Process& process : snapshot_->processes) {
     const Result<ProcessStat> stat = read_stat(process.pid);
-    const bool all_forked = shared_state().missing_from(Stage::kForked) == 0;
+    const bool all_forked = shared_state().missing_from(Stage::kTreeForked) == 0;
     if (process.zombie || (stat.ok() ? !stat->has_ended() : !all_forked)) continue;
     return failure("process ", process.pid, " (", quote(process.name),
                    ") was killed while it was being restored; the host may be out of memory");
@@ -70,14 +73,38 @@ Status RestoreBarrier::check_all_alive() const {
 }
 
 Status RestoreBarrier::await_as_keeper(Stage stage) const {
-  return await_as_keeper(shared_state().missing_from(stage), 0);
+  return await_as_keeper(shared_state().missing_from(stage),
+                         [](uint32_t missing) { return missing == 0; });
 }
 
-Status RestoreBarrier::await_loaders() const { return await_as_keeper(processes_loading(), 1); }
+Status RestoreBarrier::await_loaders() const {
+  return await_as_keeper(processes_loading(), [](uint32_t count) { return count == 1; });
+}
 
 void RestoreBarrier::release_loaders() const {
   processes_loading() = 0;
   futex_wake_all(processes_loading());
+}
+
+FutexWord& RestoreBarrier::turns_of(size_t index) const {
+  if (index == kKeeper) return shared_state().keepers_turns;
+  return reinterpret_cast<FutexWord*>(std::to_address(open_files().end()))[index];
+}
+
+void RestoreBarrier::give_turn(size_t index) {
+  turns_of(index)++;
+  futex_wake_all(turns_of(index));
+}
+
+void RestoreBarrier::await_turn(size_t index) const {
+  while (turns_of(index) == 0) futex_wait(turns_of(index), 0);
+  turns_of(index)--;
+}
+
+Status RestoreBarrier::await_turn_as_keeper() const {
+  CR_TRY(await_as_keeper(turns_of(kKeeper), [](uint32_t turns) { return turns != 0; }));
+  turns_of(kKeeper)--;
+  return {};
 }
 
 void RestoreBarrier::await_step(uint32_t step) const {
@@ -90,19 +117,16 @@ void RestoreBarrier::finish_step() {
   futex_wake_all(shared_state().steps_done);
 }
 
-Status RestoreBarrier::await_as_keeper(const FutexWord& count_down, uint32_t until) const {
-  int64_t next_check = monotonic_now() + kLivenessCheckInterval;
-  for (uint32_t count = 0; (count = count_down) != until;) {
-    Status alive;
-    if (monotonic_now() >= next_check) {
-      alive = check_all_alive();
-      next_check = monotonic_now() + kLivenessCheckInterval;
-    }
+// Looking for dead processes takes long in a large tree, so it is done only while nothing moves.
+Status RestoreBarrier::await_as_keeper(const FutexWord& word,
+                                       FunctionRef<bool(uint32_t)> is_done) const {
+  for (uint32_t value = 0, before = UINT32_MAX; !is_done(value = word); before = value) {
+    const Status alive = value == before ? check_all_alive() : Status();
     if (const int status = shared_state().exit_status; status != 0) {
       return Error{.message = shared_state().message, .exit_status = status};
     }
     CR_TRY(alive);
-    futex_wait(count_down, count, kLivenessCheckInterval);
+    futex_wait(word, value, kLivenessCheckInterval);
   }
   return {};
 }
@@ -112,6 +136,7 @@ void RestoreBarrier::fail(const Error& error) {
     error.message.copy(shared_state().message, sizeof shared_state().message - 1);
     shared_state().exit_status = error.exit_status;
     for (const FutexWord& missing : shared_state().missing) futex_wake_all(missing);
+    futex_wake_all(shared_state().keepers_turns);
   }
   exit_process(error.exit_status);
 }
@@ -120,6 +145,9 @@ std::span<int> RestoreBarrier::open_files() const {
   return {reinterpret_cast<int*>(shared_.data() + sizeof(SharedState)),
           snapshot_->open_files.size()};
 }
+
+void RestoreBarrier::note_memory_is_short() { shared_state().is_memory_short = true; }
+bool RestoreBarrier::is_memory_short() const { return shared_state().is_memory_short; }
 
 Mutex& RestoreBarrier::id_lock() const { return shared_state().id_lock; }
 FutexWord& RestoreBarrier::processes_loading() const { return shared_state().processes_loading; }

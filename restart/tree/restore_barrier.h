@@ -2,9 +2,11 @@
 // and passes a failure in any process on to the keeper.
 #pragma once
 
+#include "ckpt/base/function_ref.h"
 #include "ckpt/state/kind/restore_context.h"
 #include "ckpt/sys/futex.h"
 #include "ckpt/sys/pages.h"
+#include "restart/tree/fork_plan.h"
 
 namespace cr {
 
@@ -13,18 +15,16 @@ class RestoreBarrier {
   // The stages of the restart, in order. A stage is complete when every process that takes part in
   // it has called arrive().
   enum class Stage : uint8_t {
-    kForked,            // Every process exists, including the zombies.
+    kTreeForked,        // The keeper has seen every process forked.
+    kGroupsFounded,     // Every process group exists.
     kMembersInGroups,   // Processes that founded no group have joined their groups.
     kFoundersInGroups,  // The founders have too; some had left the group they founded.
-    kMemoryStaged,      // Every living process has unpacked its memory.
-    kFilesOpened,       // The keeper has opened the job's files.
-    kFilesUnshared,     // Every living process has a descriptor table of its own.
-    kReady,             // Every living process has its threads; no check is left.
     kCount,
   };
 
   // Call this in the keeper before it forks the job's processes.
-  static Result<RestoreBarrier> create(const Snapshot& snapshot);
+  // `restorers` is the size of the fork plan.
+  static Result<RestoreBarrier> create(const Snapshot& snapshot, size_t restorers);
 
   void arrive(Stage stage);
   void await(Stage stage) const;
@@ -37,10 +37,20 @@ class RestoreBarrier {
   // Reports the error to the keeper and ends the calling process.
   [[noreturn]] void fail(const Error& error);
 
+  // Each restorer, named by its index in the fork plan, has a semaphore, and so does kKeeper. A
+  // process ends its turn by giving one to the process that gave it its own.
+  void give_turn(size_t index);
+  void await_turn(size_t index) const;
+  Status await_turn_as_keeper() const;
+
   // Orders actions that different processes must take one after another. Steps are numbered from 0,
   // and await_step(n) returns when finish_step() has been called n times.
   void await_step(uint32_t step) const;
   void finish_step();
+
+  // The keeper's decision to restore one process after another.
+  void note_memory_is_short();
+  bool is_memory_short() const;
 
   // The descriptor numbers that the keeper gave the snapshot's open files, in the shared table.
   std::span<int> open_files() const;
@@ -55,9 +65,10 @@ class RestoreBarrier {
 
   RestoreBarrier(const Snapshot& snapshot, Pages shared)
       : snapshot_(&snapshot), shared_(std::move(shared)) {}
+  FutexWord& turns_of(size_t index) const;
   SharedState& shared_state() const;
   Status check_all_alive() const;
-  Status await_as_keeper(const FutexWord& count_down, uint32_t until) const;
+  Status await_as_keeper(const FutexWord& word, FunctionRef<bool(uint32_t)> is_done) const;
 
   const Snapshot* snapshot_;
   Pages shared_;

@@ -8,6 +8,7 @@
 #include "ckpt/state/paths/moved_directories.h"
 #include "ckpt/sys/arena.h"
 #include "ckpt/sys/pages.h"
+#include "ckpt/sys/process_local.h"
 #include "ckpt/sys/task.h"
 #include "runtime/core/checkpoint_lock.h"
 #include "runtime/core/helper_thread.h"
@@ -77,14 +78,20 @@ Result<AttemptResult> stop_and_run_saver(PausedProcess& paused, RunState& state)
   CR_TRY(stop_other_threads(paused.self, timeout));
   if (have_other_threads_disabled_checkpoints()) return checkpoints_disabled_error();
 
+  SpareDescriptors spare;
+  paused.spare_descriptors = &spare;
+  CR_TRY(spare.make_room());
   CR_ASSIGN(auto ends, Channel::pair());
   CR_ASSIGN(const Pages stack, Pages::map(kSaverStackSize));
   paused.working_memory.push_back(stack.range());
+  helper_stack = stack.range();
+  memory_owner = own_pid();
   DeferredFlags deferred_flags;
   DeferredFlags* const deferred = may_defer_flags() ? &deferred_flags : nullptr;
   SaverArgs args{state, timeout, ends.second.fd(), log_descriptor(), deferred_flags};
   const long saver =
       cr_clone(CLONE_VM | kControlSignal, stack.range().end, run_saver, &args, nullptr);
+  const AtScopeExit forget_stack([] { helper_stack = {}; });
   CR_TRY(check(saver, "cannot start a process to write the image (see ulimit -u)"));
   ends.second = Channel();
   AttemptResult result =

@@ -30,11 +30,11 @@ struct Job {
   Membership membership;
   // `environ` points here for CKPT_JOB, so that a restart can change the variable's value.
   MembershipEntry membership_entry{};
-  // The library to preload into programs that the job starts; empty if there is none.
-  char runtime_library[PATH_MAX] = {};
   // The id of this process. It differs from getpid() in a child of vfork(), which shares this
   // memory.
   int pid = 0;
+  // The library to preload into programs that the job starts; empty if there is none.
+  char runtime_library[PATH_MAX] = {};
 
   bool is_leader() const { return pid == membership.leader; }
 };

@@ -15,6 +15,7 @@ namespace {
 
 Range memory;
 size_t encoded_size = 0;
+uint64_t earlier_address = 0;
 Range first_vdso;
 Range kernel_vdso;
 
@@ -22,7 +23,8 @@ Range kernel_vdso;
 
 Status adopt_run_state(const RunState& state) {
   const Bytes encoded = encode(state);
-  CR_ASSIGN(Pages pages, Pages::map(encoded.size()));
+  // A resumed process gets new mappings far from its old ones, where each needs page tables.
+  CR_ASSIGN(Pages pages, Pages::map(encoded.size(), MAP_PRIVATE, earlier_address));
   std::memcpy(pages.data(), encoded.data(), encoded.size());
   // The old memory is unmapped last, since another thread may fork at any moment.
   const Range replaced = std::exchange(memory, pages.release());
@@ -41,8 +43,11 @@ Status adopt_run_state(const RunState& state) {
                     .io_uring = context.settings.io_uring};
   job.accepts_new_ids = context.settings.ids == IdPolicy::kNew;
   job.membership_entry = format_membership(job.membership);
-  job.runtime_library[context.runtime_library.copy(job.runtime_library,
-                                                   sizeof job.runtime_library - 1)] = '\0';
+  // Writing the same path again would give each process of a resumed job its own copy of the page.
+  if (context.runtime_library != job.runtime_library) {
+    job.runtime_library[context.runtime_library.copy(job.runtime_library,
+                                                     sizeof job.runtime_library - 1)] = '\0';
+  }
   return {};
 }
 
@@ -53,7 +58,7 @@ Result<RunState> load_run_state() {
 Range run_state_memory() { return memory; }
 
 void forget_run_state() {
-  memory = {};
+  earlier_address = std::exchange(memory, {}).start;
   encoded_size = 0;
 }
 

@@ -34,14 +34,13 @@ const Alias* find_alias(uint64_t device, uint64_t Alias::*side, uint64_t inode) 
 
 }  // namespace
 
-void note_open_inodes(std::span<const int> descriptors) {
-  open_count = 0;
-  for (const int fd : descriptors) {
-    FileStatus status{};
-    if (open_count < kMaxFiles && (sys(SYS_fcntl, fd, F_GETFL) & O_ACCMODE) == O_RDWR &&
-        sys(SYS_fstat, fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_nlink > 0)
-      open_inodes[open_count++] = {fd, reported_inode(status.st_dev, status.st_ino)};
-  }
+void forget_open_inodes() { open_count = 0; }
+
+void note_open_inode(int number, int fd) {
+  FileStatus status{};
+  if (open_count < kMaxFiles && (sys(SYS_fcntl, fd, F_GETFL) & O_ACCMODE) == O_RDWR &&
+      sys(SYS_fstat, fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_nlink > 0)
+    open_inodes[open_count++] = {number, reported_inode(status.st_dev, status.st_ino)};
 }
 
 void alias_changed_inodes() {

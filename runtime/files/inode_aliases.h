@@ -9,7 +9,9 @@
 namespace cr {
 
 // At a checkpoint: notes the inode numbers of the files that are open for reading and writing.
-void note_open_inodes(std::span<const int> descriptors);
+// `fd` is the job's descriptor `number`, or a copy of it.
+void note_open_inode(int number, int fd);
+void forget_open_inodes();
 // At a restart, while the other threads are still stopped: creates an alias for each noted file
 // whose inode number has changed.
 void alias_changed_inodes();

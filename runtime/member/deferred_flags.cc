@@ -38,10 +38,9 @@ std::optional<Vector<Mapping>> DeferredFlags::list_without_flags(
     return std::nullopt;
 
   const Result<String> text = read_maps("/proc/thread-self/maps");
-  const Result<Vector<MapsEntry>> entries = text.ok() ? parse_maps(*text) : text.error();
-  if (!entries.ok()) return std::nullopt;
+  if (!text.ok()) return std::nullopt;
   notes_ = notes();
-  Result<Vector<Mapping>> mappings = describe_mappings(*entries, notes_, memory);
+  Result<Vector<Mapping>> mappings = describe_mappings(*text, notes_, memory);
   if (!mappings.ok() || std::any_of(mappings->begin(), mappings->end(), needs_flags_at_once))
     return std::nullopt;
   resident_ = size_of("RssAnon");
@@ -52,8 +51,8 @@ Result<bool> DeferredFlags::complete(Vector<Mapping>& mappings, int memory, bool
   const Vector<Range> listed = ranges_of(mappings);
   notes_.runtime_memory = subtract({0, kUserSpaceEnd}, listed);
   CR_ASSIGN(const String text, read_maps("/proc/thread-self/smaps"));
-  CR_ASSIGN(const Vector<MapsEntry> entries, parse_maps(text));
-  CR_ASSIGN(mappings, describe_mappings(entries, notes_, memory));
+  mappings = Vector<Mapping>();
+  CR_ASSIGN(mappings, describe_mappings(text, notes_, memory));
   const auto is_lost = [&](const Mapping& mapping) {
     return needs_flags_at_once(mapping) ||
            (is_forked && mapping.has(kWipeOnFork) && !mapping.has(kDroppable));

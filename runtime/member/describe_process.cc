@@ -124,8 +124,7 @@ Result<Vector<Mapping>> describe_memory(const PausedProcess& paused, DeferredFla
       return std::move(*listed);
   }
   CR_ASSIGN(const String text, read_maps("/proc/thread-self/smaps"));
-  CR_ASSIGN(const Vector<MapsEntry> entries, parse_maps(text));
-  return describe_mappings(entries, take_notes(), memory);
+  return describe_mappings(text, take_notes(), memory);
 }
 
 // If only some threads have the flag, each of them sets it again from its ThreadSettings.
@@ -176,7 +175,8 @@ Result<Process> describe_process(PausedProcess& paused, DeferredFlags* deferred_
   CR_TRY(describe_threads(paused.self, inherited, process));
   CR_ASSIGN(process.timers, capture_timers(request_timer()));
   process.actions = capture_signal_actions();
-  CR_ASSIGN(process.attributes, capture_attributes(inherited));
+  CR_ASSIGN(process.attributes,
+            capture_attributes(inherited, paused.spare_descriptors->jobs_soft_limit()));
   process.attributes.has_mutexes_that_need_ids = has_mutexes_that_need_ids();
   process.attributes.no_new_privileges = all_have_no_new_privileges(paused.self);
   note_losses(paused.self, process);

@@ -53,7 +53,7 @@ class Member {
 
   Status answer(const Message& message) {
     if (message.type == kDescribe) return describe(message.body);
-    if (message.type == kNextDescriptors) return send_descriptors();
+    if (message.type == kNextDescriptors) return send_descriptors(message.body);
     if (is_job_control_message(message.type)) {
       CR_TRY(handle_job_control_message(message));
       return saver_.send(kStopped);
@@ -70,7 +70,7 @@ class Member {
 
   AttemptResult recover_from_saver_death() const {
     if (!is_about_to_exit_) {
-      restore_fork_advice(process_.mappings);
+      restore_fork_advice(unusual_in_fork_);
       stop_again_without_saver();
       return {Outcome::kFailed, "the process that writes the image has died"};
     }
@@ -84,13 +84,33 @@ class Member {
     CR_ASSIGN(const Inheritance inherited, decode<Inheritance>(request));
     CR_ASSIGN(descriptors_, list_own_descriptors());
     std::erase(descriptors_, saver_.fd());
-    note_open_inodes(descriptors_);
+    forget_open_inodes();
+    for (const int number : descriptors_) note_open_inode(number, number);
+    for (const int number : spare().set_aside()) {
+      CR_ASSIGN(const Fd copy, spare().fetch(number));
+      note_open_inode(number, copy.get());
+    }
     CR_ASSIGN(const MemoryHandles handles, open_own_memory());
-    CR_ASSIGN(process_,
-              describe_process(paused_, deferred_flags_, inherited, handles.memory.get()));
-    process_.attributes.dumpable = dumpable_;
-    return send_with_memory(saver_, kDescription, encode(process_), handles);
+    CR_TRY(send_description(inherited, handles));
+    // All processes of the job are stopped at once, so what each of them keeps adds up.
+    discard_free_memory();
+    return {};
   }
+
+  Status send_description(const Inheritance& inherited, const MemoryHandles& handles) {
+    CR_ASSIGN(Process process,
+              describe_process(paused_, deferred_flags_, inherited, handles.memory.get()));
+    process.attributes.dumpable = dumpable_;
+    for (const Mapping& mapping : process.mappings) {
+      if (mapping.has(kDontFork) || mapping.has(kWipeOnFork) || mapping.has(kHugeTlb))
+        unusual_in_fork_.push_back(mapping);
+    }
+    const Bytes encoded = encode(process);
+    process.mappings = Vector<Mapping>();
+    return send_with_memory(saver_, kDescription, encoded, handles);
+  }
+
+  SpareDescriptors& spare() const { return *paused_.spare_descriptors; }
 
   Status send_batch(std::span<const int> numbers, bool with_duplicates) {
     DescriptorBatch batch;
@@ -101,19 +121,29 @@ class Member {
     return {};
   }
 
-  Status send_descriptors() {
+  Status send_set_aside(size_t index) {
+    const int number = spare().set_aside()[index];
+    CR_ASSIGN(const Fd copy, spare().fetch(number));
+    const int fd = copy.get();
+    const DescriptorBatch batch{{{number, spare().is_close_on_exec(index)}}, true};
+    return saver_.send(kDescriptors, encode(batch), {&fd, 1});
+  }
+
+  // The saver says how many it can take at once. An older one says nothing, and takes any number.
+  Status send_descriptors(ByteView request) {
+    if (set_aside_sent_ < spare().set_aside().size()) {
+      if (request.empty()) return system_failure(-EMFILE, "cannot save process ", own_pid());
+      return send_set_aside(set_aside_sent_++);
+    }
+    const size_t most = request.empty() ? Channel::kMaxDescriptors : request[0];
     const std::span<const int> rest = std::span(descriptors_).subspan(sent_);
-    Status sent = send_batch(rest.first(std::min(rest.size(), Channel::kMaxDescriptors)), true);
+    Status sent = send_batch(rest.first(std::min(rest.size(), most)), true);
     // The kernel will not pass an io_uring, and does not say which descriptor it is.
     const auto was_refused = [&] {
       return !sent.ok() && (sent.error().code == EINVAL || sent.error().code == EBADF);
     };
     if (was_refused()) sent = send_batch(rest.first(1), true);
     if (was_refused()) sent = send_batch(rest.first(1), false);
-    if (!sent.ok() && sent.error().code == ETOOMANYREFS) {
-      return transient_failure(
-          "this user has too many descriptors in flight between processes; raise ulimit -n");
-    }
     return sent;
   }
 
@@ -144,8 +174,8 @@ class Member {
   // up.
   Status leave_memory_fork() const {
     CR_ASSIGN(auto ends, Channel::pair());
-    const long copy = fork_memory(process_.mappings, 0);
-    CR_TRY(check(copy, "cannot fork a snapshot of process ", process_.pid));
+    const long copy = fork_memory(unusual_in_fork_, 0);
+    CR_TRY(check(copy, "cannot fork a snapshot of process ", job.pid));
     if (copy != 0) {
       // If the memory fork dies before it has answered, the saver must hear that from this process.
       ends.second = Channel();
@@ -167,9 +197,10 @@ class Member {
   DeferredFlags* deferred_flags_;
   bool dumpable_;
   bool is_about_to_exit_ = false;
-  Process process_;
+  Vector<Mapping> unusual_in_fork_;  // The mappings that fork() does not simply copy.
   Vector<int> descriptors_;
   size_t sent_ = 0;
+  size_t set_aside_sent_ = 0;
 };
 
 // This uses a helper thread, since other threads may still be running or the descriptor table may
@@ -181,17 +212,21 @@ void send_error_to_saver(uint64_t nonce, const Error& error) {
   });
 }
 
-Result<Channel> stop_and_connect(PausedProcess& paused, uint64_t nonce) {
+Result<Channel> stop_and_connect(PausedProcess& paused, uint64_t nonce,
+                                 std::optional<SpareDescriptors>& spare) {
   CR_TRY(stop_other_threads(paused.self, stop_timeout_for_attempt(failed_joins++)));
   failed_joins = 0;
   if (have_other_threads_disabled_checkpoints()) return checkpoints_disabled_error();
+  paused.spare_descriptors = &spare.emplace();
+  CR_TRY(spare->make_room());
   CR_ASSIGN(Channel saver, Channel::connect(nonce));
   CR_TRY(saver.send(kStopped));
   return saver;
 }
 
 Outcome stop_and_serve_saver(PausedProcess& paused, uint64_t nonce) {
-  const Result<Channel> saver = stop_and_connect(paused, nonce);
+  std::optional<SpareDescriptors> spare;
+  const Result<Channel> saver = stop_and_connect(paused, nonce, spare);
   if (!saver.ok()) {
     send_error_to_saver(nonce, saver.error());
     return Outcome::kNotYet;

@@ -7,18 +7,26 @@
 
 namespace cr {
 
-// Each list is in the members' order. A zombie's descriptors are not open.
+// The /proc/PID/mem and pagemap of a member, or of its memory fork. Not open for a zombie.
+struct MemberMemory {
+  StoredFd memory;
+  StoredFd pagemap;
+};
+
 struct MemberStates {
+  // These three are in the members' order.
   Vector<Process> processes;
   Vector<LiveProcess> live;
-  Vector<Fd> pagemaps;
+  Vector<MemberMemory> memories;
+  Vector<StoredFd> duplicates;  // Owns the duplicates in `live`.
 };
 
 Result<MemberStates> collect_member_state(std::span<const TreeMember> members, int keeper,
-                                          const Inheritance& inherited);
+                                          const Inheritance& inherited, DescriptorStore& store,
+                                          MemoryBudget& budget);
 
 // Has every member but the leader leave a memory fork, and returns the forks' memory in the
 // members' order.
-Result<Vector<MemoryHandles>> fork_members_memory(std::span<const TreeMember> members);
+Result<Vector<MemberMemory>> fork_members_memory(std::span<const TreeMember> members);
 
 }  // namespace cr

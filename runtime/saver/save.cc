@@ -15,15 +15,17 @@
 #include "restart/tree/namespaces.h"
 #include "runtime/core/job.h"
 #include "runtime/core/job_log.h"
-#include "runtime/saver/memory_headroom.h"
 #include "runtime/saver/queue_guard.h"
 #include "runtime/signals/triggers.h"
 
 namespace cr {
 namespace {
 
-// What the writer needs beside the pages that the job may copy on write.
-constexpr uint64_t kWritersOwnMemory = 64 * kMiB;
+// The least that the writer's buffers take, and what the image's tables take for each page.
+constexpr uint64_t kLeastWriterMemory = 2 * kMiB;
+constexpr uint64_t kTableBytesPerPage = 8;
+// A memory fork's task and its copy of the small mappings' page tables.
+constexpr uint64_t kMemoryPerFork = 256 * kKiB;
 // A killed process holds its files and ports until it has given back its memory.
 constexpr int64_t kMemberExitTimeout = 10 * kSecond;
 constexpr int64_t kLeadersHeadStart = 5 * kMillisecond;
@@ -42,6 +44,16 @@ void warn_if_tree_cannot_resume_here(const RunState& state) {
               allowed.error().message, "). Resume it on a host that allows them");
 }
 
+uint64_t resident_private_bytes(std::span<const Process> processes) {
+  uint64_t bytes = 0;
+  for (const Process& process : processes) {
+    for (const Mapping& mapping : process.mappings) {
+      if (!mapping.shared && !mapping.has(kPristine)) bytes += mapping.resident;
+    }
+  }
+  return bytes;
+}
+
 }  // namespace
 
 bool has_job_ended() { return sys(SYS_getppid) != job.pid; }
@@ -53,12 +65,12 @@ Save::Save(const SaverArgs& args, bool evicts)
 
 Status Save::stop() {
   CR_ASSIGN(members_[0].stat, read_stat(job.pid));
-  return stop_tree(members_, args_.state.keeper, args_.stop_timeout);
+  return stop_tree(members_, args_.state.keeper, args_.stop_timeout, store_, budget_);
 }
 
 Status Save::capture() {
-  CR_ASSIGN(MemberStates states,
-            collect_member_state(members_, args_.state.keeper, context_.inherited));
+  CR_ASSIGN(MemberStates states, collect_member_state(members_, args_.state.keeper,
+                                                      context_.inherited, store_, budget_));
   if (members_.size() > kMaxProcesses) {
     return failure("the job has more than ", kMaxProcesses,
                    " processes, which is more than an image holds");
@@ -68,7 +80,26 @@ Status Save::capture() {
   CR_ASSIGN(ImageWriter image, ImageWriter::open(context_.image, {context_.settings.compression,
                                                                   has_job_ended, evicts_}));
   image_.emplace(std::move(image));
-  return capture_shared_state(std::move(states));
+  memories_ = std::move(states.memories);
+  for (size_t i = 0; members_.size() > 1 && i < members_.size(); i++)
+    CR_TRY(note_exclusive_pages(states.processes[i].mappings, memories_[i].pagemap.get()));
+  CR_TRY(limit_writers_memory(resident_private_bytes(states.processes)));
+  Status captured = capture_shared_state(std::move(states));
+  CR_TRY(store_.status());
+  return captured;
+}
+
+// The writer takes half of what is free beside its tables, which leaves the rest to the job.
+Status Save::limit_writers_memory(uint64_t resident) {
+  const uint64_t tables =
+      (resident + args_.deferred_flags.resident()) / kPageSize * kTableBytesPerPage;
+  CR_TRY(budget_.spend(kLeastWriterMemory + tables));
+  const auto without_tables = [&](uint64_t free) { return free - std::min(free, tables); };
+  const uint64_t buffers = std::min(
+      without_tables(budget_.reserve(kUsualWriterMemory + tables)) / 2, kUsualWriterMemory);
+  const uint64_t rest = without_tables(budget_.room_before_kill());
+  image_->limit_memory(buffers, rest - std::min(rest, kLeastWriterMemory + buffers));
+  return {};
 }
 
 // `states` holds duplicates of the job's descriptors, which are closed when this returns.
@@ -80,6 +111,7 @@ Status Save::capture_shared_state(MemberStates states) {
                                       .processes = std::move(states.processes)},
                          .processes = std::move(states.live),
                          .image = *image_,
+                         .store = store_,
                          .job = &guard};
   capture.snapshot.context.settings.force.clear();
   capture.evicts = evicts_;
@@ -89,35 +121,37 @@ Status Save::capture_shared_state(MemberStates states) {
   CR_ASSIGN(capture.snapshot.symbols, capture_symbols(capture));
   CR_TRY(capture_memfd_programs(capture));
   CR_TRY(image_->flush());
-  add_changed_files(capture);
+  image_->close_sources();
+  CR_TRY(add_changed_files(capture));
   CR_TRY(sync_remote_files(capture, log_));
+  CR_TRY(store_.status());
   CR_TRY(start_next_epoch(capture, log_));
   renew_temporary_link(context_);
   for (const String& warning : capture.warnings) warn_once(warning);
-  for (size_t i = 0; i < members_.size(); i++) {
-    memories_.push_back({std::move(capture.processes[i].memory), std::move(states.pagemaps[i])});
-  }
   snapshot_ = std::move(capture.snapshot);
   files_to_sync_ = std::move(capture.to_sync);
   file_systems_to_sync_ = std::move(capture.file_systems_to_sync);
   return {};
 }
 
-bool Save::can_fork_memory() const {
-  uint64_t needed = kWritersOwnMemory + args_.deferred_flags.resident();
-  for (const Process& process : snapshot_.processes) {
-    // A subreaper's wait() would return the memory fork of a member that ends during the save.
-    if (process.attributes.subreaper && snapshot_.processes.size() > 1) return false;
-    for (const Mapping& mapping : process.mappings) {
-      if (!mapping.shared && !mapping.has(kPristine)) needed += mapping.resident;
-    }
-  }
-  return !forced("no-headroom") && needed <= memory_headroom();
+// The job may write to every page before the writer has read it.
+bool Save::can_fork_memory() {
+  // A subreaper's wait() would return the memory fork of a member that ends during the save.
+  const auto is_subreaper = [](const Process& process) { return process.attributes.subreaper; };
+  if (members_.size() > 1 && std::ranges::any_of(snapshot_.processes, is_subreaper)) return false;
+  // The writer would not inherit the store's threads, and it needs two descriptors for each fork.
+  if (store_.is_in_use() || 5 * std::ssize(members_) > lasting_descriptor_limit()) return false;
+  const uint64_t needed = kUsualWriterMemory + members_.size() * kMemoryPerFork +
+                          args_.deferred_flags.resident() +
+                          resident_private_bytes(snapshot_.processes);
+  if (!forced("no-headroom") && needed <= budget_.reserve(needed)) return true;
+  budget_.reserve(kUsualWriterMemory);
+  return false;
 }
 
 std::optional<int> Save::fork_writer() {
   if (!can_fork_memory()) return std::nullopt;
-  Result<Vector<MemoryHandles>> forks = fork_members_memory(members_);
+  Result<Vector<MemberMemory>> forks = fork_members_memory(members_);
   if (!forks.ok() || forced("no-fork")) return std::nullopt;
   // The writer is the leader's child, and is itself the leader's memory fork.
   const long writer = fork_memory(snapshot_.processes[0].mappings, CLONE_PARENT);
@@ -136,7 +170,8 @@ Status Save::complete_deferred_flags() {
   Vector<Mapping>& mappings = snapshot_.processes[0].mappings;
   bool is_whole = !is_in_writer_ || are_all_mapped(mappings);
   if (is_whole && is_in_writer_) {
-    CR_ASSIGN(memories_[0], open_own_memory());
+    CR_ASSIGN(MemoryHandles own, open_own_memory());
+    memories_[0] = {std::move(own.memory), std::move(own.pagemap)};
   }
   if (is_whole && args_.deferred_flags.is_in_use()) {
     CR_ASSIGN(is_whole,
@@ -165,16 +200,21 @@ Status Save::check_memories_exist() const {
 Status Save::write() {
   CR_TRY(complete_deferred_flags());
   if (is_in_writer_) image_->keep_in_cache();
+  PrivateMemoryWriter writer(*image_);
   for (size_t i = 0; i < members_.size(); i++) {
     const MemorySource source{memories_[i].pagemap.get(), memories_[i].memory.get(), i == 0};
-    CR_TRY(add_private_memory(snapshot_.processes[i].mappings, source, *image_));
+    CR_TRY(writer.add(snapshot_.processes[i].mappings, source));
   }
   CR_TRY(check_memories_exist());
-  return image_->finish(encode(snapshot_));
+  CR_TRY(store_.status());
+  Bytes description = encode(snapshot_);
+  snapshot_.processes = Vector<Process>();
+  return image_->finish(std::move(description));
 }
 
 Status Save::prepare() {
   CR_TRY(sync_files(files_to_sync_, file_systems_to_sync_, log_));
+  CR_TRY(store_.status());
   return image_->prepare();
 }
 

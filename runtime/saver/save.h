@@ -59,7 +59,8 @@ class Save {
 
  private:
   Status capture_shared_state(MemberStates states);
-  bool can_fork_memory() const;
+  bool can_fork_memory();
+  Status limit_writers_memory(uint64_t resident);
   Status complete_deferred_flags();
   Status check_memories_exist() const;
 
@@ -67,11 +68,13 @@ class Save {
   const JobContext& context_;
   bool evicts_;
   bool is_in_writer_ = false;
+  DescriptorStore store_;
+  MemoryBudget budget_;
   Vector<TreeMember> members_;
   Snapshot snapshot_;
-  Vector<MemoryHandles> memories_;  // In the order of members_.
-  Vector<Fd> files_to_sync_;
-  Vector<Fd> file_systems_to_sync_;
+  Vector<MemberMemory> memories_;  // In the order of members_.
+  Vector<StoredFd> files_to_sync_;
+  Vector<StoredFd> file_systems_to_sync_;
   const journal::Log log_ = current_log();
   std::optional<ImageWriter> image_;
 };

@@ -15,6 +15,8 @@ namespace cr {
 namespace {
 
 constexpr int64_t kRecheckInterval = kMillisecond;
+// What a stopped process takes: its signal frame, its stack and arena, and their page tables.
+constexpr uint64_t kMemoryToStop = 48 * kKiB;
 constexpr int64_t kStopCheckInterval = 50 * kMillisecond;
 
 // The /proc directory of a living thread of the process. The first thread may have exited.
@@ -42,8 +44,8 @@ Readiness readiness_of(int pid, const ProcessStat& stat) {
   if (has_control("ShdPnd")) return Readiness::kAsked;
   // The maps of a process that is not dumpable cannot be read. Then a handler for the control
   // signal shows that it is safe to send.
-  const Result<String> maps = read_file(cat(folder, "/maps"));
-  const bool safe = maps.ok() ? maps->find(kMarkerPath) != String::npos : has_control("SigCgt");
+  const bool safe =
+      file_contains(cat(folder, "/maps"), kMarkerPath).value_or(has_control("SigCgt"));
   return safe ? Readiness::kAsk : Readiness::kLacksRuntime;
 }
 
@@ -94,8 +96,14 @@ Status ask(const TreeMember& member, SaverMessage type, ByteView body = {}) {
 
 class TreeStopper {
  public:
-  TreeStopper(Vector<TreeMember>& members, int keeper, int64_t timeout)
-      : members_(members), keeper_(keeper), timeout_(timeout), known_{own_pid(), members[0].pid} {
+  TreeStopper(Vector<TreeMember>& members, int keeper, int64_t timeout, DescriptorStore& store,
+              MemoryBudget& budget)
+      : members_(members),
+        store_(store),
+        budget_(budget),
+        keeper_(keeper),
+        timeout_(timeout),
+        known_{own_pid(), members[0].pid} {
     std::sort(known_.begin(), known_.end());
   }
 
@@ -127,6 +135,8 @@ class TreeStopper {
       if (settled && waiting_.empty()) return {};
       if (monotonic_now() > deadline_ && waiting_.empty())
         return transient_failure("the job's processes came and went too fast to be stopped");
+      budget_.set_process_count(members_.size() + waiting_.size());
+      CR_TRY(budget_.spend(waiting_.size() * kMemoryToStop));
       CR_TRY(await_unstopped());
     }
   }
@@ -231,6 +241,8 @@ class TreeStopper {
     if (!greeting.ok()) return greeting.error();
     CR_ASSIGN(member.stat, read_stat(member.pid));
     member.was_stopped = process->was_stopped;
+    CR_ASSIGN(StoredFd socket, store_.add(Fd(member.channel.release())));
+    member.channel = Channel(std::move(socket));
     waiting_.erase(process);
     admit(std::move(member));
     const TreeMember& admitted = members_.back();
@@ -245,8 +257,9 @@ class TreeStopper {
         CR_ASSIGN(const bool done, ask_to_join(waiting_[i].pid));
         if (done) waiting_.erase(waiting_.begin() + static_cast<long>(i));
       }
-      while (!waiting_.empty() && wait_readable(listener_.get(), kRecheckInterval))
-        CR_TRY(accept_one());
+      // Asking again takes time for each process, which must not starve those that are stopping.
+      const auto pause = [&] { return kRecheckInterval * (1 + std::ssize(waiting_) / 4); };
+      while (!waiting_.empty() && wait_readable(listener_.get(), pause())) CR_TRY(accept_one());
       if (waiting_.empty() || monotonic_now() <= deadline_) continue;
       for (const UnstoppedProcess& process : waiting_) {
         if (process.is_disabled) return checkpoints_disabled_error();
@@ -263,6 +276,8 @@ class TreeStopper {
   }
 
   Vector<TreeMember>& members_;
+  DescriptorStore& store_;
+  MemoryBudget& budget_;
   int keeper_;
   int64_t timeout_;
   int64_t deadline_ = 0;
@@ -311,8 +326,9 @@ void stop_again(std::span<const TreeMember> members) {
   }
 }
 
-Status stop_tree(Vector<TreeMember>& members, int keeper, int64_t timeout) {
-  return TreeStopper(members, keeper, timeout).run();
+Status stop_tree(Vector<TreeMember>& members, int keeper, int64_t timeout, DescriptorStore& store,
+                 MemoryBudget& budget) {
+  return TreeStopper(members, keeper, timeout, store, budget).run();
 }
 
 }  // namespace cr

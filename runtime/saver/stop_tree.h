@@ -2,6 +2,8 @@
 #pragma once
 
 #include "ckpt/proc/stat.h"
+#include "ckpt/sys/descriptor_store.h"
+#include "runtime/saver/memory_budget.h"
 #include "runtime/stop/saver_protocol.h"
 
 namespace cr {
@@ -12,7 +14,7 @@ struct TreeMember {
   Channel channel;           // Not open for a zombie.
   bool was_stopped = false;  // Job control had stopped it, and the saver has continued it.
 
-  bool is_zombie() const { return channel.fd() < 0; }
+  bool is_zombie() const { return !channel.is_open(); }
   // Waits for the member's next message, and fails if job control or a debugger stops the member.
   Status await_answer() const;
   // Receives a message of the type `expected`, or returns the error that the member has sent
@@ -22,7 +24,8 @@ struct TreeMember {
 
 // Adds each process to `members`, which starts with the leader; a parent precedes its children.
 // After a failure the list holds the processes that have stopped, and the caller must release them.
-Status stop_tree(Vector<TreeMember>& members, int keeper, int64_t timeout);
+Status stop_tree(Vector<TreeMember>& members, int keeper, int64_t timeout, DescriptorStore& store,
+                 MemoryBudget& budget);
 
 // Stops the members again that were continued only for the checkpoint. This must precede the
 // release of any member, which may be about to send them SIGCONT.

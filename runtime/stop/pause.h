@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/stop/saver_protocol.h"
+#include "runtime/stop/spare_descriptors.h"
 #include "runtime/stop/threads.h"
 
 namespace cr {
@@ -11,6 +12,7 @@ struct PausedProcess {
   StoppedThread& self;
   ProcessSettings& settings;
   Vector<Range> working_memory;  // ckpt's memory beside the arena, which the image leaves out.
+  SpareDescriptors* spare_descriptors = nullptr;  // Set once all threads have stopped.
 };
 
 // The caller holds the checkpoint lock. `work` runs on a large stack, may allocate, and stops the

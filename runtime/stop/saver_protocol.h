@@ -28,10 +28,10 @@ namespace cr {
 // The comments name what a message carries.
 enum SaverMessage : uint32_t {
   kStopped = 1,
-  kError = 2,        // An AttemptResult.
-  kDescribe = 3,     // The job's Inheritance.
-  kDescription = 4,  // A Process, and descriptors for /proc/PID/mem and pagemap.
-  kNextDescriptors = 5,
+  kError = 2,            // An AttemptResult.
+  kDescribe = 3,         // The job's Inheritance.
+  kDescription = 4,      // A Process, and descriptors for /proc/PID/mem and pagemap.
+  kNextDescriptors = 5,  // One byte: the most descriptors to send.
   kDescriptors = 6,  // A DescriptorBatch, and the descriptors unless the kernel cannot pass them.
   kForkMemory = 7,
   kMemory = 8,           // Descriptors for the memory fork's /proc/PID/mem and pagemap.
@@ -89,10 +89,12 @@ struct NewSocket {
 // Some of a member's descriptors. An empty batch ends the list.
 struct DescriptorBatch {
   Vector<Descriptor> descriptors;
+  bool are_set_aside = false;  // See runtime/stop/spare_descriptors.h.
 
   template <class V>
   void fields(V& v) {
     v(1, "descriptors", descriptors);
+    v(2, "are_set_aside", are_set_aside);
   }
 };
 

@@ -92,6 +92,29 @@ static void same_addresses_and_options(void) {
   EXPECT(hears(ends.server, "old") && hears(accept(listener, NULL, NULL), "new"));
 }
 
+/* When the FINs of two ends cross, both go into TIME_WAIT. Here the server's waits behind data. */
+static void leave_both_ends_in_time_wait(const char* host) {
+  const int listener = bound(SOCK_STREAM, host);
+  const struct Address address = address_of(listener);
+  const int near = socket(address.any.sa_family, SOCK_STREAM, 0);
+  struct Address source = address;
+  source.v4.sin_port = 0;
+  EXPECT(bind(near, &source.any, source.size) == 0);
+  EXPECT(connect(near, &address.any, address.size) == 0);
+  const int far = accept(listener, NULL, NULL);
+  size_t sent = 0, received = 0;
+  fill_up(far, &sent, LARGEST_PIECE);
+  EXPECT(shutdown(far, SHUT_WR) == 0 && shutdown(near, SHUT_WR) == 0);
+  expect_pattern(near, &received, sent);
+  EXPECT(hears(near, "") && close(near) == 0 && close(far) == 0);
+  await_checkpoints();
+  say(dial(SOCK_STREAM, address), "new");
+  EXPECT(hears(accept(listener, NULL, NULL), "new"));
+}
+
+static void both_ends_in_time_wait(void) { leave_both_ends_in_time_wait("127.0.0.1"); }
+static void both_ends_in_time_wait_v6(void) { leave_both_ends_in_time_wait("::1"); }
+
 static void full_both_ways(void) {
   const struct Ends ends = new_connection("127.0.0.1");
   check_full_both_ways(ends.client, ends.server, LARGEST_PIECE);
@@ -220,7 +243,8 @@ static void special_address_of_the_host(void) {
   connect_through(listener);
 }
 
-RUN_SCENARIOS(SCENARIO(same_addresses_and_options), SCENARIO(full_both_ways),
+RUN_SCENARIOS(SCENARIO(same_addresses_and_options), SCENARIO(both_ends_in_time_wait),
+              SCENARIO(both_ends_in_time_wait_v6), SCENARIO(full_both_ways),
               SCENARIO(full_with_fixed_buffers), SCENARIO(closed_with_bytes_to_deliver),
               SCENARIO(not_yet_accepted), SCENARIO(ipv6_and_dual_stack), SCENARIO(udp_datagrams),
               SCENARIO(tree_streams_through_tcp), SCENARIO(thousands_of_connections),

@@ -9,7 +9,7 @@
 namespace cr {
 namespace {
 
-constexpr const char* kFallbacks[] = {"direct-io", "fast-disk", "direct-io,no-fallocate",
+constexpr const char* kFallbacks[] = {"direct-io", "direct-io,no-fallocate",
                                       "direct-io,direct-io-refused"};
 
 class DirectIo : public Image {
@@ -51,7 +51,7 @@ TEST_F(DirectIo, PiecesOfAnySizeAreJoined) {
     put(0, expected);
     uint64_t end = expected.size();
     storage::Appender appender(file.get(), storage::open_for_direct_writing(file.get(), kLarge),
-                               end, 1);
+                               end, 32 * kMiB);
     for (uint64_t pieces = chance() % 8; pieces > 0; pieces--) {
       const std::span<uint8_t> piece = buffer.bytes().first(sizes[chance() % std::size(sizes)]);
       fill(piece, Filling::kNoise, chance());
@@ -98,22 +98,18 @@ TEST_F(DirectIo, ASaveThatAsksForTheCacheNeverWritesDirectly) {
   }
 }
 
-TEST_F(DirectIo, ASaveLeavesTheCacheOnceTheDiskHasProvedFast) {
+TEST_F(DirectIo, ASmallSaveStaysInTheCache) {
   const Bytes bytes = mixture();
-  for (const char* disk : {"slow-disk", "fast-disk"}) {
-    set_forced(disk);
-    fs::remove(path.c_str());
-    const WriteTotals totals = save(bytes);
-    EXPECT_EQ(totals.image_bytes, file_size());
-    EXPECT_EQ(is_cached(), Text(disk) == "slow-disk");
-    EXPECT_TRUE(holds(bytes));
-  }
+  set_forced("frequent-syncs");
+  const WriteTotals totals = save(bytes);
+  EXPECT_EQ(totals.image_bytes, file_size());
+  EXPECT_TRUE(is_cached() && holds(bytes));
 }
 
-TEST_F(DirectIo, AVeryLargeSavePassesTheCacheOnAnyDisk) {
+TEST_F(DirectIo, AVeryLargeSavePassesTheCache) {
   const Pages memory = must(Pages::map(4 * kGiB));
   fill(memory.bytes().first(kLarge), Filling::kNoise, 1);
-  set_forced("slow-disk");
+  set_forced("frequent-syncs");
   ImageWriter writer = must(ImageWriter::open(path, {}));
   writer.add(whole(memory.bytes()));
   EXPECT_GT(must(writer.commit({})).image_bytes, kLarge);
@@ -121,25 +117,11 @@ TEST_F(DirectIo, AVeryLargeSavePassesTheCacheOnAnyDisk) {
   EXPECT_TRUE(must(ImageReader::open(path)).verify_all().ok());
 }
 
-TEST(DiskSpeedProbe, IsDecidedByThreeLapsInARowAndForGood) {
-  using storage::DiskSpeedProbe;
-  const auto conclusion_after = [](std::initializer_list<int64_t> sync_times, int64_t length = 20) {
-    DiskSpeedProbe probe;
-    for (int64_t syncing : sync_times) probe.note({length, 10, syncing});
-    return probe.conclusion();
-  };
-  EXPECT_EQ(conclusion_after({40, 40, 40, 40}), DiskSpeedProbe::kUndecided);
-  EXPECT_EQ(conclusion_after({2, 2, 40, 2, 2, 200, 200}), DiskSpeedProbe::kUndecided);
-  EXPECT_EQ(conclusion_after({200, 2, 2, 2, 40, 40, 40}), DiskSpeedProbe::kDiskFaster);
-  EXPECT_EQ(conclusion_after({40, 200, 200, 200, 2}), DiskSpeedProbe::kDiskMuchSlower);
-  EXPECT_EQ(conclusion_after({2, 2, 2, 2}, 100), DiskSpeedProbe::kUndecided);
-}
-
 // The kernel reports such an error once, so the final fsync() would succeed.
 TEST_F(DirectIo, ASyncThatFailsOnTheWayFailsTheSave) {
   const Bytes old = filled(kMiB, Filling::kNoise), bytes = mixture();
   save(old);
-  set_forced("slow-disk,sync-fails");
+  set_forced("frequent-syncs,sync-fails");
   {
     ImageWriter writer = must(ImageWriter::open(path, {}));
     writer.add(whole(bytes));
@@ -181,7 +163,7 @@ TEST_F(DirectIo, AKillWouldLeaveLittleMoreThanWasWritten) {
   const Pages buffer = must(Pages::map(kMiB + kPageSize));
   uint64_t end = 0, position = 0;
   storage::Appender appender(file.get(), storage::open_for_direct_writing(file.get(), kLarge), end,
-                             1);
+                             32 * kMiB);
   while (end < kLarge) {
     ASSERT_FALSE(appender.append(buffer.bytes().first(kMiB), position));
     ASSERT_LE(file_size(), end + end / 2);

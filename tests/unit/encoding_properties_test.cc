@@ -21,8 +21,9 @@ class Randomizer {
       value.resize(number() % 200);
       for (auto& byte : value) byte = static_cast<typename T::value_type>(random_.next());
     } else if constexpr (List<T>) {
-      value.resize(random_.next() % 3);
-      for (auto& item : value) (*this)(tag, name, item);
+      value.clear();
+      for (uint64_t count = random_.next() % 3; count > 0; count--)
+        (*this)(tag, name, value.emplace_back());
     } else {
       value.fields(*this);
     }

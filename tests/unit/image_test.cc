@@ -7,7 +7,6 @@
 #include <fstream>
 #include <random>
 
-#include "ckpt/image/format/effort.h"
 #include "ckpt/image/io/progress.h"
 #include "ckpt/sys/log.h"
 #include "tests/unit/image_fixture.h"
@@ -299,22 +298,6 @@ TEST_F(Image, AShortSourceFailsTheSaveForGood) {
   writer.add({.size = 10, .extents = {{0, 10}}, .fd = empty.get()});
   EXPECT_REFUSAL(writer.flush(), "shrank");
   EXPECT_FALSE(writer.commit({}).ok());
-}
-
-TEST(Effort, FollowsTheSpeedOfStorage) {
-  using storage::Effort;
-  storage::EffortGauge gauge(2, 0);
-  int64_t now = 0;
-  const auto effort_after_two_seconds = [&](uint64_t bytes_per_second, int busy_percent) {
-    for (int step = 0; step < 200; step++, now += kSecond / 100) {
-      gauge.note_write(bytes_per_second / 100, now, now + kSecond / 100 * busy_percent / 100);
-    }
-    return gauge.effort();
-  };
-  EXPECT_EQ(effort_after_two_seconds(3 * kGiB, 95), Effort::kLow);
-  EXPECT_EQ(effort_after_two_seconds(50 * kMiB, 95), Effort::kHighest);
-  EXPECT_EQ(effort_after_two_seconds(50 * kMiB, 50), Effort::kHighest);
-  EXPECT_EQ(effort_after_two_seconds(50 * kMiB, 5), Effort::kLow);
 }
 
 TEST_F(Image, OnlyASlowSaveDrawsItsProgressAndThenWipesIt) {

@@ -80,7 +80,7 @@ TEST(CpuMoves, GiveACpuThatIsBackItsOwnThreads) {
 }
 
 Vector<Mapping> describe(Text smaps, const AddressSpaceNotes& notes = {}) {
-  return describe_mappings(parse_maps(smaps).value_or({}), notes, -1).value_or({});
+  return describe_mappings(smaps, notes, -1).value_or({});
 }
 
 TEST(AddressSpace, NoPartOfAMappingWithPagesCountsAsUnpopulated) {

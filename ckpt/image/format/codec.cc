@@ -11,7 +11,7 @@ namespace {
 
 constexpr unsigned kMinReuseCount = 8;
 constexpr unsigned kMaxReuseCount = 128;
-constexpr int kLevelForEffort[] = {1, 1, 3, 6};
+constexpr int kQuickLevel = 1;
 constexpr uint8_t kAllPlanes = 0xff;
 
 // Returns a mask of the noisy planes: those that look random in a sample, as the low bytes of
@@ -62,17 +62,10 @@ size_t place_planes(uint8_t noisy_planes, size_t plane_size, Byte* noisy, Byte* 
 // decompress the block.
 size_t largest_worthwhile(size_t size) { return size - size / 16 - 1; }
 
-// Whether the encoding was slow. zstd's time grows with the size of its output. An array of numbers
-// is cheap, since its quiet planes are mostly runs of one byte.
-bool is_costly(Encoded encoded, ByteView data, uint8_t noisy_planes) {
-  if (encoded.codec == Codec::kSplit && noisy_planes != 0) return false;
-  return encoded.bytes.size() > data.size() / 8;
-}
-
 }  // namespace
 
 size_t Compressor::workspace_size(int level) {
-  const int highest_level = level > 0 ? level : kLevelForEffort[static_cast<int>(Effort::kHighest)];
+  const int highest_level = std::max(level, kQuickLevel);
   size_t context = 0;
   for (level = 1; level <= highest_level; level++) {
     // zstd has separate parameters for these two sizes of input.
@@ -90,24 +83,20 @@ Compressor::Compressor(const SimdOps& simd, std::span<uint8_t> workspace)
       alternative_(planes_ + kLargeBlockSize),
       context_memory_(workspace.subspan(2 * size_t{kLargeBlockSize})) {}
 
-Encoded Compressor::encode_quickly(ByteView data, Effort effort, uint8_t* out) {
+Encoded Compressor::encode_quickly(ByteView data, uint8_t* out) {
   const uint8_t noisy_planes = find_noisy_planes(data);
-  // In random data zstd finds only exact repeats, and its lowest level is enough for that.
-  const int level = noisy_planes == kAllPlanes ? 1 : kLevelForEffort[static_cast<int>(effort)];
   CodecChoice& choice = choices_[std::popcount(noisy_planes)];
   if (choice.blocks_left > 0) {
     choice.blocks_left--;
-    if (choice.costly && effort == Effort::kLow) return {Codec::kStored, data};
-    const Encoded encoded = encode(choice.codec, data, noisy_planes, level, out);
-    choice.costly = is_costly(encoded, data, noisy_planes);
+    const Encoded encoded = encode(choice.codec, data, noisy_planes, kQuickLevel, out);
     if (encoded.codec != choice.codec) choice = {};
     return encoded;
   }
-  const Encoded best = best_of_all(data, noisy_planes, level, out);
+  const Encoded best = best_of_all(data, noisy_planes, kQuickLevel, out);
   unsigned reuse_count = std::clamp(2 * choice.reuse_count, kMinReuseCount, kMaxReuseCount);
   // A single incompressible block must not keep the next blocks from being compressed.
   if (best.codec != choice.codec) reuse_count = best.codec == Codec::kStored ? 0 : kMinReuseCount;
-  choice = {best.codec, is_costly(best, data, noisy_planes), reuse_count, reuse_count};
+  choice = {best.codec, reuse_count, reuse_count};
   return best;
 }
 

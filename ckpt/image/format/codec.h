@@ -2,7 +2,6 @@
 // caller provides, and each object serves one thread. docs/image-format.md describes the codecs.
 #pragma once
 
-#include "ckpt/image/format/effort.h"
 #include "ckpt/image/format/format.h"
 
 struct ZSTD_CCtx_s;
@@ -25,14 +24,13 @@ class Compressor {
   // Both return either `data` itself or a shorter encoding in `out`, which must be as large as
   // `data`. encode_quickly() reuses the codec that was best for recent similar blocks, and
   // encode_thoroughly() tries every codec.
-  Encoded encode_quickly(ByteView data, Effort effort, uint8_t* out);
+  Encoded encode_quickly(ByteView data, uint8_t* out);
   Encoded encode_thoroughly(ByteView data, int level, uint8_t* out);
 
  private:
   // The outcome of trying every codec on a block, which is reused for the next few similar blocks.
   struct CodecChoice {
     Codec codec = Codec::kZstd;
-    bool costly = false;
     unsigned reuse_count = 0;  // Doubles each time that a trial chooses the same codec again.
     unsigned blocks_left = 0;
   };

@@ -9,12 +9,13 @@ namespace cr::storage {
 class Appender {
  public:
   // `end` is the size of the file, and is kept up to date. `direct` is the same file opened with
-  // O_DIRECT; if it is not valid, writes go through the page cache.
-  Appender(int fd, Fd direct, uint64_t& end, unsigned threads) {
+  // O_DIRECT; if it is not valid, writes go through the page cache, with about `most_dirty` bytes
+  // under way.
+  Appender(int fd, Fd direct, uint64_t& end, uint64_t most_dirty) {
     if (direct.valid()) {
-      direct_.emplace(fd, std::move(direct), end, threads);
+      direct_.emplace(fd, std::move(direct), end);
     } else {
-      cached_.emplace(fd, end, threads);
+      cached_.emplace(fd, end, most_dirty);
     }
   }
 
@@ -26,10 +27,6 @@ class Appender {
 
   // Writes the bytes that append() has held back. The file is complete only after this call.
   WorkerError finish() { return direct_ ? direct_->finish() : WorkerError{}; }
-
-  Effort effort() const { return direct_ ? direct_->effort() : cached_->effort(); }
-  // Whether the disk has proved so fast that the rest should be written with direct I/O.
-  bool prefers_direct_io() const { return cached_ && cached_->prefers_direct_io(); }
 
  private:
   std::optional<CachedAppender> cached_;

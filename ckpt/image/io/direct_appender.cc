@@ -14,15 +14,13 @@ constexpr uint64_t kMaxReservation = 64 * kMiB;
 
 }  // namespace
 
-DirectAppender::DirectAppender(int fd, Fd direct, uint64_t& end, unsigned threads)
+DirectAppender::DirectAppender(int fd, Fd direct, uint64_t& end)
     : fd_(fd),
       direct_(std::move(direct)),
       end_(end),
       reserved_end_(end),
       may_reserve_(!forced("no-fallocate")),
-      head_{end, round_up(end, kDirectAlignment)},
-      saturation_threshold_(threads * 3 / 4),
-      gauge_(std::min(threads, allowed_cpu_count()), monotonic_now()) {}
+      head_{end, round_up(end, kDirectAlignment)} {}
 
 WorkerError DirectAppender::append(std::span<uint8_t> bytes, uint64_t& position) {
   uint8_t carried[kDirectAlignment];
@@ -49,13 +47,11 @@ WorkerError DirectAppender::append(std::span<uint8_t> bytes, uint64_t& position)
   memcpy(bytes.data(), carried, shift);
   const ByteView whole_pages(bytes.data() + (pages.start - (position - shift)), pages.size());
 
-  note_write_began();
   long result = forced("direct-io-refused")
                     ? -EINVAL
                     : write_exactly(direct_.get(), whole_pages, pages.start);
   // A direct write fails with EINVAL if, for example, the file size limit falls within a sector.
   if (result == -EINVAL) result = write_exactly(fd_, whole_pages, pages.start);
-  note_write_ended(whole_pages.size());
   return write_error_of(result);
 }
 
@@ -69,19 +65,6 @@ void DirectAppender::reserve_space() {
   may_reserve_ = reserved_end_ <= soft_limit(RLIMIT_FSIZE) &&
                  free_disk_space(fd_) / 4 > reserved_end_ - start &&
                  sys_retry(SYS_fallocate, fd_, 0, start, reserved_end_ - start) == 0;
-}
-
-void DirectAppender::note_write_began() {
-  const LockGuard locked(mutex_);
-  if (writes_under_way_++ == saturation_threshold_) saturated_since_ = monotonic_now();
-}
-
-void DirectAppender::note_write_ended(uint64_t bytes) {
-  const LockGuard locked(mutex_);
-  const int64_t now = monotonic_now();
-  const bool was_saturated = writes_under_way_-- > saturation_threshold_;
-  gauge_.note_write(bytes, was_saturated ? saturated_since_ : now, now);
-  saturated_since_ = now;
 }
 
 WorkerError DirectAppender::finish() {

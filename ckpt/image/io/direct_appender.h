@@ -3,7 +3,6 @@
 // call.
 #pragma once
 
-#include "ckpt/image/format/effort.h"
 #include "ckpt/image/io/direct_io.h"
 #include "ckpt/image/io/workers.h"
 #include "ckpt/sys/futex.h"
@@ -14,18 +13,14 @@ class DirectAppender {
  public:
   // `direct` is the file of `fd`, opened with O_DIRECT. `end` is the size of the file, and is kept
   // up to date.
-  DirectAppender(int fd, Fd direct, uint64_t& end, unsigned threads);
+  DirectAppender(int fd, Fd direct, uint64_t& end);
 
   // See Appender::append() and Appender::finish().
   WorkerError append(std::span<uint8_t> bytes, uint64_t& position);
   WorkerError finish();
 
-  Effort effort() const { return gauge_.effort(); }
-
  private:
   void reserve_space();
-  void note_write_began();
-  void note_write_ended(uint64_t bytes);
 
   int fd_;
   Fd direct_;
@@ -40,12 +35,6 @@ class DirectAppender {
   Range head_;
   uint8_t head_bytes_[kDirectAlignment];
   uint8_t tail_bytes_[kDirectAlignment] = {};
-
-  // The disk counts as the bottleneck while more writes than this are in flight.
-  unsigned saturation_threshold_;
-  unsigned writes_under_way_ = 0;
-  int64_t saturated_since_ = 0;
-  EffortGauge gauge_;
 };
 
 }  // namespace cr::storage

@@ -11,9 +11,9 @@ namespace cr::storage {
 // The alignment of a direct transfer's buffer, file offset and size.
 inline constexpr uint64_t kDirectAlignment = 4 * kKiB;
 
-// A direct transfer blocks its thread. This many threads, in addition to one for each CPU, keep
-// both the CPUs and the disk busy.
-inline constexpr unsigned kThreadsForDirectIo = 3;
+// A transfer that misses the cache blocks its thread. This many threads, in addition to one for
+// each CPU, keep both the CPUs and the disk busy.
+inline constexpr unsigned kThreadsWaitingForDisk = 3;
 
 // Whether the file is on ext4 or XFS. Direct I/O does not suit network file systems, which need
 // their cache to keep many requests in flight.

@@ -205,10 +205,6 @@ Status ImageFile::switch_to_temporary() {
   return check(sys_retry(SYS_ftruncate, fd(), 0), "cannot empty ", quote(temporary_path_));
 }
 
-uint64_t ImageFile::writable_bytes_left() const {
-  return std::min(std::max(soft_limit(RLIMIT_FSIZE), end_) - end_, free_disk_space());
-}
-
 // Detects that the image was overwritten during the save. `cp` onto the image keeps its inode.
 bool ImageFile::previous_has_its_header() const {
   Header found;

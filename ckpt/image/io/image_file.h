@@ -48,8 +48,6 @@ class ImageFile {
   // The file to which blocks are being written.
   int fd() const { return appending_ ? previous_.get() : temporary_.get(); }
   uint64_t& end() { return end_; }
-  // How many more bytes the disk and the file size limit allow.
-  uint64_t writable_bytes_left() const;
   uint64_t free_disk_space() const { return storage::free_disk_space(fd()); }
 
   // False once the previous image has been removed, renamed or linked to.

@@ -6,10 +6,8 @@
 #include "ckpt/image/format/index.h"
 #include "ckpt/image/io/progress.h"
 #include "ckpt/sys/forced.h"
-#include "ckpt/sys/futex.h"
 #include "ckpt/sys/pages.h"
-#include "ckpt/sys/signals.h"
-#include "ckpt/sys/task.h"
+#include "ckpt/sys/raw_thread.h"
 
 namespace cr::storage {
 
@@ -32,49 +30,52 @@ struct Worker::Shared {
 namespace {
 
 constexpr uint64_t kMinBytesPerThread = 4 * kMiB;
-constexpr uint64_t kMemoryForAllWorkers = 32 * kMiB;
 constexpr uint64_t kStackSize = 128 * kKiB;
 constexpr size_t kMaxWorkers = 64;
 
-class Thread {
+uint64_t size_of_memory(const Workload& load) {
+  return std::max(load.memory_per_worker, load.transfers_directly ? kHugePageSize : 0);
+}
+
+// One worker's stack and buffers.
+class WorkerMemory {
  public:
-  // Returns false if the memory or the thread cannot be had.
-  bool start(Worker::Shared& shared, size_t memory_size) {
-    constexpr unsigned long kFlags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND |
-                                     CLONE_THREAD | CLONE_SYSVSEM | CLONE_PARENT_SETTID |
-                                     CLONE_CHILD_CLEARTID;
-    shared_ = &shared;
-    memory_ = Pages::map(kStackSize + memory_size).value_or({});
-    if (memory_.size() == 0 || forced("no-worker-threads")) return false;
-    sys(SYS_mprotect, memory_.data(), kPageSize, PROT_NONE);
-    const SignalsBlocked inherited_by_the_thread;
-    tid_ = cr_clone(kFlags, memory_.range().start + kStackSize, enter, this, &running_);
-    return tid_ > 0;
+  Status map(const Workload& load) {
+    const uint64_t alignment = load.transfers_directly ? kHugePageSize : kPageSize;
+    CR_ASSIGN(pages_, Pages::map(kStackSize + alignment + size_of_memory(load)));
+    sys(SYS_mprotect, pages_.data(), kPageSize, PROT_NONE);
+    buffers_ = {pointer_to(round_up(stack_top(), alignment)), load.memory_per_worker};
+    if (load.transfers_directly) sys(SYS_madvise, buffers_.data(), kHugePageSize, MADV_HUGEPAGE);
+    return {};
   }
 
-  ~Thread() {
-    if (tid_ <= 0) return;
-    while (const uint32_t tid = running_.load()) futex_wait(running_, tid);
-    // The kernel clears the tid word early in the thread's exit, when unshare() would still count
-    // the thread. So wait until its id is gone too.
-    while (sys(SYS_tgkill, own_pid(), tid_, 0) == 0) sleep_for(10 * kMicrosecond);
-    // The thread loses its id and leaves the thread group in one critical section of the kernel's
-    // signal lock. rt_sigpending takes that lock, and so returns only when both have happened.
-    SignalSet pending = 0;
-    sys(SYS_rt_sigpending, &pending, sizeof pending);
+  uint64_t stack_top() const { return pages_.range().start + kStackSize; }
+  std::span<uint8_t> buffers() const { return buffers_; }
+
+ private:
+  Pages pages_;
+  std::span<uint8_t> buffers_;
+};
+
+class WorkerThread {
+ public:
+  // Returns false if the memory or the thread cannot be had.
+  bool start(Worker::Shared& shared, const Workload& load) {
+    shared_ = &shared;
+    return !forced("no-worker-threads") && memory_.map(load).ok() &&
+           thread_.start(enter, this, memory_.stack_top(), DescriptorTable::kShared).ok();
   }
 
  private:
   static int enter(void* argument) {
-    const auto* self = static_cast<Thread*>(argument);
-    self->shared_->run(self->memory_.bytes().subspan(kStackSize), false);
+    const auto* self = static_cast<WorkerThread*>(argument);
+    self->shared_->run(self->memory_.buffers(), false);
     return 0;
   }
 
   Worker::Shared* shared_ = nullptr;
-  Pages memory_;
-  FutexWord running_{0};
-  long tid_ = 0;
+  WorkerMemory memory_;
+  RawThread thread_;
 };
 
 }  // namespace
@@ -91,8 +92,9 @@ unsigned worker_count(const Workload& load) {
   const size_t useful = std::min(load.bytes / kMinBytesPerThread, load.tasks);
   if (useful < 2) return 1;
   const size_t busy = allowed_cpu_count() + load.waiting_threads;
-  return std::min(
-      {useful, busy, kMaxWorkers, kMemoryForAllWorkers / (load.memory_per_worker + kStackSize)});
+  const size_t affordable =
+      std::max<size_t>(load.most_memory / (size_of_memory(load) + kStackSize), 1);
+  return std::min({useful, busy, kMaxWorkers, affordable});
 }
 
 Status to_status(WorkerError error, Text path) {
@@ -110,6 +112,10 @@ Status to_status(WorkerError error, Text path) {
       return system_failure(error.result, "cannot read the image ", quote(path));
     case WorkerError::kImageUnwritable:
       return system_failure(error.result, "cannot write the image ", quote(path));
+    case WorkerError::kImageExceedsMemory:
+      return failure("the image ", quote(path),
+                     " is on a file system in memory, and would take the job over its memory "
+                     "limit; put it on a disk with --image");
     case WorkerError::kTruncated:
       return truncated_image(path, "it shrank while it was being read");
     case WorkerError::kDamaged:
@@ -131,15 +137,16 @@ void Worker::count_progress(uint64_t bytes) {
 
 Status run_workers(const Workload& load, FunctionRef<WorkerError(Worker&)> work) {
   if (load.tasks == 0) return {};
-  CR_ASSIGN(const Pages memory, Pages::map(load.memory_per_worker));
+  WorkerMemory memory;
+  CR_TRY(memory.map(load));
   Worker::Shared shared{load.tasks, work, {load.activity, load.bytes}};
   {
-    Thread threads[kMaxWorkers - 1];
+    WorkerThread threads[kMaxWorkers - 1];
     const size_t count = worker_count(load);
     for (size_t i = 0; i + 1 < count; i++) {
-      if (!threads[i].start(shared, load.memory_per_worker)) break;
+      if (!threads[i].start(shared, load)) break;
     }
-    shared.run(memory.bytes(), true);
+    shared.run(memory.buffers(), true);
   }
   return to_status(shared.first_error, load.path);
 }

@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "ckpt/base/function_ref.h"
+#include "ckpt/base/range.h"
 #include "ckpt/sys/file.h"
 
 namespace cr::storage {
@@ -17,6 +18,7 @@ struct [[nodiscard]] WorkerError {
     kSourceUnreadable,
     kImageUnreadable,
     kImageUnwritable,
+    kImageExceedsMemory,
     kTruncated,
     kDamaged,
   };
@@ -46,7 +48,11 @@ struct Workload {
   size_t tasks = 0;
   uint64_t bytes = 0;
   size_t memory_per_worker = 0;
-  unsigned waiting_threads = 0;  // Extra threads, for those that will be blocked on the disk.
+  unsigned waiting_threads = 0;      // Extra threads, for those that will be blocked on the disk.
+  uint64_t most_memory = 32 * kMiB;  // For all workers together. One worker runs in any case.
+  // Each worker's memory begins with a huge page. A direct transfer from small pages is split into
+  // hundreds of segments, which can make it three times slower.
+  bool transfers_directly = false;
 };
 
 unsigned worker_count(const Workload& load);

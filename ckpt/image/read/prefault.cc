@@ -2,12 +2,12 @@
 
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/forced.h"
+#include "ckpt/sys/pages.h"
 
 namespace cr::storage {
 namespace {
 
 constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, since Linux 5.14.
-constexpr int kCollapse = 25;       // MADV_COLLAPSE, since Linux 6.1.
 constexpr int kMaxFailures = 8;
 
 // MADV_COLLAPSE ignores this setting, so ckpt checks it in order not to overrule the administrator.
@@ -27,7 +27,7 @@ Prefaulter::Prefaulter(uint64_t total_bytes)
 bool Prefaulter::make_huge_page(uint64_t address) {
   if (failures_left_ <= 0) return false;
   sys(SYS_madvise, address, kPageSize, kPopulateWrite);
-  const long result = sys(SYS_madvise, address, kHugePageSize, kCollapse);
+  const long result = collapse_to_huge_pages({address, address + kHugePageSize});
   if (result < 0 && result != -EAGAIN) failures_left_--;
   return result == 0;
 }

@@ -3,8 +3,10 @@
 #include <cstring>
 
 #include "ckpt/image/format/block_pages.h"
+#include "ckpt/image/read/page_origins.h"
 #include "ckpt/image/read/prefault.h"
 #include "ckpt/image/read/unpacker.h"
+#include "ckpt/proc/memory_limits.h"
 #include "ckpt/sys/pages.h"
 
 namespace cr {
@@ -29,6 +31,35 @@ struct TaskGroup {
   uint64_t bytes = 0;
 };
 
+// Asks the kernel for all of the group's bytes at once. Its own read-ahead is confused by threads
+// that take turns, and a network file system is slow unless many requests are under way. The kernel
+// reads no more than its read-ahead size for one call, which is often 128 KiB.
+void start_reading(int fd, const TaskGroup& group) {
+  Range run;
+  const auto request = [&] {
+    if (!run.empty()) sys(SYS_fadvise64, fd, run.start, run.size(), POSIX_FADV_WILLNEED);
+  };
+  for (const LoadTask& task : group.tasks) {
+    for (const Block& block : task.blocks) {
+      if (block.position != run.end || run.size() + block.stored_size > kLargeBlockSize) {
+        request();
+        run.start = block.position;
+      }
+      run.end = block.position + block.stored_size;
+    }
+  }
+  request();
+}
+
+// The workers' buffers must fit under the memory limit beside what they load.
+uint64_t memory_for_workers(uint64_t bytes_to_load) {
+  const uint64_t usual = Workload().most_memory;
+  if (bytes_to_load < usual / 4) return usual;
+  const uint64_t room = room_before_kill(MemoryGroup::list_own(), 1);
+  const uint64_t page_tables = bytes_to_load / (kPageSize / sizeof(uint64_t));
+  return std::min(usual, (room - std::min(room, bytes_to_load + page_tables)) / 2);
+}
+
 // Divides the blocks of some contents into tasks, and runs the tasks on worker threads.
 class LoadPlan {
  public:
@@ -37,9 +68,17 @@ class LoadPlan {
     const uint64_t base = destination != nullptr ? address_of(destination->memory) : 0;
     uint64_t current = UINT64_MAX;
     for (const Block& block : index.blocks_of(entry)) {
+      if (destination != nullptr && missing_pages(content, block, *destination) == 0) {
+        current = UINT64_MAX;
+        continue;
+      }
       const uint64_t huge_page = (base + window_of(content, block.number).start) / kHugePageSize;
       if (huge_page != current) {
-        tasks_.push_back({&content, {&block, 1}, destination, current != UINT64_MAX});
+        tasks_.push_back(
+            {&content,
+             {&block, 1},
+             destination,
+             current != UINT64_MAX && destination != nullptr && destination->origins == nullptr});
         current = huge_page;
       } else {
         tasks_.back().blocks = {tasks_.back().blocks.data(), &block + 1};
@@ -53,19 +92,25 @@ class LoadPlan {
   uint64_t bytes() const { return bytes_; }
 
   Status run(const ImageReader& image, const Index& index, const SimdOps& simd, Text activity,
+             uint64_t bytes_to_load,
              FunctionRef<WorkerError(Unpacker&, const LoadTask&)> work) const {
     const Vector<TaskGroup> groups = group_tasks();
     const StoredFile file(image.fd(), index.blocks, bytes_);
+    const bool waits_for_reads =
+        bytes_ > kLargeBlockSize && (file.direct.valid() || !is_mostly_cached(image.fd()));
     const Workload load{activity,
                         image.path(),
                         groups.size(),
                         bytes_,
                         Unpacker::workspace_size(file),
-                        file.direct.valid() ? kThreadsForDirectIo : 0};
+                        waits_for_reads ? kThreadsWaitingForDisk : 0,
+                        memory_for_workers(bytes_to_load),
+                        file.direct.valid()};
     return run_workers(load, [&](Worker& worker) -> WorkerError {
       Unpacker unpacker(file, simd, worker.memory());
       while (const auto number = worker.take_task()) {
         const TaskGroup& group = groups[*number];
+        if (waits_for_reads && !file.direct.valid()) start_reading(file.fd, group);
         unpacker.read_ahead_to(group.tasks.back().blocks.back());
         for (const LoadTask& task : group.tasks) {
           if (const WorkerError error = work(unpacker, task)) return error;
@@ -122,6 +167,24 @@ void prefault_huge_page_of(const LoadTask& task, Prefaulter& prefaulter) {
                      std::min(base + extent.end, start + kHugePageSize)};
     if (!part.empty()) prefaulter.prefault(part, task.destination->may_use_huge_pages);
   });
+}
+
+WorkerError load_task(const LoadTask& task, Unpacker& unpacker, Prefaulter& prefaulter) {
+  const Destination& into = *task.destination;
+  const bool is_fresh = are_all_fresh(*task.content, task.blocks, into);
+  if (is_fresh) {
+    prefault_huge_page_of(task, prefaulter);
+    if (const WorkerError error = unpacker.unpack_into(*task.content, task.blocks, into.memory))
+      return error;
+  }
+  for (const Block& block : task.blocks) {
+    if (!is_fresh) {
+      if (const WorkerError error = load_missing_pages(unpacker, *task.content, block, into))
+        return error;
+    }
+    if (into.updates_origins) update_origins(*task.content, block, into);
+  }
+  return {};
 }
 
 std::span<const Block> blocks_within(const ContentEntry& content, std::span<const Block> blocks,
@@ -199,17 +262,28 @@ Vector<Range> ImageReader::extents(ContentId content) const {
   return extents;
 }
 
+bool ImageReader::fills(ContentId content, Range offsets) const {
+  if (!has(content)) return false;
+  const ContentEntry& entry = index_.contents[content - 1];
+  const std::span<const Block> blocks = index_.blocks_of(content - 1);
+  return entry.size == offsets.end &&
+         (blocks.empty() || window_of(entry, blocks[0].number).start +
+                                    std::countr_zero(blocks[0].pages) * kPageSize >=
+                                offsets.start);
+}
+
 Status ImageReader::load(std::span<const Destination> destinations) const {
   LoadPlan tasks;
   for (const Destination& destination : destinations) {
     CR_TRY(require(destination.content));
     tasks.add(index_, destination.content - 1, &destination);
   }
+  if (tasks.bytes() == 0) return {};
   Prefaulter prefaulter(tasks.bytes());
-  return tasks.run(*this, index_, simd_, "loading", [&](Unpacker& unpacker, const LoadTask& task) {
-    prefault_huge_page_of(task, prefaulter);
-    return unpacker.unpack_into(*task.content, task.blocks, task.destination->memory);
-  });
+  return tasks.run(*this, index_, simd_, "loading", tasks.bytes(),
+                   [&](Unpacker& unpacker, const LoadTask& task) {
+                     return load_task(task, unpacker, prefaulter);
+                   });
 }
 
 Status ImageReader::verify(std::span<const ContentId> contents) const {
@@ -218,17 +292,18 @@ Status ImageReader::verify(std::span<const ContentId> contents) const {
     CR_TRY(require(content));
     tasks.add(index_, content - 1);
   }
-  return tasks.run(*this, index_, simd_, "checking", [](Unpacker& unpacker, const LoadTask& task) {
-    return unpacker.check(task.blocks);
-  });
+  return tasks.run(
+      *this, index_, simd_, "checking", 0,
+      [](Unpacker& unpacker, const LoadTask& task) { return unpacker.check(task.blocks); });
 }
 
 Status ImageReader::verify_all() const {
   LoadPlan tasks;
   for (size_t entry = 0; entry < content_count(); entry++) tasks.add(index_, entry);
-  return tasks.run(*this, index_, simd_, "checking", [](Unpacker& unpacker, const LoadTask& task) {
-    return unpacker.unpack_each(*task.content, task.blocks, [](uint64_t, ByteView) {});
-  });
+  return tasks.run(
+      *this, index_, simd_, "checking", 0, [](Unpacker& unpacker, const LoadTask& task) {
+        return unpacker.unpack_each(*task.content, task.blocks, [](uint64_t, ByteView) {});
+      });
 }
 
 bool ImageReader::matches(ContentId content, int fd, uint64_t offset) const {

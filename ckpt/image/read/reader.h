@@ -5,6 +5,7 @@
 #include "ckpt/base/range.h"
 #include "ckpt/image/format/content.h"
 #include "ckpt/image/format/index.h"
+#include "ckpt/image/read/destination.h"
 #include "ckpt/sys/file.h"
 
 namespace cr {
@@ -13,13 +14,6 @@ struct ContentInfo {
   uint64_t size = 0;
   uint64_t data_bytes = 0;    // The size without holes.
   uint64_t stored_bytes = 0;  // The bytes that it takes in the image file.
-};
-
-// Fresh, writable, private anonymous memory that is to receive a whole content.
-struct Destination {
-  ContentId content = kNoContent;
-  uint8_t* memory = nullptr;
-  bool may_use_huge_pages = true;
 };
 
 // The reader's threads and mappings exist only during a call.
@@ -40,11 +34,16 @@ class ImageReader {
   // 1 after a full save, and one more after each incremental one.
   uint64_t generation() const { return index_.header.generation; }
   ByteView record() const { return record_; }
+  // These free memory. After the second, the reader has no contents.
+  void forget_record() { record_ = Bytes(); }
+  void forget_contents() { index_ = {.header = {.content_count = 1}}; }
 
   uint32_t content_count() const { return index_.header.content_count - 1; }
   // `content` is from 1 to content_count().
   ContentInfo info(ContentId content) const;
   Vector<Range> extents(ContentId content) const;
+  // Whether the content exists, ends where `offsets` does, and has no data before them.
+  bool fills(ContentId content, Range offsets) const;
 
   // Fills all destinations on all allowed CPUs, and leaves holes untouched.
   Status load(std::span<const Destination> destinations) const;

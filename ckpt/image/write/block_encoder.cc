@@ -37,15 +37,15 @@ WorkerError BlockEncoder::read(uint32_t index, Block& block, uint8_t* buffer,
   return {};
 }
 
-Encoded BlockEncoder::compress(ByteView data, Effort effort) {
+Encoded BlockEncoder::compress(ByteView data) {
   const int level = image_.options.compression;
   if (level == kCompressionNone || data.empty()) return {Codec::kStored, data};
-  return level == kCompressionAuto ? compressor_.encode_quickly(data, effort, scratch_)
+  return level == kCompressionAuto ? compressor_.encode_quickly(data, scratch_)
                                    : compressor_.encode_thoroughly(data, level, scratch_);
 }
 
-void BlockEncoder::encode(Block& block, Effort effort, std::span<uint8_t> data) {
-  const Encoded encoded = compress(data, effort);
+void BlockEncoder::encode(Block& block, std::span<uint8_t> data) {
+  const Encoded encoded = compress(data);
   const bool stored = encoded.codec == Codec::kStored;
   block.codec = encoded.codec;
   block.whole_kib = 0;
@@ -54,12 +54,11 @@ void BlockEncoder::encode(Block& block, Effort effort, std::span<uint8_t> data) 
   if (!stored) memcpy(data.data(), encoded.bytes.data(), encoded.bytes.size());
 }
 
-void BlockEncoder::encode_patch(Block& block, PatchHeader patch, Effort effort,
-                                std::span<uint8_t> data) {
+void BlockEncoder::encode_patch(Block& block, PatchHeader patch, std::span<uint8_t> data) {
   // The decision to compact the image needs the size that this block would have without a patch.
   // The size of the base is no guide to that.
-  block.whole_kib = compress(data, effort).bytes.size() / kKiB;
-  const Encoded encoded = compress(gather(data, patch.pages, data.data()), effort);
+  block.whole_kib = compress(data).bytes.size() / kKiB;
+  const Encoded encoded = compress(gather(data, patch.pages, data.data()));
   patch.codec = encoded.codec;
   memmove(data.data() + sizeof patch, encoded.bytes.data(), encoded.bytes.size());
   memcpy(data.data(), &patch, sizeof patch);

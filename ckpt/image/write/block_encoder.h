@@ -23,11 +23,11 @@ class BlockEncoder {
 
   // Both overwrite `data` with the bytes to be stored, and set the block's codec, stored size and
   // checksum. The caller sets its position.
-  void encode(Block& block, Effort effort, std::span<uint8_t> data);
-  void encode_patch(Block& block, PatchHeader patch, Effort effort, std::span<uint8_t> data);
+  void encode(Block& block, std::span<uint8_t> data);
+  void encode_patch(Block& block, PatchHeader patch, std::span<uint8_t> data);
 
  private:
-  Encoded compress(ByteView data, Effort effort);
+  Encoded compress(ByteView data);
 
   const PendingImage& image_;
   uint8_t* scratch_;

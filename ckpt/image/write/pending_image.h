@@ -33,8 +33,9 @@ struct PendingContent {
 struct PendingImage {
   SimdOps simd;
   WriterOptions options;
+  uint64_t most_memory = kUsualWriterMemory;
+  uint64_t room_in_memory = UINT64_MAX;  // What may still be added to an image on a tmpfs.
   bool keeps_in_cache = false;
-  bool prefers_direct_io = false;  // An earlier write pass has found direct I/O to be faster.
   std::optional<PreviousIndex> previous_index;
 
   Vector<ContentEntry> contents;

@@ -16,6 +16,9 @@ struct ContentSource {
   uint64_t base = 0;
 };
 
+// What the writer takes for its buffers and dirty pages, unless memory is short.
+inline constexpr uint64_t kUsualWriterMemory = 64 * kMiB;
+
 inline constexpr int kCompressionAuto = -1;
 inline constexpr int kCompressionNone = 0;
 

@@ -10,9 +10,6 @@
 namespace cr::storage {
 namespace {
 
-// This many bytes of each save are compressed even if storing them would be faster.
-constexpr uint64_t kBytesAlwaysCompressed = 256 * kMiB;
-
 // Copies the block's stored bytes to `buffer`. A patch is decoded and encoded again as a whole
 // block, because its base is not copied to the other file.
 WorkerError fetch_whole(Block& block, size_t ahead, BlockReader& reader, BlockEncoder& encoder,
@@ -25,7 +22,7 @@ WorkerError fetch_whole(Block& block, size_t ahead, BlockReader& reader, BlockEn
   }
   const std::span<uint8_t> data(buffer, std::popcount(block.pages) * kPageSize);
   const WorkerError error = reader.read({&block, ahead}, data, bytes);
-  if (!error) encoder.encode(block, Effort::kNormal, data);
+  if (!error) encoder.encode(block, data);
   return error;
 }
 
@@ -37,15 +34,7 @@ Status write_pending_blocks(PendingImage& image, ImageFile& file) {
   const WritePass pass{image.pending_blocks, image.pending_bytes,
                        for_encoder + previous_image.workspace_size(),
                        previous_image.reads_directly()};
-  const bool space_is_short = image.pending_bytes > kBytesAlwaysCompressed &&
-                              image.pending_bytes > file.writable_bytes_left() / 2;
-  std::atomic<uint64_t> encoded_bytes{0};
   return run_write_pass(image, file, pass, [&](Worker& worker, WorkerBatch& batch) {
-    const auto effort_for = [&](PageMask pages) {
-      const uint64_t earlier = encoded_bytes.fetch_add(std::popcount(pages) * kPageSize);
-      const bool must_compress = space_is_short || earlier < kBytesAlwaysCompressed;
-      return std::max(batch.effort(), must_compress ? Effort::kNormal : Effort::kLow);
-    };
     BlockEncoder encoder(image, worker.take_memory(for_encoder));
     BlockReuser reuser(previous_image, worker.memory());
     return batch.for_each_block([&](uint32_t index, size_t ahead) -> WorkerError {
@@ -61,9 +50,9 @@ Status write_pending_blocks(PendingImage& image, ImageFile& file) {
       // Otherwise it becomes a patch, a copy of old stored bytes, or a newly encoded block.
       if (image.mark_if_duplicate(index) || unchanged || reuser.share(block, ahead)) return {};
       if (const std::optional<PatchHeader> patch = reuser.find_base(block, data)) {
-        encoder.encode_patch(block, *patch, effort_for(patch->pages), data);
+        encoder.encode_patch(block, *patch, data);
       } else if (!reuser.copy(block, ahead, batch.buffer())) {
-        encoder.encode(block, effort_for(block.pages), data);
+        encoder.encode(block, data);
       }
       return batch.add(block);
     });
@@ -90,7 +79,7 @@ Result<SizeEstimate> estimate_pending(const PendingImage& image, Text path) {
     if (const Block* copy = image.previous_index->find(block.hash)) {
       sum.reused_bytes += copy->size_unpatched();
     } else {
-      encoder.encode(block, Effort::kNormal, data);
+      encoder.encode(block, data);
       sum.new_bytes += block.stored_size;
     }
   }

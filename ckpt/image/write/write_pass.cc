@@ -14,21 +14,18 @@ constexpr size_t kBatchWorkspace = kBatchSize + kLargeBlockSize + kDirectAlignme
 constexpr uint64_t kBytesNeverCached = 4 * kGiB;
 
 bool wants_direct_io(const PendingImage& image, const WritePass& pass) {
-  return image.prefers_direct_io || pass.bytes >= kBytesNeverCached || forced("direct-io");
+  return !image.keeps_in_cache && (pass.bytes >= kBytesNeverCached || forced("direct-io"));
 }
 
 }  // namespace
 
-// What the workers share during the part of a pass that uses one Appender.
+// What the workers share during a pass.
 struct WorkerBatch::Shared {
   const PendingImage& image;
   Appender& appender;
   Range block_range;
   uint64_t bytes_per_block;
-  bool may_end_early;
-  // Tasks are taken in order and always finished, so the finished blocks are the first of
-  // `block_range`.
-  std::atomic<uint64_t> blocks_done{0};
+  std::atomic<uint64_t> bytes_written{0};
 };
 
 WorkerBatch::WorkerBatch(Shared& shared, Worker& worker)
@@ -36,9 +33,7 @@ WorkerBatch::WorkerBatch(Shared& shared, Worker& worker)
 
 WorkerError WorkerBatch::for_each_block(FunctionRef<WorkerError(uint32_t, size_t)> handle) {
   const auto abandoned = shared_.image.options.abandoned;
-  while (!(shared_.may_end_early && shared_.appender.prefers_direct_io())) {
-    const auto task = worker_.take_task();
-    if (!task) break;
+  while (const auto task = worker_.take_task()) {
     if (abandoned != nullptr && abandoned()) return {WorkerError::kAbandoned};
     const uint64_t first = shared_.block_range.start + *task * kBlocksPerTask;
     const uint64_t end = std::min(first + kBlocksPerTask, shared_.block_range.end);
@@ -49,7 +44,6 @@ WorkerError WorkerBatch::for_each_block(FunctionRef<WorkerError(uint32_t, size_t
     // with few calls.
     if (const WorkerError error = batch_size_ >= kBatchSize / 4 ? write_batch() : WorkerError{})
       return error;
-    shared_.blocks_done += end - first;
     worker_.count_progress(shared_.bytes_per_block * (end - first));
   }
   return write_batch();
@@ -61,10 +55,10 @@ WorkerError WorkerBatch::add(Block& block) {
   return batch_size_ >= kBatchSize || block_count_ == kMaxInBatch ? write_batch() : WorkerError{};
 }
 
-Effort WorkerBatch::effort() const { return shared_.appender.effort(); }
-
 WorkerError WorkerBatch::write_batch() {
   if (block_count_ == 0) return {};
+  if ((shared_.bytes_written += batch_size_) > shared_.image.room_in_memory)
+    return {WorkerError::kImageExceedsMemory};
   uint64_t position = 0;
   if (const WorkerError error = shared_.appender.append({buffer_, batch_size_}, position))
     return error;
@@ -78,30 +72,28 @@ WorkerError WorkerBatch::write_batch() {
 
 Status run_write_pass(PendingImage& image, ImageFile& file, const WritePass& pass,
                       FunctionRef<WorkerError(Worker&, WorkerBatch&)> work) {
-  Fd direct = image.keeps_in_cache ? Fd() : open_for_direct_writing(file.fd(), pass.bytes);
-  for (Range block_range = pass.block_range; !block_range.empty();) {
-    const bool writes_directly = direct.valid() && wants_direct_io(image, pass);
-    const uint64_t bytes_per_block = pass.bytes / pass.block_range.size();
-    const Workload load{"saving",
-                        file.path(),
-                        round_up(block_range.size(), kBlocksPerTask) / kBlocksPerTask,
-                        bytes_per_block * block_range.size(),
-                        kBatchWorkspace + pass.memory_per_worker,
-                        writes_directly || pass.reads_directly
-                            ? kThreadsForDirectIo
-                            : CachedAppender::waiting_threads(file.fd(), pass.bytes)};
-    Appender appender(file.fd(), writes_directly ? std::exchange(direct, {}) : Fd(), file.end(),
-                      worker_count(load));
-    WorkerBatch::Shared shared{image, appender, block_range, bytes_per_block, direct.valid()};
-    CR_TRY(run_workers(load, [&](Worker& worker) {
-      WorkerBatch batch(shared, worker);
-      return work(worker, batch);
-    }));
-    CR_TRY(to_status(appender.finish(), file.path()));
-    image.prefers_direct_io |= appender.prefers_direct_io();
-    block_range.start += shared.blocks_done;
-  }
-  return {};
+  if (pass.block_range.empty()) return {};
+  Fd direct = wants_direct_io(image, pass) ? open_for_direct_writing(file.fd(), pass.bytes) : Fd();
+  const Workload load{
+      .activity = "saving",
+      .path = file.path(),
+      .tasks = round_up(pass.block_range.size(), kBlocksPerTask) / kBlocksPerTask,
+      .bytes = pass.bytes,
+      .memory_per_worker = kBatchWorkspace + pass.memory_per_worker,
+      .waiting_threads = direct.valid() || pass.reads_directly
+                             ? kThreadsWaitingForDisk
+                             : CachedAppender::waiting_threads(file.fd(), pass.bytes),
+      .most_memory = image.most_memory / 2,
+      .transfers_directly = direct.valid()};
+  Appender appender(file.fd(), std::move(direct), file.end(), image.most_memory / 2);
+  WorkerBatch::Shared shared{image, appender, pass.block_range,
+                             pass.bytes / pass.block_range.size()};
+  CR_TRY(run_workers(load, [&](Worker& worker) {
+    WorkerBatch batch(shared, worker);
+    return work(worker, batch);
+  }));
+  image.room_in_memory -= shared.bytes_written;
+  return to_status(appender.finish(), file.path());
 }
 
 }  // namespace cr::storage

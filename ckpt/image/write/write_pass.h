@@ -32,7 +32,6 @@ class WorkerBatch {
   // Adds `block`, whose stored bytes are at buffer(). Its position is set when the batch is
   // written.
   WorkerError add(Block& block);
-  Effort effort() const;
 
  private:
   static constexpr size_t kMaxInBatch = 256;
@@ -47,9 +46,8 @@ class WorkerBatch {
   size_t block_count_ = 0;
 };
 
-// Calls `work` in each worker thread. If the image and the file system allow direct I/O, a very
-// large pass uses it from the start. A smaller pass switches to it, with a new set of workers, once
-// the disk has proved faster than the page cache.
+// Calls `work` in each worker thread. A very large pass uses direct I/O, if the image and the file
+// system allow it.
 Status run_write_pass(PendingImage& image, ImageFile& file, const WritePass& pass,
                       FunctionRef<WorkerError(Worker&, WorkerBatch&)> work);
 

@@ -2,9 +2,12 @@
 
 #include <sys/resource.h>
 
+#include <linux/magic.h>
+#include <sys/statfs.h>
 #include "ckpt/image/format/index.h"
 #include "ckpt/image/io/workers.h"
 #include "ckpt/image/write/write_blocks.h"
+#include "ckpt/sys/descriptor_store.h"
 
 namespace cr {
 
@@ -15,6 +18,8 @@ namespace {
 // Below this size a full save costs little more than its fsync(), and has the advantage that the
 // file never grows.
 constexpr uint64_t kMinBytesForAppending = 16 * kMiB;
+
+constexpr size_t kMaxPendingContents = 4096;
 
 // Leaves a margin, because `size` is an estimate.
 bool fits_in(uint64_t free_space, uint64_t size) { return size + size / 8 <= free_space; }
@@ -41,7 +46,35 @@ ContentId ImageWriter::add(Bytes bytes) {
   return content;
 }
 
+Result<int> ImageWriter::keep_open(FdRef fd) {
+  if (!fd.is_stored()) return int{fd};
+  CR_ASSIGN(Fd copy,
+            checked_fd(sys(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 0), "cannot copy a descriptor"));
+  return keep_open(std::move(copy));
+}
+
+Result<int> ImageWriter::keep_open(Fd fd) {
+  if (sources_.size() >= descriptor_batch_size()) {
+    CR_TRY(flush());
+    sources_.clear();
+  }
+  return sources_.emplace_back(std::move(fd)).get();
+}
+
+void ImageWriter::limit_memory(uint64_t for_buffers, uint64_t for_image) {
+  image_.most_memory = std::min(for_buffers, kUsualWriterMemory);
+  struct statfs disk {};
+  sys(SYS_fstatfs, file_.fd(), &disk);
+  if (disk.f_type == TMPFS_MAGIC) image_.room_in_memory = for_image;
+}
+
 Status ImageWriter::flush() { return write_pending(false); }
+
+Status ImageWriter::flush_if_crowded() {
+  return image_.pending.size() < kMaxPendingContents ? Status() : flush();
+}
+
+void ImageWriter::close_sources() { sources_.clear(); }
 
 bool ImageWriter::load_previous_index(uint64_t largest_size) {
   const auto header = file_.open_previous(image_.simd);
@@ -49,6 +82,10 @@ bool ImageWriter::load_previous_index(uint64_t largest_size) {
       header->compression != image_.options.compression || end_of_image(*header) > largest_size) {
     return false;
   }
+  // Near the job's memory limit, a full save is better than none.
+  if (tables_size(header->content_count, header->block_count) > image_.most_memory / 2 &&
+      image_.most_memory < kUsualWriterMemory)
+    return false;
   auto index = read_index(file_.previous_fd(), file_.path(), *header, image_.simd);
   if (index.ok()) image_.previous_index.emplace(*header, std::move(index->blocks));
   return index.ok();
@@ -138,9 +175,10 @@ Result<Header> ImageWriter::write_tables() {
   return header;
 }
 
-Status ImageWriter::finish(ByteView description) {
-  Bytes record = encode_feature_names(required_features_);
-  record.insert(record.begin(), description.begin(), description.end());
+Status ImageWriter::finish(Bytes description) {
+  Bytes record = std::move(description);
+  const Bytes features = encode_feature_names(required_features_);
+  record.insert(record.end(), features.begin(), features.end());
   if (record.size() > kMaxRecordSize) {
     return failure("the job has more processes, mappings or files than an image can describe");
   }
@@ -169,7 +207,7 @@ Status ImageWriter::prepare() {
 }
 
 Result<WriteTotals> ImageWriter::commit(ByteView description) {
-  CR_TRY(finish(description));
+  CR_TRY(finish(Bytes(description.begin(), description.end())));
   CR_TRY(prepare());
   return commit();
 }

@@ -6,6 +6,7 @@
 #include "ckpt/image/io/image_file.h"
 #include "ckpt/image/write/pending_image.h"
 #include "ckpt/image/write/source.h"
+#include "ckpt/sys/stored_fd.h"
 
 namespace cr {
 
@@ -27,6 +28,15 @@ class ImageWriter {
   ContentId add(ContentSource source);
   // Adds a content, and keeps `bytes` until they are written.
   ContentId add(Bytes bytes);
+  // Returns a descriptor for `fd` that a ContentSource can name. It stays open until its contents
+  // are written, provided that they are added before the next call.
+  Result<int> keep_open(FdRef fd);
+  Result<int> keep_open(Fd fd);
+  // Closes what keep_open() holds. Nothing may be pending.
+  void close_sources();
+  // Bounds the writer's buffers and dirty pages to about `for_buffers` together. If the image is
+  // itself in memory, as on a tmpfs, the save fails before it adds more than `for_image`.
+  void limit_memory(uint64_t for_buffers, uint64_t for_image);
   // Avoids direct I/O from now on, so that the image stays in the page cache, where later saves
   // read it back. That is slower on a fast disk, so it is meant for a save that the job does not
   // wait for.
@@ -35,10 +45,12 @@ class ImageWriter {
   void require(storage::Feature feature) { required_features_ |= feature_bit(feature); }
   // Reads and writes all contents that have been added so far.
   Status flush();
+  // Flushes if so many contents are pending that their list takes much memory.
+  Status flush_if_crowded();
 
   // A save ends with these three steps, in order.
   // Writes what is still pending, the job's description and the tables.
-  Status finish(ByteView description);
+  Status finish(Bytes description);
   // Syncs all of that. The previous image still counts.
   Status prepare();
   // Makes the new image count. The space of a replaced image is freed only when the writer is
@@ -63,6 +75,7 @@ class ImageWriter {
 
   storage::ImageFile file_;
   storage::PendingImage image_;
+  Vector<Fd> sources_;
   storage::FeatureSet required_features_ = 0;
   storage::Header header_;  // Set by finish().
   uint64_t record_size_ = 0;

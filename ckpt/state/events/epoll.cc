@@ -70,15 +70,15 @@ Vector<FdinfoEntry> parse_entries(Text info) {
 
 bool is_target(const LiveDescriptor& candidate, int set, const FdinfoEntry& entry) {
   FileStatus status{};
-  if (sys(SYS_fstat, candidate.duplicate.get(), &status) < 0) return false;
+  if (sys(SYS_fstat, candidate.duplicate, &status) < 0) return false;
   // A socket has only one description, so its inode is enough. kcmp() would walk the whole set.
   if (S_ISSOCK(status.st_mode)) return status.st_ino == entry.inode;
   const kcmp_epoll_slot slot{static_cast<uint32_t>(set),
                              static_cast<uint32_t>(entry.watch.added_as), entry.ordinal};
   const int self = own_tid();
-  const long order = forced("no-kcmp") ? -ENOSYS
-                                       : sys(SYS_kcmp, self, self, KCMP_EPOLL_TFD,
-                                             candidate.duplicate.get(), &slot);
+  const long order = forced("no-kcmp")
+                         ? -ENOSYS
+                         : sys(SYS_kcmp, self, self, KCMP_EPOLL_TFD, candidate.duplicate, &slot);
   return order < 0 ? status.st_ino == entry.inode : order == 0;
 }
 
@@ -211,7 +211,7 @@ Status copy_epoll_watches(const CaptureContext& capture, const FileStatus& socke
       CR_ASSIGN(const String info, read_fdinfo(capture, {process, table[i].number}));
       for (FdinfoEntry& entry : parse_entries(info)) {
         if (entry.inode != socket.st_ino || entry.device != device) continue;
-        entry.watch.set = capture.processes[process].descriptors[i].duplicate.get();
+        entry.watch.set = capture.processes[process].descriptors[i].duplicate;
         entry.watch.target = replacement;
         CR_TRY(add(entry.watch, false));
       }

@@ -149,8 +149,7 @@ void search_inodes(const CaptureContext& capture, std::span<SoughtInode> sought)
     if (process.proc.empty()) continue;
     add_with_ancestors(search, read_link(cat(process.proc, "/cwd")).value_or({}));
     for (const LiveDescriptor& descriptor : process.descriptors) {
-      search.try_open_file(cat(process.proc, "/fd/", descriptor.number),
-                           descriptor.duplicate.get());
+      search.try_open_file(cat(process.proc, "/fd/", descriptor.number), descriptor.duplicate);
     }
   }
   search.add_root("/tmp");

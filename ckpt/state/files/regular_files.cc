@@ -151,6 +151,10 @@ struct RegularFiles {
     return {};
   }
 
+  static bool needs_finish(const Record& record) {
+    return std::ranges::any_of(record.files, [](const SavedFile& file) { return file.seals != 0; });
+  }
+
   static Status finish(const Record& record, const RestoreContext& /*restoration*/,
                        const Process& process) {
     for (const SavedFile& file : record.files) restore_future_write_seal(file, process);

@@ -257,7 +257,7 @@ Vector<LiveStream> take_streams(CaptureContext& capture, Vector<LiveFile>& files
   return streams;
 }
 
-Status follow_new_redirections(const RestoreContext& restoration, std::span<Fd> files) {
+Status follow_new_redirections(const RestoreContext& restoration, std::span<StoredFd> files) {
   const JobContext& before = restoration.snapshot.context;
   Redirections redirections(restoration.context.settings);
   for (const int number : {kOutput, kErrors}) {
@@ -267,7 +267,7 @@ Status follow_new_redirections(const RestoreContext& restoration, std::span<Fd> 
     const Result<FileStatus> old =
         status_of(restoration.relocate(join_path(before.directory, was)));
     if (!old.ok() || leads_to(real_path(absolute_path(now).value_or({})), *old)) continue;
-    for (Fd& file : files) {
+    for (StoredFd& file : files) {
       const Result<FileStatus> status = status_of(file.get());
       const bool writes = (sys(SYS_fcntl, file.get(), F_GETFL) & O_ACCMODE) == O_WRONLY;
       if (!writes || !status.ok() || !same_inode(*status, *old)) continue;

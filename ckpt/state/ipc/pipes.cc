@@ -122,8 +122,8 @@ Result<Pipe> capture_pipe(CaptureContext& capture, std::span<const LiveFile* con
   const LiveFile& first = *ends[0];
   Pipe pipe{.mode = first.status.st_mode & ALLPERMS,
             .capacity = static_cast<uint32_t>(sys(SYS_fcntl, first.fd, F_GETPIPE_SZ))};
-  int reader = -1;
-  int writer = -1;
+  FdRef reader;
+  FdRef writer;
   bool in_packets = false;
   for (const LiveFile* end : ends) {
     pipe.ends.push_back(end->id);
@@ -211,7 +211,9 @@ Status restore_pipe(const Pipe& pipe, ReopenedFiles& reopened) {
   CR_ASSIGN(Ends ends, pipe.path.empty() ? make_pipe()
                                          : open_fifo(pipe, restoration.relocate(pipe.path), bytes));
   CR_TRY(refill(pipe, (ends.writer.valid() ? ends.writer : ends.reader).get(), bytes));
-  const String again = descriptor_path(ends.reader.get());
+  // An end may leave this process's table as soon as it is provided.
+  CR_ASSIGN(const Fd name, open_file(descriptor_path(ends.reader.get()), O_PATH));
+  const String again = descriptor_path(name.get());
   for (const OpenFileId id : pipe.ends) {
     CR_ASSIGN(const OpenFile* saved, reopened.saved(id));
     const int access = saved->flags & O_ACCMODE;
@@ -274,6 +276,11 @@ struct Pipes {
   static Status restore(const Record& record, ReopenedFiles& reopened) {
     for (const Pipe& pipe : record.items) CR_TRY(restore_pipe(pipe, reopened));
     return {};
+  }
+
+  static bool needs_finish(const Record& record) {
+    return std::ranges::any_of(record.items,
+                               [](const Pipe& pipe) { return !pipe.to_mark_used.empty(); });
   }
 
   static Status finish(const Record& record, const RestoreContext& /*restoration*/,

@@ -4,8 +4,8 @@
 //   struct Eventfd {
 //     OpenFileId file;
 //     static bool claims(const LiveFile&);
-//     static Result<Eventfd> capture(Capture&, const LiveFile&);
-//     Result<Fd> restore(const Restoration&) const;
+//     static Result<Eventfd> capture(CaptureContext&, const LiveFile&);
+//     Result<Fd> restore(const RestoreContext&) const;
 //     Status finish(const Process&) const;  // Optional.
 //   };
 #pragma once
@@ -39,10 +39,11 @@ struct EachFile {
   }
 
   static Status finish(const Record& record, const RestoreContext& /*restoration*/,
-                       const Process& process) {
-    if constexpr (requires(const Item& item) { item.finish(process); }) {
-      for (const Item& item : record.items) CR_TRY(item.finish(process));
-    }
+                       const Process& process) requires requires(const Item& item) {
+    item.finish(process);
+  }
+  {
+    for (const Item& item : record.items) CR_TRY(item.finish(process));
     return {};
   }
 };

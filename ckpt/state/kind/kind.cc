@@ -9,7 +9,12 @@ String describe_holder(const CaptureContext& capture, Holder holder) {
 }
 
 Result<String> read_fdinfo(const CaptureContext& capture, Holder holder) {
-  return read_file(cat(capture.processes[holder.process].proc, "/fdinfo/", holder.number));
+  const LiveProcess& process = capture.processes[holder.process];
+  const auto live =
+      std::ranges::lower_bound(process.descriptors, holder.number, {}, &LiveDescriptor::number);
+  if (live != process.descriptors.end() && live->is_set_aside)
+    return read_file(cat("/proc/thread-self/fdinfo/", int{live->duplicate}));
+  return read_file(cat(process.proc, "/fdinfo/", holder.number));
 }
 
 Result<const OpenFile*> saved_open_file(const Snapshot& snapshot, OpenFileId id) {
@@ -26,7 +31,7 @@ Result<const OpenFile*> ReopenedFiles::saved(OpenFileId id) const {
 Status ReopenedFiles::provide(OpenFileId id, Fd file) {
   CR_TRY(saved(id));
   if (files_[id - 1].valid()) return failure("the image is damaged: open file ", id, " is twofold");
-  files_[id - 1] = std::move(file);
+  CR_ASSIGN(files_[id - 1], store_.add(std::move(file)));
   return {};
 }
 

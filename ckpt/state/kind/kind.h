@@ -7,13 +7,15 @@
 //     // Whether the file is of this kind.
 //     static bool claims(const LiveFile& file);
 //     // Runs in the saver while the job is stopped.
-//     static Result<Record> capture(Capture& capture, std::span<const LiveFile> files);
+//     static Result<Record> capture(CaptureContext& capture, std::span<const LiveFile> files);
 //     // Refuses a restart before anything is changed. Optional.
-//     static Status check(const Record& record, const Restoration& restoration);
+//     static Status check(const Record& record, const RestoreContext&);
 //     // Runs once. Recreates each file and passes it to reopened.provide(). Optional.
 //     static Status restore(const Record& record, ReopenedFiles& reopened);
 //     // Runs in each process after its descriptors have their numbers. Optional.
-//     static Status finish(const Record& record, const Restoration& restoration, const Process&);
+//     static Status finish(const Record& record, const RestoreContext&, const Process&);
+//     // Whether finish() has anything to do, which spares each process decoding the record.
+//     Optional. static bool needs_finish(const Record& record);
 //   };
 //   extern const Kind kPipeKind = make_kind<Pipes>(4, "pipe");
 //
@@ -55,7 +57,7 @@ inline SavedHolder saved_holder(const CaptureContext& capture, Holder holder) {
 struct LiveFile {
   // The description's index in the snapshot, where its label starts out as `link`.
   OpenFileId id = kNoOpenFile;
-  int fd = -1;  // The saver's duplicate, or -1 if the kernel would not pass it.
+  FdRef fd;  // The saver's duplicate, or -1 if the kernel would not pass it.
   int flags = 0;
   FileStatus status{};
   String link;             // The target of /proc/PID/fd/N.
@@ -77,22 +79,25 @@ Result<const OpenFile*> saved_open_file(const Snapshot& snapshot, OpenFileId id)
 // Collects the open file descriptions that the kinds recreate during a restart.
 class ReopenedFiles {
  public:
-  explicit ReopenedFiles(const RestoreContext& restart)
-      : restoration(restart), files_(restart.snapshot.open_files.size()) {}
+  ReopenedFiles(const RestoreContext& restart, DescriptorStore& store)
+      : restoration(restart), store_(store), files_(restart.snapshot.open_files.size()) {}
 
   // saved() and provide() fail if the image has no such id. A kind need not set status flags such
   // as O_NONBLOCK; restore_open_files() sets them for all kinds.
   Result<const OpenFile*> saved(OpenFileId id) const;
   Status provide(OpenFileId id, Fd file);
   // Returns the descriptor that an earlier kind has provided for `id`, or -1.
-  int provided(OpenFileId id) const { return id - 1 < files_.size() ? files_[id - 1].get() : -1; }
+  FdRef provided(OpenFileId id) const {
+    return id - 1 < files_.size() ? files_[id - 1].get() : FdRef();
+  }
 
-  Vector<Fd> take() { return std::move(files_); }
+  Vector<StoredFd> take() { return std::move(files_); }
 
   const RestoreContext& restoration;
 
  private:
-  Vector<Fd> files_;
+  DescriptorStore& store_;
+  Vector<StoredFd> files_;
 };
 
 // A kind with its record type erased. make_kind() fills it in.
@@ -108,6 +113,7 @@ struct Kind {
   // Runs in each process after its descriptors have their final numbers. The image is closed by
   // then.
   Status (*finish)(ByteView, const RestoreContext&, const Process&);
+  bool (*needs_finish)(ByteView);
   Status (*describe)(ByteView, FieldSink&);
 };
 
@@ -175,6 +181,12 @@ struct KindAdapter {
     return {};
   }
 
+  static bool needs_finish(ByteView bytes) {
+    if constexpr (requires(const Record& record) { K::needs_finish(record); })
+      return K::needs_finish(decode<Record>(bytes).value_or({}));
+    return true;
+  }
+
   static Status describe(ByteView bytes, FieldSink& sink) {
     CR_ASSIGN(Record record, decode<Record>(bytes));
     record.fields(sink);
@@ -187,7 +199,8 @@ constexpr Kind make_kind(uint32_t id, Text name) {
   using A = KindAdapter<K>;
   bool (*claims)(const LiveFile&) = nullptr;
   if constexpr (requires { K::claims; }) claims = K::claims;
-  return {id, name, claims, A::capture, A::check, A::restore, A::finish, A::describe};
+  return {id,         name,      claims,          A::capture, A::check,
+          A::restore, A::finish, A::needs_finish, A::describe};
 }
 
 }  // namespace cr

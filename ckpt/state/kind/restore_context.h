@@ -8,6 +8,25 @@
 
 namespace cr {
 
+// A content of the image that was found to equal its part of a file on disk, and the identity of
+// that file at the time.
+struct UnchangedFile {
+  ContentId content = kNoContent;
+  uint64_t device = 0;
+  uint64_t inode = 0;
+  int64_t changed_at = 0;
+
+  bool operator==(const UnchangedFile&) const = default;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "content", content);
+    v(2, "device", device);
+    v(3, "inode", inode);
+    v(4, "changed_at", changed_at);
+  }
+};
+
 struct RestoreContext {
   ImageReader image;
   Snapshot snapshot;
@@ -21,6 +40,9 @@ struct RestoreContext {
   Channel comparison_channel;
   // The journal as the initial checks found it. The process that rolls files back reads it again.
   FoundJournal journal;
+  // The libraries that the keeper has compared and verified for all processes, sorted by content.
+  Vector<UnchangedFile> unchanged_files;
+  Vector<uint32_t> kinds_without_finish;  // The ids of kinds that leave nothing to each process.
 
   // Maps a saved path to its present path. The job's directory or its $TMPDIR may have moved.
   Relocation relocation() const;

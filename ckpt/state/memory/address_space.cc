@@ -90,14 +90,17 @@ bool is_system_path(Text path) {
 // Decides how each of the kernel's mappings is saved and restored: its Backing and its flags.
 class MappingClassifier {
  public:
-  MappingClassifier(std::span<const MapsEntry> entries, int memory) : memory_(memory) {
-    for (const MapsEntry& entry : entries) {
-      if ((entry.protection & PROT_EXEC) != 0 && entry.inode != 0) {
+  MappingClassifier(Text maps, int memory) : memory_(memory) {
+    ignore(for_each_maps_entry(maps, [&](const MapsEntry& entry) {
+      count_++;
+      if ((entry.protection & PROT_EXEC) != 0 && entry.inode != 0)
         code_files_.emplace_back(entry.device, entry.inode);
-      }
-    }
+      return Status();
+    }));
     std::sort(code_files_.begin(), code_files_.end());
   }
+
+  size_t count() const { return count_; }
 
   Result<Mapping> describe(const MapsEntry& entry) const {
     Mapping mapping{.range = entry.range,
@@ -117,6 +120,7 @@ class MappingClassifier {
     // The entry has flags and page counts only if it came from smaps rather than maps.
     if (!entry.vm_flags.empty()) {
       mapping.unpopulated = mapping.resident == 0 && !mapping.has(kHugeTlb);
+      mapping.may_share_pages = entry.shared_pages + entry.swapped != 0;
       mapping.memory_policy = to_memory_policy(read_mapping_policy(entry.range.start));
     }
     const bool anonymous =
@@ -132,6 +136,7 @@ class MappingClassifier {
     // Shared anonymous memory with a label.
     if (!entry.name.starts_with('/')) mapping.deleted = true;
     if (entry.anonymous + entry.swapped == 0 && !mapping.has(kHugeTlb)) mapping.flags |= kPristine;
+    mapping.is_page_cache = mapping.has(kPristine) && !entry.vm_flags.empty();
     mapping.backing = backing_of_file(mapping);
     return mapping;
   }
@@ -154,6 +159,7 @@ class MappingClassifier {
 
   Vector<std::pair<uint64_t, uint64_t>> code_files_;
   int memory_;
+  size_t count_ = 0;
 };
 
 Mapping slice(const Mapping& whole, Range part) {
@@ -175,6 +181,7 @@ void append_or_merge(Vector<Mapping>& mappings, Mapping next) {
       last->memory_policy == next.memory_policy) {
     last->range.end = next.range.end;
     last->resident += next.resident;
+    last->may_share_pages |= next.may_share_pages;
     last->unpopulated = last->unpopulated && next.unpopulated;
   } else {
     mappings.push_back(std::move(next));
@@ -201,6 +208,8 @@ void append_anonymous(Vector<Mapping>& mappings, const Mapping& found,
     add_plain_up_to(part.start);
     Mapping piece = slice(*copy, part);
     piece.protection = found.protection;
+    piece.is_page_cache = false;
+    piece.may_share_pages = found.may_share_pages;
     piece.memory_policy = found.memory_policy;
     piece.flags =
         found.flags | ((found.protection & PROT_WRITE) == 0 ? copy->flags & kPristine : 0);
@@ -218,34 +227,36 @@ bool is_vdso(const Mapping& mapping) {
 
 }  // namespace
 
-Result<Vector<Mapping>> describe_mappings(std::span<const MapsEntry> entries,
-                                          const AddressSpaceNotes& notes, int memory) {
-  const MappingClassifier classifier(entries, memory);
+Result<Vector<Mapping>> describe_mappings(Text maps, const AddressSpaceNotes& notes, int memory) {
+  const MappingClassifier classifier(maps, memory);
   // After a restart on another kernel, the job still calls its original vDSO, which each restart
   // redirects to the running kernel's. The running kernel's vDSO is then not saved.
   const bool vdso_is_foreign =
       std::any_of(notes.copied_mappings.begin(), notes.copied_mappings.end(), is_vdso);
   Vector<Mapping> mappings;
-  mappings.reserve(entries.size());
-  for (const MapsEntry& entry : entries) {
-    if (entry.name == "[vsyscall]" || entry.name == "[uprobes]") continue;
+  mappings.reserve(classifier.count() + 2 * notes.copied_mappings.size() +
+                   notes.runtime_memory.size());
+  const auto add = [&](const MapsEntry& entry) -> Status {
+    if (entry.name == "[vsyscall]" || entry.name == "[uprobes]") return {};
     if (entry.shared && notes.journal.contains(entry.range)) {
       mappings.push_back({.range = entry.range,
                           .protection = PROT_READ | PROT_WRITE,
                           .flags = kNoReserve | kDontDump,
                           .scratch = {{0, entry.range.size()}}});
-      continue;
+      return {};
     }
     CR_ASSIGN(Mapping mapping, classifier.describe(entry));
-    if (is_vdso(mapping) && vdso_is_foreign) continue;
+    if (is_vdso(mapping) && vdso_is_foreign) return {};
     if (mapping.backing != Backing::kAnonymous) {
       mappings.push_back(std::move(mapping));
-      continue;
+      return {};
     }
     for (Range part : subtract(mapping.range, notes.runtime_memory)) {
       append_anonymous(mappings, slice(mapping, part), notes.copied_mappings);
     }
-  }
+    return {};
+  };
+  CR_TRY(for_each_maps_entry(maps, add));
   for (Mapping& mapping : mappings) {
     for (Range part : intersect(mapping.range, notes.scratch)) {
       mapping.scratch.push_back({part.start - mapping.range.start, part.end - mapping.range.start});

@@ -17,10 +17,10 @@ struct AddressSpaceNotes {
   Range journal;
 };
 
-// Returns the job's mappings without their contents; add_private_memory() adds those. The lists in
-// `notes` must be sorted by address. `memory` is the process's /proc/PID/mem.
-Result<Vector<Mapping>> describe_mappings(std::span<const MapsEntry> entries,
-                                          const AddressSpaceNotes& notes, int memory);
+// Returns the job's mappings without their contents; PrivateMemoryWriter adds those. `maps` is from
+// read_maps(). The lists in `notes` must be sorted by address. `memory` is the process's
+// /proc/PID/mem.
+Result<Vector<Mapping>> describe_mappings(Text maps, const AddressSpaceNotes& notes, int memory);
 
 Result<MemoryBounds> capture_memory_bounds();
 

@@ -59,13 +59,24 @@ struct Mapping {
   uint64_t resident = 0;
   // smaps counted no page in any of the kernel's mappings that this record covers.
   bool unpopulated = false;
+  // The kernel itself maps the file, with no page of its own over it. So every such mapping of the
+  // same part of that file has the same bytes.
+  bool is_page_cache = false;
+  // Another process may share some of the pages, as after a fork. `exclusive` lists the offsets of
+  // those that it is known not to share. Both only tell a restart where sharing is worth a try.
+  bool may_share_pages = true;
   ContentId content = kNoContent;
-  Vector<Range> changed;  // The pages that differ from the file, as offsets within the mapping.
+  CompactVector<Range>
+      changed;  // The pages that differ from the file, as offsets within the mapping.
   OpenFileId open_file = kNoOpenFile;
+  // The content begins with a hole of this size, which lines its blocks up with addresses. Equal
+  // memory then gives equal blocks, even where a mapping has grown downwards.
+  uint32_t content_offset = 0;
   // Offsets that the job has passed to ckpt_exclude(). They are restored as zeros.
-  Vector<Range> scratch;
-  Vector<Range> guards;  // Offsets of the guard pages from MADV_GUARD_INSTALL.
+  CompactVector<Range> scratch;
+  CompactVector<Range> guards;  // Offsets of the guard pages from MADV_GUARD_INSTALL.
   MemoryPolicy memory_policy;
+  CompactVector<Range> exclusive;
 
   bool has(MappingFlag flag) const { return (flags & flag) != 0; }
 
@@ -89,6 +100,10 @@ struct Mapping {
     v(16, "unpopulated", unpopulated);
     v(17, "guards", guards);
     v(18, "memory_policy", memory_policy);
+    v(19, "is_page_cache", is_page_cache);
+    v(20, "may_share_pages", may_share_pages);
+    v(21, "exclusive", exclusive);
+    v(22, "content_offset", content_offset);
   }
 };
 

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <tuple>
 #include "ckpt/proc/pagemap.h"
 #include "ckpt/state/memory/address_space.h"
 
@@ -28,7 +30,7 @@ Result<PrivatePages> pages_to_save(const Mapping& mapping, const MemorySource& s
   return pages;
 }
 
-Vector<Range> without_scratch(const Vector<Range>& offsets, const Vector<Range>& scratch) {
+Vector<Range> without_scratch(const Vector<Range>& offsets, std::span<const Range> scratch) {
   Vector<Range> whole_pages;
   for (Range range : scratch) {
     append_range(whole_pages, {round_up(range.start, kPageSize), round_down(range.end, kPageSize)});
@@ -40,27 +42,65 @@ Vector<Range> without_scratch(const Vector<Range>& offsets, const Vector<Range>&
   return kept;
 }
 
+auto part_of_file(const Mapping* mapping) {
+  return std::tuple(mapping->inode, mapping->device, mapping->offset, mapping->range.size(),
+                    Text(mapping->name));
+}
+
 }  // namespace
 
-Status add_private_memory(std::span<Mapping> mappings, const MemorySource& source,
-                          ImageWriter& image) {
+Status note_exclusive_pages(std::span<Mapping> mappings, FdRef pagemap) {
   for (Mapping& mapping : mappings) {
-    CR_ASSIGN(PrivatePages pages, pages_to_save(mapping, source));
-    mapping.guards = std::move(pages.guards);
-    Vector<Range> offsets = std::move(pages.data);
-    if (!mapping.scratch.empty()) offsets = without_scratch(offsets, mapping.scratch);
-    if (offsets.empty()) continue;
-    if (mapping.backing == Backing::kFile) mapping.changed = offsets;
-    // Reading through /proc/PID/mem is slower than reading directly, but it can read protected
-    // pages and it turns SIGBUS into an error.
-    const bool direct = source.is_local && mapping.backing == Backing::kAnonymous &&
-                        (mapping.protection & PROT_READ) != 0;
-    mapping.content = image.add({.size = mapping.range.size(),
-                                 .extents = std::move(offsets),
-                                 .fd = direct ? -1 : source.memory,
-                                 .base = mapping.range.start});
+    const bool is_copied =
+        mapping.backing == Backing::kAnonymous || mapping.backing == Backing::kCarried;
+    if (!mapping.may_share_pages || !is_copied || mapping.is_page_cache) continue;
+    CR_ASSIGN(const PrivatePages pages,
+              find_private_pages(pagemap, mapping.range, {.unpopulated = mapping.unpopulated}));
+    CR_ASSIGN(const Vector<Range> exclusive, find_exclusive_pages(pagemap, pages.data));
+    for (const Range run : exclusive)
+      mapping.exclusive.push_back({run.start - mapping.range.start, run.end - mapping.range.start});
   }
   return {};
+}
+
+Status PrivateMemoryWriter::add(std::span<Mapping> mappings, const MemorySource& source) {
+  CR_ASSIGN(const int memory, image_.keep_open(source.memory));
+  for (Mapping& mapping : mappings) {
+    if (mapping.backing != Backing::kCarried || !mapping.is_page_cache || mapping.deleted ||
+        !mapping.scratch.empty()) {
+      CR_TRY(add_pages(mapping, source, memory));
+      continue;
+    }
+    const auto same = std::ranges::lower_bound(carried_, part_of_file(&mapping), {}, part_of_file);
+    if (same != carried_.end() && part_of_file(*same) == part_of_file(&mapping)) {
+      mapping.content = (*same)->content;
+    } else {
+      carried_.insert(same, &mapping);
+      CR_TRY(add_pages(mapping, source, memory));
+    }
+  }
+  return {};
+}
+
+Status PrivateMemoryWriter::add_pages(Mapping& mapping, const MemorySource& source, int memory) {
+  CR_ASSIGN(PrivatePages pages, pages_to_save(mapping, source));
+  mapping.guards = std::move(pages.guards);
+  Vector<Range> offsets = std::move(pages.data);
+  if (!mapping.scratch.empty()) offsets = without_scratch(offsets, mapping.scratch);
+  if (offsets.empty()) return {};
+  if (mapping.backing == Backing::kFile) mapping.changed = offsets;
+  const bool is_anonymous = mapping.backing == Backing::kAnonymous;
+  const uint32_t hole = is_anonymous ? mapping.range.start % storage::kLargeBlockSize : 0;
+  for (Range& run : offsets) run = {run.start + hole, run.end + hole};
+  // Reading through /proc/PID/mem is slower than reading directly, but it can read protected
+  // pages and it turns SIGBUS into an error.
+  const bool direct = source.is_local && is_anonymous && (mapping.protection & PROT_READ) != 0;
+  mapping.content_offset = hole;
+  mapping.content = image_.add({.size = hole + mapping.range.size(),
+                                .extents = std::move(offsets),
+                                .fd = direct ? -1 : memory,
+                                .base = mapping.range.start - hole});
+  return image_.flush_if_crowded();
 }
 
 }  // namespace cr

@@ -59,12 +59,15 @@ Status restore_limit(const Limit& saved) {
 
 }  // namespace
 
-Result<Attributes> capture_attributes(const Inheritance& inherited) {
+Result<Attributes> capture_attributes(const Inheritance& inherited, uint64_t descriptor_limit) {
   Attributes attributes;
   CR_TRY(capture_directory(attributes));
   attributes.umask = static_cast<uint32_t>(sys(SYS_umask, 0));
   sys(SYS_umask, attributes.umask);
   attributes.limits = current_limits();
+  for (Limit& limit : attributes.limits) {
+    if (limit.resource == RLIMIT_NOFILE) limit.soft = descriptor_limit;
+  }
   std::erase_if(attributes.limits, [&](const Limit& limit) {
     return limit.resource != RLIMIT_STACK &&
            std::find(inherited.limits.begin(), inherited.limits.end(), limit) !=

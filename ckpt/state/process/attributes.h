@@ -39,7 +39,8 @@ struct Attributes {
   }
 };
 
-Result<Attributes> capture_attributes(const Inheritance& inherited);
+// `descriptor_limit` is the job's own soft limit, which a checkpoint raises.
+Result<Attributes> capture_attributes(const Inheritance& inherited, uint64_t descriptor_limit);
 
 // Enters the job's working directory. `directory` is attributes.directory after relocation.
 Status restore_directory(const Attributes& attributes, const String& directory);

@@ -8,7 +8,7 @@
 #include "ckpt/image/write/writer.h"
 #include "ckpt/journal/directory.h"
 #include "ckpt/state/snapshot/snapshot.h"
-#include "ckpt/sys/file.h"
+#include "ckpt/sys/descriptor_store.h"
 
 namespace cr {
 
@@ -19,12 +19,15 @@ struct LiveDescriptor {
   int number = 0;  // The descriptor's number in the job.
   bool close_on_exec = false;
   // The saver's copy. Invalid if the kernel refuses to pass the file, as it does for an io_uring.
-  Fd duplicate;
+  // Descriptors that share a description often share the copy too.
+  FdRef duplicate;
+  // The process has closed this number for the time of the checkpoint, to make room.
+  bool is_set_aside = false;
 };
 
 struct LiveProcess {
-  String proc;  // "/proc/PID/task/TID" of a living thread. Empty for a zombie.
-  Fd memory;    // The process's /proc/PID/mem.
+  String proc;   // "/proc/PID/task/TID" of a living thread. Empty for a zombie.
+  FdRef memory;  // The process's /proc/PID/mem.
   Vector<LiveDescriptor> descriptors;  // Sorted by number.
 };
 
@@ -36,14 +39,16 @@ struct CaptureContext {
   // The saver flushes the writer while the job is still stopped, and before it closes any
   // descriptor in this struct.
   ImageWriter& image;
+  DescriptorStore& store;  // Lasts as long as the save.
   StoppedJob* job = nullptr;
   DescriptorsInFlight* in_flight = nullptr;  // Set only during capture_descriptors().
   Vector<Fd> held;  // Files that `image` reads contents from, kept open until it is flushed.
   // Files whose data must be on disk before the image is committed. They are synced after the job
   // runs again, so each must be a separate open file description that holds none of the job's
   // locks.
-  Vector<Fd> to_sync;
-  Vector<Fd> file_systems_to_sync;  // One open file on each file system that needs a syncfs().
+  Vector<StoredFd> to_sync;
+  Vector<StoredFd>
+      file_systems_to_sync;  // One open file on each file system that needs a syncfs().
   bool evicts = false;
   bool has_had_trigger = false;  // The leader itself has received a trigger in this run.
   // The result of read_open_epochs(). Empty if the job keeps no journal.

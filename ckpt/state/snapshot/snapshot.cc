@@ -139,11 +139,16 @@ class SnapshotValidator {
         (mapping.protection & ~(PROT_READ | PROT_WRITE | PROT_EXEC)) != 0 ||
         !are_ordered_within(mapping.changed, offsets) ||
         !are_ordered_within(mapping.guards, offsets) ||
-        !are_ordered_within(mapping.scratch, offsets)) {
+        !are_ordered_within(mapping.scratch, offsets) ||
+        !are_ordered_within(mapping.exclusive, offsets) ||
+        mapping.content_offset % kPageSize != 0 ||
+        mapping.content_offset >= storage::kLargeBlockSize ||
+        (mapping.content_offset != 0 && mapping.backing != Backing::kAnonymous)) {
       return "a mapping";
     }
-    if (mapping.content != kNoContent && (mapping.content > image_.content_count() ||
-                                          image_.info(mapping.content).size != offsets.end)) {
+    if (mapping.content != kNoContent &&
+        !image_.fills(mapping.content,
+                      {mapping.content_offset, mapping.content_offset + offsets.end})) {
       return "a mapping's content";
     }
     if (mapping.open_file > snapshot_.open_files.size() ||

@@ -91,7 +91,7 @@ class SymbolCollector {
   SymbolCollector(CaptureContext& capture, int staging) : capture_(capture), staging_(staging) {}
 
   void collect(const Mapping& module, const LiveProcess& live, bool is_program) {
-    SymbolFile file{module.name, read_elf_identity(live.memory.get(), module.range.start)};
+    SymbolFile file{module.name, read_elf_identity(live.memory, module.range.start)};
     if (file.identity.empty() || !is_new(file)) return;
     if (is_program && copy_file(cat(live.proc, "/exe"), module, true, file).ok()) return;
     if (copy_file(module.name, module, is_program, file).ok()) return;

@@ -19,10 +19,6 @@ Result<Fd> duplicate(int fd) {
 
 DescriptorsInFlight::~DescriptorsInFlight() {
   if (capture_.processes.size() == job_size_) return;
-  // Keep the copies open, because the image writer may still have to read from them.
-  for (LiveDescriptor& copy : capture_.processes.back().descriptors) {
-    capture_.held.push_back(std::move(copy.duplicate));
-  }
   capture_.processes.pop_back();
   capture_.snapshot.processes.pop_back();
 }
@@ -48,7 +44,8 @@ Status DescriptorsInFlight::search(int fd) {
     for (Fd& descriptor : packet.descriptors) {
       CR_ASSIGN(descriptor, duplicate(descriptor.get()));
       CR_ASSIGN(Fd copy, duplicate(descriptor.get()));
-      copies_.push_back({.number = descriptor.get(), .duplicate = std::move(copy)});
+      copies_.push_back({.number = descriptor.get(), .duplicate = copy.get()});
+      capture_.held.push_back(std::move(copy));
     }
   }
   queues_.emplace_back(status.st_ino, std::move(packets));
@@ -58,7 +55,7 @@ Status DescriptorsInFlight::search(int fd) {
 Status DescriptorsInFlight::collect() {
   for (const LiveProcess& process : capture_.processes) {
     for (const LiveDescriptor& live : process.descriptors) {
-      CR_TRY(search(live.duplicate.get()));
+      CR_TRY(search(live.duplicate));
     }
   }
   // NOLINTNEXTLINE(modernize-loop-convert): the list grows.

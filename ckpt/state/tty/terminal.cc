@@ -167,7 +167,7 @@ struct Terminals {
 
   static Result<Record> capture(CaptureContext& /*capture*/, std::span<const LiveFile> files) {
     Record record;
-    Vector<int> masters;
+    Vector<FdRef> masters;
     for (const LiveFile& file : files) {
       if (!is_master(file.status)) continue;
       record.ptys.push_back(describe_master(file));

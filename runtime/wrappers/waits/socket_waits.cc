@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <netinet/in.h>
 #include "runtime/wrappers/waits/transfers.h"
 
 namespace cr {
@@ -56,6 +57,19 @@ ssize_t transfer_on_socket(int fd, Direction direction, int flags, Pieces pieces
   });
 }
 
+// If both ends of a connection over IPv6 are in TIME_WAIT, a restart has no way to end that state,
+// and could not bind the listener's port for a minute. With SO_REUSEADDR the state is no obstacle.
+// For IPv4, see clear_time_wait().
+int free_port_after_close(int accepted) {
+  sockaddr_in6 local{};
+  socklen_t size = sizeof local;
+  const int on = 1;
+  if (accepted >= 0 && sys(SYS_getsockname, accepted, &local, &size) == 0 &&
+      local.sin6_family == AF_INET6 && !IN6_IS_ADDR_V4MAPPED(&local.sin6_addr))
+    sys(SYS_setsockopt, accepted, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  return accepted;
+}
+
 template <class Function, class Data, class... Args>
 ssize_t transfer_buffer(Direction direction, int flags, Function function, int fd, Data* data,
                         size_t size, Args... args) {
@@ -96,11 +110,13 @@ CR_WRAPPER int connect(int fd, const sockaddr* peer, socklen_t size) {
 }
 
 CR_WRAPPER int accept(int fd, sockaddr* peer, socklen_t* size) {
-  return retry_socket_call(Direction::kIn, 0, CR_NEXT(accept), fd, peer, size);
+  return free_port_after_close(
+      retry_socket_call(Direction::kIn, 0, CR_NEXT(accept), fd, peer, size));
 }
 
 CR_WRAPPER int accept4(int fd, sockaddr* peer, socklen_t* size, int flags) {
-  return retry_socket_call(Direction::kIn, 0, CR_NEXT(accept4), fd, peer, size, flags);
+  return free_port_after_close(
+      retry_socket_call(Direction::kIn, 0, CR_NEXT(accept4), fd, peer, size, flags));
 }
 
 CR_WRAPPER ssize_t recv(int fd, void* data, size_t size, int flags) {

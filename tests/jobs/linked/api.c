@@ -87,16 +87,11 @@ static void scratch_is_left_out(void) {
 }
 
 static void full_descriptor_table(void) {
-  EXPECT(ckpt() == CKPT_SAVED && link("api.ckpt", "first") == 0);
   EXPECT(setrlimit(RLIMIT_NOFILE, &(struct rlimit){32, 32}) == 0);
   while (open("/dev/null", O_RDONLY) >= 0) {
   }
-  EXPECT(ckpt_and_exit() == CKPT_FAILED &&
-         strstr(ckpt_last_error(), "Too many open files") != NULL);
-  struct stat image;
-  EXPECT(stat("api.ckpt", &image) == 0 && image.st_nlink == 2);
-  for (int fd = 16; fd < 32; fd++) close(fd);
-  EXPECT(ckpt_and_exit() == CKPT_RESUMED);
+  EXPECT(ckpt() == CKPT_SAVED && ckpt_and_exit() == CKPT_RESUMED);
+  for (int fd = 0; fd < 32; fd++) EXPECT(fcntl(fd, F_GETFD) == 0);
 }
 
 static void no_memory_to_spare(void) {

@@ -5,10 +5,9 @@ import random
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
-from harness import PROGRAMS, EVICTED, lacking, require, wait_until
+from harness import EVICTED, PROGRAMS, lacking, require, wait_until
 
 # More threads than cores must not spin, or a busy machine takes minutes.
 ENVIRONMENT = {

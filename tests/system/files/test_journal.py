@@ -229,7 +229,9 @@ def test_inspect_and_verify_show_what_a_restart_would_undo(box):
     }
     assert {os.path.basename(row["path"]): row["action"] for row in undo["changes"]} == expected
     for command in ("inspect", "verify"):
-        lines = [line.split() for line in box.run("ckpt", command, "job.ckpt").stdout_text.split("\n")]
+        lines = [
+            line.split() for line in box.run("ckpt", command, "job.ckpt").stdout_text.split("\n")
+        ]
         assert ["cut", "back", str(box.dir / "file")] in lines
     assert tree_of(box.dir, dates=True) == before
 

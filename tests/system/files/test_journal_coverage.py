@@ -11,17 +11,59 @@ from harness import require
 
 # For each call that changes a file, the positions of the changed paths among those that it names.
 CHANGING = {
-    (0,): """write pwrite64 writev pwritev pwritev2 ftruncate truncate fallocate sendfile creat mkdir
+    (
+        0,
+    ): """write pwrite64 writev pwritev pwritev2 ftruncate truncate fallocate sendfile creat mkdir
         mkdirat mknod mknodat rmdir unlink unlinkat chmod fchmod fchmodat chown lchown fchown
         fchownat utime utimes futimesat utimensat""",
     (1,): "link linkat symlink symlinkat copy_file_range splice",
     (0, 1): "rename renameat renameat2",
 }
 POSITIONS = {call: places for places, calls in CHANGING.items() for call in calls.split()}
-READING = """access faccessat faccessat2 chdir fchdir getcwd close dup dup2 dup3 fcntl flock fstat stat
-    lstat newfstatat statx statfs fstatfs getdents64 lseek read pread64 readv preadv readlink
-    readlinkat execve fsync fdatasync fadvise64 getxattr lgetxattr fgetxattr listxattr llistxattr
-    flistxattr poll ioctl pselect6 sync_file_range inotify_add_watch""".split()
+READING = [
+    "access",
+    "faccessat",
+    "faccessat2",
+    "chdir",
+    "fchdir",
+    "getcwd",
+    "close",
+    "dup",
+    "dup2",
+    "dup3",
+    "fcntl",
+    "flock",
+    "fstat",
+    "stat",
+    "lstat",
+    "newfstatat",
+    "statx",
+    "statfs",
+    "fstatfs",
+    "getdents64",
+    "lseek",
+    "read",
+    "pread64",
+    "readv",
+    "preadv",
+    "readlink",
+    "readlinkat",
+    "execve",
+    "fsync",
+    "fdatasync",
+    "fadvise64",
+    "getxattr",
+    "lgetxattr",
+    "fgetxattr",
+    "listxattr",
+    "llistxattr",
+    "flistxattr",
+    "poll",
+    "ioctl",
+    "pselect6",
+    "sync_file_range",
+    "inotify_add_watch",
+]
 # They set a mode in coreutils, and the journal takes back no other attribute.
 ATTRIBUTES = ["setxattr", "fsetxattr", "removexattr", "fremovexattr"]
 CALL = re.compile(r"(\w+)\((.*)\) += (-?\w+)")
@@ -68,7 +110,10 @@ def paths_in_journal(box):
     """The texts of the log's records. The changes that a restart would undo are too few, since a
     file that the job has both made and removed needs none."""
     (log,) = (box.dir / ".job.ckpt.journal").glob("*/log")
-    return {os.fsdecode(text) for text in re.findall(re.escape(bytes(box.dir)) + rb"[^\0]*", log.read_bytes())}
+    return {
+        os.fsdecode(text)
+        for text in re.findall(re.escape(bytes(box.dir)) + rb"[^\0]*", log.read_bytes())
+    }
 
 
 def missed_changes(box, script):

@@ -219,7 +219,10 @@ def test_old_data_survives_the_loss_of_the_node(box):
 
 def test_an_image_survives_the_loss_of_the_node_with_its_closed_files(box):
     script = "mkdir out; for i in $(seq 99); do echo $i >out/$i; done; gate 1; cat out/* >all"
-    disk, job = Disk(box, "64M"), GatedJob.shell(box, script, image=box.mkdir(box.root / "safe") / "i")
+    disk, job = (
+        Disk(box, "64M"),
+        GatedJob.shell(box, script, image=box.mkdir(box.root / "safe") / "i"),
+    )
     disk.lose_power(disk.start(job).reach(1).save())
     assert "resumed" in disk.start(job.open(1)).process.expect(0).stderr_text
     assert len((disk.path / "all").read_text().split()) == 99

@@ -68,7 +68,9 @@ def test_tmpdir_may_have_another_name_on_each_node(box, old_name_can_be_made, ne
 def test_a_tmpdir_that_the_job_sets_itself_travels(box, request):
     own = Path("/var/tmp") / box.root.name
     request.addfinalizer(lambda: shutil.rmtree(own, ignore_errors=True))
-    script = f'export TMPDIR={own}; mkdir $TMPDIR; f=$(mktemp); echo a >"$f"; gate 1; cp "$f" result'
+    script = (
+        f'export TMPDIR={own}; mkdir $TMPDIR; f=$(mktemp); echo a >"$f"; gate 1; cp "$f" result'
+    )
     job = GatedJob.shell(box, script).evict()
     shutil.rmtree(own)
     job.finish()
@@ -172,7 +174,9 @@ print(db.execute("select count(*) from t").fetchone()[0])"""
     assert job.process.stdout_text == "2\n"
 
 
-@pytest.mark.parametrize("rotation", ["mv log log.1", "mv log log.1; : >log", "cp log log.1; : >log"])
+@pytest.mark.parametrize(
+    "rotation", ["mv log log.1", "mv log log.1; : >log", "cp log log.1; : >log"]
+)
 def test_a_rotated_log_is_started_again(box, rotation):
     job = GatedJob.shell(box, "exec 3>>log; echo a >&3; gate 1; echo b >&3").evict()
     box.run("sh", "-c", rotation)

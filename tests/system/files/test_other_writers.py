@@ -7,7 +7,7 @@ import time
 import pytest
 from file_steps import append
 from gated import GatedJob, displaced_bytes, tree_of
-from harness import lacking, REFUSED
+from harness import REFUSED, lacking
 
 OWN = [[], ["--own", "*"], ["--own", "."]]
 
@@ -56,7 +56,14 @@ def test_lines_from_before_the_jobs_first_append_do_not_keep_it_from_being_cut(b
 
 
 @pytest.mark.parametrize("existed", [True, False])
-@pytest.mark.parametrize("edit", ["printf user >file", "printf user >x; mv x file", "printf user >file; touch -d 2001-01-01 file"])
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "printf user >file",
+        "printf user >x; mv x file",
+        "printf user >file; touch -d 2001-01-01 file",
+    ],
+)
 def test_a_file_that_the_user_has_edited_since_stays(box, existed, edit):
     job = GatedJob.shell(box, f"{'echo old >file;' * existed} gate 1; printf mine >file; gate 2")
     job.crash()
@@ -70,7 +77,9 @@ def test_a_file_that_the_user_has_edited_since_stays(box, existed, edit):
 @pytest.mark.parametrize("theirs", ["echo theirs >x; mv x file", "echo theirs >file"])
 @pytest.mark.parametrize("again", ["echo 2 >new; mv new file", "rm file"])
 def test_anothers_version_between_two_of_the_jobs_own_comes_back(box, existed, theirs, again):
-    script = f"{'echo 0 >file;' * existed} gate 1; echo 1 >new; mv new file; gate 2; {again}; gate 3"
+    script = (
+        f"{'echo 0 >file;' * existed} gate 1; echo 1 >new; mv new file; gate 2; {again}; gate 3"
+    )
     job = GatedJob.shell(box, script).start().reach(1).save().open(1).reach(2)
     after_a_clock_tick()
     box.run("sh", "-c", theirs)
@@ -79,7 +88,9 @@ def test_anothers_version_between_two_of_the_jobs_own_comes_back(box, existed, t
     assert (box.dir / "file").read_text() == "theirs\n"
 
 
-@pytest.mark.parametrize("theirs", ["echo a >done/theirs", "mv done old; mkdir done; : >done/theirs"])
+@pytest.mark.parametrize(
+    "theirs", ["echo a >done/theirs", "mv done old; mkdir done; : >done/theirs"]
+)
 def test_anothers_files_are_not_renamed_back_with_a_directory(box, theirs):
     job = GatedJob.shell(box, "mkdir work; gate 1; echo a >work/mine; mv work done; gate 2").crash()
     after_a_clock_tick()

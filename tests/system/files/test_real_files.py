@@ -36,8 +36,16 @@ def test_files_after_a_crash_and_after_a_move(box, name, reference):
         box.dir = box.mkdir(directory / label)
         job = GatedJob.shell(box, real_programs.set_up(box, name), name=label)
         job.env["PATH"] += ":/usr/sbin"
-        same_node = 'ip link set lo up; shift 2; exec setpriv --inh-caps=-all --ambient-caps=-all "$@"'
-        job.launcher = [*ON_NODE, NEW_NODE if changes_node else same_node, "-", box.root, box.prefix]
+        same_node = (
+            'ip link set lo up; shift 2; exec setpriv --inh-caps=-all --ambient-caps=-all "$@"'
+        )
+        job.launcher = [
+            *ON_NODE,
+            NEW_NODE if changes_node else same_node,
+            "-",
+            box.root,
+            box.prefix,
+        ]
         job.crash() if ending == "crash" else job.evict().open(2)
         assert "warning" not in job.finish(), label
         assert tree_of(box.dir) == reference, label

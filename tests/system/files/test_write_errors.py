@@ -37,7 +37,9 @@ def server(box):
     subprocess.run([require("cc"), source, "-o", program, *flags.stdout.split()], check=True)
     line = ["unshare", "--mount", program, box.mkdir("disk"), box.root / "full"]
     process = box.start(*line, user=0, group=0)
-    wait_until(lambda: os.path.exists(f"/proc/{process.pid}/root{box.dir}/disk/out"), "the mount", process)
+    wait_until(
+        lambda: os.path.exists(f"/proc/{process.pid}/root{box.dir}/disk/out"), "the mount", process
+    )
     return process
 
 

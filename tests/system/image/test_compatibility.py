@@ -70,7 +70,7 @@ def test_the_old_command_refuses_a_new_image_and_can_save_a_new_job(box, old_pre
 
 def test_an_old_jobs_open_file_goes_back_after_a_crash(box, old_prefix):
     old = old_prefix / "bin" / "ckpt"
-    steps = "3>out 3+before wait 3+after".split()
+    steps = ["3>out", "3+before", "wait", "3+after"]
     job = box.start(old, "run", "--image", "job.ckpt", "--", box.job("file_steps"), *steps)
     box.await_file("ready", job)
     box.run(old, "save", "--exit", job.pid)

@@ -16,7 +16,7 @@ from harness import EVICTED, NOBODY, REFUSED, lacking, repeats, require, wait_un
 SAVES = ["full", "incremental", "patching", "compacting"]
 APPENDING = {"incremental", "patching"}
 WAYS = {"background": [], "evicting": ["--exit"]}
-DIRECT = ["direct-io", "fast-disk"]  # Writes pass the page cache at once, or after a few.
+DIRECT = ["direct-io"]  # Writes pass the page cache.
 HEADER_SIZE = 128
 PATCH = 3
 
@@ -208,7 +208,7 @@ def small_ext4(box):
 
 @pytest.mark.parametrize(
     "disk_fixture, force",
-    [("small_disk", "")] + [("small_ext4", force) for force in ("slow-disk", *DIRECT)],
+    [("small_disk", "")] + [("small_ext4", force) for force in ("frequent-syncs", *DIRECT)],
 )
 @pytest.mark.parametrize("saves", SAVES)
 def test_a_full_disk_fails_the_save(box, request, disk_fixture, force, saves):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from conftest import public_directory
-from harness import PROGRAMS, AS_USER, EVICTED, SOURCE, WRONG_HOST, Sandbox, lacking, require
+from harness import AS_USER, EVICTED, PROGRAMS, SOURCE, WRONG_HOST, Sandbox, lacking, require
 
 pytestmark = pytest.mark.xdist_group("guest")
 

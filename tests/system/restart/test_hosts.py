@@ -4,10 +4,9 @@ import os
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
-from harness import PROGRAMS, AS_USER, EVICTED, NOBODY, lacking, require
+from harness import AS_USER, EVICTED, NOBODY, PROGRAMS, lacking, require
 
 DAY = 86400
 PROJECT_GROUP = 4300

@@ -91,7 +91,9 @@ def test_wait_that_ckpt_cannot_repeat_is_warned_of(box):
     script = """real = ctypes.CDLL("libc.so.6"); os.mkdir("ready"); real.sleep(100)"""
     process = start(box, *python(script))
     wait_until(
-        lambda: subprocess.run([box.ckpt, "save", str(process.pid)], capture_output=True).returncode,
+        lambda: (
+            subprocess.run([box.ckpt, "save", str(process.pid)], capture_output=True).returncode
+        ),
         "a checkpoint to cut the sleep short",
     )
     assert "fail with EINTR" in process.expect(0).stderr_text
@@ -157,7 +159,9 @@ def test_group_that_the_user_namespace_lacks_is_warned_of(box):
     if not AS_USER:
         lacking("root, to give the job a supplementary group", allowed_in_ci=True)
     member = {"extra_groups": [NOBODY, 4300]}
-    script = ": >a; chgrp 4300 a; mkdir ready; until [ -e proceed ]; do :; done; chgrp 4300 ready; :"
+    script = (
+        ": >a; chgrp 4300 a; mkdir ready; until [ -e proceed ]; do :; done; chgrp 4300 ready; :"
+    )
     box.evict(start(box, require("sh"), "-c", script, **member))
     assert "owner or group" in resume(box, "--ids", "keep", **member).stderr_text
 

@@ -14,8 +14,8 @@
 namespace cr {
 namespace {
 
-// The saver already holds as many descriptors as the whole job, and must stay within RLIMIT_NOFILE.
-constexpr size_t kMaxExtraDescriptors = 64;
+// With more written files than this on local disks, whole file systems are synced.
+constexpr size_t kMaxSyncedSingly = 64;
 // Up to this size, hashing a file is cheaper than looking up its fingerprint in the previous image.
 constexpr uint64_t kSmallFile = 4 * kMiB;
 // The total size of larger files, other than the job's own, that are hashed in full while the job
@@ -54,7 +54,8 @@ Result<ReadableFile> open_for_saving(const FileUses& uses, const SavedFile& save
   return system_failure(-EACCES, "cannot read ", quote(saved.path));
 }
 
-// Builds the SavedFile record of one file at a time, within budgets for hashing and descriptors.
+// Builds the SavedFile record of one file at a time, within budgets for hashing and for temporary
+// files.
 class FileCapture {
  public:
   FileCapture(CaptureContext& capture, const Ownership& ownership,
@@ -75,7 +76,6 @@ class FileCapture {
   }
 
   void finish() {
-    for (Fd& file : sources_) capture_.held.push_back(std::move(file));
     for (auto& [device, file] : unsynced_) capture_.file_systems_to_sync.push_back(std::move(file));
   }
 
@@ -107,7 +107,7 @@ class FileCapture {
     saved.carried = true;
     if (first.status.st_mode == 0) {
       saved.mode = S_IRUSR | S_IWUSR;
-      mapped_memory_.save(uses, saved);
+      CR_TRY(mapped_memory_.save(uses, saved));
     } else {
       CR_TRY(save_through_descriptor(uses, saved));
     }
@@ -224,24 +224,21 @@ class FileCapture {
   // Stores the file's data in the image.
   Status carry(ReadableFile file, SavedFile& saved) {
     if (file.data.empty()) return {};
-    saved.pieces.push_back(
-        {0, capture_.image.add({file.size(), std::move(file.data), file.fd.get()})});
-    sources_.push_back(std::move(file.fd));
-    if (sources_.size() < kMaxExtraDescriptors) return {};
-    CR_TRY(capture_.image.flush());
-    sources_.clear();
+    const uint64_t size = file.size();
+    CR_ASSIGN(const int source, capture_.image.keep_open(std::move(file.fd)));
+    saved.pieces.push_back({0, capture_.image.add({size, std::move(file.data), source})});
     return {};
   }
 
   Status sync_later(const ReadableFile& file) {
     // On a network file system, only an fsync() of the file itself reports that data was lost.
-    const bool singly = capture_.to_sync.size() < kMaxExtraDescriptors ||
+    const bool singly = capture_.to_sync.size() < kMaxSyncedSingly ||
                         !journal::is_local_file_system(file_system_of(file.fd.get()));
     const auto is_near = [&](const auto& other) { return other.first == file.status.st_dev; };
     if (!singly && std::ranges::any_of(unsynced_, is_near)) return {};
     CR_ASSIGN(Fd copy, duplicate(file.fd.get()));
     if (singly) {
-      capture_.to_sync.push_back(std::move(copy));
+      CR_ASSIGN(capture_.to_sync.emplace_back(), capture_.store.add(std::move(copy)));
     } else {
       unsynced_.emplace_back(file.status.st_dev, std::move(copy));
     }
@@ -257,7 +254,6 @@ class FileCapture {
   uint64_t temporary_budget_ = max_temporary_bytes();
   std::optional<Vector<SavedFile>> earlier_;
   uint64_t budget_ = kHashingBudget;
-  Vector<Fd> sources_;
   // For each device that is to be synced with syncfs(), one open file on it.
   Vector<std::pair<uint64_t, Fd>> unsynced_;
 };

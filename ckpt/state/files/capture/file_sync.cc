@@ -56,7 +56,7 @@ Status check_is_closed(const CaptureContext& capture, const LostWrite& write) {
         "an earlier checkpoint found that data which the job wrote is lost, so no later image "
         "could be right; resume from the last image");
   }
-  for (const Fd& open : capture.to_sync) {
+  for (const StoredFd& open : capture.to_sync) {
     if (write.is_of(status_of(open.get()).value_or({})))
       return lost_write(write.error, name_of(open.get()));
   }
@@ -83,7 +83,7 @@ bool list_changed_paths(const Epoch& epoch, Vector<String>& paths) {
 
 }  // namespace
 
-void add_changed_files(CaptureContext& capture) {
+Status add_changed_files(CaptureContext& capture) {
   Vector<String> paths;
   bool singly = true;
   for (const Epoch& epoch : capture.epochs) singly &= list_changed_paths(epoch, paths);
@@ -101,8 +101,10 @@ void add_changed_files(CaptureContext& capture) {
     Fd file = open_file(path, O_RDONLY | O_NONBLOCK).value_or({});
     if (!file.valid()) continue;
     devices.push_back(status.st_dev);
-    (singly ? capture.to_sync : capture.file_systems_to_sync).push_back(std::move(file));
+    CR_ASSIGN((singly ? capture.to_sync : capture.file_systems_to_sync).emplace_back(),
+              capture.store.add(std::move(file)));
   }
+  return {};
 }
 
 Status sync_remote_files(CaptureContext& capture, const Log& log) {
@@ -114,7 +116,7 @@ Status sync_remote_files(CaptureContext& capture, const Log& log) {
   }
   for (const LostWrite& write : lost_writes()) CR_TRY(check_is_closed(capture, write));
   Status synced;
-  std::erase_if(capture.to_sync, [&](const Fd& file) {
+  std::erase_if(capture.to_sync, [&](const StoredFd& file) {
     if (is_local_file_system(file_system_of(file.get()))) return false;
     if (Status status = sync_file(file.get(), log); synced.ok()) synced = std::move(status);
     return true;
@@ -122,9 +124,10 @@ Status sync_remote_files(CaptureContext& capture, const Log& log) {
   return synced;
 }
 
-Status sync_files(std::span<const Fd> files, std::span<const Fd> file_systems, const Log& log) {
-  for (const Fd& file : files) CR_TRY(sync_file(file.get(), log));
-  for (const Fd& file : file_systems) {
+Status sync_files(std::span<const StoredFd> files, std::span<const StoredFd> file_systems,
+                  const Log& log) {
+  for (const StoredFd& file : files) CR_TRY(sync_file(file.get(), log));
+  for (const StoredFd& file : file_systems) {
     CR_TRY(check(sys_retry(SYS_syncfs, file.get()), "cannot sync the file system of ",
                  quote(name_of(file.get()))));
   }

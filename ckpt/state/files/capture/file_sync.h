@@ -15,7 +15,7 @@ namespace cr {
 inline constexpr int kWriteLost = -2;
 
 // Adds the files that the job has changed and closed since the last image to the lists to sync.
-void add_changed_files(CaptureContext& capture);
+Status add_changed_files(CaptureContext& capture);
 
 // Syncs the files on network file systems and removes them from `capture.to_sync`. This happens
 // while the job is stopped, because its close() could otherwise miss an error. Fails if the job has
@@ -24,7 +24,7 @@ Status sync_remote_files(CaptureContext& capture, const journal::Log& log);
 
 // Syncs the remaining files after the job runs again. `file_systems` holds one open file on each
 // file system that is synced as a whole.
-Status sync_files(std::span<const Fd> files, std::span<const Fd> file_systems,
+Status sync_files(std::span<const StoredFd> files, std::span<const StoredFd> file_systems,
                   const journal::Log& log);
 
 }  // namespace cr

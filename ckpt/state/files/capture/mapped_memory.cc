@@ -76,7 +76,7 @@ Vector<Range> MappedMemory::find_data(const FileUse& use, Range part) {
   return {{0, part.size()}};
 }
 
-void MappedMemory::save(const FileUses& uses, SavedFile& saved) {
+Status MappedMemory::save(const FileUses& uses, SavedFile& saved) {
   Vector<const FileUse*> order;
   for (const FileUse& use : uses) order.push_back(&use);
   // A private mapping may hide the file's pages behind modified copies, so it is used only for
@@ -89,7 +89,7 @@ void MappedMemory::save(const FileUses& uses, SavedFile& saved) {
     const Mapping& mapping = *use->mapping;
     if (subtract({mapping.offset, mapping.offset + mapping.range.size()}, covered).empty())
       continue;
-    const int memory = capture_.processes[use->process].memory.get();
+    CR_ASSIGN(const int memory, capture_.image.keep_open(capture_.processes[use->process].memory));
     const Range readable{mapping.offset, mapping.offset + readable_size(mapping.range, memory)};
     if (readable.empty()) continue;
     for (Range part : subtract(readable, covered)) {
@@ -101,6 +101,7 @@ void MappedMemory::save(const FileUses& uses, SavedFile& saved) {
     normalize(covered);
   }
   saved.fingerprint.size = covered.empty() ? 0 : covered.back().end;
+  return {};
 }
 
 }  // namespace cr

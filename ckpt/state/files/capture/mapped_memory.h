@@ -12,7 +12,7 @@ class MappedMemory {
   explicit MappedMemory(CaptureContext& capture) : capture_(capture) {}
 
   // Fills in the size and the pieces of `saved`.
-  void save(const FileUses& uses, SavedFile& saved);
+  Status save(const FileUses& uses, SavedFile& saved);
 
  private:
   Vector<Range> find_data(const FileUse& use, Range part);

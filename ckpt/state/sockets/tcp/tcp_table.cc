@@ -55,6 +55,15 @@ bool may_collide(const Endpoint& a, const Endpoint& b) {
   return a.is_wildcard() || b.is_wildcard() || a.ip == b.ip;
 }
 
+// The peer's end may be in TIME_WAIT too, and then its own address cannot be bound. But a socket
+// that is bound to the IPv4 broadcast address sends from the address that the route gives it.
+bool bind_as_peer(int fd, const Endpoint& peer) {
+  if (bind_to(fd, peer.address(peer.family())) == 0) return true;
+  Endpoint broadcast = peer;
+  std::fill(broadcast.ip.end() - 4, broadcast.ip.end(), 0xff);
+  return peer.is_v4() && peer.is_on_this_host() && bind_to(fd, broadcast.address(AF_INET)) == 0;
+}
+
 }  // namespace
 
 std::span<const TcpEntry> TcpTable::on_port(uint16_t port) {
@@ -100,7 +109,7 @@ void clear_time_wait(const Endpoint& local, TcpTable& table) {
     const int family = entry.local.family();
     const Fd old_peer = new_socket(family, SOCK_STREAM).value_or({});
     set_int_option(old_peer.get(), SOL_SOCKET, SO_REUSEADDR, 1);
-    if (bind_to(old_peer.get(), entry.peer.address(family)) < 0) continue;
+    if (!bind_as_peer(old_peer.get(), entry.peer)) continue;
     connect_to(old_peer.get(), entry.local.address(family));
   }
 }

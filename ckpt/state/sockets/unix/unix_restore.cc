@@ -181,7 +181,7 @@ class UnixRestorer {
     for (Packet& packet : packets) {
       for (const OpenFileId id : packet.files) {
         const auto socket = std::ranges::find(sockets_, id, &UnixSocket::file);
-        const int fd = socket == sockets_.end() ? reopened_.provided(id)
+        const int fd = socket == sockets_.end() ? int{reopened_.provided(id)}
                                                 : fds_[socket - sockets_.begin()].get();
         if (fd < 0) return failure("the image is damaged: a descriptor in flight has no file");
         CR_ASSIGN(packet.descriptors.emplace_back(),

@@ -1,0 +1,107 @@
+#include "ckpt/proc/memory_limits.h"
+
+#include <algorithm>
+
+#include "ckpt/base/range.h"
+#include "ckpt/sys/file.h"
+
+namespace cr {
+namespace {
+
+// A process's task, kernel stack, upper page tables and mappings.
+constexpr uint64_t kKernelBytesPerProcess = 96 * kKiB;
+// Page tables take a 512th of the memory, and a mapping of one page takes a 16th.
+constexpr uint64_t kBytesPerKernelByte = 16;
+
+uint64_t statistic(Text lines, Text name) {
+  while (!lines.empty()) {
+    Text line = take_until(lines, '\n');
+    if (take_word(line) == name) return parse_unsigned(take_word(line)).value_or(0);
+  }
+  return 0;
+}
+
+uint64_t host_statistic(Text name) {
+  return statistic(read_file("/proc/meminfo").value_or({}), name) * kKiB;
+}
+
+uint64_t subtract_or_zero(uint64_t from, uint64_t amount) { return from - std::min(from, amount); }
+
+}  // namespace
+
+MemoryGroup::MemoryGroup(String directory, bool is_version_1)
+    : directory_(std::move(directory)),
+      is_version_1_(is_version_1),
+      hard_limit_(read(is_version_1 ? "memory.limit_in_bytes" : "memory.max", kUnlimitedMemory)),
+      soft_limit_(is_version_1 ? hard_limit_
+                               : std::min(hard_limit_, read("memory.high", kUnlimitedMemory))) {}
+
+Vector<MemoryGroup> MemoryGroup::list_own() {
+  Vector<MemoryGroup> limited;
+  const String groups = read_file("/proc/self/cgroup").value_or({});
+  for (Text lines = groups; !lines.empty();) {
+    Text path = take_until(lines, '\n');
+    take_until(path, ':');
+    const Text controllers = take_until(path, ':');
+    const bool is_version_1 = controllers == "memory";
+    if (!is_version_1 && !controllers.empty()) continue;
+    for (;; path = directory_name(path)) {
+      MemoryGroup group(cat("/sys/fs/cgroup", is_version_1 ? "/memory" : "", path), is_version_1);
+      // Version 1 writes "no limit" as a number near 2^63.
+      if (group.soft_limit_ < kUnlimitedMemory / 4) limited.push_back(std::move(group));
+      if (path.size() <= 1) break;
+    }
+  }
+  return limited;
+}
+
+uint64_t MemoryGroup::read(Text file, uint64_t fallback) const {
+  const String text = read_file(cat(directory_, '/', file)).value_or({});
+  return parse_unsigned(trim(text)).value_or(fallback);
+}
+
+uint64_t MemoryGroup::used(size_t processes) const {
+  const String stat = read_file(cat(directory_, "/memory.stat")).value_or({});
+  const auto total = [&](Text name) {
+    return statistic(stat, cat(is_version_1_ ? "total_" : "", name));
+  };
+  const uint64_t pages = total(is_version_1_ ? "rss" : "anon") + total("shmem");
+  if (!is_version_1_) {
+    return pages + total("kernel_stack") + total("pagetables") + total("slab_unreclaimable");
+  }
+  // Version 1 does not say how much of the kernel's memory is cache, which can be gigabytes.
+  return pages + std::min(read("memory.kmem.usage_in_bytes", 0),
+                          processes * kKernelBytesPerProcess + pages / kBytesPerKernelByte);
+}
+
+uint64_t MemoryGroup::swap_room() const {
+  const uint64_t free = host_statistic("SwapFree:");
+  if (free == 0) return 0;
+  if (!is_version_1_) {
+    return std::min(free, subtract_or_zero(read("memory.swap.max", kUnlimitedMemory),
+                                           read("memory.swap.current", 0)));
+  }
+  if (read("memory.swappiness", 1) == 0) return 0;
+  return std::min(
+      free, subtract_or_zero(read("memory.memsw.limit_in_bytes", kUnlimitedMemory), hard_limit_));
+}
+
+uint64_t MemoryGroup::room(size_t processes) const {
+  return subtract_or_zero(soft_limit_, used(processes));
+}
+
+uint64_t MemoryGroup::room_before_kill(size_t processes) const {
+  if (hard_limit_ == kUnlimitedMemory) return kUnlimitedMemory;
+  return subtract_or_zero(hard_limit_, used(processes)) + swap_room();
+}
+
+uint64_t room_before_kill(std::span<const MemoryGroup> groups, size_t processes) {
+  uint64_t least = kUnlimitedMemory;
+  for (const MemoryGroup& group : groups)
+    least = std::min(least, group.room_before_kill(processes));
+  return least;
+}
+
+uint64_t available_host_memory() { return host_statistic("MemAvailable:"); }
+
+}  // namespace cr

@@ -1,0 +1,44 @@
+// Reads how much more memory the caller may use, under the limits of its control groups.
+#pragma once
+
+#include "ckpt/base/result.h"
+
+namespace cr {
+
+inline constexpr uint64_t kUnlimitedMemory = UINT64_MAX;
+
+// A control group with a memory limit. In every figure, page cache counts as free.
+class MemoryGroup {
+ public:
+  // The caller's control group and those above it, as far as they have limits. A scheduler sets
+  // its limit on the job's group, which may be some levels above the process's own.
+  static Vector<MemoryGroup> list_own();
+
+  const String& directory() const { return directory_; }
+
+  // What can be used before the kernel slows the group down, swaps or kills. `processes` is the
+  // number of the job's processes, which bounds the memory that the kernel holds for them.
+  uint64_t room(size_t processes) const;
+  // What can be used before the kernel kills a process.
+  uint64_t room_before_kill(size_t processes) const;
+
+ private:
+  MemoryGroup(String directory, bool is_version_1);
+
+  uint64_t read(Text file, uint64_t fallback) const;
+  uint64_t used(size_t processes) const;
+  uint64_t swap_room() const;
+
+  String directory_;
+  bool is_version_1_;
+  uint64_t hard_limit_;
+  uint64_t soft_limit_;
+};
+
+// The least room_before_kill() of the groups.
+uint64_t room_before_kill(std::span<const MemoryGroup> groups, size_t processes);
+
+// The host's MemAvailable.
+uint64_t available_host_memory();
+
+}  // namespace cr

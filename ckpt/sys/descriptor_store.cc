@@ -1,0 +1,126 @@
+#include "ckpt/sys/descriptor_store.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <climits>
+#include <new>
+
+#include "ckpt/sys/forced.h"
+
+namespace cr {
+namespace {
+
+uint64_t descriptor_limit() { return std::min<uint64_t>(soft_limit(RLIMIT_NOFILE), INT_MAX); }
+
+Result<Fd> receive_one(const Channel& channel) {
+  CR_ASSIGN(Message message, channel.receive());
+  if (message.descriptors.size() != 1) return failure("a descriptor was lost on its way");
+  return std::move(message.descriptors[0]);
+}
+
+// Calls `use` with a channel on `fd`, and leaves `fd` open.
+void use_as_channel(int fd, FunctionRef<void(const Channel&)> use) {
+  Channel channel{Fd(fd)};
+  use(channel);
+  channel.release();
+}
+
+}  // namespace
+
+size_t descriptor_batch_size() { return std::clamp<uint64_t>(descriptor_limit() / 16, 2, 64); }
+
+int lasting_descriptor_limit() {
+  // An older runtime sends Channel::kMaxDescriptors at once.
+  constexpr uint64_t kKeptFree = 384;
+  const uint64_t limit = descriptor_limit();
+  if (forced("store-descriptors")) return 0;
+  return static_cast<int>(limit - std::min(kKeptFree, limit * 3 / 4));
+}
+
+FdRef::operator int() const { return is_stored() ? store_->fetch(number_) : number_; }
+
+StoredFd::~StoredFd() {
+  if (ref_.is_stored()) {
+    ref_.store_->close(ref_.number_);
+  } else if (ref_.valid()) {
+    sys(SYS_close, ref_.number_);
+  }
+}
+
+DescriptorStore::~DescriptorStore() {
+  for (Holder* holder : holders_) {
+    // A thread's table is closed only after the thread has been seen to exit.
+    holder->thread.run([] { close_all_except({}); });
+    holder->~Holder();
+    deallocate(holder, sizeof(Holder));
+  }
+}
+
+Status DescriptorStore::add_holder() {
+  CR_ASSIGN(auto ends, Channel::pair());
+  auto* holder = new (allocate(sizeof(Holder))) Holder{std::move(ends.first), ends.second.fd()};
+  if (Status started = holder->thread.start(DescriptorTable::kCopied); !started.ok()) {
+    holder->~Holder();
+    deallocate(holder, sizeof(Holder));
+    return started;
+  }
+  holder->thread.run([&] { close_all_except({&holder->own_end, 1}); });
+  holders_.push_back(holder);
+  return {};
+}
+
+Result<StoredFd> DescriptorStore::add(Fd fd) {
+  if (fd.get() < first_stored_) return StoredFd(std::move(fd));
+  if (holders_.empty() || holders_.back()->count + 2 >= descriptor_limit()) CR_TRY(add_holder());
+  Holder& holder = *holders_.back();
+  const int sent = fd.get();
+  CR_TRY(holder.channel.send(0, {}, {&sent, 1}));
+  Result<Fd> held = Fd();
+  holder.thread.run([&] {
+    use_as_channel(holder.own_end, [&](const Channel& caller) { held = receive_one(caller); });
+  });
+  if (!held.ok()) return held.error();
+  holder.count++;
+  StoredFd stored;
+  stored.ref_.store_ = this;
+  stored.ref_.number_ = static_cast<int>(places_.size());
+  places_.push_back({&holder, held->release()});
+  return stored;
+}
+
+Result<Fd> DescriptorStore::receive_copy(Place place) const {
+  Status sent;
+  place.holder->thread.run([&] {
+    use_as_channel(place.holder->own_end, [&](const Channel& caller) {
+      sent = caller.send(0, {}, {&place.number, 1});
+    });
+  });
+  CR_TRY(sent);
+  return receive_one(place.holder->channel);
+}
+
+int DescriptorStore::fetch(int place) {
+  Fetched* const last = std::end(fetched_) - 1;
+  Fetched* const found = std::ranges::find(fetched_, last, place, &Fetched::place);
+  if (found->place != place) {
+    *found = {};
+    Result<Fd> copy = receive_copy(places_[place]);
+    if (!copy.ok()) {
+      status_ = copy.error();
+      return INT_MAX;
+    }
+    *found = {place, std::move(*copy)};
+  }
+  std::rotate(fetched_, found, found + 1);
+  return fetched_[0].copy.get();
+}
+
+void DescriptorStore::close(int place) {
+  for (Fetched& fetched : fetched_) {
+    if (fetched.place == place) fetched = {};
+  }
+  places_[place].holder->thread.run([&] { sys(SYS_close, places_[place].number); });
+}
+
+}  // namespace cr

@@ -1,0 +1,64 @@
+// Lets a job's processes share the pages again that they shared copy-on-write. Only fork() can make
+// anonymous pages shared, so before a restorer forks a child, it loads the child's shared pages
+// into its own memory. The child inherits them, and writes only to the pages in which it differs.
+//
+// Mappings of several processes that overlap in their addresses form a region, which is one mapping
+// in the restorers. Each process finally moves its parts of the regions to its staging area.
+#pragma once
+
+#include "ckpt/state/kind/restore_context.h"
+#include "ckpt/sys/pages.h"
+
+namespace cr {
+
+class InheritedMemory {
+ public:
+  // `subtrees` starts with an entry for each of the job's processes. With all restorers numbered in
+  // preorder, it holds the numbers of that process and of its descendants.
+  InheritedMemory(const RestoreContext& restoration, Vector<Range> subtrees);
+
+  // Call this just before forking the restorer with this index, which may be that of a helper.
+  Status load_for_child(size_t child);
+  // Unmaps the regions of which the process has no part.
+  void keep_only_those_of(const Process& process);
+
+  // Moves the mapping's part of its region to `address`, and returns the origins of its pages.
+  // Returns null if there is no such part. Call unmap_regions() before anything else is mapped.
+  PageOrigin* move_to(const Mapping& mapping, uint64_t address);
+  void unmap_regions();
+
+ private:
+  // Only mappings in one space can share pages.
+  struct Place {
+    uint64_t space = 0;
+    Range addresses;
+  };
+  struct Region {
+    Place place;
+    Range users;  // The lowest and highest preorder numbers of the processes that have a part.
+    uint64_t first_origin = 0;
+    uint64_t mapped_at = 0;
+  };
+
+  std::optional<Place> place_of(const Mapping& mapping) const;
+  // Returns the mapping's region, and sets `offset` to the mapping's place within it.
+  Region* find(const Mapping& mapping, uint64_t& offset);
+  bool map(Region& region, const Mapping& mapping);
+  PageOrigin* origins_at(const Region& region, uint64_t offset) const;
+
+  const RestoreContext& restoration_;
+  Vector<Range> subtrees_;
+  Vector<Region> regions_;  // Sorted by place.
+  Vector<Region*> mapped_;
+  Pages origins_;
+};
+
+// Where the mapping's content goes, if the mapping starts at `address`. `origins` is null for fresh
+// memory, and otherwise belongs to the page at `address`.
+Destination destination_of(const Mapping& mapping, const Process& process, uint64_t address,
+                           PageOrigin* origins);
+
+// The bytes of the process's memory that it shares with no other process, as far as the image says.
+uint64_t unshared_size(const RestoreContext& restoration, const Process& process);
+
+}  // namespace cr
