@@ -6,12 +6,11 @@ import os
 import shutil
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tools import Ckpt, Job, LinkedCkpt, ToolFailedError, sync_disk_of
+from tools import Ckpt, Job, LinkedCkpt, ToolFailedError
 
 MIB = 1 << 20
 TMPFS = Path("/dev/shm")
@@ -38,25 +37,17 @@ class Setup:
     directory: Path
     size: int
     runs: int
-    settle: float
-
-    def let_settle(self, job: Job) -> None:
-        """Lets no timed step profit by the one before it.
-
-        A hypervisor may take back memory that has been free for a moment, and then charges for its
-        first use. So a step would be several times faster just after a file has been removed.
-        """
-        sync_disk_of(job.directory)
-        time.sleep(self.settle)
+    store: Path | None = None  # For images, if they are not to be in the job's directory.
 
     @contextlib.contextmanager
     def fresh_job(self) -> Iterator[Job]:
         with tempfile.TemporaryDirectory(prefix="ckpt-bench-", dir=self.directory) as directory:
-            job = self.tool(Path(directory))
+            job = self.tool(Path(directory), self.store or Path(directory))
             try:
                 yield job
             finally:
                 job.stop()
+                job.remove_image()
 
     @contextlib.contextmanager
     def running(self, kind: str, size: int | None = None) -> Iterator[Job]:
@@ -93,24 +84,21 @@ def evict_and_restart(
     cold: bool = False,
 ) -> Iterator[Figure]:
     """A full save and a restart, each beside plain I/O of the same heap."""
-    cold = cold or not fits_in_cache(setup.size)
+    if not cold and not fits_in_cache(setup.size):
+        cold, targets = True, (targets[0], None, targets[2])
     with setup.running(kind) as job:
-        plain, expected = job.directory / "plain", job.ask("sum")
+        plain, expected = job.store / "plain", job.ask("sum")
         for _ in range(setup.runs):
             job.remove_image()
-            setup.let_settle(job)
             writing = job.ask(f"write {plain}")
             if cold:
                 drop_from_cache([plain])
-                setup.let_settle(job)
             yield ratio(f"Evict {label}", job.save(and_exit=True), writing, targets[0])
             drop_from_cache(job.image_files() if cold else [])
-            setup.let_settle(job)
             reading = float(job.run(setup.workload, "read", plain))
-            plain.unlink()
-            setup.let_settle(job)
             name = f"Restart {label}{', not cached' if cold else ''}"
-            yield ratio(name, job.restart(), reading, None if cold else targets[1])
+            yield ratio(name, job.restart(), reading, targets[1])
+            plain.unlink()
             yield Figure(
                 Row(f"Size of {label}", "ratio", targets[2]), job.image_size() / setup.size
             )
@@ -127,8 +115,8 @@ def on_tmpfs(setup: Setup) -> Iterator[Figure]:
 def cold_restart(setup: Setup) -> Iterator[Figure]:
     if not fits_in_cache(setup.size):  # Then every restart is cold.
         return
-    for kind, label in (("random", "random bytes"), ("doubles", "doubles")):
-        figures = evict_and_restart(setup, kind, label, cold=True)
+    for kind, label, target in (("random", "random bytes", 0.9), ("doubles", "doubles", 0.6)):
+        figures = evict_and_restart(setup, kind, label, (None, target, None), cold=True)
         yield from (figure for figure in figures if figure.row.name.startswith("Restart"))
 
 
@@ -136,7 +124,6 @@ def save_and_go_on(setup: Setup) -> Iterator[Figure]:
     for _ in range(setup.runs):
         # A new job each time: a restarted one has huge pages, which make its pause shorter.
         with setup.running("random") as job:
-            setup.let_settle(job)
             forking = job.ask("fork")
             first = job.save(and_exit=False)
             pause = job.ask("pause")
@@ -145,10 +132,8 @@ def save_and_go_on(setup: Setup) -> Iterator[Figure]:
             )
             yield ratio("That pause, to a bare fork", pause, forking, None)
             job.ask("change")
-            setup.let_settle(job)
-            yield ratio("Second save, 1% changed", job.save(and_exit=False), first, 0.2)
+            yield ratio("Second save, 1% changed", job.save(and_exit=False), first, 0.03)
             job.ask("change")
-            setup.let_settle(job)
             yield ratio("Third save, an eviction", job.save(and_exit=True), first, None)
 
 
@@ -173,7 +158,7 @@ def most_dirty_cache_during(action: Callable[[], object]) -> int:
 def memory(setup: Setup) -> Iterator[Figure]:
     """The worst of a full save, an incremental one and a restart, once: it hardly varies."""
     with setup.running("doubles") as job:
-        sync_disk_of(job.directory)
+        os.sync()
         own = job.ask("peak")
         dirty = most_dirty_cache_during(lambda: job.save(and_exit=False))
         # A writer counts once it has been reaped, which the next save waits for.

@@ -1,12 +1,13 @@
 """What the journal costs a job. The job is saved first, since only then does it keep old data."""
 
 import math
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from experiments import Figure, Setup, ratio
-from tools import Command, Job, sync_disk_of
+from tools import Command, Job
 
 SOURCE = Path(__file__).resolve().parents[1]
 CALLS = (
@@ -58,7 +59,7 @@ def old_files(setup: Setup) -> Iterator[Figure]:
             (job.directory / "old").mkdir()
             for number in range(count):
                 (job.directory / "old" / str(number)).write_bytes(b"old" * 1000)
-            sync_disk_of(job.directory)
+            os.sync()
             line: Command = [sys.executable, "-c", REWRITE]
             return float(job.run(*(after_a_checkpoint(job, line) if wrapped else line))) / count
 
@@ -79,6 +80,8 @@ def make(setup: Setup) -> Iterator[Figure]:
 
         seconds_of(timed)
         for _ in range(setup.runs):
-            turns = [(seconds_of(timed), seconds_of(after_a_checkpoint(job, timed))) for _ in range(3)]
+            turns = [
+                (seconds_of(timed), seconds_of(after_a_checkpoint(job, timed))) for _ in range(3)
+            ]
             native, wrapped = (min(times) for times in zip(*turns, strict=True))
             yield ratio("make of a real project", wrapped, native, 1.05)

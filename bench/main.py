@@ -10,6 +10,7 @@ from pathlib import Path
 
 import experiments
 import files
+import large
 import mpi
 from experiments import Figure, Setup, evict_and_restart
 from report import Results, plot, table
@@ -17,13 +18,16 @@ from tools import TOOLS, Ckpt, Dmtcp, ToolFailedError
 
 EXPERIMENTS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "random": lambda s: evict_and_restart(s, "random", "random bytes", (0.9, 0.7, None)),
-    "doubles": lambda s: evict_and_restart(s, "doubles", "doubles", (1.0, 0.9, 0.68)),
+    "doubles": lambda s: evict_and_restart(s, "doubles", "doubles", (1.0, 0.7, 0.68)),
     "objects": lambda s: evict_and_restart(s, "objects", "small objects"),
     "sparse": lambda s: evict_and_restart(s, "sparse", "a sparse heap"),
     "cold": experiments.cold_restart,
     "tmpfs": experiments.on_tmpfs,
     "saves": experiments.save_and_go_on,
     "scale": experiments.scale,
+    "pool": large.pool,
+    "tree": large.tree,
+    "slow-store": large.slow_store,
     "memory": experiments.memory,
     "tiny": experiments.tiny_job,
     "calls": experiments.call_overhead,
@@ -32,7 +36,7 @@ EXPERIMENTS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "make": files.make,
     "mpi": mpi.ping_pong,
 }
-FOR_PEERS = {"random", "doubles", "saves", "tiny", "calls"}
+FOR_PEERS = {"random", "doubles", "cold", "saves", "pool", "tree", "slow-store", "tiny", "calls"}
 
 
 def size_in_bytes(text: str) -> int:
@@ -49,7 +53,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--directory", type=Path, help="on the disk to measure (build/)")
     parser.add_argument("--plot", type=Path, help="a .png or .svg file (build/performance.png)")
     parser.add_argument("--only", nargs="+", choices=EXPERIMENTS, default=list(EXPERIMENTS))
-    parser.add_argument("--settle", type=float, default=3, help="seconds before a timed step (3)")
     parser.add_argument("--no-peers", action="store_true", help="leave out DMTCP and CRIU")
     return parser.parse_args()
 
@@ -75,9 +78,7 @@ def main() -> None:
         for tool in tools if name in FOR_PEERS else [Ckpt]:
             print(f"Measuring {name} with {tool.name}", file=sys.stderr)
             runs = 1 if tool is Dmtcp else arguments.runs  # gzip takes half a minute for each.
-            setup = Setup(
-                tool, build / "bin/workload", directory, arguments.size, runs, arguments.settle
-            )
+            setup = Setup(tool, build / "bin/workload", directory, arguments.size, runs)
             try:
                 for figure in EXPERIMENTS[name](setup):
                     results.add(tool.name, figure)

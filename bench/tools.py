@@ -23,8 +23,8 @@ class Job(abc.ABC):
 
     name: str
 
-    def __init__(self, directory: Path) -> None:
-        self.directory = directory
+    def __init__(self, directory: Path, store: Path) -> None:
+        self.directory, self.store = directory, store
         self.process: subprocess.Popen[bytes] | None = None
 
     @classmethod
@@ -113,7 +113,7 @@ class Job(abc.ABC):
     def remove_image(self) -> None:
         for path in self.image_files():
             path.unlink()
-        sync_disk_of(self.directory)
+        os.sync()
 
     def stop(self) -> None:
         if self.process and self.process.poll() is None:
@@ -132,10 +132,6 @@ def sync_files(paths: list[Path]) -> None:
         os.close(descriptor)
 
 
-def sync_disk_of(directory: Path) -> None:
-    subprocess.run(["sync", "--file-system", directory], check=True)
-
-
 class Ckpt(Job):
     name = "ckpt"
 
@@ -144,16 +140,16 @@ class Ckpt(Job):
         return True
 
     def wrap(self, command: Command) -> Command:
-        return ["ckpt", "run", "--image", "job.ckpt", "--", *command]
+        return ["ckpt", "run", "--image", self.store / "job.ckpt", "--", *command]
 
     def checkpoint(self, and_exit: bool) -> None:
         self.run("ckpt", "save", *(["--exit"] if and_exit else []), self.pid)
 
     def restart_line(self) -> Command:
-        return ["ckpt", "restart", "job.ckpt"]
+        return ["ckpt", "restart", self.store / "job.ckpt"]
 
     def image_files(self) -> list[Path]:
-        return list(self.directory.glob("job.ckpt"))
+        return list(self.store.glob("job.ckpt"))
 
 
 class LinkedCkpt(Ckpt):
@@ -175,7 +171,14 @@ class Dmtcp(Job):
         return shutil.which("dmtcp_launch") is not None
 
     def wrap(self, command: Command) -> Command:
-        return ["dmtcp_launch", *self.coordinator, self.compression, *command]
+        return [
+            "dmtcp_launch",
+            *self.coordinator,
+            "--ckptdir",
+            self.store,
+            self.compression,
+            *command,
+        ]
 
     def checkpoint(self, and_exit: bool) -> None:
         port = (self.directory / "port").read_text().strip()
@@ -188,7 +191,7 @@ class Dmtcp(Job):
         return ["dmtcp_restart", *self.coordinator, *self.image_files()]
 
     def image_files(self) -> list[Path]:
-        return list(self.directory.glob("ckpt_*.dmtcp"))
+        return list(self.store.glob("ckpt_*.dmtcp"))
 
 
 class UncompressedDmtcp(Dmtcp):
@@ -212,14 +215,14 @@ class Criu(Job):
 
     def checkpoint(self, and_exit: bool) -> None:
         staying = [] if and_exit else ["--leave-running"]
-        self.run("criu", "dump", "--tree", self.job_pid, "--images-dir", ".", *staying)
+        self.run("criu", "dump", "--tree", self.job_pid, "--images-dir", self.store, *staying)
         sync_files(self.image_files())
 
     def restart_line(self) -> Command:
-        return ["criu", "restore", "--images-dir", "."]
+        return ["criu", "restore", "--images-dir", self.store]
 
     def image_files(self) -> list[Path]:
-        return list(self.directory.glob("*.img"))
+        return list(self.store.glob("*.img"))
 
 
 TOOLS: list[type[Job]] = [Ckpt, Dmtcp, UncompressedDmtcp, Criu]

@@ -1,8 +1,8 @@
 /* The programs that scripts/bench measures.
  *
  *   workload job KIND BYTES   fills a heap, and then answers the requests in the file "request"
- *   workload job WHAT COUNT   the same with that many mappings, descriptors or GiB reserved
- *   workload read FILE        reads a file into fresh memory, and prints the seconds
+ *   workload job WHAT COUNT   the same with that many mappings, descriptors, processes or GiB
+ * reserved workload read FILE        reads a file into fresh memory, and prints the seconds
  *   workload malloc|open      prints the seconds that one pair of calls takes
  *
  * Requests and answers are files, because every checkpointer can resume a job that has none open.
@@ -108,6 +108,18 @@ static void fill_heap(const char* kind, size_t size) {
   for (size_t i = 0; i < heap.count; i++) fill_randomly(heap.start + i * heap.stride, heap.piece);
 }
 
+/* The children end when the parent does. */
+static void fork_idle_children(size_t count) {
+  int ends[2];
+  char byte = 0;
+  require(pipe(ends) == 0, "pipe");
+  for (size_t i = 0; i < count; i++) {
+    const pid_t child = fork();
+    require(child >= 0, "fork");
+    if (child == 0) _exit(close(ends[1]) + (int)read(ends[0], &byte, 1));
+  }
+}
+
 /* False if `what` is a kind of heap. */
 static bool acquire(const char* what, size_t count) {
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
@@ -128,6 +140,11 @@ static bool acquire(const char* what, size_t count) {
     limit.rlim_cur = count + 100;
     require(setrlimit(RLIMIT_NOFILE, &limit) == 0, "raise ulimit -Hn");
     for (size_t i = 0; i < count; i++) require(open("/dev/zero", O_RDONLY) >= 0, what);
+  } else if (strcmp(what, "processes") == 0) {
+    fork_idle_children(count - 1);
+  } else if (strcmp(what, "pool") == 0) {
+    fill_heap("random", count);
+    fork_idle_children(8);
   } else {
     return false;
   }
