@@ -1,4 +1,4 @@
-"""Real programs that work through files. Each is a script with its inputs, and stops at two gates."""
+"""Real programs that work through files. Each is a script that stops at two gates."""
 
 from harness import require
 
@@ -13,7 +13,8 @@ numeric: ; { seq 150000 -1 1; gate 1; } | sort -n -S 256K >$@.part && mv $@.part
 HDF5 = """\
 import csv, os, h5py, numpy
 with h5py.File("run.h5", "w") as file:
-    frames = file.create_dataset("frames", (0, 1 << 18), "f8", maxshape=(None, 1 << 18), track_times=False)
+    frames = file.create_dataset("frames", (0, 1 << 18), "f8",
+                                 maxshape=(None, 1 << 18), track_times=False)
     for step in range(14):
         frames.resize(len(frames) + 1, axis=0)
         frames[-1] = numpy.arange(1 << 18) * step
@@ -42,7 +43,8 @@ with joblib.Parallel(2) as parallel:
 R = """\
 kept <- tempfile(); writeLines(as.character(1:1000), kept)
 system("gate 1")
-cat("more\\n", file = kept, append = TRUE); second <- tempfile(); file.copy(kept, second); unlink(kept)
+cat("more\\n", file = kept, append = TRUE)
+second <- tempfile(); file.copy(kept, second); unlink(kept)
 cat(length(readLines(second)), "\\n", file = "counts", append = TRUE)
 system("gate 2")
 file.copy(second, "result"); writeLines("late", tempfile())

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import statistics
 import subprocess
 import time
 
@@ -78,10 +79,14 @@ def check_evictions(box, library, env, evictions):
     runs = [box.start(*line, env=env)]
     await_progress(box, runs[-1], 0)
     box.run("ckpt", "save", runs[-1].pid)
+    seconds = []
     for step in range(1, evictions + 1):
         box.evict(runs[-1])
+        start = time.monotonic()
         runs.append(box.start(*line, env=env))
         await_progress(box, runs[-1], step)
+        seconds.append(time.monotonic() - start)
+    print(f"Restarts: median {statistics.median(seconds):.2f} s, slowest {max(seconds):.2f} s")
     box.finish_scenario(runs[-1])
     output = "".join(run.stdout_text for run in runs)
     assert output == "".join(f"answer-{step}\n" for step in range(evictions + 1))
@@ -91,7 +96,8 @@ def check_evictions(box, library, env, evictions):
 
 @pytest.mark.parametrize(("library", "transport"), SETTINGS)
 def test_four_ranks_survive_evictions(box, library, transport):
-    check_evictions(box, library, SETTINGS[library, transport], repeats(2, 50))
+    soak = 500 if (library, transport) == ("openmpi", "tcp") else 50
+    check_evictions(box, library, SETTINGS[library, transport], repeats(2, soak))
 
 
 @pytest.mark.parametrize("library", ["mpich", "openmpi"])

@@ -72,16 +72,21 @@ PATH = re.compile(r'(?:\w+<([^>]*)>, )?"([^"]*)"(?!\.\.\.)|\d+<([^>]*)>')
 TOOLS = {
     "coreutils": """tar cf old.tar old; gzip old/a; cp -a old copy; install -m 600 old/b installed
         sed -i s/b/c/ old/b; ln -s b old/link; touch old/c; mv old/d old/e; rm old/f
-        mkdir out; tar xf old.tar -C out; xz old/g; split -l 1 old/h part; awk '{print > "awk"}' old/h""",
+        mkdir out; tar xf old.tar -C out; xz old/g; split -l 1 old/h part
+        awk '{print > "awk"}' old/h""",
     "compilers": """echo 'int main(){}' >m.cc; g++ -c m.cc; ar rs lib.a m.o; g++ m.o -o m; strip m
         echo 'class A {}' >A.java; javac A.java""",
-    "perl": """perl -i -pe s/a/b/ old/a; perl -MFile::Copy -e 'copy("old/b", "c"); truncate "old/c", 1'""",
+    "perl": """perl -i -pe s/a/b/ old/a
+        perl -MFile::Copy -e 'copy("old/b", "c"); truncate "old/c", 1'""",
     "node": """node -e 'fs.appendFileSync("old/a", "x"); fs.promises.copyFile("old/b", "old/c")
-        fs.promises.rename("old/d", "e"); fs.promises.writeFile("old/f", "x"); fs.rm("old/g", () => 0)
-        fs.promises.mkdir("made"); fs.promises.symlink("a", "link"); fs.utimes("old/h", 1, 1, () => 0)'""",
+        fs.promises.rename("old/d", "e"); fs.promises.writeFile("old/f", "x")
+        fs.rm("old/g", () => 0)
+        fs.promises.mkdir("made"); fs.promises.symlink("a", "link")
+        fs.utimes("old/h", 1, 1, () => 0)'""",
     "java": """echo 'class W { public static void main(String[] a) throws Exception {
         new java.io.RandomAccessFile("old/a", "rw").write(1); new java.io.File("old/b").delete();
-        java.nio.file.Files.copy(java.nio.file.Path.of("old/c"), java.nio.file.Path.of("d")); } }' >W.java
+        java.nio.file.Files.copy(java.nio.file.Path.of("old/c"),
+            java.nio.file.Path.of("d")); } }' >W.java
         java W.java""",
 }
 

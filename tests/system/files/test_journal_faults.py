@@ -1,4 +1,4 @@
-"""The journal is bounded, never fails a call of the job, and is never trusted beyond what it has."""
+"""The journal is bounded, never fails a call of the job, and is trusted only for what it has."""
 
 import os
 import random
@@ -254,7 +254,8 @@ def test_a_file_too_large_for_the_journal_is_named_by_the_save_and_then_saved_ea
 
 def test_the_undo_may_be_killed_at_any_moment(box):
     script = """mkdir d; for i in $(seq 12); do seq $i 20000 >d/$i; done; gate 1
-    for i in 1 2 3 4; do echo more >>d/$i; mv d/$i d/x; echo new >d/$i; mv d e; rm e/1$((i % 3)) || :
+    for i in 1 2 3 4; do echo more >>d/$i; mv d/$i d/x; echo new >d/$i; mv d e
+      rm e/1$((i % 3)) || :
       echo y >e/$((i + 4)); mv e/x e/moved$i; mv e d; done; gate 2"""
     job, chance = GatedJob.shell(box, script).start().reach(1).save(), random.Random(1)
     before = tree_of(box.dir, dates=True)

@@ -1,4 +1,4 @@
-"""State that a restart cannot always give back. The job gets the right result, or the user is told."""
+"""State that a restart cannot always give back. The result is right, or the user is told."""
 
 import os
 import signal
