@@ -1,4 +1,4 @@
-// ckpt restart: resumes an image, whatever made it.
+// ckpt restart: resumes an image, whether `ckpt run` or a linked program saved it.
 #include "restart/restart.h"
 
 #include "cli/launch/enclosing_job.h"

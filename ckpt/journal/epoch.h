@@ -54,7 +54,7 @@ class Epoch {
   // The path of the hard link that keeps a deleted file, or an empty string if there is none.
   String find_link(const FileRecord& file) const;
 
-  // These change the log on disk, and sync it.
+  // The next three functions change both this copy and the log on disk, and sync the log.
   Status add_flags(const FileRecord& file, uint32_t flags);
   Status mark_undone_from(Offset offset);
   Status set_header_flags(uint32_t flags);

@@ -43,9 +43,12 @@ enum HeaderFlag : uint32_t {
   kOverflowed = 1 << 3,       // A change is missing, since its record did not fit.
   kSuperseded = 1 << 4,       // The job has gone on under another image.
   kHasWriteErrors = 1 << 5,   // Some FileRecord::write_error is set.
+  // A process has asked the leader for an early checkpoint, which happens once in an epoch.
   kAskedForCheckpoint = 1 << 6,
-  kLinksNamedFile = 1 << 7,  // A file that a link keeps still has other names.
-  kUndoBegun = 1 << 8,       // A restart has begun an undo that includes a rename.
+  // The journal holds a hard link to a file that still has other names, so the wrappers of stat()
+  // must correct its link count.
+  kLinksNamedFile = 1 << 7,
+  kUndoBegun = 1 << 8,  // A restart has begun an undo that includes a rename.
 };
 
 struct Header {
@@ -161,6 +164,7 @@ struct FileRecord {
   } facts;
   TaggedWord activity;      // See other_writers.h.
   TaggedWord largest_size;  // The original size, plus all that the job has appended.
+  // The modification time that the job has last set explicitly, as with utimensat().
   std::atomic<int64_t> date_set = 0;
   std::atomic<uint32_t> flags = 0;
   // The errno of a write error that a checkpoint's sync has consumed, so that the job has not seen

@@ -1,4 +1,5 @@
-// What the Condor library needs beyond ckpt.h.
+// Declares the functions that the runtime exports for the Condor library, in addition to those of
+// ckpt.h. api.cc defines both sets.
 #pragma once
 
 #include "runtime/core/job.h"

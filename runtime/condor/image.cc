@@ -22,6 +22,8 @@ void complain(const char* function, const char* reason) {
   dprintf(STDERR_FILENO, "ckpt: %s: %s\n", function, reason);
 }
 
+// Puts the path of `fd` into `name`, which must be zeroed. Returns false unless `fd` is a regular
+// file that still has a path.
 bool find_name(int fd, char (&name)[PATH_MAX]) {
   struct stat status {};
   if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode) || status.st_nlink == 0) return false;

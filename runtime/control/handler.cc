@@ -71,7 +71,8 @@ void dispatch(const siginfo_t& info, ucontext_t& frame) {
 
 void on_control_signal(int signal, siginfo_t* info, void* frame) {
   const InHandler in_handler;
-  // glibc sends its own use of the signal with tgkill(), which ckpt never does.
+  // glibc uses this signal too, for setuid() and similar calls. It sends the signal with tgkill(),
+  // which ckpt never does.
   if (SignalHandler* glibc = glibc_control_handler();
       glibc != nullptr && info->si_code == SI_TKILL) {
     glibc(signal, info, frame);

@@ -66,7 +66,8 @@ void* WrappedFunction::resolve_late() {
   return address_;
 }
 
-// A dlsym() that fails calls malloc, so what libc may lack waits until the job calls it.
+// A dlsym() that fails calls malloc, which is not safe this early. So a function that this glibc
+// may lack is looked up only when the job first calls it.
 void resolve_wrapped_functions() {
   const uint64_t version = glibc_minor_version();
   for (WrappedFunction& function : wrapped_functions()) {

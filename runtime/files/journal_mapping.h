@@ -8,7 +8,8 @@
 
 namespace cr {
 
-// The tag of the current log, or 0 if the process keeps no journal.
+// The tag of the current log, or 0 if the process keeps no journal. A tag is a small number that
+// changes with each epoch; see TaggedWord in ckpt/journal/format.h.
 inline std::atomic<uint32_t> journal_tag = 0;
 
 journal::Log current_log();
@@ -17,7 +18,7 @@ Range journal_memory();
 // At the start of a program within a job: maps the epoch that the environment names, and removes
 // that variable.
 void join_journal(char** environment);
-// At the start of a linked program, whose journal stays in memory until its first checkpoint.
+// Starts the journal of a linked program. That journal stays in memory until the first checkpoint.
 void start_journal_in_memory(JobContext& context, char** environment);
 // Switches to the next epoch if there is one. Call this after every checkpoint that the process
 // took part in, even a failed one.

@@ -14,8 +14,9 @@ long create_name(PathArgument name, FileCall call);
 long remove_name(PathArgument name, FileCall call);
 long rename_name(PathArgument from, PathArgument to, unsigned flags, FileCall call);
 
-// Records what one call does to one path, whose real form must be in the scope's first buffer.
-// Construct it before the call, and report the outcome afterwards.
+// Records what one call does to one path. scope.buffers().first must hold that path, as
+// find_real_path() returns it. Construct this object before the call, and report the outcome
+// afterwards.
 class NameChange {
  public:
   NameChange() = default;

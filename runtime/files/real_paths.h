@@ -23,8 +23,9 @@ inline PathArgument path_with_flags(int directory, const char* path, int at_flag
   return {directory, path, (at_flags & AT_SYMLINK_NOFOLLOW) == 0};
 }
 
-// The file itself need not exist. Overwrites the scope's spare buffer. Returns false if the path
-// cannot be resolved, as when its directory is missing or it is longer than PATH_MAX.
+// Puts the absolute path of `argument` into `real`. The file itself need not exist. Overwrites
+// scope.buffers().spare. Returns false if the path cannot be resolved, as when its directory is
+// missing or it is longer than PATH_MAX.
 bool find_real_path(const JournalScope& scope, PathArgument argument, journal::PathText& real);
 
 }  // namespace cr

@@ -8,7 +8,8 @@
 namespace cr {
 namespace {
 
-// For the kernel's own needs, and because its statistics lag behind.
+// Memory that a save leaves free, because the kernel needs some itself and its statistics lag
+// behind.
 constexpr uint64_t kMargin = kMiB;
 constexpr uint64_t kAmpleRoom = 2 * kGiB;
 
@@ -25,8 +26,8 @@ flock lock_on(Range offsets, short type) {
           .l_len = static_cast<off_t>(offsets.size())};
 }
 
-// The kernel reports any one lock within a range, so the ranges on both sides of it are left to
-// search.
+// Returns the bytes that other saves have reserved on `file`. F_OFD_GETLK reports an arbitrary lock
+// within a range, so the ranges on both sides of that lock are searched too.
 uint64_t reserved_by_others(int file) {
   uint64_t pages = 0;
   for (Vector<Range> unsearched{{0, kOffsetLimit}}; !unsearched.empty();) {

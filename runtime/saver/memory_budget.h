@@ -10,7 +10,7 @@ namespace cr {
 
 class MemoryBudget {
  public:
-  // The figures depend on how many processes the job has.
+  // The estimates of free memory depend on how many processes the job has.
   void set_process_count(size_t count) { processes_ = count; }
 
   // Fails if the save cannot use `bytes` more without a risk that the kernel kills a process.
@@ -27,7 +27,8 @@ class MemoryBudget {
  private:
   Vector<MemoryGroup> groups_ = MemoryGroup::list_own();
   size_t processes_ = 1;
-  uint64_t left_ = 0;  // What is left of the latest reading.
+  // The last measured room_before_kill(), less what spend() has taken since.
+  uint64_t left_ = 0;
   Vector<Fd> reservations_;
 };
 

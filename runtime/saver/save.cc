@@ -30,7 +30,7 @@ constexpr uint64_t kMemoryPerFork = 256 * kKiB;
 constexpr int64_t kMemberExitTimeout = 10 * kSecond;
 constexpr int64_t kLeadersHeadStart = 5 * kMillisecond;
 
-// The start time of the run in which this host was last tried for namespaces.
+// The start time of the last run that called probe_namespaces(), so that each run probes only once.
 int64_t probed_in_run = 0;
 
 void warn_if_tree_cannot_resume_here(const RunState& state) {
@@ -89,7 +89,8 @@ Status Save::capture() {
   return captured;
 }
 
-// The writer takes half of what is free beside its tables, which leaves the rest to the job.
+// Sets aside memory for the image's tables, and gives the ImageWriter's buffers at most half of the
+// remaining free memory. The other half is left to the job.
 Status Save::limit_writers_memory(uint64_t resident) {
   const uint64_t tables =
       (resident + args_.deferred_flags.resident()) / kPageSize * kTableBytesPerPage;
@@ -134,7 +135,8 @@ Status Save::capture_shared_state(MemberStates states) {
   return {};
 }
 
-// The job may write to every page before the writer has read it.
+// Whether a background save is possible. The job may write to every page before the background
+// writer has read it, so there must be room for a copy of all private memory.
 bool Save::can_fork_memory() {
   // A subreaper's wait() would return the memory fork of a member that ends during the save.
   const auto is_subreaper = [](const Process& process) { return process.attributes.subreaper; };
@@ -158,7 +160,8 @@ std::optional<int> Save::fork_writer() {
   if (writer < 0) return std::nullopt;
   if (writer > 0) return static_cast<int>(writer);
 
-  // The leader hangs up when it runs again. Until then the writer would compete for its CPU.
+  // The leader closes its channel when it runs again. The writer waits briefly for that, so as not
+  // to compete with the leader for a CPU.
   wait_readable(members_[0].channel.fd(), kLeadersHeadStart);
   members_[0].channel = Channel();
   memories_ = std::move(*forks);

@@ -16,12 +16,13 @@ struct SaverArgs {
   const RunState& state;
   int64_t stop_timeout;
   int leader_channel;
+  // The descriptor to which the leader writes ckpt's messages.
   int leaders_log;
   DeferredFlags& deferred_flags;
 };
 
-// The Error::code with which write() asks for the save to be repeated without DeferredFlags. It is
-// no errno.
+// The Error::code with which write() asks for the save to be repeated, this time reading the
+// mappings' flags while the job is stopped; see deferred_flags.h. The value is not an errno.
 inline constexpr int kFlagsNeededInPause = -1;
 
 // For a child of the leader: whether the leader has ended.
@@ -48,13 +49,14 @@ class Save {
   // memory is written. As fork() does, this returns 0 in the background writer, which goes on with
   // write(), and the writer's id in the caller. Returns nullopt if the job must stay stopped.
   std::optional<int> fork_writer();
-  // After commit(), frees the replaced image. Before, removes what has been written.
+  // After commit(), this frees the image that was replaced. Before commit(), it removes what has
+  // been written of the new image.
   void close_image() { image_.reset(); }
 
   // Ends the job's other processes after an eviction. They must not take another step, since the
   // image has them as they are now.
   void kill_other_members() const;
-  // Sends each stopped process the result, on which it runs on.
+  // Sends the result to each stopped process, which then continues to run.
   void release_members(AttemptResult result) const;
 
  private:

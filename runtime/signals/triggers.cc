@@ -23,11 +23,13 @@ KernelSigaction job_actions[kLastSignal + 1];
 SignalSet installed = 0;
 SignalSet ignored_before_exec = 0;
 std::atomic<uint32_t> outside_triggers = 0;
-std::atomic<uint32_t> last_trigger_run = 0;  // Counted from 1.
+// The value of resume_serial + 1 when the last trigger came from outside, or 0 if none has come.
+std::atomic<uint32_t> last_trigger_run = 0;
 // This process and its parent, as of the last fork, exec or restart.
 int known_pid = 0;
 int known_parent = 0;
-int parent_at_checkpoint = 0;  // 0 if the parent belongs to the run, not to the job.
+// The parent's pid at the last checkpoint, or 0 if that parent was not a member of the job.
+int parent_at_checkpoint = 0;
 
 void on_trigger(int signal, siginfo_t* info, void* frame);
 void on_trigger_without_action(int signal, siginfo_t* info, void* frame);

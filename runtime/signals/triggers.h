@@ -1,13 +1,14 @@
-// Trigger signals, such as TERM. One that comes from outside the job asks for a checkpoint. One
-// from inside keeps the meaning that the job gave it. So the kernel has ckpt's handler, which runs
-// the job's own action when the signal is the job's.
+// Handles trigger signals, such as TERM. A trigger from outside the job asks for a checkpoint,
+// while the same signal from inside keeps the meaning that the job gave it. So ckpt installs its
+// own handler, which runs the job's action when the signal comes from inside.
 #pragma once
 
 #include "ckpt/sys/signals.h"
 
 namespace cr {
 
-// Takes over job.membership's triggers, and gives back any that are no longer among them.
+// Installs ckpt's handler for each of job.membership.triggers(), and restores the job's own action
+// for any signal that is no longer a trigger.
 void install_triggers();
 
 // Installs the handlers again, after alternate_stack_flag() has changed.
@@ -17,8 +18,8 @@ void reinstall_triggers();
 // ignored across exec.
 SignalSet ignored_triggers();
 
-// Takes ignored_triggers() from before an exec, and precedes install_triggers(). Setting SIG_IGN
-// for real would discard a trigger that is pending.
+// Records that the job ignores `triggers`, which is what ignored_triggers() returned before an
+// exec. Call it before install_triggers(). Really setting SIG_IGN would discard a pending trigger.
 void assume_ignored(SignalSet triggers);
 
 bool is_trigger_from_outside(const siginfo_t& info);
@@ -30,9 +31,9 @@ bool divert_trigger(const siginfo_t& info);
 // Diverts the triggers that are pending because the job blocks them.
 void divert_pending_triggers();
 
-// Tells the keeper of each trigger for which the job has set a handler past the wrappers, as a
-// library under RTLD_DEEPBIND does. Such a handler runs for a trigger from outside too, and may
-// make the job stop early.
+// Tells the keeper of each trigger for which the job has set a handler without going through the
+// wrappers, as a library under RTLD_DEEPBIND does. Such a handler runs for a trigger from outside
+// too, and may make the job stop early.
 void report_replaced_handlers();
 
 // Whether a trigger from outside has reached this process in this run.
@@ -50,7 +51,7 @@ void send_missed_parent_death_signal(int signal);
 // sigaction() for a trigger. Either argument may be null.
 void exchange_trigger_action(int signal, const KernelSigaction* action, KernelSigaction* previous);
 
-// In the child of a fork().
+// Call this in the child of a fork(), so that signals from its parent count as the job's own.
 void note_new_parent();
 
 }  // namespace cr

@@ -44,7 +44,8 @@ class WorkStack {
   long start_;
 };
 
-// Filters that the threads shared are shared again, or the job could not add one to all threads.
+// Reinstalls the threads' seccomp filters. Filters that all threads shared are installed as shared
+// again, because SECCOMP_FILTER_FLAG_TSYNC would otherwise fail when the job adds a filter later.
 Status restore_seccomp_filters(StoppedThread& self) {
   const SeccompFilter* common = self.seccomp_filter;
   bool differ = false;
@@ -127,6 +128,8 @@ Outcome pause_process(ucontext_t& frame, bool called, FunctionRef<Outcome(Paused
   const Handover* handover = nullptr;
   bool has_memory = false;
   if (stack.valid()) {
+    // Like setjmp(), this returns a second time in a restarted process, and only then is the result
+    // not null.
     handover = run_resumable(self.resume_argument, stack.range().end, [&] {
       has_memory = reserve_working_memory();
       if (!has_memory) return;

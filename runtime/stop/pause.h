@@ -11,7 +11,8 @@ namespace cr {
 struct PausedProcess {
   StoppedThread& self;
   ProcessSettings& settings;
-  Vector<Range> working_memory;  // ckpt's memory beside the arena, which the image leaves out.
+  // The memory that ckpt uses outside the arena. Like the arena, it is left out of the image.
+  Vector<Range> working_memory;
   SpareDescriptors* spare_descriptors = nullptr;  // Set once all threads have stopped.
 };
 

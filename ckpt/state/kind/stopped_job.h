@@ -19,9 +19,9 @@ struct SocketReplacement {
 
 class StoppedJob {
  public:
-  // Runs `work`, which changes the job's files and then undoes the change. `work` runs in the queue
-  // guard, so it finishes even if the saver is killed. If the guard is killed too, or if `work`
-  // returns job_data_lost(), the job is ended.
+  // Runs `work`, which changes the job's open files, such as its sockets, and then undoes the
+  // change. `work` runs in the queue guard, so it finishes even if the saver is killed. If the
+  // guard is killed too, or if `work` returns job_data_lost(), the job is ended.
   virtual Status run_guarded(FunctionRef<Status()> work) = 0;
 
   // May be called only from within run_guarded().
@@ -38,8 +38,8 @@ inline Error job_data_lost(const Error& cause) {
   return {.message = cause.message, .code = kJobDataLost};
 }
 
-// Runs `work` through run_guarded() if any of `files` is a terminal or a message queue, or has data
-// queued. Otherwise capturing the files changes nothing, and `work` is called directly.
+// Runs `work` through run_guarded() if any of `files` is not a socket, or is a socket with data or
+// connections queued. Capturing idle sockets empties no queue, so `work` is then called directly.
 Status guard_queues(CaptureContext& capture, std::span<const LiveFile> files,
                     FunctionRef<Status()> work);
 

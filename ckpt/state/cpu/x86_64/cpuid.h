@@ -31,8 +31,8 @@ inline constexpr uint64_t kTileConfigState = 1 << 17;
 inline constexpr uint64_t kTileDataState = 1 << 18;
 inline constexpr uint64_t kApxState = 1 << 19;
 
-// Returns XCR0: the register sets that the kernel saves and so lets programs use. `basic` is leaf
-// 1.
+// Returns XCR0: the register sets that the kernel saves and so lets programs use. `basic` is the
+// result of cpuid(1).
 inline uint64_t enabled_state(const CpuidLeaf& basic) {
   constexpr uint32_t kOsxsave = 1 << 27;
   if ((basic.ecx & kOsxsave) == 0) return 0;

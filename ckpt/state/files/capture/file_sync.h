@@ -11,7 +11,7 @@
 
 namespace cr {
 
-// The Error::code of a sync that has found a failed write. It is no errno.
+// The Error::code of a sync that has found a failed write. The value is not an errno.
 inline constexpr int kWriteLost = -2;
 
 // Adds the files that the job has changed and closed since the last image to the lists to sync.
@@ -22,8 +22,8 @@ Status add_changed_files(CaptureContext& capture);
 // an open file with a write error that it has not seen yet.
 Status sync_remote_files(CaptureContext& capture, const journal::Log& log);
 
-// Syncs the remaining files after the job runs again. `file_systems` holds one open file on each
-// file system that is synced as a whole.
+// Syncs the files that sync_remote_files() has left. In a background save, the job is already
+// running again. `file_systems` holds one open file on each file system that is synced as a whole.
 Status sync_files(std::span<const StoredFd> files, std::span<const StoredFd> file_systems,
                   const journal::Log& log);
 

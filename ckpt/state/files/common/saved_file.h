@@ -102,7 +102,8 @@ struct TemporaryEntry {
   }
 };
 
-// Describes the log that the job had mapped at the checkpoint. JobContext::journal names the next.
+// Describes the journal's log that the job had mapped at the checkpoint. The next epoch's log gets
+// the same capacity and the following tag. JobContext::journal is that next epoch's directory.
 struct JournalState {
   uint32_t capacity = 0;
   uint32_t tag = 0;

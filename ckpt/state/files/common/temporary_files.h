@@ -21,7 +21,8 @@ class TemporaryDirectories {
 
  private:
   Vector<String> roots_;
-  // Set if both it and the image are below one root. Files in it then do not count as temporary.
+  // The job's working directory, if both that directory and the image are below one of `roots_`,
+  // and otherwise empty. Files in that directory do not count as temporary.
   String working_directory_;
 };
 

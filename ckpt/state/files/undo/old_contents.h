@@ -31,8 +31,8 @@ class OldContents {
   Fd data_;
 };
 
-// Whether the job may have removed or replaced the file `before` under this name. False if the
-// job's call failed.
+// Whether the job may have removed or replaced `before`, the file that first had the path in
+// `name`. Returns false if the job's call failed.
 bool has_changed_name(const journal::NameRecord& name, const journal::FileRecord& before);
 
 }  // namespace cr
