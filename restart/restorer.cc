@@ -99,7 +99,7 @@ Status send_restorer_args(const Channel& restorer, const RestoreContext& restora
 // used, or ended before the runtime took control.
 Result<int> start_program_as_restorer(const RestoreContext& restoration) {
   const String& runtime = restoration.context.runtime_library;
-  if (runtime.empty() || forced("no-program-host") ||
+  if (runtime.empty() || forced("no-program-restorer") ||
       sys(SYS_faccessat, AT_FDCWD, runtime.c_str(), R_OK) < 0)
     return 0;
   const String program = find_unchanged_program(restoration, restoration.snapshot.processes[0]);

@@ -26,9 +26,8 @@ namespace {
 
 // Capturing these kinds empties and refills a queue, or briefly changes a setting, so it runs under
 // guard_queues().
-constexpr const Kind* kKindsThatChangeFiles[] = {&kEventfdKind,   &kPosixQueueKind,
-                                                 &kTerminalKind,  &kUnixSocketKind,
-                                                 &kTcpSocketKind, &kUdpSocketKind};
+constexpr const Kind* kKindsWithQueues[] = {&kEventfdKind,    &kPosixQueueKind, &kTerminalKind,
+                                            &kUnixSocketKind, &kTcpSocketKind,  &kUdpSocketKind};
 
 const Kind* find_kind(uint32_t id) {
   for (const Kind* kind : all_kinds()) {
@@ -77,7 +76,7 @@ Status capture_kind(CaptureContext& capture, const Kind& kind, std::span<const L
     CR_ASSIGN(record, kind.capture(capture, files));
     return {};
   };
-  const bool changes_files = std::ranges::count(kKindsThatChangeFiles, &kind) != 0;
+  const bool changes_files = std::ranges::count(kKindsWithQueues, &kind) != 0;
   CR_TRY(changes_files ? guard_queues(capture, files, work) : work());
   if (!record.empty()) capture.snapshot.kinds.push_back({kind.id, std::move(record)});
   return {};

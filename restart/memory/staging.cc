@@ -118,7 +118,7 @@ void wipe_scratch(const Mapping& mapping, uint64_t address) {
 // fallback, since splitting the mapping with mprotect() could exceed vm.max_map_count.
 bool install_guards(const StagedMapping& staged) {
   return std::ranges::all_of(staged.saved->guards, [&](Range guard) {
-    return !forced("no-guards") &&
+    return !forced("no-guard-pages") &&
            sys(SYS_madvise, staged.address + guard.start, guard.size(), kInstallGuard) == 0;
   });
 }

@@ -175,11 +175,12 @@ class Member {
   Status leave_memory_fork() const {
     CR_ASSIGN(auto ends, Channel::pair());
     const long copy = fork_memory(unusual_in_fork_, 0);
-    CR_TRY(check(copy, "cannot fork a snapshot of process ", job.pid));
+    CR_TRY(check(copy, "cannot fork the memory of process ", job.pid));
     if (copy != 0) {
       // If the memory fork dies before it has answered, the saver must hear that from this process.
       ends.second = Channel();
-      return ends.first.receive().ok() ? Status() : failure("a snapshot of the job was killed");
+      return ends.first.receive().ok() ? Status()
+                                       : failure("a fork that held the job's memory was killed");
     }
     sys(SYS_setpgid, 0, 0);  // The job may kill the group that it came from.
     const int kept[] = {saver_.fd(), ends.second.fd()};

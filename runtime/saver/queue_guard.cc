@@ -44,7 +44,7 @@ Status QueueGuard::run_guarded(FunctionRef<Status()> work) {
   Status status;
   const auto run = [&] { status = run_between_notices(work); };
   FunctionRef<void()> entry = run;
-  const long child = forced("no-guard-process")
+  const long child = forced("no-queue-guard")
                          ? -EAGAIN
                          : cr_clone(CLONE_VM | CLONE_FILES | CLONE_VFORK | kControlSignal,
                                     stack.range().end, enter_guard_process, &entry, nullptr);

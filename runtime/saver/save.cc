@@ -181,7 +181,7 @@ Status Save::complete_deferred_flags() {
               args_.deferred_flags.complete(mappings, memories_[0].memory.get(), is_in_writer_));
   }
   if (is_whole) return {};
-  return Error{.message = "the job's mappings need a closer look",
+  return Error{.message = "the flags of the job's mappings must be read while it is stopped",
                .code = kFlagsNeededInPause,
                .transient = true};
 }
@@ -195,7 +195,7 @@ Status Save::check_memories_exist() const {
       continue;
     }
     return failure("process ", members_[i].pid,
-                   " or its snapshot was killed during the checkpoint");
+                   " or the fork that held its memory was killed during the checkpoint");
   }
   return {};
 }

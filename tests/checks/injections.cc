@@ -159,8 +159,8 @@ class Series {
   Record saved_;    // What the image holds.
   Record current_;  // The job just before the fault.
   size_t log_size_ = 0;
-  bool saver_holds_data_ = getenv("CKPT_FORCE") != nullptr &&
-                           strstr(getenv("CKPT_FORCE"), "no-guard-process") != nullptr;
+  bool saver_holds_data_ =
+      getenv("CKPT_FORCE") != nullptr && strstr(getenv("CKPT_FORCE"), "no-queue-guard") != nullptr;
   std::string last_fault_;
 };
 

@@ -7,10 +7,10 @@
 
 namespace cr {
 
-// Sets the FS base to `first` and the GS base to `second`. Returns 0 or a negated errno.
-[[gnu::always_inline]] inline long set_thread_pointers(uint64_t first, uint64_t second) {
-  const long result = sys(SYS_arch_prctl, ARCH_SET_FS, first);
-  return result < 0 ? result : sys(SYS_arch_prctl, ARCH_SET_GS, second);
+// Returns 0 or a negated errno.
+[[gnu::always_inline]] inline long set_thread_pointers(uint64_t fs_base, uint64_t gs_base) {
+  const long result = sys(SYS_arch_prctl, ARCH_SET_FS, fs_base);
+  return result < 0 ? result : sys(SYS_arch_prctl, ARCH_SET_GS, gs_base);
 }
 
 }  // namespace cr

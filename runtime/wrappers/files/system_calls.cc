@@ -7,6 +7,9 @@
 #ifndef SYS_openat2
 #define SYS_openat2 437
 #endif
+#ifndef SYS_fchmodat2
+#define SYS_fchmodat2 452
+#endif
 
 namespace cr {
 namespace {
@@ -71,6 +74,9 @@ std::optional<long> record(const SystemCall& call, FileCall make) {
     case SYS_fchmodat:
       return change_attribute(path_with_flags(first.directory, first.path, 0), journal::kModeSet,
                               make);
+    case SYS_fchmodat2:
+      return change_attribute(path_with_flags(first.directory, first.path, call.integer(3)),
+                              journal::kModeSet, make);
     case SYS_utimensat:
       return change_attribute(path_with_flags(first.directory, first.path, call.integer(3)),
                               journal::kDateSet, make);
@@ -83,6 +89,8 @@ std::optional<long> record(const SystemCall& call, FileCall make) {
       const long result = make();
       if (call.integer(1) == F_SETFL)
         forget_descriptor(first.directory);  // It may change O_APPEND.
+      if (call.integer(1) == F_DUPFD || call.integer(1) == F_DUPFD_CLOEXEC)
+        forget_descriptor(static_cast<int>(result));
       return result;
     }
     case SYS_close_range:

@@ -79,6 +79,6 @@ def test_job_ends_if_the_data_from_its_queues_is_lost(check, call):
 
 
 def test_job_ends_if_the_saver_held_the_data_itself(check):
-    env = {"CKPT_FORCE": "no-guard-process"}
+    env = {"CKPT_FORCE": "no-queue-guard"}
     report = check("faults", 2, 3, "kill/saver/mq_timedsend", env=env)
     assert outcomes(report) == {"ended"}

@@ -53,7 +53,7 @@ def test_state_survives(box, job, scenario, request):
         ("no-unix-diag", "unix_sockets", "listeners_and_their_connections"),
         ("no-unix-diag", "unix_sockets", "datagrams_keep_their_senders"),
         ("no-scm-count", "socket_state", "descriptors_in_flight"),
-        ("no-guard-process", "terminals", "typed_lines_and_their_echo"),
+        ("no-queue-guard", "terminals", "typed_lines_and_their_echo"),
         ("no-large-buffers", "ip_sockets", "full_both_ways"),
         ("no-large-buffers,no-buffer-lock", "ip_sockets", "tree_streams_through_tcp"),
     ],

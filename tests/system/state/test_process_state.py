@@ -146,7 +146,7 @@ def test_loss_is_warned_of(box, scenario, words):
 def test_kernel_without_guard_pages_warns(box):
     box.evict(start(box, "mappings", "guard_pages"))
     box.mkdir("unguarded")
-    process = box.finish_scenario(box.restart(env={"CKPT_FORCE": "no-guards"}))
+    process = box.finish_scenario(box.restart(env={"CKPT_FORCE": "no-guard-pages"}))
     assert "guard pages" in process.stderr_text
 
 

@@ -33,7 +33,7 @@ def test_state_comes_back(box, job, scenario, ids):
         ("no-pagemap-scan", "memory", "changed_file_pages"),
         ("no-pagemap-scan", "memory", "guarded_data"),
         ("no-files-on-disk", "memory", "heap_moves_both_ways"),
-        ("no-program-host", "memory", "heap_moves_both_ways"),
+        ("no-program-restorer", "memory", "heap_moves_both_ways"),
         ("no-headroom", "memory", "advice"),
         ("no-fork", "memory", "advice"),
         ("foreign-vdso", "memory", "clock_in_a_tight_loop"),

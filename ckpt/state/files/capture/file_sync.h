@@ -12,7 +12,7 @@
 namespace cr {
 
 // The Error::code of a sync that has found a failed write. The value is not an errno.
-inline constexpr int kWriteLost = -2;
+inline constexpr int kWriteLost = -3;
 
 // Adds the files that the job has changed and closed since the last image to the lists to sync.
 Status add_changed_files(CaptureContext& capture);
