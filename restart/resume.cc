@@ -95,6 +95,7 @@ struct TreeRestart {
   RestoreBarrier& barrier;
   InheritedMemory& memory;
   const ChildUsage child_usage;
+  int highest_id;
 };
 
 RunState run_state_for(const RestoreContext& restoration, const Process& process,
@@ -234,6 +235,7 @@ Result<PreparedLoader> prepare_tree_process(RestoreContext& restoration, const P
   // needs.
   tree.barrier.await_turn(index);
   if (!staging) {
+    continue_ids_after(tree.highest_id);
     CR_ASSIGN(staging, stage_with_numa_policy(restoration, process, &tree.memory));
   }
   return prepare_process(restoration, process, *staging, number_of, 1, &tree);
@@ -277,9 +279,9 @@ Result<int> resume_with_kept_ids(RestoreContext& restoration) {
   PhaseLog phases("restart");  // Only the keeper logs phases.
   CR_TRY(compare_common_files(restoration));
   const Vector<PlannedFork> plan = plan_forks(snapshot.processes);
-  CR_ASSIGN(RestoreBarrier barrier, RestoreBarrier::create(snapshot, plan.size()));
+  CR_ASSIGN(RestoreBarrier barrier, RestoreBarrier::create(snapshot, plan));
   InheritedMemory memory(restoration, number_subtrees(plan));
-  const TreeRestart tree{barrier, memory, ChildUsage(snapshot.processes)};
+  const TreeRestart tree{barrier, memory, ChildUsage(snapshot.processes), highest_id(snapshot)};
   // The records grow with the tree, and each of its forks copies their page tables.
   discard_free_memory();
   pack_into_huge_pages();
@@ -289,6 +291,7 @@ Result<int> resume_with_kept_ids(RestoreContext& restoration) {
   reap_session_founders(plan);
   phases.finish("fork the tree");
 
+  continue_ids_after(tree.highest_id);
   const bool is_short = is_memory_short(restoration);
   if (is_short) barrier.note_memory_is_short();
   CR_TRY(give_turns(snapshot, barrier, usual_turns_at_once(), [&] {

@@ -137,6 +137,9 @@ Text warning_for(SupervisorQuery::Kind kind) {
     case SupervisorQuery::Kind::kOpensOldTerminalName:
       return "the job has used a name under /dev/pts from before the restart, which may lead to "
              "another terminal now; have it call ptsname() again";
+    case SupervisorQuery::Kind::kWatchesMessageQueue:
+      return "the job uses mq_notify(), and may miss a notification, since ckpt can cancel a "
+             "pending request; have it wait with poll() or mq_receive()";
     case SupervisorQuery::Kind::kCallInterrupted:
       return "a checkpoint has made a system call of the job fail with EINTR, because the job made "
              "it without libc's usual functions. If the job does not repeat such a call, it may "

@@ -38,7 +38,8 @@ struct SupervisorQuery {
     kGotSystemVMemory = 45,  // `pid` is an id, in this and the next two. They follow IpcType.
     kGotSystemVSemaphores = 46,
     kGotSystemVQueue = 47,
-    kOpensOldTerminalName = 50,  // Only asks for a warning.
+    kOpensOldTerminalName = 50,  // This and the next only ask for a warning.
+    kWatchesMessageQueue = 51,
     // To the keeper, with one byte for an answer.
     kIsIntact = 22,      // 0 while it is undecided whether a trigger has damaged the job.
     kWasMember = 23,     // 1 if the process was the job's, and has been reaped lately.

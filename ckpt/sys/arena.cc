@@ -59,7 +59,7 @@ class Arena {
     const uint64_t start = regions_[0].start;
     const Range searched{start,
                          std::min(regions_[0].end, start + std::size(free_bytes) * kPageSize)};
-    for (size_t index = 0; index < size_class(kMinSizeToDiscard); index++) {
+    for (size_t index = 0; index <= size_class(kMinSizeToDiscard); index++) {
       for (FreeBlock* block = std::exchange(free_by_size_class_[index], nullptr); block != nullptr;
            block = block->next) {
         const uint64_t end = address_of(block) + (size_t{1} << index);

@@ -75,7 +75,7 @@ class MappingWriter {
       for (const FilePiece& piece : file->pieces) CR_TRY(copy_piece(piece));
     }
     if (mapping_.content == kNoContent) return {};
-    return image_.copy_to(mapping_.content, fd_, position_, name_);
+    return image_.copy_to(mapping_.content, fd_, position_ - mapping_.content_offset, name_);
   }
 
  private:

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <set>
 #include "ckpt/state/descriptors.h"
 
 namespace cr {
@@ -12,9 +13,11 @@ namespace {
 StorageBreakdown measure_storage(const SavedJob& job) {
   const auto rest_of = [](uint64_t whole, uint64_t part) { return whole - std::min(whole, part); };
   StorageBreakdown storage;
+  std::set<ContentId> of_mappings;  // Processes can have a content in common.
   for (const Process& process : job.snapshot.processes) {
-    storage.memory += total_usage(job, process).stored;
+    for (const Mapping& mapping : process.mappings) of_mappings.insert(mapping.content);
   }
+  for (const ContentId id : of_mappings) storage.memory += job.image.info(id).stored_bytes;
   for (const SymbolFile& file : job.snapshot.symbols) {
     storage.symbols += job.image.info(file.content).stored_bytes;
   }

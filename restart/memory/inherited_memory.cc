@@ -11,8 +11,10 @@ namespace {
 constexpr uint32_t kFlagsOfRegion = kGrowsDown | kNoReserve;
 constexpr uint64_t kSpaceOfAFile = uint64_t{1} << 63;
 
-uint64_t hash_of_path(Text path) {
-  return storage::simd_ops_for_this_cpu().hash(bytes_of(path).data(), path.size()).low;
+uint64_t hash_of_file(const Mapping& mapping) {
+  const Text path = mapping.name;
+  return storage::simd_ops_for_this_cpu().hash(bytes_of(path).data(), path.size()).low ^
+         mapping.inode << 8;
 }
 
 }  // namespace
@@ -58,7 +60,7 @@ std::optional<InheritedMemory::Place> InheritedMemory::place_of(const Mapping& m
   if (may_be_on_disk(mapping)) {
     if (is_known_unchanged(restoration_, mapping) || mapping.offset >= kUserSpaceEnd)
       return std::nullopt;
-    const uint64_t space = hash_of_path(mapping.name) & ~uint64_t{kFlagsOfRegion};
+    const uint64_t space = hash_of_file(mapping) & ~uint64_t{kFlagsOfRegion};
     return Place{kSpaceOfAFile | space | (mapping.flags & kFlagsOfRegion),
                  {mapping.offset, mapping.offset + mapping.range.size()}};
   }
@@ -109,6 +111,7 @@ Status InheritedMemory::load_for_child(size_t child) {
   if (child >= restoration_.snapshot.processes.size()) return {};
   const Process& process = restoration_.snapshot.processes[child];
   Vector<Destination> destinations;
+  Vector<Range> parts_of_files;
   for (const Mapping& mapping : process.mappings) {
     uint64_t offset = 0;
     Region* const region = find(mapping, offset);
@@ -117,6 +120,14 @@ Status InheritedMemory::load_for_child(size_t child) {
     const Range family = subtrees_[child];
     if (family.contains(region->users.start) && family.contains(region->users.end)) continue;
     if (!map(*region, mapping)) continue;
+    // A process can map one part of a file twice, and two threads must not load one page.
+    if (may_be_on_disk(mapping)) {
+      const Range part{region->mapped_at + offset,
+                       region->mapped_at + offset + mapping.range.size()};
+      if (std::ranges::any_of(parts_of_files, [&](Range other) { return other.overlaps(part); }))
+        continue;
+      parts_of_files.push_back(part);
+    }
     Destination& destination = destinations.emplace_back(
         destination_of(mapping, process, region->mapped_at + offset, origins_at(*region, offset)));
     destination.updates_origins = true;

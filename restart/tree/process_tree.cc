@@ -39,7 +39,8 @@ class TreeBuilder {
         processes_(snapshot.processes),
         barrier_(barrier),
         memory_(memory),
-        plan_(plan) {
+        plan_(plan),
+        highest_id_(highest_id(snapshot)) {
     for (size_t i = 0; i < plan.size(); i++) children_.emplace_back(plan[i].forked_by, i);
     for (size_t i = 0; i < processes_.size(); i++) {
       groups_.emplace_back(processes_[i].group, i);
@@ -62,6 +63,7 @@ class TreeBuilder {
     if (status.ok() && !children_of(own_index_).empty())
       barrier_.give_turn(plan_[own_index_].forked_by);
     if (status.ok() && self_ != nullptr) memory_.keep_only_those_of(*self_);
+    if (status.ok() && self_ == nullptr) barrier_.await(RestoreBarrier::Stage::kTreeForked);
     if (status.ok()) status = hand_over_orphans();
     if (status.ok() && self_ == nullptr) exit_process(0);
     if (status.ok()) status = join_group();
@@ -106,6 +108,7 @@ class TreeBuilder {
   Result<bool> fork_children(bool before_session) {
     for (const auto& [parent, i] : children_of(own_index_)) {
       if (plan_[i].precedes_session != before_session) continue;
+      continue_ids_after(highest_id_);
       CR_TRY(memory_.load_for_child(i));
       const Process* process = plan_[i].role == Role::kProcess ? &processes_[i] : nullptr;
       CR_ASSIGN(const bool in_child,
@@ -233,6 +236,9 @@ class TreeBuilder {
   RestoreBarrier& barrier_;
   InheritedMemory& memory_;
   std::span<const PlannedFork> plan_;
+  // The threads that load memory get ids above this. An id is freed only some time after its thread
+  // ends.
+  int highest_id_;
   // These spare each process a search through all the others. The first three are sorted.
   Vector<Child> children_;
   Vector<std::pair<int, size_t>> groups_;

@@ -28,10 +28,11 @@ struct RestoreBarrier::SharedState {
   FutexWord& missing_from(Stage stage) { return missing[static_cast<size_t>(stage)]; }
 };
 
-Result<RestoreBarrier> RestoreBarrier::create(const Snapshot& snapshot, size_t restorers) {
+Result<RestoreBarrier> RestoreBarrier::create(const Snapshot& snapshot,
+                                              std::span<const PlannedFork> plan) {
   CR_ASSIGN(Pages shared,
             Pages::map(sizeof(SharedState) + snapshot.open_files.size() * sizeof(int) +
-                           restorers * sizeof(FutexWord),
+                           plan.size() * sizeof(FutexWord),
                        MAP_SHARED));
   SharedState& shared_state = *new (shared.data()) SharedState{};
   const auto all = static_cast<uint32_t>(snapshot.processes.size());
@@ -42,7 +43,7 @@ Result<RestoreBarrier> RestoreBarrier::create(const Snapshot& snapshot, size_t r
     shared_state.missing_from(stage) = all;
   shared_state.missing_from(Stage::kTreeForked) = 1;
   shared_state.processes_loading = living + 1;
-  return RestoreBarrier(snapshot, std::move(shared));
+  return RestoreBarrier(snapshot, plan, std::move(shared));
 }
 
 RestoreBarrier::SharedState& RestoreBarrier::shared_state() const {
@@ -61,12 +62,16 @@ void RestoreBarrier::await(Stage stage) const {
   for (uint32_t count = 0; (count = missing) != 0;) futex_wait(missing, count);
 }
 
+// Helpers and zombies end once the whole tree exists, and until then some processes may be missing.
 Status RestoreBarrier::check_all_alive() const {
-  for (const Process& process : snapshot_->processes) {
-    const Result<ProcessStat> stat = read_stat(process.pid);
-    const bool all_forked = shared_state().missing_from(Stage::kTreeForked) == 0;
-    if (process.zombie || (stat.ok() ? !stat->has_ended() : !all_forked)) continue;
-    return failure("process ", process.pid, " (", quote(process.name),
+  const bool all_forked = shared_state().missing_from(Stage::kTreeForked) == 0;
+  for (size_t i = 0; i < plan_.size(); i++) {
+    const Process* process = i < snapshot_->processes.size() ? &snapshot_->processes[i] : nullptr;
+    if (all_forked && (process == nullptr || process->zombie)) continue;
+    const Result<ProcessStat> stat = read_stat(plan_[i].id);
+    if (stat.ok() ? !stat->has_ended() : !all_forked) continue;
+    return failure("process ", plan_[i].id, " (",
+                   quote(process != nullptr ? Text(process->name) : "ckpt"),
                    ") was killed while it was being restored; the host may be out of memory");
   }
   return {};

@@ -23,8 +23,7 @@ class RestoreBarrier {
   };
 
   // Call this in the keeper before it forks the job's processes.
-  // `restorers` is the size of the fork plan.
-  static Result<RestoreBarrier> create(const Snapshot& snapshot, size_t restorers);
+  static Result<RestoreBarrier> create(const Snapshot& snapshot, std::span<const PlannedFork> plan);
 
   void arrive(Stage stage);
   void await(Stage stage) const;
@@ -63,14 +62,15 @@ class RestoreBarrier {
  private:
   struct SharedState;
 
-  RestoreBarrier(const Snapshot& snapshot, Pages shared)
-      : snapshot_(&snapshot), shared_(std::move(shared)) {}
+  RestoreBarrier(const Snapshot& snapshot, std::span<const PlannedFork> plan, Pages shared)
+      : snapshot_(&snapshot), plan_(plan), shared_(std::move(shared)) {}
   FutexWord& turns_of(size_t index) const;
   SharedState& shared_state() const;
   Status check_all_alive() const;
   Status await_as_keeper(const FutexWord& word, FunctionRef<bool(uint32_t)> is_done) const;
 
   const Snapshot* snapshot_;
+  std::span<const PlannedFork> plan_;
   Pages shared_;
 };
 

@@ -44,7 +44,9 @@ Status QueueGuard::run_guarded(FunctionRef<Status()> work) {
   Status status;
   const auto run = [&] { status = run_between_notices(work); };
   FunctionRef<void()> entry = run;
-  const long child = forced("no-queue-guard")
+  // The store's threads end with the saver, so a process that outlived it would wait for them for
+  // ever.
+  const long child = forced("no-queue-guard") || store_.is_in_use()
                          ? -EAGAIN
                          : cr_clone(CLONE_VM | CLONE_FILES | CLONE_VFORK | kControlSignal,
                                     stack.range().end, enter_guard_process, &entry, nullptr);

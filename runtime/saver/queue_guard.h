@@ -13,7 +13,8 @@ namespace cr {
 
 class QueueGuard final : public StoppedJob {
  public:
-  explicit QueueGuard(std::span<const TreeMember> members) : members_(members) {}
+  QueueGuard(std::span<const TreeMember> members, const DescriptorStore& store)
+      : members_(members), store_(store) {}
 
   Status run_guarded(FunctionRef<Status()> work) override;
   Status replace_socket(const SocketReplacement& replacement) override;
@@ -23,6 +24,7 @@ class QueueGuard final : public StoppedJob {
   Status run_between_notices(FunctionRef<Status()> work) const;
 
   std::span<const TreeMember> members_;
+  const DescriptorStore& store_;
 };
 
 }  // namespace cr

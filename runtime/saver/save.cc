@@ -81,7 +81,9 @@ Status Save::capture() {
                                                                   has_job_ended, evicts_}));
   image_.emplace(std::move(image));
   memories_ = std::move(states.memories);
-  for (size_t i = 0; members_.size() > 1 && i < members_.size(); i++)
+  // With deferred flags, the writer describes the leader's mappings anew.
+  for (size_t i = args_.deferred_flags.is_in_use() ? 1 : 0;
+       members_.size() > 1 && i < members_.size(); i++)
     CR_TRY(note_exclusive_pages(states.processes[i].mappings, memories_[i].pagemap.get()));
   CR_TRY(limit_writers_memory(resident_private_bytes(states.processes)));
   Status captured = capture_shared_state(std::move(states));
@@ -106,7 +108,7 @@ Status Save::limit_writers_memory(uint64_t resident) {
 // `states` holds duplicates of the job's descriptors, which are closed when this returns.
 Status Save::capture_shared_state(MemberStates states) {
   const Cpu* earlier = context_.restart_count != 0 ? &args_.state.earlier_cpu : nullptr;
-  QueueGuard guard(members_);
+  QueueGuard guard(members_, store_);
   CaptureContext capture{.snapshot = {.context = context_,
                                       .host = capture_host(context_.origin.cpu, earlier),
                                       .processes = std::move(states.processes)},

@@ -164,5 +164,27 @@ static void orphans(void) {
   check_family(0);
 }
 
-RUN_SCENARIOS(SCENARIO(readers), SCENARIO(scattered_writers), SCENARIO(parent_has_moved_on),
-              SCENARIO(other_bounds_and_holes), SCENARIO(two_families), SCENARIO(orphans))
+/* The image carries these files, and the restart finds none of them. */
+static void versions_of_a_library(void) {
+  enum { kSize = 2 << 20, kCount = 16 };
+  void* mapped[2 * kCount];
+  make_table();
+  for (unsigned i = 0; i < kCount; i++) {
+    const int fd = open("library", O_RDWR | O_CREAT, 0644);
+    EXPECT(write(fd, table + (size_t)i * 512, kSize) == kSize);
+    for (size_t j = 0; j < 2; j++)
+      mapped[2 * (size_t)i + j] = mmap(NULL, kSize, PROT_READ | PROT_EXEC, MAP_PRIVATE, fd, 0);
+    EXPECT(close(fd) == 0 && unlink("library") == 0);
+  }
+  const pid_t child = fork();
+  if (child != 0) declare_ready();
+  while (!may_proceed()) usleep(1000);
+  for (unsigned i = 0; i < 2 * kCount; i++)
+    EXPECT(memcmp(mapped[i], table + (size_t)(i / 2) * 512, kSize) == 0);
+  if (child == 0) _exit(0);
+  expect_success(child);
+}
+
+RUN_SCENARIOS(SCENARIO(versions_of_a_library), SCENARIO(readers), SCENARIO(scattered_writers),
+              SCENARIO(parent_has_moved_on), SCENARIO(other_bounds_and_holes),
+              SCENARIO(two_families), SCENARIO(orphans))

@@ -14,8 +14,8 @@
 //     static Status restore(const Record& record, ReopenedFiles& reopened);
 //     // Runs in each process after its descriptors have their numbers. Optional.
 //     static Status finish(const Record& record, const RestoreContext&, const Process&);
-//     // Whether finish() has anything to do, which spares each process decoding the record.
-//     Optional. static bool needs_finish(const Record& record);
+//     // False spares each process decoding the record for finish(). Optional.
+//     static bool needs_finish(const Record& record);
 //   };
 //   extern const Kind kPipeKind = make_kind<Pipes>(4, "pipe");
 //

@@ -5,6 +5,7 @@
 #include <netdb.h>
 #include <threads.h>
 
+#include "runtime/core/job_log.h"
 #include "runtime/core/wrapped_function.h"
 #include "runtime/signals/control_signal.h"
 #include "runtime/wrappers/files/contents.h"
@@ -100,6 +101,11 @@ CR_WRAPPER int thrd_create(thrd_t* thread, thrd_start_t body, void* argument) {
 }
 
 CR_WRAPPER int mq_notify(mqd_t queue, const sigevent* event) {
+  // Linux cancels the request when any thread closes a copy of the descriptor, as ckpt's helpers
+  // do.
+  static std::atomic<bool> has_warned = false;
+  if (event != nullptr && job.active && !has_warned.exchange(true))
+    warn_from_wrapper(SupervisorQuery::Kind::kWatchesMessageQueue);
   return reclaim_control_signal_after(CR_NEXT(mq_notify, kInRealtime)(queue, event));
 }
 
