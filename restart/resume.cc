@@ -207,7 +207,7 @@ bool is_memory_short(const RestoreContext& restoration) {
   uint64_t needed = kMemoryForBuffers + processes.size() * kMemoryPerRestorer;
   for (const Process& process : processes) needed += unshared_size(restoration, process);
   return forced("little-memory") ||
-         needed > room_before_kill(MemoryGroup::list_own(), processes.size());
+         needed > room_before_kill(MemoryGroup::list_own(), {processes.size()});
 }
 
 Status verify_all_contents(const RestoreContext& restoration) {

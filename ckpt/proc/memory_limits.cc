@@ -8,10 +8,10 @@
 namespace cr {
 namespace {
 
-// A process's task, kernel stack, upper page tables and mappings.
-constexpr uint64_t kKernelBytesPerProcess = 96 * kKiB;
-// Page tables take a 512th of the memory, and a mapping of one page takes a 16th.
-constexpr uint64_t kBytesPerKernelByte = 16;
+// A process's task, kernel stack and upper page tables.
+constexpr uint64_t kKernelBytesPerProcess = 88 * kKiB;
+constexpr uint64_t kKernelBytesPerMapping = 280;
+constexpr uint64_t kBytesPerPageTableByte = kPageSize / sizeof(uint64_t);
 
 uint64_t statistic(Text lines, Text name) {
   while (!lines.empty()) {
@@ -60,7 +60,7 @@ uint64_t MemoryGroup::read(Text file, uint64_t fallback) const {
   return parse_unsigned(trim(text)).value_or(fallback);
 }
 
-uint64_t MemoryGroup::used(size_t processes) const {
+uint64_t MemoryGroup::used(JobSize size) const {
   const String stat = read_file(cat(directory_, "/memory.stat")).value_or({});
   const auto total = [&](Text name) {
     return statistic(stat, cat(is_version_1_ ? "total_" : "", name));
@@ -70,8 +70,10 @@ uint64_t MemoryGroup::used(size_t processes) const {
     return pages + total("kernel_stack") + total("pagetables") + total("slab_unreclaimable");
   }
   // Version 1 does not say how much of the kernel's memory is cache, which can be gigabytes.
-  return pages + std::min(read("memory.kmem.usage_in_bytes", 0),
-                          processes * kKernelBytesPerProcess + pages / kBytesPerKernelByte);
+  return pages +
+         std::min(read("memory.kmem.usage_in_bytes", 0),
+                  size.processes * kKernelBytesPerProcess + size.mappings * kKernelBytesPerMapping +
+                      pages / kBytesPerPageTableByte);
 }
 
 uint64_t MemoryGroup::swap_room() const {
@@ -86,19 +88,16 @@ uint64_t MemoryGroup::swap_room() const {
       free, subtract_or_zero(read("memory.memsw.limit_in_bytes", kUnlimitedMemory), hard_limit_));
 }
 
-uint64_t MemoryGroup::room(size_t processes) const {
-  return subtract_or_zero(soft_limit_, used(processes));
-}
+uint64_t MemoryGroup::room(JobSize size) const { return subtract_or_zero(soft_limit_, used(size)); }
 
-uint64_t MemoryGroup::room_before_kill(size_t processes) const {
+uint64_t MemoryGroup::room_before_kill(JobSize size) const {
   if (hard_limit_ == kUnlimitedMemory) return kUnlimitedMemory;
-  return subtract_or_zero(hard_limit_, used(processes)) + swap_room();
+  return subtract_or_zero(hard_limit_, used(size)) + swap_room();
 }
 
-uint64_t room_before_kill(std::span<const MemoryGroup> groups, size_t processes) {
+uint64_t room_before_kill(std::span<const MemoryGroup> groups, JobSize size) {
   uint64_t least = kUnlimitedMemory;
-  for (const MemoryGroup& group : groups)
-    least = std::min(least, group.room_before_kill(processes));
+  for (const MemoryGroup& group : groups) least = std::min(least, group.room_before_kill(size));
   return least;
 }
 

@@ -7,6 +7,12 @@ namespace cr {
 
 inline constexpr uint64_t kUnlimitedMemory = UINT64_MAX;
 
+// What a job has, as far as it bounds the memory that the kernel holds for the job.
+struct JobSize {
+  size_t processes = 1;
+  size_t mappings = 0;
+};
+
 // A control group with a memory limit. In every figure, page cache counts as free.
 class MemoryGroup {
  public:
@@ -16,17 +22,16 @@ class MemoryGroup {
 
   const String& directory() const { return directory_; }
 
-  // What can be used before the kernel slows the group down, swaps or kills. `processes` is the
-  // number of the job's processes, which bounds the memory that the kernel holds for them.
-  uint64_t room(size_t processes) const;
+  // What can be used before the kernel slows the group down, swaps or kills.
+  uint64_t room(JobSize size) const;
   // What can be used before the kernel kills a process.
-  uint64_t room_before_kill(size_t processes) const;
+  uint64_t room_before_kill(JobSize size) const;
 
  private:
   MemoryGroup(String directory, bool is_version_1);
 
   uint64_t read(Text file, uint64_t fallback) const;
-  uint64_t used(size_t processes) const;
+  uint64_t used(JobSize size) const;
   uint64_t swap_room() const;
 
   String directory_;
@@ -36,7 +41,7 @@ class MemoryGroup {
 };
 
 // The least room_before_kill() of the groups.
-uint64_t room_before_kill(std::span<const MemoryGroup> groups, size_t processes);
+uint64_t room_before_kill(std::span<const MemoryGroup> groups, JobSize size);
 
 // The host's MemAvailable.
 uint64_t available_host_memory();

@@ -82,6 +82,7 @@ Status ask_to_describe(const TreeMember& member, ByteView question, MemoryBudget
   if (member.is_zombie()) return {};
   const size_t mappings =
       budget.is_ample() ? 0 : count_mappings(cat("/proc/", member.pid, "/maps"));
+  budget.add_mappings(mappings);
   CR_TRY(budget.spend(kMemoryPerDescription + mappings * kMemoryPerMapping));
   return member.channel.send(kDescribe, question);
 }

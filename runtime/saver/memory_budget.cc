@@ -57,6 +57,13 @@ Status MemoryBudget::spend(uint64_t bytes) {
   return {};
 }
 
+void MemoryBudget::add_mappings(size_t count) {
+  constexpr size_t kUsualCount = 1000;
+  size_.mappings += count;
+  if (count > kUsualCount)
+    left_ = 0;  // The latest reading has left out what the kernel holds for them.
+}
+
 bool MemoryBudget::is_ample() {
   if (left_ == 0) left_ = room_before_kill();
   return left_ >= kAmpleRoom;
@@ -74,8 +81,7 @@ uint64_t MemoryBudget::reserve(uint64_t bytes) {
   };
   uint64_t free = reserve_in(String(kHostDirectory), available_host_memory());
   for (const MemoryGroup& group : groups_) {
-    free =
-        std::min(free, reserve_in(cat(group.directory(), "/memory.stat"), group.room(processes_)));
+    free = std::min(free, reserve_in(cat(group.directory(), "/memory.stat"), group.room(size_)));
   }
   return free;
 }

@@ -11,13 +11,14 @@ namespace cr {
 class MemoryBudget {
  public:
   // The estimates of free memory depend on how many processes the job has.
-  void set_process_count(size_t count) { processes_ = count; }
+  void set_process_count(size_t count) { size_.processes = count; }
+  void add_mappings(size_t count);
 
   // Fails if the save cannot use `bytes` more without a risk that the kernel kills a process.
   Status spend(uint64_t bytes);
   // Whether the job is so far from its limit that no step needs an estimate.
   bool is_ample();
-  uint64_t room_before_kill() const { return cr::room_before_kill(groups_, processes_); }
+  uint64_t room_before_kill() const { return cr::room_before_kill(groups_, size_); }
 
   // Reserves `bytes` in place of any earlier reservation, and returns how much is free beside the
   // reservations of other saves. The reservation lasts until this object is destroyed in every
@@ -26,7 +27,7 @@ class MemoryBudget {
 
  private:
   Vector<MemoryGroup> groups_ = MemoryGroup::list_own();
-  size_t processes_ = 1;
+  JobSize size_;
   // The last measured room_before_kill(), less what spend() has taken since.
   uint64_t left_ = 0;
   Vector<Fd> reservations_;

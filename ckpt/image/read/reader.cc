@@ -55,7 +55,7 @@ void start_reading(int fd, const TaskGroup& group) {
 uint64_t memory_for_workers(uint64_t bytes_to_load) {
   const uint64_t usual = Workload().most_memory;
   if (bytes_to_load < usual / 4) return usual;
-  const uint64_t room = room_before_kill(MemoryGroup::list_own(), 1);
+  const uint64_t room = room_before_kill(MemoryGroup::list_own(), {});
   const uint64_t page_tables = bytes_to_load / (kPageSize / sizeof(uint64_t));
   return std::min(usual, (room - std::min(room, bytes_to_load + page_tables)) / 2);
 }
