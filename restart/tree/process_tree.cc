@@ -47,7 +47,10 @@ class TreeBuilder {
       pids_.push_back(processes_[i].pid);
       if (processes_[i].zombie) zombies_.push_back(&processes_[i]);
     }
-    std::ranges::sort(children_);
+    // In the order of their first forking, neighbours are most likely to have pages in common.
+    std::ranges::sort(children_, {}, [&](const Child& child) {
+      return std::pair(child.first, plan[child.second].id);
+    });
     std::ranges::sort(groups_);
     std::ranges::sort(pids_);
   }

@@ -2,6 +2,7 @@
  * must take no more memory than before. */
 #include <sys/mman.h>
 
+#include <signal.h>
 #include "tests/jobs/file_helpers.h"
 
 enum { kPage = 4096, kWorkers = 6 };
@@ -63,7 +64,7 @@ __attribute__((noreturn)) static void wait_as_worker(size_t first_page) {
   check_pages(first_page);
   write_pages(first_page, first_page + 16, 1, 200);
   family->checked++;
-  while (!has_mark("passed")) usleep(20000);
+  while (!has_mark("passed") && kill(family->pids[0], 0) == 0) usleep(20000);
   _exit(0);
 }
 
