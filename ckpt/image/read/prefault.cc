@@ -1,5 +1,6 @@
 #include "ckpt/image/read/prefault.h"
 
+#include "ckpt/sys/clock.h"
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/pages.h"
@@ -32,11 +33,27 @@ bool Prefaulter::make_huge_page(uint64_t address) {
   return result == 0;
 }
 
+// A huge page is usually several times faster. But a hypervisor takes back large free blocks, and
+// must supply them again, while small pages come from fragments that it has left alone. Which is
+// faster thus changes even during a restart, so the slower way is still tried now and then.
+void Prefaulter::fill_huge_page_or_small_ones(uint64_t address) {
+  constexpr unsigned kTrialInterval = 16;
+  const bool is_trial = ++count_ % kTrialInterval == 0;
+  // The job itself runs faster on huge pages, so they may cost a little more.
+  const bool is_huge_faster = small_time_ == 0 || huge_time_ <= small_time_ + small_time_ / 4;
+  const int64_t start = monotonic_now();
+  const bool is_huge = is_huge_faster != is_trial && make_huge_page(address);
+  if (!is_huge) sys(SYS_madvise, address, kHugePageSize, kPopulateWrite);
+  const int64_t time = monotonic_now() - start;
+  std::atomic<int64_t>& mean = is_huge ? huge_time_ : small_time_;
+  mean = mean == 0 ? time : (3 * mean + time) / 4;
+}
+
 void Prefaulter::prefault(Range addresses, bool may_use_huge_pages) {
   if (addresses.size() <= kPageSize || !enabled_) return;
   if (may_use_huge_pages && addresses.size() == kHugePageSize &&
-      addresses.start % kHugePageSize == 0 && make_huge_page(addresses.start)) {
-    return;
+      addresses.start % kHugePageSize == 0) {
+    return fill_huge_page_or_small_ones(addresses.start);
   }
   const uint64_t start = round_down(addresses.start, kPageSize);
   sys(SYS_madvise, start, addresses.end - start, kPopulateWrite);

@@ -18,10 +18,15 @@ class Prefaulter {
 
  private:
   bool make_huge_page(uint64_t address);
+  void fill_huge_page_or_small_ones(uint64_t address);
 
   bool enabled_;
   // A failed attempt to get a huge page can take long, so the attempts stop after a few failures.
   std::atomic<int> failures_left_;
+  // Running means of the time that a huge page has taken, and its size in small pages.
+  std::atomic<int64_t> huge_time_ = 0;
+  std::atomic<int64_t> small_time_ = 0;
+  std::atomic<unsigned> count_ = 0;
 };
 
 }  // namespace cr::storage
