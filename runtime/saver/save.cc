@@ -54,6 +54,23 @@ uint64_t resident_private_bytes(std::span<const Process> processes) {
   return bytes;
 }
 
+// Takes the pages that processes share to be the same in all of them.
+uint64_t estimate_distinct_bytes(std::span<const Process> processes) {
+  uint64_t own = 0;
+  uint64_t most_shared = 0;
+  for (const Process& process : processes) {
+    uint64_t shared = 0;
+    for (const Mapping& mapping : process.mappings) {
+      uint64_t exclusive = mapping.may_share_pages ? 0 : mapping.resident;
+      for (const Range run : mapping.exclusive) exclusive += run.size();
+      own += exclusive;
+      shared += mapping.resident - std::min(mapping.resident, exclusive);
+    }
+    most_shared = std::max(most_shared, shared);
+  }
+  return own + most_shared;
+}
+
 }  // namespace
 
 bool has_job_ended() { return sys(SYS_getppid) != job.pid; }
@@ -205,6 +222,7 @@ Status Save::check_memories_exist() const {
 Status Save::write() {
   CR_TRY(complete_deferred_flags());
   if (is_in_writer_) image_->keep_in_cache();
+  image_->expect_distinct_bytes(estimate_distinct_bytes(snapshot_.processes));
   PrivateMemoryWriter writer(*image_);
   for (size_t i = 0; i < members_.size(); i++) {
     const MemorySource source{memories_[i].pagemap.get(), memories_[i].memory.get(), i == 0};

@@ -35,6 +35,7 @@ struct PendingImage {
   WriterOptions options;
   uint64_t most_memory = kUsualWriterMemory;
   uint64_t room_in_memory = UINT64_MAX;  // What may still be added to an image on a tmpfs.
+  uint64_t distinct_bytes = UINT64_MAX;  // An estimate that leaves out shared pages' duplicates.
   bool keeps_in_cache = false;
   std::optional<PreviousIndex> previous_index;
 

@@ -14,7 +14,8 @@ constexpr size_t kBatchWorkspace = kBatchSize + kLargeBlockSize + kDirectAlignme
 constexpr uint64_t kBytesNeverCached = 4 * kGiB;
 
 bool wants_direct_io(const PendingImage& image, const WritePass& pass) {
-  return !image.keeps_in_cache && (pass.bytes >= kBytesNeverCached || forced("direct-io"));
+  return !image.keeps_in_cache &&
+         (std::min(pass.bytes, image.distinct_bytes) >= kBytesNeverCached || forced("direct-io"));
 }
 
 }  // namespace

@@ -41,6 +41,8 @@ class ImageWriter {
   // read it back. That is slower on a fast disk, so it is meant for a save that the job does not
   // wait for.
   void keep_in_cache() { image_.keeps_in_cache = true; }
+  // Tells the writer about how much is left of the contents without their duplicates.
+  void expect_distinct_bytes(uint64_t bytes) { image_.distinct_bytes = bytes; }
   // A ckpt that lacks the feature will refuse the image.
   void require(storage::Feature feature) { required_features_ |= feature_bit(feature); }
   // Reads and writes all contents that have been added so far.
