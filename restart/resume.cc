@@ -4,7 +4,6 @@
 #include <sys/prctl.h>
 
 #include <numeric>
-#include <ranges>
 #include "ckpt/base/sort_unique.h"
 #include "ckpt/proc/memory_limits.h"
 #include "ckpt/state/descriptors.h"
@@ -65,7 +64,8 @@ class ChildUsage {
     }
     std::ranges::sort(indexes);
     // A parent precedes its children.
-    for (const Child& child : std::views::reverse(children_)) {
+    for (size_t i = children_.size(); i-- > 0;) {
+      const Child& child = children_[i];
       if (child.parent == 0) continue;
       const auto parent = std::ranges::lower_bound(indexes, std::pair(child.parent, size_t{0}));
       children_[parent->second].usage.user += child.usage.user;
@@ -76,8 +76,9 @@ class ChildUsage {
 
   Vector<EarlierChildUsage> of(const Process& parent) const {
     Vector<EarlierChildUsage> found;
-    for (const Child& child : std::ranges::equal_range(children_, parent.pid, {}, &Child::parent))
-      found.push_back(child.usage);
+    auto child = std::ranges::lower_bound(children_, parent.pid, {}, &Child::parent);
+    for (; child != children_.end() && child->parent == parent.pid; ++child)
+      found.push_back(child->usage);
     return found;
   }
 

@@ -81,7 +81,8 @@ class TreeBuilder {
   using Child = std::pair<size_t, size_t>;  // The indexes of a parent and of its child.
 
   std::span<const Child> children_of(size_t index) const {
-    return std::ranges::equal_range(children_, index, {}, &Child::first);
+    return {std::ranges::lower_bound(children_, index, {}, &Child::first),
+            std::ranges::upper_bound(children_, index, {}, &Child::first)};
   }
 
   // Null if no process is in the group.
