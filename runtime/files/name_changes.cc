@@ -103,7 +103,10 @@ NameChange::NameChange(const JournalScope& scope, const FileStatus* old_file)
   }
   PathText& target = scope.buffers().spare.shorten(0);
   if (old_file_ != nullptr) {
-    is_old_files_last_name_ = old_file->st_nlink <= 1 || !S_ISREG(old_file->st_mode);
+    // The undo makes an old symbolic link or FIFO anew for each of its names, so each counts as the
+    // last.
+    is_old_files_last_name_ = old_file->st_nlink <= 1 || S_ISDIR(old_file->st_mode) ||
+                              (!S_ISREG(old_file->st_mode) && !old_file_->is_new());
     // Even a new directory must be recreated by the undo, in case a rename has moved older files
     // through it.
     if (!old_file_->is_new() || S_ISDIR(old_file->st_mode)) before = log.offset_of(*old_file_);

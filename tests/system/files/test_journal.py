@@ -29,6 +29,7 @@ CHANGES = {
     "link": "ln file second; rm file; echo more >>second; echo through >>twin",
     "attributes": "chmod 400 file; touch -d 2001-01-01 other; echo x >tree/x; chmod 500 tree",
     "copy": "cp -a tree copy; cp long file; tar cf all.tar tree; rm -r tree; tar xf all.tar",
+    "link_with_two_names": "ln -s absent one; ln -P one two; rm one; mv two three",
     "dangling_link": "ln -s absent pointer; echo x >pointer",
     "open_and_deleted": "exec 3<>long; rm long; echo scribble >&3",
 }
