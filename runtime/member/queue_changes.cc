@@ -7,6 +7,20 @@
 #include "runtime/core/job_log.h"
 
 namespace cr {
+namespace {
+
+// The client's bytes are out of the old socket by now, so a failure here ends the job. The kernel
+// is usually short of memory only for a moment.
+long connect_despite_shortage(int socket, const Bytes& address) {
+  constexpr int kMaxTries = 100;
+  for (int tries = 1;; tries++) {
+    const long result = connect_to(socket, address);
+    if ((result != -ENOMEM && result != -ENOBUFS) || tries == kMaxTries) return result;
+    sleep_for(10 * kMillisecond);
+  }
+}
+
+}  // namespace
 
 Status replace_own_socket(const Message& message) {
   CR_ASSIGN(NewSocket request, decode<NewSocket>(message.body));
@@ -16,7 +30,8 @@ Status replace_own_socket(const Message& message) {
     request.connect_to = unix_address(cat("/proc/thread-self/fd/", message.descriptors[1].get()));
   }
   if (!request.connect_to.empty()) {
-    CR_TRY(check(connect_to(socket, request.connect_to), "cannot connect a Unix socket again"));
+    CR_TRY(check(connect_despite_shortage(socket, request.connect_to),
+                 "cannot connect a Unix socket again"));
   }
   const int flags = sys(SYS_fcntl, request.number, F_GETFD) == FD_CLOEXEC ? O_CLOEXEC : 0;
   return check(sys(SYS_dup3, socket, request.number, flags), "cannot replace descriptor ",
