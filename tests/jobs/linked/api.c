@@ -260,11 +260,13 @@ struct Footprint {
 static void measure(struct Footprint* footprint) {
   static char rollup[4096];
   read_whole("/proc/self/maps", footprint->maps, sizeof footprint->maps);
-  /* Each checkpoint maps a new log of the journal at the old one's address. */
+  /* Each checkpoint maps a new log of the journal at the old one's address. Its name is a random
+   * number of varying length, so only the addresses are compared. */
   char* line = strstr(footprint->maps, ".journal/");
   if (line != NULL) {
     while (line > footprint->maps && line[-1] != '\n') line--;
-    for (char* rest = strchr(line, ' '); *rest != '\n'; rest++) *rest = ' ';
+    const char* const rest = strchr(line, '\n');
+    memmove(strchr(line, ' '), rest, strlen(rest) + 1);
   }
   read_whole("/proc/self/smaps_rollup", rollup, sizeof rollup);
   footprint->anonymous_kib = strtol(strstr(rollup, "\nAnonymous:") + 11, NULL, 10);
@@ -294,7 +296,8 @@ static void periodic_saves_leave_no_trace(void) {
   while (saves < wanted) usleep(200);
   ckpt_disable();
   measure(&last);
-  EXPECT(strcmp(first.maps, last.maps) == 0 && first.open_descriptors == last.open_descriptors);
+  EXPECT(strcmp(first.maps, last.maps) == 0);
+  EXPECT(first.open_descriptors == last.open_descriptors);
   /* A few pages of the stack and of the runtime's tables are first touched by a later save. */
   EXPECT(last.anonymous_kib <= first.anonymous_kib + 16);
 }
