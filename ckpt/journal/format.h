@@ -4,6 +4,7 @@
 //   log    a header, a hash index and records; every process of the job maps it
 //   data   the old bytes of files that the job has overwritten
 //   N      a hard link that keeps a deleted file, where N is the offset of the file's record
+//   inodes the new inode numbers of the files that an unfinished undo has recreated
 //   .gitignore
 //
 // The header and each record have two parts. The "facts" are written once, and are covered by the
@@ -21,6 +22,7 @@ inline constexpr Text kMagic = "CKPTJRNL";
 inline constexpr uint32_t kVersion = 1;
 inline constexpr Text kLogName = "log";
 inline constexpr Text kDataName = "data";
+inline constexpr Text kInodesName = "inodes";
 // A hard link cannot cross mounts. The links to deleted files on another mount go in a directory
 // there, whose name is this prefix and the epoch's name.
 inline constexpr Text kLinkDirectoryPrefix = "/.ckpt-deleted-";
@@ -48,7 +50,6 @@ enum HeaderFlag : uint32_t {
   // The journal holds a hard link to a file that still has other names, so the wrappers of stat()
   // must correct its link count.
   kLinksNamedFile = 1 << 7,
-  kUndoBegun = 1 << 8,  // A restart has begun an undo that includes a rename.
 };
 
 struct Header {

@@ -188,11 +188,12 @@ void keep_whole_file(const Log& log, FileRecord& file, const char* path) {
                               link_into_new_directory(log, file, path))) {
     file.flags |= kLinked;
     FileStatus status{};
-    sys(SYS_newfstatat, AT_FDCWD, path, &status, 0);
+    sys(SYS_newfstatat, AT_FDCWD, path, &status, AT_SYMLINK_NOFOLLOW);
     if (status.st_nlink > 2) log.header().flags |= kLinksNamedFile;
-    return count_held_bytes(log, status.st_blocks * 512, free_space(path));
+    if (S_ISREG(status.st_mode)) count_held_bytes(log, status.st_blocks * 512, free_space(path));
+    return;
   }
-  keep_old_bytes(log, file, {0, file.facts.size}, path);
+  if (S_ISREG(file.facts.mode)) keep_old_bytes(log, file, {0, file.facts.size}, path);
   file.flags |= kToBeRecreated;
 }
 

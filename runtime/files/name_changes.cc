@@ -103,10 +103,7 @@ NameChange::NameChange(const JournalScope& scope, const FileStatus* old_file)
   }
   PathText& target = scope.buffers().spare.shorten(0);
   if (old_file_ != nullptr) {
-    // The undo makes an old symbolic link or FIFO anew for each of its names, so each counts as the
-    // last.
-    is_old_files_last_name_ = old_file->st_nlink <= 1 || S_ISDIR(old_file->st_mode) ||
-                              (!S_ISREG(old_file->st_mode) && !old_file_->is_new());
+    is_old_files_last_name_ = old_file->st_nlink <= 1 || S_ISDIR(old_file->st_mode);
     // Even a new directory must be recreated by the undo, in case a rename has moved older files
     // through it.
     if (!old_file_->is_new() || S_ISDIR(old_file->st_mode)) before = log.offset_of(*old_file_);
@@ -121,7 +118,10 @@ NameChange::NameChange(const JournalScope& scope, const FileStatus* old_file)
   if (name_ == nullptr) return;
   name_->calls_open++;
   if (before == 0 || name_->facts.before != before || !log.keeps_old_data()) return;
-  if (S_ISREG(old_file->st_mode) && !old_file_->has(kLinked | kToBeRecreated)) {
+  // Another kind of file can be made anew, but not as the same inode as its other names.
+  const bool needs_link =
+      S_ISREG(old_file->st_mode) || (!S_ISDIR(old_file->st_mode) && old_file->st_nlink > 1);
+  if (needs_link && !old_file_->has(kLinked | kToBeRecreated)) {
     run_with_own_descriptors([&] { keep_whole_file(log, *old_file_, path.c_str()); });
     has_kept_old_file_ = true;
   }

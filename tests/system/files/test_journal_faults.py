@@ -1,15 +1,13 @@
 """The journal is bounded, never fails a call of the job, and is trusted only for what it has."""
 
 import os
-import random
 import shutil
 import signal
 import subprocess
-import time
 
 import pytest
 from gated import GatedJob, displaced_bytes, tree_of
-from harness import NOBODY, lacking, repeats, require, wait_until
+from harness import NOBODY, lacking, require, wait_until
 
 SCRIPT = "seq 30000 >data; echo x >old; gate 1; seq 9 >data; rm old; echo a >>log; gate 2"
 
@@ -250,23 +248,3 @@ def test_a_file_too_large_for_the_journal_is_named_by_the_save_and_then_saved_ea
     job.open(1).reach(2)
     wait_until(lambda: job.saves() > 1, "an early save", job.process)
     job.open(2).process.expect(0)
-
-
-def test_the_undo_may_be_killed_at_any_moment(box):
-    script = """mkdir d; for i in $(seq 12); do seq $i 20000 >d/$i; done; gate 1
-    for i in 1 2 3 4; do echo more >>d/$i; mv d/$i d/x; echo new >d/$i; mv d e
-      rm e/1$((i % 3)) || :
-      echo y >e/$((i + 4)); mv e/x e/moved$i; mv e d; done; gate 2"""
-    job, chance = GatedJob.shell(box, script).start().reach(1).save(), random.Random(1)
-    before = tree_of(box.dir, dates=True)
-    for _ in range(repeats(3, 40)):
-        job.open(1).reach(2).kill()
-        (job.gates / "1.open").unlink()
-        delay = 0
-        while "resumed" not in job.start().process.stderr_text:
-            time.sleep(delay := delay + chance.uniform(0, 0.004))
-            if "resumed" in job.process.stderr_text:
-                break
-            assert "warning" not in job.kill().process.stderr_text
-        assert "warning" not in job.process.stderr_text
-        assert tree_of(box.dir, dates=True) == before

@@ -15,6 +15,7 @@ from test_crash_recovery import progress
 ROUNDS = repeats(4, 334)  # For each language.
 FIRST_SEED = int(os.environ.get("TEST_SEED", "0"))
 STEPS = {"c": 1500, "python": 150, "shell": 40}
+KILLS = {"c": 8, "python": 3, "shell": 2}
 # The job cannot start over, since it begins by making a directory that must be new.
 JOB = """echo job >>shared.log; "$@" || exit; echo job >>shared.log
 until [ -e ../proceed ]; do sleep 0.005; done"""
@@ -30,13 +31,13 @@ def command_for(box, language):
     return ["/usr/bin/python3", "-S", script] if language == "python" else ["bash", script]
 
 
-def run_with_kills(box, command, directory, final_size, chance):
+def run_with_kills(box, command, directory, final_size, kills, chance):
     every = f"{chance.choice([5, 20, 80])}ms"
     line = ["ckpt", "run", "--image", "job.ckpt", "--every", every, "--", "sh", "-c", JOB, "-"]
     job = box.start(*line, *command, cwd=directory)
     wait_until(lambda: progress(directory / "trace") > 0, "the first step", job)
     wait_until((directory / "job.ckpt").exists, "the first image", job)
-    for goal in sorted(chance.uniform(0, final_size) for _ in range(2)):
+    for goal in sorted(chance.uniform(0, final_size) for _ in range(kills)):
         wait_until(lambda goal=goal: progress(directory / "trace") >= goal, "progress", job)
         for _ in range(chance.choice([1, 2])):  # A second kill falls into the restart.
             os.killpg(job.pid, signal.SIGKILL)
@@ -47,14 +48,14 @@ def run_with_kills(box, command, directory, final_size, chance):
     assert "resumed" in job.expect(0).stderr_text
 
 
-def play_round(box, command, seed):
+def play_round(box, command, kills, seed):
     chance, top = random.Random(seed), box.mkdir(str(seed))
     reference, directory = box.mkdir(top / "reference"), box.mkdir(top / "job")
     box.run(*command, cwd=reference)
     wrapper = ["ckpt", "run", "--"] * (seed % 2)
     sibling = box.start(*wrapper, "bash", "-c", SIBLING, cwd=directory)
     first_run = len(box.started)
-    run_with_kills(box, command, directory, progress(reference / "trace"), chance)
+    run_with_kills(box, command, directory, progress(reference / "trace"), kills, chance)
     box.mkdir(top / "stop")
     written = sibling.expect(0).stdout_text.split()
 
@@ -75,4 +76,4 @@ def play_round(box, command, seed):
 def test_a_killed_job_ends_with_the_tree_of_an_uninterrupted_run(box, language):
     program = command_for(box, language)
     for seed in range(FIRST_SEED, FIRST_SEED + ROUNDS):
-        play_round(box, [*program, seed, STEPS[language]], seed)
+        play_round(box, [*program, seed, STEPS[language]], KILLS[language], seed)

@@ -11,13 +11,15 @@ using namespace journal;
 namespace {
 
 // Syncs the changed directories and notes in the log how far the undo has come. Steps can be
-// repeated safely, but not across a rename, which changes what their paths mean.
+// repeated safely, but not across a rename, which changes what their paths mean. Even after a
+// failed rename, a path may have a second record.
 Status record_progress(Undo& undo, Epoch& epoch, Offset undone_from) {
   Vector<String> directories = std::exchange(undo.changed_directories, {});
   sort_and_deduplicate(directories);
   for (const String& path : directories) {
     sys(SYS_fsync, open_file(path, O_RDONLY | O_DIRECTORY).value_or({}).get());
   }
+  CR_TRY(undo.inodes.store(epoch, undone_from));
   return epoch.mark_undone_from(undone_from);
 }
 
@@ -35,9 +37,9 @@ Status undo_epoch(Undo& undo, const RestoreContext& restoration, Epoch& epoch) {
       has_changes = true;
       CR_TRY(undo_contents(undo, files, epoch, *file));
     } else if (const auto* rename = record_as<RenameRecord>(head)) {
-      if (rename->state == CallState::kFailed) continue;
       if (std::exchange(has_changes, false))
         CR_TRY(record_progress(undo, epoch, *offset + head.size()));
+      if (rename->state == CallState::kFailed) continue;
       CR_TRY(undo_rename(undo, files, *rename));
       CR_TRY(record_progress(undo, epoch, *offset));
     }
@@ -46,18 +48,6 @@ Status undo_epoch(Undo& undo, const RestoreContext& restoration, Epoch& epoch) {
 }
 
 }  // namespace
-
-uint64_t Undo::inode_now(uint64_t recorded) const {
-  const auto change =
-      std::ranges::find(new_inodes.rbegin(), new_inodes.rend(), recorded, &NewInode::then);
-  return change != new_inodes.rend() ? change->now : recorded;
-}
-
-uint64_t Undo::inode_then(uint64_t present) const {
-  const auto change =
-      std::ranges::find(new_inodes.rbegin(), new_inodes.rend(), present, &NewInode::now);
-  return change != new_inodes.rend() ? change->then : present;
-}
 
 bool Undo::must_skip(const String& path) {
   if (writer_checks.is_excluded(path)) return true;
@@ -73,11 +63,7 @@ void Undo::leave(const String& path, Text reason) {
 }
 
 Status undo_epochs(Undo& undo, const RestoreContext& restoration, std::span<Epoch> epochs) {
-  if (std::ranges::any_of(epochs, [](const Epoch& e) { return !e.all<RenameRecord>().empty(); })) {
-    const uint32_t flags = epochs[0].header().flags;
-    undo.was_interrupted = (flags & kUndoBegun) != 0;
-    CR_TRY(epochs[0].set_header_flags(flags | kUndoBegun));
-  }
+  if (!epochs.empty()) CR_TRY(undo.inodes.load(epochs));
   for (size_t index = epochs.size(); index-- > 0;) {
     CR_TRY(undo_epoch(undo, restoration, epochs[index]));
     if (index == 0) break;

@@ -4,15 +4,10 @@
 
 #include "ckpt/state/files/undo/change_report.h"
 #include "ckpt/state/files/undo/displaced_files.h"
+#include "ckpt/state/files/undo/recreated_inodes.h"
 #include "ckpt/state/files/undo/writer_checks.h"
 
 namespace cr {
-
-// The old and new inode numbers of a file that the undo has recreated.
-struct NewInode {
-  uint64_t then = 0;
-  uint64_t now = 0;
-};
 
 // The state that the steps of an undo share.
 struct Undo {
@@ -22,11 +17,8 @@ struct Undo {
   ChangeReport& report;
   Vector<String> in_image;             // The paths that the image restores after the undo, sorted.
   Vector<String> changed_directories;  // Directories that have not been synced yet.
-  Vector<NewInode> new_inodes;
-  bool was_interrupted = false;  // An earlier restart began this undo and did not finish it.
+  RecreatedInodes inodes;
 
-  uint64_t inode_now(uint64_t recorded) const;
-  uint64_t inode_then(uint64_t present) const;
   // Whether the undo must not touch the path. Warns if the reason is a shared SQLite database.
   bool must_skip(const String& path);
   // Warns that the path is left as it is, unless the image is about to restore it.

@@ -70,7 +70,8 @@ Status undo_contents(Undo& undo, const EpochFiles& files, Epoch& epoch, const Fi
   const String path = files.locate(file.head.text());
   if (!file.has(kWritten | kDateSet | kModeSet) || undo.must_skip(path)) return {};
   const Result<FileStatus> found = status_of(path, AT_SYMLINK_NOFOLLOW);
-  if (!found.ok() || !files.is_same_file(file, undo.inode_now(file.facts.inode), *found)) {
+  if (!found.ok() ||
+      !files.is_same_file(file, undo.inodes.recorded_number(found->st_ino), *found)) {
     if (file.has(kWritten) && !file.has(kNameless | kInImage))
       undo.leave(path, found.ok() ? "someone else has replaced it" : "someone else has removed it");
     return {};

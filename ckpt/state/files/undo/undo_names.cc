@@ -44,10 +44,10 @@ class WritableParent {
 bool has_old_file(const EpochFiles& files, const NameRecord& name, const FileRecord& before,
                   const String& path, const FileStatus& found) {
   if ((found.st_mode & S_IFMT) != (before.facts.mode & S_IFMT)) return false;
+  const String link = files.epoch().find_link(before);
+  if (!link.empty()) return same_inode(status_of_link(link).value_or({}), found);
   if (S_ISLNK(found.st_mode)) return read_link(path).value_or({}) == name.link_target();
   if (!S_ISREG(found.st_mode)) return true;
-  const String link = files.epoch().find_link(before);
-  if (!link.empty()) return leads_to(link, found);
   if (!before.has(kGone) && found.st_ino == before.facts.inode) return true;
   const auto* after = files.epoch().find<FileRecord>(name.after);
   return (after == nullptr || after->facts.inode != found.st_ino || !before.has(kToBeRecreated)) &&
@@ -66,12 +66,16 @@ bool is_unfinished_creation(const EpochFiles& files, const NameRecord& name,
 // Removes the file that has the name now, if it is the job's. Returns whether the name is free.
 Result<bool> remove_present_file(Undo& undo, const EpochFiles& files, const NameRecord& name,
                                  const String& path, const FileStatus& found) {
-  const FileRecord* file = files.find_file_under_name(name, undo.inode_then(found.st_ino), found);
-  const bool is_second_name = file != nullptr && !file->is_new() && found.st_nlink > 1;
-  const bool belongs_to_job = file != nullptr
-                                  ? is_second_name || !files.has_other_writer(*file, path, found)
-                                  : is_unfinished_creation(files, name, found) &&
-                                        !undo.writer_checks.has_mark_of_another_job(path, found);
+  const FileRecord* file =
+      files.find_file_under_name(name, undo.inodes.recorded_number(found.st_ino), found);
+  // If the job was killed in link(), the file that it has linked may have no record.
+  const bool is_second_name = !S_ISDIR(found.st_mode) && found.st_nlink > 1 &&
+                              (file != nullptr ? !file->is_new() : name.calls_open != 0);
+  const bool belongs_to_job =
+      is_second_name ||
+      (file != nullptr ? !files.has_other_writer(*file, path, found)
+                       : is_unfinished_creation(files, name, found) &&
+                             !undo.writer_checks.has_mark_of_another_job(path, found));
   if (!belongs_to_job) {
     const auto* last = files.epoch().find<FileRecord>(name.after);
     // No warning is needed if the job had finished with the name before someone else took it.
@@ -170,9 +174,7 @@ Status bring_back(Undo& undo, const EpochFiles& files, const NameRecord& name,
     CR_TRY(S_ISREG(before.facts.mode) ? make_regular_file(files, before, link, path)
                                       : make_other_file(name, before, path));
   }
-  const uint64_t inode = status_of_link(path).value_or({}).st_ino;
-  if (inode != undo.inode_now(before.facts.inode))
-    undo.new_inodes.push_back({before.facts.inode, inode});
+  undo.inodes.add(before.facts.inode, status_of_link(path).value_or({}).st_ino);
   if (before.has(kHasOtherWriter) && !S_ISDIR(before.facts.mode)) {
     undo.report.left(path, cat(quote(path), " was brought back as someone else had left it, so ",
                                "the job's part may be there twice"));
@@ -192,8 +194,8 @@ Status undo_name(Undo& undo, const EpochFiles& files, const NameRecord& name) {
   if ((before == nullptr && !found.ok()) || undo.must_skip(path)) return {};
   if (found.ok()) {
     if (before != nullptr && has_old_file(files, name, *before, path, *found)) {
-      if (found->st_ino == undo.inode_now(before->facts.inode)) return {};
-      undo.new_inodes.push_back({before->facts.inode, found->st_ino});
+      undo.inodes.add(before->facts.inode, found->st_ino);
+      // The job may have made the file again with another mode, even under the same inode number.
       if (S_ISDIR(found->st_mode) || S_ISFIFO(found->st_mode))
         sys(SYS_fchmodat, AT_FDCWD, path.c_str(), before->facts.mode & ALLPERMS);
       return {};
@@ -212,13 +214,10 @@ Status undo_rename(Undo& undo, const EpochFiles& files, const RenameRecord& rena
     const auto* file = files.epoch().find<FileRecord>(offset);
     const Result<FileStatus> found = status_of_link(path);
     return file != nullptr && found.ok() &&
-           files.is_same_file(*file, undo.inode_now(file->facts.inode), *found);
+           files.is_same_file(*file, undo.inodes.recorded_number(found->st_ino), *found);
   };
   const bool is_from_free = !status_of_link(from).ok();
-  // If an interrupted restart has recreated the directory, no record has its inode.
-  const bool is_directory = S_ISDIR(status_of_link(to).value_or({}).st_mode);
-  const bool has_moved =
-      holds(to, rename.facts.file) || (undo.was_interrupted && is_from_free && is_directory);
+  const bool has_moved = holds(to, rename.facts.file);
   const bool is_exchange = rename.facts.exchanged != 0;
   if (is_exchange ? !has_moved && !holds(from, rename.facts.exchanged)
                   : !has_moved || !is_from_free) {
@@ -228,9 +227,10 @@ Status undo_rename(Undo& undo, const EpochFiles& files, const RenameRecord& rena
     return {};
   }
   const auto is_recorded = [&](const FileStatus& found) {
-    return files.has_record_of(undo.inode_then(found.st_ino));
+    return files.has_record_of(undo.inodes.recorded_number(found.st_ino));
   };
-  if (is_directory && files.contains_files_of_others(to, rename.facts.time, is_recorded)) {
+  if (S_ISDIR(status_of_link(to).value_or({}).st_mode) &&
+      files.contains_files_of_others(to, rename.facts.time, is_recorded)) {
     undo.leave(from,
                cat("the job renamed it to ", quote(to), ", and others have written there since"));
     return {};

@@ -117,7 +117,7 @@ EpochFiles::EpochFiles(const Epoch& epoch, const RestoreContext& restoration,
 bool EpochFiles::is_same_file(const FileRecord& file, uint64_t inode,
                               const FileStatus& found) const {
   if ((found.st_mode & S_IFMT) != (file.facts.mode & S_IFMT)) return false;
-  if (found.st_ino == inode) return true;
+  if (file.facts.inode == inode) return true;
   // In a copy of the job's directory the inodes differ, and only the times can identify the files.
   if (!epoch_.copied_at() && relocation_.old_directory == relocation_.new_directory) return false;
   const int64_t modified = to_nanoseconds(found.st_mtim);
@@ -168,9 +168,9 @@ const FileRecord* EpochFiles::find_file_under_name(const NameRecord& name, uint6
   // processes may have raced. So look at every new file with this inode.
   for (auto file = std::ranges::lower_bound(new_files_, inode, {}, inode_of);
        file != new_files_.end() && inode_of(*file) == inode; ++file) {
-    if (is_same_file(**file, found.st_ino, found)) return *file;
+    if (is_same_file(**file, inode, found)) return *file;
   }
-  return last != nullptr && is_same_file(*last, inode_of(last), found) ? last : nullptr;
+  return last != nullptr && is_same_file(*last, inode, found) ? last : nullptr;
 }
 
 bool EpochFiles::contains_files_of_others(const String& directory, int64_t time,

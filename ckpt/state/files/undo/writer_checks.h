@@ -51,8 +51,7 @@ class EpochFiles {
   bool is_record_current() const { return is_from_this_boot_; }
   String locate(Text recorded_path) const { return relocation_(recorded_path); }
 
-  // Whether `found` is the recorded file. `inode` is the record's inode number, or the new number
-  // if the undo has recreated the file.
+  // Whether `found` is the recorded file. `inode` is the number that `found` had while the job ran.
   bool is_same_file(const journal::FileRecord& file, uint64_t inode, const FileStatus& found) const;
   bool has_other_writer(const journal::FileRecord& file, const String& path,
                         const FileStatus& found) const;
