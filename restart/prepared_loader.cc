@@ -181,6 +181,8 @@ Status PreparedLoader::start_threads(const Inheritance& inherited) {
   for (const Thread& thread : process_->threads) {
     long id = own_pid();
     if (index != 0) {
+      // A thread can set only its own NUMA policy, and a new thread inherits its creator's. So the
+      // caller takes on each thread's policy before it creates that thread.
       restore_thread_memory_policy(thread, inherited);
       id = barrier_ != nullptr
                ? start_thread_with_id(thread.tid, kThreadFlags, stack_top(index), entry,

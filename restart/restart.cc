@@ -19,7 +19,8 @@
 namespace cr {
 namespace {
 
-// Resuming an image runs whatever code is in it, so only the user may have been able to write it.
+// Resuming an image runs whatever code is in it, so an image that anyone else could have written is
+// refused.
 Status check_owner(const ImageReader& image) {
   CR_ASSIGN(const FileStatus status, status_of(image.fd()));
   if (status.st_uid != sys(SYS_geteuid)) {
@@ -66,6 +67,9 @@ Status check_ids_can_be_kept(const Snapshot& snapshot) {
                     "); resume on a host that allows them");
 }
 
+// A tree needs its old ids, and is refused if it cannot have them. A single process keeps its ids
+// only if it has state that is restored better in new namespaces, and goes on with a warning if
+// that is not possible.
 Result<bool> choose_to_keep_ids(const Snapshot& snapshot, IdPolicy policy) {
   const size_t processes = snapshot.processes.size();
   if (policy == IdPolicy::kNew && processes > 1) {

@@ -25,8 +25,8 @@ constexpr size_t kSpawnStackSize = 64 * kKiB;
 struct RestorerArgs {
   String image;
   JobContext context;
-  // These two give the restorer exactly the file and the generation that the command has checked,
-  // even if the path has been replaced since.
+  // These two fields give the restorer exactly the file, and the checkpoint within it, that the
+  // command has checked, even if the path has been replaced since.
   int image_descriptor = -1;
   Bytes image_header;
   bool temporary_capabilities = false;
@@ -122,6 +122,7 @@ std::optional<uint64_t> channel_to_keeper(Environment environment) {
   return parse_unsigned(find_variable(environment, kRestorerVariable).value_or(""));
 }
 
+// Also tells the keeper that the runtime has taken control of this process.
 Result<RestorerArgs> receive_restorer_args(const Channel& keeper) {
   CR_ASSIGN(Message message, keeper.receive());
   // The received stderr already has the number 2, unless stdin or stdout is closed.

@@ -1,6 +1,6 @@
-// Watches for the end of a pipe that feeds the job's standard input. A trigger for the whole
-// process group also ends the writer in `zcat input.gz | ckpt run ...`, and the job would take that
-// for the end of its input.
+// Lets the keeper notice when the pipe that feeds the job's standard input ends. A trigger for the
+// whole process group also kills zcat in `zcat input.gz | ckpt run ...`, and the job would take
+// that for the real end of its input.
 #pragma once
 
 #include <sys/epoll.h>
@@ -15,7 +15,8 @@ namespace cr {
 class InputWatch {
  public:
   // Watches the caller's standard input. An epoll set holds no reference to a file, so once the
-  // caller has closed the pipe, its writer still gets EPIPE when the job closes it.
+  // caller has closed the pipe, the process that feeds the pipe still gets EPIPE when the job
+  // closes its end.
   InputWatch() {
     if (!S_ISFIFO(status_of(0).value_or({}).st_mode)) return;
     epoll_ = Fd(sys(SYS_epoll_create1, EPOLL_CLOEXEC));
@@ -23,10 +24,11 @@ class InputWatch {
     sys(SYS_epoll_ctl, epoll_.get(), EPOLL_CTL_ADD, 0, &hangup_only);
   }
 
-  // Becomes readable when the last writer closes the pipe. It is -1 if there is no pipe.
+  // Becomes readable when the last write end of the pipe is closed. It is -1 if there is no pipe.
   int fd() const { return epoll_.get(); }
 
-  // Returns when the end was first noticed, on CLOCK_MONOTONIC.
+  // Returns when the end was first noticed, on CLOCK_MONOTONIC, or nullopt if the pipe has not
+  // ended.
   std::optional<int64_t> poll_end() {
     epoll_event event{};
     if (epoll_.valid() && sys(SYS_epoll_pwait, epoll_.get(), &event, 1, 0, nullptr, 0) == 1)

@@ -16,7 +16,9 @@
 namespace cr {
 namespace {
 
-// A wake-up is lost if it comes just before the supervisor stops itself, so it is repeated.
+// When the leader is stopped, the supervisor stops itself too, and the keeper wakes it with a
+// message once the leader runs again. That message is lost if it comes just before the supervisor
+// stops, so it is repeated at this interval.
 constexpr int64_t kWakeUpInterval = 20 * kMillisecond;
 
 void kill_job() {
@@ -70,8 +72,9 @@ class Keeper {
  private:
   bool has_unread_signal() const { return wait_readable(signals_, 0); }
 
-  // There is no answer while a signal is still to be judged: it may be the trigger that explains
-  // why a process has ended.
+  // Returns nullopt, which puts the question off, while the keeper has a signal that it has not
+  // judged yet. That signal may be the trigger that explains why a process has ended.
+  // `holds_signal` says that the caller has read such a signal.
   std::optional<Bytes> answer_whether_intact(bool holds_signal) {
     if (holds_signal) return std::nullopt;
     unprotected_.refresh_all();
@@ -79,6 +82,8 @@ class Keeper {
     return Bytes{!unprotected_.find_damage() && !unprotected_.is_damage_undecided()};
   }
 
+  // Depending on the query's kind, `query.pid` holds a process id, a signal, a descriptor or a
+  // System V id. ckpt/protocol/supervisor_link.h says which.
   Bytes answer(const SupervisorQuery& query) {
     using Kind = SupervisorQuery::Kind;
     switch (query.kind) {
@@ -95,7 +100,8 @@ class Keeper {
         relay_.note_sender(query.pid);
         break;
       case Kind::kUnprotected:
-        // A step in a pid namespace of its own gives an id that means another process here.
+        // A process that has entered a pid namespace of its own reports an id that names an
+        // unrelated process here.
         if (check_ancestry(query.pid, own_pid()) != Ancestry::kUnrelated) {
           unprotected_.note_announced(query.pid);
         }
@@ -154,8 +160,8 @@ class Keeper {
 
   // A System V object outlives the process that has made it, so the keeper remembers its id.
   void note_system_v_id(const SupervisorQuery& query) {
-    constexpr int kSlots =
-        32768;  // An id replaces any earlier one in its slot of the kernel's table.
+    // An id replaces any earlier id in its slot of the kernel's table.
+    constexpr int kSlots = 32768;
     constexpr auto kFirst = static_cast<size_t>(SupervisorQuery::Kind::kGotSystemVMemory);
     Vector<int>& ids = system_v_ids_.of_type[static_cast<size_t>(query.kind) - kFirst];
     std::erase_if(ids, [&](int id) { return id % kSlots == query.pid % kSlots; });
@@ -228,6 +234,8 @@ class Keeper {
   [[noreturn]] void finish(int status) const {
     if (evicted_ || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)) kill_job();
     kill_children([](int pid) { return is_saver(pid); });
+    // The kernel kills every process of a pid namespace when its init exits, so a keeper that is
+    // the init stays until the last process has ended.
     const bool stays = own_pid() == 1 && has_children();
     const int channel = supervisor_.fd();
     close_all_except({&channel, 1});
@@ -255,8 +263,9 @@ class Keeper {
   bool is_damaged_ = false;
   bool evicted_ = false;
   bool leader_stopped_ = false;
+  // How many kStopped messages the supervisor has yet to answer with kAwake.
   int unanswered_stops_ = 0;
-  std::optional<int> end_;
+  std::optional<int> end_;  // The job's wait status, once the job has ended.
 };
 
 Error start_and_keep(const JobContext& context, const JobStart& start, SupervisorOrigin origin,
@@ -277,7 +286,8 @@ Error start_and_keep(const JobContext& context, const JobStart& start, Superviso
   InputWatch input;
   Vector<int> kept = {supervisor.fd(), link.fd(), signals.get()};
   if (input.fd() >= 0) kept.push_back(input.fd());
-  // If the supervisor is killed, the image stays locked until its last writer is gone.
+  // If the supervisor is killed, the image stays locked until every process that could still write
+  // it is gone.
   if (context.lock_descriptor >= 0) kept.push_back(context.lock_descriptor);
   close_all_except(kept);
   set_log_descriptor(-1);

@@ -7,7 +7,7 @@
 
 namespace cr {
 
-// What the supervisor was started with.
+// The supervisor's signal mask at its start, and whether it leads its process group.
 struct SupervisorOrigin {
   SignalSet caller_mask = 0;
   bool leads_group = false;

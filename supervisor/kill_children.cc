@@ -13,7 +13,7 @@ bool has_children() {
 }
 
 void kill_children(FunctionRef<bool(int pid)> is_chosen) {
-  // Each pass finds the orphans of the one before, and whatever was forked meanwhile.
+  // Each pass finds the orphans that the previous pass has left, and whatever was forked meanwhile.
   while (has_children()) {
     Vector<int> victims = list_children(own_pid()).value_or({});
     // A child that has changed its user cannot be killed, and must not be waited for.

@@ -1,4 +1,4 @@
-// Ending what is left of a job. The caller is a subreaper or the init of a pid namespace.
+// Kills what is left of a job. The caller is a subreaper or the init of a pid namespace.
 #pragma once
 
 #include "ckpt/base/function_ref.h"

@@ -29,7 +29,8 @@ void LinkServer::wait(std::initializer_list<int> others, int64_t timeout) const 
 void LinkServer::serve(Answerer answer) {
   accept_clients();
   std::erase_if(clients_, [&](Client& client) { return advance(client, answer); });
-  // Those that never ask must not use up the descriptors.
+  // Drop the oldest clients, so that clients which never send a query cannot use up the
+  // descriptors.
   if (clients_.size() > kMaxClients) {
     clients_.erase(clients_.begin(), clients_.end() - kMaxClients);
   }
@@ -42,7 +43,8 @@ void LinkServer::accept_clients() {
   }
 }
 
-// True once the client is done with.
+// Reads the client's query and sends as much of the answer as fits. Returns true once the
+// connection can be closed.
 bool LinkServer::advance(Client& client, Answerer answer) {
   const int socket = client.channel.fd();
   if (!client.query) {

@@ -1,4 +1,5 @@
-// The answering end of ckpt/protocol/supervisor_link.h. It never waits for a client.
+// The server with which the supervisor and the keeper answer the job's queries, which
+// ckpt/protocol/supervisor_link.h lists. The server never waits for a client.
 #pragma once
 
 #include <poll.h>

@@ -16,8 +16,9 @@ constexpr int64_t kSenderMemory = kMinute;
 // fails again, so the interval grows.
 constexpr int64_t kFirstRepeat = kSecond;
 constexpr int64_t kLongestRepeat = 10 * kMinute;
-// How long the runtime gets to start in a leader that has called exec.
+// How long a request waits for the runtime to start in a leader that has called exec.
 constexpr int64_t kRuntimeStartTimeout = 5 * kSecond;
+// How long a request waits for the leader's first thread before it is sent to the whole process.
 constexpr int64_t kFirstThreadTimeout = 200 * kMillisecond;
 constexpr int64_t kFastestPoll = 500 * kMicrosecond;
 constexpr int64_t kSlowestPoll = 20 * kMillisecond;
@@ -53,7 +54,9 @@ void SignalRelay::supervisor_received(const ReceivedSignal& received) {
     return;
   }
   if (sent_to_group) return;
-  // From within a pid namespace the job cannot name the supervisor.
+  // A trigger signal that the job has sent to the supervisor keeps its ordinary meaning. A job in a
+  // pid namespace, whose keeper has the id 1, cannot name the supervisor and so is never the
+  // sender.
   if (own_pid() != 1 && is_from_job(received)) return forward(received);
   at_supervisor_[received.signal].add(monotonic_now());
   unprotected_.note_trigger(received.signal);
@@ -120,13 +123,15 @@ bool SignalRelay::give_up_if_undeliverable(Pending& pending) const {
     return false;
   }
   const bool has_runtime = runtime == RuntimePresence::kPresent;
-  // A leader that is serving the request blocks its repeats, perhaps in a slow hook.
+  // A repeat that cannot be delivered is not reported, because the leader blocks the control signal
+  // while it serves the original request, perhaps in a slow hook.
   const bool is_news = !std::exchange(pending.is_reported, true) && !pending.is_repeat;
   if (is_news || !has_runtime) report_undeliverable(pending.request, has_runtime);
   return !has_runtime || pending.request.kind != RequestKind::kSignalled;
 }
 
-// A request that the leader blocks is not sent, since it would stay pending after a refusal.
+// Returns whether the request was sent. It is not sent while the leader blocks the control signal,
+// since the signal would stay pending even after the request had been refused.
 bool SignalRelay::try_to_send(const Request& request, int64_t waited) const {
   // A signal for the whole process can wake one thread and be taken by another that is leaving a
   // checkpoint. The woken thread's wait would then fail with EINTR, so the request goes to the

@@ -27,7 +27,8 @@ class SignalRelay {
   // The supervisor runs again after a stop, and will now report the signals that came meanwhile.
   void supervisor_woke();
 
-  // A process of the job is about to send a trigger signal, and may have exited when it is judged.
+  // A process of the job is about to send a trigger signal, and may have exited by the time that
+  // the signal's sender is looked up.
   void note_sender(int pid);
   bool was_sender(int pid) const;
 
@@ -63,6 +64,7 @@ class SignalRelay {
   SignalSet triggers_;
   const Channel& supervisor_;
   UnprotectedProcesses& unprotected_;
+  // For each signal, the copies that have so far reached only the keeper, or only the supervisor.
   std::array<UnmatchedCopies, kLastSignal + 1> at_keeper_{};
   std::array<UnmatchedCopies, kLastSignal + 1> at_supervisor_{};
   Vector<Sender> senders_;

@@ -145,7 +145,8 @@ Result<JobEnd> supervise(JobContext& context, const JobStart& start) {
       return std::count(earlier_children.begin(), earlier_children.end(), pid) == 0;
     });
   }
-  // A program that is killed has no chance to put the terminal's modes back either.
+  // The terminal's modes are put back after an eviction, a failure or a death by a signal, since
+  // the program has then had no chance to do so itself.
   take_terminal_back(context, supervisor.evicted() || last.kind == KeeperMessage::Kind::kFailed ||
                                   WIFSIGNALED(last.number));
   if (last.kind == KeeperMessage::Kind::kFailed) {

@@ -25,12 +25,13 @@ struct JobStart {
   // what the supervisor began with. It may close any descriptor in the processes that it creates;
   // the keeper's own are open until it returns.
   FunctionRef<Result<int>(SignalSet caller_mask)> start_leader;
-  // Runs in both once the leader has started, to free what only the start has needed.
+  // Runs in both the supervisor and the keeper once the leader has started, to free what only the
+  // start has needed.
   std::optional<FunctionRef<void()>> free_memory;
 };
 
-// Makes `ckpt save` recognise this process as a job. Its requests stay pending until supervise()
-// reads them.
+// Makes `ckpt save` recognise this process as a job. Requests from `ckpt save` stay pending until
+// supervise() reads them.
 void mark_as_job();
 
 // Sets context.supervisor, starts the job and returns, in the supervisor, once it has ended. By

@@ -19,21 +19,24 @@ namespace {
 constexpr int64_t kRefreshInterval = 50 * kMillisecond;
 // A program that ends sooner only delays a checkpoint, and is not worth a warning.
 constexpr int64_t kWarnAfter = kSecond;
-// The search finds programs that were started without libc. It takes a thousandth of the time.
+// search_tree() finds programs that were started without libc, which no wrapper announces. The
+// searches are spaced so that they take at most a thousandth of the time.
 constexpr int64_t kShortestSearchInterval = 2 * kSecond;
 constexpr int64_t kSearchIntervalPerCost = 1000;
 // If a process ends in any way this shortly before a trigger reaches the keeper, the trigger may be
 // the cause.
 constexpr int64_t kCoincidence = 100 * kMillisecond;
-// How long a death by a trigger signal waits for a trigger to explain it, and is then remembered.
+// When a trigger signal has killed a process, the keeper waits this long for a trigger from outside
+// that would explain the death. It remembers the death for twice as long.
 constexpr int64_t kWaitForTrigger = 2 * kSecond;
 constexpr int64_t kDeathMemory = 2 * kWaitForTrigger;
 // How long a process may take to act on a trigger.
 constexpr int64_t kLongestReaction = 10 * kSecond;
-// After this, the id of a process that a trigger has reached may have gone to another.
+// After this, the id of a process that a trigger has reached may have been reused.
 constexpr int64_t kBroadcastMemory = kMinute;
 
-// /proc shows the status of a set-uid zombie as 0.
+// /proc shows the exit status of a zombie as 0 if the reader may not trace it, as with a set-uid
+// program. Reading this link needs the same permission.
 bool may_read_exit_status(int pid) { return read_link(cat("/proc/", pid, "/ns/user")).ok(); }
 
 }  // namespace
@@ -144,12 +147,14 @@ void UnprotectedProcesses::note_broadcast(int signal) {
 
 // A process can set a handler just after the keeper has looked, and the handler can remove itself.
 // So an action counts as harmless only if it was seen both before and after the signal. Even then,
-// a process in the keeper's group that lives on with the default action has had a handler.
+// a process in the keeper's group that has the default action and is still alive must have had a
+// handler when the signal came.
 void UnprotectedProcesses::judge_broadcast(Entry& entry, const Entry& before) const {
   const int signal = broadcast_.signal;
   if (entry.last_seen < no_signal_until_) {
-    // It had ended first, but a scheduler may have signalled it ahead of the keeper. That is not
-    // assumed of a short-lived program that was never seen running and ended in an ordinary way.
+    // The process had ended before the broadcast, but a scheduler may have signalled it ahead of
+    // the keeper. That is not assumed of a short-lived program that was never seen running and
+    // ended in an ordinary way.
     const bool ended_unseen = entry.end == End::kOrdinary && entry.name.empty();
     // A process that catches the signal shows nothing in its status, so it gets more leeway.
     const bool hides_cause = !entry.name.empty() && has_signal(entry.survives, signal);
@@ -210,7 +215,8 @@ void UnprotectedProcesses::search_tree() {
   const int64_t began = monotonic_now();
   for (int pid : list_descendants(own_pid())) {
     const SignalMasks masks = read_signal_masks(pid);
-    // This spares most processes the costly look at their mappings.
+    // A process that handles all of these signals is taken to have the runtime. That spares most
+    // processes the costly look at their mappings.
     if ((masks.caught & handled_by_runtime) == handled_by_runtime) {
       check_pending_triggers(pid, masks.pending & masks.blocked, holding);
       continue;
@@ -236,7 +242,8 @@ void UnprotectedProcesses::search_tree() {
 }
 
 // A trigger that was sent only to a process that blocks it would wait unnoticed. The process is
-// asked once, since the signal may be the job's own and stay pending.
+// asked to look at its pending triggers, but only once, since the signal may be the job's own and
+// stay pending.
 void UnprotectedProcesses::check_pending_triggers(int pid, SignalSet pending,
                                                   Vector<int>& holding) const {
   if ((pending & triggers_) == 0 || blocks_control_signal(pid)) return;
@@ -275,7 +282,7 @@ bool UnprotectedProcesses::refresh(Entry& entry, bool look_for_runtime) {
       look_for_runtime || entry.name.empty() ? find_runtime(entry.pid) : RuntimePresence::kAbsent;
   if (runtime == RuntimePresence::kAbsent) refresh_running(entry, stat->name);
   if (runtime != RuntimePresence::kPresent) return true;
-  // It has the runtime after all, or has yet to call exec.
+  // The process has the runtime after all, or has yet to call exec.
   entry.survives = 0;
   entry.actions_read_at = now;
   return entry.is_certain && entry.name.empty() && now - entry.first_seen < kDeathMemory;

@@ -1,6 +1,11 @@
 // The keeper's watch over processes of the job that lack the runtime, such as static and set-uid
-// programs. The job cannot be saved while one runs, and a trigger can kill one. A job that has lost
-// a process in that way is damaged: it must not be saved, run on or count as finished.
+// programs. The job cannot be saved while such a process runs, and a trigger can kill it. A job
+// that has lost a process in that way is damaged: it must not be saved, run on or count as
+// finished.
+//
+// The kernel does not say why a process has ended, so the keeper compares the time of its end with
+// the time of the trigger. A "broadcast" is a trigger that has reached the keeper itself, and so
+// was probably sent to every process of the job.
 #pragma once
 
 #include <optional>
@@ -38,13 +43,15 @@ class UnprotectedProcesses {
   // The keeper is passing a trigger on to this process.
   void note_forwarded(int pid, int signal);
 
-  // A process that has the runtime has set a handler for this trigger past the wrappers.
+  // A process that has the runtime has set a handler for this trigger without going through the
+  // wrappers.
   void note_replaced_handler(int signal);
   // Whether something that happened at `time` may have been caused by the latest broadcast.
   bool coincides_with_broadcast(int64_t time) const;
 
-  // The keeper has judged every signal that reached it before this time. The kernel shows no exit
-  // while it is signalling a group, so no end that was known by then came of a later group signal.
+  // Records that the keeper has judged every signal that reached it before `time`. The kernel lets
+  // no exit be seen while it is signalling a process group. So if a process was known to have ended
+  // by then, no later signal to the group can have been the cause.
   void note_no_signal_until(int64_t time);
 
   // Does the checks that are due, and returns how long until the next.
@@ -63,7 +70,8 @@ class UnprotectedProcesses {
 
   struct Entry {
     int pid = 0;
-    // False while it may be an ordinary program whose runtime is still to be loaded.
+    // Whether the process is known to lack the runtime. False while it may be an ordinary program
+    // whose runtime is still to be loaded.
     bool is_certain = false;
     int64_t first_seen = 0;
     int64_t last_seen = 0;        // When it was last known to be alive.
@@ -90,9 +98,12 @@ class UnprotectedProcesses {
   };
 
   void add(int pid);
+  // Decides whether the latest broadcast may have affected the process, and if so sets
+  // entry.received. `before` is the entry as it was before the broadcast.
   void judge_broadcast(Entry& entry, const Entry& before) const;
   bool is_eviction_fresh() const;
   void add_if_killed_by_broadcast(int pid);
+  // Looks at every process of the job, to find the unprotected processes that nobody has announced.
   void search_tree();
   void check_pending_triggers(int pid, SignalSet pending, Vector<int>& holding) const;
   // Reads the process's state again. Returns false if the entry can be dropped.
@@ -101,6 +112,7 @@ class UnprotectedProcesses {
   void set_end(Entry& entry, bool killed_by_trigger) const;
   void warn_once(const Entry& entry);
   void warn_of_survivor(const Entry& entry) const;
+  // Returns the trigger that has, or may have, ended the process early; otherwise 0.
   int damaging_signal(const Entry& entry) const;
 
   SignalSet evict_on_;
@@ -108,19 +120,22 @@ class UnprotectedProcesses {
   const Channel& supervisor_;
   Vector<Entry> entries_;
   Vector<String> warned_names_;
+  // The processes that had a trigger blocked and pending at the last search.
   Vector<int> holding_triggers_;
-  Vector<int>
-      without_handlers_;  // The processes that lacked the runtime's handlers at the last search.
-  Vector<int>
-      killed_zombies_;  // The zombies that an eviction signal had killed, at the last search.
+  // The processes that lacked the runtime's handlers at the last search.
+  Vector<int> without_handlers_;
+  // The zombies that an eviction signal had killed, at the last search.
+  Vector<int> killed_zombies_;
   int64_t zombies_listed_at_ = 0;
   std::optional<int64_t> eviction_at_;  // When an eviction signal last reached the keeper.
   std::optional<Death> last_killed_;    // The last process that a trigger signal killed, whether it
                                         // has an entry or not.
   Broadcast broadcast_;                 // The latest trigger that reached the keeper.
   int64_t no_signal_until_ = 0;
-  // For each trigger, when a process last reported a handler for it past the wrappers.
+  // For each trigger, when a process last reported a handler that was set without going through the
+  // wrappers.
   std::array<int64_t, kLastSignal + 1> handler_replaced_at_{};
+  // The latest trigger that has reached any part of the job, and when it did.
   int trigger_ = 0;
   int64_t trigger_at_ = 0;
   std::optional<int64_t> own_signal_at_;

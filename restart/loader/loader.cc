@@ -133,6 +133,8 @@ extern "C" [[noreturn]] void cr_loader(const LoaderThread* thread) {
     count_down(&plan.threads_to_enter);
     await_zero(&plan.memory_is_missing);
   }
+  // The job's first thread had exited before the checkpoint, so this thread exits too. The kernel
+  // then clears first_thread_must_exit, which lets the other threads go on.
   if (!thread->is_saved) {
     sys(SYS_prctl, PR_SET_NAME, thread->name);
     sys(SYS_set_robust_list, 0, thread->robust_list_size);
@@ -141,7 +143,7 @@ extern "C" [[noreturn]] void cr_loader(const LoaderThread* thread) {
   }
   restore_thread(*thread);
   await_zero(&plan.first_thread_must_exit);
-  // The kernel wakes only one waiter.
+  // When the first thread exits, the kernel wakes only one waiter, so that waiter wakes the rest.
   sys(SYS_futex, &plan.first_thread_must_exit, FUTEX_WAKE, INT_MAX);
   using Entry = void(uint64_t, uint64_t);
   pointer_to<Entry>(plan.resume_entry)(thread->resume_argument, plan.handover);

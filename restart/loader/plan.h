@@ -28,10 +28,13 @@ struct LoaderPlan {
   // The staging area. Everything outside it belongs to the restorer and is unmapped.
   uint64_t area_start, area_end;
   LoaderRseq restorer_rseq;
+  // The early moves take this kernel's vDSO out of the restorer's memory.
   LoaderMoves early_moves;  // Into the staging area, before the restorer is unmapped.
   LoaderMoves moves;        // To the job's addresses, afterwards.
   prctl_mm_map bounds;
   bool drop_capabilities;
+  // Each thread finally calls `resume_entry`, in the image's runtime, with its resume_argument and
+  // the address of the Handover.
   uint64_t resume_entry;
   uint64_t handover;
 

@@ -152,6 +152,7 @@ Status compare_common_files(RestoreContext& restoration) {
   CarriedFiles files(restoration, restoration.snapshot.processes[0]);
   for (const Process& process : restoration.snapshot.processes) {
     for (const Mapping& mapping : process.mappings) {
+      // Each content is compared once, when a second mapping is found to use it.
       if (++uses[mapping.content] == 2) files.is_unchanged(mapping);
     }
   }

@@ -12,9 +12,10 @@ namespace cr {
 // Whether the mapping is an unmodified part of a carried file, so that the file on disk may serve.
 bool may_be_on_disk(const Mapping& mapping);
 
+// Whether an earlier comparison has found the mapping's file on disk equal to the image's copy.
 bool is_known_unchanged(const RestoreContext& restoration, const Mapping& mapping);
 
-// Compares one process's carried files with the files on disk, and maps the equal ones.
+// Compares one process's carried files with the files on disk, and maps the files that are equal.
 class CarriedFiles {
  public:
   CarriedFiles(const RestoreContext& restoration, const Process& process)

@@ -7,7 +7,7 @@
 namespace cr {
 namespace {
 
-// These are fixed when memory is mapped, so they must be the same throughout a region.
+// These flags are fixed when memory is mapped, so they must be the same throughout a region.
 constexpr uint32_t kFlagsOfRegion = kGrowsDown | kNoReserve;
 constexpr uint64_t kSpaceOfAFile = uint64_t{1} << 63;
 
@@ -22,6 +22,7 @@ uint64_t hash_of_file(const Mapping& mapping) {
 InheritedMemory::InheritedMemory(const RestoreContext& restoration, Vector<Range> subtrees)
     : restoration_(restoration), subtrees_(std::move(subtrees)) {
   Vector<Region> parts;
+  // The loop does not run for a single process, which has nobody to share with.
   for (size_t i = 0; restoration.snapshot.processes.size() > std::max<size_t>(i, 1); i++) {
     for (const Mapping& mapping : restoration.snapshot.processes[i].mappings) {
       if (const auto place = place_of(mapping))
@@ -42,9 +43,11 @@ InheritedMemory::InheritedMemory(const RestoreContext& restoration, Vector<Range
     last->users = {std::min(last->users.start, part.users.start),
                    std::max(last->users.end, part.users.end)};
   }
+  // `users` is empty if only one process has a part of the region.
   std::erase_if(regions_, [](const Region& region) { return region.users.empty(); });
 
-  // The first region's origins leave room for the hole before a content.
+  // A content may begin with a hole (Mapping::content_offset), for which destination_of() steps
+  // back in the array of origins. So the array has room before the first region's origins.
   uint64_t pages = storage::kLargeBlockSize / kPageSize;
   for (Region& region : regions_)
     region.first_origin = std::exchange(pages, pages + region.place.addresses.size() / kPageSize);
@@ -53,8 +56,8 @@ InheritedMemory::InheritedMemory(const RestoreContext& restoration, Vector<Range
   if (origins_.size() == 0) regions_.clear();
 }
 
-// A library that this host lacks is unpacked from the image. Its processes shared it through the
-// page cache, at any address.
+// A library that this host lacks is unpacked from the image. The job's processes shared it through
+// the page cache, perhaps at different addresses, so its place is given by file offsets.
 std::optional<InheritedMemory::Place> InheritedMemory::place_of(const Mapping& mapping) const {
   if (mapping.content == kNoContent || mapping.has(kDroppable)) return std::nullopt;
   if (may_be_on_disk(mapping)) {
@@ -88,7 +91,8 @@ PageOrigin* InheritedMemory::origins_at(const Region& region, uint64_t offset) c
   return pointer_to<PageOrigin>(origins_.range().start) + region.first_origin + offset / kPageSize;
 }
 
-// A large region gets the job's own alignment within huge pages, so that they can be moved whole.
+// A large region gets the job's own alignment within huge pages, so that mremap() can move those
+// pages whole.
 bool InheritedMemory::map(Region& region, const Mapping& mapping) {
   if (region.mapped_at != 0) return true;
   const Range wanted = region.place.addresses;
@@ -155,7 +159,8 @@ PageOrigin* InheritedMemory::move_to(const Mapping& mapping, uint64_t address) {
   uint64_t offset = 0;
   const Region* const region = find(mapping, offset);
   if (region == nullptr || region->mapped_at == 0) return nullptr;
-  // This fails if the process maps one part of a file twice, and has moved that part already.
+  // msync() only tests that the range is still mapped. It is not if the process maps one part of a
+  // file twice, and has moved that part already.
   const uint64_t from = region->mapped_at + offset;
   const uint64_t size = mapping.range.size();
   if (sys(SYS_msync, from, size, MS_ASYNC) < 0 ||

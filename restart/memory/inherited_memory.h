@@ -17,7 +17,8 @@ class InheritedMemory {
   // preorder, it holds the numbers of that process and of its descendants.
   InheritedMemory(const RestoreContext& restoration, Vector<Range> subtrees);
 
-  // Call this just before forking the restorer with this index, which may be that of a helper.
+  // Call this just before forking the restorer with this index, which counts entries of the fork
+  // plan and so may name one of the plan's helpers.
   Status load_for_child(size_t child);
   // Unmaps the regions of which the process has no part.
   void keep_only_those_of(const Process& process);
@@ -28,7 +29,10 @@ class InheritedMemory {
   void unmap_regions();
 
  private:
-  // Only mappings in one space can share pages.
+  // Where a mapping lies for the purpose of sharing. Only mappings with the same `space` can share
+  // pages. For ordinary memory, `space` holds the mapping's flags and `addresses` are its
+  // addresses. For a library that is unpacked from the image, `space` also identifies the file, and
+  // `addresses` are offsets in that file.
   struct Place {
     uint64_t space = 0;
     Range addresses;

@@ -92,7 +92,8 @@ Status map_file(const Mapping& mapping, uint64_t address, int file, StagingArea&
   return {};
 }
 
-// Zeroes the parts of scratch ranges that share a page with saved data. Whole pages of scratch
+// A scratch range is memory that the job has passed to ckpt_exclude(), and is restored as zeros.
+// This zeroes the parts of such ranges that share a page with saved data. Whole pages of scratch
 // memory were not saved, and are zero already.
 void clear_scratch(const Mapping& mapping, uint64_t address) {
   for (Range range : mapping.scratch) {
@@ -183,9 +184,9 @@ class ContentLoader {
 };
 
 // Keeps the kernel from merging the anonymous copy of a file with its neighbours, by giving it
-// advice that they lack. This protects images with an older runtime, which is recognised by a field
-// that it does not write. That runtime guesses how the pages of a merged mapping divide among its
-// parts, and fails to save a large part that it takes to be empty.
+// advice that they lack. This protects images with an older runtime, which is recognised by not
+// having written Isolation::users. That runtime guesses how the pages of a merged mapping divide
+// among its parts, and fails to save a large part that it takes to be empty.
 void prevent_merging_for_older_runtime(const Staging& staging, const Snapshot& snapshot) {
   if (!snapshot.context.inherited.isolation.users.empty()) return;
   for (const StagedMapping& staged : staging.mappings) {

@@ -25,6 +25,7 @@ struct Staging {
   Vector<LoaderMove> early_moves;
   Vector<LoaderMove> moves;
   Range kernel_vdso;  // Where this kernel's vDSO will be when the job runs.
+  // The threads' vector registers, if adapt_frames() has converted them for this CPU.
   Range vector_states;
 
   // Returns the staged bytes from an address of the job to the end of its mapping. The result is

@@ -17,9 +17,11 @@ Status enter_user_namespace();
 // Whether the process has capabilities from a user namespace that enter_user_namespace() or
 // fork_into_namespaces() has created. The job must not keep those capabilities.
 bool has_temporary_capabilities();
-// For a program that such a process has executed, since exec gives user 0 the capabilities again.
+// Call this in a program that was executed by a process with temporary capabilities. exec gives
+// user 0 those capabilities again.
 void note_temporary_capabilities();
-// The job cannot read the keeper's entries in /proc until the keeper has called this.
+// The job cannot read the keeper's entries in /proc until the keeper has called this, because the
+// kernel denies access to a process that has more capabilities.
 void drop_temporary_capabilities();
 
 // Like fork(), but the child is the init of new pid and mount namespaces, with its own /proc. The

@@ -47,7 +47,8 @@ class TreeBuilder {
       pids_.push_back(processes_[i].pid);
       if (processes_[i].zombie) zombies_.push_back(&processes_[i]);
     }
-    // In the order of their first forking, neighbours are most likely to have pages in common.
+    // Siblings are forked in the order of their ids, which is normally the order in which the job
+    // forked them. Neighbours in that order are the most likely to have pages in common.
     std::ranges::sort(children_, {}, [&](const Child& child) {
       return std::pair(child.first, plan[child.second].id);
     });
@@ -91,8 +92,8 @@ class TreeBuilder {
     return found != groups_.end() && found->first == group ? &processes_[found->second] : nullptr;
   }
 
-  // Only one process forks at a time. It uses threads to load memory, and those could otherwise get
-  // an id that another process is about to give to a child.
+  // Only one process forks at a time. It uses threads to load memory, and those threads could
+  // otherwise get an id that another process is about to give to a child.
   Status await_subtree_of(size_t child) const {
     if (children_of(child).empty()) return {};
     if (own_index_ == kKeeper) return barrier_.await_turn_as_keeper();
@@ -189,6 +190,8 @@ class TreeBuilder {
     return reap(group);
   }
 
+  // Puts the calling process into its saved process group. A group exists only while it has a
+  // process, so a founder that had moved to another group leaves its own group last.
   Status join_group() {
     const Process& self = *self_;
     const bool is_founder = self.session != self.pid && first_in(self.pid) != nullptr;
@@ -240,10 +243,10 @@ class TreeBuilder {
   RestoreBarrier& barrier_;
   InheritedMemory& memory_;
   std::span<const PlannedFork> plan_;
-  // The threads that load memory get ids above this. An id is freed only some time after its thread
-  // ends.
+  // The threads that load memory get ids above this. They must not use the job's ids even briefly,
+  // since an id is freed only some time after its thread ends.
   int highest_id_;
-  // These spare each process a search through all the others. The first three are sorted.
+  // These lists spare each process a search through all the others. The first three are sorted.
   Vector<Child> children_;
   Vector<std::pair<int, size_t>> groups_;
   Vector<int> pids_;

@@ -16,6 +16,7 @@ constexpr int64_t kLivenessCheckInterval = 200 * kMillisecond;
 // and then the restorers' semaphores.
 struct RestoreBarrier::SharedState {
   FutexWord processes_loading;
+  // For each stage, how many processes have yet to arrive.
   FutexWord missing[static_cast<size_t>(Stage::kCount)];
   FutexWord steps_done;
   FutexWord keepers_turns;
@@ -62,7 +63,8 @@ void RestoreBarrier::await(Stage stage) const {
   for (uint32_t count = 0; (count = missing) != 0;) futex_wait(missing, count);
 }
 
-// Helpers and zombies end once the whole tree exists, and until then some processes may be missing.
+// Fails if a process of the plan has died unexpectedly. Before the whole tree exists, a missing
+// process may not have been forked yet. Afterwards, helpers and zombies are meant to end.
 Status RestoreBarrier::check_all_alive() const {
   const bool all_forked = shared_state().missing_from(Stage::kTreeForked) == 0;
   for (size_t i = 0; i < plan_.size(); i++) {

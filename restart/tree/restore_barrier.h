@@ -36,8 +36,9 @@ class RestoreBarrier {
   // Reports the error to the keeper and ends the calling process.
   [[noreturn]] void fail(const Error& error);
 
-  // Each restorer, named by its index in the fork plan, has a semaphore, and so does kKeeper. A
-  // process ends its turn by giving one to the process that gave it its own.
+  // Each restorer, named by its index in the fork plan, has a semaphore, and so does kKeeper.
+  // give_turn() raises that semaphore, and await_turn() waits for it and lowers it. A process
+  // reports that its turn is over by giving a turn back to the process that it got its own from.
   void give_turn(size_t index);
   void await_turn(size_t index) const;
   Status await_turn_as_keeper() const;

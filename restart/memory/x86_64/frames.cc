@@ -58,8 +58,8 @@ class Conversions {
   Vector<std::pair<uint8_t*, uint64_t>> pointers_;
 };
 
-// Lists each outer frame once. Duplicates arise because the search runs past the end of a stack
-// that shares its mapping with other stacks.
+// Lists the signal frames of the job's own handlers, each once; see outer_frames.h. Duplicates
+// arise because the search runs past the end of a stack that shares its mapping with other stacks.
 Vector<uint64_t> list_outer_frames(const Process& process, StagedMemory memory) {
   Vector<uint64_t> frames;
   Vector<uint64_t> innermost;

@@ -1,6 +1,6 @@
 // Finds the signal frames of the job's own handlers. A thread that was checkpointed inside a
-// handler must return through them later. Nothing lists these frames, so its stacks are searched
-// for them.
+// handler must return through them later. Nothing lists these frames, so the thread's stacks are
+// searched for them.
 #pragma once
 
 #include "restart/memory/x86_64/lazy_binding.h"

@@ -6,12 +6,14 @@
 
 namespace cr {
 
-// If the two are the same, this kernel's vDSO can simply be moved to the old addresses.
+// If the saved vDSO and this kernel's are the same, this kernel's vDSO can simply be moved to the
+// old addresses.
 bool same_vdso(ByteView saved, ByteView present);
 
 // Patches a copy of the job's vDSO, which may have been patched before, so that each function jumps
 // to its namesake in `present`. If `present` is empty or lacks the function, the patch makes the
-// system call, or returns -ENOSYS if there is none. The patched copy works at any address.
+// system call, or returns -ENOSYS if the function has no system call. The patched copy works at any
+// address.
 Status redirect_vdso(std::span<uint8_t> saved, uint64_t saved_address, ByteView present,
                      uint64_t present_address);
 
