@@ -16,8 +16,8 @@
 #include "runtime/requests/requests.h"
 #include "runtime/requests/user_hooks.h"
 
-// A program with libckpt.a that runs under `ckpt run` has two runtimes, and the preloaded one is in
-// charge.
+// A program with libckpt.a that runs under `ckpt run` has two runtimes, and the preloaded runtime
+// is in charge. This macro passes a call on to it.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define CR_DEFER_TO_PRELOADED(function, ...) \
   if (job.is_second_copy)                    \

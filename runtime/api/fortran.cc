@@ -14,8 +14,8 @@ void report(Integer* status, int outcome) {
 
 }  // namespace
 
-// These serve programs that do not use the module. There is then no telling whether a status was
-// passed, so they take none.
+// These functions serve programs that do not use the module. There is then no telling whether a
+// status was passed, so they take none.
 CR_EXPORT void ckpt_() { ckpt(); }
 CR_EXPORT void ckpt_and_exit_() { ckpt_and_exit(); }
 // g77 and -ff2c add a second underscore to a name that has one.

@@ -1,5 +1,5 @@
-// Fortran passes a string as a pointer to its blank-padded letters, with the length after all other
-// arguments.
+// Converts the strings that Fortran programs pass to the API. Fortran passes a string as a pointer
+// to its blank-padded letters, with the length after all other arguments.
 #pragma once
 
 #include <algorithm>

@@ -4,8 +4,8 @@
 
 namespace cr {
 
-// Does nothing if it has run in this process already. Plain variables need no line here: they are
-// declared CR_CLEARED_IN_CHILD.
+// Does nothing if it has run in this process already. A variable that only has to be zeroed needs
+// no code in this function; declare it CR_CLEARED_IN_CHILD instead.
 void reset_after_fork();
 
 }  // namespace cr

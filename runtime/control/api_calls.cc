@@ -100,7 +100,8 @@ int call_for_checkpoint(bool exit) {
 }
 
 void yield_to_waiting_checkpoint() {
-  // The last ckpt_enable() serves a request itself, but a caller in another thread needs a gap.
+  // The last ckpt_enable() serves a queued request itself. But a thread that is waiting in ckpt()
+  // only polls, so it needs a period in which checkpoints are enabled.
   const bool would_starve =
       callers_waiting > 0 || (are_checkpoints_disabled() && is_checkpoint_waiting());
   if (!would_starve || has_this_thread_disabled_checkpoints() || holds_checkpoint_lock()) return;

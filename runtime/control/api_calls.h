@@ -14,9 +14,9 @@ namespace cr {
 // Returns CKPT_SAVED, CKPT_RESUMED or CKPT_FAILED.
 int call_for_checkpoint(bool exit);
 
-// Runs at the start of ckpt_disable(). Threads that disable checkpoints in overlapping turns would
-// block a checkpoint for ever, so this lets a waiting checkpoint go first. It waits only briefly,
-// since this thread may hold a lock that the others need.
+// Runs at the start of ckpt_disable(). Threads that disable checkpoints for overlapping periods
+// would block a checkpoint for ever, so this lets a waiting checkpoint go first. It waits only
+// briefly, since this thread may hold a lock that the other threads need.
 void yield_to_waiting_checkpoint();
 
 // The control signal's handler calls these, for RequestKind::kCall and kAnswer.

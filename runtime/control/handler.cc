@@ -39,6 +39,8 @@ void queue_or_pass_on(const Request& request) {
 }
 
 void dispatch(const siginfo_t& info, ucontext_t& frame) {
+  // The leader's timer and a helper's exit carry no request, and only make the leader look at its
+  // queue again.
   const Request request = as_request(info).value_or(Request{RequestKind::kRecheck});
   if (request.protocol > kRequestProtocol)
     return run_in_helper_thread([&] { refuse_protocol(request); });
@@ -56,6 +58,8 @@ void dispatch(const siginfo_t& info, ucontext_t& frame) {
     sys(SYS_wait4, info.si_pid, nullptr, __WCLONE | WNOHANG, nullptr);
 
   report_interrupted_wait();
+  // A kPark with a value comes from the saver, which has just continued this process after a stop
+  // by job control.
   if (request.kind == RequestKind::kPark && request.value != 0) await_stopping_thread();
   if (park_if_asked(frame)) return;
   if (request.kind == RequestKind::kJoin) {

@@ -32,11 +32,12 @@ constexpr size_t kSaverStackSize = 512 * kKiB;
 
 // The process id of the background writer, or 0.
 CR_CLEARED_IN_CHILD std::atomic<int> writer = 0;
-// Set for good once a writer has found that this job needs its mappings' flags during the pause.
+// Set for good once a background writer has found that this job needs its mappings' flags during
+// the pause.
 bool needs_flags_in_pause = false;
 
-// Returns whether the job is intact. If so, the leader also takes on the System V objects of
-// members that have exited.
+// Returns whether the job is intact. If so, the leader also notes the ids of the System V objects
+// that the keeper has recorded, since the members that made them may have exited.
 bool consult_keeper(uint64_t supervisor) {
   if (!is_job_intact(supervisor)) return false;
   const SystemVIds ids = fetch_system_v_ids(supervisor).value_or({});
@@ -66,6 +67,7 @@ Status check_stopped_job(JobContext& context) {
   return {};
 }
 
+// Whether the mappings' flags may be left for the background writer to read; see deferred_flags.h.
 // After a failed attempt, the retry goes without this fast path, which may have caused the failure.
 bool may_defer_flags() {
   const CheckpointRequest& request = checkpoints.request();
@@ -84,6 +86,7 @@ Result<AttemptResult> stop_and_run_saver(PausedProcess& paused, RunState& state)
   CR_ASSIGN(auto ends, Channel::pair());
   CR_ASSIGN(const Pages stack, Pages::map(kSaverStackSize));
   paused.working_memory.push_back(stack.range());
+  // These two variables tell the saver from the leader in their shared memory; see ProcessLocal.
   helper_stack = stack.range();
   memory_owner = own_pid();
   DeferredFlags deferred_flags;
@@ -188,7 +191,7 @@ void reap_background_writer() {
   needs_flags_in_pause |= exit_code == kWriterNeedsFlags;
   checkpoints.end_background(exit_code == kWriterNeedsFlags, monotonic_now());
   if (exit_code == 0 || exit_code == kWriterNeedsFlags) return;
-  // A writer that lives to the end makes its own report.
+  // A background writer reports its own failure, unless it was killed.
   if (exit_code == kWriterLostData) note_lost_write({.error = EIO});
   if (exit_code == kWriterFailed || exit_code == kWriterLostData)
     return set_last_error("a save in the background failed; the reason is on stderr");
@@ -209,8 +212,9 @@ void warn_if_disabled_too_long() {
   release_arena();
 }
 
-// A thread that got a request, or the writer's exit signal, while this thread held the lock has
-// left the matter to this thread. So both are looked at again after the lock is released.
+// A thread that got a request, or the background writer's exit signal, while this thread held the
+// lock has left the matter to this thread. So the queue and the background writer are looked at
+// again after the lock is released.
 void unlock_and_recheck() {
   unlock_checkpoints();
   siginfo_t ended{};

@@ -11,11 +11,13 @@
 // Exports a function of the API, or a wrapper, to the program.
 #define CR_EXPORT extern "C" __attribute__((visibility("default")))
 
-// Other models of thread-local storage may call malloc.
+// Declares a thread-local variable. It uses the initial-exec model, because the other models may
+// call malloc.
 #define CR_THREAD_LOCAL __attribute__((tls_model("initial-exec"))) __thread
 
 // For a variable that a forked child must not inherit, such as a mutex that another thread of the
-// parent may hold. The child sets all of its bytes to zero, which must be its initial value too.
+// parent may hold. The child sets all of the variable's bytes to zero, which must be the variable's
+// initial value too.
 #define CR_CLEARED_IN_CHILD [[gnu::section("ckpt_cleared_in_child")]] constinit
 
 namespace cr {
@@ -41,7 +43,7 @@ struct Job {
 
 extern Job job;
 
-// Counts the restarts of this process, so that code can tell whether one has come between two
+// Counts the restarts of this process, so that code can tell whether a restart has come between two
 // steps.
 extern std::atomic<uint32_t> resume_serial;
 

@@ -8,8 +8,8 @@
 
 namespace cr {
 
-// Redirects the log for as long as it lives. It opens a descriptor, so the caller must not share
-// the job's descriptor table.
+// Redirects ckpt's messages for as long as the object lives. The constructor opens a descriptor, so
+// the caller must not share the job's descriptor table.
 class JobLog {
  public:
   JobLog();

@@ -1,5 +1,6 @@
 // The runtime has neither libstdc++ nor malloc, but the standard containers and zstd refer to these
-// functions. Reaching any of them is a bug in ckpt.
+// functions. This file defines them so that the runtime links. Reaching any of them is a bug in
+// ckpt.
 #include <cstddef>
 
 #include "ckpt/sys/log.h"

@@ -23,7 +23,8 @@ Range kernel_vdso;
 
 Status adopt_run_state(const RunState& state) {
   const Bytes encoded = encode(state);
-  // A resumed process gets new mappings far from its old ones, where each needs page tables.
+  // Ask for the address that the state had before the restart. The kernel would otherwise put it
+  // far from the resumed process's other mappings, where it would need page tables of its own.
   CR_ASSIGN(Pages pages, Pages::map(encoded.size(), MAP_PRIVATE, earlier_address));
   std::memcpy(pages.data(), encoded.data(), encoded.size());
   // The old memory is unmapped last, since another thread may fork at any moment.

@@ -1,5 +1,5 @@
 // Keeps the RunState of this process between checkpoints. It is stored encoded, in memory of its
-// own that images leave out, because each run of the job has a new one.
+// own that images leave out, because each run of the job has a new RunState.
 #pragma once
 
 #include "ckpt/state/snapshot/run_state.h"

@@ -8,14 +8,15 @@
 
 #include "runtime/core/job.h"
 
-// Weak, so that a program with a usleep() of its own still links with libckpt.a.
+// Declares a wrapper. It is weak, so that a program with a usleep() of its own still links with
+// libckpt.a.
 #define CR_WRAPPER CR_EXPORT __attribute__((weak))
 
 // Gives a wrapper a second name, such as open64 for open, which are the same on a 64-bit processor.
 #define CR_WRAPPER_ALIAS(alias, name) asm(".weak " #alias "\n.set " #alias ", " #name)
 
-// The definition of `name` that follows ours in the link order, normally libc's. The optional
-// arguments are its Home and its symbol version.
+// The definition of `name` that follows the runtime's in the link order, normally libc's. The
+// optional arguments are its Home and its symbol version.
 #define CR_NEXT(name, ...)                                                         \
   ([] {                                                                            \
     [[gnu::section("ckpt_wrapped")]] static constinit cr::WrappedFunction wrapped( \

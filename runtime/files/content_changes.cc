@@ -66,6 +66,7 @@ bool has_other_writer(const JournalScope& scope, const FileRecord& record, PathA
                       const FileStatus& status) {
   if (!record.is_new() && !record.has(kWritten)) return false;
   if (!shows_other_writer(record, status, {})) return false;
+  // On a remote file system the server's clock sets the dates, so they get a wider margin.
   struct statfs disk {};
   file.path != nullptr ? sys(SYS_statfs, path_for_other_thread(file, scope.buffers().spare), &disk)
                        : sys(SYS_fstatfs, file.directory, &disk);
@@ -138,7 +139,7 @@ long change_attribute(PathArgument file, FileFlag flag, FunctionRef<long()> call
       (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode) || S_ISLNK(status.st_mode));
   FileRecord* record = is_file ? record_file(scope, file, status) : nullptr;
   if (record == nullptr) return call();
-  // Check now, because a new modification time would hide the one that another writer has left.
+  // Check now, because a new modification time would hide a change by a process outside the job.
   uint32_t flags = flag;
   if (has_other_writer(scope, *record, file, status)) flags |= kHasOtherWriter;
   if (add_flags(*record, flags)) scope.log.sync();

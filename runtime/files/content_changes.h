@@ -14,13 +14,14 @@ constexpr Range bytes_from(uint64_t offset) { return {offset, UINT64_MAX}; }
 journal::FileRecord* record_file(const JournalScope& scope, PathArgument file,
                                  const FileStatus& status);
 
-// Whether the file's size or modification time shows that someone else has changed it since the job
-// last did.
+// Whether the file's size or modification time shows that a process outside the job has changed it
+// since the job last did.
 bool has_other_writer(const JournalScope& scope, const journal::FileRecord& record,
                       PathArgument file, const FileStatus& status);
 
-// Looks for other writers, saves the old bytes in `changed`, and syncs the log if the file is older
-// than the epoch. Adds `flags` to the record. Call end_call() after making the change.
+// Checks whether a process outside the job has changed the file, saves the old bytes in `changed`,
+// and syncs the log if the file is older than the epoch. Adds `flags` to the record. Call
+// end_call() after making the change.
 void begin_content_change(const JournalScope& scope, journal::FileRecord& record, PathArgument file,
                           const FileStatus& status, uint32_t flags, Range changed);
 void end_call(journal::FileRecord& record, uint32_t tag);

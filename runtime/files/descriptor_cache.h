@@ -21,7 +21,7 @@ struct CachedDescriptor {
   uint64_t record : 26 = 0;  // The record's offset in the log, divided by the alignment.
   uint64_t tag : 16 = 0;     // The tag of the log that holds the record.
   WriteMode mode : 2 = WriteMode::kUnknown;
-  uint64_t second : 8 = 0;      // When the file was last checked for other writers.
+  uint64_t second : 8 = 0;      // When the file was last checked for changes from outside the job.
   uint64_t high_bits : 12 = 0;  // The bits of the descriptor's number above the cache index.
 };
 static_assert(sizeof(CachedDescriptor) == 8);

@@ -23,6 +23,8 @@ void note_descriptor_use(int fd) {
   checked_in_run[fd] = run;
   if (!is_unused_pipe(fd)) return;
   mark_pipe_used(fd);
+  // Warn if the pipe's other end is closed after a restart. A poll() for no events reports only a
+  // hangup or an error.
   pollfd hangup{.fd = fd};
   if (fd != STDIN_FILENO && job.membership.restart_count != 0 &&
       sys_retry(SYS_poll, &hangup, 1, 0) == 1) {

@@ -33,8 +33,8 @@ class JournalScope {
 
   // Whether the job's changes to this path are never undone.
   bool is_excluded(Text path) const;
-  // Call this after a call has failed. If errno shows a lack of disk space and the journal holds
-  // some on `device`, this frees that space and returns true.
+  // Call this after a call has failed. If errno shows a lack of disk space and the journal takes up
+  // space on `device`, this frees that space and returns true.
   bool release_journal_space(uint64_t device) const;
   // Notes that a change has been made which cannot be undone, because its real path is unknown.
   void note_unrecorded(const char* name) const;

@@ -32,7 +32,8 @@ long call_unrecorded(const JournalScope& scope, PathArgument name, FileCall call
 }
 
 // For a mkdir() of a directory that another job has created. Replaces that job's writer mark, so
-// that its undo keeps the directory, which this job relies on even while it is empty.
+// that a restart of that job does not remove the directory. This job relies on the directory even
+// while it is empty.
 void share_directory(const JournalScope& scope, const FileStatus& status) {
   const char* const path = scope.buffers().first.c_str();
   const WriterMark own = mark_of(scope.log.header());
@@ -62,8 +63,8 @@ long rename_in_order(const JournalScope& scope, FileRecord* moved, FileRecord* e
 
 // The job is about to take the path in the scope's first buffer away from `old_file`. If the job
 // has already used that path in this epoch, the undo skips every file that had it in between. So if
-// `old_file` holds someone else's work, it gets records of its own, as if it were older than the
-// epoch.
+// `old_file` holds the work of a process outside the job, it gets records of its own, as if it were
+// older than the epoch.
 void separate_others_work(const JournalScope& scope, const FileStatus& old_file) {
   const Log& log = scope.log;
   const PathText& path = scope.buffers().first;
@@ -219,6 +220,8 @@ long remove_name(PathArgument name, FileCall call) {
   if (!scope.log.valid() || name.path == nullptr || name.get_status(status) < 0) return call();
   FileRecord* record = scope.log.find_file(status);
   if (record != nullptr && record->has(kIgnored)) return call();
+  // A file that the job has created in this epoch has nothing to bring back, so its removal needs
+  // no new record.
   if (record != nullptr && record->is_new() && !S_ISDIR(status.st_mode) && status.st_nlink == 1 &&
       !has_other_writer(scope, *record, name, status)) {
     const long result = call();

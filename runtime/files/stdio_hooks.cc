@@ -24,7 +24,8 @@ ssize_t (*libc_write)(FILE*, const void*, ssize_t) = nullptr;
 ssize_t (*libc_read)(FILE*, void*, ssize_t) = nullptr;
 int (*libc_close)(FILE*) = nullptr;
 
-// The kernel does not restart a read from a socket that has a timeout.
+// Repeats a read that one of ckpt's signals has interrupted, since the kernel does not restart a
+// read from a socket that has a timeout.
 ssize_t read_stream(FILE* stream, void* data, ssize_t size) {
   note_descriptor_use(stream->_fileno);
   const WaitState outer = wait_state;

@@ -13,13 +13,17 @@ using namespace journal;
 
 namespace {
 
-// After a pause this long, another writer's modification time can be told apart from the job's.
+// If the job has not changed a file for this long, a modification time that a process outside the
+// job has left can be told apart from the job's own. The next write then bypasses the cache and
+// checks for that.
 constexpr int64_t kPauseWorthChecking = 20 * kMillisecond;
 constexpr uint64_t kMaxAppendedAtOnce = uint64_t{1} << 31;  // The kernel's limit for one call.
 
-// A copy and not a pointer to the stack, since a signal handler may leave a write by longjmp().
+// The calling thread's current write. It is a copy and not a pointer to the stack, since a signal
+// handler may leave a write by longjmp().
 constinit CR_THREAD_LOCAL WriteInProgress in_progress;
 
+// Counts in units of 2^30 ns, which is about a second.
 uint8_t second_of(int64_t time) { return static_cast<uint8_t>(time >> 30); }
 
 Range range_of(const Write& write) {
@@ -39,6 +43,7 @@ void note_write_start(WriteInProgress& progress, FileRecord& record, uint32_t ta
   progress.tag = tag;
 }
 
+// The fast path. Returns false if the write needs record_uncached().
 bool record_from_cache(WriteInProgress& progress) {
   const Write& write = progress.write;
   const CachedDescriptor cached = cached_descriptor(write.fd);
@@ -109,6 +114,8 @@ bool RecordedWrite::has_freed_space() const {
 
 void RecordedWrite::finish(long written) {
   WriteInProgress done = in_progress;
+  // A new epoch has begun since the write was recorded, so the file's record in the new log is
+  // needed.
   if (done.tag != journal_tag.load(std::memory_order_relaxed)) {
     done.write.size = 0;
     record_uncached(done);

@@ -26,6 +26,7 @@ struct Write {
   uint64_t size = 0;  // An upper bound.
 };
 
+// The size of a write that may reach the end of the file, however long the file is.
 inline constexpr uint64_t kToAnyEnd = uint64_t{1} << 62;
 
 // What a thread is writing, and how far that has been recorded.

@@ -32,7 +32,8 @@ std::optional<Vector<Mapping>> DeferredFlags::list_without_flags(
     Text value = find_field(status, key).value_or("");
     return parse_unsigned(take_word(value)).value_or(0) * kKiB;
   };
-  // A fork does not show which memory was locked, and hugetlb memory rules a fork out.
+  // The flags cannot be deferred if memory is locked, since a fork does not inherit locks, or if
+  // the process has hugetlb memory, which rules out a background save.
   if (size_of("RssAnon") < kLeastResidentSize || size_of("VmLck") != 0 ||
       size_of("HugetlbPages") != 0)
     return std::nullopt;

@@ -1,7 +1,7 @@
 // Shortens the pause of a background save. The kernel walks every page to fill in /proc/PID/smaps,
 // which for a large process takes almost as long as the fork that follows. So the leader reads only
-// /proc/PID/maps, and the writer reads the mappings' flags from its own copy of the memory once the
-// job runs again.
+// /proc/PID/maps, and the background writer reads the mappings' flags from its own copy of the
+// memory once the job runs again.
 #pragma once
 
 #include "ckpt/base/function_ref.h"

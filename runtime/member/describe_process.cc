@@ -26,8 +26,9 @@ namespace {
 
 constexpr size_t kBorrowedStackSize = 64 * kKiB;
 
-// A trigger from outside is meant for this run, and would evict the next one at once. So would one
-// of the job's own whose sender has exited, since the next run could not tell whose it is.
+// Leaves out the pending triggers from outside. They are meant for this run, and would evict the
+// next run at once. The job's own trigger signals are kept, but with this process as their sender.
+// If their real sender has exited, the next run would otherwise take them to be from outside.
 Vector<PendingSignal> without_outside_triggers(const Vector<PendingSignal>& signals) {
   Vector<PendingSignal> kept;
   for (const PendingSignal& pending : signals) {

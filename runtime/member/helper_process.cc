@@ -26,8 +26,8 @@ void become_helper(std::span<const int> kept) {
 }
 
 long fork_memory(std::span<const Mapping> mappings, unsigned long flags) {
-  // If no huge page is free when the job writes to one, the kernel takes the page away from the
-  // fork.
+  // Private hugetlb memory cannot be forked safely. If no huge page is free for the copy when the
+  // job writes to such a page, the kernel takes the page away from the fork.
   const auto is_private_hugetlb = [](const Mapping& m) { return m.has(kHugeTlb) && !m.shared; };
   if (std::ranges::any_of(mappings, is_private_hugetlb)) return -ENOMEM;
   advise_all(mappings, kDontFork, MADV_DOFORK);

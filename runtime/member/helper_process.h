@@ -1,5 +1,6 @@
-// The processes that a checkpoint starts. They signal their end with the control signal, so the job
-// gets no SIGCHLD and its wait() does not see them.
+// Sets up the helper processes that a checkpoint starts: the saver, the background writer and the
+// memory forks. They signal their end with the control signal, so the job gets no SIGCHLD and its
+// wait() does not see them.
 #pragma once
 
 #include "ckpt/state/memory/mapping.h"

@@ -92,7 +92,8 @@ class Member {
     }
     CR_ASSIGN(const MemoryHandles handles, open_own_memory());
     CR_TRY(send_description(inherited, handles));
-    // All processes of the job are stopped at once, so what each of them keeps adds up.
+    // All processes of the job are stopped at once, so the free memory that each of them keeps in
+    // its arena adds up.
     discard_free_memory();
     return {};
   }
@@ -129,7 +130,8 @@ class Member {
     return saver_.send(kDescriptors, encode(batch), {&fd, 1});
   }
 
-  // The saver says how many it can take at once. An older one says nothing, and takes any number.
+  // The saver says how many descriptors it can take at once. An older saver says nothing, and takes
+  // any number.
   Status send_descriptors(ByteView request) {
     if (set_aside_sent_ < spare().set_aside().size()) {
       if (request.empty()) return system_failure(-EMFILE, "cannot save process ", own_pid());
@@ -138,7 +140,8 @@ class Member {
     const size_t most = request.empty() ? Channel::kMaxDescriptors : request[0];
     const std::span<const int> rest = std::span(descriptors_).subspan(sent_);
     Status sent = send_batch(rest.first(std::min(rest.size(), most)), true);
-    // The kernel will not pass an io_uring, and does not say which descriptor it is.
+    // The kernel will not pass an io_uring, and does not say which descriptor it has refused. So
+    // the next descriptor is tried alone, and then without its duplicate.
     const auto was_refused = [&] {
       return !sent.ok() && (sent.error().code == EINVAL || sent.error().code == EBADF);
     };

@@ -7,8 +7,8 @@
 namespace cr {
 
 // Answers the saver's messages until it sends the result. All threads are stopped. `deferred_flags`
-// is null unless the flags of the mappings may be left for the writer to read. `on_job_stopped`
-// runs once every process has stopped too, and may refuse the checkpoint.
+// is null unless the flags of the mappings may be left for the background writer to read.
+// `on_job_stopped` runs once every other process has stopped too, and may refuse the checkpoint.
 AttemptResult serve_saver(const Channel& saver, PausedProcess& paused,
                           DeferredFlags* deferred_flags, FunctionRef<Status()> on_job_stopped);
 

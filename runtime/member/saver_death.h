@@ -6,7 +6,7 @@
 namespace cr {
 
 // Sets MADV_DONTFORK and MADV_WIPEONFORK again. The saver shares the leader's memory, and lifts
-// that advice while it forks the writer.
+// that advice while it forks the background writer.
 void restore_fork_advice(std::span<const Mapping> mappings);
 
 // Ends a background writer that the saver had started but not announced. Nothing would reap it.

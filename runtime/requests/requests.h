@@ -9,11 +9,13 @@
 
 namespace cr {
 
-// Only the leader's is in use. It is too large for the stack of an interrupted thread.
+// Every process has this variable, but only the leader uses it. It is global because it is too
+// large for the stack of an interrupted thread.
 extern CheckpointStateMachine checkpoints;
 
-// A requester is the name of a socket, which is odd. A member that calls the API has no socket, so
-// it gets this even number, and its result comes as a signal.
+// A requester is a number that says where the result of a checkpoint goes. An odd number names the
+// socket of a `ckpt save`. A member that calls the API has no socket, so it uses the even number
+// that this function returns, and its result comes as a signal.
 uint64_t member_as_requester(int pid, uint32_t call_number);
 void tell_requester(uint64_t requester, Reply reply, Text message);
 

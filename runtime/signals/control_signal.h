@@ -8,7 +8,7 @@ namespace cr {
 
 using SignalHandler = void(int, siginfo_t*, void*);
 
-// Names ckpt's handler, and installs it.
+// Records which function is ckpt's handler, and installs it.
 void set_control_handler(SignalHandler* handler);
 
 // Installs ckpt's handler again if glibc has put its own in place. glibc does so when it creates
@@ -19,13 +19,15 @@ void claim_control_signal();
 // glibc's handler, to which ckpt's must pass the signals of setuid(); or null.
 SignalHandler* glibc_control_handler();
 
-// ckpt's handlers use a thread's alternate stack, since its own may be nearly full. Returns
-// SA_ONSTACK, or 0 once the job has set up an alternate stack that is too small for them.
+// ckpt's handlers use a thread's alternate stack, since the thread's ordinary stack may be nearly
+// full. Returns SA_ONSTACK, or 0 once the job has set up an alternate stack that is too small for
+// them.
 uint64_t alternate_stack_flag();
 // Takes the size of a new alternate stack. Returns true if alternate_stack_flag() has changed.
 bool note_alternate_stack(size_t size);
 
-// Returns false if this process has outlived its job, or has only inherited the job's environment.
+// Sends the request to the leader. Returns false if this process has outlived its job, or has only
+// inherited the job's environment.
 bool pass_to_leader(Request request);
 
 }  // namespace cr

@@ -24,8 +24,10 @@ bool has_handler_of_job(int signal) {
   return action.handler != kDefaultHandler && action.handler != kIgnoreHandler;
 }
 
-// A signal for the whole process might go to another thread, so this moves it to the caller's own
-// queue. Real-time signals stay where they are, since that could change their order.
+// Makes sure that the calling thread gets this pending signal, and returns true if it will. A
+// signal for the whole process might go to another thread, so it is moved to the caller's own
+// queue. Real-time signals stay where they are, since moving them could change their order. Returns
+// false for a trigger from outside, and if another thread has taken the signal.
 bool claim_for_job(int signal) {
   if (signal >= kFirstRealTimeSignal) return true;
   const SignalSet wanted = signal_bit(signal);
@@ -37,9 +39,9 @@ bool claim_for_job(int signal) {
   return true;
 }
 
-// Whether a handler of the job will run as soon as ckpt's returns, which makes the EINTR the job's
-// to see. Its signal came while ckpt's handler had signals blocked. It cannot be run from within
-// ckpt's handler, since it might never return.
+// Whether a handler of the job will run as soon as ckpt's handler returns, in which case the job
+// must see the EINTR. The job's signal came while ckpt's handler had signals blocked. The job's
+// handler cannot be run from within ckpt's, since it might never return.
 bool is_handler_of_job_next(SignalSet mask) {
   SignalSet pending = 0;
   sys(SYS_rt_sigpending, &pending, sizeof pending);
@@ -67,7 +69,8 @@ void mark_wait_for_retry(ucontext_t& frame) {
   if (!was_cut_short(frame) && !may_be_short) return;
   if (wait_state == WaitState::kClosed) {
     if (set_back && is_futex_wait_until_monotonic_time(frame)) set_call_result(frame, -ETIMEDOUT);
-    // Every user of futexes must expect to wake for nothing.
+    // No wrapper will repeat this call, so the job sees the EINTR. That needs a warning, except for
+    // a futex wait, whose caller must expect spurious wake-ups anyway.
     if (!is_futex_wait(frame) && was_cut_short(frame) && !has_warned.exchange(true))
       warn_from_wrapper(SupervisorQuery::Kind::kCallInterrupted);
     return;

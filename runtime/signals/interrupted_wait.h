@@ -1,6 +1,7 @@
-// A handled signal makes many blocking calls fail with EINTR, whatever SA_RESTART says. When the
-// signal was ckpt's, the job must not notice. So the handler marks the thread's wait here, and the
-// wrapper of the call then repeats it.
+// Lets ckpt's signal handlers tell a wrapper to repeat its blocking call. A handled signal makes
+// many blocking calls fail with EINTR, whatever SA_RESTART says. When the signal was ckpt's, the
+// job must not notice. So the handler sets the thread's wait_state, and the wrapper then repeats
+// the call; see runtime/wrappers/waits/retry.h.
 #pragma once
 
 #include <ucontext.h>

@@ -19,6 +19,7 @@ namespace cr {
 namespace {
 
 CR_CLEARED_IN_CHILD Mutex mutex;
+// For each trigger, the action that the job has set. The kernel has ckpt's handler instead.
 KernelSigaction job_actions[kLastSignal + 1];
 SignalSet installed = 0;
 SignalSet ignored_before_exec = 0;
@@ -32,6 +33,7 @@ int known_parent = 0;
 int parent_at_checkpoint = 0;
 
 void on_trigger(int signal, siginfo_t* info, void* frame);
+// For a child of vfork() that has set the default action, and so must not use job_actions.
 void on_trigger_without_action(int signal, siginfo_t* info, void* frame);
 
 bool is_function(uint64_t handler) {
@@ -62,7 +64,8 @@ bool is_parent_death_signal(int signal) {
   return wanted == signal;
 }
 
-// The kernel sends a parent-death signal in the name of the parent, which may be gone by now.
+// Whether the process `sender` is outside the job. A parent-death signal needs special care,
+// because the kernel sends it in the name of the parent, which may be gone by now.
 bool is_sender_outside(int sender, int signal) {
   const Membership& membership = job.membership;
   if (sender == 0) return true;  // The sender is outside the job's pid namespace.
@@ -237,7 +240,8 @@ void send_missed_parent_death_signal(int signal) {
   if (!has_signal(pending, signal)) sys(SYS_kill, own_pid(), signal);
 }
 
-// This also runs at exit(), which such a handler may lead to before any checkpoint begins.
+// This also runs at exit(), because a handler that the job has set without the wrappers may call
+// exit() before any checkpoint begins.
 [[gnu::destructor]] void report_replaced_handlers() {
   if (job.membership.supervisor == 0 || own_pid() != job.pid) return;
   for (SignalSet rest = installed; rest != 0; rest &= rest - 1) {

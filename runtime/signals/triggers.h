@@ -39,7 +39,7 @@ void report_replaced_handlers();
 // Whether a trigger from outside has reached this process in this run.
 bool has_received_trigger();
 
-// Grows whenever this process finds a trigger to be from outside.
+// A count that grows whenever this process finds a trigger to be from outside.
 uint32_t outside_trigger_count();
 
 // A resumed parent may run and end before its child has asked for its parent-death signal again.

@@ -1,4 +1,5 @@
-// The flags of a linked program, which its main() never sees. Nothing here needs an allocator.
+// Finds and removes ckpt's command-line flags in a linked program, such as -_restart, so that its
+// main() never sees them. Nothing here needs an allocator.
 #pragma once
 
 namespace cr {

@@ -9,7 +9,7 @@ namespace cr {
 // Empty unless libckpt.so is loaded.
 Text loaded_library_path();
 
-// Whether the program was linked with it, rather than given it by LD_PRELOAD.
+// Whether the program was linked with libckpt.so, rather than given that library by LD_PRELOAD.
 bool program_needs_library();
 
 }  // namespace cr

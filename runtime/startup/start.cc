@@ -30,8 +30,9 @@ namespace {
 
 bool hides_flags = false;
 
-// The variable holds three sets in hex: the signals that were blocked only for the sake of exec,
-// the triggers that the job ignores, and the noted losses. Returns the first.
+// Reads and removes CKPT_UNBLOCK, which the exec wrappers set. The variable holds three sets in
+// hex: the signals that were blocked only for the sake of exec, the triggers that the job ignores,
+// and the state that a restart would lose (see losses_kept_by_exec()). Returns the first set.
 SignalSet take_unblock_variable(char** environment) {
   char** entry = find_entry(environment, kUnblockVariable);
   if (entry == nullptr) return 0;
@@ -58,9 +59,9 @@ Status join_job(const Membership& membership, Environment environment) {
   job.membership = membership;
   job.membership_entry = format_membership(membership);
   if (job.pid != membership.leader || sys(SYS_getppid) != membership.keeper) {
-    if (job.pid == membership.leader)
-      job.membership.leader =
-          membership.keeper;  // This process only happens to have the leader's id.
+    // This process is not the leader, since the leader is the keeper's child. If it happens to have
+    // the leader's id, the keeper's id is stored instead, so that is_leader() is false.
+    if (job.pid == membership.leader) job.membership.leader = membership.keeper;
     if (find_variable(environment, "LD_PRELOAD")) {
       loaded_library_path().copy(job.runtime_library, sizeof job.runtime_library - 1);
     }

@@ -12,7 +12,7 @@ struct StoppedChild {
   bool was_reported;  // The parent has collected the stop with wait().
 };
 
-// These are part of the image, since a restart stops the children again.
+// These variables are part of the image, since a restart stops the children again.
 StoppedChild stopped_children[4096];
 size_t stopped_child_count = 0;
 bool had_child_signal = false;
@@ -43,8 +43,8 @@ void raise_child_signal(const siginfo_t& info) {
   sys(SYS_rt_sigqueueinfo, own_tid(), SIGCHLD, &info);
 }
 
-// One pending SIGCHLD may stand for several events, so it stays pending if any of them may be the
-// job's own.
+// Discards a pending SIGCHLD that the saver's SIGCONT or SIGSTOP has caused. One pending SIGCHLD
+// may stand for several events, so it stays pending if any of them may be the job's own.
 void drop_own_child_signal() {
   siginfo_t info{};
   if (had_child_signal || !take_pending(SIGCHLD, info)) return;

@@ -1,6 +1,6 @@
-// Saving a process that job control has stopped. The saver continues the process so that it can
-// join the checkpoint, and stops it again before the job runs; a restart stops it too. These
-// functions hide the continue and the second stop from the process and from its parent.
+// A member's part in saving a process that job control has stopped. The saver continues the process
+// so that it can join the checkpoint, and stops it again before the job runs; a restart stops it
+// too. These functions hide the continue and the second stop from the process and from its parent.
 #pragma once
 
 #include "runtime/stop/saver_protocol.h"

@@ -35,7 +35,8 @@ int find_barrier_registrations() {
   return found;
 }
 
-// No call reports MCL_FUTURE, so a fresh page is examined. madvise() refuses a locked one.
+// No call reports MCL_FUTURE, so a fresh page is examined. MADV_DONTNEED fails if that page is
+// locked, and the page is resident at once unless MCL_ONFAULT is set.
 int find_future_locking() {
   const Result<Pages> page = Pages::map(kPageSize);
   if (!page.ok() || sys(SYS_madvise, page->data(), kPageSize, MADV_DONTNEED) != -EINVAL) return 0;
@@ -67,7 +68,8 @@ ThreadSettings capture_thread_settings() {
 }
 
 void restore_thread_settings(const ThreadSettings& settings, bool is_leader) {
-  // The leader's parent belongs to the run, not to the job.
+  // The leader's parent is outside the job and is another process after each restart, so the
+  // leader's parent-death signal is not restored.
   if (!is_leader) call_prctl(PR_SET_PDEATHSIG, settings.parent_death_signal);
   if (settings.io_priority > 0) sys(SYS_ioprio_set, kOneThread, 0, settings.io_priority);
   sys(SYS_prctl, PR_SET_TIMERSLACK, settings.timer_slack);

@@ -17,8 +17,9 @@ struct PausedProcess {
 };
 
 // The caller holds the checkpoint lock. `work` runs on a large stack, may allocate, and stops the
-// other threads itself. `called` says that the thread is inside a call of the API. Returns the
-// result of `work`, or kResumed in a process that was restarted from the image.
+// other threads itself. `called` says that the thread is inside a call of the API, in which case
+// the hooks run with the caller's signal mask and not with all signals blocked. Returns the result
+// of `work`, or kResumed in a process that was restarted from the image.
 Outcome pause_process(ucontext_t& frame, bool called, FunctionRef<Outcome(PausedProcess&)> work);
 
 }  // namespace cr

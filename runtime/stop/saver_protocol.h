@@ -1,6 +1,6 @@
 // The messages between the saver and each member of a job during a checkpoint. They are part of the
 // image format: a resumed job runs the runtime that saved it, and may start programs with a newer
-// one. A member opens with kStopped, and may send kError in place of any message.
+// runtime. A member opens with kStopped, and may send kError in place of any message.
 //
 //   The saver sends      The member answers
 //   kDescribe            kDescription
@@ -50,7 +50,7 @@ enum SaverMessage : uint32_t {
 struct AttemptResult {
   Outcome outcome = Outcome::kSaved;
   String message;
-  int writer = 0;  // The process that goes on writing the image, if the save is in the background.
+  int writer = 0;  // The pid of the background writer, or 0 if the save is not in the background.
   Vector<LostWrite> lost_writes;  // For the members to report when the job closes those files.
 
   template <class V>

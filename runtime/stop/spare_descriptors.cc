@@ -19,8 +19,10 @@ int count_free_numbers(int limit) {
   return free;
 }
 
-// Closing any descriptor of a file releases the process's POSIX locks on it, and closing a
-// directory ends its F_NOTIFY watch. The saver may have to replace a socket under its number.
+// Setting a descriptor aside closes it in the job's table, which rules out three kinds of file.
+// Closing any descriptor of a locked file releases the process's POSIX locks on it. Closing a
+// directory ends its F_NOTIFY watch. A socket must keep its number, since the saver may have to put
+// another socket there.
 bool can_be_set_aside(int fd) {
   FileStatus status{};
   flock lock{.l_type = F_WRLCK, .l_whence = SEEK_SET};
@@ -75,7 +77,8 @@ SpareDescriptors::~SpareDescriptors() {
       sleep_for(kMillisecond);
     }
   }
-  // The holder's table would be closed only after the job runs again.
+  // Close the holder thread's copies now. If they were left to its exit, they could stay open after
+  // the job runs again.
   if (listener_ >= 0) holder_.run([] { close_all_except({}); });
   sys(SYS_prlimit64, 0, RLIMIT_NOFILE, &jobs_limit_, nullptr);
 }

@@ -21,6 +21,7 @@ constexpr int64_t kRecountInterval = kMillisecond;
 
 // The head of the list of stopped threads while more may join it, and otherwise null.
 CR_CLEARED_IN_CHILD std::atomic<StoppedThread*> stopped_threads = nullptr;
+// How many of the threads that were asked to stop have yet to react.
 FutexWord answers_due = 0;
 const ThreadTask* current_task = nullptr;
 FutexWord tasks_running = 0;
@@ -49,7 +50,7 @@ void run_tasks_until_released(StoppedThread& self) {
 }
 
 // Once told to leave, the thread may reuse its stack before it is woken. That is harmless: futex
-// waiters must expect to wake for nothing.
+// waiters must expect spurious wake-ups.
 void command_thread(StoppedThread& thread, Command command) {
   thread.command = command;
   futex_wake_all(thread.command);
@@ -61,6 +62,7 @@ void await_tasks() {
 
 size_t count_threads() {
   const Result<FileStatus> status = status_of("/proc/self/task");
+  // The directory has one link for each thread, and two of its own.
   return status.ok() ? status->st_nlink - 2 : 0;
 }
 
@@ -159,6 +161,7 @@ InHandler::~InHandler() {
 
 bool park_if_asked(ucontext_t& frame) {
   if (stopped_threads == nullptr) return false;
+  // A thread must not stop inside the vDSO. It runs on, and is asked again.
   if (is_in_vdso(interrupted_at(frame))) {
     answer();
     return true;
@@ -169,6 +172,7 @@ bool park_if_asked(ucontext_t& frame) {
     answer();
     run_tasks_until_released(self);
   });
+  // After a restart, the thread waits again, so that adopt_new_run() can give it tasks.
   if (resumed != nullptr) run_tasks_until_released(self);
   return true;
 }

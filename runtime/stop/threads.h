@@ -26,7 +26,7 @@ struct StoppedThread {
   ThreadSettings settings;
   KernelMemoryPolicy memory_policy;
   const SeccompFilter* seccomp_filter;
-  uint64_t resume_argument = 0;
+  uint64_t resume_argument = 0;  // See run_resumable().
   StoppedThread* next = nullptr;
   FutexWord command{0};
 };
@@ -51,12 +51,13 @@ inline constexpr int64_t kGraceUnderLoad = 2 * kSecond;
 // If another thread is stopping the process, waits here until it is released and returns true.
 bool park_if_asked(ucontext_t& frame);
 
-// Waits until another thread has begun to stop the process, for at most kGraceUnderLoad. It is for
-// the threads of a suspended process, which must not run when the saver continues it.
+// Waits until another thread has begun to stop the process, for at most kGraceUnderLoad. This is
+// for the threads of a process that job control had stopped. They must not run the job's code when
+// the saver continues that process.
 void await_stopping_thread();
 
-// Stops the other threads, and links them into a list behind `self`. Those that have stopped stay
-// so until they are released, even after a failure.
+// Stops the other threads, and links them into a list behind `self`. Threads that have stopped stay
+// stopped until they are released, even after a failure.
 Status stop_other_threads(StoppedThread& self, int64_t timeout);
 void release_other_threads(StoppedThread& self);
 

@@ -14,7 +14,8 @@ namespace {
 constexpr uint64_t kWhenUnlimited = 256 * kMiB;
 
 constexpr uint64_t kForAnyProcess = 512 * kKiB;
-// A mapping is held as text, parsed, described and encoded, in lists that double as they grow.
+// The memory that is needed for each byte of /proc/PID/maps. A mapping is held as text, parsed,
+// described and encoded, in lists that double as they grow.
 constexpr uint64_t kPerByteOfMaps = 80;
 constexpr uint64_t kPerByteOfRunState = 64;
 constexpr uint64_t kPerThread = 4 * kKiB;

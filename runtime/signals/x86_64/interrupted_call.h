@@ -27,7 +27,8 @@ inline bool will_restart_call(const ucontext_t& frame) {
   return registers[REG_RCX] == registers[REG_RIP] + 2;
 }
 
-// The frame no longer has the call's number, but no other call takes these arguments.
+// The frame no longer has the call's number, so the call is recognised by its arguments. No other
+// call takes these.
 inline bool is_futex_wait_until_monotonic_time(const ucontext_t& frame) {
   const greg_t* registers = frame.uc_mcontext.gregs;
   return (static_cast<int>(registers[REG_RSI]) & ~FUTEX_PRIVATE_FLAG) == FUTEX_WAIT_BITSET &&
@@ -35,7 +36,8 @@ inline bool is_futex_wait_until_monotonic_time(const ucontext_t& frame) {
          registers[REG_R10] != 0;
 }
 
-// Also judged by the arguments. A plain FUTEX_WAIT is 0, which proves nothing.
+// This too goes by the arguments. A plain FUTEX_WAIT is not recognised, because its value is 0,
+// which any call might have as an argument.
 inline bool is_futex_wait(const ucontext_t& frame) {
   const auto operation = static_cast<int>(frame.uc_mcontext.gregs[REG_RSI]);
   return operation == FUTEX_WAIT_PRIVATE || (operation & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET;

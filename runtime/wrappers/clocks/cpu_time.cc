@@ -37,7 +37,8 @@ CR_THREAD_LOCAL ThreadClockState thread_offsets;
 
 ProcessClocks process_at_stop;
 
-// In memory of its own, which is part of later images.
+// The CPU time that each child had used before the restart. The array has a mapping of its own, so
+// that it is part of later images.
 CR_CLEARED_IN_CHILD std::span<EarlierChildUsage> earlier_children;
 CR_CLEARED_IN_CHILD Mutex children_mutex;
 

@@ -96,6 +96,8 @@ void serve_timer(TimerThread& timer, const pthread_attr_t& attributes) {
     timer.copied = 0;
     if (create_thread(&thread, &attributes, notify, &timer) == 0) await(timer.copied);
   }
+  // `timer` is on this thread's stack, so the thread must not end while stop_timer_helper() still
+  // uses it.
   const LockGuard until_deleter_is_done(list_mutex);
 }
 
@@ -153,6 +155,7 @@ CR_WRAPPER int timer_create(clockid_t clock, sigevent* event, timer_t* timer) {
   const bool by_thread = event != nullptr && event->sigev_notify == SIGEV_THREAD;
   if (!by_thread || !ids_have_changed) {
     const int result = create_timer(clock, event, timer);
+    // A restart during the call may have changed the ids and so have caused the failure.
     if (result == 0 || !by_thread || !ids_have_changed) return result;
   }
   return create_timer_with_helper(clock, event, timer);

@@ -168,6 +168,8 @@ int start_program(const char* name, FunctionRef<ProgramKind()> find_kind, char* 
 
   change_signal_mask(SIG_BLOCK, blocked_signals);
   const SignalSet wanted = options.mask.value_or(control_blocked.previous());
+  // take_unblock_variable(), in runtime/startup/start.cc, reads these three fields in the new
+  // program.
   StackText<64> unblock;
   unblock.add(kUnblockVariable).add("=").add_number(kControl | (blocked_signals & ~wanted), 16);
   unblock.add(":").add_number(has_runtime ? ignored : 0, 16);

@@ -19,8 +19,8 @@ int setting_mode(PathArgument file, Function function, Args... args) {
       change_attribute(file, journal::kModeSet, [&] { return function(args...); }));
 }
 
-// The user namespace of a restart maps only the user's own ids, and the kernel refuses any other
-// with EINVAL. `cp -p` and tar then go on without a word.
+// The user namespace of a restart maps only the user's own ids, and the kernel refuses any other id
+// with EINVAL. `cp -p` and tar ignore that error, so the wrapper warns of it.
 template <class Function, class... Args>
 int setting_owner(PathArgument file, Function function, Args... args) {
   const int result = setting_mode(file, function, args...);

@@ -1,6 +1,5 @@
 // Wrappers of the calls that close or replace a descriptor, whose number may then refer to another
-// file. The wrappers of dup(), dup2() and dup3() are in
-// ../waits/runtime/wrappers/waits/duplicates.cc.
+// file. The wrappers of dup(), dup2() and dup3() are in ../waits/duplicates.cc.
 #include <unistd.h>
 
 #include <cstdarg>

@@ -38,6 +38,8 @@ bool has_known_layout() {
   return is_known;
 }
 
+// Records each action in `rest` that creates or truncates a file, and then calls `spawn`. It
+// recurses, so that every OpenChange stays alive until the spawn has returned.
 int spawn_after(std::span<const SpawnAction> rest, int directory, FunctionRef<int()> spawn) {
   for (; !rest.empty(); rest = rest.subspan(1)) {
     const SpawnAction& action = rest[0];

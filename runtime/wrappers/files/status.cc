@@ -22,6 +22,8 @@ int as_job_sees_it(int result, struct stat* status) {
   return result;
 }
 
+// Before glibc 2.33, libc exports no fstatat() or fstat(). CR_NEXT then fails with ENOSYS, and this
+// function and stat_descriptor() make the system call themselves.
 int stat_real_path(int directory, const char* path, struct stat* status, int flags) {
   const int saved_errno = errno;
   const int result = CR_NEXT(fstatat, kSinceGlibc33)(directory, path, status, flags);

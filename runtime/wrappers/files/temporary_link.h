@@ -1,6 +1,6 @@
-// The job's $TMPDIR may be a symbolic link that ckpt has made, as moved_directories.h explains.
-// Calls that would act on the link itself are redirected to the directory, so that the job can
-// stat, remove and rename its $TMPDIR.
+// The job's $TMPDIR may be a symbolic link that ckpt has made, as
+// ckpt/state/paths/moved_directories.h explains. Calls that would act on the link itself are
+// redirected to the directory, so that the job can stat, remove and rename its $TMPDIR.
 #pragma once
 
 #include <cstring>

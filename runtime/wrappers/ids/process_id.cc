@@ -9,7 +9,7 @@ using namespace cr;
 
 CR_WRAPPER pid_t getpid() noexcept {
   const pid_t pid = CR_NEXT(getpid)();
-  // job.pid is another's in a child of vfork() or of a raw fork.
+  // In a child of vfork() or of a raw fork, job.pid is still the parent's id.
   if (pid == job.pid) note_own_pid_given(pid);
   return pid;
 }

@@ -1,6 +1,5 @@
-// Wrappers of the calls that send signals. They tell the supervisor when the job sends a trigger
-// signal to its own processes, so that the signal keeps its ordinary meaning and causes no
-// eviction.
+// Wrappers of the calls that send signals. They tell the keeper when the job sends a trigger signal
+// to its own processes, so that the signal keeps its ordinary meaning and causes no eviction.
 #include <unistd.h>
 
 #include <csignal>
@@ -23,7 +22,7 @@ int send_as_member(pid_t target, int signal, Send send) {
   }
   note_sent_trigger(signal);
   // Keep checkpoints out between the announcement and the signal. A restart in between would bring
-  // a new supervisor that has not had the announcement.
+  // a new keeper that has not had the announcement.
   const SignalsBlocked blocked;
   announce_signal_sender(job.membership.supervisor);
   return send();

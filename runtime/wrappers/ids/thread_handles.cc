@@ -59,9 +59,9 @@ long transfer_name(int tid, long call, int access, const char* name, size_t size
 
 int cancel(pthread_t thread) { return CR_NEXT(pthread_cancel, kInPthread)(thread); }
 
-// glibc would signal, and so cancel, the other thread whose kernel id equals the target's cached
-// id. So call glibc from a task that shares everything with the caller except its pid: tgkill()
-// then finds no thread.
+// Cancels a thread whose cached id is now the kernel id of another thread. glibc would signal, and
+// so cancel, that other thread. So call glibc from a task that shares everything with the caller
+// except its pid: tgkill() then finds no thread.
 int cancel_from_outside(pthread_t thread) {
   constexpr size_t kStackSize = 256 << 10;  // glibc may load its unwinder.
   const long stack = map_anonymous(kStackSize);

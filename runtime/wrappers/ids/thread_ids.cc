@@ -96,6 +96,8 @@ int register_cpu_clock(pthread_t thread, int id) {
 int current_pid(int pid) {
   if (pid <= 0 || pid != first_pid || pid == own_pid() || pid == sys(SYS_getppid)) return pid;
   siginfo_t unused;
+  // If the caller's parent or one of its children has that id now, the id is taken to mean that
+  // process.
   const bool is_child =
       sys(SYS_waitid, P_PID, pid, &unused, WEXITED | WNOHANG | WNOWAIT | __WALL, nullptr) == 0;
   return is_child ? pid : first_pid_now;

@@ -1,6 +1,6 @@
-// Warns, once, when SO_PEERCRED gives a resumed job the wrong process. The kernel records a Unix
-// socket's peer at connection time, and after a restart it is the keeper, with pid 1, that has
-// connected the sockets.
+// The wrapper of getsockopt(). It warns, once, when SO_PEERCRED gives a resumed job the wrong
+// process. The kernel records a Unix socket's peer at connection time, and after a restart it is
+// the keeper, with pid 1, that has connected the sockets.
 #include <sys/socket.h>
 
 #include "ckpt/protocol/supervisor_link.h"

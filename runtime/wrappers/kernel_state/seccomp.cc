@@ -132,7 +132,8 @@ long reinstall_filters(const SeccompFilter* installed, const SeccompFilter* newe
     const SeccompFilter* next = newest;
     while (next->previous != installed) next = next->previous;
     const sock_fprog program{next->length, const_cast<sock_filter*>(next->program)};
-    // Use the job's own system call if possible, since an earlier filter may forbid the other one.
+    // Use the job's own system call if possible, since an earlier filter may allow only one of
+    // prctl() and seccomp().
     const long result = next->by_prctl && !in_all_threads
                             ? sys(SYS_prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program)
                             : sys(SYS_seccomp, SECCOMP_SET_MODE_FILTER,

@@ -14,7 +14,7 @@ namespace {
 int noted(IpcType type, int id) {
   constexpr auto kFirst = static_cast<uint32_t>(SupervisorQuery::Kind::kGotSystemVMemory);
   const auto kind = static_cast<SupervisorQuery::Kind>(kFirst + static_cast<uint32_t>(type));
-  // The keeper remembers the id for the case that this process has exited by the next checkpoint.
+  // The keeper remembers the id in case this process has exited by the next checkpoint.
   if (note_system_v_id(type, id)) tell_keeper(job.membership.supervisor, kind, id);
   return id;
 }

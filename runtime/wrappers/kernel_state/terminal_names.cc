@@ -1,5 +1,5 @@
 // Wraps the calls that tell a job the name of a pseudo-terminal. A restart cannot choose that name,
-// so it warns a job that may remember one.
+// so ckpt warns a job that may remember one; see runtime/core/remembered_names.h.
 #include <unistd.h>
 
 #include <cstdlib>

@@ -1,4 +1,5 @@
-// Wrappers of the calls that duplicate a descriptor or open a stream on it.
+// Wrappers of the calls that duplicate a descriptor or open a stream on it. They note the use of an
+// inherited pipe, and clear the journal's cache entry for the new descriptor.
 #include <unistd.h>
 
 #include <cstdio>

@@ -1,4 +1,5 @@
-// Wrappers of the waits for semaphores, System V messages and asynchronous requests.
+// Wrappers of the waits for semaphores, System V messages and asynchronous requests. They repeat a
+// wait that one of ckpt's signals has interrupted; see retry.h.
 #include <aio.h>
 #include <netdb.h>
 #include <semaphore.h>

@@ -1,4 +1,6 @@
-// Wrappers of poll(), select() and epoll_wait(), and of their variants.
+// Wrappers of poll(), select() and epoll_wait(), and of their variants. They repeat a wait that one
+// of ckpt's signals has interrupted (retry.h), and hide a signalfd that is ready only because of a
+// trigger (signalfd_filter.h).
 #include <alloca.h>
 #include <poll.h>
 #include <sys/epoll.h>

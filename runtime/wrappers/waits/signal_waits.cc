@@ -1,4 +1,5 @@
-// Wrappers of the calls that wait for signals.
+// Wrappers of the calls that wait for signals. They repeat a wait that one of ckpt's signals has
+// interrupted, and turn a trigger from outside into a request instead of returning it to the job.
 #include <unistd.h>
 
 #include "runtime/signals/triggers.h"

@@ -31,6 +31,8 @@ void note_epoll_change(int epoll, int operation, int fd, const epoll_event* even
   }
 }
 
+// Whether the event is for a signalfd that is no longer readable, because its trigger has been
+// taken away.
 bool is_stale(int epoll, const epoll_event& event) {
   for (EpollWatch& watch : epoll_watches) {
     if (watch.epoll != epoll || watch.event.data.u64 != event.data.u64) continue;

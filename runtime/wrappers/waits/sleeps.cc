@@ -1,5 +1,6 @@
-// Wrappers of sleep() and related calls. Inside glibc they call each other directly, so each needs
-// its own wrapper.
+// Wrappers of sleep() and related calls, which sleep on for the time that is left after one of
+// ckpt's signals. Inside glibc these functions call each other directly, so each needs its own
+// wrapper.
 #include <unistd.h>
 
 #include "runtime/wrappers/clocks/cpu_time.h"

@@ -58,8 +58,9 @@ ssize_t transfer_on_socket(int fd, Direction direction, int flags, Pieces pieces
 }
 
 // If both ends of a connection over IPv6 are in TIME_WAIT, a restart has no way to end that state,
-// and could not bind the listener's port for a minute. With SO_REUSEADDR the state is no obstacle.
-// For IPv4, see clear_time_wait().
+// and could not bind the listener's port for a minute. So SO_REUSEADDR is set on the accepted
+// socket, which makes the state no obstacle. For IPv4, see clear_time_wait() in
+// ckpt/state/sockets/tcp/tcp_table.h.
 int free_port_after_close(int accepted) {
   sockaddr_in6 local{};
   socklen_t size = sizeof local;

@@ -1,4 +1,5 @@
-// Wrappers of read(), write() and related calls. The calls for sockets only are in socket_waits.cc.
+// Wrappers of read(), write() and related calls. transfers.h explains why they are wrapped. The
+// calls that work only on sockets are in socket_waits.cc.
 #include "runtime/wrappers/waits/transfers.h"
 
 #include <sys/random.h>
@@ -58,6 +59,7 @@ CR_WRAPPER ssize_t __read_chk(int fd, void* data, size_t size, size_t room) {
 }
 
 CR_WRAPPER ssize_t readv(int fd, const iovec* pieces, int count) {
+  // A signalfd is read into the first buffer only, so that its triggers can be filtered out.
   if (may_have_signalfd && count > 0 && is_signalfd(fd) &&
       pieces[0].iov_len >= sizeof(signalfd_siginfo)) {
     return read_descriptor(fd, pieces[0].iov_base, pieces[0].iov_len);
