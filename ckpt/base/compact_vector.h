@@ -1,5 +1,6 @@
-// CompactVector is a Vector that takes only one pointer while it is empty. It is for the lists in
-// a record of which a job can have tens of thousands, and which are empty in nearly all of them.
+// CompactVector is a Vector that takes only one pointer while it is empty. It is meant for a list
+// that is nearly always empty, in a record such as Mapping, of which a job can have tens of
+// thousands.
 #pragma once
 
 #include <algorithm>

@@ -10,6 +10,7 @@
 
 namespace cr {
 
+// ckpt's own exit statuses.
 inline constexpr int kExitEvicted = 85;
 inline constexpr int kExitWrongHost = 86;
 inline constexpr int kExitFailed = 125;

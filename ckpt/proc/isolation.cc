@@ -15,7 +15,7 @@ struct NamespaceLink {
   Text description;
 };
 
-// The user namespace is last, since it is usually made only for the sake of another.
+// The user namespace is last, since it is usually made only in order to create another namespace.
 constexpr NamespaceLink kNamespaces[] = {{"mnt", "a mount"},     {"net", "a network"},
                                          {"pid", "a pid"},       {"pid_for_children", "a pid"},
                                          {"ipc", "an IPC"},      {"uts", "a UTS"},

@@ -1,6 +1,6 @@
 // Reads and compares what isolates a thread from the rest of the host: its namespaces, root
 // directory, credentials, seccomp filters and control groups. A restart cannot restore these, and
-// gives every process those of the restarter.
+// gives every process the isolation of the command that restarts the job.
 #pragma once
 
 #include "ckpt/base/result.h"

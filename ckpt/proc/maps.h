@@ -20,7 +20,8 @@ struct MapsEntry {
   // From smaps only.
   uint64_t resident = 0;  // Includes hugetlb pages, which smaps lists separately.
   uint64_t anonymous = 0;
-  uint64_t shared_pages = 0;  // The resident bytes that another mapping has too.
+  // The resident bytes that another mapping, usually of another process, maps too.
+  uint64_t shared_pages = 0;
   uint64_t swapped = 0;
   uint64_t protection_key = 0;
   Text vm_flags;

@@ -33,6 +33,7 @@ long apply_to_usable_nodes(const MemoryPolicy& policy, Apply apply) {
   const long result =
       forced("other-numa-nodes") && !policy.nodes.empty() ? -EINVAL : apply(mask_of(policy.nodes));
   if (result != -EINVAL) return result;
+  // The caller may use none of the policy's nodes, so wrap them around the allowed nodes.
   const CompactVector<uint32_t> allowed =
       to_memory_policy(read_policy(0, MPOL_F_MEMS_ALLOWED)).nodes;
   if (allowed.empty()) return result;

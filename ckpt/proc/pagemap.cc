@@ -30,6 +30,8 @@ constexpr uint64_t kEntryExclusive = 1ULL << 56;
 constexpr uint64_t kEntryGuard = 1ULL << 58, kEntryFile = 1ULL << 61;
 constexpr uint64_t kEntrySwapped = 1ULL << 62, kEntryPresent = 1ULL << 63;
 
+// Runs PAGEMAP_SCAN for the pages that are present or swapped, and in none of the `unwanted`
+// categories. Returns nothing if the kernel lacks the ioctl or a category in `reported`.
 std::optional<PrivatePages> scan(int pagemap, Range range, uint64_t unwanted, uint64_t reported) {
   PrivatePages pages;
   ScanRegion found[256];
@@ -85,6 +87,7 @@ Result<PrivatePages> read_entries(int pagemap, Range range) {
 Result<PrivatePages> find_private_pages(int pagemap, Range range, PageSearchHints hints) {
   if (!forced("no-pagemap-scan")) {
     const uint64_t not_own = kIsZeroPage | (hints.maps_a_file ? kIsFile : 0);
+    // A kernel that does not know kIsGuard rejects the request, so try again without that category.
     for (uint64_t reported : {kIsGuard, uint64_t{0}}) {
       if (std::optional<PrivatePages> pages = scan(pagemap, range, not_own, reported))
         return std::move(*pages);

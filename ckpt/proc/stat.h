@@ -23,7 +23,7 @@ struct ProcessStat {
   int exit_signal = 0;
   int wait_status = 0;
 
-  // A process whose first thread has exited is listed as a zombie while the others run on.
+  // A process whose first thread has exited is listed as a zombie while its other threads run on.
   bool has_ended() const { return (state == 'Z' || state == 'X') && thread_count <= 1; }
 };
 

@@ -3,8 +3,9 @@
 //   template <class V> void fields(V& v) { v(1, "path", path); v(2, "size", size); }
 //
 // A field is an integer, a bool, an enum, a String, Bytes, another record, or a Vector of those.
-// Its number is part of the format and is never reused. A field that is absent keeps the value that
-// the record gives it, and an unknown one is skipped. docs/image-format.md has the bytes.
+// The field's number, or tag, is part of the format and is never reused. When a record is decoded,
+// an absent field keeps its default value, and an unknown field is skipped. docs/image-format.md
+// has the bytes.
 #pragma once
 
 #include <algorithm>
@@ -144,8 +145,8 @@ Bytes encode(const Record& record) {
 }
 
 // Limits the memory of a decoded record to a multiple of its encoded size. In a damaged image, two
-// bytes can stand for an empty record of hundreds. A valid record contains every field, and so
-// never grows by more than this factor.
+// bytes can stand for an empty record that takes hundreds of bytes in memory. A valid record
+// contains every field, and so never grows by more than this factor.
 inline constexpr uint64_t kMaxGrowthInDecoding = 32;
 inline constexpr uint64_t kMaxDecodedRecordSize = uint64_t{1} << 30;
 

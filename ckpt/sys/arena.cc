@@ -49,9 +49,10 @@ class Arena {
     first = new (block) FreeBlock{first};
   }
 
-  // The free lists run through the discarded pages, so their blocks are not used again. Larger
-  // blocks were discarded when they were freed. Only the start of the first region is searched,
-  // which is all that a process uses unless it is huge.
+  // Gives the pages that hold only free blocks back to the kernel. The links of the free lists lie
+  // in those pages, so the lists are emptied and their blocks are not used again. Blocks above
+  // kMinSizeToDiscard were discarded when they were freed. Only the first 16 MiB of the first
+  // region are searched, which is all that a process uses unless it is huge.
   void discard_free_pages() {
     const LockGuard locked(mutex_);
     if (region_count_ == 0) return;

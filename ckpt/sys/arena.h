@@ -1,6 +1,8 @@
 // Controls the arena, which is the allocator of the runtime. Arena memory is not part of the job:
 // it is left out of images, and all of it is unmapped when a checkpoint ends. Nothing that outlives
-// a checkpoint may point into the arena.
+// a checkpoint may point into the arena. There are two arenas: a helper process that shares the
+// job's address space, such as the saver, allocates from the second. The job can then go on even if
+// the helper runs out of memory or is killed.
 #pragma once
 
 #include "ckpt/base/range.h"
@@ -8,9 +10,7 @@
 namespace cr {
 
 // Maps at least `size` bytes in advance, so that allocations up to that total cannot fail. Returns
-// false if the kernel refuses. A helper process that shares the caller's address
-// space allocates from a second arena. The caller can then go on even if the helper runs out of
-// memory or is killed.
+// false if the kernel refuses.
 bool reserve_arena(size_t size);
 
 // The address ranges of both arenas. No helper process may allocate during the call.

@@ -31,7 +31,8 @@ void use_as_channel(int fd, FunctionRef<void(const Channel&)> use) {
 size_t descriptor_batch_size() { return std::clamp<uint64_t>(descriptor_limit() / 16, 2, 64); }
 
 int lasting_descriptor_limit() {
-  // An older runtime sends Channel::kMaxDescriptors at once.
+  // Leave room for a whole message from a member. An older runtime sends Channel::kMaxDescriptors
+  // descriptors at once.
   constexpr uint64_t kKeptFree = 384;
   const uint64_t limit = descriptor_limit();
   if (forced("store-descriptors")) return 0;
@@ -50,7 +51,8 @@ StoredFd::~StoredFd() {
 
 DescriptorStore::~DescriptorStore() {
   for (Holder* holder : holders_) {
-    // A thread's table is closed only after the thread has been seen to exit.
+    // Close the descriptors now. The kernel closes an exiting thread's table only after the thread
+    // has been seen to exit.
     holder->thread.run([] { close_all_except({}); });
     holder->~Holder();
     deallocate(holder, sizeof(Holder));

@@ -8,7 +8,8 @@
 
 namespace cr {
 
-// How many descriptors to take on in one step, such as one message, under the caller's limit.
+// How many descriptors the caller can afford to open or receive in one step, such as one message,
+// under its `ulimit -n`.
 size_t descriptor_batch_size();
 
 // The descriptors below this number may stay in the caller's table. The rest of the table is kept
@@ -28,23 +29,27 @@ class DescriptorStore {
 
   // Whether the store has threads. A fork of the caller then lacks the stored descriptors.
   bool is_in_use() const { return !holders_.empty(); }
-  // Fails if a fetch has ever failed. The FdRef then gave a number that is not open.
+  // Fails if the store has ever been unable to fetch a descriptor. The FdRef that asked for the
+  // descriptor was then converted to a number that is not open.
   Status status() const { return status_; }
 
  private:
   friend class FdRef;
   friend class StoredFd;
 
+  // A thread whose descriptor table holds stored descriptors. This is unrelated to cr::Holder.
   struct Holder {
     Channel channel;
     int own_end = -1;  // The other end of `channel`, in the thread's table.
     uint64_t count = 0;
     TaskThread thread;
   };
+  // Where a stored descriptor is: its thread, and its number in that thread's table.
   struct Place {
     Holder* holder;
     int number;
   };
+  // A copy of a stored descriptor in the caller's table. `place` is an index into `places_`.
   struct Fetched {
     int place = -1;
     Fd copy;

@@ -1,5 +1,6 @@
-// Switches with which tests make ckpt take the paths that this host would not:
-// CKPT_FORCE=no-pagemap-scan,no-userns. They hold for one run, and are not saved in its images.
+// Switches that let tests force the fallbacks and failures which ckpt would not meet on this host,
+// as in CKPT_FORCE=no-pagemap-scan,no-userns. The switches hold for one run, and are not saved in
+// images.
 #pragma once
 
 #include <algorithm>

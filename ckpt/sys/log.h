@@ -11,8 +11,8 @@ enum class LogLevel : uint8_t { kQuiet, kInfo, kDebug };
 void set_log_level(LogLevel level);
 LogLevel log_level();
 
-// Where this process's messages go. A helper process sends its own to the stderr of the command
-// that started the job.
+// The descriptor to which this process writes its messages. A helper process such as the saver has
+// a separate setting, and writes to the stderr of the command that started the job.
 void set_log_descriptor(int fd);
 int log_descriptor();
 

@@ -41,8 +41,8 @@ class Pages {
   Range range_;
 };
 
-// Replaces the pages of each whole huge page within `range` that has any. This needs Linux 6.1, and
-// leaves no flag on the mapping.
+// Turns each aligned huge page within `range` that holds at least one small page into a real huge
+// page. This needs Linux 6.1, and leaves no flag on the mapping.
 inline long collapse_to_huge_pages(Range range) {
   constexpr int kCollapse = 25;  // MADV_COLLAPSE
   const Range whole{round_up(range.start, kHugePageSize), round_down(range.end, kHugePageSize)};

@@ -8,8 +8,8 @@
 
 namespace cr {
 
-// The process that owns the memory while it has a saver. At other times this is 0 and
-// there are no helpers, which spares a getpid() at each use.
+// The leader's process id while the leader has a saver. At other times this is 0 and there are no
+// helpers, which spares a getpid() at each use.
 inline int memory_owner = 0;
 // The saver's own stack. Code that runs there needs no getpid() either.
 inline Range helper_stack;

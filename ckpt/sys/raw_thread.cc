@@ -18,8 +18,8 @@ Status RawThread::start(int (*entry)(void*), void* argument, uint64_t stack_top,
 RawThread::~RawThread() {
   if (tid_ <= 0) return;
   while (const uint32_t tid = running_.load()) futex_wait(running_, tid);
-  // The kernel clears the tid word early in the thread's exit, when unshare() would still count
-  // the thread. So wait until its id is gone too.
+  // The kernel clears the tid word early in the thread's exit. The process still counts as
+  // multithreaded then, so unshare() would fail. So wait until the thread's id is gone too.
   while (sys(SYS_tgkill, own_pid(), tid_, 0) == 0) sleep_for(10 * kMicrosecond);
   // The thread loses its id and leaves the thread group in one critical section of the kernel's
   // signal lock. rt_sigpending takes that lock, and so returns only when both have happened.

@@ -1,5 +1,7 @@
 // Compresses and decompresses the data of one block. Both classes work in a workspace that the
-// caller provides, and each object serves one thread. docs/image-format.md describes the codecs.
+// caller provides, and each object serves one thread. docs/image-format.md describes the codecs,
+// and simd_ops.h the byte planes of Codec::kSplit. A plane is "noisy" if it looks random, and is
+// then stored uncompressed.
 #pragma once
 
 #include "ckpt/image/format/format.h"

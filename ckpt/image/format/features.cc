@@ -19,6 +19,7 @@ struct NamedFeature {
   }
 };
 
+// These bytes are appended to the encoded Snapshot, so the tag must not be one that Snapshot uses.
 struct FeatureNames {
   Vector<NamedFeature> features;
 

@@ -1,5 +1,5 @@
 // The features that an image can require of the ckpt that reads it. The header has one bit for
-// each, and the record has their names, so that an older ckpt can say which one it lacks.
+// each, and the record has their names, so that an older ckpt can say which feature it lacks.
 #pragma once
 
 #include "ckpt/base/result.h"
@@ -19,7 +19,7 @@ constexpr FeatureSet feature_bit(Feature feature) {
 
 FeatureSet known_features();
 
-// Encodes the names of `features`. The writer appends the result to the image's record.
+// Encodes the names of `features`. ImageWriter appends the result to the image's record.
 Bytes encode_feature_names(FeatureSet features);
 
 // The error for an image that requires `unknown` features. `record` supplies their names, and may

@@ -31,13 +31,15 @@ struct Header {
   char magic[8] = {};
   uint32_t version = 0;
   int32_t compression = 0;
+  // 1 after a full save, and one more after each incremental save.
   uint64_t generation = 0;
   uint64_t tables_position = 0;
   uint32_t content_count = 0;  // Includes the record, which is the last content.
   uint32_t block_count = 0;
   uint64_t contents_checksum = 0;
   uint64_t blocks_checksum = 0;
-  int64_t file_mtime = 0;  // The modification time that the writer gave the file.
+  // The modification time that the save gave the file.
+  int64_t file_mtime = 0;
   // In version 1 the next three fields are zero. That version was only written on x86-64, with
   // pages of 4 KiB.
   FeatureSet required_features = 0;

@@ -9,8 +9,8 @@ namespace cr::storage {
 class Appender {
  public:
   // `end` is the size of the file, and is kept up to date. `direct` is the same file opened with
-  // O_DIRECT; if it is not valid, writes go through the page cache, with about `most_dirty` bytes
-  // under way.
+  // O_DIRECT; if it is not valid, writes go through the page cache, and about `most_dirty` bytes
+  // may be dirty at a time.
   Appender(int fd, Fd direct, uint64_t& end, uint64_t most_dirty) {
     if (direct.valid()) {
       direct_.emplace(fd, std::move(direct), end);

@@ -15,7 +15,8 @@ namespace {
 constexpr uint64_t kStepsUnderWay = 8;
 constexpr uint64_t kLeastWritebackStep = 128 * kKiB;
 constexpr uint64_t kSyncStep = 32 * kMiB;
-// A disk that takes this long for each step is always busy, so more syncs would only add seeks.
+// A disk that takes this long to sync kSyncStep bytes is always busy, so more syncs would only add
+// seeks.
 constexpr int64_t kSlowSync = 200 * kMillisecond;
 constexpr unsigned kSlowSyncsToStop = 3;
 

@@ -42,6 +42,7 @@ WorkerError DirectAppender::append(std::span<uint8_t> bytes, uint64_t& position)
     if (pages.empty()) return {};
     reserve_space();
   }
+  // Move the bytes up, to make room for the partial page that the previous call left over.
   const size_t shift = position % kDirectAlignment;
   if (shift != 0) memmove(bytes.data() + shift, bytes.data(), bytes.size());
   memcpy(bytes.data(), carried, shift);

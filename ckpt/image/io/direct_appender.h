@@ -31,7 +31,8 @@ class DirectAppender {
 
   // The partial pages at the start and the end of the appended range go through the page cache.
   // They are held back until finish(), because the kernel fails a direct write that meets a dirty
-  // page.
+  // page. `head_` is the first of these partial pages: the range from the file's old end to the
+  // next page boundary.
   Range head_;
   uint8_t head_bytes_[kDirectAlignment];
   uint8_t tail_bytes_[kDirectAlignment] = {};

@@ -56,12 +56,12 @@ Result<String> find_target(String path) {
 }
 
 // Tries to take the lock. Some cluster file systems have no locks, and a save there goes on without
-// one.
+// the lock.
 bool is_locked_by_another(int fd) {
   return sys_retry(SYS_flock, fd, LOCK_EX | LOCK_NB) == -EWOULDBLOCK;
 }
 
-// Removes any file that has the temporary name, unless a running writer has locked it.
+// Removes any file that has the temporary name, unless a running save has locked it.
 Status remove_leftover(const String& path) {
   const auto status = status_of(path, AT_SYMLINK_NOFOLLOW);
   if (!status.ok()) return {};

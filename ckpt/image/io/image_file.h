@@ -20,7 +20,7 @@ void remove_unfinished_save(const String& path);
 
 class ImageFile {
  public:
-  // Creates and locks the temporary file. The lock also keeps other writers from appending to the
+  // Creates and locks the temporary file. The lock also keeps any other save from appending to the
   // image.
   static Result<ImageFile> open(const String& path);
 
@@ -53,8 +53,8 @@ class ImageFile {
   // False once the previous image has been removed, renamed or linked to.
   bool previous_is_in_place() const;
 
-  // Fills in the header's generation, time and checksum, and syncs the new image without making it
-  // count.
+  // Fills in the header's generation, time and checksum, and syncs the new image without replacing
+  // the previous image yet.
   Status prepare(Header& header, const SimdOps& simd);
   Status commit(const Header& header);
 
@@ -76,6 +76,8 @@ class ImageFile {
   uint64_t end_ = sizeof(Header);
   bool appending_ = false;
   bool has_tail_ = false;  // The previous image may be longer than its header says.
+  // If false, the file does not get the modification time that its header records, so the next save
+  // is a full one.
   bool trusted_ = true;
 };
 

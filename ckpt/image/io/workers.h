@@ -48,10 +48,12 @@ struct Workload {
   size_t tasks = 0;
   uint64_t bytes = 0;
   size_t memory_per_worker = 0;
-  unsigned waiting_threads = 0;      // Extra threads, for those that will be blocked on the disk.
+  // Threads to start beyond one for each CPU, because so many will be blocked on the disk.
+  unsigned waiting_threads = 0;
   uint64_t most_memory = 32 * kMiB;  // For all workers together. One worker runs in any case.
-  // Each worker's memory begins with a huge page. A direct transfer from small pages is split into
-  // hundreds of segments, which can make it three times slower.
+  // Whether the workers use direct I/O. Each worker's memory then begins with a huge page, because
+  // a direct transfer from small pages is split into hundreds of segments, which can make it three
+  // times slower.
   bool transfers_directly = false;
 };
 

@@ -21,8 +21,10 @@ struct Destination {
   // and this array has the origin of each page of the content. A page that has the right bytes
   // already is not written to, so it stays shared.
   PageOrigin* origins = nullptr;
+  // Whether load() records the pages that it loads in `origins`.
   bool updates_origins = false;
-  // With `origins`: offsets to leave as they are, sorted. They count from `skipped_start`.
+  // Used only with `origins`: the sorted ranges that load() must leave as they are. Adding
+  // `skipped_start` to a range gives its offsets in the content.
   std::span<const Range> skipped;
   uint64_t skipped_start = 0;
 };

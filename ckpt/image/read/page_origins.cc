@@ -7,8 +7,9 @@
 namespace cr::storage {
 namespace {
 
-// Calls `visit` with the bit of each of the block's pages, the page's index in the content, and
-// its origin. Blocks with the same data have the same position.
+// Calls `visit` with the bit of each of the block's pages, the page's index in the content, and its
+// origin. The origin is derived from the block's position in the file, which is the same for blocks
+// with the same data.
 template <class Visit>
 void for_each_page(const ContentEntry& content, const Block& block, Visit visit) {
   const uint64_t first = window_of(content, block.number).start / kPageSize;

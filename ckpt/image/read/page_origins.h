@@ -13,7 +13,8 @@ PageMask missing_pages(const ContentEntry& content, const Block& block, const De
 bool are_all_fresh(const ContentEntry& content, std::span<const Block> blocks,
                    const Destination& into);
 
-// Writes those of the block's missing pages whose bytes differ.
+// Copies each of the block's missing pages to the destination, unless the destination's page
+// already has the same bytes.
 WorkerError load_missing_pages(Unpacker& unpacker, const ContentEntry& content, const Block& block,
                                const Destination& into);
 

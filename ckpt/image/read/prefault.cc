@@ -11,7 +11,8 @@ namespace {
 constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, since Linux 5.14.
 constexpr int kMaxFailures = 8;
 
-// MADV_COLLAPSE ignores this setting, so ckpt checks it in order not to overrule the administrator.
+// MADV_COLLAPSE ignores the host's setting for transparent huge pages, so ckpt checks the setting
+// in order not to overrule the administrator.
 bool host_allows_huge_pages() {
   const auto setting = read_file("/sys/kernel/mm/transparent_hugepage/enabled");
   return setting.ok() && Text(*setting).find("[never]") == Text::npos && !forced("no-huge-pages");
@@ -33,9 +34,11 @@ bool Prefaulter::make_huge_page(uint64_t address) {
   return result == 0;
 }
 
-// A huge page is usually several times faster. But a hypervisor takes back large free blocks, and
-// must supply them again, while small pages come from fragments that it has left alone. Which is
-// faster thus changes even during a restart, so the slower way is still tried now and then.
+// Populates one aligned huge page's worth of memory, in whichever way has lately been faster. A
+// huge page is usually several times faster. But a hypervisor takes back a guest's large free
+// blocks and must supply them again, while small pages come from fragments that the hypervisor has
+// left alone. The faster way can thus change even during a restart, so the slower way is still
+// tried now and then.
 void Prefaulter::fill_huge_page_or_small_ones(uint64_t address) {
   constexpr unsigned kTrialInterval = 16;
   const bool is_trial = ++count_ % kTrialInterval == 0;

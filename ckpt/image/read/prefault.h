@@ -23,7 +23,8 @@ class Prefaulter {
   bool enabled_;
   // A failed attempt to get a huge page can take long, so the attempts stop after a few failures.
   std::atomic<int> failures_left_;
-  // Running means of the time that a huge page has taken, and its size in small pages.
+  // Running means of the time to populate kHugePageSize bytes: as one huge page, and as small
+  // pages.
   std::atomic<int64_t> huge_time_ = 0;
   std::atomic<int64_t> small_time_ = 0;
   std::atomic<unsigned> count_ = 0;

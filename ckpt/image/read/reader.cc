@@ -31,9 +31,9 @@ struct TaskGroup {
   uint64_t bytes = 0;
 };
 
-// Asks the kernel for all of the group's bytes at once. Its own read-ahead is confused by threads
-// that take turns, and a network file system is slow unless many requests are under way. The kernel
-// reads no more than its read-ahead size for one call, which is often 128 KiB.
+// Asks the kernel for all of the group's bytes at once. The kernel's own read-ahead is confused by
+// threads that take turns, and a network file system is slow unless many requests are under way.
+// The kernel reads no more than its read-ahead size for one call, which is often 128 KiB.
 void start_reading(int fd, const TaskGroup& group) {
   Range run;
   const auto request = [&] {
@@ -51,7 +51,7 @@ void start_reading(int fd, const TaskGroup& group) {
   request();
 }
 
-// The workers' buffers must fit under the memory limit beside what they load.
+// The workers' buffers must fit under the memory limit beside the memory that the workers load.
 uint64_t memory_for_workers(uint64_t bytes_to_load) {
   const uint64_t usual = Workload().most_memory;
   if (bytes_to_load < usual / 4) return usual;

@@ -12,8 +12,10 @@ namespace cr {
 
 struct ContentInfo {
   uint64_t size = 0;
-  uint64_t data_bytes = 0;    // The size without holes.
-  uint64_t stored_bytes = 0;  // The bytes that it takes in the image file.
+  uint64_t data_bytes = 0;  // The size without holes.
+  // The bytes that the content takes in the image file. A patched block counts at its unpatched
+  // size.
+  uint64_t stored_bytes = 0;
 };
 
 // The reader's threads and mappings exist only during a call.
@@ -34,7 +36,7 @@ class ImageReader {
   // 1 after a full save, and one more after each incremental one.
   uint64_t generation() const { return index_.header.generation; }
   ByteView record() const { return record_; }
-  // These free memory. After the second, the reader has no contents.
+  // Both functions free memory. After forget_contents(), the reader has no contents.
   void forget_record() { record_ = Bytes(); }
   void forget_contents() { index_ = {.header = {.content_count = 1}}; }
 

@@ -33,8 +33,9 @@ ptrdiff_t count_within(Range range, std::span<const Block> blocks) {
                        [&](const Block& block) { return range.contains(stored_range(block)); });
 }
 
-// Direct I/O pays only if this is true. The page cache is faster for blocks that several processes
-// share, and for blocks that many incremental saves have scattered.
+// Whether few blocks share their stored bytes, and most follow each other in the file. Direct I/O
+// pays only then. The page cache is faster for blocks that several processes share, and for blocks
+// that many incremental saves have scattered.
 bool are_read_once_and_in_order(std::span<const Block> blocks, uint64_t file_size) {
   uint64_t bytes = 0, end = 0;
   size_t count = 0, jumps = 0;

@@ -19,10 +19,11 @@ struct PreviousIndex {
   const Block* find(const Hash& hash) const { return table.find(blocks, hash); }
 };
 
-// A content that has been added to the writer, but not yet written.
+// A content that has been added to the ImageWriter, but not yet written.
 struct PendingContent {
   ContentSource source;
-  Bytes kept;  // Holds the source's bytes, if the writer owns them.
+  // Holds the source's bytes, if the ImageWriter owns them.
+  Bytes kept;
   ContentEntry entry;
   uint32_t first_block = 0;
 };
@@ -34,8 +35,10 @@ struct PendingImage {
   SimdOps simd;
   WriterOptions options;
   uint64_t most_memory = kUsualWriterMemory;
-  uint64_t room_in_memory = UINT64_MAX;  // What may still be added to an image on a tmpfs.
-  uint64_t distinct_bytes = UINT64_MAX;  // An estimate that leaves out shared pages' duplicates.
+  // The bytes that may still be added to an image on a tmpfs.
+  uint64_t room_in_memory = UINT64_MAX;
+  // See ImageWriter::expect_distinct_bytes().
+  uint64_t distinct_bytes = UINT64_MAX;
   bool keeps_in_cache = false;
   std::optional<PreviousIndex> previous_index;
 

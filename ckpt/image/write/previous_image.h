@@ -41,7 +41,7 @@ class BlockReuser {
   BlockReuser(PreviousImage& previous_image, std::span<uint8_t> workspace);
 
   // For an incremental save: points `block` at stored bytes with the same data in the previous
-  // image. Returns false if there are none, or if they are read back and found damaged.
+  // image. Returns false if there are no such bytes, or if they are read back and found damaged.
   bool share(Block& block, size_t ahead);
   // For an incremental save: finds an old block that has most of `data`. Returns the header of a
   // patch, which names that block and the pages that differ.

@@ -10,13 +10,13 @@ struct ContentSource {
   uint64_t size = 0;
   Vector<Range> extents;  // The offsets to read, sorted and disjoint. The rest are holes.
   // The content starts at offset `base` of this descriptor, which may be a /proc/PID/mem. If `fd`
-  // is -1, `base` is an address in the writer's own memory. The source must stay valid until the
-  // next flush() or commit().
+  // is -1, `base` is an address in the memory of the process that runs the ImageWriter. The source
+  // must stay valid until the next flush() or finish().
   int fd = -1;
   uint64_t base = 0;
 };
 
-// What the writer takes for its buffers and dirty pages, unless memory is short.
+// The memory that an ImageWriter takes for its buffers and dirty pages, unless memory is short.
 inline constexpr uint64_t kUsualWriterMemory = 64 * kMiB;
 
 inline constexpr int kCompressionAuto = -1;

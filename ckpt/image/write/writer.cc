@@ -82,7 +82,8 @@ bool ImageWriter::load_previous_index(uint64_t largest_size) {
       header->compression != image_.options.compression || end_of_image(*header) > largest_size) {
     return false;
   }
-  // Near the job's memory limit, a full save is better than none.
+  // Near the job's memory limit, skip a large index and make a full save, rather than risk running
+  // out of memory.
   if (tables_size(header->content_count, header->block_count) > image_.most_memory / 2 &&
       image_.most_memory < kUsualWriterMemory)
     return false;
@@ -120,13 +121,14 @@ Result<bool> ImageWriter::should_append(uint64_t file_size, bool last) {
   if (future_size > soft_limit(RLIMIT_FSIZE)) return false;
   const uint64_t appended = estimate.new_bytes + tables;
   const uint64_t free_space = file_.free_disk_space();
+  // Append if the disk has room for that but not for a full save.
   if (!fits_in(free_space, kept + appended) && fits_in(free_space, appended)) return true;
   if (estimate.new_bytes > kept) return false;
   if (!last) return true;
   // The file must not grow into the free space that a later compaction will need.
   if (fits_in(free_space, kept + appended) && !fits_in(free_space - appended, kept + appended))
     return false;
-  // commit() compacts a file that is twice the size of a full save. Staying under 7/4 makes that
+  // finish() compacts a file that is twice the size of a full save. Staying under 7/4 makes that
   // copy rare.
   return future_size < (kept + appended) * 7 / 4;
 }

@@ -1,5 +1,5 @@
-// ImageWriter writes an image. The previous image stays intact until the new one is on disk. The
-// writer chooses between a full and an incremental save; see docs/image-format.md.
+// ImageWriter writes an image. The previous image stays intact until the new one is on disk.
+// A save is either full or incremental; see docs/image-format.md.
 #pragma once
 
 #include "ckpt/base/result.h"
@@ -17,9 +17,9 @@ struct WriteTotals {
   bool incremental = false;
 };
 
-// The writer's threads exist only during a call, so the caller may fork between calls and go on in
-// the child. If the writer is destroyed without a commit, it leaves the previous image and no other
-// file.
+// The worker threads exist only during a call, so the caller may fork between calls and go on in
+// the child. An ImageWriter that is destroyed without a commit leaves the previous image and no
+// other file.
 class ImageWriter {
  public:
   static Result<ImageWriter> open(const String& path, const WriterOptions& options);
@@ -28,20 +28,22 @@ class ImageWriter {
   ContentId add(ContentSource source);
   // Adds a content, and keeps `bytes` until they are written.
   ContentId add(Bytes bytes);
-  // Returns a descriptor for `fd` that a ContentSource can name. It stays open until its contents
-  // are written, provided that they are added before the next call.
+  // Returns a descriptor for `fd` that a ContentSource can name. The descriptor stays open until
+  // the contents that name it are written, provided that they are added before the next
+  // keep_open().
   Result<int> keep_open(FdRef fd);
   Result<int> keep_open(Fd fd);
-  // Closes what keep_open() holds. Nothing may be pending.
+  // Closes the descriptors that keep_open() holds. All contents must have been flushed.
   void close_sources();
-  // Bounds the writer's buffers and dirty pages to about `for_buffers` together. If the image is
-  // itself in memory, as on a tmpfs, the save fails before it adds more than `for_image`.
+  // Bounds the buffers and dirty pages to about `for_buffers` together. If the image is itself in
+  // memory, as on a tmpfs, the save fails before it adds more than `for_image` bytes.
   void limit_memory(uint64_t for_buffers, uint64_t for_image);
   // Avoids direct I/O from now on, so that the image stays in the page cache, where later saves
   // read it back. That is slower on a fast disk, so it is meant for a save that the job does not
   // wait for.
   void keep_in_cache() { image_.keeps_in_cache = true; }
-  // Tells the writer about how much is left of the contents without their duplicates.
+  // Gives an estimate of the size of the remaining contents, in which pages that processes share
+  // count once. The estimate only serves to choose between direct I/O and the page cache.
   void expect_distinct_bytes(uint64_t bytes) { image_.distinct_bytes = bytes; }
   // A ckpt that lacks the feature will refuse the image.
   void require(storage::Feature feature) { required_features_ |= feature_bit(feature); }
@@ -51,23 +53,25 @@ class ImageWriter {
   Status flush_if_crowded();
 
   // A save ends with these three steps, in order.
-  // Writes what is still pending, the job's description and the tables.
+  //
+  // Writes the pending contents, the tables, and `description`, the encoded record of the job.
   Status finish(Bytes description);
-  // Syncs all of that. The previous image still counts.
+  // Syncs the new image. A restart would still get the previous image.
   Status prepare();
-  // Makes the new image count. The space of a replaced image is freed only when the writer is
-  // dropped, which can take a while.
+  // Replaces the previous image with the new one, atomically. The space of a replaced image is
+  // freed only when the ImageWriter is destroyed, which can take a while.
   Result<WriteTotals> commit();
   // All three steps at once.
   Result<WriteTotals> commit(ByteView description);
 
-  // The descriptors that the writer holds.
+  // The descriptors that the ImageWriter holds on the image and its temporary file.
   Vector<int> descriptors() const { return file_.descriptors(); }
 
  private:
   ImageWriter(storage::ImageFile file, const WriterOptions& options);
 
   bool load_previous_index(uint64_t largest_size);
+  // In the next three functions, `last` is true for the save's final flush, from finish().
   Status consider_appending(bool last);
   Status write_pending(bool last);
   Result<bool> should_append(uint64_t file_size, bool last);

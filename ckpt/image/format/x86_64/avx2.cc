@@ -4,7 +4,8 @@
 namespace cr::storage {
 namespace {
 
-// The upper lane works on the 16 words after those of the lower one.
+// Each register has two lanes of 16 bytes. The upper lane works on the 16 words that follow the
+// lower lane's words.
 struct Avx2 {
   using Register = __m256i;
 

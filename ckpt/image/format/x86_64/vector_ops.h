@@ -17,7 +17,8 @@ namespace cr::storage {
 SimdOps sse2_ops();
 SimdOps avx2_ops();
 
-// `Isa` is a type in an unnamed namespace. Each lane of its vectors transposes 16 words.
+// `Isa` wraps the vector instructions of one instruction set. It must be in an unnamed namespace,
+// which gives this class internal linkage. Each lane of its vectors transposes 16 words.
 template <class Isa>
 class VectorOps {
  public:
