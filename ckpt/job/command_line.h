@@ -6,8 +6,8 @@
 
 namespace cr {
 
-// Two parts of a job's identity that are not on its command line: its array task or rank, and the
-// file on its standard input. The image format stores them under these names in
+// The names of two parts of a job's identity that are not on its command line: its array task or
+// rank, and the file on its standard input. The image format stores them under these names in
 // JobContext::options. They are not options that a user can give, and every restart keeps them.
 inline constexpr Text kTaskIdentity = "task";
 inline constexpr Text kStdinIdentity = "stdin";

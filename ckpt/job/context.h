@@ -8,8 +8,8 @@
 
 namespace cr {
 
-// The program, or a file named on its command line. `ckpt run` refuses to resume the job once such
-// a file has been edited.
+// The job's program, or a file named on its command line. `ckpt run` refuses to resume the job once
+// such a file has been edited.
 struct Input {
   String path;
   uint64_t size = 0;
@@ -86,8 +86,9 @@ struct Limit {
 
 // What a job has changed on the controlling terminal of the command that started it.
 struct TerminalChanges {
-  Bytes modes;         // The kernel's struct termios2; empty if the job has left the modes alone.
-  int foreground = 0;  // A process group of the job's that has taken the terminal, or 0.
+  Bytes modes;  // The kernel's struct termios2; empty if the job has left the modes alone.
+  // The job's process group that has become the terminal's foreground group, or 0.
+  int foreground = 0;
 
   template <class V>
   void fields(V& v) {
@@ -152,6 +153,7 @@ struct JobContext {
   String image;  // The absolute path to which checkpoints go.
   // The absolute path of the starting directory, or of the directory that has replaced it.
   String directory;
+  // The result of scheduler_job() in scheduler.h.
   String scheduler_job;
   uint32_t restart_count = 0;
   int64_t run_started = 0;  // CLOCK_MONOTONIC, as the job sees it.
@@ -168,9 +170,11 @@ struct JobContext {
   // The directory of the journal's epoch at the start of this run. In an image, it is the directory
   // of the epoch that begins with that image. Empty if there is no journal.
   String journal;
-  // These are explained in ckpt/state/paths/moved_directories.h.
+  // The next six fields serve to follow directories that have moved; see
+  // ckpt/state/paths/moved_directories.h.
   uint64_t directory_inode = 0;
-  // `directory` replaces the earlier directory, but is a different one.
+  // The job has resumed in another directory, and nothing shows that this is the old directory
+  // under a new name. Its files may belong to someone else.
   bool is_foreign_directory = false;
   Vector<String> former_directories;
   String temporary_directory;  // Where $TMPDIR leads. Empty if the job was started without one.

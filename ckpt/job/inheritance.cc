@@ -53,6 +53,8 @@ Inheritance capture_inheritance() {
     const auto is_same_stream = [&](const InheritedFile& file) {
       return file.number <= 2 && file.device == status->st_dev && file.inode == status->st_ino;
     };
+    // Mark inherited pipes as unused (see unused_pipes.h). Above descriptor 0, a pipe that is also
+    // a standard stream is left out.
     if (S_ISFIFO(status->st_mode) && fd < kMarkedPipeLimit &&
         (fd == 0 || std::ranges::none_of(inherited.files, is_same_stream))) {
       mark_pipe_unused(fd);

@@ -22,8 +22,8 @@ String slurm_job_id(Environment environment);
 
 enum class RequeueDecision : uint8_t { kRequeue, kRequeuedAlready, kCancelled, kUnknown };
 
-// Decides whether to requeue a job. `description` is the output of `scontrol show job`, with times
-// in seconds, and `grace_time` is the partition's GraceTime.
+// Decides whether to requeue a job. The text `description` is the output of `scontrol show job`,
+// with times in seconds, and `grace_time` is the partition's GraceTime.
 RequeueDecision decide_requeue(Text description, uint64_t restart_count, uint64_t grace_time);
 
 // After an eviction with --requeue: has Slurm queue the job again, unless it was cancelled or has

@@ -127,7 +127,7 @@ Result<Settings> parse_settings(std::span<const Option> options, Launcher launch
 // Refuses options that contradict each other within one invocation.
 Status check_agreement(std::span<const Option> options);
 
-// Puts the log level and the forced fallbacks into effect in this process.
+// Puts the log level and the switches of CKPT_FORCE into effect in this process.
 void apply_diagnostics(const Settings& settings);
 
 }  // namespace cr

@@ -23,6 +23,8 @@ Result<String> find_scontrol(Environment environment) {
   return failure("scontrol is not on the PATH");
 }
 
+// Reads the output of the process whose id is `writer`. Kills that process if it stays silent for
+// too long.
 String read_until_closed(int fd, int writer) {
   String output;
   char piece[1024];

@@ -94,6 +94,7 @@ void apply_terminal_changes(const JobContext& context, int saved_pid, bool is_le
   const int group = changes.foreground == saved_pid ? own_pid() : changes.foreground;
   const bool has_own_session = context.supervisor != 0 && sys(SYS_getsid, 0) == own_pid();
   if (context.terminal_modes.empty() || has_own_session) return;
+  // Only the processes of the job's foreground group act, or the leader if there was no such group.
   if (group != 0 ? group != own_group() : !is_leader) return;
   const ControllingTerminal terminal;
   if (group != 0) terminal.take();

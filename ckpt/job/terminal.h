@@ -10,7 +10,9 @@ namespace cr {
 // The terminal's modes, or nothing if the caller is not in the foreground.
 Bytes foreground_terminal_modes();
 
-// The supervisor calls these two functions, or the leader if the job has no supervisor.
+// The next two functions are called by the supervisor, or by the leader if the job has no
+// supervisor. take_terminal_back() makes the caller's group the foreground group if the job's group
+// is gone.
 TerminalChanges find_terminal_changes(const JobContext& context);
 void take_terminal_back(const JobContext& context, bool restore_modes);
 

@@ -1,6 +1,6 @@
 // Marks an inherited pipe as unused until the job uses it. A job often inherits a pipe that is not
 // meant for it. A restart closes the other end of every inherited pipe, and need not warn about an
-// unused one. The mark is F_SETSIG with SIGIO, which is the signal that would be sent anyway, and
+// unused pipe. The mark is F_SETSIG with SIGIO, which is the signal that would be sent anyway, and
 // all duplicates of the descriptor share it. Nothing here needs an allocator.
 #pragma once
 

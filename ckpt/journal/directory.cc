@@ -39,7 +39,8 @@ Status add_first_records(const Log& log, const NewEpoch& epoch) {
     if (file != nullptr && file->has(kWritableWithoutCalls) && log.keeps_old_data())
       keep_old_bytes(log, *file, {0, file->facts.size}, known.path.c_str());
   }
-  // Another checkpoint would copy the same files again, so their size is no reason to ask for one.
+  // Another checkpoint would copy the same files again, so their size is no reason to ask for an
+  // early checkpoint.
   log.header().bytes_held = 0;
   log.header().flags &= ~kWantsCheckpoint;
   return check((log.header().flags & kOverflowed) != 0 ? -ENOSPC : 0, "cannot fill the journal ",
@@ -153,6 +154,7 @@ Result<Pages> create_epoch(const NewEpoch& epoch) {
   CR_TRY(check(sys(SYS_renameat, AT_FDCWD, cat(epoch.directory, '/', kNewLogName).c_str(), AT_FDCWD,
                    name.c_str()),
                "cannot create ", quote(name)));
+  // Sync the three directories that lead to the log: the epoch's, the journal's and the image's.
   Text directory = epoch.directory;
   for (int level = 0; level < 3 && log.keeps_old_data(); level++) {
     sys(SYS_fsync, open_file(String(directory), O_RDONLY).value_or({}).get());
@@ -173,7 +175,7 @@ Vector<String> list_epochs(const String& journal) {
 }
 
 bool is_in_use(const String& epoch_directory) {
-  // NFS grants an exclusive lock only to a writer.
+  // NFS grants an exclusive lock only on a descriptor that is open for writing.
   const Fd log = open_in_epoch(epoch_directory, kLogName, O_RDWR);
   return log.valid() && sys_retry(SYS_flock, log.get(), LOCK_EX | LOCK_NB) == -EWOULDBLOCK;
 }
@@ -194,8 +196,8 @@ void remove_earlier_epochs(const String& epoch_directory, const String& predeces
     if (directory_name(directory) == journal || epoch->header().facts.keeps_old_data == 0) {
       remove_epoch(directory);
     } else {
-      // This epoch belongs to another image, from which this run was restarted. Its log stays, to
-      // tell a restart of that image that the job has gone on elsewhere.
+      // This epoch belongs to another image, from which this run was restarted. The epoch's log
+      // stays, to tell a restart of that image that the job has gone on under a different image.
       ignore(epoch->set_header_flags(epoch->header().flags | kSuperseded));
       remove_old_data(directory);
     }

@@ -15,7 +15,8 @@ String new_epoch_directory(const String& image);
 // caller's limits on memory and file size.
 uint32_t choose_capacity();
 
-// A file that has a record from the start of the epoch.
+// A file for which a FileRecord is added when the epoch is created, before the job has changed the
+// file.
 struct KnownFile {
   FileStatus status{};
   String path;
@@ -29,12 +30,15 @@ struct Note {
   String text;
 };
 
+// What create_epoch() puts into a new epoch.
 struct NewEpoch {
   String directory;     // Empty for a log that is only in memory.
   Header::Facts facts;  // The caller sets capacity, job, supervisor, tag and keeps_old_data.
   // The minimum size of the log's file. A write() that a checkpoint has interrupted may still read
   // the offset that its record had in the previous log, so the new file must reach that far.
   Offset min_size = 0;
+  // The notes that describe the job. They come first in the log, where Log::has_setting() finds
+  // them.
   Vector<Note> settings;
   Vector<Note> notes;
   Vector<KnownFile> files;

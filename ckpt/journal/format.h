@@ -57,9 +57,10 @@ struct Header {
     char magic[8] = {};
     uint32_t version = 0;
     uint32_t capacity = 0;  // The size that the log may reach, and that processes map.
-    uint64_t job = 0;
-    uint64_t epoch = 0;
-    uint64_t inode = 0;  // The log's inode number. If the file has another, the journal is a copy.
+    uint64_t job = 0;       // The job's Origin::id.
+    uint64_t epoch = 0;     // The number that names the epoch's directory.
+    // The log's inode number. If the log is found with another number, the journal is a copy.
+    uint64_t inode = 0;
     uint64_t supervisor = 0;          // As in JobContext.
     int64_t started = 0;              // CLOCK_REALTIME.
     int64_t earliest_checkpoint = 0;  // The journal asks for no checkpoint before this time.
@@ -77,6 +78,8 @@ struct Header {
   Offset settings_end = 0;               // The notes that describe the job end here.
   Offset undone_from = 0;                // If not 0, a restart has undone the records from here on.
   std::atomic<uint32_t> generation = 0;  // Rises when a rename changes what paths mean.
+  // Rises when the job removes a directory, so that the wrappers drop the directory paths that they
+  // have cached.
   std::atomic<uint32_t> directories_removed = 0;
   std::atomic<Offset> synced_end = 0;    // The records before this are on disk.
   std::atomic<int64_t> next_sync = 0;    // See Log::sync_if_affordable().
@@ -102,9 +105,10 @@ struct RecordHead {
 };
 static_assert(sizeof(RecordHead) == 16);
 
-// A number of 48 bits that write() updates without blocking signals. A checkpoint may replace the
-// log between the moment at which a thread finds the word and the moment at which it stores to it.
-// The store then has no effect, since the new log has another tag.
+// A number of 48 bits, stored together with the tag of its log. The wrapper of write() updates the
+// number without blocking signals, so a checkpoint may replace the log between the moment at which
+// a thread finds the word and the moment at which it stores to the word. The store then has no
+// effect, since the new log has another tag.
 class TaggedWord {
  public:
   static constexpr uint64_t kLargest = (uint64_t{1} << 48) - 1;
@@ -127,7 +131,8 @@ class TaggedWord {
 
 enum FileFlag : uint32_t {
   kWritten = 1 << 0,
-  // The job has done more than append, so the size reveals nothing about other writers.
+  // The job has done more than append, so the size does not show whether another process has
+  // written to the file.
   kWrittenInPlace = 1 << 1,
   kDateSet = 1 << 2,
   kModeSet = 1 << 3,
@@ -141,7 +146,8 @@ enum FileFlag : uint32_t {
   kToBeRecreated = 1 << 9,  // No link keeps the file, so the undo creates it again.
   kGone = 1 << 10,  // The file has no name any more, and another file may have its inode number.
   kDataLost = 1 << 11,  // Old data that the job has destroyed could not be kept.
-  // The job had deleted the file already. The record's path is a link that keeps it.
+  // The job had deleted the file before this epoch. The record's path is the journal's hard link to
+  // the file.
   kNameless = 1 << 12,
   // A restart has begun to roll the file back, and so has changed its modification time.
   kUndoing = 1 << 13,

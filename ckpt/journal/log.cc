@@ -117,6 +117,8 @@ RecordHead* Log::append_bytes(RecordType type, ByteView facts, size_t text_start
   Offset offset = 0;
   Offset end = header().end;
   do {
+    // A record that would reach the last byte of a growth step starts in the next step instead; see
+    // reserve_space().
     offset = std::max<Offset>(end, round_down(end + size, kGrowthStep));
     if (offset + size >= header().facts.capacity || !allocate_up_to(offset + size)) {
       if ((header().flags.fetch_or(kOverflowed) & kOverflowed) == 0) sync();
@@ -124,7 +126,8 @@ RecordHead* Log::append_bytes(RecordType type, ByteView facts, size_t text_start
     }
   } while (!header().end.compare_exchange_weak(end, offset + size));
 
-  // Write the size first, so that a reader can step over a record whose writer was killed.
+  // Write the size first, so that a reader can step over this record if the process is killed
+  // before finishing it.
   auto& head = at<RecordHead>(offset);
   head.type = type;
   head.facts_size = facts.size();

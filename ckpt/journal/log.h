@@ -88,9 +88,9 @@ long write_within_limit(int fd, ByteView bytes, uint64_t offset);
 // Gives disk space to a part of a mapped log, so that a store to it cannot raise SIGBUS.
 bool reserve_space(int fd, uint64_t mapping, Range part);
 
-// Maps a log, in place of the mapping `place` if that has the right size. The mapping holds a
-// shared flock, which shows a restart that the job is still running. Returns an empty range on
-// failure.
+// Maps a log, and replaces the mapping at `place` if that mapping has the log's size. The mapping
+// holds a shared flock, which shows a restart that the job is still running. Returns an empty range
+// on failure.
 Range map_log(const Fd& file, Range place = {});
 
 }  // namespace cr::journal

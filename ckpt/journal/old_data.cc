@@ -25,8 +25,8 @@ uint64_t free_space(const char* path) {
   return disk.f_bavail * disk.f_bsize;
 }
 
-// A checkpoint empties the journal, so ask for one when the journal holds a quarter of the space
-// that would be free without it.
+// A checkpoint empties the journal, so ask for a checkpoint when the journal holds a quarter of the
+// space that would be free without the journal.
 void count_held_bytes(const Log& log, uint64_t bytes, uint64_t free) {
   const uint64_t held = log.header().bytes_held += bytes;
   if (held > (free + held) / 4) log.header().flags |= kWantsCheckpoint;

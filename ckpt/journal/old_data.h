@@ -11,8 +11,8 @@ namespace cr::journal {
 // The unit in which old bytes are copied and checked.
 inline constexpr uint64_t kChunkSize = 64 * kKiB;
 
-// A BlocksRecord's checksum is the sum of this over its chunks. A chunk of zeros adds nothing, and
-// is a hole in the data file. `offset` is the chunk's place in the job's file.
+// A BlocksRecord's checksum is the sum of this function over the record's chunks. A chunk of zeros
+// adds nothing, and is a hole in the data file. `offset` is the chunk's place in the job's file.
 uint64_t checksum_of_chunk(ByteView chunk, uint64_t offset);
 
 // Whether a change to the bytes in `changed` would destroy old bytes that are not kept yet.

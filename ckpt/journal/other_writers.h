@@ -1,6 +1,6 @@
-// Detects that a process outside the job has written to a file. There are three signs: the file is
-// longer than the job's appends explain, the job cannot have caused its modification time, or it
-// has another job's WriterMark. Nothing here needs an allocator.
+// Detects an "other writer": a process outside the job that has written to a file. There are three
+// signs: the file is longer than the job's appends explain, the job cannot have caused the file's
+// modification time, or the file has another job's WriterMark. Nothing here needs an allocator.
 #pragma once
 
 #include <algorithm>
@@ -51,7 +51,8 @@ struct DetectionLimits {
 
 bool shows_other_writer(const FileRecord& file, const FileStatus& found, DetectionLimits limits);
 
-// An extended attribute that names the job, and the run of it, which wrote the file last.
+// An extended attribute that names the job that wrote the file last, and the run in which it did
+// so.
 struct WriterMark {
   uint64_t job = 0;  // 0 if the file has no mark.
   uint64_t run = 0;

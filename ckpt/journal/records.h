@@ -6,8 +6,9 @@
 
 namespace cr::journal {
 
-// Visits the finished records in order, and skips those whose writer was killed. Returns true if
-// the log also holds invalid bytes, from damage or from a page that a crashing host did not write.
+// Visits the finished records in order, and skips any record that a killed process left unfinished.
+// Returns true if the log also holds invalid bytes, from damage or from a page that a crashing host
+// did not write.
 bool for_each_record(ByteView log, FunctionRef<void(const RecordHead&, Offset)> visit);
 
 // Null if the record has another type.

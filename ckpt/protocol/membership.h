@@ -19,6 +19,7 @@ inline constexpr Text kUnblockVariable = "CKPT_UNBLOCK";
 struct Membership {
   int leader = 0;  // The job's first process, which leads its checkpoints.
   int keeper = 0;  // The leader's parent, which adopts orphans; 0 if there is no supervisor.
+  // The nonce that names the supervisor's socket, or 0 if there is no supervisor.
   uint64_t supervisor = 0;
   SignalSet evict_on = 0;
   SignalSet save_on = 0;

@@ -72,6 +72,7 @@ RuntimePresence find_runtime(int pid) {
   const MarkerPresence marker = look_for_marker(pid);
   if (marker == MarkerPresence::kPresent) return RuntimePresence::kPresent;
   const String status = status_text(pid);
+  // A process without an address space is exiting.
   if (!find_field(status, "VmSize")) return RuntimePresence::kInTransit;
   if (marker == MarkerPresence::kHidden) {
     const String own = status_text(own_pid());
@@ -88,7 +89,7 @@ RuntimePresence find_runtime(int pid) {
                                                 : RuntimePresence::kAbsent;
 }
 
-// A resuming process has the restarter's command line and environment until the job's memory
+// A resuming process has the command line and environment of its restorer until the job's memory
 // replaces them.
 bool is_starting_or_resuming(int pid) {
   const String line = read_proc_file(pid, "cmdline");

@@ -21,8 +21,8 @@ bool takes_control_signal(int pid);
 bool blocks_control_signal(int pid);
 
 // Whether the process has a handler for the control signal. This is the test for a process that may
-// not belong to a job. A blocked signal proves nothing there, because glibc blocks it for a moment
-// in any program that starts another.
+// not belong to a job. For such a process, a blocked control signal proves nothing, because glibc
+// blocks that signal for a moment in any program that starts another program.
 bool catches_control_signal(int pid);
 
 // The signal masks of the main thread. `pending` holds the signals that are pending for the process
@@ -39,7 +39,7 @@ SignalMasks read_signal_masks(int pid);
 enum class RuntimePresence : uint8_t { kPresent, kAbsent, kInTransit };
 
 // Whether a process of the caller's own job has the runtime. A handler for the control signal is no
-// proof, because glibc and Go install one in static programs too.
+// proof, because glibc and Go install such a handler in static programs too.
 RuntimePresence find_runtime(int pid);
 
 // Whether the process is starting a job, is reading an image, or has been stopped by a saver. In

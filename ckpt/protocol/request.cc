@@ -10,8 +10,8 @@
 namespace cr {
 namespace {
 
-// The kind and the protocol travel in si_errno, under this tag. The kernel would translate si_uid
-// between user namespaces.
+// The kind and the protocol travel in si_errno, under this tag. si_uid could not carry them,
+// because the kernel translates that field between user namespaces.
 constexpr int kTag = 0x636b7000;
 constexpr int kKindMask = 0xff;
 constexpr int kProtocolMask = 0xf00;  // Holds the version less one.
@@ -54,7 +54,8 @@ void send_reply(uint64_t nonce, Reply reply, Text message) {
   iovec pieces[] = {{&reply, 1}, {const_cast<char*>(message.data()), message.size()}};
   const msghdr datagram{
       .msg_name = &name.address, .msg_namelen = name.size, .msg_iov = pieces, .msg_iovlen = 2};
-  // The outcome is sent only once and the requester waits for it, so a shortage is waited out.
+  // The outcome is sent only once and the requester waits for it, so retry while the kernel is
+  // short of memory or files.
   for (int tries = reply == Reply::kReceived ? 1 : kMaxTries; tries-- > 0;) {
     long result = sys(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     const Fd socket(result);

@@ -16,12 +16,16 @@ enum class RequestKind : uint8_t {
   kEvict = 2,      // As kSave, and the job then exits.
   kSignalled = 3,  // The value is a trigger signal that reached the sender from outside the job.
   kJoin = 4,       // From the saver to a member; the value names the saver's socket.
-  kPark = 5,       // Stops a thread. It has a value if the saver sends it to a suspended process.
-  kCall = 6,       // From a thread to itself, for the API.
-  kSetId = 7,      // Carries setuid() and its kin to threads whose ids glibc no longer knows.
-  kRecheck = 8,    // Makes the leader look at its request queue again.
-  kAnswer = 9,     // To a member that called for a checkpoint; the value is a Reply.
-  kTakeTriggers = 10,  // Has a process look at the trigger signals that it blocks.
+  // Parks a thread. The value is 0, or the saver's nonce if the saver is waking a process that job
+  // control had stopped.
+  kPark = 5,
+  kCall = 6,  // From a thread to itself, for the API.
+  // Carries setuid() and similar calls to threads whose ids glibc no longer knows.
+  kSetId = 7,
+  kRecheck = 8,  // Makes the leader look at its request queue again.
+  kAnswer = 9,   // To a member that called for a checkpoint; the value is a Reply.
+  // Makes a process turn the trigger signals that it has blocked and pending into requests.
+  kTakeTriggers = 10,
 };
 
 // The version of the requests that this ckpt understands. It rises when a kind is added or changes
@@ -36,8 +40,9 @@ struct Request {
   uint32_t protocol = 1;
 };
 
-// The senders return 0 or a negated errno. A request can be lost, to an exec or to glibc taking the
-// signal over, so senders repeat it until they hear back. Repeats with the same value count once.
+// send_request() and send_request_to_thread() return 0 or a negated errno. A request can be lost,
+// to an exec or to glibc taking the signal over, so callers repeat the request until they hear
+// back. Repeats with the same value count once.
 siginfo_t request_info(Request request);
 long send_request(int pid, Request request);
 long send_request_to_thread(int tid, Request request);
@@ -50,8 +55,8 @@ void send_reply(uint64_t nonce, Reply reply, Text message = {});
 // Answers a request whose protocol is newer than kRequestProtocol.
 void refuse_protocol(const Request& request);
 
-// How the marker shows in /proc/PID/maps. A process that has it handles or blocks the control
-// signal.
+// How the marker shows in /proc/PID/maps. A process that has the marker handles or blocks the
+// control signal.
 inline constexpr Text kMarkerPath = "/memfd:ckpt-job (deleted)";
 
 // Maps the marker's one page, at `address` if that is not 0. Returns the address or a negated

@@ -87,8 +87,8 @@ bool was_signal_sender(uint64_t supervisor, int pid) {
   return ask_keeper(supervisor, SupervisorQuery::Kind::kWasSender, pid) == 1;
 }
 
-// The keeper reads its connections in order, so this need not wait for it. Signals are blocked so
-// that no checkpoint finds the socket.
+// The keeper reads its connections in order, so this need not wait for an answer. Signals are
+// blocked so that no checkpoint finds the socket.
 void tell_keeper(uint64_t supervisor, SupervisorQuery::Kind kind, int pid) {
   const SignalsBlocked blocked;
   const Fd socket(send_to_keeper(supervisor, {kind, pid}));
@@ -108,7 +108,8 @@ std::optional<uint8_t> ask_keeper(uint64_t supervisor, SupervisorQuery::Kind kin
 bool is_job_intact(uint64_t supervisor) {
   const SignalsBlocked blocked;
   const long sent = send_to_keeper(supervisor, {SupervisorQuery::Kind::kIsIntact});
-  // These errors mean that there is no keeper. Any other, such as a shortage, proves nothing.
+  // These errors mean that there is no keeper. Any other error, such as a lack of memory, proves
+  // nothing.
   if (sent < 0) return sent == -ECONNREFUSED || sent == -EPIPE || sent == -ECONNRESET;
   const Fd socket(sent);
   uint8_t answer = 0;

@@ -7,14 +7,16 @@
 
 namespace cr {
 
-// The name of each process that helps to write an image. The keeper lets none outlive the job.
+// The name of each process that helps to write an image. The keeper lets no such process outlive
+// the job.
 inline constexpr Text kSaverName = "ckpt-saver";
-// Not "ckpt": a signal sent to the supervisor and the keeper by that name would pass for one to the
-// group.
+// The keeper's process name. It must differ from the supervisor's. Otherwise `pkill ckpt` would
+// signal both processes, which would look like a signal to the whole process group.
 inline constexpr Text kKeeperName = "job-keeper";
 
 // A connection carries one query and its answer. The keeper answers the queries that name
-// processes, since it is in the job's pid namespace.
+// processes, since the keeper is in the job's pid namespace. Some queries use `pid` for another
+// number, as their comments say.
 struct SupervisorQuery {
   enum class Kind : uint32_t {
     kContext = 1,    // Answered with the encoded JobContext, up to the end of the stream.
@@ -28,26 +30,35 @@ struct SupervisorQuery {
     kReaped = 17,          // The process has been reaped.
     kReapedKilled = 18,    // The same, and a trigger signal had killed it.
     kTriggerArrived = 19,  // `pid` is a signal that came from outside the job.
-    kUsesClosedPipe = 20,  // `pid` is a descriptor, in this and the next two.
+    // These three ask for the warning that warning_for() gives. `pid` is a descriptor.
+    kUsesClosedPipe = 20,
     kReadsSignalfdByStdio = 21,
     kAsksPeerCredentials = 40,
-    kSeesNewPid = 41,  // This and the next two only ask for a warning.
+    // These three ask for the warning that warning_for() gives.
+    kSeesNewPid = 41,
     kCallInterrupted = 42,
     kCannotSetGroup = 43,
-    kReplacedHandler = 44,   // `pid` is a trigger for which the job has set a handler past ckpt.
-    kGotSystemVMemory = 45,  // `pid` is an id, in this and the next two. They follow IpcType.
+    // `pid` is a trigger whose handler the job has replaced without going through the wrappers.
+    kReplacedHandler = 44,
+    // For these three, `pid` is the id of a System V object. They are in the order of IpcType.
+    kGotSystemVMemory = 45,
     kGotSystemVSemaphores = 46,
     kGotSystemVQueue = 47,
-    kOpensOldTerminalName = 50,  // This and the next only ask for a warning.
+    // These two ask for the warning that warning_for() gives.
+    kOpensOldTerminalName = 50,
     kWatchesMessageQueue = 51,
+
     // To the keeper, with one byte for an answer.
     kIsIntact = 22,      // 0 while it is undecided whether a trigger has damaged the job.
     kWasMember = 23,     // 1 if the process was the job's, and has been reaped lately.
     kLeadersGroup = 24,  // A LeadersGroup.
     kSignalGroup = 25,   // `pid` is a signal for the job's processes in the leader's group.
-    kIsInputCut = 48,    // 1 if a trigger has probably ended the writer of standard input.
+    // 1 if a trigger has probably ended the process that writes to the job's standard input.
+    kIsInputCut = 48,
+
     // To the keeper.
     kSystemVIds = 49,  // Encoded SystemVIds, up to the end of the stream.
+
     // To the supervisor.
     kTerminal = 26,  // Encoded TerminalChanges, up to the end of the stream.
   };
@@ -57,12 +68,13 @@ struct SupervisorQuery {
 };
 static_assert(sizeof(SupervisorQuery) == 8);
 
-// What a signal for the process group with the leader's id is to reach, while there is no such
-// group.
+// Without ckpt, the job's first process often leads a process group, and the job may signal that
+// group by the leader's id. Under ckpt no such group exists. This says which processes the signal
+// should reach instead.
 enum class LeadersGroup : uint8_t {
   kNone = 0,         // Without ckpt there would be no such group either.
-  kSupervisors = 1,  // The supervisor leads it in the leader's place.
-  kShared = 2,       // The leader is now in a group that holds strangers too.
+  kSupervisors = 1,  // The supervisor leads the group in the leader's place.
+  kShared = 2,       // The leader is now in a group that also holds processes outside the job.
 };
 
 // The System V objects that any process of the job has asked for in this run, for each IpcType.
@@ -77,6 +89,8 @@ struct SystemVIds {
   }
 };
 
+// The nonce of the keeper's socket. Here and below, `supervisor` is the nonce of the supervisor's
+// socket.
 constexpr uint64_t keeper_socket(uint64_t supervisor) { return supervisor ^ 1; }
 
 // The leader fetches the job's context each time that it executes a program.
@@ -88,12 +102,13 @@ Result<Fd> fetch_log(uint64_t supervisor);
 Result<TerminalChanges> fetch_terminal_changes(uint64_t supervisor);
 Result<SystemVIds> fetch_system_v_ids(uint64_t supervisor);
 
-// The image is on disk and the job is about to exit. Returns once the supervisor knows.
+// Tells the supervisor that the image is on disk and that the job is about to exit. Returns once
+// the supervisor has answered.
 Status report_eviction(uint64_t supervisor);
 
-// A signal's sender may have exited before its target asks whether it belongs to the job, so a
-// member that is about to send a trigger signal says so first. The functions from here on need no
-// allocator.
+// The receiver of a trigger asks whether the sender belongs to the job, but the sender may have
+// exited by then. So a member tells the keeper before it sends a trigger signal. The functions from
+// here on need no allocator.
 void announce_signal_sender(uint64_t supervisor);
 bool was_signal_sender(uint64_t supervisor, int pid);
 
@@ -106,7 +121,7 @@ std::optional<uint8_t> ask_keeper(uint64_t supervisor, SupervisorQuery::Kind kin
 bool is_job_intact(uint64_t supervisor);
 
 // The trigger that a wait status shows to have killed a process, or 0. A program that catches a
-// signal in order to clean up exits with 128 and its number, by convention.
+// signal in order to clean up exits with 128 plus the signal's number, by convention.
 int killing_trigger(int wait_status, SignalSet triggers);
 
 // The warning that a kind of query asks for, or empty text. If the query names a descriptor, the

@@ -17,7 +17,7 @@ struct CheckpointRequest {
   size_t requester_count = 0;
   uint64_t requester_slots[64] = {};
 
-  // The addresses to which the result is sent.
+  // The values of the requests that await the result; see Request::value.
   std::span<const uint64_t> requesters() const { return {requester_slots, requester_count}; }
 };
 
@@ -39,12 +39,13 @@ class RequestQueue {
   // Whether a request is waiting, even if it is not due yet. It takes no lock.
   bool is_waiting() const { return is_waiting_; }
   bool is_due(int64_t now);
-  // When to look again. Waiting requests count only if `can_serve`.
+  // The time at which is_due() should next be called. Waiting requests count only if `can_serve`.
   int64_t next_deadline(bool can_serve);
 
   // Moves the waiting requests into `request`, which is too large to return on a small stack.
   void take(CheckpointRequest& request);
-  // Returns a request that could not be served. Nothing is then due before `not_before`.
+  // Puts a request that could not be served back into the queue. Nothing is then due before
+  // `not_before`.
   void put_back(const CheckpointRequest& request, int64_t not_before);
 
   // Schedules the next periodic save, after a checkpoint that has succeeded or failed.
@@ -58,7 +59,8 @@ class RequestQueue {
   std::atomic<bool> is_waiting_ = false;
   CheckpointRequest waiting_;
   int64_t not_before_ = 0;
-  uint64_t known_requesters_[128] = {};  // A ring of the latest.
+  // A ring of the latest requesters, by which repeats are recognised.
+  uint64_t known_requesters_[128] = {};
   size_t known_count_ = 0;
   TriggerBurst burst_;
   int64_t period_ = kNever;

@@ -4,8 +4,8 @@
 //                        `-> kBackground -> kIdle
 //
 // An attempt can also end in kIdle from any phase, as a failure or to be tried again. In a
-// background save the writer process takes its own copy of the machine from kCapture to kCommit,
-// while the leader's copy waits in kBackground.
+// background save, the background writer takes its own copy of the machine from kCapture to
+// kCommit, while the leader's copy waits in kBackground.
 //
 // The machine only decides; runtime/control/leader.cc and the saver act. It belongs to the thread
 // that holds the checkpoint lock. It needs no allocator and reads no clock.
@@ -22,7 +22,7 @@ enum class Phase : uint8_t {
   kWrite,       // Private memory is written.
   kPrepare,     // The job's files and the new image are synced. The old image still counts.
   kCommit,      // The new image replaces the old one.
-  kBackground,  // The job runs, while a writer process finishes the save.
+  kBackground,  // The job runs, while the background writer finishes the save.
   kExit,
 };
 
@@ -37,8 +37,9 @@ enum class Outcome : uint8_t {
   kResumed = 4,   // The process has been restarted from the image of this attempt.
 };
 
-// How long attempt number `attempt` in a row waits for threads and processes to stop. One that has
-// not stopped may be waiting for one that has, so early attempts give up soon and let all run.
+// How long an attempt waits for threads and processes to stop, given the number of attempts before
+// it. A thread that has not stopped may be waiting for a thread that has, so early attempts give up
+// soon and let all threads run.
 constexpr int64_t stop_timeout_for_attempt(unsigned attempt) {
   return 50 * kMillisecond << std::min(attempt, 4U);
 }
@@ -47,9 +48,10 @@ class CheckpointStateMachine {
  public:
   // Well inside the 30 seconds that schedulers give a job to exit.
   static constexpr int64_t kLongestRetry = 8 * kSecond;
+  // How long ckpt_disable() may keep a request waiting before the user is warned.
   static constexpr int64_t kLongestSilentWait = 4 * kSecond;
 
-  // What starts an attempt. A call of the API takes the queued requests along.
+  // What starts an attempt. An attempt for a call of the API also serves the queued requests.
   enum class Cause : uint8_t { kQueue, kApiSave, kApiEvict };
 
   RequestQueue& queue() { return queue_; }
@@ -61,7 +63,8 @@ class CheckpointStateMachine {
 
   // From kIdle to kStop.
   void begin(Cause cause, int64_t now);
-  // Enters the phase that follows in the top row above, and returns how long the last one took.
+  // Enters the next phase on the way from kStop to kCommit, and returns how long the finished phase
+  // took.
   int64_t advance(int64_t now);
   // Takes the saver's result, while the job is still stopped. Returns the outcome that counts:
   // kNotYet becomes kFailed after kLongestRetry. A saved eviction enters kExit.
@@ -69,8 +72,8 @@ class CheckpointStateMachine {
   // Ends the attempt once the job runs again. A request that is to be repeated goes back to the
   // queue, and a save that `continues_in_background` enters kBackground.
   void end(Outcome outcome, bool continues_in_background, int64_t now);
-  // From kBackground to kIdle. If the writer could not use its copy of the job's memory, the
-  // request `must_repeat`.
+  // From kBackground to kIdle. `must_repeat` puts the request back into the queue, for when the
+  // background writer could not use its copy of the job's memory.
   void end_background(bool must_repeat, int64_t now);
 
   // Notes that ckpt_disable() keeps a request waiting. Returns true once, when it is time to warn.

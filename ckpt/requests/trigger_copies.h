@@ -22,7 +22,8 @@ class UnmatchedCopies {
     latest_ = now;
   }
 
-  // Pairs a copy that the other process has just received with one of these, if there is one.
+  // Pairs a copy that the other process has just received with one of the unmatched copies. Returns
+  // false if there is none.
   bool match(int64_t now) {
     if (count_ == 0 || now - latest_ >= kWindow) return false;
     count_--;
@@ -37,11 +38,13 @@ class UnmatchedCopies {
   int64_t latest_ = 0;
 };
 
-// The reports of one trigger that reach the leader, from each process that received it. The same
-// signal from a further process is a duplicate. From the same process again, it is a new request.
+// Merges the reports of one trigger, which reach the leader from each process that received the
+// signal. A report of the same signal from a further process is a duplicate. A second report from
+// the same process is a new request.
 class TriggerBurst {
  public:
-  // How long after the checkpoint duplicates may still come, from processes that it had stopped.
+  // How long after the checkpoint duplicates may still come, from processes that the checkpoint had
+  // stopped.
   static constexpr int64_t kWindow = kSecond;
 
   bool is_duplicate(int signal, int reporter, int64_t now) {
