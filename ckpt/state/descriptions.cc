@@ -17,7 +17,8 @@ struct DescriptorEntry {
   FdRef fd;
   int flags = 0;
   FileStatus status{};
-  // Among entries with the same identity(), those that share a description have the same value.
+  // Among entries with the same identity(), the entries that share an open file description have
+  // the same value.
   size_t description = 0;
 
   auto identity() const { return std::tuple(status.st_dev, status.st_ino, flags, !fd.valid()); }
@@ -49,8 +50,8 @@ Result<Vector<DescriptorEntry>> list_entries(const CaptureContext& capture) {
   return entries;
 }
 
-// Returns 0 if the entries share a description. Otherwise returns 1 or 2, which sorts them in an
-// order that the kernel chooses.
+// Returns 0 if the entries share an open file description. Otherwise returns 1 or 2, which sorts
+// them in an order that the kernel chooses.
 long compare_descriptions(int pid, const DescriptorEntry& a, const DescriptorEntry& b) {
   return a.fd.is(b.fd) ? 0 : sys(SYS_kcmp, pid, pid, KCMP_FILE, a.fd, b.fd);
 }
@@ -70,10 +71,10 @@ bool group_by_kcmp(std::span<DescriptorEntry> alike) {
   return true;
 }
 
-// The fallback for kernels without kcmp(). The F_SETSIG value belongs to the description, and the
-// values 0 and SIGIO select the same signal, so it can hold one bit harmlessly. Every entry writes
-// its index there one bit at a time, and reads back the index of the last entry that shares its
-// description.
+// The fallback for kernels without kcmp(). The F_SETSIG value belongs to the open file description,
+// and the values 0 and SIGIO select the same signal, so it can hold one bit harmlessly. Every entry
+// writes its index there one bit at a time, and reads back the index of the last entry that shares
+// its description.
 void group_by_marking(std::span<DescriptorEntry> alike) {
   Vector<long> signals;
   for (DescriptorEntry& entry : alike) {

@@ -82,8 +82,9 @@ Status capture_kind(CaptureContext& capture, const Kind& kind, std::span<const L
   return {};
 }
 
-// Without kcmp(), find_descriptions() briefly overwrites each description's F_SETSIG value. If the
-// job has set such a value, the search is guarded so that a killed saver cannot lose it.
+// Without kcmp(), find_descriptions() briefly overwrites the F_SETSIG value of each open file
+// description. If the job has set such a value, the search is guarded so that a killed saver cannot
+// lose it.
 Result<Vector<LiveFile>> find_descriptions_guarded(CaptureContext& capture) {
   const bool has_kcmp =
       !forced("no-kcmp") && sys(SYS_kcmp, own_pid(), own_pid(), KCMP_VM, 0, 0) == 0;
@@ -138,8 +139,9 @@ Status restore_status_flags(int fd, const OpenFile& saved) {
                "cannot set the flags of ", quote(saved.label));
 }
 
-// A restart starts under the limit that the job's own caller had, and opens a process's files
-// beside its own.
+// Refuses a checkpoint that could not be restarted for lack of descriptors. This assumes that the
+// restart has the hard limit that the job inherited. A restorer holds all files of its process at
+// once, in addition to its own descriptors.
 Status check_restart_has_room(const Snapshot& snapshot) {
   const Vector<Limit>& limits = snapshot.context.inherited.limits;
   const auto limit = std::ranges::find(limits, RLIMIT_NOFILE, &Limit::resource);
@@ -181,7 +183,8 @@ Status capture_descriptors(CaptureContext& capture) {
     CR_TRY(in_flight.check(file));
     register_open_file(capture, file, *kind, -1);
   }
-  // Before the kinds, because these refusals explain more than those about an MPI job's sockets.
+  // Check for MPI before the kinds run, because its refusals explain more than a kind's refusal of
+  // an MPI job's sockets would.
   CR_TRY(check_mpi_job(capture));
   for (const Kind* kind : all_kinds()) {
     Vector<LiveFile> claimed;

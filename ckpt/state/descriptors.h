@@ -22,9 +22,9 @@ Status capture_descriptors(CaptureContext& capture);
 Status check_descriptors(RestoreContext& restoration);
 
 // Rolls the job's own files back to the checkpoint and opens every open file description again.
-// Returns the descriptions, indexed by OpenFileId minus one. Runs once, after the whole image has
-// been verified and all processes exist, but before their other threads do. Descriptors 0, 1 and 2
-// must be the restarter's standard streams.
+// Returns a descriptor for each, indexed by OpenFileId minus one. Runs once, after the whole image
+// has been verified and all processes exist, but before their other threads do. Descriptors 0, 1
+// and 2 must be the standard streams of the command that restarts the job.
 Result<Vector<StoredFd>> restore_open_files(const RestoreContext& restoration,
                                             DescriptorStore& store);
 
@@ -43,7 +43,8 @@ Status install_descriptors(const RestoreContext& restoration, const Process& pro
 // The open files that the process has descriptors or mappings of, sorted.
 Vector<OpenFileId> open_files_of(const Process& process);
 
-// A restart needs this many descriptors in a process beside those.
+// The descriptors that a restart needs for its own work in each process, in addition to one for
+// each of open_files_of().
 inline constexpr size_t kDescriptorsOfRestart = 24;
 
 // These two serve `ckpt inspect`.

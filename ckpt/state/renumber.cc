@@ -40,6 +40,7 @@ class Renumberer {
  private:
   struct Step {
     Renumbering move;
+    // The number of copies still to be made from `move.to`, before this step may overwrite it.
     size_t awaited = 0;
     bool done = false;
   };

@@ -71,7 +71,8 @@ Vector<FdinfoEntry> parse_entries(Text info) {
 bool is_target(const LiveDescriptor& candidate, int set, const FdinfoEntry& entry) {
   FileStatus status{};
   if (sys(SYS_fstat, candidate.duplicate, &status) < 0) return false;
-  // A socket has only one description, so its inode is enough. kcmp() would walk the whole set.
+  // A socket has only one open file description, so its inode is enough. kcmp() would walk the
+  // whole set.
   if (S_ISSOCK(status.st_mode)) return status.st_ino == entry.inode;
   const kcmp_epoll_slot slot{static_cast<uint32_t>(set),
                              static_cast<uint32_t>(entry.watch.added_as), entry.ordinal};
@@ -129,6 +130,7 @@ long epoll_ctl_under_old_number(const Watch& watch, int operation, uint32_t even
   return result;
 }
 
+// `fills_alone` is true if the calling process adds all of the set's watches.
 Status add(const Watch& watch, bool fills_alone) {
   // A one-shot watch can be disarmed completely only by letting it fire. That is safe only if no
   // other process adds watches to the set, because those could fire too.
@@ -186,6 +188,8 @@ struct Epoll {
   Status finish(const Process& process) const {
     const auto is_ours = [&](const Watch& watch) { return watch.pid == process.pid; };
     const bool fills_alone = std::ranges::all_of(watches, is_ours);
+    // Add the fired one-shot watches first. add() lets each fire again, and must not consume
+    // another watch's event.
     for (const bool has_fired : {true, false}) {
       for (const Watch& watch : watches) {
         if (is_ours(watch) && watch.has_fired() == has_fired) CR_TRY(add(watch, fills_alone));

@@ -126,7 +126,8 @@ class InotifyBuilder {
   void overflow() const {
     const long watch = sys(SYS_inotify_add_watch, fd_, scratch_.c_str(), IN_OPEN | IN_CLOSE);
     const String limit = read_file("/proc/sys/fs/inotify/max_queued_events").value_or({});
-    // The instance was just created, so this limit is its own. Each round queues two events.
+    // An instance keeps the limit that held when it was created, and this instance is new. Each
+    // round queues two events.
     for (uint64_t left = parse_unsigned(trim(limit)).value_or(16384) / 2 + 1; left > 0; left--) {
       ignore(open_file(scratch_, O_RDONLY));
     }

@@ -73,6 +73,8 @@ struct Timerfd {
     // If this host's monotonic clock is behind, the saved deadline would be too far away.
     if (absolute) next = clock == CLOCK_REALTIME ? deadline : std::min(next, deadline);
 
+    // Unread ticks are set with an ioctl. That is skipped for an armed absolute timer whose ticks
+    // the kernel can count itself, as below.
     if (!absolute || ticks == 0 || remaining == 0 || first_tick(next) <= 1) {
       CR_TRY(arm(fd, flags, absolute && remaining != 0 ? next : remaining));
       if (ticks == 0) return fd;

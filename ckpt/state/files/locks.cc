@@ -44,7 +44,8 @@ bool is_inherited_lock(const Lock& lock, const FileStatus& status,
 struct Locks {
   using Record = ListRecord<Lock, "locks">;
 
-  // A process's fdinfo lists the locks of the description, but only that process's POSIX locks.
+  // A process's fdinfo lists the locks of the open file description, but only that process's POSIX
+  // locks.
   static Status add_locks(const CaptureContext& capture, const LiveFile& file, Holder holder,
                           Record& record) {
     CR_ASSIGN(const String info, read_fdinfo(capture, holder));

@@ -73,7 +73,7 @@ bool Rollback::is_undone(const SavedFile& file, Text path) const {
 }
 
 // Returns the file's present path. If the file was the job's standard input and has changed, the
-// restarter's standard input is used instead, provided that it has the saved bytes.
+// standard input of the restarting command is used instead, provided that it has the saved bytes.
 String Rollback::locate(const SavedFile& file) const {
   const auto serves = [&](const String& path) {
     return examine(file, path).value_or(State::kMissing) <= State::kGrown;
@@ -136,6 +136,7 @@ bool Rollback::is_earlier_temporary(const SavedFile& file, const String& path,
 }
 
 // Whether a change that the journal does not explain should still be attributed to the job.
+// check_for_other_writer() explains `is_held`.
 bool Rollback::is_presumed_own_change(const String& path, bool is_held,
                                       const FileStatus& found) const {
   if (restoration_.snapshot.context.journal.empty()) return true;
@@ -156,7 +157,8 @@ std::optional<Rollback::Decision> Rollback::check_for_other_writer(const SavedFi
                                                                    const String& path, State state,
                                                                    const FileStatus& found) const {
   const Access access = access_to(file);
-  // The job would overwrite a file that it has open like this, or depends on what it wrote there.
+  // A file is "held" if the job has it open for writing, other than only to append. The job would
+  // overwrite such a file, or depends on what it wrote there.
   const bool is_held = access >= Access::kWritingOnly;
   const Action otherwise = is_held ? Action::kRefuse : Action::kLeave;
   if (writer_checks_.has_mark_of_another_job(path, found)) {
@@ -281,8 +283,8 @@ Result<String> Rollback::restore(const SavedFile& file, DisplacedFiles& displace
   const String path = locate(file);
   const Result<FileStatus> status = status_of(path);
   const bool allowed = restoration_.context.settings.allow.files;
-  // In this case check() has already read the file and found that it still starts with the saved
-  // bytes, so comparing the size is enough.
+  // If `checked` is true, check() has already read the file and found that it still starts with the
+  // saved bytes, so comparing the size is enough.
   const bool checked = status.ok() && !file.carried && !allowed && !is_undone(file, path) &&
                        access_to(file) != Access::kAppending;
   CR_ASSIGN(const State state, checked ? by_size(file, *status) : examine(file, path));

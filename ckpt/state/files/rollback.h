@@ -25,11 +25,14 @@ class Rollback {
   Result<String> restore(const SavedFile& file, DisplacedFiles& displaced,
                          ChangeReport& report) const;
 
+  // Whether the file is a script that has changed or is missing. The job then reads the saved copy.
   bool is_edited_script(const SavedFile& file) const;
 
  private:
   // How the file on disk compares with its fingerprint.
   enum class State : uint8_t { kSame, kGrown, kMissing, kShorter, kDifferent };
+  // kCutBack truncates the file to its saved size, and kPutBack rewrites it from the image.
+  // kStartAgain creates an empty file in place of a missing file that the job only appends to.
   enum class Action : uint8_t { kNothing, kCutBack, kPutBack, kStartAgain, kLeave, kRefuse };
   // How the job had the file open at the checkpoint.
   enum class Access : uint8_t { kNoWriting, kAppending, kWritingOnly, kUpdating };

@@ -38,7 +38,8 @@ bool can_resume_reading(const LiveFile& file) {
          (events.revents & POLLHUP) != 0;
 }
 
-// A pipe that has hung up is saved as finished, but the trigger may be what ended its writer.
+// A pipe that has hung up is saved as finished, but the trigger may have killed the process that
+// was writing to the pipe.
 void warn_of_cut_input(CaptureContext& capture, const LiveFile& file) {
   const JobContext& context = capture.snapshot.context;
   const bool is_input =
@@ -85,12 +86,12 @@ StreamSet streams_of(const Inheritance& inherited, const LiveFile& file) {
   return same != 0 ? same : reopened;
 }
 
-// Decides which stream a descriptor belongs to when one description serves several, as with a
-// terminal or after 2>&1.
+// Decides which stream a descriptor belongs to when one open file description serves several
+// streams, as with a terminal or after 2>&1.
 int choose_stream(StreamSet streams, const LiveFile& file, Holder holder) {
   if (holder.number <= kErrors && (streams >> holder.number & 1) != 0) return holder.number;
   // A shell saves a stream at a high number while it redirects the stream's own number. So prefer a
-  // stream whose own number no longer refers to this description.
+  // stream whose own number no longer refers to this open file description.
   StreamSet parked = streams;
   auto other = std::ranges::lower_bound(file.holders, holder.process, {}, &Holder::process);
   for (;
@@ -110,7 +111,7 @@ const String& redirection(const Settings& settings, int number) {
 }
 
 // Opens the restarter's --stdout and --stderr files, positioned at their ends. If both are the same
-// file, they share one description.
+// file, they share one open file description.
 class Redirections {
  public:
   explicit Redirections(const Settings& settings) : settings_(settings) {}
@@ -138,7 +139,7 @@ struct Streams : WithoutFiles {
     OpenFileId id = kNoOpenFile;
     int number = 0;
     uint64_t file_size = 0;  // Set if the stream was a regular file.
-    // The buffered bytes, if standard input was a pipe that still had a writer.
+    // The buffered bytes, if standard input was a pipe whose writing end was still open.
     uint64_t unread = 0;
     bool was_read = false;  // The job has read from that pipe in this run.
 

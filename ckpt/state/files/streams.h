@@ -1,5 +1,5 @@
 // Handles the standard streams that the job was started with. A restart replaces them with the
-// restarter's standard streams.
+// standard streams of the restarter, which is the command that restarts the job.
 #pragma once
 
 #include "ckpt/state/kind/kind.h"
@@ -14,12 +14,12 @@ struct LiveStream {
 };
 
 // Removes the standard streams from `files` and returns them. Standard input stays in `files` if
-// the job can go on reading it after a restart: a regular file, or a pipe whose writer has
-// finished.
+// the job can go on reading it after a restart: a regular file, or a pipe whose writing end has
+// been closed.
 Vector<LiveStream> take_streams(CaptureContext& capture, Vector<LiveFile>& files);
 
 // If the restarter's --stdout or --stderr names a different file than the saved option did,
-// redirects the job's descriptions of the old file to the new file.
+// redirects the job's open file descriptions of the old file to the new file.
 Status follow_new_redirections(const RestoreContext& restoration, std::span<StoredFd> files);
 
 }  // namespace cr

@@ -24,7 +24,7 @@ struct Pipe {
   ContentId content = kNoContent;
   Vector<uint32_t> packets;    // The size of each packet, if the pipe was written with O_DIRECT.
   bool leads_outside = false;  // A process outside the job holds the other end.
-  // A FIFO that has never had a writer, so that its reader sees no hang-up.
+  // A FIFO that no process has opened for writing yet, so that its reader sees no hang-up.
   bool awaits_writer = false;
   // The job inherited the pipe and has never used it. The runtime warns if it does so later.
   bool is_unused = false;
@@ -100,7 +100,8 @@ Status save_bytes(CaptureContext& capture, int reader, bool in_packets, Text nam
   return {};
 }
 
-// Whether an empty FIFO has a writer. tee() returns 0 without a writer, and EAGAIN with one.
+// Whether any process has an empty FIFO open for writing. tee() fails with EAGAIN if so, and
+// otherwise returns 0.
 Result<bool> has_writer(int reader) {
   CR_ASSIGN(const Ends copy, make_pipe());
   return sys_retry(SYS_tee, reader, copy.writer.get(), 1, SPLICE_F_NONBLOCK) != 0;
@@ -211,7 +212,8 @@ Status restore_pipe(const Pipe& pipe, ReopenedFiles& reopened) {
   CR_ASSIGN(Ends ends, pipe.path.empty() ? make_pipe()
                                          : open_fifo(pipe, restoration.relocate(pipe.path), bytes));
   CR_TRY(refill(pipe, (ends.writer.valid() ? ends.writer : ends.reader).get(), bytes));
-  // An end may leave this process's table as soon as it is provided.
+  // Keep an O_PATH descriptor through which to open further ends. Once an end has been provided,
+  // the DescriptorStore may move it out of this process's table.
   CR_ASSIGN(const Fd name, open_file(descriptor_path(ends.reader.get()), O_PATH));
   const String again = descriptor_path(name.get());
   for (const OpenFileId id : pipe.ends) {

@@ -1,5 +1,5 @@
 // Saves and restores POSIX message queues. Messages cannot be peeked at, so they are received and
-// sent again, which always fits.
+// sent again. They always fit, unless a process outside the job sends to the queue meanwhile.
 #include <mqueue.h>
 #include <sys/statfs.h>
 

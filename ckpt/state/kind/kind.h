@@ -14,7 +14,7 @@
 //     static Status restore(const Record& record, ReopenedFiles& reopened);
 //     // Runs in each process after its descriptors have their numbers. Optional.
 //     static Status finish(const Record& record, const RestoreContext&, const Process&);
-//     // False spares each process decoding the record for finish(). Optional.
+//     // Returning false skips finish(), so that no process need decode the record. Optional.
 //     static bool needs_finish(const Record& record);
 //   };
 //   extern const Kind kPipeKind = make_kind<Pipes>(4, "pipe");
@@ -55,7 +55,7 @@ inline SavedHolder saved_holder(const CaptureContext& capture, Holder holder) {
 
 // One open file description of the stopped job.
 struct LiveFile {
-  // The description's index in the snapshot, where its label starts out as `link`.
+  // The id of the file's OpenFile in the snapshot. That record's label starts out as `link`.
   OpenFileId id = kNoOpenFile;
   FdRef fd;  // The saver's duplicate, or -1 if the kernel would not pass it.
   int flags = 0;
@@ -114,6 +114,7 @@ struct Kind {
   // then.
   Status (*finish)(ByteView, const RestoreContext&, const Process&);
   bool (*needs_finish)(ByteView);
+  // Passes the record's fields to the sink, for `ckpt inspect`.
   Status (*describe)(ByteView, FieldSink&);
 };
 

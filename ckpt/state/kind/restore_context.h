@@ -35,14 +35,15 @@ struct RestoreContext {
   // The job gets its old ids back. It then runs in private namespaces, in which the restart has
   // every capability.
   bool keep_ids = false;
-  // Connected to the process, if any, that meanwhile compares the image's copies of libraries with
-  // the files on disk.
+  // In a restart in place, the channel on which the keeper reports how the image's copies of
+  // libraries compare with the files on disk. Otherwise not open.
   Channel comparison_channel;
   // The journal as the initial checks found it. The process that rolls files back reads it again.
   FoundJournal journal;
   // The libraries that the keeper has compared and verified for all processes, sorted by content.
   Vector<UnchangedFile> unchanged_files;
-  Vector<uint32_t> kinds_without_finish;  // The ids of kinds that leave nothing to each process.
+  // The ids of the kinds whose finish() has nothing to do for this image.
+  Vector<uint32_t> kinds_without_finish;
 
   // Maps a saved path to its present path. The job's directory or its $TMPDIR may have moved.
   Relocation relocation() const;

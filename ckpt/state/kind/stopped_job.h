@@ -17,6 +17,7 @@ struct SocketReplacement {
   Bytes listener_address;  // The listener's address, if its name is abstract.
 };
 
+// The saver implements this interface.
 class StoppedJob {
  public:
   // Runs `work`, which changes the job's open files, such as its sockets, and then undoes the

@@ -133,7 +133,7 @@ class MappingClassifier {
     mapping.device = entry.device;
     mapping.inode = entry.inode;
     resolve_path(entry, mapping);
-    // Shared anonymous memory with a label.
+    // A name that is not a path labels shared anonymous memory, which no path leads to.
     if (!entry.name.starts_with('/')) mapping.deleted = true;
     if (entry.anonymous + entry.swapped == 0 && !mapping.has(kHugeTlb)) mapping.flags |= kPristine;
     mapping.is_page_cache = mapping.has(kPristine) && !entry.vm_flags.empty();
@@ -238,6 +238,8 @@ Result<Vector<Mapping>> describe_mappings(Text maps, const AddressSpaceNotes& no
                    notes.runtime_memory.size());
   const auto add = [&](const MapsEntry& entry) -> Status {
     if (entry.name == "[vsyscall]" || entry.name == "[uprobes]") return {};
+    // The journal's log is saved as empty anonymous memory, which keeps its addresses free for the
+    // next log.
     if (entry.shared && notes.journal.contains(entry.range)) {
       mappings.push_back({.range = entry.range,
                           .protection = PROT_READ | PROT_WRITE,

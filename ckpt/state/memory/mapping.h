@@ -59,15 +59,17 @@ struct Mapping {
   uint64_t resident = 0;
   // smaps counted no page in any of the kernel's mappings that this record covers.
   bool unpopulated = false;
-  // The kernel itself maps the file, with no page of its own over it. So every such mapping of the
-  // same part of that file has the same bytes.
+  // All pages come straight from the file's page cache: the process has changed none, and the
+  // mapping is not a restart's copy. So every such mapping of the same part of that file has the
+  // same bytes.
   bool is_page_cache = false;
-  // Another process may share some of the pages, as after a fork. `exclusive` lists the offsets of
-  // those that it is known not to share. Both only tell a restart where sharing is worth a try.
+  // Another process may share some of the pages, as after a fork. `exclusive` below lists the
+  // offsets of the pages that are known not to be shared. Both fields only tell a restart where
+  // sharing is worth a try.
   bool may_share_pages = true;
   ContentId content = kNoContent;
-  CompactVector<Range>
-      changed;  // The pages that differ from the file, as offsets within the mapping.
+  // The pages that differ from the file, as offsets within the mapping.
+  CompactVector<Range> changed;
   OpenFileId open_file = kNoOpenFile;
   // The content begins with a hole of this size, which lines its blocks up with addresses. Equal
   // memory then gives equal blocks, even where a mapping has grown downwards.

@@ -7,7 +7,8 @@
 
 namespace cr {
 
-// The target of every link that ckpt makes ends with this, so that it never removes a user's link.
+// The target of every link that ckpt makes ends with this, so that ckpt can recognise its own links
+// and never removes a user's link.
 inline constexpr Text kLinkTargetSuffix = "/./";
 // The path of the link to $TMPDIR is this prefix, the job's id and this suffix.
 inline constexpr Text kTemporaryLinkPrefix = "/tmp/ckpt-";

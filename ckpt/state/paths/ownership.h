@@ -20,11 +20,12 @@ class Ownership {
   // Whether the path can never be the job's own, because --shared covers it or it is a file of
   // ckpt's.
   bool excludes(Text path) const;
+  // Whether an --own pattern covers the path, and the path is not excluded.
   bool names(Text path) const;
   // Whether an --own pattern is exactly this path, rather than a wildcard or a parent directory.
   bool names_exactly(Text path) const;
-  // Returns everything that --own covers and that is not excluded, sorted by path. Sets `trouble`
-  // if some path could not be examined.
+  // Returns everything that --own covers and that is not excluded, sorted by path. Sets
+  // `list_error` if some path could not be examined.
   Vector<Entry> list_named(Status& list_error) const;
 
  private:

@@ -18,6 +18,7 @@ Status check_saved_path(Text path);
 inline bool same_inode(const FileStatus& a, const FileStatus& b) {
   return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
+// Whether `path` names the same inode as `file`. Does not follow a final symbolic link.
 bool leads_to(const String& path, const FileStatus& file);
 // Removes the " (deleted)" that /proc appends to the path of an unlinked file.
 Text without_deleted_mark(Text link);
@@ -30,7 +31,7 @@ uint64_t file_system_of(int fd);
 // Whether the kernel generates the file system's files, as it does for /proc and /sys.
 bool is_pseudo_file_system(uint64_t file_system);
 
-// Returns those of a description's flags that only open() can set.
+// Returns the flags of an open file description that only open() can set.
 int opening_flags(int saved_flags);
 // Opens a file even if its mode forbids the access, as when a program has created it read-only and
 // kept writing. If the caller owns the file, the mode is widened for the duration of the open().

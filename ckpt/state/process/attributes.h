@@ -16,6 +16,7 @@ struct Attributes {
   bool no_new_privileges = false;
   bool huge_pages_disabled = false;
   uint32_t personality = 0;
+  // The process has asked for robust or priority-inheritance mutexes, which store thread ids.
   bool has_mutexes_that_need_ids = false;
   String oom_score_adj;  // This and `coredump_filter` are empty unless the job has changed them.
   String coredump_filter;
@@ -39,7 +40,7 @@ struct Attributes {
   }
 };
 
-// `descriptor_limit` is the job's own soft limit, which a checkpoint raises.
+// `descriptor_limit` is the job's own soft limit, from before the checkpoint raised that limit.
 Result<Attributes> capture_attributes(const Inheritance& inherited, uint64_t descriptor_limit);
 
 // Enters the job's working directory. `directory` is attributes.directory after relocation.

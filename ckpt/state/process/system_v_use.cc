@@ -45,7 +45,8 @@ int16_t find_adjustment(int id, uint16_t index) {
   for (int bit = kRoomAtZero; bit > 0; bit /= 2) {
     if (adjustment_can_fall(id, index, room + bit)) room += bit;
   }
-  // No room at all means that the set is read-only for this user, or its value is near the limit.
+  // If the adjustment cannot fall at all, then the set is read-only for this user, or the
+  // semaphore's value is near its limit.
   return static_cast<int16_t>(room == 0 ? 0 : room - kRoomAtZero);
 }
 

@@ -19,9 +19,10 @@ struct LiveDescriptor {
   int number = 0;  // The descriptor's number in the job.
   bool close_on_exec = false;
   // The saver's copy. Invalid if the kernel refuses to pass the file, as it does for an io_uring.
-  // Descriptors that share a description often share the copy too.
+  // Descriptors that share an open file description often share the copy too.
   FdRef duplicate;
-  // The process has closed this number for the time of the checkpoint, to make room.
+  // The process has closed this descriptor for the time of the checkpoint, to make room in its
+  // table; see runtime/stop/spare_descriptors.h.
   bool is_set_aside = false;
 };
 
@@ -36,7 +37,7 @@ struct CaptureContext {
   // and the contents of private mappings.
   Snapshot snapshot;
   Vector<LiveProcess> processes;  // In the same order as snapshot.processes.
-  // The saver flushes the writer while the job is still stopped, and before it closes any
+  // The saver flushes this ImageWriter while the job is still stopped, and before it closes any
   // descriptor in this struct.
   ImageWriter& image;
   DescriptorStore& store;  // Lasts as long as the save.
@@ -47,8 +48,8 @@ struct CaptureContext {
   // runs again, so each must be a separate open file description that holds none of the job's
   // locks.
   Vector<StoredFd> to_sync;
-  Vector<StoredFd>
-      file_systems_to_sync;  // One open file on each file system that needs a syncfs().
+  // One open file on each file system that needs a syncfs().
+  Vector<StoredFd> file_systems_to_sync;
   bool evicts = false;
   bool has_had_trigger = false;  // The leader itself has received a trigger in this run.
   // The result of read_open_epochs(). Empty if the job keeps no journal.

@@ -34,12 +34,16 @@ struct RunState {
 
   // The rest is set only by a restart.
   Vector<Mapping> copied_mappings;  // See AddressSpaceNotes.
-  String program;              // The job's program; /proc/self/exe may lead to the restarter's.
+  // The job's program. /proc/self/exe may lead to the restorer's program instead.
+  String program;
   Cpu earlier_cpu;             // Of the host that wrote the image.
   int64_t monotonic_step = 0;  // How far CLOCK_MONOTONIC has moved since the checkpoint.
+  // Where the running kernel's vDSO is mapped.
   Range kernel_vdso;
-  Range loader;         // To unmap once every thread has left it.
-  Range vector_states;  // To unmap once every thread has returned through its frame.
+  Range loader;  // To unmap once every thread has left it.
+  // The threads' vector registers, converted for this CPU. To unmap once every thread has returned
+  // through its signal frame.
+  Range vector_states;
   Vector<EarlierChildUsage> child_usage;
 
   template <class V>

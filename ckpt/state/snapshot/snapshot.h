@@ -17,7 +17,8 @@ struct Descriptor {
   int number = 0;
   bool close_on_exec = false;
   OpenFileId open_file = kNoOpenFile;
-  // 0, 1 or 2 if a restart replaces the file with that standard stream of the restarter.
+  // 0, 1 or 2 if a restart replaces the file with that standard stream of the command that restarts
+  // the job.
   int stream = -1;
 
   template <class V>
@@ -76,7 +77,8 @@ struct Process {
   // The address in the runtime at which threads resume; see ckpt/state/snapshot/run_state.h.
   uint64_t resume_entry = 0;
   int64_t cpu_time = 0;
-  // With the children that it has reaped, as wait4() would report them to its parent.
+  // These two include the children that the process has reaped, as wait4() would report the times
+  // to the process's parent.
   int64_t user_time = 0;
   int64_t system_time = 0;
   uint64_t terminal = 0;  // The device number of the controlling terminal, or 0.

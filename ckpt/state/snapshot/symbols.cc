@@ -173,7 +173,7 @@ class SymbolCollector {
   }
 
   CaptureContext& capture_;
-  // A memfd with copies of the selected parts. The image writer reads the copies, so that a file
+  // A memfd with copies of the selected parts. The ImageWriter reads the copies, so that a file
   // that changes in the meantime cannot fail the checkpoint.
   int staging_;
   uint64_t staged_ = 0;

@@ -21,14 +21,15 @@ class DescriptorsInFlight {
   // themselves.
   Status collect();
 
+  // Whether `holder` is one of the saver's copies, and so stands for a descriptor in flight.
   bool is_holder(Holder holder) const { return holder.process == job_size_; }
 
   // Refuses a file in flight that has a lock, a watch or a signal owner, since only a process that
   // holds the file could restore those.
   Status check(const LiveFile& file) const;
 
-  // Returns the packets that wait in a Unix socket. The job's descriptions must have their ids by
-  // now.
+  // Returns the packets that wait in a Unix socket. The job's open file descriptions must have
+  // their ids by now.
   Result<Packets> take_queue(const LiveFile& socket);
 
  private:

@@ -45,7 +45,8 @@ void take_control_messages(const msghdr& message, Packet& packet) {
   }
 }
 
-// Peeks at up to `most` bytes and appends them to the packet. Returns the result of recvmsg().
+// Peeks at up to `most` bytes and appends them to the packet. Returns the result of recvmsg(), or
+// -EMFILE if the packet's descriptors did not all fit in the caller's table.
 long peek_into(int fd, Packet& packet, size_t most, int flags) {
   const size_t before = packet.body.size();
   packet.body.resize(before + most);

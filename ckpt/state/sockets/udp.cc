@@ -55,7 +55,8 @@ Result<UdpSocket> capture_socket(CaptureContext& capture, const LiveFile& file,
   set_label(capture, file, cat("UDP ", local.show()));
   // A peek or a send would consume the pending error, which the job has yet to see.
   if (socket.had_error) return socket;
-  // The test uses a send, which would bind a socket that has no port, or discard corked data.
+  // is_shut_for_writing() tries a send, which would bind a socket that has no port, or discard
+  // corked data.
   if (!socket.reading_shut && local.port != 0 && !socket.had_unsent) {
     const Endpoint self = local.is_wildcard() ? local.on_loopback() : local;
     socket.writing_shut = is_shut_for_writing(file.fd, self.address(socket.family));

@@ -24,6 +24,8 @@ constexpr unsigned kSlaveMajor = 136;
 // O_CLOEXEC is left out because TIOCGPTPEER would keep it among the flags that F_GETFL shows.
 constexpr int kPeerFlags = O_NOCTTY;
 
+// A pseudo-terminal whose master the job holds. One further Pty without a master collects all
+// slaves that have hung up.
 struct Pty {
   OpenFileId master = kNoOpenFile;  // kNoOpenFile if the master has been closed.
   Vector<OpenFileId> slaves;
@@ -131,6 +133,7 @@ Status restore_pty(const Pty& pty, ReopenedFiles& reopened) {
   return reopened.provide(pty.master, std::move(master));
 }
 
+// Replaces a terminal whose master the job does not hold with the restart's own terminal.
 Status restore_outside(OpenFileId id, ReopenedFiles& reopened) {
   CR_ASSIGN(const OpenFile* saved, reopened.saved(id));
   const int flags = (saved->flags & O_ACCMODE) | O_NOCTTY;

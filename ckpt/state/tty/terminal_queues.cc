@@ -15,7 +15,8 @@ constexpr unsigned long kGetModes = _IOR('T', 0x2A, TerminalModes);
 constexpr unsigned long kSetModes = _IOW('T', 0x2B, TerminalModes);
 
 // Written bytes wait in a chain of tty buffers until a kernel worker moves them into the line
-// discipline's buffer. These are the sizes of those buffers.
+// discipline's buffer. These are the sizes of the line discipline's buffer, and of a small and a
+// large buffer in the chain.
 constexpr size_t kLineDisciplineBuffer = 4095;
 constexpr size_t kSmallBuffer = 256;
 constexpr size_t kLargeBuffer = 1792;
@@ -94,7 +95,7 @@ ByteView write_pieces(int writer, ByteView& rest, size_t piece, size_t most) {
 // How much fits depends on the sizes of the writes. The kernel limits new buffers, but reuses spare
 // small buffers beyond that limit, so each large write at the start makes more room. The attempts
 // use as few large writes as possible, because the job would fill any room that is left. With
-// enough of them, the terminal takes as much as any sequence of writes could have put there.
+// enough large writes, the terminal takes as much as any sequence of writes could have put there.
 bool refill_terminal(ByteView bytes, FunctionRef<void(ByteView&)> put_head, int writer,
                      FunctionRef<void()> empty) {
   constexpr size_t kMaxLargeWrites = 60;
@@ -104,8 +105,8 @@ bool refill_terminal(ByteView bytes, FunctionRef<void(ByteView&)> put_head, int 
     put_head(rest);
     write_pieces(writer, rest, kLargeBuffer, large * kLargeBuffer);
     write_pieces(writer, rest, kSmallBuffer, rest.size());
-    // The kernel's worker may not have freed the head's last buffer yet, and nothing signals when
-    // it has.
+    // The kernel's worker may not yet have freed the last tty buffer that put_head() filled, and
+    // nothing signals when it has.
     for (size_t wait = 0;
          !rest.empty() && rest.size() <= 2 * kSmallBuffer && wait < 20 + large * large; wait++) {
       sleep_for(kMillisecond);

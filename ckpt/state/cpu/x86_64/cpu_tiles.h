@@ -1,6 +1,6 @@
 // Prepares a restarted thread for AMX tile registers. A process must ask the kernel for permission
-// to use them, and the kernel makes room for them only when a thread first does. This header is
-// freestanding, so that the loader can use it.
+// to use them, and the kernel makes room for them only when a thread first uses them. This header
+// is freestanding, so that the loader can use it.
 #pragma once
 
 #include "ckpt/state/cpu/x86_64/cpu_frame.h"
@@ -15,7 +15,8 @@ inline bool may_use_tiles() {
   return sys(SYS_arch_prctl, kGetPermission, &permitted) == 0 && (permitted & kTileDataState) != 0;
 }
 
-// Asks for the whole process. Returns the result of the system call.
+// Asks for permission to use tiles, on behalf of the whole process. Returns the result of the
+// system call.
 inline long ask_for_tiles() {
   constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM
   return sys(SYS_arch_prctl, kRequestPermission, __builtin_ctzll(kTileDataState));

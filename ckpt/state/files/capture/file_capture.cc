@@ -43,7 +43,8 @@ Result<ReadableFile> open_for_saving(const FileUses& uses, const SavedFile& save
   Result<ReadableFile> again =
       open_readable(open != uses.end() ? descriptor_path(open->file->fd) : saved.path, saved.path);
   if (again.ok() || again.error().code != EACCES) return again;
-  // An unlinked file is read only with pread(), so the job's own description is safe to use.
+  // An unlinked file is read only with pread(), so the job's own open file description is safe to
+  // use.
   for (const FileUse& use : uses) {
     if (uses[0].has_name || use.file == nullptr || !use.file->readable()) continue;
     ReadableFile shared{.status = use.status, .name = saved.path};
@@ -81,6 +82,8 @@ class FileCapture {
 
  private:
   void add_openings(const FileUses& uses, SavedFile& saved) {
+    // Mappings get open file descriptions of their own: one for all read-only mappings of the file,
+    // and one for all writable mappings.
     OpenFileId for_mappings[2] = {kNoOpenFile, kNoOpenFile};
     for (const FileUse& use : uses) {
       if (use.file != nullptr) {
@@ -105,6 +108,7 @@ class FileCapture {
     const FileUse& first = uses[0];
     saved.role = FileRole::kDeleted;
     saved.carried = true;
+    // A file without a mode is only mapped; see FileUse::status.
     if (first.status.st_mode == 0) {
       saved.mode = S_IRUSR | S_IWUSR;
       CR_TRY(mapped_memory_.save(uses, saved));

@@ -2,8 +2,8 @@
 // data.
 //
 // The kernel reports a failed write only once, and it may report it to this sync instead of to the
-// job. The error is then stored in the journal, or without one in lost_writes(), until the job
-// closes the file.
+// job. The error is then stored in the journal, or in lost_writes() if there is no journal, until
+// the job closes the file.
 #pragma once
 
 #include "ckpt/journal/log.h"

@@ -32,9 +32,10 @@ bool counts_as_deleted(Text path) {
   return is_nfs_silly_rename(path) || is_name_service_cache(path);
 }
 
-// Finds another hard link to a file that /proc shows as deleted. The kernel shows a file so once
-// the name that it was opened by is gone, even if it has been linked to a new name. sem_open() and
-// users of O_TMPFILE do that within one directory, so only that directory is searched.
+// Finds another hard link to a file that /proc shows as deleted. The kernel shows a file as deleted
+// once the name that it was opened by is gone, even if the file has been linked to a new name.
+// sem_open() and users of O_TMPFILE do that within one directory, so only that directory is
+// searched.
 class HardLinkFinder {
  public:
   void find(FileUse& use) {

@@ -6,8 +6,8 @@
 
 namespace cr {
 
-// One use of a file: an open description (`file`) or a mapping (`mapping`). If both are null, the
-// file is only named by --own or is a closed temporary file.
+// One use of a file: an open file description (`file`) or a mapping (`mapping`). If both are null,
+// the file is only named by --own or is a closed temporary file.
 struct FileUse {
   // Only the device and inode are set for an unlinked file that is mapped but not open.
   FileStatus status{};
@@ -21,7 +21,8 @@ struct FileUse {
   bool may_write() const;
 };
 
-// All uses of one file; never empty. Uses with a path come first, and descriptions before mappings.
+// All uses of one file; never empty. Uses with a path come first, and open file descriptions before
+// mappings.
 using FileUses = Vector<FileUse>;
 
 Result<Vector<FileUses>> gather_uses(CaptureContext& capture, std::span<const LiveFile> files,

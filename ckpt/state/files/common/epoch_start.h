@@ -10,8 +10,8 @@ namespace cr {
 // removes it in the new program.
 inline constexpr Text kJournalVariable = "CKPT_EPOCH";
 
-// Describes an epoch in the directory `context.journal`, or in memory if that is empty. `saved` is
-// empty at a first start. `locate` maps the paths in `saved` to present paths.
+// Returns the initial contents of an epoch in the directory `context.journal`, or in memory if that
+// is empty. `saved` is empty at a first start. `locate` maps the paths in `saved` to present paths.
 journal::NewEpoch describe_epoch(const JobContext& context, const SavedFiles& saved,
                                  const Relocation& locate);
 

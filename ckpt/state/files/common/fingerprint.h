@@ -57,8 +57,8 @@ struct Fingerprint {
     v(10, "born", born);
   }
 
-  // Whether `path`, which has this status, is still the same inode. The number does not prove that,
-  // because a file system gives a deleted file's number to the next new file.
+  // Whether `path`, which has this status, is still the same inode. The inode number alone does not
+  // prove that, because a file system gives a deleted file's number to the next new file.
   bool is_same_inode(const String& path, const FileStatus& status) const;
   bool has_dates_of(const FileStatus& status) const;
   bool proves_untouched(const FileStatus& status) const { return settled && has_dates_of(status); }

@@ -12,7 +12,7 @@ size_t count = 0;
 
 void note_lost_write(const LostWrite& write) {
   if (count == std::size(writes) || std::ranges::count(lost_writes(), write) != 0) return;
-  // The last place stands for all files that do not fit.
+  // The last entry names no file, and stands for all files that do not fit.
   writes[count] = count + 1 < std::size(writes) ? write : LostWrite{.error = write.error};
   count++;
 }

@@ -1,5 +1,6 @@
-// The failed writes that a checkpoint has learnt of, in a job that has no journal to keep them in.
-// Each process has a copy of this list in its own memory. Nothing here needs an allocator.
+// Lists the write errors that a checkpoint's sync has consumed, so that the job has not seen them;
+// see file_sync.h. This list is for a job without a journal, which would otherwise hold the errors.
+// Each process has a copy of the list in its own memory. Nothing here needs an allocator.
 #pragma once
 
 #include <span>

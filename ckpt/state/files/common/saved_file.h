@@ -121,7 +121,8 @@ struct JournalState {
 
 struct SavedFiles {
   Vector<SavedFile> files;
-  // The paths that --own covered. Anything else that it covers at a restart was created later.
+  // The paths that --own covered at the checkpoint. Any other path that --own covers at a restart
+  // was created later.
   Vector<String> named;
   Vector<String> named_directories;
   // --own was given. This keeps the record in the image even if --own covers nothing yet.

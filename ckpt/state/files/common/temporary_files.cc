@@ -13,7 +13,7 @@ using namespace journal;
 namespace {
 
 // Applies a rename to the lists of paths. `trees` holds the paths that the job has moved in from
-// outside the temporary directories; everything below those is temporary too.
+// outside the temporary directories; everything below those paths is temporary too.
 void follow_rename(const RenameRecord& rename, const TemporaryDirectories& directories,
                    Vector<String>& paths, Vector<String>& trees) {
   if (rename.state == CallState::kFailed) return;

@@ -90,9 +90,11 @@ Status restore_mode_and_seals(const SavedFile& file, int fd) {
         system_failure(result, "cannot restore the mode or date of ", quote(file.path)).message);
   }
   if (file.role != FileRole::kMemory) return {};
+  // If restore_future_write_seal() has a seal left to add, F_SEAL_SEAL must wait until then too.
   const bool more_to_come = (file.seals & kSealFutureWrite) != 0;
   const int seals = file.seals & ~(more_to_come ? kSealFutureWrite | F_SEAL_SEAL : 0);
   if (seals == 0 || sys(SYS_fcntl, fd, F_ADD_SEALS, seals) == 0) return {};
+  // This kernel may not know F_SEAL_EXEC.
   return check(sys(SYS_fcntl, fd, F_ADD_SEALS, seals & ~kSealExecute), "cannot seal ",
                quote(file.path));
 }

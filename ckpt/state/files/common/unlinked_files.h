@@ -13,8 +13,8 @@ Result<Fd> make_unlinked_file(const SavedFile& file, const RestoreContext& resto
 // possible, and otherwise beside the image or in /tmp.
 Result<Fd> make_deleted_directory(Text near, int flags, const RestoreContext& restoration);
 
-// Restores the file's mode, modification time and seals. Call it after the job's descriptions of
-// the file are open. A mode or time that cannot be set causes only a warning.
+// Restores the file's mode, modification time and seals. Call it after the job's open file
+// descriptions of the file exist. A mode or time that cannot be set causes only a warning.
 Status restore_mode_and_seals(const SavedFile& file, int fd);
 // Adds F_SEAL_FUTURE_WRITE. Call it after the process has mapped the file, because this seal
 // forbids new writable mappings.

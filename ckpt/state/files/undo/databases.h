@@ -10,7 +10,8 @@ namespace cr {
 // Returns the path without its -journal, -wal or -shm suffix.
 Text database_of(Text path);
 
-// Returns the databases that have another writer, among those whose companion files `plan` changes.
+// Returns the databases that a process outside the job has changed. Considers only databases whose
+// -journal, -wal or -shm file is in `plan`.
 Vector<String> find_shared_databases(const RestoreContext& restoration, const FoundJournal& journal,
                                      std::span<const PlannedChange> plan);
 

@@ -14,8 +14,8 @@ namespace {
 
 using Plan = Vector<PlannedChange>;
 
-// Whether the file is known to have another writer. False if a later rename has moved the file,
-// since only the undo itself can then find it.
+// Whether the file is known to have been written by a process outside the job. False if a later
+// rename has moved the file, since only the undo itself can then find it.
 bool is_known_to_be_shared(const EpochFiles& files, const FileRecord& file, const String& path) {
   const Result<FileStatus> found = status_of(path, AT_SYMLINK_NOFOLLOW);
   return found.ok() && found->st_ino == file.facts.inode &&

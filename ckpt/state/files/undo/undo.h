@@ -29,7 +29,8 @@ struct Undo {
 // what it meant when the record was made.
 Status undo_name(Undo& undo, const EpochFiles& files, const journal::NameRecord& name);
 Status undo_rename(Undo& undo, const EpochFiles& files, const journal::RenameRecord& rename);
-// `epoch` is the epoch of `files`. The record is flagged in it before the file is first changed.
+// `epoch` is the epoch of `files`. The record gets the flag kUndoing in that epoch's log before the
+// file is first changed.
 Status undo_contents(Undo& undo, const EpochFiles& files, journal::Epoch& epoch,
                      const journal::FileRecord& file);
 

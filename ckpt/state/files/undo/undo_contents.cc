@@ -10,7 +10,8 @@ using namespace journal;
 
 namespace {
 
-// A file up to this size is displaced whole. Of a larger file, only the overwritten parts are kept.
+// A file up to this size is displaced whole. Of a larger file, only the parts that the undo
+// overwrites or cuts off are kept.
 constexpr uint64_t kMaxDisplacedWhole = 16 * kMiB;
 
 // Keeps the bytes that the undo is about to overwrite or cut off, and reports the change.

@@ -88,7 +88,7 @@ bool WriterChecks::has_mark_of_later_run(const String& path, const FileStatus& f
 
 bool WriterChecks::is_open_for_writing_elsewhere(const String& path,
                                                  const FileStatus& found) const {
-  // If the job is still running, the writer is most likely the job itself.
+  // If the job is still running, the process that has the file open is most likely the job itself.
   if (!journal_.epoch_in_use.empty()) return false;
   if (!S_ISREG(found.st_mode) || is_inherited(restoration_.context, found)) return false;
   while (refuses_lease(path)) {
@@ -143,8 +143,8 @@ bool EpochFiles::has_other_writer(const FileRecord& file, const String& path,
   if (writer_checks_.is_open_for_writing_elsewhere(path, found)) return true;
   if (writer_checks_.is_claimed(path)) return false;
   DetectionLimits certainty{date_margin(path), is_from_this_boot_};
-  // A modification time from before the epoch shows another writer only if the log is complete. If
-  // the node died, a time that the job set itself may not have reached the log.
+  // A modification time from before the epoch shows a write from outside the job only if the log is
+  // complete. If the node died, a time that the job set itself may not have reached the log.
   if (found.st_ino == file.facts.inode && !epoch_.copied_at() && is_from_this_boot_)
     certainty.earliest_date =
         epoch_.header().facts.started - kCoarseClockLag - certainty.date_margin;

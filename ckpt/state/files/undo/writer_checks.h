@@ -1,5 +1,6 @@
 // Decides at a restart whether a file on disk was written by the job alone. A restart may remove,
-// truncate or overwrite only such files.
+// truncate or overwrite only such files. A "writer" here is any process that writes to a file, not
+// ImageWriter or the background writer.
 #pragma once
 
 #include "ckpt/state/files/common/temporary_files.h"
@@ -19,7 +20,7 @@ class WriterChecks {
 
   const Ownership& ownership() const { return ownership_; }
   // Whether a restart must never touch the path: --shared covers it, it is a file of ckpt's, or it
-  // is the restarter's stdout or stderr.
+  // is the stdout or stderr of the command that restarts the job.
   bool is_excluded(const String& path) const;
   // Whether the user has declared that every change to the file is the job's. --own must give the
   // exact path. That --own must also be new at this restart, unless the journal is incomplete.
@@ -29,7 +30,8 @@ class WriterChecks {
   bool has_mark_of_another_job(const String& path, const FileStatus& found) const;
   // Whether the file was written by a run that resumed from this checkpoint or from a later one.
   bool has_mark_of_later_run(const String& path, const FileStatus& found) const;
-  // Can detect a writer only on a local file system.
+  // Whether another process has the file open for writing. This can be detected only on a local
+  // file system.
   bool is_open_for_writing_elsewhere(const String& path, const FileStatus& found) const;
 
  private:
@@ -48,6 +50,7 @@ class EpochFiles {
              const WriterChecks& writer_checks);
 
   const journal::Epoch& epoch() const { return epoch_; }
+  // False if the host may have crashed before the log's last updates reached the disk.
   bool is_record_current() const { return is_from_this_boot_; }
   String locate(Text recorded_path) const { return relocation_(recorded_path); }
 

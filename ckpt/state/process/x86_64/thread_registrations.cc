@@ -38,7 +38,8 @@ void find_rseq(ThreadRegistrations& registrations) {
 
 }  // namespace
 
-// No system call reads an rseq registration, but repeating one exactly fails with EBUSY.
+// No system call reads an rseq registration, but repeating the registration exactly fails with
+// EBUSY.
 bool is_rseq_registered(uint64_t area, uint32_t size, uint32_t signature) {
   const long result = sys(SYS_rseq, area, size, 0, signature);
   if (result == 0) sys(SYS_rseq, area, size, kRseqUnregister, signature);

@@ -27,8 +27,8 @@ struct TcpSocket {
   Bytes address;
   Bytes peer_address;
   uint32_t backlog = 0;
-  uint32_t outside_clients =
-      0;               // The number of clients from outside the job in a listener's queue.
+  // The number of clients from outside the job in a listener's queue.
+  uint32_t outside_clients = 0;
   uint64_t place = 0;  // Orders the clients that wait in a listener's queue.
   bool reading_shut = false;
   bool writing_shut = false;

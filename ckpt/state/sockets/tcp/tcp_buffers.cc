@@ -44,8 +44,8 @@ class TemporaryBufferSize {
   TemporaryBufferSize& operator=(const TemporaryBufferSize&) = delete;
   ~TemporaryBufferSize() { restore_size(); }
 
-  // Stops the kernel from growing the receive buffer. Before Linux 5.14 that cannot be undone, so
-  // it is done only if the buffer could still be enlarged with setsockopt().
+  // Stops the kernel from growing the receive buffer. Before Linux 5.14 the lock cannot be released
+  // again, so it is set only if the buffer could still be enlarged with setsockopt().
   void lock_receive_buffer() {
     if (locks_ >= 0) {
       set_int_option(fd_, SOL_SOCKET, kBufferLock, locks_ | kReceiveLock);
@@ -132,6 +132,7 @@ tcp_info read_tcp_info(int fd) {
 
 bool flush_sender(int sender, int receiver) {
   if (unacknowledged(sender) == 0) return true;
+  // Setting TCP_NODELAY pushes out unsent bytes, and TCP_QUICKACK sends a delayed ACK.
   const int no_delay = int_option(sender, IPPROTO_TCP, TCP_NODELAY);
   set_int_option(sender, IPPROTO_TCP, TCP_NODELAY, 1);
   set_int_option(sender, IPPROTO_TCP, TCP_NODELAY, no_delay);

@@ -67,6 +67,7 @@ class TcpCapture {
     socket.peer_address = last_peer(fd(i), socket.address.size());
     if (state == TCP_LISTEN) {
       socket.state = TcpState::kListening;
+      // For a listener, the kernel reports the backlog in tcpi_sacked.
       socket.backlog = info.tcpi_sacked;
     } else if (state != TCP_CLOSE) {
       socket.state = has_received_fin(state) ? TcpState::kPeerClosed : TcpState::kPeerOutside;
@@ -167,6 +168,7 @@ class TcpCapture {
 
   // Saves the clients that wait in a listener's accept queue.
   Status capture_queue(size_t listener) {
+    // For a listener, the kernel reports the length of the accept queue in tcpi_unacked.
     const size_t queued = read_tcp_info(fd(listener)).tcpi_unacked;
     if (queued == 0) return {};
     Vector<size_t> clients;
@@ -228,6 +230,8 @@ class TcpCapture {
     return {};
   }
 
+  // Connects a client's socket again, from the same address. Connecting to AF_UNSPEC dissolves the
+  // old connection, and reading SO_ERROR clears the error that the reset has left.
   bool reconnect(size_t i) const {
     sockaddr none{AF_UNSPEC};
     sys(SYS_connect, fd(i), &none, sizeof none);

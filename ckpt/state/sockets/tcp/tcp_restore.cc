@@ -19,7 +19,7 @@ bool needs_its_port(const TcpSocket& socket) {
          (socket.state == TcpState::kListening || socket.state == TcpState::kUnconnected);
 }
 
-// Whether only the peer has closed. Once both sides have, the socket has no peer address to
+// Whether only the peer has closed. Once both sides have closed, the socket has no peer address to
 // restore.
 bool is_half_closed(const TcpSocket& socket) {
   return socket.state == TcpState::kPeerClosed && !socket.writing_shut;
@@ -178,6 +178,7 @@ class TcpRestorer {
   }
 
   Status make_connection(size_t a, size_t b) {
+    // A TCP socket can be connected to itself.
     if (a == b) {
       CR_ASSIGN(fds_[a], open_socket(sockets_[a].family, sockets_[a].options));
       bind_any_port_if_needed(fds_[a].get(), sockets_[a].family, sockets_[a].local());
@@ -190,7 +191,8 @@ class TcpRestorer {
   }
 
   // Restores a socket whose peer is gone. A temporary peer sends the unread bytes and then closes.
-  // It takes the real peer's port only if the real peer has closed, and never listens on that port.
+  // The temporary peer takes the real peer's port only if the real peer has closed, and never
+  // listens on that port.
   Status make_disconnected(size_t i) {
     const TcpSocket& socket = sockets_[i];
     const Endpoint loopback = socket.local().on_loopback().with_port(0);
@@ -212,7 +214,8 @@ class TcpRestorer {
       reset_on_close(temporary_peer.get());
       return {};
     }
-    // Deliver everything before closing, because a closed socket gives up on a reader that stalls.
+    // Deliver everything before closing, because the kernel drops a closed socket's unsent bytes if
+    // the reader stalls for long.
     sys(SYS_shutdown, temporary_peer.get(), SHUT_WR);
     receive_until_fin(fds_[i].get());
     return {};

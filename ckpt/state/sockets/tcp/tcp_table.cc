@@ -55,8 +55,9 @@ bool may_collide(const Endpoint& a, const Endpoint& b) {
   return a.is_wildcard() || b.is_wildcard() || a.ip == b.ip;
 }
 
-// The peer's end may be in TIME_WAIT too, and then its own address cannot be bound. But a socket
-// that is bound to the IPv4 broadcast address sends from the address that the route gives it.
+// Binds `fd` so that it sends from the address `peer`. The peer's end may be in TIME_WAIT too, and
+// then that address cannot be bound. But a socket that is bound to the IPv4 broadcast address sends
+// from the address that the route gives it.
 bool bind_as_peer(int fd, const Endpoint& peer) {
   if (bind_to(fd, peer.address(peer.family())) == 0) return true;
   Endpoint broadcast = peer;

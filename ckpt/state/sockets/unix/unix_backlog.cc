@@ -12,6 +12,8 @@
 namespace cr {
 namespace {
 
+// Captures the queue of one listener. A client that has closed is listed with inode 0, and counts
+// as having written, because its socket can no longer be asked.
 class Backlog {
  public:
   Backlog(CaptureContext& capture, std::span<const LiveFile> files, uint32_t listener,

@@ -75,7 +75,8 @@ Status capture_queue(CaptureContext& capture, std::span<const LiveFile> files, u
   if (poll_for(fd, POLLPRI))
     return transient_failure(holder, " has urgent data, which cannot be saved");
   CR_ASSIGN(const Packets packets, capture.in_flight->take_queue(files[i]));
-  // A restart has to fill such a socket before the other sockets, which may be in flight, exist.
+  // A restart must refill this socket before it removes the socket's file again. The sockets that
+  // are in flight may not exist yet at that point.
   if (socket.type == SOCK_DGRAM && socket.has_path() && !socket.has_file &&
       std::ranges::any_of(packets, [](const Packet& packet) { return !packet.files.empty(); })) {
     return transient_failure(holder,

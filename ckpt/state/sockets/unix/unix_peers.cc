@@ -40,9 +40,9 @@ UnixLinks parse_attributes(ByteView rest) {
   return links;
 }
 
-// Dumps all Unix sockets of the host, since the kernel would walk all of them even to find one. A
-// dump may skip a socket while other programs close theirs, so `reported` marks those that it
-// covered.
+// Dumps all Unix sockets of the host, since the kernel would walk all of them even to find a single
+// socket. A dump may skip a socket while other programs close theirs, so `reported` marks the
+// sockets that a dump has covered.
 bool dump_links(const InodeIndex& index, Vector<UnixLinks>& links, Bytes& reported) {
   const Fd kernel(sys(SYS_socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
   struct {

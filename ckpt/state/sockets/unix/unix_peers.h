@@ -8,6 +8,7 @@ namespace cr {
 // The connections of one socket. Sockets are identified by inode, which is 0 for a socket that is
 // closed or not yet accepted.
 struct UnixLinks {
+  // UINT64_MAX stands for a peer outside the job whose inode is unknown.
   uint64_t peer = 0;
   Vector<uint64_t> waiting;  // The clients in a listener's queue, in order.
   // The low 32 bits of the inode of the file that the socket is bound to.
@@ -17,7 +18,7 @@ struct UnixLinks {
 };
 
 // Returns one entry for each file. Asks the kernel's unix_diag module. Without that module, infers
-// the connections that are certain and refuses the checkpoint if any is not.
+// the connections that are certain and refuses the checkpoint if any connection is uncertain.
 Result<Vector<UnixLinks>> find_unix_links(const CaptureContext& capture,
                                           std::span<const LiveFile> files);
 

@@ -40,6 +40,8 @@ class UnixRestorer {
   Result<Vector<Fd>> run() {
     // Connections come first, because making them binds their listeners' names for a moment.
     for (size_t i = 0; i < sockets_.size(); i++) CR_TRY(make_connection(i));
+    // Sockets whose file had been removed go first, because another socket may have taken their
+    // name.
     for (const bool has_file : {false, true}) {
       for (size_t i = 0; i < sockets_.size(); i++) {
         if (sockets_[i].has_file == has_file) CR_TRY(make_single(i));
@@ -124,7 +126,7 @@ class UnixRestorer {
     if (socket.state == UnixState::kListening) CR_TRY(listen(i));
     if (!is_unlinked || unix_name(local_address(fds_[i].get())).starts_with('\0')) return {};
     // The socket's file had been removed. Make all connections that need the name before removing
-    // it.
+    // the file again.
     if (socket.type == SOCK_DGRAM) CR_TRY(connect_before_unlinking(i));
     name_of(i).remove_file();
     return {};
