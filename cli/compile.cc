@@ -46,6 +46,8 @@ Status add_runtime(Vector<String>& line) {
   if (!is_program) return {};
   CR_ASSIGN(const String condor, installed_file("lib/libckpt_condor.a"));
   CR_ASSIGN(const String runtime, installed_file("lib/libckpt.a"));
+  // An option such as `-x c` applies to all later files, so it must be cancelled before the
+  // archives are added.
   const bool names_language = std::any_of(line.begin() + 1, line.end(), [](const String& word) {
     return word.starts_with("-x") && !word.starts_with("-xH");  // Not Intel's -xHost.
   });

@@ -36,8 +36,8 @@ Status write_private_file(const SavedJob& job, const String& path, FunctionRef<S
   Fd file(mkostemp(temporary.data(), O_CLOEXEC));
   if (!file.valid()) return system_failure(-errno, "cannot create ", quote(path));
   const AtScopeExit remove_if_left([&] { unlink(temporary.c_str()); });
-  // Where the file system allows, the file has no name while it is written, so Ctrl-C leaves
-  // nothing large.
+  // Where the file system allows, the file has no name while it is written, so Ctrl-C leaves no
+  // large temporary file behind.
   Fd nameless =
       open_file(String(directory_name(path)), O_RDWR | O_TMPFILE, S_IRUSR | S_IWUSR).value_or({});
   if (nameless.valid()) unlink(temporary.c_str());

@@ -40,6 +40,7 @@ Result<String> default_image(const Vector<String>& command) {
 }
 
 Result<JobEnd> resume(JobContext& context, Invocation invocation) {
+  // `ckpt run` always resumes the job in the current directory, as --here does.
   invocation.options.push_back({"here", ""});
   Result<RestoreContext> opened = open_for_restart(context.image, invocation);
   if (!opened.ok()) {

@@ -158,7 +158,8 @@ class PendingRequest {
   ConditionTimer ended_, stopped_, unconfirmed_, no_runtime_, unacknowledged_;
 };
 
-// Whether the checkpoint will include this command.
+// Whether `pid` is a process or the supervisor of the job that this command runs in. The checkpoint
+// will then include this command.
 bool is_own_job(int pid, const std::optional<Membership>& job) {
   if (!job) return false;
   const Result<ProcessStat> keeper = read_stat(job->keeper);
@@ -196,6 +197,7 @@ Result<int> save(const Arguments& arguments) {
   set_forced(find_variable(environ, "CKPT_FORCE").value_or(""));
   const std::optional<Membership> job = enclosing_job();
   const bool own_job = is_own_job(pid, job);
+  // Inside a job, this command holds no pidfd, since a checkpoint may have to save its descriptors.
   CR_ASSIGN(const SaveTarget target, SaveTarget::find(pid, !job));
   const Request request{evict ? RequestKind::kEvict : RequestKind::kSave, random_nonce()};
   CR_ASSIGN(const Fd socket, open_reply_socket(request.value));

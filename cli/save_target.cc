@@ -19,6 +19,7 @@ constexpr int64_t kExecTimeout = 200 * kMillisecond;
 // How long to wait for a process that is loading the runtime, perhaps from a slow file system.
 constexpr int64_t kStartingTimeout = 10 * kSecond;
 
+// Whether the process shows any sign that it is about to have the runtime.
 bool is_starting(int pid) {
   return is_starting_or_resuming(pid) || has_entry(read_proc_file(pid, "cmdline"), "-_ckpt") ||
          read_proc_file(pid, "maps").find("/libckpt.so") != String::npos ||

@@ -9,7 +9,7 @@
 namespace cr {
 namespace {
 
-// One process as one image has it. `process` is null if it is not there.
+// One process as one image has it. `process` is null if that image lacks the process.
 struct Side {
   const SavedJob& job;
   const Process* process;

@@ -33,6 +33,8 @@ class SavedMemory {
   const Process& process;
 
  private:
+  // Returns the bytes from `address` to the end of its cached block, or none if the image lacks
+  // them.
   ByteView block_from(uint64_t address);
 
   std::map<uint64_t, Bytes> blocks_;  // By address.

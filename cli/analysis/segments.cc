@@ -20,7 +20,8 @@ class Classifier {
     for (const Thread& thread : process_.threads) {
       const auto registers = read_registers(memory, thread);
       const Mapping* mapping = registers ? memory.mapping_at(registers->stack_pointer()) : nullptr;
-      // glibc puts a thread's TLS at the top of its stack. Any other stack is part of the heap.
+      // glibc puts a thread's TLS at the top of its stack. A stack without TLS there was allocated
+      // by the program, and counts as part of the heap.
       const uint64_t tls = thread.registrations.thread_pointer;
       if (mapping != nullptr && mapping->range.contains(tls) &&
           mapping->range.end - tls <= 64 * kKiB) {

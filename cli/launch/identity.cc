@@ -52,7 +52,8 @@ bool is_same_input(const JobContext& saved, const JobContext& given) {
 
 void record_identity(JobContext& context) {
   context.options.push_back({String(kTaskIdentity), task_suffix(environ)});
-  // A here-document is a deleted file, with a new name each time.
+  // Only a regular file that has a name counts. A here-document is a deleted file, with a new name
+  // each time.
   const Result<FileStatus> input = status_of(STDIN_FILENO);
   if (!input.ok() || !S_ISREG(input->st_mode) || input->st_nlink == 0) return;
   const String path = read_link("/proc/self/fd/0").value_or({});

@@ -1,5 +1,5 @@
 // Tells a job from another that would use the same image. A job's identity is its command line, its
-// array task or rank, and the file on its standard input.
+// task in a scheduler's job array or its MPI rank, and the file on its standard input.
 #pragma once
 
 #include "ckpt/job/context.h"

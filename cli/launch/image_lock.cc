@@ -84,8 +84,8 @@ Result<ImageLock> ImageLock::take(const String& image) {
     }
   }
   lock.was_left_behind_ = holder_of(lock.fd()).pid != 0;
-  // The holder's id and host only serve messages, so it does not matter if a full disk or a file
-  // size limit prevents this write.
+  // The holder's id and host serve only for messages and for the length of the wait above, so it
+  // does not matter if a full disk or a file size limit prevents this write.
   const auto size_signal = signal(SIGXFSZ, SIG_IGN);
   ignore(write_at(lock.fd(), bytes_of(cat(getpid(), ' ', host_name(), '\n')), 0, lock.path_));
   signal(SIGXFSZ, size_signal);

@@ -115,6 +115,7 @@ Status check_inputs(RestoreContext& restoration) {
   Origin& origin = restoration.context.origin;
   Vector<Input> kept;
   for (Input& input : origin.inputs) {
+    // The program is the first input, and is always kept.
     const bool is_program = kept.empty();
     if (is_program && !origin.relative_command.empty()) {
       const String& name = origin.relative_command[0];

@@ -10,7 +10,7 @@
 namespace cr {
 namespace {
 
-// The dynamic loader splits LD_PRELOAD at spaces and colons, expands dollar signs, and has no way
+// The dynamic linker splits LD_PRELOAD at spaces and colons, expands dollar signs, and has no way
 // to escape them.
 bool can_be_preloaded(Text path) { return path.find_first_of(" :$") == Text::npos; }
 

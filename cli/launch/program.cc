@@ -33,7 +33,7 @@ Error unsupported_program(Text what, Text cause, Text advice) {
   return failure(what, " is ", cause, ", so it cannot be checkpointed; ", advice);
 }
 
-// The dynamic loader ignores LD_PRELOAD in a program that gains privileges.
+// The dynamic linker ignores LD_PRELOAD in a program that gains privileges.
 Status check_privileges(const String& path, Text what) {
   constexpr Text kAdvice = "run a copy that has no such privilege";
   const ProgramPrivileges privileges = read_privileges(path.c_str());
@@ -58,7 +58,8 @@ Status check_elf(int fd, const String& path, Text what) {
     return cannot_run(ENOEXEC, what);
   }
   const Linkage linkage = read_linkage(fd, header);
-  // glibc's loader names no loader either, but it honours LD_PRELOAD when it is run itself.
+  // Like a static program, glibc's dynamic linker names no interpreter, but it honours LD_PRELOAD
+  // when it is run itself.
   if (linkage == Linkage::kStatic && !base_name(path).starts_with("ld-linux")) {
     return unsupported_program(what, "statically linked", "link it without -static");
   }

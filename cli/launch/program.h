@@ -9,7 +9,7 @@ namespace cr {
 // The error's exit status is 126 or 127.
 Result<String> find_program(const String& name);
 
-// Refuses a static, 32-bit or set-uid program, and a script whose interpreter is one.
+// Refuses a static, 32-bit or set-uid program, and a script whose interpreter is such a program.
 Status check_program(const String& path);
 
 // Whether the program itself names a shared library whose name begins with `prefix`.

@@ -1,6 +1,6 @@
 // StepLog records which `ckpt run` lines of a scheduler's job have finished or have applied
-// --fresh, so that a requeued batch script does not do that again. It is a small sidecar file of
-// the image, protected by the image's lock.
+// --fresh, so that a requeued batch script does not run a finished line again or discard its image
+// a second time. It is a small sidecar file of the image, protected by the image's lock.
 #pragma once
 
 #include "ckpt/job/context.h"

@@ -53,7 +53,7 @@ class Json final : public FieldSink {
   void end() override;
 
  private:
-  // Keeps the library's header, which is slow to compile, in one file.
+  // Keeps nlohmann/json's header, which is slow to compile, in one file.
   struct Tree;
   std::unique_ptr<Tree> tree_;
 };

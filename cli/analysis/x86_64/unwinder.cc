@@ -26,6 +26,7 @@ struct UnwindIndex {
   int32_t frames;
   uint32_t count;
 };
+// Version 1, and the DW_EH_PE encodings that give the layout of UnwindIndex and its table.
 constexpr std::array<uint8_t, 4> kUsualEncodings = {1, 0x1b, 0x03, 0x3b};
 
 int find_procedure(unw_addr_space_t space, unw_word_t address, unw_proc_info_t* found,

@@ -63,7 +63,8 @@ elf_prstatus thread_status(const Process& process, const Thread& thread,
 }
 
 // Debuggers know the XSAVE area only in Intel's layout and at its exact sizes. Other makers share
-// that layout up to AVX, so the area is cut off after the last part that can be trusted.
+// that layout up to AVX, so the area is cut off after the last part that is known to be in Intel's
+// layout.
 void add_vector_notes(Bytes& notes, SavedMemory& memory, uint64_t address) {
   constexpr uint64_t kSoftwareBytesAt = 464;
   constexpr uint64_t kLegacySize = 512;
