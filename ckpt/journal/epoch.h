@@ -27,13 +27,15 @@ class Epoch {
   const Record* find(Offset offset) const {
     return std::ranges::binary_search(offsets_, offset) ? record_as<Record>(head(offset)) : nullptr;
   }
+  // The records of one type that no restart has undone yet.
   template <class Record>
   Vector<const Record*> all() const {
-    Vector<const Record*> records;
-    for (const Offset offset : offsets()) {
-      if (const auto* record = record_as<Record>(head(offset))) records.push_back(record);
-    }
-    return records;
+    return records_at<Record>(offsets());
+  }
+  // A record that is still to be undone may depend on later ones, such as those of its old bytes.
+  template <class Record>
+  Vector<const Record*> all_including_undone() const {
+    return records_at<Record>(offsets_);
   }
   Offset offset_of(const RecordHead& record) const {
     return static_cast<Offset>(address_of(&record) - address_of(bytes_.data()));
@@ -62,6 +64,14 @@ class Epoch {
  private:
   Epoch(String directory, Bytes bytes);
   Status store(const void* field, uint32_t value);
+  template <class Record>
+  Vector<const Record*> records_at(std::span<const Offset> places) const {
+    Vector<const Record*> records;
+    for (const Offset offset : places) {
+      if (const auto* record = record_as<Record>(head(offset))) records.push_back(record);
+    }
+    return records;
+  }
 
   String directory_;
   Bytes bytes_;

@@ -40,6 +40,9 @@ void note_write_start(WriteInProgress& progress, FileRecord& record, uint32_t ta
   if (appends) record.largest_size.update(tag, [&](uint64_t before) { return before + size; });
   progress.record = &record;
   progress.appended = size;
+  // The tag comes last. If a checkpoint has come between these stores, it then shows that they may
+  // be of the old log.
+  std::atomic_signal_fence(std::memory_order_seq_cst);
   progress.tag = tag;
 }
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 from gated import GatedJob, tree_of
-from harness import repeats, require, wait_until
+from harness import REFUSED, repeats, require, wait_until
 
 FILES = """
 os.mkdir('dir', 0o750); os.symlink('file', 'symlink')
@@ -44,12 +44,13 @@ def test_the_job_may_be_killed_as_a_call_returns(box, call):
     assert tree_of(box.dir) == before
 
 
-# What a job does before and after its checkpoint. Each undo has to recreate a file.
+# What a job does before and after its checkpoint. Each undo has several dependent steps.
 HISTORIES = {
     "symbolic link": ("ln -s x a", "mv a b; mv b c; rm c"),
     "second name of a symbolic link": ("ln -s x a; ln -P a b", "mv a c; rm b"),
     "directory": ("mkdir a c; echo x >a/x", "chmod 700 a; mv a b; mv b c; rm -r c"),
     "directory made again": ("mkdir -m 750 a", "rmdir a; mkdir -m 700 a"),
+    "rewritten after a rename": ("echo old >a", "echo x >>a; mv a b; echo new text >b"),
     "failed rename": ("echo x >a; mkdir -p b/b c", "rm a; mv -T c b || :; echo y >a"),
 }
 
@@ -101,3 +102,20 @@ def test_the_undo_may_be_killed_at_any_moment(box):
             assert "warning" not in job.kill().process.stderr_text
         assert "warning" not in job.process.stderr_text
         assert tree_of(box.dir, dates=True) == before
+
+
+def test_a_deleted_file_comes_back_after_a_save_that_has_failed(box):
+    script = "echo old >a; exec 3<>a; gate 1; rm a; gate 2; echo new text >&3; gate 3"
+    job = GatedJob.shell(box, script).start().reach(1).save()
+    before = tree_of(box.dir)
+    job.open(1).reach(2)
+    # The save begins a new epoch, and then fails to sync.
+    inject = ["--trace=fdatasync,fsync", "--inject=fdatasync,fsync:error=EIO"]
+    tracer = box.start(require("strace"), "-f", *inject, "-p", job.leader())
+    wait_until(lambda: "attached" in tracer.stderr_text, "strace", tracer)
+    box.run("ckpt", "save", job.process.pid, status=REFUSED)
+    tracer.terminate()
+    job.open(2).reach(3).kill()
+    assert len(list((box.dir / ".job.ckpt.journal").iterdir())) > 1
+    assert "warning" not in job.take_files_back()
+    assert tree_of(box.dir) == before

@@ -69,7 +69,9 @@ Status restore_bytes(Undo& undo, const OldContents& old, Epoch& epoch, const Fil
 
 Status undo_contents(Undo& undo, const EpochFiles& files, Epoch& epoch, const FileRecord& file) {
   const String path = files.locate(file.head.text());
-  if (!file.has(kWritten | kDateSet | kModeSet) || undo.must_skip(path)) return {};
+  if (!file.has(kWritten | kDateSet | kModeSet)) return {};
+  // The path of a nameless file is in the journal, whose own files are otherwise skipped.
+  if (!file.has(kNameless) && undo.must_skip(path)) return {};
   const Result<FileStatus> found = status_of(path, AT_SYMLINK_NOFOLLOW);
   if (!found.ok() ||
       !files.is_same_file(file, undo.inodes.recorded_number(found->st_ino), *found)) {

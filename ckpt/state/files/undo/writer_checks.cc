@@ -105,8 +105,8 @@ EpochFiles::EpochFiles(const Epoch& epoch, const RestoreContext& restoration,
       writer_checks_(writer_checks),
       relocation_(relocation_of(epoch, restoration.context)),
       is_from_this_boot_(epoch.is_from_this_boot()),
-      new_files_(epoch.all<FileRecord>()),
-      blocks_(epoch.all<BlocksRecord>()) {
+      new_files_(epoch.all_including_undone<FileRecord>()),
+      blocks_(epoch.all_including_undone<BlocksRecord>()) {
   for (const FileRecord* file : new_files_) inodes_.push_back(inode_of(file));
   std::ranges::sort(inodes_);
   std::erase_if(new_files_, [](const FileRecord* f) { return !f->is_new() || f->has(kGone); });
