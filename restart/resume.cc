@@ -1,10 +1,11 @@
 #include "restart/resume.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/prctl.h>
 
 #include <numeric>
-#include "ckpt/base/sort_unique.h"
+
 #include "ckpt/proc/memory_limits.h"
 #include "ckpt/state/descriptors.h"
 #include "ckpt/state/files/memfd_program.h"
@@ -239,7 +240,8 @@ Result<PreparedLoader> prepare_tree_process(RestoreContext& restoration, const P
     continue_ids_after(tree.highest_id);
     CR_ASSIGN(staging, stage_with_numa_policy(restoration, process, &tree.memory));
   }
-  return prepare_process(restoration, process, *staging, number_of, 1, &tree);
+  constexpr int kKeeperPid = 1;  // The keeper is the init of the pid namespace.
+  return prepare_process(restoration, process, *staging, number_of, kKeeperPid, &tree);
 }
 
 // Runs in each living process of the tree, and ends in the loader.
@@ -283,7 +285,7 @@ Result<int> resume_with_kept_ids(RestoreContext& restoration) {
   CR_ASSIGN(RestoreBarrier barrier, RestoreBarrier::create(snapshot, plan));
   InheritedMemory memory(restoration, number_subtrees(plan));
   const TreeRestart tree{barrier, memory, ChildUsage(snapshot.processes), highest_id(snapshot)};
-  // The records grow with the tree, and each of its forks copies their page tables.
+  // The snapshot takes more memory the larger the tree is, and each fork copies its page tables.
   discard_free_memory();
   pack_into_huge_pages();
   CR_ASSIGN(const Process* self, fork_process_tree(snapshot, plan, barrier, memory));
@@ -292,6 +294,7 @@ Result<int> resume_with_kept_ids(RestoreContext& restoration) {
   reap_session_founders(plan);
   phases.finish("fork the tree");
 
+  // The threads that unpack memory must not take an id that a thread of the job needs.
   continue_ids_after(tree.highest_id);
   const bool is_short = is_memory_short(restoration);
   if (is_short) barrier.note_memory_is_short();
@@ -305,7 +308,10 @@ Result<int> resume_with_kept_ids(RestoreContext& restoration) {
 
   CR_TRY(
       give_turns(snapshot, barrier, is_short ? 1 : usual_turns_at_once(), [] { return Status(); }));
-  continue_ids_after(highest_id(snapshot));
+  // The kernel charges the job for a note of each page of the image that it has had to reclaim.
+  if (is_short) sys(SYS_fadvise64, restoration.image.fd(), 0, 0, POSIX_FADV_DONTNEED);
+  // Creating the job's threads has moved the namespace's next id back among the job's own.
+  continue_ids_after(tree.highest_id);
   drop_temporary_capabilities();
   phases.finish("prepare the loader");
 

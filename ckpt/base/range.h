@@ -18,6 +18,10 @@ constexpr uint64_t round_up(uint64_t value, uint64_t unit) {
   return round_down(value + unit - 1, unit);
 }
 
+constexpr uint64_t subtract_or_zero(uint64_t from, uint64_t amount) {
+  return from > amount ? from - amount : 0;
+}
+
 // Addresses or offsets from `start` up to, but not including, `end`.
 struct Range {
   uint64_t start = 0;

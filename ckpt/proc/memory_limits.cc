@@ -10,6 +10,8 @@ namespace {
 
 // A process's task, kernel stack and upper page tables.
 constexpr uint64_t kKernelBytesPerProcess = 88 * kKiB;
+// What a checkpoint adds to that: the page tables of its stack and arena, a socket and open files.
+constexpr uint64_t kKernelBytesPerStoppedProcess = 44 * kKiB;
 constexpr uint64_t kKernelBytesPerMapping = 280;
 constexpr uint64_t kBytesPerPageTableByte = kPageSize / sizeof(uint64_t);
 
@@ -24,8 +26,6 @@ uint64_t statistic(Text lines, Text name) {
 uint64_t host_statistic(Text name) {
   return statistic(read_file("/proc/meminfo").value_or({}), name) * kKiB;
 }
-
-uint64_t subtract_or_zero(uint64_t from, uint64_t amount) { return from - std::min(from, amount); }
 
 }  // namespace
 
@@ -69,11 +69,12 @@ uint64_t MemoryGroup::used(JobSize size) const {
   if (!is_version_1_) {
     return pages + total("kernel_stack") + total("pagetables") + total("slab_unreclaimable");
   }
-  // Version 1 does not say how much of the kernel's memory is cache, which can be gigabytes.
-  return pages +
-         std::min(read("memory.kmem.usage_in_bytes", 0),
-                  size.processes * kKernelBytesPerProcess + size.mappings * kKernelBytesPerMapping +
-                      pages / kBytesPerPageTableByte);
+  // Version 1 does not say how much of the kernel's memory is cache, which can be gigabytes. So its
+  // figure counts only up to what a job of this size can need.
+  const uint64_t most = size.processes * kKernelBytesPerProcess +
+                        size.stopped_processes * kKernelBytesPerStoppedProcess +
+                        size.mappings * kKernelBytesPerMapping + pages / kBytesPerPageTableByte;
+  return pages + std::min(read("memory.kmem.usage_in_bytes", 0), most);
 }
 
 uint64_t MemoryGroup::swap_room() const {

@@ -11,6 +11,7 @@ inline constexpr uint64_t kUnlimitedMemory = UINT64_MAX;
 struct JobSize {
   size_t processes = 1;
   size_t mappings = 0;
+  size_t stopped_processes = 0;  // Those that have joined a checkpoint.
 };
 
 // A control group with a memory limit. In every figure, page cache counts as free.

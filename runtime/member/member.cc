@@ -1,6 +1,7 @@
 #include "runtime/member/member.h"
 
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -32,6 +33,14 @@ Status send_with_memory(const Channel& saver, SaverMessage type, ByteView body,
                         const MemoryHandles& handles) {
   const int descriptors[] = {handles.memory.get(), handles.pagemap.get()};
   return saver.send(type, body, descriptors);
+}
+
+// Gives back the pages of `stack` that only deeper calls than the present one have used.
+[[gnu::noinline]] void discard_unused_stack(Range stack) {
+  constexpr uint64_t kOwnFrameSize = 512;
+  const uint64_t end =
+      round_down(address_of(__builtin_frame_address(0)) - kOwnFrameSize, kPageSize);
+  if (stack.contains(end)) sys(SYS_madvise, stack.start, end - stack.start, MADV_DONTNEED);
 }
 
 class Member {
@@ -93,8 +102,9 @@ class Member {
     CR_ASSIGN(const MemoryHandles handles, open_own_memory());
     CR_TRY(send_description(inherited, handles));
     // All processes of the job are stopped at once, so the free memory that each of them keeps in
-    // its arena adds up.
+    // its arena and on its stack adds up.
     discard_free_memory();
+    discard_unused_stack(paused_.working_memory[0]);
     return {};
   }
 

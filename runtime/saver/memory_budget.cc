@@ -60,8 +60,8 @@ Status MemoryBudget::spend(uint64_t bytes) {
 void MemoryBudget::add_mappings(size_t count) {
   constexpr size_t kUsualCount = 1000;
   size_.mappings += count;
-  if (count > kUsualCount)
-    left_ = 0;  // The latest reading has left out what the kernel holds for them.
+  // Measure again, since the latest estimate lacks the kernel's memory for these mappings.
+  if (count > kUsualCount) left_ = 0;
 }
 
 bool MemoryBudget::is_ample() {
@@ -77,7 +77,7 @@ uint64_t MemoryBudget::reserve(uint64_t bytes) {
   const auto reserve_in = [&](const String& path, uint64_t room) {
     const int file = reservations_.emplace_back(open_file(path, O_RDONLY).value_or({})).get();
     sys(SYS_fcntl, file, F_OFD_SETLK, &own);
-    return room - std::min(room, reserved_by_others(file));
+    return subtract_or_zero(room, reserved_by_others(file));
   };
   uint64_t free = reserve_in(String(kHostDirectory), available_host_memory());
   for (const MemoryGroup& group : groups_) {

@@ -11,7 +11,10 @@ namespace cr {
 class MemoryBudget {
  public:
   // The estimates of free memory depend on how many processes the job has.
-  void set_process_count(size_t count) { size_.processes = count; }
+  void set_process_counts(size_t stopped, size_t running) {
+    size_.processes = stopped + running;
+    size_.stopped_processes = stopped;
+  }
   void add_mappings(size_t count);
 
   // Fails if the save cannot use `bytes` more without a risk that the kernel kills a process.

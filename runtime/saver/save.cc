@@ -21,8 +21,9 @@
 namespace cr {
 namespace {
 
-// The least that the writer's buffers take, and what the image's tables take for each page.
-constexpr uint64_t kLeastWriterMemory = 2 * kMiB;
+// The least that the ImageWriter's buffers and dirty pages take, and what the image's tables take
+// for each page.
+constexpr uint64_t kLeastWriterMemory = 1280 * kKiB;
 constexpr uint64_t kTableBytesPerPage = 8;
 // A memory fork's task and its copy of the small mappings' page tables.
 constexpr uint64_t kMemoryPerFork = 256 * kKiB;
@@ -54,7 +55,7 @@ uint64_t resident_private_bytes(std::span<const Process> processes) {
   return bytes;
 }
 
-// Takes the pages that processes share to be the same in all of them.
+// Estimates how much of the processes' memory differs. It assumes that all share the same pages.
 uint64_t estimate_distinct_bytes(std::span<const Process> processes) {
   uint64_t own = 0;
   uint64_t most_shared = 0;
@@ -64,7 +65,7 @@ uint64_t estimate_distinct_bytes(std::span<const Process> processes) {
       uint64_t exclusive = mapping.may_share_pages ? 0 : mapping.resident;
       for (const Range run : mapping.exclusive) exclusive += run.size();
       own += exclusive;
-      shared += mapping.resident - std::min(mapping.resident, exclusive);
+      shared += subtract_or_zero(mapping.resident, exclusive);
     }
     most_shared = std::max(most_shared, shared);
   }
@@ -86,6 +87,7 @@ Status Save::stop() {
 }
 
 Status Save::capture() {
+  budget_.set_process_counts(members_.size(), 0);
   CR_ASSIGN(MemberStates states, collect_member_state(members_, args_.state.keeper,
                                                       context_.inherited, store_, budget_));
   if (members_.size() > kMaxProcesses) {
@@ -98,7 +100,7 @@ Status Save::capture() {
                                                                   has_job_ended, evicts_}));
   image_.emplace(std::move(image));
   memories_ = std::move(states.memories);
-  // With deferred flags, the writer describes the leader's mappings anew.
+  // With deferred flags, the background writer lists the leader's mappings anew.
   for (size_t i = args_.deferred_flags.is_in_use() ? 1 : 0;
        members_.size() > 1 && i < members_.size(); i++)
     CR_TRY(note_exclusive_pages(states.processes[i].mappings, memories_[i].pagemap.get()));
@@ -114,11 +116,10 @@ Status Save::limit_writers_memory(uint64_t resident) {
   const uint64_t tables =
       (resident + args_.deferred_flags.resident()) / kPageSize * kTableBytesPerPage;
   CR_TRY(budget_.spend(kLeastWriterMemory + tables));
-  const auto without_tables = [&](uint64_t free) { return free - std::min(free, tables); };
-  const uint64_t buffers = std::min(
-      without_tables(budget_.reserve(kUsualWriterMemory + tables)) / 2, kUsualWriterMemory);
-  const uint64_t rest = without_tables(budget_.room_before_kill());
-  image_->limit_memory(buffers, rest - std::min(rest, kLeastWriterMemory + buffers));
+  const uint64_t free = subtract_or_zero(budget_.reserve(kUsualWriterMemory + tables), tables);
+  const uint64_t buffers = std::min(free / 2, kUsualWriterMemory);
+  image_->limit_memory(
+      buffers, subtract_or_zero(budget_.room_before_kill(), tables + kLeastWriterMemory + buffers));
   return {};
 }
 
@@ -160,7 +161,8 @@ bool Save::can_fork_memory() {
   // A subreaper's wait() would return the memory fork of a member that ends during the save.
   const auto is_subreaper = [](const Process& process) { return process.attributes.subreaper; };
   if (members_.size() > 1 && std::ranges::any_of(snapshot_.processes, is_subreaper)) return false;
-  // The writer would not inherit the store's threads, and it needs two descriptors for each fork.
+  // The background writer would not inherit the store's threads. Each member takes five descriptors
+  // here: its channel, and `mem` and `pagemap` for both itself and its memory fork.
   if (store_.is_in_use() || 5 * std::ssize(members_) > lasting_descriptor_limit()) return false;
   const uint64_t needed = kUsualWriterMemory + members_.size() * kMemoryPerFork +
                           args_.deferred_flags.resident() +
@@ -230,9 +232,9 @@ Status Save::write() {
   }
   CR_TRY(check_memories_exist());
   CR_TRY(store_.status());
-  Bytes description = encode(snapshot_);
+  Bytes record = encode(snapshot_);
   snapshot_.processes = Vector<Process>();
-  return image_->finish(std::move(description));
+  return image_->finish(std::move(record));
 }
 
 Status Save::prepare() {

@@ -135,7 +135,7 @@ class TreeStopper {
       if (settled && waiting_.empty()) return {};
       if (monotonic_now() > deadline_ && waiting_.empty())
         return transient_failure("the job's processes came and went too fast to be stopped");
-      budget_.set_process_count(members_.size() + waiting_.size());
+      budget_.set_process_counts(members_.size(), waiting_.size());
       CR_TRY(budget_.spend(waiting_.size() * kMemoryToStop));
       CR_TRY(await_unstopped());
     }

@@ -12,6 +12,7 @@ struct PausedProcess {
   StoppedThread& self;
   ProcessSettings& settings;
   // The memory that ckpt uses outside the arena. Like the arena, it is left out of the image.
+  // The first range is the stack on which `work` runs.
   Vector<Range> working_memory;
   SpareDescriptors* spare_descriptors = nullptr;  // Set once all threads have stopped.
 };

@@ -5,6 +5,7 @@
 #include <sys/statfs.h>
 
 #include <bit>
+
 #include "ckpt/base/range.h"
 #include "ckpt/image/io/direct_io.h"
 #include "ckpt/sys/forced.h"
@@ -13,7 +14,9 @@ namespace cr::storage {
 namespace {
 
 constexpr uint64_t kStepsUnderWay = 8;
-constexpr uint64_t kLeastWritebackStep = 128 * kKiB;
+constexpr uint64_t kLeastWritebackStep = 64 * kKiB;
+// A save that may have fewer dirty bytes than this is near its memory limit.
+constexpr uint64_t kFewDirtyBytes = 4 * kMiB;
 constexpr uint64_t kSyncStep = 32 * kMiB;
 // A disk that takes this long to sync kSyncStep bytes is always busy, so more syncs would only add
 // seeks.
@@ -100,9 +103,17 @@ long CachedAppender::await_old_writeback() {
   }
   const Range oldest{awaited_, started_ - most_dirty + writeback_step_};
   awaited_ = oldest.end;
-  return write_back(
-      fd_, oldest,
-      SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
+  const long result =
+      write_back(fd_, oldest,
+                 SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
+  // When the kernel has to reclaim a page, it keeps a note of the page, for which the job is
+  // charged. The range starts early, since a large folio is dropped only if all of it is in the
+  // range.
+  if (most_dirty < kFewDirtyBytes) {
+    const uint64_t start = round_down(oldest.start, kHugePageSize);
+    sys(SYS_fadvise64, fd_, start, oldest.end - start, POSIX_FADV_DONTNEED);
+  }
+  return result;
 }
 
 }  // namespace cr::storage

@@ -57,7 +57,7 @@ uint64_t memory_for_workers(uint64_t bytes_to_load) {
   if (bytes_to_load < usual / 4) return usual;
   const uint64_t room = room_before_kill(MemoryGroup::list_own(), {});
   const uint64_t page_tables = bytes_to_load / (kPageSize / sizeof(uint64_t));
-  return std::min(usual, (room - std::min(room, bytes_to_load + page_tables)) / 2);
+  return std::min(usual, subtract_or_zero(room, bytes_to_load + page_tables) / 2);
 }
 
 // Divides the blocks of some contents into tasks, and runs the tasks on worker threads.

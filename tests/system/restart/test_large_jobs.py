@@ -57,21 +57,12 @@ def test_a_pool_resumes_under_its_limit(box, group):
 
 
 @pytest.mark.parametrize(
-    ("scenario", "count", "share"),
-    [
-        pytest.param(
-            "workers",
-            100,
-            0.97,
-            marks=pytest.mark.xfail(reason="the job sometimes ends on a busy host"),
-        ),
-        ("mappings", 50_000, 0.91),
-    ],
+    ("scenario", "count", "share"), [("workers", 100, 0.97), ("mappings", 50_000, 0.91)]
 )
 def test_a_job_near_its_limit_is_saved_and_resumed(box, group, scenario, count, share):
     process = box.start_scenario("large", scenario, env={"COUNT": str(count)}, **group.options())
     group.limit(group.used() / share)
-    save_evict_and_finish(box, process, **group.options())
+    save_evict_and_finish(box, process, repeats(2, 20), **group.options())
     assert group.kills() == 0
 
 
