@@ -23,7 +23,9 @@ enum class RequestKind : uint8_t {
   // Carries setuid() and similar calls to threads whose ids glibc no longer knows.
   kSetId = 7,
   kRecheck = 8,  // Makes the leader look at its request queue again.
-  kAnswer = 9,   // To a member that called for a checkpoint; the value is a Reply.
+  // To a member that called for a checkpoint. The value has a Reply in its low half, and the call's
+  // number in its high half. An older leader leaves the number 0.
+  kAnswer = 9,
   // Makes a process turn the trigger signals that it has blocked and pending into requests.
   kTakeTriggers = 10,
 };

@@ -30,7 +30,13 @@ struct Call {
 
 CR_THREAD_LOCAL Call* current_call = nullptr;
 FutexWord answer_count = 0;
-std::atomic<Reply> last_answer = Reply::kFailed;
+// The leader's latest answers, indexed by the call's number. Each thread must wait for its own
+// answer, since the checkpoint of another thread's call may have begun before this thread called.
+struct alignas(8) Answer {
+  uint32_t call_number = 0;
+  uint32_t is_saved = 0;
+};
+constinit std::atomic<Answer> answers[32];
 std::atomic<uint32_t> call_count = 0;
 CR_CLEARED_IN_CHILD std::atomic<int> callers_waiting = 0;
 
@@ -64,11 +70,12 @@ bool is_checkpoint_waiting() {
 // Returns nullopt if the job's leader has ended.
 std::optional<int> call_as_member(bool exit) {
   const uint32_t restarts = job.membership.restart_count;
-  const uint32_t answers = answer_count;
+  const uint32_t number = ++call_count;
   const Request request{exit ? RequestKind::kEvict : RequestKind::kSave,
-                        member_as_requester(job.pid, ++call_count)};
+                        member_as_requester(job.pid, number)};
   set_last_error("the job's checkpoint failed; the reason is on its stderr");
-  while (answer_count == answers) {
+  const std::atomic<Answer>& answer = answers[number % std::size(answers)];
+  for (uint32_t seen = answer_count; answer.load().call_number < number; seen = answer_count) {
     {
       // Signals are blocked, or a restart between the test and the request would be followed by one
       // more checkpoint.
@@ -76,9 +83,9 @@ std::optional<int> call_as_member(bool exit) {
       if (job.membership.restart_count != restarts) break;
       if (!pass_to_leader(request)) return std::nullopt;
     }
-    futex_wait(answer_count, answers, kRepeatInterval);
+    futex_wait(answer_count, seen, kRepeatInterval);
   }
-  if (job.membership.restart_count == restarts && last_answer != Reply::kSaved) return CKPT_FAILED;
+  if (job.membership.restart_count == restarts && answer.load().is_saved == 0) return CKPT_FAILED;
   set_last_error("");
   return job.membership.restart_count == restarts ? CKPT_SAVED : CKPT_RESUMED;
 }
@@ -118,8 +125,14 @@ void handle_api_call(ucontext_t& frame) {
   if (Call* call = current_call) call->outcome = serve_api_call(frame, call->exit);
 }
 
-void note_leaders_answer(Reply reply) {
-  last_answer = reply;
+void note_leaders_answer(uint32_t call_number, Reply reply) {
+  const uint32_t is_saved = reply == Reply::kSaved ? 1 : 0;
+  if (call_number != 0) {
+    std::atomic<Answer>& answer = answers[call_number % std::size(answers)];
+    if (answer.load().call_number < call_number) answer = {call_number, is_saved};
+  } else {
+    for (std::atomic<Answer>& answer : answers) answer = {call_count, is_saved};
+  }
   answer_count++;
   futex_wake_all(answer_count);
 }

@@ -49,7 +49,8 @@ void dispatch(const siginfo_t& info, ucontext_t& frame) {
   if (request.kind == RequestKind::kJoin && own_pid() != job.pid) reset_after_fork();
 
   if (request.kind == RequestKind::kSetId) serve_set_id_request(request.value);
-  if (request.kind == RequestKind::kAnswer) note_leaders_answer(static_cast<Reply>(request.value));
+  if (request.kind == RequestKind::kAnswer)
+    note_leaders_answer(request.value >> 32, static_cast<Reply>(request.value));
   if (request.kind == RequestKind::kTakeTriggers) divert_pending_triggers();
   if (asks_for_checkpoint(request)) queue_or_pass_on(request);
   // A child of vfork() must not stop, since it runs on its parent's memory.

@@ -34,7 +34,7 @@ void tell_requester(uint64_t requester, Reply reply, Text message) {
   if (requester % 2 != 0) return send_reply(requester, reply, message);
   if (reply == Reply::kReceived) return;
   send_request(static_cast<int>(static_cast<uint32_t>(requester) >> 1),
-               {RequestKind::kAnswer, static_cast<uint64_t>(reply)});
+               {RequestKind::kAnswer, requester >> 32 << 32 | static_cast<uint64_t>(reply)});
 }
 
 void queue_request(const Request& request) {

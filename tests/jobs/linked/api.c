@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -302,8 +303,37 @@ static void periodic_saves_leave_no_trace(void) {
   EXPECT(last.anonymous_kib <= first.anonymous_kib + 16);
 }
 
-RUN_SCENARIOS(SCENARIO(saves_and_goes_on), SCENARIO(hooks_nest),
-              SCENARIO(overlapping_disables_do_not_starve),
+static atomic_int pauses;
+
+static void count_pause(void* unused) {
+  (void)unused;
+  pauses++;
+}
+
+/* The first call's checkpoint has already stopped the job, so it cannot serve this call. */
+static void* call_after_the_first_pause(void* unused) {
+  while (pauses == 0) usleep(100);
+  EXPECT(ckpt() == CKPT_SAVED && pauses >= 2);
+  return unused;
+}
+
+static void child_threads_get_their_own_answers(void) {
+  if (fork() == 0) {
+    enum { kSlowToWrite = 32 << 20 };
+    char* const memory = malloc(kSlowToWrite);
+    for (size_t i = 0; i < kSlowToWrite; i++) memory[i] = (char)(i * i >> 9);
+    pthread_t thread;
+    ckpt_add_hooks(count_pause, NULL, memory);
+    EXPECT(pthread_create(&thread, NULL, call_after_the_first_pause, NULL) == 0);
+    EXPECT(ckpt() == CKPT_SAVED && pthread_join(thread, NULL) == 0);
+    _exit(0);
+  }
+  int status = -1;
+  EXPECT(wait(&status) > 0 && status == 0);
+}
+
+RUN_SCENARIOS(SCENARIO(child_threads_get_their_own_answers), SCENARIO(saves_and_goes_on),
+              SCENARIO(hooks_nest), SCENARIO(overlapping_disables_do_not_starve),
               SCENARIO(thread_forks_around_checkpoints),
               SCENARIO(hooks_have_room_and_may_start_threads), SCENARIO(scratch_is_left_out),
               SCENARIO(full_descriptor_table), SCENARIO(no_memory_to_spare),

@@ -169,3 +169,7 @@ def test_runtime_exports_only_the_api_and_wrappers_of_libc(prefix, name):
     assert {name for name in exports - libc if "ckpt" not in name} == set()
     hot = {"malloc", "free", "pthread_mutex_lock"}
     assert not exports & hot
+
+
+def test_each_thread_of_a_child_waits_for_its_own_checkpoint(box):
+    box.run(box.job("api"), "child_threads_get_their_own_answers")
