@@ -8,6 +8,7 @@
 #include "runtime/core/wrapped_function.h"
 #include "runtime/wrappers/files/contents.h"
 #include "runtime/wrappers/files/system_calls.h"
+#include "runtime/wrappers/ids/signal_senders.h"
 #include "runtime/wrappers/kernel_state/affinity.h"
 #include "runtime/wrappers/kernel_state/seccomp.h"
 #include "runtime/wrappers/kernel_state/write_only_state.h"
@@ -130,6 +131,13 @@ long dispatch(const SystemCall& call) {
                  : call.make();
     case SYS_write:
       return write_raw(call);
+    case SYS_tkill:
+    case SYS_rt_sigqueueinfo:
+    case SYS_pidfd_send_signal:
+      return call_signal_sender(call, call.integer(1));
+    case SYS_tgkill:
+    case SYS_rt_tgsigqueueinfo:
+      return call_signal_sender(call, call.integer(2));
     case SYS_prctl:
       return call_prctl(call);
     case SYS_seccomp:

@@ -1,5 +1,5 @@
-// Wrappers of the calls that send signals. They tell the keeper when the job sends a trigger signal
-// to its own processes, so that the signal keeps its ordinary meaning and causes no eviction.
+#include "runtime/wrappers/ids/signal_senders.h"
+
 #include <unistd.h>
 
 #include <csignal>
@@ -58,6 +58,12 @@ int signal_process_or_group(pid_t target, int signal) {
 }
 
 }  // namespace
+
+long call_signal_sender(const SystemCall& call, int signal) {
+  const pid_t target = call.number == SYS_pidfd_send_signal ? kUnknownTarget : call.integer(0);
+  return send_as_member(target, signal, [&] { return static_cast<int>(call.make()); });
+}
+
 }  // namespace cr
 
 using namespace cr;

@@ -96,6 +96,24 @@ def test_a_trigger_from_a_member_that_has_exited_is_the_jobs(box):
     assert box.run("ckpt", "run", "sh", "-c", script).stdout_text == "got it\n"
 
 
+@pytest.mark.parametrize(
+    "send", ["signal.pidfd_send_signal(os.pidfd_open(pid), 15)", "libc.syscall(234, pid, pid, 15)"]
+)
+def test_a_trigger_that_a_member_sent_by_a_raw_system_call_is_the_jobs(box, send):
+    # The receiver is stopped until the sender has been reaped.
+    script = f'''import ctypes, os, signal, time
+libc = ctypes.CDLL(None)
+signal.signal(15, lambda *_: os._exit(7))
+if not (pid := os.fork()):
+    os.kill(os.getpid(), signal.SIGSTOP); time.sleep(50)
+os.waitpid(pid, os.WUNTRACED)
+if not (sender := os.fork()):
+    {send}; os._exit(0)
+os.waitpid(sender, 0); os.kill(pid, signal.SIGCONT)
+os._exit(os.waitpid(pid, 0)[1] >> 8)'''
+    box.run("ckpt", "run", "/usr/bin/python3", "-c", script, status=7)
+
+
 def test_a_job_that_became_a_static_program_can_still_be_ended(box):
     source = box.write("static.c", LINES.read_text())
     box.run(require("cc"), "-static", "-o", "static", source)
