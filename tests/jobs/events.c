@@ -5,6 +5,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/inotify.h>
+#include <sys/mman.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -222,8 +223,22 @@ static void tree_pidfds(void) {
   EXPECT(becomes_readable(child_fd) && waitpid(child, NULL, 0) == child);
 }
 
-RUN_SCENARIOS(SCENARIO(eventfds), SCENARIO(timerfds), SCENARIO(signalfd_in_epoll),
-              SCENARIO(epoll_modes), SCENARIO(epoll_with_reused_numbers),
-              SCENARIO(tree_shares_an_epoll_set), SCENARIO(inotify_watches),
-              SCENARIO(special_inotify_misses_a_write), SCENARIO(inotify_with_unread_events),
-              SCENARIO(tree_pidfds))
+/* The set ends at an inaccessible page, and the count is far beyond it. */
+static void select_with_a_large_count(void) {
+  sigset_t mask;
+  sigemptyset(&mask);
+  sigaddset(&mask, SIGTERM);
+  EXPECT(signalfd(-1, &mask, 0) >= 0);
+  char* pages = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  EXPECT(mprotect(pages + 4096, 4096, PROT_NONE) == 0);
+  fd_set* readable = (fd_set*)(pages + 4096) - 1;
+  FD_SET(open("/dev/zero", O_RDONLY), readable);
+  EXPECT(select(60000, readable, NULL, NULL, NULL) == 1);
+  await_checkpoints();
+}
+
+RUN_SCENARIOS(SCENARIO(select_with_a_large_count), SCENARIO(eventfds), SCENARIO(timerfds),
+              SCENARIO(signalfd_in_epoll), SCENARIO(epoll_modes),
+              SCENARIO(epoll_with_reused_numbers), SCENARIO(tree_shares_an_epoll_set),
+              SCENARIO(inotify_watches), SCENARIO(special_inotify_misses_a_write),
+              SCENARIO(inotify_with_unread_events), SCENARIO(tree_pidfds))

@@ -6,6 +6,7 @@
 #include <sys/epoll.h>
 #include <sys/select.h>
 
+#include "ckpt/sys/file.h"
 #include "runtime/wrappers/waits/retry.h"
 #include "runtime/wrappers/waits/signalfd_filter.h"
 
@@ -29,12 +30,24 @@ int retry_epoll_wait(int epoll, epoll_event* events, Timeout timeout, Call call)
   });
 }
 
+// The kernel reads no more bits of a set than the descriptor table has slots. So programs may pass
+// their limit on descriptors as the count, with sets of the usual size.
+int bits_read_by_select(int count) {
+  if (count <= FD_SETSIZE) return count;
+  char status[1024];
+  const Fd file(sys(SYS_openat, AT_FDCWD, "/proc/thread-self/status", O_RDONLY | O_CLOEXEC));
+  const Text text(status, std::max(sys(SYS_read, file.get(), status, sizeof status), 0L));
+  const auto slots = parse_unsigned(find_field(text, "FDSize").value_or(""));
+  return static_cast<int>(std::min<uint64_t>(count, slots.value_or(count)));
+}
+
 // A successful select() overwrites its sets, so they are copied in case the call must be repeated.
 template <class Call>
 int select_once(int count, const std::array<fd_set*, 3>& sets, Call call) {
   constexpr int kMaxDescriptors = 1 << 16;
-  if (!may_have_signalfd || count <= 0 || count > kMaxDescriptors) return call();
-  const size_t size = (count + 7) / 8;
+  const int bits = may_have_signalfd ? bits_read_by_select(count) : 0;
+  if (bits <= 0 || bits > kMaxDescriptors) return call();
+  const size_t size = (bits + 7) / 8;
   auto* copies = static_cast<char*>(alloca(sets.size() * size));
   for (size_t i = 0; i < sets.size(); i++) {
     if (sets[i] != nullptr) std::memcpy(copies + i * size, sets[i], size);
