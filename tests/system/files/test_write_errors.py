@@ -64,3 +64,16 @@ def test_the_job_gets_the_error_that_a_save_has_met(box, server, script, journal
     job.finish(user=0, group=0)
     with open(f"/proc/{server.pid}/root{box.dir}/disk/out") as out:
         assert out.read() == "result"
+
+
+def test_an_error_in_the_sync_of_a_whole_file_system_is_remembered(box):
+    script = "files = [open(f'{n}', 'w') for n in range(100)]\nwait(1)"
+    job = GatedJob.python(box, WAIT + script).start().reach(1)
+    inject = ["--trace=syncfs", "--inject=syncfs:error=EIO"]
+    tracer = box.start(require("strace"), "-f", *inject, "-p", job.leader())
+    wait_until(lambda: "attached" in tracer.stderr_text, "strace", tracer)
+    assert "is lost" in box.run("ckpt", "save", job.process.pid, status=REFUSED).stderr_text
+    tracer.terminate()
+    tracer.wait()
+    assert "is lost" in box.run("ckpt", "save", job.process.pid, status=REFUSED).stderr_text
+    job.open(1).process.expect(0)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ckpt/journal/other_writers.h"
+#include "ckpt/state/files/capture/file_sync.h"
 #include "ckpt/state/files/capture/file_uses.h"
 #include "ckpt/state/files/capture/mapped_memory.h"
 #include "ckpt/state/files/capture/scripts.h"
@@ -14,8 +15,6 @@
 namespace cr {
 namespace {
 
-// With more written files than this on local disks, whole file systems are synced.
-constexpr size_t kMaxSyncedSingly = 64;
 // Up to this size, hashing a file is cheaper than looking up its fingerprint in the previous image.
 constexpr uint64_t kSmallFile = 4 * kMiB;
 // The total size of larger files, other than the job's own, that are hashed in full while the job

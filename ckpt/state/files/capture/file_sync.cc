@@ -12,9 +12,6 @@ using namespace journal;
 
 namespace {
 
-// With more files than this, one syncfs() is cheaper than an fsync() of each.
-constexpr size_t kMaxSyncedSingly = 32;
-
 String name_of(int fd) { return read_link(descriptor_path(fd)).value_or({}); }
 
 Error lost_write(int error, Text path) {
@@ -60,6 +57,13 @@ Status check_is_closed(const CaptureContext& capture, const LostWrite& write) {
     if (write.is_of(status_of(open.get()).value_or({})))
       return lost_write(write.error, name_of(open.get()));
   }
+  // With many open files, `to_sync` has only the first of them.
+  for (const LiveProcess& process : capture.processes) {
+    for (const LiveDescriptor& open : process.descriptors) {
+      if (write.is_of(status_of(open.duplicate).value_or({})))
+        return lost_write(write.error, name_of(open.duplicate));
+    }
+  }
   return {};
 }
 
@@ -87,7 +91,7 @@ Status add_changed_files(CaptureContext& capture) {
   Vector<String> paths;
   bool singly = true;
   for (const Epoch& epoch : capture.epochs) singly &= list_changed_paths(epoch, paths);
-  singly &= paths.size() <= 2 * kMaxSyncedSingly;
+  singly &= paths.size() <= kMaxSyncedSingly;
   if (!singly) {
     for (String& path : paths) path.resize(directory_name(path).size());
     for (const Epoch& epoch : capture.epochs) paths.push_back(epoch.note(NoteKind::kJobDirectory));
@@ -128,8 +132,14 @@ Status sync_files(std::span<const StoredFd> files, std::span<const StoredFd> fil
                   const Log& log) {
   for (const StoredFd& file : files) CR_TRY(sync_file(file.get(), log));
   for (const StoredFd& file : file_systems) {
-    CR_TRY(check(sys_retry(SYS_syncfs, file.get()), "cannot sync the file system of ",
-                 quote(name_of(file.get()))));
+    const long synced = sys_retry(SYS_syncfs, file.get());
+    if (synced == 0) continue;
+    // The kernel does not say which file has lost data, and does not report the error again.
+    note_lost_write({.error = static_cast<int>(-synced)});
+    Error error = system_failure(synced, "data on the file system of ", quote(name_of(file.get())),
+                                 " is lost, so this run takes no more checkpoints");
+    error.code = kWriteLost;
+    return error;
   }
   return {};
 }

@@ -14,6 +14,9 @@ namespace cr {
 // The Error::code of a sync that has found a failed write. The value is not an errno.
 inline constexpr int kWriteLost = -3;
 
+// With more files than this on local disks, one syncfs() is cheaper than an fsync() of each.
+inline constexpr size_t kMaxSyncedSingly = 64;
+
 // Adds the files that the job has changed and closed since the last image to the lists to sync.
 Status add_changed_files(CaptureContext& capture);
 
