@@ -150,6 +150,7 @@ static void closed_with_bytes_to_deliver(void) {
 
 static void not_yet_accepted(void) {
   const int quiet = bound(SOCK_STREAM, "127.0.0.1"), busy = bound(SOCK_STREAM, "127.0.0.1");
+  set(quiet, IPPROTO_TCP, TCP_NODELAY, 1);
   const int silent = dial(SOCK_STREAM, address_of(quiet));
   const int first = dial(SOCK_STREAM, address_of(busy)),
             second = dial(SOCK_STREAM, address_of(busy));
@@ -157,7 +158,9 @@ static void not_yet_accepted(void) {
   say(second, "second");
   EXPECT(shutdown(second, SHUT_WR) == 0);
   await_checkpoints();
-  say(accept(quiet, NULL, NULL), "welcome");
+  const int greeter = accept(quiet, NULL, NULL);
+  EXPECT(get(greeter, IPPROTO_TCP, TCP_NODELAY) == 1);
+  say(greeter, "welcome");
   EXPECT(hears(silent, "welcome") && hears(accept(busy, NULL, NULL), "first"));
   const int server = accept(busy, NULL, NULL);
   EXPECT(hears(server, "second") && hears(server, "") && !is_readable(busy));

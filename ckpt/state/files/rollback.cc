@@ -308,7 +308,7 @@ Result<String> Rollback::restore(const SavedFile& file, DisplacedFiles& displace
     if (!allowed) return refusal(file, path, state, decision);
     log_warning(describe(file, path, state, decision), "; going on because of --allow files");
     if (state == State::kMissing) return String();
-  } else if (file.fingerprint.depth == HashDepth::kSampled &&
+  } else if (status.ok() && file.fingerprint.depth == HashDepth::kSampled &&
              to_nanoseconds(status->st_mtim) != file.fingerprint.modified) {
     log_warning(quote(path),
                 " has a new date and is too large to compare in full; samples of it "

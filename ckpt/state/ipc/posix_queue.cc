@@ -10,6 +10,7 @@
 #include "ckpt/state/kind/stopped_job.h"
 #include "ckpt/state/paths/path_utils.h"
 #include "ckpt/sys/channel.h"
+#include "ckpt/sys/log.h"
 
 namespace cr {
 namespace {
@@ -20,6 +21,8 @@ constexpr timespec kNoWait{};
 struct QueuedMessage {
   uint32_t priority = 0;
   Bytes body;
+
+  bool operator==(const QueuedMessage&) const = default;
 
   template <class V>
   void fields(V& v) {
@@ -103,7 +106,11 @@ Status restore_queue(const Queue& queue, ReopenedFiles& reopened) {
                                     "cannot make the POSIX message queue ", quote(name)));
   if (queue.name.empty()) sys(SYS_mq_unlink, name.c_str());
   // A queue that the last run left behind may hold messages from after the checkpoint.
-  take_messages(fd.get());
+  const Vector<QueuedMessage> found = take_messages(fd.get());
+  if (!found.empty() && found != queue.messages) {
+    log_warning("the POSIX message queue ", quote(name), " has changed since the checkpoint. Its ",
+                found.size(), " messages are replaced by those of the checkpoint");
+  }
   CR_TRY(put_messages(fd.get(), queue));
   for (const OpenFileId id : queue.files) {
     CR_ASSIGN(const OpenFile* saved, reopened.saved(id));

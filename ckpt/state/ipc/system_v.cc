@@ -9,6 +9,7 @@
 #include "ckpt/base/sort_unique.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
+#include "ckpt/sys/log.h"
 
 namespace cr {
 namespace {
@@ -211,6 +212,8 @@ Result<Vector<int>> make_ipc_objects(IpcType type, std::span<const IpcObject> ob
       return wrong_host("this kernel cannot give ", describe_ipc_object(type, object.id),
                         " its id back");
     }
+    if ((object.mode & 0600) != 0600)
+      log_warning(describe_ipc_object(type, object.id), " now lets its owner read and write");
     ids.push_back(static_cast<int>(id));
   }
   return ids;

@@ -82,9 +82,9 @@ Status check_supported(const MapsEntry& entry) {
 }
 
 bool is_system_path(Text path) {
-  return path.starts_with("/usr/") || path.starts_with("/lib") || path.starts_with("/opt/") ||
-         path.starts_with("/etc/") || path.starts_with("/var/lib/") ||
-         path.starts_with("/var/cache/");
+  constexpr Text kPrefixes[] = {"/usr/", "/lib/",     "/lib64/",    "/opt/",
+                                "/etc/", "/var/lib/", "/var/cache/"};
+  return std::ranges::any_of(kPrefixes, [&](Text prefix) { return path.starts_with(prefix); });
 }
 
 // Decides how each of the kernel's mappings is saved and restored: its Backing and its flags.

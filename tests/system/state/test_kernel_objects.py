@@ -6,6 +6,7 @@ import subprocess
 import time
 
 import pytest
+from gated import GatedJob
 from harness import NOBODY, REFUSED, WRONG_HOST, repeats, scenarios
 from netns import NetworkNamespace
 
@@ -180,3 +181,12 @@ def test_address_in_use_is_refused(box, job, scenario):
     refused = box.run("ckpt", "restart", "copy.ckpt", status=WRONG_HOST)
     assert "another program is using" in refused.stderr_text
     box.finish_scenario(process)
+
+
+def test_a_restart_says_when_it_replaces_the_messages_of_a_posix_queue(box):
+    script = f"""import ctypes
+libc = ctypes.CDLL(None)
+queue = libc.mq_open(b"/{box.root.name}", os.O_CREAT | os.O_RDWR, 0o600, None)
+gate(1); assert libc.mq_send(queue, b"later", 5, 0) == 0; gate(2)
+libc.mq_unlink(b"/{box.root.name}")"""
+    assert "has changed since the checkpoint" in GatedJob.python(box, script).crash().finish()

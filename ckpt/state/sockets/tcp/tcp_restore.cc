@@ -118,6 +118,8 @@ class TcpRestorer {
       // connected.
       CR_TRY(check(sys(SYS_listen, fds_[i].get(), INT32_MAX), "cannot listen on ",
                    sockets_[i].local().show()));
+      // A waiting connection inherits the options that the listener has when the client connects.
+      apply_options(fds_[i].get(), sockets_[i].options, OptionStage::kBeforeData);
     }
     CR_TRY(queue_clients());
     for (size_t i = 0; i < sockets_.size(); i++) {

@@ -60,6 +60,7 @@ Status UnixName::bind(int fd) const {
   if (!path_.empty()) make_private_directories(directory_name(path_));
   const long result = with_address([&](const Bytes& address) { return bind_to(fd, address); });
   CR_TRY(check(result, "cannot bind a socket to ", quote(show_unix_name(name_))));
+  // The restart itself must be able to connect to the socket.
   if (!path_.empty()) sys(SYS_fchmodat, AT_FDCWD, path_.c_str(), mode_ | 0600);
   return {};
 }
