@@ -15,8 +15,10 @@ target_link_libraries(ckpt_file_workload PRIVATE ckpt_warnings)
 add_custom_target(ckpt_bench DEPENDS ckpt_command ckpt_shared ckpt_workload ckpt_linked_workload
                   ckpt_file_workload)
 
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(CKPT_FUSE QUIET IMPORTED_TARGET fuse3)
+find_package(PkgConfig QUIET)
+if(PkgConfig_FOUND)
+  pkg_check_modules(CKPT_FUSE QUIET IMPORTED_TARGET fuse3)
+endif()
 if(CKPT_FUSE_FOUND)
   add_executable(ckpt_slow_store EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/slow_store.c)
   set_target_properties(ckpt_slow_store PROPERTIES OUTPUT_NAME slow_store)

@@ -184,7 +184,7 @@ Result<PreparedLoader> prepare_in_place(RestoreContext& restoration, int keeper)
   if (keeper != 0) sys(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
   restore_leadership(process);
   take_controlling_terminal(restoration.snapshot, process);
-  DescriptorStore own_table(INT_MAX);
+  DescriptorStore own_table(DescriptorStore::kStoreNone);
   CR_ASSIGN(Vector<StoredFd> files, restore_open_files(restoration, own_table));
   Vector<int> numbers;
   for (StoredFd& file : files) numbers.push_back(file.release());

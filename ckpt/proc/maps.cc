@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+
 #include "ckpt/sys/file.h"
 
 namespace cr {

@@ -49,20 +49,17 @@ std::optional<Request> as_request(const siginfo_t& info) {
 }
 
 void send_reply(uint64_t nonce, Reply reply, Text message) {
-  constexpr int kMaxTries = 100;
   SocketName name(nonce);
   iovec pieces[] = {{&reply, 1}, {const_cast<char*>(message.data()), message.size()}};
   const msghdr datagram{
       .msg_name = &name.address, .msg_namelen = name.size, .msg_iov = pieces, .msg_iovlen = 2};
-  // The outcome is sent only once and the requester waits for it, so retry while the kernel is
-  // short of memory or files.
-  for (int tries = reply == Reply::kReceived ? 1 : kMaxTries; tries-- > 0;) {
-    long result = sys(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    const Fd socket(result);
-    if (socket.valid()) result = sys(SYS_sendmsg, socket.get(), &datagram, MSG_NOSIGNAL);
-    if (tries == 0 || (result != -ENFILE && result != -ENOMEM && result != -ENOBUFS)) return;
-    sleep_for(10 * kMillisecond);
-  }
+  const auto send = [&] {
+    const long opened = sys(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    const Fd socket(opened);
+    return socket.valid() ? sys(SYS_sendmsg, socket.get(), &datagram, MSG_NOSIGNAL) : opened;
+  };
+  // The outcome is sent only once, and the requester waits for it.
+  reply == Reply::kReceived ? send() : retry_during_shortage(send);
 }
 
 void refuse_protocol(const Request& request) {

@@ -1,6 +1,7 @@
 #include "ckpt/record/encoding.h"
 
 #include <cstring>
+
 #include "ckpt/sys/pages.h"
 
 namespace cr {

@@ -38,12 +38,7 @@ ucred peer_of(int socket) {
 // no other way to learn that sending it failed.
 template <class... Args>
 long send_with_retries(long call, Args... args) {
-  constexpr int kMaxTries = 100;
-  for (int tries = 1;; tries++) {
-    const long sent = sys_retry(call, args...);
-    if ((sent != -ENOBUFS && sent != -ENOMEM) || tries == kMaxTries) return sent;
-    sleep_for(10 * kMillisecond);
-  }
+  return retry_during_shortage([&] { return sys_retry(call, args...); });
 }
 
 Error lost_peer(long result) {

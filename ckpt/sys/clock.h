@@ -36,4 +36,17 @@ inline void sleep_for(int64_t nanoseconds) {
   sys_retry(SYS_nanosleep, &left, &left);
 }
 
+// Repeats `call` for up to a second while the kernel is short of memory or files, which it usually
+// is only for a moment. This is for calls whose failure would leave the job without a way on.
+template <class Call>
+long retry_during_shortage(Call call) {
+  constexpr int kMaxTries = 100;
+  for (int tries = 1;; tries++) {
+    const long result = call();
+    if ((result != -ENOMEM && result != -ENOBUFS && result != -ENFILE) || tries == kMaxTries)
+      return result;
+    sleep_for(10 * kMillisecond);
+  }
+}
+
 }  // namespace cr

@@ -3,6 +3,8 @@
 // demand. The saver and the keeper need this, because each holds the open files of a whole job.
 #pragma once
 
+#include <climits>
+
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/raw_thread.h"
 
@@ -18,6 +20,10 @@ int lasting_descriptor_limit();
 
 class DescriptorStore {
  public:
+  // Values of `first_stored` for a store that takes no descriptor, and for one that takes all.
+  static constexpr int kStoreNone = INT_MAX;
+  static constexpr int kStoreAll = 0;
+
   // Descriptors with a number below `first_stored` stay where they are.
   explicit DescriptorStore(int first_stored = lasting_descriptor_limit())
       : first_stored_(first_stored) {}
@@ -37,7 +43,7 @@ class DescriptorStore {
   friend class FdRef;
   friend class StoredFd;
 
-  // A thread whose descriptor table holds stored descriptors. This is unrelated to cr::Holder.
+  // A thread whose descriptor table holds stored descriptors.
   struct Holder {
     Channel channel;
     int own_end = -1;  // The other end of `channel`, in the thread's table.

@@ -3,6 +3,7 @@
 
 #include <malloc.h>
 #include <unistd.h>
+
 #include "ckpt/base/allocator.h"
 #include "ckpt/sys/log.h"
 #include "ckpt/sys/pages.h"

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include <set>
+
 #include "ckpt/state/descriptors.h"
 
 namespace cr {

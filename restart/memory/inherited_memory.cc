@@ -22,8 +22,9 @@ uint64_t hash_of_file(const Mapping& mapping) {
 InheritedMemory::InheritedMemory(const RestoreContext& restoration, Vector<Range> subtrees)
     : restoration_(restoration), subtrees_(std::move(subtrees)) {
   Vector<Region> parts;
-  // The loop does not run for a single process, which has nobody to share with.
-  for (size_t i = 0; restoration.snapshot.processes.size() > std::max<size_t>(i, 1); i++) {
+  const size_t count = restoration.snapshot.processes.size();
+  const bool can_share = count > 1;
+  for (size_t i = 0; can_share && i < count; i++) {
     for (const Mapping& mapping : restoration.snapshot.processes[i].mappings) {
       if (const auto place = place_of(mapping))
         parts.push_back({*place, {subtrees_[i].start, subtrees_[i].start}});

@@ -7,6 +7,7 @@
 
 #include "ckpt/image/io/workers.h"
 #include "ckpt/state/descriptors.h"
+#include "ckpt/sys/forced.h"
 
 namespace cr {
 namespace {
@@ -80,15 +81,16 @@ Status hand_out_open_files(const RestoreContext& restoration, RestoreBarrier& ba
   const size_t count = snapshot.open_files.size();
   const bool all_fit = count + kDescriptorsOfRestart <= soft_limit(RLIMIT_NOFILE) &&
                        count * snapshot.processes.size() <= kMaxDescriptorCopies &&
-                       lasting_descriptor_limit() != 0;
-  DescriptorStore store(all_fit ? INT_MAX : 0);
+                       !forced("store-descriptors");
+  DescriptorStore store(all_fit ? DescriptorStore::kStoreNone : DescriptorStore::kStoreAll);
   CR_ASSIGN(const Vector<StoredFd> files, restore_open_files(restoration, store));
+  const size_t batch_size = descriptor_batch_size();
   FilesInTable table(files, barrier.open_files());
   size_t running = 0;
   for (size_t i = 0; i < snapshot.processes.size(); i++) {
     if (snapshot.processes[i].zombie) continue;
     const Vector<OpenFileId> ids = open_files_of(snapshot.processes[i]);
-    if (!all_fit && table.fetched_count() + ids.size() > descriptor_batch_size()) {
+    if (!all_fit && table.fetched_count() + ids.size() > batch_size) {
       CR_TRY(await_turns(barrier, running, 0));
       table.clear();
     }

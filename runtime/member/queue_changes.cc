@@ -7,30 +7,18 @@
 #include "runtime/core/job_log.h"
 
 namespace cr {
-namespace {
-
-// The client's bytes are out of the old socket by now, so a failure here ends the job. The kernel
-// is usually short of memory only for a moment.
-long connect_despite_shortage(int socket, const Bytes& address) {
-  constexpr int kMaxTries = 100;
-  for (int tries = 1;; tries++) {
-    const long result = connect_to(socket, address);
-    if ((result != -ENOMEM && result != -ENOBUFS) || tries == kMaxTries) return result;
-    sleep_for(10 * kMillisecond);
-  }
-}
-
-}  // namespace
 
 Status replace_own_socket(const Message& message) {
   CR_ASSIGN(NewSocket request, decode<NewSocket>(message.body));
   if (message.descriptors.empty()) return failure("the saver sent no socket");
   const int socket = message.descriptors[0].get();
+  // A second descriptor is the listener's socket file, whose path may be too long for an address.
   if (message.descriptors.size() > 1) {
     request.connect_to = unix_address(cat("/proc/thread-self/fd/", message.descriptors[1].get()));
   }
   if (!request.connect_to.empty()) {
-    CR_TRY(check(connect_despite_shortage(socket, request.connect_to),
+    // The bytes that the old socket had sent are out of it by now, so a failure here ends the job.
+    CR_TRY(check(retry_during_shortage([&] { return connect_to(socket, request.connect_to); }),
                  "cannot connect a Unix socket again"));
   }
   const int flags = sys(SYS_fcntl, request.number, F_GETFD) == FD_CLOEXEC ? O_CLOEXEC : 0;

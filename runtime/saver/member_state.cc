@@ -1,8 +1,9 @@
 #include "runtime/saver/member_state.h"
 
+#include <linux/kcmp.h>
+
 #include <algorithm>
 
-#include <linux/kcmp.h>
 #include "ckpt/proc/maps.h"
 #include "ckpt/sys/forced.h"
 #include "runtime/saver/isolation_check.h"
@@ -12,7 +13,7 @@ namespace {
 
 // How many members describe themselves at once. Each takes memory and descriptors meanwhile.
 constexpr size_t kMembersAtOnce = 8;
-// What a description takes at its peak, and what the save keeps of it to the end.
+// What a member's Process record takes at its peak, and what the save keeps of it to the end.
 constexpr uint64_t kMemoryPerDescription = 64 * kKiB;
 constexpr uint64_t kMemoryPerMapping = 300;
 
@@ -23,8 +24,8 @@ Result<MemberMemory> take_memory(Message& message, DescriptorStore& store) {
   return MemberMemory{std::move(memory), std::move(pagemap)};
 }
 
-// Returns the duplicate that the saver has already, if one of `relatives` has the same description
-// under the same number, as it does after a fork.
+// Returns the duplicate that the saver has already, if one of `relatives` has the same open file
+// description under the same number, as it does after a fork.
 FdRef find_duplicate(int number, int fd, std::span<const LiveProcess* const> relatives) {
   const int self = own_tid();
   for (const LiveProcess* relative : relatives) {
@@ -145,8 +146,8 @@ Result<MemberStates> collect_member_state(std::span<const TreeMember> members, i
   CR_TRY(members[0].await_answer());
   MemberStates states;
   states.processes.reserve(members.size() + 1);
+  const size_t at_once = std::min(kMembersAtOnce, descriptor_batch_size());
   for (size_t index = 0, asked = 1; index < members.size(); index++) {
-    const size_t at_once = std::min(kMembersAtOnce, descriptor_batch_size());
     for (; asked < std::min(index + at_once, members.size()); asked++)
       CR_TRY(ask_to_describe(members[asked], question, budget));
     const TreeMember& member = members[index];
@@ -177,7 +178,7 @@ Result<Vector<MemberMemory>> fork_members_memory(std::span<const TreeMember> mem
   }
   // Every answer is read, even after a failure, so that the save can go on in the foreground.
   Vector<MemberMemory> forks(members.size());
-  DescriptorStore own_table(INT_MAX);
+  DescriptorStore own_table(DescriptorStore::kStoreNone);
   Status status;
   for (size_t i = 1; i < members.size(); i++) {
     if (members[i].is_zombie()) continue;

@@ -1,4 +1,4 @@
-// Asks each stopped member for its description, and for duplicates of its descriptors.
+// Asks each stopped member for its Process record, and for duplicates of its descriptors.
 #pragma once
 
 #include "ckpt/state/snapshot/capture_context.h"

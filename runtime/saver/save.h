@@ -38,7 +38,7 @@ class Save {
   Status stop();
   // Records everything that a fork would not preserve: all but private memory.
   Status capture();
-  // Writes private memory and the job's description into the new image.
+  // Writes private memory and the job's Snapshot into the new image.
   Status write();
   // Syncs the job's files and the new image.
   Status prepare();

@@ -10,7 +10,8 @@ namespace cr {
 // The exit statuses of a background writer, beside 0.
 inline constexpr int kWriterFailed = 1;      // The writer has reported the failure itself.
 inline constexpr int kWriterNeedsFlags = 2;  // See DeferredFlags::complete().
-// As kWriterFailed, because of a failed write of the job's, which no journal remembers.
+// As kWriterFailed, and the sync has found that data which the job wrote is lost. The journal has
+// no record of that, so the leader must remember it.
 inline constexpr int kWriterLostData = 3;
 
 // The saver's entry point for clone(). `args` points to a SaverArgs.

@@ -28,8 +28,13 @@ String living_thread(int pid, const ProcessStat& stat) {
   return cat("/proc/", pid, "/task/", other == threads.end() ? pid : *other);
 }
 
-// Whether a process can be sent the request to join, or has one pending already.
-enum class Readiness : uint8_t { kAsk, kAsked, kLacksRuntime, kSharesMemory };
+// Whether a process can be sent the request to join.
+enum class Readiness : uint8_t {
+  kAsk,
+  kAsked,         // A request is pending already.
+  kLacksRuntime,  // The request would kill it.
+  kSharesMemory,  // It runs on its parent's memory, as after vfork().
+};
 
 // The control signal would kill a process that does not have the runtime.
 Readiness readiness_of(int pid, const ProcessStat& stat) {
@@ -170,7 +175,8 @@ class TreeStopper {
     return again == orphans;
   }
 
-  // True once there is nothing more to wait for from this process.
+  // Sends the request to join if the process is ready for it. Returns true if the process has
+  // ended, so that there is nothing more to wait for.
   Result<bool> ask_to_join(int pid) {
     Result<ProcessStat> stat = read_stat(pid);
     if (!stat.ok())

@@ -4,6 +4,7 @@
 
 #include <linux/magic.h>
 #include <sys/statfs.h>
+
 #include "ckpt/image/format/index.h"
 #include "ckpt/image/io/workers.h"
 #include "ckpt/image/write/write_blocks.h"

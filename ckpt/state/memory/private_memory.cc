@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <tuple>
+
 #include "ckpt/proc/pagemap.h"
 #include "ckpt/state/memory/address_space.h"
 

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <netinet/in.h>
+
 #include "runtime/wrappers/waits/transfers.h"
 
 namespace cr {
