@@ -28,15 +28,15 @@ Result<int> restart(const Arguments& arguments) {
   if (!lock.ok() && (lock.error().code == EWOULDBLOCK || !launch.settings.image.empty())) {
     return lock.error();
   }
-  CR_ASSIGN(RestoreContext restoration, open_for_restart(image, launch.invocation));
+  CR_ASSIGN(RestoreContext restore_context, open_for_restart(image, launch.invocation));
   if (lock.ok()) {
-    restoration.context.lock_descriptor = lock->fd();
+    restore_context.context.lock_descriptor = lock->fd();
   } else {
     log_warning("later checkpoints will fail: ", lock.error().message);
   }
-  CR_ASSIGN(const JobEnd end, resume_job(restoration));
+  CR_ASSIGN(const JobEnd end, resume_job(restore_context));
   if (lock.ok()) lock->release();
-  exit_like_job(end, restoration.context);
+  exit_like_job(end, restore_context.context);
 }
 
 }  // namespace

@@ -48,12 +48,12 @@ Result<JobEnd> resume(JobContext& context, Invocation invocation) {
     opened.error().message += " (--fresh discards the image and starts over)";
     return opened.error();
   }
-  RestoreContext& restoration = *opened;
-  CR_TRY(check_same_job(restoration.snapshot.context, context));
-  CR_TRY(check_inputs(restoration));
-  restoration.context.lock_descriptor = context.lock_descriptor;
-  context = restoration.context;
-  return resume_job(restoration);
+  RestoreContext& restore_context = *opened;
+  CR_TRY(check_same_job(restore_context.snapshot.context, context));
+  CR_TRY(check_inputs(restore_context));
+  restore_context.context.lock_descriptor = context.lock_descriptor;
+  context = restore_context.context;
+  return resume_job(restore_context);
 }
 
 Status check_image_is_no_stream(const JobContext& context) {

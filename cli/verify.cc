@@ -15,13 +15,13 @@ Result<int> verify(const Arguments& arguments) {
   CR_TRY(job.image.verify_all());
   const String& path = job.image.path();
   CR_TRY(print(cat(quote(path), " is sound: ", human_size(job.file_size()), " checked.\n")));
-  CR_ASSIGN(RestoreContext restoration,
+  CR_ASSIGN(RestoreContext restore_context,
             open_for_restart(path, invocation_of(arguments), Purpose::kVerify));
-  CR_TRY(print(undo_text(report_undo(restoration), false)));
-  CR_TRY(check_restart(restoration));
-  CR_TRY(
-      print(cat("This host can resume it, ", restoration.keep_ids ? "with its old process ids.\n"
-                                                                  : "with a new process id.\n")));
+  CR_TRY(print(undo_text(report_undo(restore_context), false)));
+  CR_TRY(check_restart(restore_context));
+  CR_TRY(print(cat("This host can resume it, ", restore_context.keep_ids
+                                                    ? "with its old process ids.\n"
+                                                    : "with a new process id.\n")));
   return 0;
 }
 

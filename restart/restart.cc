@@ -44,12 +44,12 @@ Status check_kernel() {
       "or forbids PR_SET_MM; resume on another host");
 }
 
-Status check_directories(const RestoreContext& restoration) {
-  for (const Process& process : restoration.snapshot.processes) {
+Status check_directories(const RestoreContext& restore_context) {
+  for (const Process& process : restore_context.snapshot.processes) {
     if (process.zombie || process.attributes.directory_deleted) continue;
-    const String directory = restoration.relocate(process.attributes.directory);
+    const String directory = restore_context.relocate(process.attributes.directory);
     const long result = sys(SYS_faccessat, AT_FDCWD, cat(directory, "/.").c_str(), X_OK);
-    if (result < 0 && will_be_recreated(directory, restoration)) continue;
+    if (result < 0 && will_be_recreated(directory, restore_context)) continue;
     CR_TRY(
         check(result, "the job works in ", quote(directory), ", which must be there to resume it"));
   }
@@ -120,71 +120,72 @@ Result<RestoreContext> open_for_restart(const String& image_path, const Invocati
   apply_diagnostics(context.settings);
   follow_moved_directories(context, snapshot.context, image_path, invocation.environment);
   context.inherited.moved_cpus = plan_cpu_moves(snapshot.context.inherited, context.inherited.cpus);
-  RestoreContext restoration{
+  RestoreContext restore_context{
       .image = std::move(image), .snapshot = std::move(snapshot), .context = std::move(context)};
-  restoration.journal = find_journal(restoration);
-  if (purpose == Purpose::kResume && !restoration.journal.epoch_in_use.empty()) {
-    CR_TRY(wait_for_earlier_run(restoration, restoration.journal));
-    restoration.journal = find_journal(restoration);
+  restore_context.journal = find_journal(restore_context);
+  if (purpose == Purpose::kResume && !restore_context.journal.epoch_in_use.empty()) {
+    CR_TRY(wait_for_earlier_run(restore_context, restore_context.journal));
+    restore_context.journal = find_journal(restore_context);
   }
   // An earlier run that was just killed may have committed one more image meanwhile. The journal
   // then belongs to that newer image, so start again with it.
-  if (purpose == Purpose::kResume && restoration.journal.epoch_in_use.empty() &&
-      has_been_replaced(restoration.image))
+  if (purpose == Purpose::kResume && restore_context.journal.epoch_in_use.empty() &&
+      has_been_replaced(restore_context.image))
     return open_for_restart(image_path, invocation, purpose);
-  restoration.context.journal = restoration.journal.next_epoch;
+  restore_context.context.journal = restore_context.journal.next_epoch;
   phases.finish("open");
-  return restoration;
+  return restore_context;
 }
 
-Status check_restart(RestoreContext& restoration) {
+Status check_restart(RestoreContext& restore_context) {
   PhaseLog phases("restart");
-  const Settings& settings = restoration.context.settings;
+  const Settings& settings = restore_context.context.settings;
   CR_TRY(check_kernel());
-  if (!settings.allow.cpu) CR_TRY(check_cpu(restoration.snapshot.host.cpu));
-  CR_ASSIGN(restoration.keep_ids, choose_to_keep_ids(restoration.snapshot, settings.ids));
-  CR_TRY(check_undo(restoration, restoration.journal));
-  const Attributes& leader = restoration.snapshot.processes[0].attributes;
-  if (!restoration.keep_ids && leader.has_mutexes_that_need_ids) {
+  if (!settings.allow.cpu) CR_TRY(check_cpu(restore_context.snapshot.host.cpu));
+  CR_ASSIGN(restore_context.keep_ids, choose_to_keep_ids(restore_context.snapshot, settings.ids));
+  CR_TRY(check_undo(restore_context, restore_context.journal));
+  const Attributes& leader = restore_context.snapshot.processes[0].attributes;
+  if (!restore_context.keep_ids && leader.has_mutexes_that_need_ids) {
     log_warning(
         "the job gets new thread ids, so a robust mutex may miss its owner's death and a "
         "priority-inheritance mutex may hang; --ids keep avoids that where user namespaces are "
         "allowed");
   }
-  CR_TRY(check_directories(restoration));
-  CR_TRY(check_descriptors(restoration));
+  CR_TRY(check_directories(restore_context));
+  CR_TRY(check_descriptors(restore_context));
   phases.finish("check");
   return {};
 }
 
-Result<JobEnd> resume_supervised(RestoreContext& restoration) {
+Result<JobEnd> resume_supervised(RestoreContext& restore_context) {
   const auto fork_keeper = [&]() -> Result<int> {
-    if (restoration.keep_ids)
-      return fork_into_namespaces(needs_private_ipc(restoration.snapshot),
-                                  highest_id(restoration.snapshot));
+    if (restore_context.keep_ids)
+      return fork_into_namespaces(needs_private_ipc(restore_context.snapshot),
+                                  highest_id(restore_context.snapshot));
     const long keeper = raw_fork(SIGCHLD);
     CR_TRY(check(keeper, "cannot start a process for the job"));
     return static_cast<int>(keeper);
   };
   const auto start_leader = [&](SignalSet /*caller_mask*/) {
-    return restoration.keep_ids ? resume_with_kept_ids(restoration) : start_restorer(restoration);
+    return restore_context.keep_ids ? resume_with_kept_ids(restore_context)
+                                    : start_restorer(restore_context);
   };
   const auto free_memory = [&] {
-    restoration.snapshot = {};
-    restoration.image.forget_contents();
+    restore_context.snapshot = {};
+    restore_context.image.forget_contents();
     discard_free_memory();
   };
-  return supervise(restoration.context, {fork_keeper, start_leader, free_memory});
+  return supervise(restore_context.context, {fork_keeper, start_leader, free_memory});
 }
 
-Error resume_here(RestoreContext& restoration) {
+Error resume_here(RestoreContext& restore_context) {
   const SignalsBlocked blocked;
-  if (!restoration.keep_ids) {
-    enter_namespaces_for_one_process(restoration);
-    return resume_in_place(restoration, 0);
+  if (!restore_context.keep_ids) {
+    enter_namespaces_for_one_process(restore_context);
+    return resume_in_place(restore_context, 0);
   }
-  CR_ASSIGN(const JobEnd end, resume_supervised(restoration));
-  exit_like_job(end, restoration.context);
+  CR_ASSIGN(const JobEnd end, resume_supervised(restore_context));
+  exit_like_job(end, restore_context.context);
 }
 
 }  // namespace cr

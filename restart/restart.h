@@ -15,16 +15,16 @@ Result<RestoreContext> open_for_restart(const String& image_path, const Invocati
                                         Purpose purpose = Purpose::kResume);
 
 // Makes every check that needs neither reading the job's memory nor changing anything: the kernel,
-// the CPU, the ids and the job's files. Sets restoration.keep_ids.
-Status check_restart(RestoreContext& restoration);
+// the CPU, the ids and the job's files. Sets restore_context.keep_ids.
+Status check_restart(RestoreContext& restore_context);
 
 // Resumes a checked job with the calling process as its supervisor, and returns when the job has
-// ended. If restoration.context.runtime_library is set, a job that gets new ids is restored inside
-// its own program; see restorer.h.
-Result<JobEnd> resume_supervised(RestoreContext& restoration);
+// ended. If restore_context.context.runtime_library is set, a job that gets new ids is restored
+// inside its own program; see restorer.h.
+Result<JobEnd> resume_supervised(RestoreContext& restore_context);
 
 // Turns the calling process, which must have one thread, into the checked job, or into its
 // supervisor if the job keeps its ids. Returns only on failure.
-Error resume_here(RestoreContext& restoration);
+Error resume_here(RestoreContext& restore_context);
 
 }  // namespace cr

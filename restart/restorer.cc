@@ -85,10 +85,10 @@ Result<int> spawn(const String& path, const String& runtime, Channel channel) {
   return static_cast<int>(child);
 }
 
-Status send_restorer_args(const Channel& restorer, const RestoreContext& restoration,
+Status send_restorer_args(const Channel& restorer, const RestoreContext& restore_context,
                           int image_descriptor) {
-  const ByteView header = storage::stored_form(&restoration.image.header(), 1);
-  const RestorerArgs args{restoration.image.path(), restoration.context, image_descriptor,
+  const ByteView header = storage::stored_form(&restore_context.image.header(), 1);
+  const RestorerArgs args{restore_context.image.path(), restore_context.context, image_descriptor,
                           Bytes(header.begin(), header.end()), has_temporary_capabilities()};
   const int log = 2;
   const bool has_log = sys(SYS_fcntl, log, F_GETFD) == 0;
@@ -97,21 +97,22 @@ Status send_restorer_args(const Channel& restorer, const RestoreContext& restora
 
 // Starts the job's program as the restorer and returns its pid. Returns 0 if the program cannot be
 // used, or ended before the runtime took control.
-Result<int> start_program_as_restorer(const RestoreContext& restoration) {
-  const String& runtime = restoration.context.runtime_library;
+Result<int> start_program_as_restorer(const RestoreContext& restore_context) {
+  const String& runtime = restore_context.context.runtime_library;
   if (runtime.empty() || forced("no-program-restorer") ||
       sys(SYS_faccessat, AT_FDCWD, runtime.c_str(), R_OK) < 0)
     return 0;
-  const String program = find_unchanged_program(restoration, restoration.snapshot.processes[0]);
+  const String program =
+      find_unchanged_program(restore_context, restore_context.snapshot.processes[0]);
   // The dynamic linker would ignore the preload in a privileged program, which would then run from
   // its beginning.
   if (program.empty() || read_privileges(program.c_str()).may_disable_preload()) return 0;
 
   CR_ASSIGN(auto ends, Channel::pair());
-  CR_ASSIGN(const Fd image, inheritable_copy(restoration.image.fd()));
+  CR_ASSIGN(const Fd image, inheritable_copy(restore_context.image.fd()));
   CR_ASSIGN(const int child, spawn(program, runtime, std::move(ends.second)));
-  if (send_restorer_args(ends.first, restoration, image.get()).ok()) {
-    send_file_comparison(restoration, restoration.snapshot.processes[0], ends.first);
+  if (send_restorer_args(ends.first, restore_context, image.get()).ok()) {
+    send_file_comparison(restore_context, restore_context.snapshot.processes[0], ends.first);
     if (ends.first.receive().ok()) return child;
   }
   sys_retry(SYS_wait4, child, nullptr, 0, nullptr);
@@ -155,26 +156,26 @@ Error resume_for_keeper(Channel keeper) {
             ImageReader::from_descriptor(Fd(args.image_descriptor), args.image, header));
   CR_ASSIGN(Snapshot snapshot, read_snapshot(image));
   image.forget_record();
-  RestoreContext restoration{.image = std::move(image),
-                             .snapshot = std::move(snapshot),
-                             .context = std::move(args.context),
-                             .comparison_channel = std::move(keeper)};
-  return resume_in_place(restoration, static_cast<int>(sys(SYS_getppid)));
+  RestoreContext restore_context{.image = std::move(image),
+                                 .snapshot = std::move(snapshot),
+                                 .context = std::move(args.context),
+                                 .comparison_channel = std::move(keeper)};
+  return resume_in_place(restore_context, static_cast<int>(sys(SYS_getppid)));
 }
 
 }  // namespace
 
-Result<int> start_restorer(RestoreContext& restoration) {
-  enter_namespaces_for_one_process(restoration);
+Result<int> start_restorer(RestoreContext& restore_context) {
+  enter_namespaces_for_one_process(restore_context);
   PhaseLog phases("restart");
-  CR_ASSIGN(const int restorer, start_program_as_restorer(restoration));
+  CR_ASSIGN(const int restorer, start_program_as_restorer(restore_context));
   phases.finish("start the restorer");
   if (restorer != 0) return restorer;
-  warn_of_lost_program(restoration.snapshot.processes[0]);
+  warn_of_lost_program(restore_context.snapshot.processes[0]);
   const int keeper = own_pid();
   const long child = raw_fork(SIGCHLD);
   CR_TRY(check(child, "cannot start a process for the job"));
-  if (child == 0) exit_with(resume_in_place(restoration, keeper));
+  if (child == 0) exit_with(resume_in_place(restore_context, keeper));
   return static_cast<int>(child);
 }
 

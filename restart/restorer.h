@@ -9,7 +9,7 @@ namespace cr {
 
 // Runs in the keeper, and returns the restorer's pid, which becomes the leader's. If the job's
 // program cannot be used, the restorer is a fork of the caller.
-Result<int> start_restorer(RestoreContext& restoration);
+Result<int> start_restorer(RestoreContext& restore_context);
 
 // For the runtime at startup: whether this process was started as a restorer.
 bool is_restorer(Environment environment);

@@ -23,16 +23,16 @@ namespace {
 
 // Verifies the checksums of the contents that staging does not read: the job's files, its shared
 // memory and the data in its pipes.
-Status verify_other_contents(const RestoreContext& restoration) {
-  Vector<bool> staged(restoration.image.content_count() + size_t{1});
-  for (const Process& process : restoration.snapshot.processes) {
+Status verify_other_contents(const RestoreContext& restore_context) {
+  Vector<bool> staged(restore_context.image.content_count() + size_t{1});
+  for (const Process& process : restore_context.snapshot.processes) {
     for (const Mapping& mapping : process.mappings) staged[mapping.content] = true;
   }
   Vector<ContentId> others;
   for (ContentId id = 1; id < staged.size(); id++) {
     if (!staged[id]) others.push_back(id);
   }
-  return restoration.image.verify(others);
+  return restore_context.image.verify(others);
 }
 
 void warn_of_losses(const Snapshot& snapshot) {
@@ -43,14 +43,14 @@ void warn_of_losses(const Snapshot& snapshot) {
   }
 }
 
-void log_resumption(const RestoreContext& restoration) {
-  const Snapshot& snapshot = restoration.snapshot;
+void log_resumption(const RestoreContext& restore_context) {
+  const Snapshot& snapshot = restore_context.snapshot;
   warn_of_losses(snapshot);
-  const bool has_new_id = !restoration.keep_ids && own_pid() != snapshot.processes[0].pid;
+  const bool has_new_id = !restore_context.keep_ids && own_pid() != snapshot.processes[0].pid;
   log_info("resumed ", quote(base_name(snapshot.context.origin.command[0])), " from ",
-           quote(restoration.image.path()), ", saved ",
+           quote(restore_context.image.path()), ", saved ",
            human_duration(read_clock(CLOCK_REALTIME) - snapshot.host.realtime), " ago (restart ",
-           restoration.context.restart_count, ")",
+           restore_context.context.restart_count, ")",
            has_new_id ? cat("; its process id is now ", own_pid()) : String());
 }
 
@@ -100,26 +100,26 @@ struct TreeRestart {
   int highest_id;
 };
 
-RunState run_state_for(const RestoreContext& restoration, const Process& process,
+RunState run_state_for(const RestoreContext& restore_context, const Process& process,
                        const Staging& staging, int keeper, const TreeRestart* tree) {
   return {
-      .context = restoration.context,
-      .leader = restoration.keep_ids ? restoration.snapshot.processes[0].pid : own_pid(),
+      .context = restore_context.context,
+      .leader = restore_context.keep_ids ? restore_context.snapshot.processes[0].pid : own_pid(),
       .keeper = keeper,
       .copied_mappings = list_copied_mappings(staging),
-      .program = restoration.relocate(process.program),
-      .earlier_cpu = restoration.snapshot.host.cpu,
-      .monotonic_step = monotonic_now() - restoration.snapshot.host.monotonic,
+      .program = restore_context.relocate(process.program),
+      .earlier_cpu = restore_context.snapshot.host.cpu,
+      .monotonic_step = monotonic_now() - restore_context.snapshot.host.monotonic,
       .kernel_vdso = staging.kernel_vdso,
       .vector_states = staging.vector_states,
       .child_usage = tree != nullptr ? tree->child_usage.of(process) : Vector<EarlierChildUsage>()};
 }
 
 // The memory policy comes first, because a page is placed on a NUMA node when it is first written.
-Result<Staging> stage_with_numa_policy(RestoreContext& restoration, const Process& process,
+Result<Staging> stage_with_numa_policy(RestoreContext& restore_context, const Process& process,
                                        InheritedMemory* inherited) {
   if (process.threads[0].has_memory_policy) set_thread_policy(process.threads[0].memory_policy);
-  return stage_memory(restoration, process, inherited);
+  return stage_memory(restore_context, process, inherited);
 }
 
 // The file that /proc/PID/exe is to lead to. find() runs while the image is still open, and open()
@@ -128,13 +128,13 @@ struct ProgramSource {
   String path;
   Bytes content;
 
-  static Result<ProgramSource> find(const RestoreContext& restoration, const Process& process) {
+  static Result<ProgramSource> find(const RestoreContext& restore_context, const Process& process) {
     ProgramSource source;
     if (process.program_content != kNoContent) {
-      CR_ASSIGN(source.content, restoration.image.read_all(process.program_content));
+      CR_ASSIGN(source.content, restore_context.image.read_all(process.program_content));
       return source;
     }
-    source.path = find_unchanged_program(restoration, process);
+    source.path = find_unchanged_program(restore_context, process);
     if (source.path.empty()) warn_of_lost_program(process);
     return source;
   }
@@ -147,52 +147,54 @@ struct ProgramSource {
 
 // Restores the state of one process, from its staged memory up to a loader that is ready to be
 // entered. The process must have its own descriptor table.
-Result<PreparedLoader> prepare_process(const RestoreContext& restoration, const Process& process,
-                                       Staging& staging, OpenFileNumbers open_files, int keeper,
+Result<PreparedLoader> prepare_process(const RestoreContext& restore_context,
+                                       const Process& process, Staging& staging,
+                                       OpenFileNumbers open_files, int keeper,
                                        const TreeRestart* tree) {
   const RestoreBarrier* const barrier = tree != nullptr ? &tree->barrier : nullptr;
   // Changing /proc/PID/exe takes capabilities, which only a restart that keeps ids has.
   CR_ASSIGN(const ProgramSource program,
-            barrier != nullptr ? ProgramSource::find(restoration, process) : ProgramSource());
-  CR_TRY(finish_staging(staging, restoration, process, open_files));
-  CR_TRY(restore_directory(process.attributes, restoration.relocate(process.attributes.directory)));
-  CR_ASSIGN(
-      PreparedLoader loader,
-      PreparedLoader::prepare(staging, process,
-                              run_state_for(restoration, process, staging, keeper, tree), barrier));
-  CR_TRY(install_descriptors(restoration, process, open_files));
+            barrier != nullptr ? ProgramSource::find(restore_context, process) : ProgramSource());
+  CR_TRY(finish_staging(staging, restore_context, process, open_files));
+  CR_TRY(restore_directory(process.attributes,
+                           restore_context.relocate(process.attributes.directory)));
+  CR_ASSIGN(PreparedLoader loader,
+            PreparedLoader::prepare(staging, process,
+                                    run_state_for(restore_context, process, staging, keeper, tree),
+                                    barrier));
+  CR_TRY(install_descriptors(restore_context, process, open_files));
   CR_ASSIGN(Fd program_file, program.open(process));
   loader.set_program(std::move(program_file));
   restore_per_thread_attributes(process.attributes);
-  CR_TRY(loader.start_threads(restoration.context.inherited));
+  CR_TRY(loader.start_threads(restore_context.context.inherited));
   CR_TRY(restore_signal_actions(process.actions));
   CR_TRY(restore_pending_signals(process.pending, process.pid));
   CR_TRY(restore_timers(process.timers, [&](int id) { return loader.new_id(id); }));
-  CR_TRY(restore_attributes(process.attributes, restoration.context.inherited));
+  CR_TRY(restore_attributes(process.attributes, restore_context.context.inherited));
   return loader;
 }
 
-Result<PreparedLoader> prepare_in_place(RestoreContext& restoration, int keeper) {
-  const Process& process = restoration.snapshot.processes[0];
+Result<PreparedLoader> prepare_in_place(RestoreContext& restore_context, int keeper) {
+  const Process& process = restore_context.snapshot.processes[0];
   PhaseLog phases("restart");
   raise_descriptor_limit();
-  CR_ASSIGN(Staging staging, stage_with_numa_policy(restoration, process, nullptr));
-  CR_TRY(verify_other_contents(restoration));
+  CR_ASSIGN(Staging staging, stage_with_numa_policy(restore_context, process, nullptr));
+  CR_TRY(verify_other_contents(restore_context));
   phases.finish("stage memory");
 
   // Die with the keeper, since the job may leave the process group that a SIGKILL is sent to.
   if (keeper != 0) sys(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
   restore_leadership(process);
-  take_controlling_terminal(restoration.snapshot, process);
+  take_controlling_terminal(restore_context.snapshot, process);
   DescriptorStore own_table(DescriptorStore::kStoreNone);
-  CR_ASSIGN(Vector<StoredFd> files, restore_open_files(restoration, own_table));
+  CR_ASSIGN(Vector<StoredFd> files, restore_open_files(restore_context, own_table));
   Vector<int> numbers;
   for (StoredFd& file : files) numbers.push_back(file.release());
   phases.finish("restore files");
 
   CR_ASSIGN(PreparedLoader loader,
             prepare_process(
-                restoration, process, staging, [&](OpenFileId id) { return numbers[id - 1]; },
+                restore_context, process, staging, [&](OpenFileId id) { return numbers[id - 1]; },
                 keeper, nullptr));
   phases.finish("prepare the loader");
   return loader;
@@ -201,30 +203,30 @@ Result<PreparedLoader> prepare_in_place(RestoreContext& restoration, int keeper)
 // Until its loader has run, a restorer takes memory beside that of its process. If the limit leaves
 // no room for that, the processes are restored one after another. The job's files then change
 // before all memory is unpacked, so the whole image is verified first.
-bool is_memory_short(const RestoreContext& restoration) {
+bool is_memory_short(const RestoreContext& restore_context) {
   constexpr uint64_t kMemoryPerRestorer = 256 * kKiB;
   constexpr uint64_t kMemoryForBuffers = 16 * kMiB;
-  const Vector<Process>& processes = restoration.snapshot.processes;
+  const Vector<Process>& processes = restore_context.snapshot.processes;
   if (processes.size() == 1) return false;
   uint64_t needed = kMemoryForBuffers + processes.size() * kMemoryPerRestorer;
-  for (const Process& process : processes) needed += unshared_size(restoration, process);
+  for (const Process& process : processes) needed += unshared_size(restore_context, process);
   return forced("little-memory") ||
          needed > room_before_kill(MemoryGroup::list_own(), {processes.size()});
 }
 
-Status verify_all_contents(const RestoreContext& restoration) {
-  Vector<ContentId> all(restoration.image.content_count());
+Status verify_all_contents(const RestoreContext& restore_context) {
+  Vector<ContentId> all(restore_context.image.content_count());
   std::iota(all.begin(), all.end(), 1);
-  return restoration.image.verify(all);
+  return restore_context.image.verify(all);
 }
 
-Result<PreparedLoader> prepare_tree_process(RestoreContext& restoration, const Process& process,
+Result<PreparedLoader> prepare_tree_process(RestoreContext& restore_context, const Process& process,
                                             const TreeRestart& tree) {
-  const size_t index = &process - restoration.snapshot.processes.data();
+  const size_t index = &process - restore_context.snapshot.processes.data();
   std::optional<Staging> staging;
   tree.barrier.await_turn(index);
   if (!tree.barrier.is_memory_short()) {
-    CR_ASSIGN(staging, stage_with_numa_policy(restoration, process, &tree.memory));
+    CR_ASSIGN(staging, stage_with_numa_policy(restore_context, process, &tree.memory));
   }
   tree.barrier.give_turn(kKeeper);
 
@@ -238,16 +240,16 @@ Result<PreparedLoader> prepare_tree_process(RestoreContext& restoration, const P
   tree.barrier.await_turn(index);
   if (!staging) {
     continue_ids_after(tree.highest_id);
-    CR_ASSIGN(staging, stage_with_numa_policy(restoration, process, &tree.memory));
+    CR_ASSIGN(staging, stage_with_numa_policy(restore_context, process, &tree.memory));
   }
   constexpr int kKeeperPid = 1;  // The keeper is the init of the pid namespace.
-  return prepare_process(restoration, process, *staging, number_of, kKeeperPid, &tree);
+  return prepare_process(restore_context, process, *staging, number_of, kKeeperPid, &tree);
 }
 
 // Runs in each living process of the tree, and ends in the loader.
-[[noreturn]] void resume_tree_process(RestoreContext& restoration, const Process& process,
+[[noreturn]] void resume_tree_process(RestoreContext& restore_context, const Process& process,
                                       const TreeRestart& tree) {
-  const Result<PreparedLoader> loader = prepare_tree_process(restoration, process, tree);
+  const Result<PreparedLoader> loader = prepare_tree_process(restore_context, process, tree);
   if (!loader.ok()) tree.barrier.fail(loader.error());
   tree.barrier.give_turn(kKeeper);
   loader->enter();
@@ -255,10 +257,10 @@ Result<PreparedLoader> prepare_tree_process(RestoreContext& restoration, const P
 
 }  // namespace
 
-void enter_namespaces_for_one_process(RestoreContext& restoration) {
-  continue_clocks(restoration);
+void enter_namespaces_for_one_process(RestoreContext& restore_context) {
+  continue_clocks(restore_context);
   drop_temporary_capabilities();
-  restoration.context.inherited.isolation = read_isolation("/proc/thread-self").value_or({});
+  restore_context.context.inherited.isolation = read_isolation("/proc/thread-self").value_or({});
 }
 
 void warn_of_lost_program(const Process& process) {
@@ -267,55 +269,55 @@ void warn_of_lost_program(const Process& process) {
               "copy, but cannot execute itself again by that link");
 }
 
-Error resume_in_place(RestoreContext& restoration, int keeper) {
-  const Result<PreparedLoader> loader = prepare_in_place(restoration, keeper);
+Error resume_in_place(RestoreContext& restore_context, int keeper) {
+  const Result<PreparedLoader> loader = prepare_in_place(restore_context, keeper);
   if (!loader.ok()) return loader.error();
-  log_resumption(restoration);
+  log_resumption(restore_context);
   loader->enter();
 }
 
-Result<int> resume_with_kept_ids(RestoreContext& restoration) {
-  const Snapshot& snapshot = restoration.snapshot;
+Result<int> resume_with_kept_ids(RestoreContext& restore_context) {
+  const Snapshot& snapshot = restore_context.snapshot;
   raise_descriptor_limit();
-  continue_clocks(restoration);
+  continue_clocks(restore_context);
 
   PhaseLog phases("restart");  // Only the keeper logs phases.
-  CR_TRY(compare_common_files(restoration));
+  CR_TRY(compare_common_files(restore_context));
   const Vector<PlannedFork> plan = plan_forks(snapshot.processes);
   CR_ASSIGN(RestoreBarrier barrier, RestoreBarrier::create(snapshot, plan));
-  InheritedMemory memory(restoration, number_subtrees(plan));
+  InheritedMemory memory(restore_context, number_subtrees(plan));
   const TreeRestart tree{barrier, memory, ChildUsage(snapshot.processes), highest_id(snapshot)};
   // The snapshot takes more memory the larger the tree is, and each fork copies its page tables.
   discard_free_memory();
   pack_into_huge_pages();
   CR_ASSIGN(const Process* self, fork_process_tree(snapshot, plan, barrier, memory));
-  if (self != nullptr) resume_tree_process(restoration, *self, tree);
+  if (self != nullptr) resume_tree_process(restore_context, *self, tree);
   CR_TRY(barrier.await_as_keeper(RestoreBarrier::Stage::kFoundersInGroups));
   reap_session_founders(plan);
   phases.finish("fork the tree");
 
   // The threads that unpack memory must not take an id that a thread of the job needs.
   continue_ids_after(tree.highest_id);
-  const bool is_short = is_memory_short(restoration);
+  const bool is_short = is_memory_short(restore_context);
   if (is_short) barrier.note_memory_is_short();
   CR_TRY(give_turns(snapshot, barrier, usual_turns_at_once(), [&] {
-    return is_short ? verify_all_contents(restoration) : verify_other_contents(restoration);
+    return is_short ? verify_all_contents(restore_context) : verify_other_contents(restore_context);
   }));
   phases.finish(is_short ? "verify the image, as memory is short" : "stage memory");
 
-  CR_TRY(hand_out_open_files(restoration, barrier));
+  CR_TRY(hand_out_open_files(restore_context, barrier));
   phases.finish("restore files");
 
   CR_TRY(
       give_turns(snapshot, barrier, is_short ? 1 : usual_turns_at_once(), [] { return Status(); }));
   // The kernel charges the job for a note of each page of the image that it has had to reclaim.
-  if (is_short) sys(SYS_fadvise64, restoration.image.fd(), 0, 0, POSIX_FADV_DONTNEED);
+  if (is_short) sys(SYS_fadvise64, restore_context.image.fd(), 0, 0, POSIX_FADV_DONTNEED);
   // Creating the job's threads has moved the namespace's next id back among the job's own.
   continue_ids_after(tree.highest_id);
   drop_temporary_capabilities();
   phases.finish("prepare the loader");
 
-  log_resumption(restoration);
+  log_resumption(restore_context);
   CR_TRY(barrier.await_loaders());
   phases.finish("run the loader");
   stop_saved_as_stopped(snapshot);

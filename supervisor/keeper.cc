@@ -82,39 +82,39 @@ class Keeper {
     return Bytes{!unprotected_.find_damage() && !unprotected_.is_damage_undecided()};
   }
 
-  // Depending on the query's kind, `query.pid` holds a process id, a signal, a descriptor or a
+  // Depending on the query's kind, `query.argument` holds a process id, a signal, a descriptor or a
   // System V id. ckpt/protocol/supervisor_link.h says which.
   Bytes answer(const SupervisorQuery& query) {
     using Kind = SupervisorQuery::Kind;
     switch (query.kind) {
       case Kind::kWasSender:
-        return {relay_.was_sender(query.pid)};
+        return {relay_.was_sender(query.argument)};
       case Kind::kWasMember:
-        return {std::ranges::count(last_reaped_, query.pid) != 0};
+        return {std::ranges::count(last_reaped_, query.argument) != 0};
       case Kind::kLeadersGroup:
         return {static_cast<uint8_t>(leaders_group_)};
       case Kind::kSignalGroup:
-        signal_leaders_group(query.pid);
+        signal_leaders_group(query.argument);
         return {1};
       case Kind::kAnnounce:
-        relay_.note_sender(query.pid);
+        relay_.note_sender(query.argument);
         break;
       case Kind::kUnprotected:
         // A process that has entered a pid namespace of its own reports an id that names an
         // unrelated process here.
-        if (check_ancestry(query.pid, own_pid()) != Ancestry::kUnrelated) {
-          unprotected_.note_announced(query.pid);
+        if (check_ancestry(query.argument, own_pid()) != Ancestry::kUnrelated) {
+          unprotected_.note_announced(query.argument);
         }
         break;
       case Kind::kReaped:
       case Kind::kReapedKilled:
-        note_reaped(query.pid, query.kind == Kind::kReapedKilled);
+        note_reaped(query.argument, query.kind == Kind::kReapedKilled);
         break;
       case Kind::kTriggerArrived:
-        relay_.member_received(query.pid);
+        relay_.member_received(query.argument);
         break;
       case Kind::kReplacedHandler:
-        unprotected_.note_replaced_handler(query.pid);
+        unprotected_.note_replaced_handler(query.argument);
         break;
       case Kind::kIsInputCut: {
         const std::optional<int64_t> end = input_.poll_end();
@@ -152,7 +152,7 @@ class Keeper {
     const Text warning = warning_for(query.kind);
     if (warning.empty()) return;
     if (names_descriptor(query.kind))
-      return send_warning(supervisor_, cat("descriptor ", query.pid, ' ', warning));
+      return send_warning(supervisor_, cat("descriptor ", query.argument, ' ', warning));
     if (std::ranges::count(given_warnings_, query.kind) != 0) return;
     given_warnings_.push_back(query.kind);
     send_warning(supervisor_, String(warning));
@@ -164,8 +164,8 @@ class Keeper {
     constexpr int kSlots = 32768;
     constexpr auto kFirst = static_cast<size_t>(SupervisorQuery::Kind::kGotSystemVMemory);
     Vector<int>& ids = system_v_ids_.of_type[static_cast<size_t>(query.kind) - kFirst];
-    std::erase_if(ids, [&](int id) { return id % kSlots == query.pid % kSlots; });
-    ids.push_back(query.pid);
+    std::erase_if(ids, [&](int id) { return id % kSlots == query.argument % kSlots; });
+    ids.push_back(query.argument);
   }
 
   void signal_leaders_group(int signal) const {

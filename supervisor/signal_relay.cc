@@ -42,7 +42,7 @@ void SignalRelay::keeper_received(const ReceivedSignal& received) {
   if (is_trigger && at_supervisor_[received.signal].match(monotonic_now())) return;
   at_keeper_[received.signal].add(monotonic_now());
   if (is_from_outside) {
-    queue({RequestKind::kSignalled, static_cast<uint64_t>(received.signal)});
+    queue({RequestKind::kTrigger, static_cast<uint64_t>(received.signal)});
   }
 }
 
@@ -60,15 +60,14 @@ void SignalRelay::supervisor_received(const ReceivedSignal& received) {
   if (own_pid() != 1 && is_from_job(received)) return forward(received);
   at_supervisor_[received.signal].add(monotonic_now());
   unprotected_.note_trigger(received.signal);
-  queue({RequestKind::kSignalled, static_cast<uint64_t>(received.signal)});
+  queue({RequestKind::kTrigger, static_cast<uint64_t>(received.signal)});
 }
 
 void SignalRelay::member_received(int signal) {
   if (!has_signal(triggers_, signal)) return;
   unprotected_.note_trigger(signal);
   // A leader without the runtime has dropped the member's request.
-  if (unprotected_.contains(leader_))
-    queue({RequestKind::kSignalled, static_cast<uint64_t>(signal)});
+  if (unprotected_.contains(leader_)) queue({RequestKind::kTrigger, static_cast<uint64_t>(signal)});
 }
 
 void SignalRelay::supervisor_woke() {
@@ -127,7 +126,7 @@ bool SignalRelay::give_up_if_undeliverable(Pending& pending) const {
   // while it serves the original request, perhaps in a slow hook.
   const bool is_news = !std::exchange(pending.is_reported, true) && !pending.is_repeat;
   if (is_news || !has_runtime) report_undeliverable(pending.request, has_runtime);
-  return !has_runtime || pending.request.kind != RequestKind::kSignalled;
+  return !has_runtime || pending.request.kind != RequestKind::kTrigger;
 }
 
 // Returns whether the request was sent. It is not sent while the leader blocks the control signal,
@@ -158,7 +157,7 @@ bool SignalRelay::queue_if_request(const ReceivedSignal& received) {
   const std::optional<Request> request = as_request(received.info());
   if (request && request->protocol > kRequestProtocol) {
     refuse_protocol(*request);
-  } else if (request && request->kind <= RequestKind::kSignalled) {
+  } else if (request && request->kind <= RequestKind::kTrigger) {
     queue(*request);
   }
   return true;
@@ -175,11 +174,11 @@ void SignalRelay::queue(const Request& request) {
   const auto same = std::find_if(pending_.begin(), pending_.end(), [&](const Pending& other) {
     return other.request.kind == request.kind && other.request.value == request.value;
   });
-  const bool evicts = request.kind == RequestKind::kSignalled &&
+  const bool evicts = request.kind == RequestKind::kTrigger &&
                       has_signal(evict_on_, static_cast<int>(request.value));
   const int64_t interval = evicts ? kFirstRepeat : 0;
   const bool is_repeat =
-      request.kind != RequestKind::kSignalled && std::ranges::count(delivered_, request.value) != 0;
+      request.kind != RequestKind::kTrigger && std::ranges::count(delivered_, request.value) != 0;
   if (same == pending_.end()) {
     return pending_.push_back(
         {.request = request, .due = now, .interval = interval, .is_repeat = is_repeat});
@@ -207,7 +206,7 @@ void SignalRelay::report_undeliverable(const Request& request, bool has_runtime)
           : cat("cannot save the job: it has become ", name,
                 ", which ckpt's runtime cannot enter; ",
                 "is it static or set-uid, or has it lost LD_PRELOAD?");
-  if (request.kind != RequestKind::kSignalled) {
+  if (request.kind != RequestKind::kTrigger) {
     return send_reply(request.value, Reply::kFailed, reason);
   }
   const auto signal = static_cast<int>(request.value);

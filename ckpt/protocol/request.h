@@ -12,10 +12,10 @@ namespace cr {
 
 // The values are part of the image format, since a resumed job runs the runtime that saved it.
 enum class RequestKind : uint8_t {
-  kSave = 1,       // The value names a socket for replies, or is 0.
-  kEvict = 2,      // As kSave, and the job then exits.
-  kSignalled = 3,  // The value is a trigger signal that reached the sender from outside the job.
-  kJoin = 4,       // From the saver to a member; the value names the saver's socket.
+  kSave = 1,     // The value names a socket for replies, or is 0.
+  kEvict = 2,    // As kSave, and the job then exits.
+  kTrigger = 3,  // The value is a trigger signal that reached the sender from outside the job.
+  kJoin = 4,     // From the saver to a member; the value names the saver's socket.
   // Parks a thread. The value is 0, or the saver's nonce if the saver is waking a process that job
   // control had stopped.
   kPark = 5,

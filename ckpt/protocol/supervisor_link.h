@@ -29,8 +29,8 @@ struct SupervisorQuery {
     kUnprotected = 16,     // A program that the runtime cannot enter is starting in the process.
     kReaped = 17,          // The process has been reaped.
     kReapedKilled = 18,    // The same, and a trigger signal had killed it.
-    kTriggerArrived = 19,  // `pid` is a signal that came from outside the job.
-    // These three ask for the warning that warning_for() gives. `pid` is a descriptor.
+    kTriggerArrived = 19,  // `argument` is a signal that came from outside the job.
+    // These three ask for the warning that warning_for() gives. `argument` is a descriptor.
     kUsesClosedPipe = 20,
     kReadsSignalfdByStdio = 21,
     kAsksPeerCredentials = 40,
@@ -38,9 +38,10 @@ struct SupervisorQuery {
     kSeesNewPid = 41,
     kCallInterrupted = 42,
     kCannotSetGroup = 43,
-    // `pid` is a trigger whose handler the job has replaced without going through the wrappers.
+    // `argument` is a trigger whose handler the job has replaced without going through the
+    // wrappers.
     kReplacedHandler = 44,
-    // For these three, `pid` is the id of a System V object. They are in the order of IpcType.
+    // For these three, `argument` is the id of a System V object. They are in the order of IpcType.
     kGotSystemVMemory = 45,
     kGotSystemVSemaphores = 46,
     kGotSystemVQueue = 47,
@@ -52,7 +53,7 @@ struct SupervisorQuery {
     kIsIntact = 22,      // 0 while it is undecided whether a trigger has damaged the job.
     kWasMember = 23,     // 1 if the process was the job's, and has been reaped lately.
     kLeadersGroup = 24,  // A LeadersGroup.
-    kSignalGroup = 25,   // `pid` is a signal for the job's processes in the leader's group.
+    kSignalGroup = 25,   // `argument` is a signal for the job's processes in the leader's group.
     // 1 if a trigger has probably ended the process that writes to the job's standard input.
     kIsInputCut = 48,
 
@@ -64,7 +65,7 @@ struct SupervisorQuery {
   };
 
   Kind kind = Kind::kContext;
-  int32_t pid = 0;
+  int32_t argument = 0;
 };
 static_assert(sizeof(SupervisorQuery) == 8);
 

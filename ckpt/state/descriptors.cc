@@ -197,39 +197,39 @@ Status capture_descriptors(CaptureContext& capture) {
   return check_restart_has_room(capture.snapshot);
 }
 
-Status check_descriptors(RestoreContext& restoration) {
-  const Snapshot& snapshot = restoration.snapshot;
+Status check_descriptors(RestoreContext& restore_context) {
+  const Snapshot& snapshot = restore_context.snapshot;
   for (const KindState& state : snapshot.kinds) {
     if (find_kind(state.kind) == nullptr) return unknown_kind(state.kind);
   }
   for (const Process& process : snapshot.processes) CR_TRY(check_numbers(snapshot, process));
   return for_each_record(snapshot, [&](const Kind& kind, ByteView record) {
     if (snapshot.processes.size() > 1 && !kind.needs_finish(record))
-      restoration.kinds_without_finish.push_back(kind.id);
-    return kind.check(record, restoration);
+      restore_context.kinds_without_finish.push_back(kind.id);
+    return kind.check(record, restore_context);
   });
 }
 
-Result<Vector<StoredFd>> restore_open_files(const RestoreContext& restoration,
+Result<Vector<StoredFd>> restore_open_files(const RestoreContext& restore_context,
                                             DescriptorStore& store) {
-  ReopenedFiles reopened(restoration, store);
-  CR_TRY(for_each_record(restoration.snapshot, [&](const Kind& kind, ByteView record) {
+  ReopenedFiles reopened(restore_context, store);
+  CR_TRY(for_each_record(restore_context.snapshot, [&](const Kind& kind, ByteView record) {
     return kind.restore(record, reopened);
   }));
   Vector<StoredFd> files = reopened.take();
   for (size_t index = 0; index < files.size(); index++) {
-    const OpenFile& saved = restoration.snapshot.open_files[index];
+    const OpenFile& saved = restore_context.snapshot.open_files[index];
     if (!files[index].valid()) {
       return failure("the image is damaged: it does not say how to open ", quote(saved.label));
     }
     if (saved.kind != kStreamKind.id) CR_TRY(restore_status_flags(files[index].get(), saved));
   }
-  CR_TRY(follow_new_redirections(restoration, files));
+  CR_TRY(follow_new_redirections(restore_context, files));
   CR_TRY(store.status());
   return files;
 }
 
-Status install_descriptors(const RestoreContext& restoration, const Process& process,
+Status install_descriptors(const RestoreContext& restore_context, const Process& process,
                            OpenFileNumbers open_files) {
   Vector<Renumbering> moves;
   for (const Descriptor& descriptor : process.descriptors) {
@@ -243,9 +243,9 @@ Status install_descriptors(const RestoreContext& restoration, const Process& pro
   set_log_descriptor(-1);
   CR_TRY(renumber_descriptors(std::move(moves)));
   set_log_descriptor(new_log);
-  return for_each_record(restoration.snapshot, [&](const Kind& kind, ByteView record) {
-    const bool is_needed = std::ranges::count(restoration.kinds_without_finish, kind.id) == 0;
-    return is_needed ? kind.finish(record, restoration, process) : Status();
+  return for_each_record(restore_context.snapshot, [&](const Kind& kind, ByteView record) {
+    const bool is_needed = std::ranges::count(restore_context.kinds_without_finish, kind.id) == 0;
+    return is_needed ? kind.finish(record, restore_context, process) : Status();
   });
 }
 

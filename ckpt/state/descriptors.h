@@ -18,14 +18,14 @@ Status capture_descriptors(CaptureContext& capture);
 // install_descriptors(), in that order.
 
 // Reports every reason to refuse the restart that can be known in advance. Changes nothing outside
-// `restoration`, and runs before any new namespace is entered.
-Status check_descriptors(RestoreContext& restoration);
+// `restore_context`, and runs before any new namespace is entered.
+Status check_descriptors(RestoreContext& restore_context);
 
 // Rolls the job's own files back to the checkpoint and opens every open file description again.
 // Returns a descriptor for each, indexed by OpenFileId minus one. Runs once, after the whole image
 // has been verified and all processes exist, but before their other threads do. Descriptors 0, 1
 // and 2 must be the standard streams of the command that restarts the job.
-Result<Vector<StoredFd>> restore_open_files(const RestoreContext& restoration,
+Result<Vector<StoredFd>> restore_open_files(const RestoreContext& restore_context,
                                             DescriptorStore& store);
 
 // Returns the descriptor that an open file has in the calling process.
@@ -37,7 +37,7 @@ using OpenFileNumbers = FunctionRef<int(OpenFileId)>;
 //
 // The only extra descriptor that stays open is ckpt's log. Afterwards log_descriptor() is a number
 // that the job does not use, or -1.
-Status install_descriptors(const RestoreContext& restoration, const Process& process,
+Status install_descriptors(const RestoreContext& restore_context, const Process& process,
                            OpenFileNumbers open_files);
 
 // The open files that the process has descriptors or mappings of, sorted.

@@ -50,56 +50,57 @@ StoredFd::~StoredFd() {
 }
 
 DescriptorStore::~DescriptorStore() {
-  for (Holder* holder : holders_) {
+  for (StorageThread* storage : threads_) {
     // Close the descriptors now. The kernel closes an exiting thread's table only after the thread
     // has been seen to exit.
-    holder->thread.run([] { close_all_except({}); });
-    holder->~Holder();
-    deallocate(holder, sizeof(Holder));
+    storage->thread.run([] { close_all_except({}); });
+    storage->~StorageThread();
+    deallocate(storage, sizeof(StorageThread));
   }
 }
 
-Status DescriptorStore::add_holder() {
+Status DescriptorStore::add_thread() {
   CR_ASSIGN(auto ends, Channel::pair());
-  auto* holder = new (allocate(sizeof(Holder))) Holder{std::move(ends.first), ends.second.fd()};
-  if (Status started = holder->thread.start(DescriptorTable::kCopied); !started.ok()) {
-    holder->~Holder();
-    deallocate(holder, sizeof(Holder));
+  auto* storage =
+      new (allocate(sizeof(StorageThread))) StorageThread{std::move(ends.first), ends.second.fd()};
+  if (Status started = storage->thread.start(DescriptorTable::kCopied); !started.ok()) {
+    storage->~StorageThread();
+    deallocate(storage, sizeof(StorageThread));
     return started;
   }
-  holder->thread.run([&] { close_all_except({&holder->own_end, 1}); });
-  holders_.push_back(holder);
+  storage->thread.run([&] { close_all_except({&storage->own_end, 1}); });
+  threads_.push_back(storage);
   return {};
 }
 
 Result<StoredFd> DescriptorStore::add(Fd fd) {
   if (fd.get() < first_stored_) return StoredFd(std::move(fd));
-  if (holders_.empty() || holders_.back()->count + 2 >= descriptor_limit()) CR_TRY(add_holder());
-  Holder& holder = *holders_.back();
+  if (threads_.empty() || threads_.back()->count + 2 >= descriptor_limit()) CR_TRY(add_thread());
+  StorageThread& storage = *threads_.back();
   const int sent = fd.get();
-  CR_TRY(holder.channel.send(0, {}, {&sent, 1}));
+  CR_TRY(storage.channel.send(0, {}, {&sent, 1}));
   Result<Fd> held = Fd();
-  holder.thread.run([&] {
-    use_as_channel(holder.own_end, [&](const Channel& caller) { held = receive_one(caller); });
+  storage.thread.run([&] {
+    use_as_channel(storage.own_end, [&](const Channel& caller) { held = receive_one(caller); });
   });
   if (!held.ok()) return held.error();
-  holder.count++;
+  storage.count++;
   StoredFd stored;
   stored.ref_.store_ = this;
   stored.ref_.number_ = static_cast<int>(places_.size());
-  places_.push_back({&holder, held->release()});
+  places_.push_back({&storage, held->release()});
   return stored;
 }
 
 Result<Fd> DescriptorStore::receive_copy(Place place) const {
   Status sent;
-  place.holder->thread.run([&] {
-    use_as_channel(place.holder->own_end, [&](const Channel& caller) {
+  place.storage->thread.run([&] {
+    use_as_channel(place.storage->own_end, [&](const Channel& caller) {
       sent = caller.send(0, {}, {&place.number, 1});
     });
   });
   CR_TRY(sent);
-  return receive_one(place.holder->channel);
+  return receive_one(place.storage->channel);
 }
 
 int DescriptorStore::fetch(int place) {
@@ -122,7 +123,7 @@ void DescriptorStore::close(int place) {
   for (Fetched& fetched : fetched_) {
     if (fetched.place == place) fetched = {};
   }
-  places_[place].holder->thread.run([&] { sys(SYS_close, places_[place].number); });
+  places_[place].storage->thread.run([&] { sys(SYS_close, places_[place].number); });
 }
 
 }  // namespace cr

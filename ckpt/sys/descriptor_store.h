@@ -34,7 +34,7 @@ class DescriptorStore {
   Result<StoredFd> add(Fd fd);
 
   // Whether the store has threads. A fork of the caller then lacks the stored descriptors.
-  bool is_in_use() const { return !holders_.empty(); }
+  bool is_in_use() const { return !threads_.empty(); }
   // Fails if the store has ever been unable to fetch a descriptor. The FdRef that asked for the
   // descriptor was then converted to a number that is not open.
   Status status() const { return status_; }
@@ -44,7 +44,7 @@ class DescriptorStore {
   friend class StoredFd;
 
   // A thread whose descriptor table holds stored descriptors.
-  struct Holder {
+  struct StorageThread {
     Channel channel;
     int own_end = -1;  // The other end of `channel`, in the thread's table.
     uint64_t count = 0;
@@ -52,7 +52,7 @@ class DescriptorStore {
   };
   // Where a stored descriptor is: its thread, and its number in that thread's table.
   struct Place {
-    Holder* holder;
+    StorageThread* storage;
     int number;
   };
   // A copy of a stored descriptor in the caller's table. `place` is an index into `places_`.
@@ -61,13 +61,13 @@ class DescriptorStore {
     Fd copy;
   };
 
-  Status add_holder();
+  Status add_thread();
   Result<Fd> receive_copy(Place place) const;
   int fetch(int place);
   void close(int place);
 
   int first_stored_;
-  Vector<Holder*> holders_;
+  Vector<StorageThread*> threads_;
   Vector<Place> places_;
   Fetched fetched_[4];  // The most recently used is first.
   Status status_;

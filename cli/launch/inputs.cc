@@ -46,11 +46,11 @@ bool is_named_own(const String& path, const JobContext& context) {
   return !is_source_code(path) && Ownership(context, context.settings.own).names(resolved(path));
 }
 
-bool is_open_for_writing(const String& path, const RestoreContext& restoration) {
+bool is_open_for_writing(const String& path, const RestoreContext& restore_context) {
   const String real = resolved(path);
-  const Vector<OpenFile>& files = restoration.snapshot.open_files;
+  const Vector<OpenFile>& files = restore_context.snapshot.open_files;
   return std::any_of(files.begin(), files.end(), [&](const OpenFile& file) {
-    return (file.flags & O_ACCMODE) != O_RDONLY && restoration.relocate(file.label) == real;
+    return (file.flags & O_ACCMODE) != O_RDONLY && restore_context.relocate(file.label) == real;
   });
 }
 
@@ -64,20 +64,20 @@ bool changed_during_run(const Input& input, const Snapshot& snapshot) {
          changed < snapshot.host.realtime;
 }
 
-bool is_written_by_job(const Input& input, const RestoreContext& restoration) {
-  if (is_named_own(input.path, restoration.context) ||
-      is_open_for_writing(input.path, restoration)) {
+bool is_written_by_job(const Input& input, const RestoreContext& restore_context) {
+  if (is_named_own(input.path, restore_context.context) ||
+      is_open_for_writing(input.path, restore_context)) {
     return true;
   }
-  if (!changed_during_run(input, restoration.snapshot)) return false;
+  if (!changed_during_run(input, restore_context.snapshot)) return false;
   log_warning("the input ", quote(input.path),
               " changed while the job ran, which is taken for the ",
               "job's own doing; if it was edited, start over with --fresh");
   return true;
 }
 
-Status check_edit(Input& input, Input now, Text role, const RestoreContext& restoration) {
-  const JobContext& context = restoration.context;
+Status check_edit(Input& input, Input now, Text role, const RestoreContext& restore_context) {
+  const JobContext& context = restore_context.context;
   const String what =
       cat("the ", role, ' ', quote(now.path), " has been edited since the job began");
   if (context.settings.allow.program || (role == "input" && context.settings.allow.files)) {
@@ -85,7 +85,7 @@ Status check_edit(Input& input, Input now, Text role, const RestoreContext& rest
     return {};
   }
   if (context.scheduler_job.empty() ||
-      context.scheduler_job != restoration.snapshot.context.scheduler_job) {
+      context.scheduler_job != restore_context.snapshot.context.scheduler_job) {
     return failure(what, ", and ", quote(context.image), " holds the old one; start over with ",
                    "--fresh, or resume all the same with --allow program");
   }
@@ -111,8 +111,8 @@ Vector<Input> record_inputs(const String& program, const JobContext& context) {
   return inputs;
 }
 
-Status check_inputs(RestoreContext& restoration) {
-  Origin& origin = restoration.context.origin;
+Status check_inputs(RestoreContext& restore_context) {
+  Origin& origin = restore_context.context.origin;
   Vector<Input> kept;
   for (Input& input : origin.inputs) {
     // The program is the first input, and is always kept.
@@ -123,15 +123,15 @@ Status check_inputs(RestoreContext& restoration) {
       input.path = was_path ? name : find_program(name).value_or(input.path);
     }
     // The job has changed this input since the checkpoint, and the restart will undo that change.
-    if (restoration.journal.undoes(resolved(input.path))) {
+    if (restore_context.journal.undoes(resolved(input.path))) {
       kept.push_back(input);
       continue;
     }
     // A file that is gone has not been edited, and the image carries the program.
     const std::optional<Input> now = fingerprint(input.path);
     if (now && (now->size != input.size || now->hash != input.hash)) {
-      if (!is_program && is_written_by_job(input, restoration)) continue;
-      CR_TRY(check_edit(input, *now, is_program ? "program" : "input", restoration));
+      if (!is_program && is_written_by_job(input, restore_context)) continue;
+      CR_TRY(check_edit(input, *now, is_program ? "program" : "input", restore_context));
     }
     kept.push_back(input);
   }

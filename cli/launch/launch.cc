@@ -10,13 +10,13 @@ namespace {
 
 // A shell or a JVM that starts under nohup installs no SIGHUP handler, but one that is resumed
 // under nohup still has the handler from its first start.
-void warn_of_hangup_handler(const RestoreContext& restoration) {
-  const Settings& settings = restoration.context.settings;
+void warn_of_hangup_handler(const RestoreContext& restore_context) {
+  const Settings& settings = restore_context.context.settings;
   if (get_action(SIGHUP).handler != kIgnoreHandler ||
       has_signal(settings.evict_on | settings.save_on, SIGHUP)) {
     return;
   }
-  for (const Process& process : restoration.snapshot.processes) {
+  for (const Process& process : restore_context.snapshot.processes) {
     for (const SignalAction& saved : process.actions) {
       if (saved.signal != SIGHUP || saved.action.handler <= kIgnoreHandler) continue;
       return log_warning(quote(process.name),
@@ -42,14 +42,14 @@ Result<Launch> begin_launch(Invocation invocation) {
   return launch;
 }
 
-Result<JobEnd> resume_job(RestoreContext& restoration) {
-  JobContext& context = restoration.context;
+Result<JobEnd> resume_job(RestoreContext& restore_context) {
+  JobContext& context = restore_context.context;
   apply_diagnostics(context.settings);
   change_signal_mask(SIG_BLOCK, context.settings.evict_on | context.settings.save_on);
   CR_ASSIGN(context.runtime_library, preloadable_runtime());
-  CR_TRY(check_restart(restoration));
-  warn_of_hangup_handler(restoration);
-  return resume_supervised(restoration);
+  CR_TRY(check_restart(restore_context));
+  warn_of_hangup_handler(restore_context);
+  return resume_supervised(restore_context);
 }
 
 }  // namespace cr

@@ -21,6 +21,6 @@ Result<Launch> begin_launch(Invocation invocation);
 
 // Checks that the image can resume here, and runs the job until it ends. The caller must hold the
 // image's lock, if it can be taken.
-Result<JobEnd> resume_job(RestoreContext& restoration);
+Result<JobEnd> resume_job(RestoreContext& restore_context);
 
 }  // namespace cr

@@ -42,7 +42,7 @@ Status apply_cpu_level(CpuLevel level) {
   return {};
 }
 
-Error become_leader(const String& program, const JobContext& context, const Launch& launch) {
+Error exec_leader(const String& program, const JobContext& context, const Launch& launch) {
   // The leader may leave the process group. If that group is then killed, with the supervisor and
   // the keeper in it, the leader must die too.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -81,7 +81,7 @@ Result<JobEnd> start_job(const String& program, JobContext& context, const Launc
   const auto fork_keeper = [] { return fork_process(); };
   const auto start_leader = [&](SignalSet /*blocked_since_launch*/) {
     Result<int> pid = fork_process();
-    if (pid.ok() && *pid == 0) exit_with(become_leader(program, context, launch));
+    if (pid.ok() && *pid == 0) exit_with(exec_leader(program, context, launch));
     return pid;
   };
   return supervise(context, {fork_keeper, start_leader});

@@ -4,9 +4,9 @@
 
 namespace cr {
 
-UndoReport report_undo(const RestoreContext& restoration) {
-  const FoundJournal& found = restoration.journal;
-  UndoReport report{.changes = plan_changes(restoration, found), .warnings = found.warnings};
+UndoReport report_undo(const RestoreContext& restore_context) {
+  const FoundJournal& found = restore_context.journal;
+  UndoReport report{.changes = plan_changes(restore_context, found), .warnings = found.warnings};
   if (!found.epochs.empty()) report.journal = directory_name(found.epochs[0].directory());
   if (!found.refusal.empty()) report.warnings.push_back(found.refusal);
   if (!found.epoch_in_use.empty()) report.warnings.emplace_back("the job is still running");
@@ -16,13 +16,13 @@ UndoReport report_undo(const RestoreContext& restoration) {
 Result<UndoReport> report_undo(const SavedJob& job) {
   if (job.snapshot.context.journal.empty()) return UndoReport();
   CR_ASSIGN(ImageReader image, ImageReader::open(job.image.path()));
-  RestoreContext restoration{
+  RestoreContext restore_context{
       .image = std::move(image), .snapshot = job.snapshot, .context = job.snapshot.context};
-  JobContext& context = restoration.context;
+  JobContext& context = restore_context.context;
   context.inherited = {};
   if (!status_of(context.directory).ok()) context.directory = current_directory().value_or({});
-  restoration.journal = find_journal(restoration);
-  return report_undo(restoration);
+  restore_context.journal = find_journal(restore_context);
+  return report_undo(restore_context);
 }
 
 String undo_text(const UndoReport& report, bool all) {

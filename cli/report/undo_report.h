@@ -13,7 +13,7 @@ struct UndoReport {
   Vector<String> warnings;
 };
 
-UndoReport report_undo(const RestoreContext& restoration);
+UndoReport report_undo(const RestoreContext& restore_context);
 // The report for a restart with the job's own options, in the job's own directory if that still
 // exists.
 Result<UndoReport> report_undo(const SavedJob& job);

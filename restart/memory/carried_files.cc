@@ -37,15 +37,15 @@ bool may_be_on_disk(const Mapping& mapping) {
          mapping.content != kNoContent && mapping.scratch.empty() && !forced("no-files-on-disk");
 }
 
-bool is_known_unchanged(const RestoreContext& restoration, const Mapping& mapping) {
-  return std::ranges::binary_search(restoration.unchanged_files, mapping.content, {},
+bool is_known_unchanged(const RestoreContext& restore_context, const Mapping& mapping) {
+  return std::ranges::binary_search(restore_context.unchanged_files, mapping.content, {},
                                     &UnchangedFile::content);
 }
 
 void CarriedFiles::open(const String& name) {
   if (name == name_) return;
   name_ = name;
-  const String path = restoration_.relocate(name);
+  const String path = restore_context_.relocate(name);
   const Result<FileStatus> status = status_of(path);
   const bool regular = status.ok() && S_ISREG(status->st_mode);
   file_ = regular ? open_file(path, O_RDONLY | O_NONBLOCK).value_or({}) : Fd();
@@ -99,8 +99,8 @@ bool CarriedFiles::is_unchanged(const Mapping& mapping) {
   const UnchangedFile file{mapping.content, status_.st_dev, status_.st_ino,
                            to_nanoseconds(status_.st_ctim)};
   if (covers(mapping)) {
-    if (is_among(file, restoration_.unchanged_files)) return true;
-    if (restoration_.image.matches(mapping.content, file_.get(), mapping.offset)) {
+    if (is_among(file, restore_context_.unchanged_files)) return true;
+    if (restore_context_.image.matches(mapping.content, file_.get(), mapping.offset)) {
       compared_.push_back(file);
       return true;
     }
@@ -119,7 +119,7 @@ Result<Vector<UnchangedFile>> CarriedFiles::verify_copies() {
   std::ranges::sort(compared_, {}, &UnchangedFile::content);
   Vector<ContentId> contents;
   for (const UnchangedFile& file : compared_) contents.push_back(file.content);
-  CR_TRY(restoration_.image.verify(contents));
+  CR_TRY(restore_context_.image.verify(contents));
   return std::exchange(compared_, {});
 }
 
@@ -130,42 +130,42 @@ void CarriedFiles::warn_if_libc_differs() const {
               "keeps its own, but a library that it loads from now on may not work with that");
 }
 
-void send_file_comparison(const RestoreContext& restoration, const Process& process,
+void send_file_comparison(const RestoreContext& restore_context, const Process& process,
                           const Channel& restorer) {
-  CarriedFiles files(restoration, process);
+  CarriedFiles files(restore_context, process);
   for (const Mapping& mapping : process.mappings) files.is_unchanged(mapping);
   // If a copy in the image is damaged, report no files. The restorer then unpacks the copy, and
   // finds and reports the damage itself.
   ignore(restorer.send(0, encode(FileComparison{files.verify_copies().value_or({})})));
 }
 
-void receive_file_comparison(RestoreContext& restoration) {
-  const Channel keeper = std::exchange(restoration.comparison_channel, {});
+void receive_file_comparison(RestoreContext& restore_context) {
+  const Channel keeper = std::exchange(restore_context.comparison_channel, {});
   if (!keeper.is_open()) return;
   const Result<Message> message = keeper.receive();
   if (message.ok())
-    restoration.unchanged_files = decode<FileComparison>(message->body).value_or({}).files;
+    restore_context.unchanged_files = decode<FileComparison>(message->body).value_or({}).files;
 }
 
-Status compare_common_files(RestoreContext& restoration) {
-  Vector<uint32_t> uses(restoration.image.content_count() + size_t{1});
-  CarriedFiles files(restoration, restoration.snapshot.processes[0]);
-  for (const Process& process : restoration.snapshot.processes) {
+Status compare_common_files(RestoreContext& restore_context) {
+  Vector<uint32_t> uses(restore_context.image.content_count() + size_t{1});
+  CarriedFiles files(restore_context, restore_context.snapshot.processes[0]);
+  for (const Process& process : restore_context.snapshot.processes) {
     for (const Mapping& mapping : process.mappings) {
       // Each content is compared once, when a second mapping is found to use it.
       if (++uses[mapping.content] == 2) files.is_unchanged(mapping);
     }
   }
-  CR_ASSIGN(restoration.unchanged_files, files.verify_copies());
+  CR_ASSIGN(restore_context.unchanged_files, files.verify_copies());
   return {};
 }
 
-String find_unchanged_program(const RestoreContext& restoration, const Process& process) {
+String find_unchanged_program(const RestoreContext& restore_context, const Process& process) {
   // Only the program's first mapping is compared, since it has the ELF headers and the build id.
   for (const Mapping& mapping : process.mappings) {
     if (mapping.name != process.program || mapping.offset != 0) continue;
-    const bool unchanged = CarriedFiles(restoration, process).is_unchanged(mapping);
-    return unchanged ? restoration.relocate(process.program) : String();
+    const bool unchanged = CarriedFiles(restore_context, process).is_unchanged(mapping);
+    return unchanged ? restore_context.relocate(process.program) : String();
   }
   return {};
 }

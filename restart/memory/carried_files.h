@@ -13,13 +13,13 @@ namespace cr {
 bool may_be_on_disk(const Mapping& mapping);
 
 // Whether an earlier comparison has found the mapping's file on disk equal to the image's copy.
-bool is_known_unchanged(const RestoreContext& restoration, const Mapping& mapping);
+bool is_known_unchanged(const RestoreContext& restore_context, const Mapping& mapping);
 
 // Compares one process's carried files with the files on disk, and maps the files that are equal.
 class CarriedFiles {
  public:
-  CarriedFiles(const RestoreContext& restoration, const Process& process)
-      : restoration_(restoration), process_(process) {}
+  CarriedFiles(const RestoreContext& restore_context, const Process& process)
+      : restore_context_(restore_context), process_(process) {}
 
   bool is_unchanged(const Mapping& mapping);
   // After is_unchanged(), maps the file on disk at `address`. After a failure, the caller must map
@@ -41,7 +41,7 @@ class CarriedFiles {
   bool covers(const Mapping& mapping) const;
   bool is_code(const Mapping& mapping) const;
 
-  const RestoreContext& restoration_;
+  const RestoreContext& restore_context_;
   const Process& process_;
   Vector<UnchangedFile> compared_;
   String other_libc_;
@@ -52,19 +52,19 @@ class CarriedFiles {
 
 // Runs in the keeper while the restorer starts. Compares the process's carried files with those on
 // disk, and sends the result for receive_file_comparison().
-void send_file_comparison(const RestoreContext& restoration, const Process& process,
+void send_file_comparison(const RestoreContext& restore_context, const Process& process,
                           const Channel& restorer);
 
 // If the keeper has been comparing the files in parallel, waits for its result, so that this
 // process does not compare and verify the same files again.
-void receive_file_comparison(RestoreContext& restoration);
+void receive_file_comparison(RestoreContext& restore_context);
 
 // Runs in the keeper of a tree. Compares the carried files that several processes have in common,
 // so that they need not each do it.
-Status compare_common_files(RestoreContext& restoration);
+Status compare_common_files(RestoreContext& restore_context);
 
 // Returns the path of the process's program if the file there is unchanged, or else an empty
 // string.
-String find_unchanged_program(const RestoreContext& restoration, const Process& process);
+String find_unchanged_program(const RestoreContext& restore_context, const Process& process);
 
 }  // namespace cr

@@ -19,13 +19,13 @@ uint64_t hash_of_file(const Mapping& mapping) {
 
 }  // namespace
 
-InheritedMemory::InheritedMemory(const RestoreContext& restoration, Vector<Range> subtrees)
-    : restoration_(restoration), subtrees_(std::move(subtrees)) {
+InheritedMemory::InheritedMemory(const RestoreContext& restore_context, Vector<Range> subtrees)
+    : restore_context_(restore_context), subtrees_(std::move(subtrees)) {
   Vector<Region> parts;
-  const size_t count = restoration.snapshot.processes.size();
+  const size_t count = restore_context.snapshot.processes.size();
   const bool can_share = count > 1;
   for (size_t i = 0; can_share && i < count; i++) {
-    for (const Mapping& mapping : restoration.snapshot.processes[i].mappings) {
+    for (const Mapping& mapping : restore_context.snapshot.processes[i].mappings) {
       if (const auto place = place_of(mapping))
         parts.push_back({*place, {subtrees_[i].start, subtrees_[i].start}});
     }
@@ -62,7 +62,7 @@ InheritedMemory::InheritedMemory(const RestoreContext& restoration, Vector<Range
 std::optional<InheritedMemory::Place> InheritedMemory::place_of(const Mapping& mapping) const {
   if (mapping.content == kNoContent || mapping.has(kDroppable)) return std::nullopt;
   if (may_be_on_disk(mapping)) {
-    if (is_known_unchanged(restoration_, mapping) || mapping.offset >= kUserSpaceEnd)
+    if (is_known_unchanged(restore_context_, mapping) || mapping.offset >= kUserSpaceEnd)
       return std::nullopt;
     const uint64_t space = hash_of_file(mapping) & ~uint64_t{kFlagsOfRegion};
     return Place{kSpaceOfAFile | space | (mapping.flags & kFlagsOfRegion),
@@ -113,8 +113,8 @@ bool InheritedMemory::map(Region& region, const Mapping& mapping) {
 }
 
 Status InheritedMemory::load_for_child(size_t child) {
-  if (child >= restoration_.snapshot.processes.size()) return {};
-  const Process& process = restoration_.snapshot.processes[child];
+  if (child >= restore_context_.snapshot.processes.size()) return {};
+  const Process& process = restore_context_.snapshot.processes[child];
   Vector<Destination> destinations;
   Vector<Range> parts_of_files;
   for (const Mapping& mapping : process.mappings) {
@@ -139,7 +139,7 @@ Status InheritedMemory::load_for_child(size_t child) {
     destination.skipped_start = mapping.content_offset;
     if (!may_be_on_disk(mapping)) destination.skipped = mapping.exclusive;
   }
-  return restoration_.image.load(destinations);
+  return restore_context_.image.load(destinations);
 }
 
 void InheritedMemory::keep_only_those_of(const Process& process) {
@@ -187,11 +187,11 @@ Destination destination_of(const Mapping& mapping, const Process& process, uint6
           .origins = origins != nullptr ? origins - mapping.content_offset / kPageSize : nullptr};
 }
 
-uint64_t unshared_size(const RestoreContext& restoration, const Process& process) {
+uint64_t unshared_size(const RestoreContext& restore_context, const Process& process) {
   uint64_t size = 0;
   for (const Mapping& mapping : process.mappings) {
     if (may_be_on_disk(mapping)) continue;
-    if (!mapping.may_share_pages) size += restoration.image.info(mapping.content).data_bytes;
+    if (!mapping.may_share_pages) size += restore_context.image.info(mapping.content).data_bytes;
     for (const Range run : mapping.exclusive) size += run.size();
   }
   return size;

@@ -15,7 +15,7 @@ class InheritedMemory {
  public:
   // `subtrees` starts with an entry for each of the job's processes. With all restorers numbered in
   // preorder, it holds the numbers of that process and of its descendants.
-  InheritedMemory(const RestoreContext& restoration, Vector<Range> subtrees);
+  InheritedMemory(const RestoreContext& restore_context, Vector<Range> subtrees);
 
   // Call this just before forking the restorer with this index, which counts entries of the fork
   // plan and so may name one of the plan's helpers.
@@ -50,7 +50,7 @@ class InheritedMemory {
   bool map(Region& region, const Mapping& mapping);
   PageOrigin* origins_at(const Region& region, uint64_t offset) const;
 
-  const RestoreContext& restoration_;
+  const RestoreContext& restore_context_;
   Vector<Range> subtrees_;
   Vector<Region> regions_;  // Sorted by place.
   Vector<Region*> mapped_;
@@ -63,6 +63,6 @@ Destination destination_of(const Mapping& mapping, const Process& process, uint6
                            PageOrigin* origins);
 
 // The bytes of the process's memory that it shares with no other process, as far as the image says.
-uint64_t unshared_size(const RestoreContext& restoration, const Process& process);
+uint64_t unshared_size(const RestoreContext& restore_context, const Process& process);
 
 }  // namespace cr

@@ -95,7 +95,7 @@ Status map_file(const Mapping& mapping, uint64_t address, int file, StagingArea&
 // A scratch range is memory that the job has passed to ckpt_exclude(), and is restored as zeros.
 // This zeroes the parts of such ranges that share a page with saved data. Whole pages of scratch
 // memory were not saved, and are zero already.
-void clear_scratch(const Mapping& mapping, uint64_t address) {
+void zero_scratch_edges(const Mapping& mapping, uint64_t address) {
   for (Range range : mapping.scratch) {
     const Range pages{round_up(range.start, kPageSize), round_down(range.end, kPageSize)};
     for (Range edge : subtract(range, std::span(&pages, pages.empty() ? 0 : 1))) {
@@ -106,7 +106,7 @@ void clear_scratch(const Mapping& mapping, uint64_t address) {
 
 // Zeroes the whole scratch ranges of a file mapping or of shared memory, whose pages do not start
 // as zeros. A shared mapping of a file that still has a name is left alone.
-void wipe_scratch(const Mapping& mapping, uint64_t address) {
+void zero_scratch_ranges(const Mapping& mapping, uint64_t address) {
   if ((mapping.protection & PROT_WRITE) == 0 || (mapping.shared && !mapping.deleted)) return;
   const Fd zeros = mapping.scratch.empty() ? Fd() : open_file("/dev/zero", O_RDONLY).value_or({});
   // Use read(), which stops at the end of the mapped file where memset() would raise SIGBUS.
@@ -142,9 +142,9 @@ Status protect(const StagedMapping& staged) {
 }
 
 // Collects the mappings whose content is to be unpacked, and unpacks many at a time.
-class ContentLoader {
+class ContentUnpacker {
  public:
-  ContentLoader(const ImageReader& image, const Process& process)
+  ContentUnpacker(const ImageReader& image, const Process& process)
       : image_(image), process_(process) {}
 
   Status add(StagedMapping& staged) {
@@ -205,9 +205,9 @@ void choose_addresses(Staging& staging, const Process& process, InheritedMemory*
   if (inherited != nullptr) inherited->unmap_regions();
 }
 
-Status place_own_memory(Staging& staging, const RestoreContext& restoration,
+Status place_own_memory(Staging& staging, const RestoreContext& restore_context,
                         const Process& process) {
-  ContentLoader loader(restoration.image, process);
+  ContentUnpacker loader(restore_context.image, process);
   for (StagedMapping& staged : staging.mappings) {
     const Mapping& mapping = *staged.saved;
     const bool is_mapped_later =
@@ -223,10 +223,11 @@ Status place_own_memory(Staging& staging, const RestoreContext& restoration,
 }
 
 // Runs after the other memory is unpacked, so that the keeper has had time to compare the files.
-Status place_carried_files(Staging& staging, RestoreContext& restoration, const Process& process) {
-  receive_file_comparison(restoration);
-  CarriedFiles files(restoration, process);
-  ContentLoader loader(restoration.image, process);
+Status place_carried_files(Staging& staging, RestoreContext& restore_context,
+                           const Process& process) {
+  receive_file_comparison(restore_context);
+  CarriedFiles files(restore_context, process);
+  ContentUnpacker loader(restore_context.image, process);
   for (StagedMapping& staged : staging.mappings) {
     if (!may_be_on_disk(*staged.saved)) continue;
     if (files.is_unchanged(*staged.saved)) {
@@ -239,7 +240,7 @@ Status place_carried_files(Staging& staging, RestoreContext& restoration, const 
       CR_TRY(loader.add(staged));
     }
   }
-  if (&process == restoration.snapshot.processes.data()) files.warn_if_libc_differs();
+  if (&process == restore_context.snapshot.processes.data()) files.warn_if_libc_differs();
   CR_TRY(files.verify_copies());
   return loader.flush();
 }
@@ -258,28 +259,28 @@ std::span<uint8_t> Staging::memory_at(uint64_t address) const {
   return {pointer_to(staged->address + (address - range.start)), range.end - address};
 }
 
-Result<Staging> stage_memory(RestoreContext& restoration, const Process& process,
+Result<Staging> stage_memory(RestoreContext& restore_context, const Process& process,
                              InheritedMemory* inherited) {
   CR_ASSIGN(const String text, read_maps("/proc/thread-self/maps"));
   CR_ASSIGN(const Vector<MapsEntry> restorer_maps, parse_maps(text));
   CR_ASSIGN(const StagingArea area, StagingArea::find(process.mappings, restorer_maps));
   Staging staging{area};
   choose_addresses(staging, process, inherited);
-  CR_TRY(place_own_memory(staging, restoration, process));
-  CR_TRY(place_carried_files(staging, restoration, process));
+  CR_TRY(place_own_memory(staging, restore_context, process));
+  CR_TRY(place_carried_files(staging, restore_context, process));
   for (const StagedMapping& staged : staging.mappings) {
     if (staged.is_anonymous && staged.saved->content != kNoContent)
-      clear_scratch(*staged.saved, staged.address);
+      zero_scratch_edges(*staged.saved, staged.address);
   }
-  prevent_merging_for_older_runtime(staging, restoration.snapshot);
+  prevent_merging_for_older_runtime(staging, restore_context.snapshot);
   CR_TRY(plan_vdso(staging, restorer_maps));
-  CR_TRY(adapt_frames(staging, restoration, process));
+  CR_TRY(adapt_frames(staging, restore_context, process));
   return staging;
 }
 
-Status finish_staging(Staging& staging, const RestoreContext& restoration, const Process& process,
-                      OpenFileNumbers open_files) {
-  CarriedFiles files(restoration, process);
+Status finish_staging(Staging& staging, const RestoreContext& restore_context,
+                      const Process& process, OpenFileNumbers open_files) {
+  CarriedFiles files(restore_context, process);
   staging.moves.reserve(staging.moves.size() + staging.mappings.size());
   bool has_all_guards = true;
   for (StagedMapping& staged : staging.mappings) {
@@ -288,10 +289,10 @@ Status finish_staging(Staging& staging, const RestoreContext& restoration, const
     if (mapping.backing == Backing::kFile || mapping.backing == Backing::kSystemV) {
       CR_TRY(mapping.backing == Backing::kFile
                  ? map_file(mapping, staged.address, open_files(mapping.open_file), staging.area)
-                 : attach_system_v(restoration, mapping, staged.address));
+                 : attach_system_v(restore_context, mapping, staged.address));
       staged.is_anonymous = false;
       advise(mapping, staged.address);
-      wipe_scratch(mapping, staged.address);
+      zero_scratch_ranges(mapping, staged.address);
     } else if (staged.is_anonymous &&
                files.remap_onto_file(mapping, staged.address, staging.area)) {
       staged.is_anonymous = false;

@@ -35,13 +35,13 @@ struct Staging {
 
 // Unpacks and verifies the contents of all the process's mappings. Changes none of the job's files.
 // `inherited` is null for a process that resumes in place.
-Result<Staging> stage_memory(RestoreContext& restoration, const Process& process,
+Result<Staging> stage_memory(RestoreContext& restore_context, const Process& process,
                              InheritedMemory* inherited);
 
 // Creates the mappings that need the job's open files, gives every mapping its protection and
 // advice, and lists the moves for the loader.
-Status finish_staging(Staging& staging, const RestoreContext& restoration, const Process& process,
-                      OpenFileNumbers open_files);
+Status finish_staging(Staging& staging, const RestoreContext& restore_context,
+                      const Process& process, OpenFileNumbers open_files);
 
 // Lists the mappings that are restored as anonymous copies although the job's were not anonymous.
 Vector<Mapping> list_copied_mappings(const Staging& staging);

@@ -103,23 +103,26 @@ bool has_other_groups() {
 
 // A time namespace needs a user namespace unless the caller has CAP_SYS_ADMIN. That has a price: it
 // hides the owners of other users' files, and set-uid programs gain no privileges in it.
-bool is_worth_a_namespace(const ClockDifferences& differences, const RestoreContext& restoration) {
+bool is_worth_a_namespace(const ClockDifferences& differences,
+                          const RestoreContext& restore_context) {
   if (differences.go_back() || differences.outrun_real_time()) return true;
   if (has_cap_sys_admin()) return differences.most > kLongestTick;
-  const bool would_lose_capabilities = restoration.context.inherited.isolation.capabilities != 0;
-  return differences.most > kHarmlessPause && restoration.context.settings.ids != IdPolicy::kNew &&
-         !would_lose_capabilities && !has_other_groups();
+  const bool would_lose_capabilities =
+      restore_context.context.inherited.isolation.capabilities != 0;
+  return differences.most > kHarmlessPause &&
+         restore_context.context.settings.ids != IdPolicy::kNew && !would_lose_capabilities &&
+         !has_other_groups();
 }
 
 }  // namespace
 
-void continue_clocks(RestoreContext& restoration) {
-  const ClockDifferences differences(restoration.snapshot.host);
-  if (!is_worth_a_namespace(differences, restoration)) return;
-  const Status entered = enter_time_namespace_if_allowed(restoration.snapshot.host);
+void continue_clocks(RestoreContext& restore_context) {
+  const ClockDifferences differences(restore_context.snapshot.host);
+  if (!is_worth_a_namespace(differences, restore_context)) return;
+  const Status entered = enter_time_namespace_if_allowed(restore_context.snapshot.host);
   // Without this, --every and --stop-after would count the clock's jump as time that the job has
   // run.
-  follow_time_namespace(restoration.context);
+  follow_time_namespace(restore_context.context);
   if (entered.ok()) return;
   if (differences.go_back()) {
     log_warning("this host's monotonic clock is ", human_duration(-differences.least),

@@ -9,6 +9,6 @@ namespace cr {
 // Applies to the calling process, which must have one thread, and to its future children. It may
 // enter a user namespace too. If no time namespace can be had, it warns when the clocks have gone
 // back, or have advanced by more than the wall-clock time.
-void continue_clocks(RestoreContext& restoration);
+void continue_clocks(RestoreContext& restore_context);
 
 }  // namespace cr

@@ -76,14 +76,14 @@ Status give_turns(const Snapshot& snapshot, RestoreBarrier& barrier, size_t at_o
   return await_turns(barrier, running, 0);
 }
 
-Status hand_out_open_files(const RestoreContext& restoration, RestoreBarrier& barrier) {
-  const Snapshot& snapshot = restoration.snapshot;
+Status hand_out_open_files(const RestoreContext& restore_context, RestoreBarrier& barrier) {
+  const Snapshot& snapshot = restore_context.snapshot;
   const size_t count = snapshot.open_files.size();
   const bool all_fit = count + kDescriptorsOfRestart <= soft_limit(RLIMIT_NOFILE) &&
                        count * snapshot.processes.size() <= kMaxDescriptorCopies &&
                        !forced("store-descriptors");
   DescriptorStore store(all_fit ? DescriptorStore::kStoreNone : DescriptorStore::kStoreAll);
-  CR_ASSIGN(const Vector<StoredFd> files, restore_open_files(restoration, store));
+  CR_ASSIGN(const Vector<StoredFd> files, restore_open_files(restore_context, store));
   const size_t batch_size = descriptor_batch_size();
   FilesInTable table(files, barrier.open_files());
   size_t running = 0;

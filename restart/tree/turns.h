@@ -17,7 +17,7 @@ Status give_turns(const Snapshot& snapshot, RestoreBarrier& barrier, size_t at_o
 
 // Opens the job's files, and gives each living process a turn in which the shared descriptor table
 // holds the files that it needs. All of them together may be more than a table can hold.
-Status hand_out_open_files(const RestoreContext& restoration, RestoreBarrier& barrier);
+Status hand_out_open_files(const RestoreContext& restore_context, RestoreBarrier& barrier);
 
 // A process's own part in hand_out_open_files(). Returns its open files with their descriptors,
 // sorted. The process has a descriptor table of its own afterwards.

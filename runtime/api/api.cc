@@ -60,9 +60,9 @@ Status check_image_path(const String& path) {
 // Executes the program again, so that it resumes before its first instruction, as with -_restart.
 Status execute_restart(const String& image) {
   const Invocation invocation{.options = options_from_environment(environ), .environment = environ};
-  CR_ASSIGN(RestoreContext restoration, open_for_restart(image, invocation, Purpose::kVerify));
-  CR_TRY(check_restart(restoration));
-  const char* const arguments[] = {restoration.snapshot.context.origin.command[0].c_str(),
+  CR_ASSIGN(RestoreContext restore_context, open_for_restart(image, invocation, Purpose::kVerify));
+  CR_TRY(check_restart(restore_context));
+  const char* const arguments[] = {restore_context.snapshot.context.origin.command[0].c_str(),
                                    "-_restart", image.c_str(), nullptr};
   return check(sys(SYS_execve, "/proc/self/exe", arguments, environ),
                "cannot start the program again");

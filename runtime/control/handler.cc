@@ -20,7 +20,7 @@ namespace {
 
 bool asks_for_checkpoint(const Request& request) {
   return request.kind == RequestKind::kSave || request.kind == RequestKind::kEvict ||
-         request.kind == RequestKind::kSignalled;
+         request.kind == RequestKind::kTrigger;
 }
 
 // Memory forks and the saver report their exit with the control signal.
@@ -30,7 +30,7 @@ bool is_exit_of_helper(const siginfo_t& info) {
 
 void queue_or_pass_on(const Request& request) {
   if (own_pid() == job.membership.leader) return queue_request(request);
-  const bool has_requester = request.kind != RequestKind::kSignalled && request.value != 0;
+  const bool has_requester = request.kind != RequestKind::kTrigger && request.value != 0;
   if (pass_to_leader(request) || !has_requester) return;
   run_in_helper_thread([&] {
     tell_requester(request.value, Reply::kFailed,

@@ -103,7 +103,7 @@ void begin_content_change(const JournalScope& scope, FileRecord& record, PathArg
   if (scope.log.keeps_old_data() && !record.has(kHasOtherWriter) &&
       lacks_old_bytes(record, changed)) {
     const char* const path = path_for_other_thread(file, scope.buffers().spare);
-    run_with_own_descriptors([&] { keep_old_bytes(scope.log, record, changed, path); });
+    run_with_empty_descriptor_table([&] { keep_old_bytes(scope.log, record, changed, path); });
     // Refresh the time, since the copy may have taken longer than is allowed for a call in
     // progress.
     note_activity(record, scope.log.tag(), read_file_clock(CLOCK_REALTIME), 0);

@@ -62,7 +62,7 @@ bool remove_hidden_journal(const JournalScope& scope, Text directory) {
   if (scope.log.directory().empty() || directory_name(journal) != directory) return false;
   const PathText& path = scope.buffers().spare.shorten(0).add(journal);
   bool is_removed = false;
-  run_with_own_descriptors([&] {
+  run_with_empty_descriptor_table([&] {
     size_t entries = 0;
     for_each_entry(open_directory(AT_FDCWD, directory.data()), [&](const char*) { entries++; });
     is_removed = entries == 1 && remove_directory(AT_FDCWD, path.c_str(), remove_epoch_files);

@@ -51,7 +51,7 @@ const char* program_name() { return pointer_to<char>(getauxval(AT_EXECFN)); }
 void map_epoch(const String& directory, bool has_free_descriptor) {
   Range mapped;
   const auto map = [&] { mapped = map_log(open_in_epoch(directory, kLogName, O_RDWR), memory); };
-  has_free_descriptor ? map() : run_with_own_descriptors(map);
+  has_free_descriptor ? map() : run_with_empty_descriptor_table(map);
   switch_to_log(mapped, directory);
   // If the directory is missing, the job has ended and left this program running, or the restart
   // has already warned.

@@ -96,7 +96,7 @@ bool JournalScope::is_excluded(Text path) const {
 bool JournalScope::release_journal_space(uint64_t device) const {
   bool has_freed = false;
   if ((errno == ENOSPC || errno == EDQUOT) && log.valid() && log.keeps_old_data())
-    run_with_own_descriptors([&] { has_freed = release_old_data(log, device); });
+    run_with_empty_descriptor_table([&] { has_freed = release_old_data(log, device); });
   return has_freed;
 }
 
@@ -111,7 +111,7 @@ int64_t read_file_clock(clockid_t clock) {
   return now.tv_sec * kSecond + now.tv_nsec;
 }
 
-void run_with_own_descriptors(FunctionRef<void()> work) {
+void run_with_empty_descriptor_table(FunctionRef<void()> work) {
   const SignalsBlocked blocked;
   const long stack = map_anonymous(kThreadStackSize);
   if (stack < 0) return work();

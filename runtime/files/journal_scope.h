@@ -53,6 +53,6 @@ int64_t read_file_clock(clockid_t clock);
 // Runs `work` in a thread that has a large stack and an empty descriptor table, and waits for it.
 // Closing a file in that thread drops none of the job's POSIX locks, and does not consume a write
 // error that the job should get.
-void run_with_own_descriptors(FunctionRef<void()> work);
+void run_with_empty_descriptor_table(FunctionRef<void()> work);
 
 }  // namespace cr

@@ -123,7 +123,7 @@ NameChange::NameChange(const JournalScope& scope, const FileStatus* old_file)
   const bool needs_link =
       S_ISREG(old_file->st_mode) || (!S_ISDIR(old_file->st_mode) && old_file->st_nlink > 1);
   if (needs_link && !old_file_->has(kLinked | kToBeRecreated)) {
-    run_with_own_descriptors([&] { keep_whole_file(log, *old_file_, path.c_str()); });
+    run_with_empty_descriptor_table([&] { keep_whole_file(log, *old_file_, path.c_str()); });
     has_kept_old_file_ = true;
   }
   if (!old_file_->is_new()) log.sync();
@@ -137,7 +137,7 @@ void NameChange::fail(const JournalScope& scope) {
   if (has_kept_old_file_ &&
       sys(SYS_newfstatat, AT_FDCWD, name_->path().data(), &status, AT_SYMLINK_NOFOLLOW) == 0 &&
       status.st_ino == old_file_->facts.inode)
-    run_with_own_descriptors([&] { drop_link(scope.log, *old_file_); });
+    run_with_empty_descriptor_table([&] { drop_link(scope.log, *old_file_); });
   name_->calls_open--;
 }
 

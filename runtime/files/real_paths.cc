@@ -48,7 +48,7 @@ bool find_path_of_directory(const JournalScope& scope, int base, const PathText&
       const bool is_absolute = directory.text().starts_with('/');
       if (!is_absolute && !find_path_of_descriptor(base, real)) return false;
       real.shorten(is_absolute ? 0 : PATH_MAX).add("/").add(directory.text());
-      run_with_own_descriptors([&] { look_up(AT_FDCWD, real.c_str()); });
+      run_with_empty_descriptor_table([&] { look_up(AT_FDCWD, real.c_str()); });
     }
     if (!found) return false;
     known.key = key;

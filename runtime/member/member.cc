@@ -61,7 +61,7 @@ class Member {
   }
 
   Status answer(const Message& message) {
-    if (message.type == kDescribe) return describe(message.body);
+    if (message.type == kAskProcessRecord) return describe(message.body);
     if (message.type == kNextDescriptors) return send_descriptors(message.body);
     if (is_job_control_message(message.type)) {
       CR_TRY(handle_job_control_message(message));
@@ -100,7 +100,7 @@ class Member {
       note_open_inode(number, copy.get());
     }
     CR_ASSIGN(const MemoryHandles handles, open_own_memory());
-    CR_TRY(send_description(inherited, handles));
+    CR_TRY(send_process_record(inherited, handles));
     // All processes of the job are stopped at once, so the free memory that each of them keeps in
     // its arena and on its stack adds up.
     discard_free_memory();
@@ -108,7 +108,7 @@ class Member {
     return {};
   }
 
-  Status send_description(const Inheritance& inherited, const MemoryHandles& handles) {
+  Status send_process_record(const Inheritance& inherited, const MemoryHandles& handles) {
     CR_ASSIGN(Process process,
               describe_process(paused_, deferred_flags_, inherited, handles.memory.get()));
     process.attributes.dumpable = dumpable_;
@@ -118,7 +118,7 @@ class Member {
     }
     const Bytes encoded = encode(process);
     process.mappings = Vector<Mapping>();
-    return send_with_memory(saver_, kDescription, encoded, handles);
+    return send_with_memory(saver_, kProcessRecord, encoded, handles);
   }
 
   SpareDescriptors& spare() const { return *paused_.spare_descriptors; }
@@ -268,7 +268,7 @@ AttemptResult serve_saver(const Channel& saver, PausedProcess& paused,
       for (const LostWrite& write : result.lost_writes) note_lost_write(write);
       return result;
     }
-    Status answered = message->type == kDescribe ? on_job_stopped() : Status();
+    Status answered = message->type == kAskProcessRecord ? on_job_stopped() : Status();
     if (answered.ok()) answered = member.answer(*message);
     if (!answered.ok()) ignore(saver.send(kError, encode(to_attempt_result(answered.error()))));
   }

@@ -39,7 +39,7 @@ void tell_requester(uint64_t requester, Reply reply, Text message) {
 
 void queue_request(const Request& request) {
   RequestQueue& queue = checkpoints.queue();
-  if (request.kind == RequestKind::kSignalled) {
+  if (request.kind == RequestKind::kTrigger) {
     const auto signal = static_cast<int>(request.value);
     queue.add_trigger(signal, request.sender, has_signal(job.membership.evict_on, signal),
                       monotonic_now());

@@ -19,7 +19,7 @@ extern CheckpointStateMachine checkpoints;
 uint64_t member_as_requester(int pid, uint32_t call_number);
 void tell_requester(uint64_t requester, Reply reply, Text message);
 
-// Queues a kSave, kEvict or kSignalled request, and acknowledges it.
+// Queues a kSave, kEvict or kTrigger request, and acknowledges it.
 void queue_request(const Request& request);
 
 // Schedules the checkpoints that the job's options ask for.

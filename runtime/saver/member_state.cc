@@ -14,7 +14,7 @@ namespace {
 // How many members describe themselves at once. Each takes memory and descriptors meanwhile.
 constexpr size_t kMembersAtOnce = 8;
 // What a member's Process record takes at its peak, and what the save keeps of it to the end.
-constexpr uint64_t kMemoryPerDescription = 64 * kKiB;
+constexpr uint64_t kMemoryPerProcessRecord = 64 * kKiB;
 constexpr uint64_t kMemoryPerMapping = 300;
 
 Result<MemberMemory> take_memory(Message& message, DescriptorStore& store) {
@@ -84,8 +84,8 @@ Status ask_to_describe(const TreeMember& member, ByteView question, MemoryBudget
   const size_t mappings =
       budget.is_ample() ? 0 : count_mappings(cat("/proc/", member.pid, "/maps"));
   budget.add_mappings(mappings);
-  CR_TRY(budget.spend(kMemoryPerDescription + mappings * kMemoryPerMapping));
-  return member.channel.send(kDescribe, question);
+  CR_TRY(budget.spend(kMemoryPerProcessRecord + mappings * kMemoryPerMapping));
+  return member.channel.send(kAskProcessRecord, question);
 }
 
 Result<int> ask_parent_for_status(const TreeMember& zombie, std::span<const TreeMember> members) {
@@ -157,7 +157,7 @@ Result<MemberStates> collect_member_state(std::span<const TreeMember> members, i
     if (member.is_zombie()) {
       CR_ASSIGN(process.wait_status, ask_parent_for_status(member, members));
     } else {
-      CR_ASSIGN(Message message, member.expect(kDescription));
+      CR_ASSIGN(Message message, member.expect(kProcessRecord));
       CR_ASSIGN(process, decode<Process>(message.body));
       CR_ASSIGN(memory, take_memory(message, store));
       CR_ASSIGN(live.descriptors,

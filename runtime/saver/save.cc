@@ -23,7 +23,7 @@ namespace {
 
 // The least that the ImageWriter's buffers and dirty pages take, and what the image's tables take
 // for each page.
-constexpr uint64_t kLeastWriterMemory = 1280 * kKiB;
+constexpr uint64_t kLeastBufferMemory = 1280 * kKiB;
 constexpr uint64_t kTableBytesPerPage = 8;
 // A memory fork's task and its copy of the small mappings' page tables.
 constexpr uint64_t kMemoryPerFork = 256 * kKiB;
@@ -104,7 +104,7 @@ Status Save::capture() {
   for (size_t i = args_.deferred_flags.is_in_use() ? 1 : 0;
        members_.size() > 1 && i < members_.size(); i++)
     CR_TRY(note_exclusive_pages(states.processes[i].mappings, memories_[i].pagemap.get()));
-  CR_TRY(limit_writers_memory(resident_private_bytes(states.processes)));
+  CR_TRY(limit_image_buffers(resident_private_bytes(states.processes)));
   Status captured = capture_shared_state(std::move(states));
   CR_TRY(store_.status());
   return captured;
@@ -112,14 +112,14 @@ Status Save::capture() {
 
 // Sets aside memory for the image's tables, and gives the ImageWriter's buffers at most half of the
 // remaining free memory. The other half is left to the job.
-Status Save::limit_writers_memory(uint64_t resident) {
+Status Save::limit_image_buffers(uint64_t resident) {
   const uint64_t tables =
       (resident + args_.deferred_flags.resident()) / kPageSize * kTableBytesPerPage;
-  CR_TRY(budget_.spend(kLeastWriterMemory + tables));
-  const uint64_t free = subtract_or_zero(budget_.reserve(kUsualWriterMemory + tables), tables);
-  const uint64_t buffers = std::min(free / 2, kUsualWriterMemory);
+  CR_TRY(budget_.spend(kLeastBufferMemory + tables));
+  const uint64_t free = subtract_or_zero(budget_.reserve(kUsualBufferMemory + tables), tables);
+  const uint64_t buffers = std::min(free / 2, kUsualBufferMemory);
   image_->limit_memory(
-      buffers, subtract_or_zero(budget_.room_before_kill(), tables + kLeastWriterMemory + buffers));
+      buffers, subtract_or_zero(budget_.room_before_kill(), tables + kLeastBufferMemory + buffers));
   return {};
 }
 
@@ -164,11 +164,11 @@ bool Save::can_fork_memory() {
   // The background writer would not inherit the store's threads. Each member takes five descriptors
   // here: its channel, and `mem` and `pagemap` for both itself and its memory fork.
   if (store_.is_in_use() || 5 * std::ssize(members_) > lasting_descriptor_limit()) return false;
-  const uint64_t needed = kUsualWriterMemory + members_.size() * kMemoryPerFork +
+  const uint64_t needed = kUsualBufferMemory + members_.size() * kMemoryPerFork +
                           args_.deferred_flags.resident() +
                           resident_private_bytes(snapshot_.processes);
   if (!forced("no-headroom") && needed <= budget_.reserve(needed)) return true;
-  budget_.reserve(kUsualWriterMemory);
+  budget_.reserve(kUsualBufferMemory);
   return false;
 }
 

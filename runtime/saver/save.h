@@ -62,7 +62,7 @@ class Save {
  private:
   Status capture_shared_state(MemberStates states);
   bool can_fork_memory();
-  Status limit_writers_memory(uint64_t resident);
+  Status limit_image_buffers(uint64_t resident);
   Status complete_deferred_flags();
   Status check_memories_exist() const;
 

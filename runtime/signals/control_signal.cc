@@ -19,7 +19,7 @@ std::atomic<bool> has_tiny_alternate_stack = false;
 
 void install_own_handler() {
   const uint64_t flags = SA_SIGINFO | SA_RESTART | alternate_stack_flag();
-  set_action(kControlSignal, with_restorer({address_of(own_handler), flags, 0, kAllSignals}));
+  set_action(kControlSignal, with_sigreturn_stub({address_of(own_handler), flags, 0, kAllSignals}));
 }
 
 }  // namespace

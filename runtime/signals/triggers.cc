@@ -47,8 +47,8 @@ void install(int signal, SignalHandler* handler, const KernelSigaction& job_acti
       is_function(job_action.handler) ? job_action.flags & SA_ONSTACK : alternate_stack_flag();
   const uint64_t of_children = job_action.flags & (SA_NOCLDSTOP | SA_NOCLDWAIT);
   set_action(signal,
-             with_restorer({address_of(handler), SA_SIGINFO | SA_RESTART | stack | of_children, 0,
-                            kAllSignals}));
+             with_sigreturn_stub({address_of(handler),
+                                  SA_SIGINFO | SA_RESTART | stack | of_children, 0, kAllSignals}));
 }
 
 // The kernel sends these signals for the job's own timers and descriptors. Its other signals come
@@ -138,7 +138,7 @@ void exchange_in_vfork_child(int signal, const KernelSigaction* action, KernelSi
   if (action != nullptr && action->handler == kDefaultHandler) {
     install(signal, on_trigger_without_action, *action);
   } else if (action != nullptr) {
-    set_action(signal, with_restorer(*action));
+    set_action(signal, with_sigreturn_stub(*action));
   }
   if (previous != nullptr) *previous = present;
 }
@@ -153,7 +153,7 @@ void install_triggers() {
       if (has_signal(ignored_before_exec, signal)) job_actions[signal].handler = kIgnoreHandler;
       install(signal, on_trigger, job_actions[signal]);
     } else if (has_signal(installed & ~wanted, signal)) {
-      set_action(signal, with_restorer(job_actions[signal]));
+      set_action(signal, with_sigreturn_stub(job_actions[signal]));
     }
   }
   installed = wanted;
@@ -202,7 +202,7 @@ bool divert_trigger(const siginfo_t& info) {
     run_in_helper_thread(
         [&] { tell_keeper(supervisor, SupervisorQuery::Kind::kTriggerArrived, info.si_signo); });
   }
-  return pass_to_leader({RequestKind::kSignalled, static_cast<uint64_t>(info.si_signo)});
+  return pass_to_leader({RequestKind::kTrigger, static_cast<uint64_t>(info.si_signo)});
 }
 
 void divert_pending_triggers() {
@@ -265,7 +265,7 @@ void exchange_trigger_action(int signal, const KernelSigaction* action, KernelSi
   const KernelSigaction present =
       has_signal(installed, signal) ? job_actions[signal] : get_action(signal);
   if (action != nullptr && !has_signal(installed, signal)) {
-    set_action(signal, with_restorer(*action));
+    set_action(signal, with_sigreturn_stub(*action));
   } else if (action != nullptr) {
     job_actions[signal] = *action;
     install(signal, on_trigger, *action);

@@ -26,15 +26,15 @@ Invocation invocation_of(const Flags& flags, Environment environment) {
   return invocation;
 }
 
-Status check_same_program(const RestoreContext& restoration, Text invoked_as) {
-  const Snapshot& saved = restoration.snapshot;
+Status check_same_program(const RestoreContext& restore_context, Text invoked_as) {
+  const Snapshot& saved = restore_context.snapshot;
   const String own_path = read_link("/proc/self/exe").value_or({});
-  if (restoration.context.settings.allow.program ||
+  if (restore_context.context.settings.allow.program ||
       base_name(own_path) == base_name(saved.processes[0].program) ||
       base_name(invoked_as) == base_name(saved.context.origin.command[0])) {
     return {};
   }
-  return failure(quote(restoration.image.path()), " is an image of ",
+  return failure(quote(restore_context.image.path()), " is an image of ",
                  quote(base_name(saved.processes[0].program)), ", not of ",
                  quote(base_name(invoked_as)),
                  "; resume it with that program or with ckpt restart, or set CKPT_ALLOW=program");
@@ -47,10 +47,10 @@ Status restart(const char* image, const Invocation& invocation, Text invoked_as)
     return failure("a library started threads before the restart could begin; use ckpt restart ",
                    quote(image));
   }
-  CR_ASSIGN(RestoreContext restoration, open_for_restart(image, invocation));
-  CR_TRY(check_same_program(restoration, invoked_as));
-  CR_TRY(check_restart(restoration));
-  return resume_here(restoration);
+  CR_ASSIGN(RestoreContext restore_context, open_for_restart(image, invocation));
+  CR_TRY(check_same_program(restore_context, invoked_as));
+  CR_TRY(check_restart(restore_context));
+  return resume_here(restore_context);
 }
 
 // glibc has chosen its optimised routines already, so the program must be executed again to be

@@ -3,7 +3,7 @@
 // runtime. A member opens with kStopped, and may send kError in place of any message.
 //
 //   The saver sends      The member answers
-//   kDescribe            kDescription
+//   kAskProcessRecord            kProcessRecord
 //   kNextDescriptors     kDescriptors, until a batch is empty
 //   kAskChildStatus      kChildStatus, for a child that is a zombie
 //   kQueuesChanging      nothing; see runtime/saver/queue_guard.h
@@ -28,10 +28,10 @@ namespace cr {
 // The comments name what a message carries.
 enum SaverMessage : uint32_t {
   kStopped = 1,
-  kError = 2,            // An AttemptResult.
-  kDescribe = 3,         // The job's Inheritance.
-  kDescription = 4,      // A Process, and descriptors for /proc/PID/mem and pagemap.
-  kNextDescriptors = 5,  // One byte: the most descriptors to send.
+  kError = 2,             // An AttemptResult.
+  kAskProcessRecord = 3,  // The job's Inheritance.
+  kProcessRecord = 4,     // A Process, and descriptors for /proc/PID/mem and pagemap.
+  kNextDescriptors = 5,   // One byte: the most descriptors to send.
   kDescriptors = 6,  // A DescriptorBatch, and the descriptors unless the kernel cannot pass them.
   kForkMemory = 7,
   kMemory = 8,           // Descriptors for the memory fork's /proc/PID/mem and pagemap.

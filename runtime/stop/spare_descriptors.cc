@@ -79,7 +79,7 @@ SpareDescriptors::~SpareDescriptors() {
   }
   // Close the holder thread's copies now. If they were left to its exit, they could stay open after
   // the job runs again.
-  if (listener_ >= 0) holder_.run([] { close_all_except({}); });
+  if (listener_ >= 0) storage_thread_.run([] { close_all_except({}); });
   sys(SYS_prlimit64, 0, RLIMIT_NOFILE, &jobs_limit_, nullptr);
 }
 
@@ -92,7 +92,7 @@ Status SpareDescriptors::make_room() {
   }
   if (chosen.empty()) return {};
 
-  CR_TRY(holder_.start(DescriptorTable::kCopied));
+  CR_TRY(storage_thread_.start(DescriptorTable::kCopied));
   CR_TRY(closer_.start(DescriptorTable::kShared));
   nonce_ = random_nonce();
   const auto listen = [&]() -> Status {
@@ -103,7 +103,7 @@ Status SpareDescriptors::make_room() {
     return {};
   };
   Status listening;
-  holder_.run([&] { listening = listen(); });
+  storage_thread_.run([&] { listening = listen(); });
   CR_TRY(listening);
   for (const int fd : chosen) {
     close_on_exec_.push_back(sys(SYS_fcntl, fd, F_GETFD) == FD_CLOEXEC);
@@ -119,7 +119,7 @@ Status SpareDescriptors::make_room() {
 Result<Fd> SpareDescriptors::fetch(int number) {
   CR_ASSIGN(Channel near, Channel::connect(nonce_));
   Result<Channel> far = Channel();
-  holder_.run([&] {
+  storage_thread_.run([&] {
     do {
       far = Channel::accept(listener_);
     } while (far.ok() ? far->peer_pid() != own_pid() : far.error().code == EPERM);
@@ -133,7 +133,7 @@ Result<Fd> SpareDescriptors::fetch(int number) {
   const auto close_and_send = [&] {
     while (!received.has_first() && !has_returned) sys(SYS_sched_yield);
     near = Channel();
-    holder_.run([&] {
+    storage_thread_.run([&] {
       ignore(far->send(0, {}, {&number, 1}));
       far = Channel();
     });

@@ -36,9 +36,9 @@ class SpareDescriptors {
   Vector<int> set_aside_;
   Vector<bool> close_on_exec_;
   uint64_t nonce_ = 0;
-  int listener_ = -1;  // In the descriptor table of holder_.
-  TaskThread holder_;  // Keeps the descriptors that are set aside, in a table of its own.
-  TaskThread closer_;  // Shares the job's table, and closes a socket for fetch().
+  int listener_ = -1;          // In the descriptor table of storage_thread_.
+  TaskThread storage_thread_;  // Keeps the descriptors that are set aside, in a table of its own.
+  TaskThread closer_;          // Shares the job's table, and closes a socket for fetch().
 };
 
 }  // namespace cr

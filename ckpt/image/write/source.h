@@ -17,7 +17,7 @@ struct ContentSource {
 };
 
 // The memory that an ImageWriter takes for its buffers and dirty pages, unless memory is short.
-inline constexpr uint64_t kUsualWriterMemory = 64 * kMiB;
+inline constexpr uint64_t kUsualBufferMemory = 64 * kMiB;
 
 inline constexpr int kCompressionAuto = -1;
 inline constexpr int kCompressionNone = 0;

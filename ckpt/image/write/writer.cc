@@ -63,7 +63,7 @@ Result<int> ImageWriter::keep_open(Fd fd) {
 }
 
 void ImageWriter::limit_memory(uint64_t for_buffers, uint64_t for_image) {
-  image_.most_memory = std::min(for_buffers, kUsualWriterMemory);
+  image_.most_memory = std::min(for_buffers, kUsualBufferMemory);
   struct statfs disk {};
   sys(SYS_fstatfs, file_.fd(), &disk);
   if (disk.f_type == TMPFS_MAGIC) image_.room_in_memory = for_image;
@@ -86,7 +86,7 @@ bool ImageWriter::load_previous_index(uint64_t largest_size) {
   // Near the job's memory limit, skip a large index and make a full save, rather than risk running
   // out of memory.
   if (tables_size(header->content_count, header->block_count) > image_.most_memory / 2 &&
-      image_.most_memory < kUsualWriterMemory)
+      image_.most_memory < kUsualBufferMemory)
     return false;
   auto index = read_index(file_.previous_fd(), file_.path(), *header, image_.simd);
   if (index.ok()) image_.previous_index.emplace(*header, std::move(index->blocks));

@@ -177,7 +177,7 @@ struct Epoll {
     return set;
   }
 
-  Result<Fd> restore(const RestoreContext& /*restoration*/) const {
+  Result<Fd> restore(const RestoreContext& /*restore_context*/) const {
     if (dropped != 0) {
       log_warning("an epoll set loses ", dropped,
                   " of its watches, on files that no process with the set still had open");

@@ -49,7 +49,7 @@ struct Eventfd {
                    .semaphore = has_mode ? *mode != 0 : probe_semaphore_mode(live.fd, *count)};
   }
 
-  Result<Fd> restore(const RestoreContext& /*restoration*/) const {
+  Result<Fd> restore(const RestoreContext& /*restore_context*/) const {
     const int flags = EFD_CLOEXEC | (semaphore ? EFD_SEMAPHORE : 0);
     CR_ASSIGN(Fd fd, checked_fd(sys(SYS_eventfd2, 0, flags), "cannot make an eventfd"));
     CR_TRY(check(sys(SYS_write, fd.get(), &count, sizeof count), "cannot set an eventfd"));

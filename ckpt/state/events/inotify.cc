@@ -158,7 +158,7 @@ class InotifyBuilder {
   int next_ = 1;
 };
 
-Result<Fd> restore_instance(const Instance& instance, const RestoreContext& restoration) {
+Result<Fd> restore_instance(const Instance& instance, const RestoreContext& restore_context) {
   CR_ASSIGN(Fd fd, checked_fd(sys(SYS_inotify_init1, IN_CLOEXEC | IN_NONBLOCK),
                               "cannot make an inotify instance"));
   CR_ASSIGN(const Fd scratch, checked_fd(sys(SYS_memfd_create, "ckpt-inotify", MFD_CLOEXEC),
@@ -167,7 +167,7 @@ Result<Fd> restore_instance(const Instance& instance, const RestoreContext& rest
   Vector<int> lost;
   bool has_missed_events = instance.had_events;
   for (const Watch& watch : instance.watches) {
-    const String path = watch.path.empty() ? String() : restoration.relocate(watch.path);
+    const String path = watch.path.empty() ? String() : restore_context.relocate(watch.path);
     CR_ASSIGN(const bool added, builder.add(watch, path));
     if (added && watch.stamp != 0)
       has_missed_events |= change_stamp(path, watch.mask) != watch.stamp;
@@ -222,7 +222,7 @@ struct Inotify {
 
   static Status restore(const Record& record, ReopenedFiles& reopened) {
     for (const Instance& instance : record.items) {
-      CR_ASSIGN(Fd fd, restore_instance(instance, reopened.restoration));
+      CR_ASSIGN(Fd fd, restore_instance(instance, reopened.restore_context));
       CR_TRY(reopened.provide(instance.file, std::move(fd)));
     }
     return {};

@@ -60,9 +60,9 @@ struct Pidfd {
     return pidfd;
   }
 
-  Result<Fd> restore(const RestoreContext& restoration) const {
-    if (in_job(restoration.snapshot, pid)) {
-      return open_pidfd(restoration.keep_ids ? pid : own_pid(), thread ? kPidfdThread : 0);
+  Result<Fd> restore(const RestoreContext& restore_context) const {
+    if (in_job(restore_context.snapshot, pid)) {
+      return open_pidfd(restore_context.keep_ids ? pid : own_pid(), thread ? kPidfdThread : 0);
     }
     if (pid >= 0)
       log_warning("the job's pidfd for outside process ", pid, " now shows it as ended");

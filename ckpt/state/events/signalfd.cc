@@ -28,7 +28,7 @@ struct Signalfd {
     return Signalfd{.mask = *mask};
   }
 
-  Result<Fd> restore(const RestoreContext& /*restoration*/) const {
+  Result<Fd> restore(const RestoreContext& /*restore_context*/) const {
     return checked_fd(sys(SYS_signalfd4, -1, &mask, sizeof mask, SFD_CLOEXEC),
                       "cannot make a signalfd");
   }

@@ -65,7 +65,7 @@ struct Timerfd {
     return timer;
   }
 
-  Result<Fd> restore(const RestoreContext& /*restoration*/) const {
+  Result<Fd> restore(const RestoreContext& /*restore_context*/) const {
     CR_ASSIGN(Fd fd,
               checked_fd(sys(SYS_timerfd_create, clock, TFD_CLOEXEC), "cannot make a timerfd"));
     const bool absolute = (flags & TFD_TIMER_ABSTIME) != 0;

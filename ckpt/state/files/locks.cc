@@ -37,8 +37,8 @@ bool is_held_by_another(const Lock& lock, int fd) {
 // Whether the lock belongs to whoever started the job. In `flock FILE ckpt run ...`, the flock
 // command has already taken the lock again for the resumed job.
 bool is_inherited_lock(const Lock& lock, const FileStatus& status,
-                       const RestoreContext& restoration) {
-  return lock.type != LockType::kPosix && is_inherited(restoration.context, status);
+                       const RestoreContext& restore_context) {
+  return lock.type != LockType::kPosix && is_inherited(restore_context.context, status);
 }
 
 struct Locks {
@@ -84,12 +84,12 @@ struct Locks {
     for (const Lock& lock : record.items) {
       CR_ASSIGN(const OpenFile* saved, reopened.saved(lock.id));
       if (!saved->label.starts_with('/')) continue;
-      const String path = reopened.restoration.relocate(saved->label);
+      const String path = reopened.restore_context.relocate(saved->label);
       const Result<FileStatus> status = status_of(path);
       if (!status.ok() || !(S_ISREG(status->st_mode) || S_ISDIR(status->st_mode))) continue;
-      if (is_inherited_lock(lock, *status, reopened.restoration)) continue;
+      if (is_inherited_lock(lock, *status, reopened.restore_context)) continue;
       const Result<Fd> file = open_file(path, (saved->flags & O_ACCMODE) | O_NONBLOCK);
-      while (file.ok() && !reopened.restoration.context.settings.allow.files &&
+      while (file.ok() && !reopened.restore_context.context.settings.allow.files &&
              is_held_by_another(lock, file->get())) {
         if (monotonic_now() > deadline) {
           return failure("the job had a lock on ", quote(path),
@@ -104,18 +104,19 @@ struct Locks {
 
   // Takes the locks. This cannot happen earlier, because closing any descriptor of a file drops the
   // process's POSIX locks on that file.
-  static Status finish(const Record& record, const RestoreContext& restoration,
+  static Status finish(const Record& record, const RestoreContext& restore_context,
                        const Process& process) {
     for (const Lock& lock : record.items) {
       if (lock.holder.pid != process.pid) continue;
       const long result = take_lock(lock, lock.holder.number);
       if (result == 0 ||
-          is_inherited_lock(lock, status_of(lock.holder.number).value_or({}), restoration))
+          is_inherited_lock(lock, status_of(lock.holder.number).value_or({}), restore_context))
         continue;
-      CR_ASSIGN(const OpenFile* saved, saved_open_file(restoration.snapshot, lock.id));
+      CR_ASSIGN(const OpenFile* saved, saved_open_file(restore_context.snapshot, lock.id));
       Error error = system_failure(result, "cannot lock ", quote(saved->label), " again");
       // All eventfds, timerfds and the like on a host share one inode, which any program may lock.
-      if (!restoration.context.settings.allow.files && !saved->label.starts_with("anon_inode:")) {
+      if (!restore_context.context.settings.allow.files &&
+          !saved->label.starts_with("anon_inode:")) {
         return failure(error.message, "; go on without the lock with --allow files");
       }
       log_warning(error.message);
@@ -136,7 +137,7 @@ std::optional<Lock> parse_lock(Text line) {
   if (words[1] == "POSIX") {
     lock.type = LockType::kPosix;
   } else if (words[1] == "OFDLCK") {
-    lock.type = LockType::kDescription;
+    lock.type = LockType::kProcessRecord;
   } else if (words[1] != "FLOCK") {
     return std::nullopt;
   }

@@ -5,7 +5,7 @@
 
 namespace cr {
 
-enum class LockType : uint8_t { kFlock = 0, kPosix = 1, kDescription = 2 };
+enum class LockType : uint8_t { kFlock = 0, kPosix = 1, kProcessRecord = 2 };
 
 struct Lock {
   OpenFileId id = kNoOpenFile;

@@ -54,14 +54,14 @@ Text stateless_device(const FileStatus& status) {
 
 // Translates a path below /proc/PID of one of the job's processes. The process id may have changed,
 // and only the main thread exists at this point of a restart.
-String present_proc_path(Text path, const RestoreContext& restoration) {
+String present_proc_path(Text path, const RestoreContext& restore_context) {
   if (!path.starts_with("/proc/")) return String(path);
   Text rest = path.substr(Text("/proc/").size());
   const auto pid = parse_signed(take_until(rest, '/'));
-  if (!pid || std::ranges::count(restoration.snapshot.processes, *pid, &Process::pid) == 0) {
+  if (!pid || std::ranges::count(restore_context.snapshot.processes, *pid, &Process::pid) == 0) {
     return String(path);
   }
-  const int64_t now = restoration.keep_ids ? *pid : own_pid();
+  const int64_t now = restore_context.keep_ids ? *pid : own_pid();
   if (!rest.starts_with("task/")) return cat("/proc/", now, "/", rest);
   take_until(rest, '/');
   if (parse_signed(take_until(rest, '/')) != pid)
@@ -70,23 +70,23 @@ String present_proc_path(Text path, const RestoreContext& restoration) {
   return cat("/proc/", now, "/task/", now, "/", rest);
 }
 
-Result<Fd> open_again(const Path& saved, int flags, const RestoreContext& restoration) {
+Result<Fd> open_again(const Path& saved, int flags, const RestoreContext& restore_context) {
   flags = opening_flags(flags) | O_NONBLOCK | O_NOCTTY;
   if (saved.type == S_IFDIR) flags |= O_DIRECTORY;
   if (saved.type == S_IFLNK) flags |= O_NOFOLLOW;
   if (saved.place == PathClass::kHost)
-    return open_file(present_proc_path(saved.path, restoration), flags);
-  const String path = restoration.relocate(saved.path);
+    return open_file(present_proc_path(saved.path, restore_context), flags);
+  const String path = restore_context.relocate(saved.path);
   if (saved.place == PathClass::kFileSystem) return open_file(path, flags);
-  return make_deleted_directory(directory_name(path), flags, restoration);
+  return make_deleted_directory(directory_name(path), flags, restore_context);
 }
 
-Result<Fd> open_or_substitute(const Path& saved, int flags, const RestoreContext& restoration) {
-  Result<Fd> file = open_again(saved, flags, restoration);
+Result<Fd> open_or_substitute(const Path& saved, int flags, const RestoreContext& restore_context) {
+  Result<Fd> file = open_again(saved, flags, restore_context);
   if (file.ok() || file.error().code == EMFILE) return file;
-  if (saved.place != PathClass::kHost && !restoration.context.settings.allow.files) return file;
+  if (saved.place != PathClass::kHost && !restore_context.context.settings.allow.files) return file;
   log_warning(file.error().message, "; the job finds it empty");
-  if (saved.type == S_IFDIR) return make_deleted_directory("/tmp", O_RDONLY, restoration);
+  if (saved.type == S_IFDIR) return make_deleted_directory("/tmp", O_RDONLY, restore_context);
   return open_file("/dev/null", opening_flags(flags));
 }
 
@@ -123,16 +123,16 @@ struct Paths {
     return record;
   }
 
-  static Status check(const Record& record, const RestoreContext& restoration) {
+  static Status check(const Record& record, const RestoreContext& restore_context) {
     for (const Path& saved : record.items) {
       CR_TRY(check_saved_path(saved.path));
-      CR_ASSIGN(const OpenFile* file, saved_open_file(restoration.snapshot, saved.id));
-      if (saved.place != PathClass::kFileSystem || restoration.context.settings.allow.files)
+      CR_ASSIGN(const OpenFile* file, saved_open_file(restore_context.snapshot, saved.id));
+      if (saved.place != PathClass::kFileSystem || restore_context.context.settings.allow.files)
         continue;
-      const Result<Fd> found = open_again(saved, file->flags, restoration);
+      const Result<Fd> found = open_again(saved, file->flags, restore_context);
       if (found.ok()) continue;
       if (found.error().code == ENOENT &&
-          will_be_recreated(restoration.relocate(saved.path), restoration))
+          will_be_recreated(restore_context.relocate(saved.path), restore_context))
         continue;
       return failure(found.error().message,
                      "; the job had it open, so bring it back, or go on with --allow files");
@@ -143,7 +143,7 @@ struct Paths {
   static Status restore(const Record& record, ReopenedFiles& reopened) {
     for (const Path& saved : record.items) {
       CR_ASSIGN(const OpenFile* description, reopened.saved(saved.id));
-      CR_ASSIGN(Fd file, open_or_substitute(saved, description->flags, reopened.restoration));
+      CR_ASSIGN(Fd file, open_or_substitute(saved, description->flags, reopened.restore_context));
       // Errors are ignored, because a file that cannot seek is generated afresh for each reader.
       if (saved.offset != 0) sys(SYS_lseek, file.get(), saved.offset, SEEK_SET);
       CR_TRY(reopened.provide(saved.id, std::move(file)));

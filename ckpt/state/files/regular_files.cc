@@ -21,8 +21,8 @@ constexpr uint64_t kSecretMemory = 0x5345434d;
 constexpr uint64_t kDmaBuffers = 0x444d4142;
 constexpr uint64_t kNamespaces = 0x6e736673;
 
-Status check_record(const SavedFile& file, const RestoreContext& restoration) {
-  const ImageReader& image = restoration.image;
+Status check_record(const SavedFile& file, const RestoreContext& restore_context) {
+  const ImageReader& image = restore_context.image;
   bool sound = file.role <= FileRole::kMemory && file.fingerprint.size <= INT64_MAX &&
                file.fingerprint.depth <= HashDepth::kExtended;
   for (const FilePiece& piece : file.pieces) {
@@ -33,7 +33,7 @@ Status check_record(const SavedFile& file, const RestoreContext& restoration) {
   if (!sound)
     return failure("the image is damaged: its record of ", quote(file.path), " is unsound");
   for (const FileOpening& opening : file.openings) {
-    CR_TRY(saved_open_file(restoration.snapshot, opening.id));
+    CR_TRY(saved_open_file(restore_context.snapshot, opening.id));
   }
   return file.role == FileRole::kMemory ? Status() : check_saved_path(file.path);
 }
@@ -56,7 +56,7 @@ Status restore_unlinked(const SavedFile& file, ReopenedFiles& reopened) {
     log_warning("the job was given ", quote(file.path),
                 " but cannot open it itself; what it writes there from now on is lost");
   }
-  CR_ASSIGN(const Fd made, make_unlinked_file(file, reopened.restoration));
+  CR_ASSIGN(const Fd made, make_unlinked_file(file, reopened.restore_context));
   CR_TRY(open_all(file, descriptor_path(made.get()), reopened));
   return restore_mode_and_seals(file, made.get());
 }
@@ -70,7 +70,7 @@ Status substitute(const SavedFile& file, ReopenedFiles& reopened) {
       return std::ranges::count(file.openings, mapping.open_file, &FileOpening::id) != 0;
     });
   };
-  if (std::ranges::any_of(reopened.restoration.snapshot.processes, is_mapped)) {
+  if (std::ranges::any_of(reopened.restore_context.snapshot.processes, is_mapped)) {
     sys(SYS_ftruncate, made.get(), file.fingerprint.size);
   }
   return open_all(file, descriptor_path(made.get()), reopened);
@@ -78,8 +78,8 @@ Status substitute(const SavedFile& file, ReopenedFiles& reopened) {
 
 Status restore_named(const SavedFiles& record, const Rollback& rollback, Undo& undo,
                      ReopenedFiles& reopened) {
-  CR_ASSIGN(const auto made, make_temporary_entries(record, reopened.restoration));
-  CR_TRY(rollback.restore_tree(record, undo.report));
+  CR_ASSIGN(const auto made, make_temporary_entries(record, reopened.restore_context));
+  CR_TRY(rollback.restore_own_directories(record, undo.report));
   for (const SavedFile& file : record.files) {
     if (!file.has_name()) continue;
     if (rollback.is_edited_script(file)) {
@@ -89,8 +89,8 @@ Status restore_named(const SavedFiles& record, const Rollback& rollback, Undo& u
     CR_ASSIGN(const String path, rollback.restore(file, undo.displaced, undo.report));
     CR_TRY(path.empty() ? substitute(file, reopened) : open_all(file, path, reopened));
   }
-  CR_TRY(link_temporary_files(record, reopened.restoration));
-  finish_temporary_entries(made, reopened.restoration);
+  CR_TRY(link_temporary_files(record, reopened.restore_context));
+  finish_temporary_entries(made, reopened.restore_context);
   return {};
 }
 
@@ -109,17 +109,17 @@ struct RegularFiles {
     return capture_files(capture, files);
   }
 
-  static Status check(const Record& record, const RestoreContext& restoration) {
+  static Status check(const Record& record, const RestoreContext& restore_context) {
     for (const String& path : record.named_directories) CR_TRY(check_saved_path(path));
     for (const TemporaryEntry& entry : record.temporary_entries)
       CR_TRY(check_saved_path(entry.path));
     if (record.journal.capacity % journal::kGrowthStep != 0 || record.journal.capacity > kGiB ||
         record.journal.log_size > record.journal.capacity)
       return failure("the image is damaged: its record of the journal is unsound");
-    const WriterChecks writer_checks(restoration, restoration.journal);
-    const Rollback rollback(restoration, restoration.journal, writer_checks);
+    const WriterChecks writer_checks(restore_context, restore_context.journal);
+    const Rollback rollback(restore_context, restore_context.journal, writer_checks);
     for (const SavedFile& file : record.files) {
-      CR_TRY(check_record(file, restoration));
+      CR_TRY(check_record(file, restore_context));
       if (file.has_name()) CR_TRY(rollback.check(file));
     }
     return {};
@@ -130,24 +130,25 @@ struct RegularFiles {
     for (const SavedFile& file : record.files) {
       if (!file.has_name()) CR_TRY(restore_unlinked(file, reopened));
     }
-    const RestoreContext& restoration = reopened.restoration;
-    FoundJournal journal = find_journal(restoration);
-    if (!journal.epoch_in_use.empty() && journal.epoch_in_use == restoration.context.journal)
-      return failure("another restart of ", quote(restoration.image.path()),
+    const RestoreContext& restore_context = reopened.restore_context;
+    FoundJournal journal = find_journal(restore_context);
+    if (!journal.epoch_in_use.empty() && journal.epoch_in_use == restore_context.context.journal)
+      return failure("another restart of ", quote(restore_context.image.path()),
                      " has just begun; wait for it");
     for (const String& warning : journal.warnings) log_warning(warning);
     if (!journal.refusal.empty())
       log_warning(journal.refusal, "; going on because of --allow files");
-    link_moved_directories(restoration.context);
+    link_moved_directories(restore_context.context);
 
-    const WriterChecks writer_checks(restoration, journal);
-    DisplacedFiles displaced(displaced_directory(restoration.context));
+    const WriterChecks writer_checks(restore_context, journal);
+    DisplacedFiles displaced(displaced_directory(restore_context.context));
     ChangeReport report;
-    Undo undo{journal, writer_checks, displaced, report, paths_in_image(restoration)};
-    if (journal.epoch_in_use.empty()) CR_TRY(undo_epochs(undo, restoration, journal.epochs));
-    CR_TRY(restore_named(record, Rollback(restoration, journal, writer_checks), undo, reopened));
-    report.summarize(displaced_directory(restoration.context));
-    start_epoch_of_resumed_job(record, restoration, journal);
+    Undo undo{journal, writer_checks, displaced, report, paths_in_image(restore_context)};
+    if (journal.epoch_in_use.empty()) CR_TRY(undo_epochs(undo, restore_context, journal.epochs));
+    CR_TRY(
+        restore_named(record, Rollback(restore_context, journal, writer_checks), undo, reopened));
+    report.summarize(displaced_directory(restore_context.context));
+    start_epoch_of_resumed_job(record, restore_context, journal);
     return {};
   }
 
@@ -155,7 +156,7 @@ struct RegularFiles {
     return std::ranges::any_of(record.files, [](const SavedFile& file) { return file.seals != 0; });
   }
 
-  static Status finish(const Record& record, const RestoreContext& /*restoration*/,
+  static Status finish(const Record& record, const RestoreContext& /*restore_context*/,
                        const Process& process) {
     for (const SavedFile& file : record.files) restore_future_write_seal(file, process);
     return {};

@@ -38,10 +38,10 @@ Status check_creatable(Text path) {
 
 }  // namespace
 
-Rollback::Rollback(const RestoreContext& restoration, const FoundJournal& journal,
+Rollback::Rollback(const RestoreContext& restore_context, const FoundJournal& journal,
                    const WriterChecks& writer_checks)
-    : restoration_(restoration), journal_(journal), writer_checks_(writer_checks) {
-  for (const SavedFile& file : saved_files_of(restoration.snapshot).files) {
+    : restore_context_(restore_context), journal_(journal), writer_checks_(writer_checks) {
+  for (const SavedFile& file : saved_files_of(restore_context.snapshot).files) {
     const Text database = database_of(file.path);
     if (file.written && database != file.path) open_databases_.emplace_back(database);
   }
@@ -55,7 +55,7 @@ Rollback::Access Rollback::access_to(const SavedFile& file) const {
   if (!file.written) return Access::kNoWriting;
   bool appends_only = true;
   for (const FileOpening& opening : file.openings) {
-    const int flags = restoration_.snapshot.open_files[opening.id - 1].flags;
+    const int flags = restore_context_.snapshot.open_files[opening.id - 1].flags;
     if ((flags & O_ACCMODE) != O_WRONLY) return Access::kUpdating;
     appends_only &= (flags & O_APPEND) != 0;
   }
@@ -78,8 +78,8 @@ String Rollback::locate(const SavedFile& file) const {
   const auto serves = [&](const String& path) {
     return examine(file, path).value_or(State::kMissing) <= State::kGrown;
   };
-  String path = restoration_.relocate(file.path);
-  if (!file.standard_input || !has_inherited(restoration_.context, 0) ||
+  String path = restore_context_.relocate(file.path);
+  if (!file.standard_input || !has_inherited(restore_context_.context, 0) ||
       file.role != FileRole::kOther) {
     return path;
   }
@@ -118,8 +118,8 @@ bool Rollback::may_be_unrelated_file(const SavedFile& file, const String& path, 
                                      const FileStatus& found) const {
   if (path == file.path || file.fingerprint.is_same_inode(path, found) || file.temporary)
     return false;
-  if (restoration_.context.is_foreign_directory) return true;
-  if (restoration_.snapshot.context.journal.empty()) return false;
+  if (restore_context_.context.is_foreign_directory) return true;
+  if (restore_context_.snapshot.context.journal.empty()) return false;
   if (journal_.coverage == JournalCoverage::kComplete && file.mapped_for_writing) return false;
   return journal_.knows_all_changes() || state != State::kGrown || file.fingerprint.size == 0;
 }
@@ -132,14 +132,14 @@ bool Rollback::is_earlier_temporary(const SavedFile& file, const String& path,
   if (writer_checks_.has_mark_of_this_job(path, found)) return true;
   const int64_t modified = to_nanoseconds(found.st_mtim);
   return !journal::supports_writer_mark(path.c_str()) && modified <= file.fingerprint.modified &&
-         modified >= restoration_.context.origin.started_at - kSecond;
+         modified >= restore_context_.context.origin.started_at - kSecond;
 }
 
 // Whether a change that the journal does not explain should still be attributed to the job.
 // check_for_other_writer() explains `is_held`.
 bool Rollback::is_presumed_own_change(const String& path, bool is_held,
                                       const FileStatus& found) const {
-  if (restoration_.snapshot.context.journal.empty()) return true;
+  if (restore_context_.snapshot.context.journal.empty()) return true;
   switch (journal_.coverage) {
     case JournalCoverage::kNone:
       return is_held || writer_checks_.has_mark_of_this_job(path, found);
@@ -172,7 +172,7 @@ std::optional<Rollback::Decision> Rollback::check_for_other_writer(const SavedFi
   if (writer_checks_.is_claimed(path)) return std::nullopt;
   if (state == State::kShorter && file.carried) {
     const Result<ReadableFile> start = open_readable(path, path);
-    if (start.ok() && is_prefix_of_saved_data(*start, file, restoration_.image).value_or(false))
+    if (start.ok() && is_prefix_of_saved_data(*start, file, restore_context_.image).value_or(false))
       return std::nullopt;
   }
   if (may_be_unrelated_file(file, path, state, found))
@@ -196,7 +196,7 @@ Rollback::Decision Rollback::decide(const SavedFile& file, const String& path, S
   if (state == State::kSame) return {};
   if (file.openings.empty() && writer_checks_.ownership().excludes(path)) return {};
   if (state == State::kMissing) {
-    return {file.carried ? Action::kPutBack : is_log ? Action::kStartAgain : Action::kRefuse};
+    return {file.carried ? Action::kPutBack : is_log ? Action::kCreateEmpty : Action::kRefuse};
   }
   const Decision otherwise{state == State::kGrown || is_log ? Action::kLeave : Action::kRefuse};
   if (!is_own(file, path)) return otherwise;
@@ -250,25 +250,25 @@ Status Rollback::check(const SavedFile& file) const {
   }
   if (!status.ok() && (file.carried || access_to(file) == Access::kAppending))
     return check_creatable(path);
-  if (restoration_.context.settings.allow.files) return {};
+  if (restore_context_.context.settings.allow.files) return {};
   CR_ASSIGN(const State state, examine(file, path));
   const Decision decision = decide(file, path, state);
   return decision.action == Action::kRefuse ? refusal(file, path, state, decision) : Status();
 }
 
-Status Rollback::restore_tree(const SavedFiles& saved, ChangeReport& report) const {
+Status Rollback::restore_own_directories(const SavedFiles& saved, ChangeReport& report) const {
   Vector<String> known;
   for (const String& directory : saved.named_directories) {
-    known.push_back(restoration_.relocate(directory));
+    known.push_back(restore_context_.relocate(directory));
     if (!writer_checks_.ownership().excludes(known.back())) CR_TRY(make_directories(known.back()));
   }
   if (!saved.has_patterns || journal_.knows_all_changes()) return {};
-  for (const String& path : saved.named) known.push_back(restoration_.relocate(path));
-  for (const SavedFile& file : saved.files) known.push_back(restoration_.relocate(file.path));
+  for (const String& path : saved.named) known.push_back(restore_context_.relocate(path));
+  for (const SavedFile& file : saved.files) known.push_back(restore_context_.relocate(file.path));
   std::ranges::sort(known);
   Status unseen;
-  const Ownership then(restoration_.context, restoration_.snapshot.context.settings.own,
-                       restoration_.image.path());
+  const Ownership then(restore_context_.context, restore_context_.snapshot.context.settings.own,
+                       restore_context_.image.path());
   for (const Ownership::Entry& entry : then.list_named(unseen)) {
     if (std::ranges::binary_search(known, entry.path) || !S_ISREG(entry.status.st_mode)) continue;
     report.left(entry.path,
@@ -282,7 +282,7 @@ Result<String> Rollback::restore(const SavedFile& file, DisplacedFiles& displace
                                  ChangeReport& report) const {
   const String path = locate(file);
   const Result<FileStatus> status = status_of(path);
-  const bool allowed = restoration_.context.settings.allow.files;
+  const bool allowed = restore_context_.context.settings.allow.files;
   // If `checked` is true, check() has already read the file and found that it still starts with the
   // saved bytes, so comparing the size is enough.
   const bool checked = status.ok() && !file.carried && !allowed && !is_undone(file, path) &&
@@ -292,9 +292,9 @@ Result<String> Rollback::restore(const SavedFile& file, DisplacedFiles& displace
   if (decision.action == Action::kCutBack) {
     CR_TRY(truncate_to_saved_size(file, path, displaced, report));
   } else if (decision.action == Action::kPutBack) {
-    CR_TRY(rewrite_from_image(file, path, restoration_.image, displaced, report));
-    if (file.temporary) set_job_writer_mark(path, restoration_.context);
-  } else if (decision.action == Action::kStartAgain) {
+    CR_TRY(rewrite_from_image(file, path, restore_context_.image, displaced, report));
+    if (file.temporary) set_job_writer_mark(path, restore_context_.context);
+  } else if (decision.action == Action::kCreateEmpty) {
     CR_TRY(make_directories(directory_name(path)));
     CR_TRY(open_file(path, O_WRONLY | O_CREAT, file.mode & ACCESSPERMS));
     report.left(path, cat("the log ", quote(path), " is gone, and the job starts it again"));

@@ -11,7 +11,7 @@ namespace cr {
 
 class Rollback {
  public:
-  Rollback(const RestoreContext& restoration, const FoundJournal& journal,
+  Rollback(const RestoreContext& restore_context, const FoundJournal& journal,
            const WriterChecks& writer_checks);
 
   // Fails if the job cannot resume with the file as it is on disk. Changes nothing. A file that the
@@ -20,7 +20,7 @@ class Rollback {
 
   // Creates the missing directories that --own covered. Also warns about files that --own covers
   // and that are new since the checkpoint, if the journal cannot tell who made them.
-  Status restore_tree(const SavedFiles& saved, ChangeReport& report) const;
+  Status restore_own_directories(const SavedFiles& saved, ChangeReport& report) const;
   // Rolls the file back if needed. Returns the path to open, or an empty string if it is missing.
   Result<String> restore(const SavedFile& file, DisplacedFiles& displaced,
                          ChangeReport& report) const;
@@ -32,8 +32,8 @@ class Rollback {
   // How the file on disk compares with its fingerprint.
   enum class State : uint8_t { kSame, kGrown, kMissing, kShorter, kDifferent };
   // kCutBack truncates the file to its saved size, and kPutBack rewrites it from the image.
-  // kStartAgain creates an empty file in place of a missing file that the job only appends to.
-  enum class Action : uint8_t { kNothing, kCutBack, kPutBack, kStartAgain, kLeave, kRefuse };
+  // kCreateEmpty creates an empty file in place of a missing file that the job only appends to.
+  enum class Action : uint8_t { kNothing, kCutBack, kPutBack, kCreateEmpty, kLeave, kRefuse };
   // How the job had the file open at the checkpoint.
   enum class Access : uint8_t { kNoWriting, kAppending, kWritingOnly, kUpdating };
 
@@ -63,7 +63,7 @@ class Rollback {
   String describe(const SavedFile& file, Text path, State state, Decision decision) const;
   Error refusal(const SavedFile& file, Text path, State state, Decision decision) const;
 
-  const RestoreContext& restoration_;
+  const RestoreContext& restore_context_;
   const FoundJournal& journal_;
   const WriterChecks& writer_checks_;
   Vector<String> open_databases_;

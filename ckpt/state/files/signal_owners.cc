@@ -81,13 +81,13 @@ struct SignalOwners {
     return sys(SYS_fcntl, saved.holder.number, F_SETOWN, own_pid());
   }
 
-  static Status finish(const Record& record, const RestoreContext& restoration,
+  static Status finish(const Record& record, const RestoreContext& restore_context,
                        const Process& process) {
     for (const Owner& saved : record.items) {
       if (saved.holder.pid != process.pid) continue;
       const int fd = saved.holder.number;
       long result = sys(SYS_fcntl, fd, F_SETSIG, saved.signal);
-      if (result == 0) result = restore_owner(saved, restoration.keep_ids);
+      if (result == 0) result = restore_owner(saved, restore_context.keep_ids);
       // Set O_ASYNC only now, because each signal carries the descriptor number that set the flag.
       if (result == 0 && saved.async) {
         result = sys(SYS_fcntl, fd, F_SETFL, sys(SYS_fcntl, fd, F_GETFL) | O_ASYNC);

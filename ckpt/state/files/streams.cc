@@ -178,9 +178,9 @@ struct Streams : WithoutFiles {
     return record;
   }
 
-  static Status check(const Record& record, const RestoreContext& restoration) {
+  static Status check(const Record& record, const RestoreContext& restore_context) {
     for (const Stream& stream : record.items) {
-      CR_TRY(saved_open_file(restoration.snapshot, stream.id));
+      CR_TRY(saved_open_file(restore_context.snapshot, stream.id));
       if (stream.number < kInput || stream.number > kErrors) {
         return failure("the image is damaged: there is no standard stream ", stream.number);
       }
@@ -199,14 +199,14 @@ struct Streams : WithoutFiles {
   }
 
   static Result<Fd> use_restarter_stream(const Stream& stream, const OpenFile& saved,
-                                         const RestoreContext& restoration) {
-    if (!has_inherited(restoration.context, stream.number)) {
+                                         const RestoreContext& restore_context) {
+    if (!has_inherited(restore_context.context, stream.number)) {
       return open_file("/dev/null", stream.number == kInput ? O_RDONLY : O_WRONLY);
     }
     CR_ASSIGN(const FileStatus status, status_of(stream.number));
     const bool is_old_file =
         S_ISREG(status.st_mode) &&
-        (leads_to(saved.label, status) || leads_to(restoration.relocate(saved.label), status));
+        (leads_to(saved.label, status) || leads_to(restore_context.relocate(saved.label), status));
     if (is_old_file && stream.number != kInput) continue_old_file(stream, status);
     // An event loop depends on O_NONBLOCK. It is not set on a terminal, which the user's shell
     // shares.
@@ -222,14 +222,15 @@ struct Streams : WithoutFiles {
   }
 
   static Status restore(const Record& record, ReopenedFiles& reopened) {
-    const Settings& settings = reopened.restoration.context.settings;
+    const Settings& settings = reopened.restore_context.context.settings;
     Redirections redirections(settings);
     for (const Stream& stream : record.items) {
       CR_ASSIGN(const OpenFile* saved, reopened.saved(stream.id));
       const bool redirected =
           stream.number != kInput && !redirection(settings, stream.number).empty();
-      CR_ASSIGN(Fd file, redirected ? redirections.open(stream.number)
-                                    : use_restarter_stream(stream, *saved, reopened.restoration));
+      CR_ASSIGN(Fd file, redirected
+                             ? redirections.open(stream.number)
+                             : use_restarter_stream(stream, *saved, reopened.restore_context));
       CR_TRY(reopened.provide(stream.id, std::move(file)));
     }
     return {};
@@ -258,15 +259,15 @@ Vector<LiveStream> take_streams(CaptureContext& capture, Vector<LiveFile>& files
   return streams;
 }
 
-Status follow_new_redirections(const RestoreContext& restoration, std::span<StoredFd> files) {
-  const JobContext& before = restoration.snapshot.context;
-  Redirections redirections(restoration.context.settings);
+Status follow_new_redirections(const RestoreContext& restore_context, std::span<StoredFd> files) {
+  const JobContext& before = restore_context.snapshot.context;
+  Redirections redirections(restore_context.context.settings);
   for (const int number : {kOutput, kErrors}) {
     const String& was = redirection(before.settings, number);
-    const String& now = redirection(restoration.context.settings, number);
+    const String& now = redirection(restore_context.context.settings, number);
     if (was.empty() || now.empty() || was == now) continue;
     const Result<FileStatus> old =
-        status_of(restoration.relocate(join_path(before.directory, was)));
+        status_of(restore_context.relocate(join_path(before.directory, was)));
     if (!old.ok() || leads_to(real_path(absolute_path(now).value_or({})), *old)) continue;
     for (StoredFd& file : files) {
       const Result<FileStatus> status = status_of(file.get());

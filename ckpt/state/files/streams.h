@@ -20,6 +20,6 @@ Vector<LiveStream> take_streams(CaptureContext& capture, Vector<LiveFile>& files
 
 // If the restarter's --stdout or --stderr names a different file than the saved option did,
 // redirects the job's open file descriptions of the old file to the new file.
-Status follow_new_redirections(const RestoreContext& restoration, std::span<StoredFd> files);
+Status follow_new_redirections(const RestoreContext& restore_context, std::span<StoredFd> files);
 
 }  // namespace cr

@@ -204,13 +204,14 @@ Result<Ends> open_fifo(const Pipe& pipe, const String& path, Bytes& bytes) {
 }
 
 Status restore_pipe(const Pipe& pipe, ReopenedFiles& reopened) {
-  const RestoreContext& restoration = reopened.restoration;
+  const RestoreContext& restore_context = reopened.restore_context;
   Bytes bytes;
   if (pipe.content != kNoContent) {
-    CR_ASSIGN(bytes, restoration.image.read_all(pipe.content));
+    CR_ASSIGN(bytes, restore_context.image.read_all(pipe.content));
   }
-  CR_ASSIGN(Ends ends, pipe.path.empty() ? make_pipe()
-                                         : open_fifo(pipe, restoration.relocate(pipe.path), bytes));
+  CR_ASSIGN(Ends ends, pipe.path.empty()
+                           ? make_pipe()
+                           : open_fifo(pipe, restore_context.relocate(pipe.path), bytes));
   CR_TRY(refill(pipe, (ends.writer.valid() ? ends.writer : ends.reader).get(), bytes));
   // Keep an O_PATH descriptor through which to open further ends. Once an end has been provided,
   // the DescriptorStore may move it out of this process's table.
@@ -257,8 +258,8 @@ struct Pipes {
     return record;
   }
 
-  static Status check(const Record& record, const RestoreContext& restoration) {
-    const ImageReader& image = restoration.image;
+  static Status check(const Record& record, const RestoreContext& restore_context) {
+    const ImageReader& image = restore_context.image;
     for (const Pipe& pipe : record.items) {
       if (pipe.content > image.content_count() ||
           (pipe.content != kNoContent && image.info(pipe.content).size > kGiB)) {
@@ -266,7 +267,7 @@ struct Pipes {
       }
       if (pipe.path.empty()) continue;
       CR_TRY(check_saved_path(pipe.path));
-      const String path = restoration.relocate(pipe.path);
+      const String path = restore_context.relocate(pipe.path);
       const Result<FileStatus> status = status_of(path);
       if (status.ok() && !S_ISFIFO(status->st_mode)) {
         return failure(quote(path), " was a FIFO and is something else now; move it away");
@@ -285,7 +286,7 @@ struct Pipes {
                                [](const Pipe& pipe) { return !pipe.to_mark_used.empty(); });
   }
 
-  static Status finish(const Record& record, const RestoreContext& /*restoration*/,
+  static Status finish(const Record& record, const RestoreContext& /*restore_context*/,
                        const Process& process) {
     for (const Pipe& pipe : record.items) {
       for (const SavedHolder& holder : pipe.to_mark_used) {

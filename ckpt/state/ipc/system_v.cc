@@ -98,13 +98,13 @@ bool used_by_job(const IpcStatus& status, const Snapshot& snapshot) {
   });
 }
 
-bool still_exists(IpcType type, const IpcObject& object, const RestoreContext& restoration) {
+bool still_exists(IpcType type, const IpcObject& object, const RestoreContext& restore_context) {
   const auto status = read_status(type, object.id);
   // On another host, an object with the same id belongs to some other program.
   return status && status->object.key == object.key && status->object.size == object.size &&
          (object.mode & SHM_DEST) == 0 &&
          trim(read_file("/proc/sys/kernel/hostname").value_or({})) ==
-             restoration.snapshot.host.name;
+             restore_context.snapshot.host.name;
 }
 
 // Creates objects with chosen ids in a private IPC namespace. The ids must be in rising order.
@@ -184,22 +184,22 @@ Vector<IpcObject> find_ipc_objects(const CaptureContext& capture, IpcType type) 
   return objects;
 }
 
-Status check_ipc_id(IpcType type, const IpcObject& object, const RestoreContext& restoration) {
-  if (restoration.keep_ids || still_exists(type, object, restoration)) return {};
+Status check_ipc_id(IpcType type, const IpcObject& object, const RestoreContext& restore_context) {
+  if (restore_context.keep_ids || still_exists(type, object, restore_context)) return {};
   return wrong_host("the job's ", describe_ipc_object(type, object.id),
                     " is gone, and only a private namespace can give its id back; restart with "
                     "--ids keep on a host that allows user namespaces");
 }
 
 Result<Vector<int>> make_ipc_objects(IpcType type, std::span<const IpcObject> objects,
-                                     const RestoreContext& restoration) {
+                                     const RestoreContext& restore_context) {
   Vector<int> ids;
   IpcIdAllocator steering(type);
   for (const IpcObject& object : objects) {
     long id = object.id;
-    if (restoration.keep_ids) {
+    if (restore_context.keep_ids) {
       id = steering.make(object);
-    } else if (!still_exists(type, object, restoration)) {
+    } else if (!still_exists(type, object, restore_context)) {
       id = create(type, object);
     }
     if (id == -EEXIST) {
@@ -208,7 +208,7 @@ Result<Vector<int>> make_ipc_objects(IpcType type, std::span<const IpcObject> ob
                         "; restart with --ids keep, or remove it with ipcrm");
     }
     CR_TRY(check(id, "cannot make ", describe_ipc_object(type, object.id), " again"));
-    if (restoration.keep_ids && id != object.id) {
+    if (restore_context.keep_ids && id != object.id) {
       return wrong_host("this kernel cannot give ", describe_ipc_object(type, object.id),
                         " its id back");
     }

@@ -34,20 +34,20 @@ String describe_ipc_object(IpcType type, int id);
 Vector<IpcObject> find_ipc_objects(const CaptureContext& capture, IpcType type);
 
 // Refuses the restart if the object could not get its old id.
-Status check_ipc_id(IpcType type, const IpcObject& object, const RestoreContext& restoration);
+Status check_ipc_id(IpcType type, const IpcObject& object, const RestoreContext& restore_context);
 
 // Recreates the objects and returns their ids. Without a private IPC namespace, an object that the
 // last run left behind is reused, and any other object gets a new id.
 Result<Vector<int>> make_ipc_objects(IpcType type, std::span<const IpcObject> objects,
-                                     const RestoreContext& restoration);
+                                     const RestoreContext& restore_context);
 
 // Calls make_ipc_objects() for records that have an `object` member.
 template <class Item>
 Result<Vector<int>> make_ipc_objects_of(IpcType type, const Vector<Item>& items,
-                                        const RestoreContext& restoration) {
+                                        const RestoreContext& restore_context) {
   Vector<IpcObject> objects;
   for (const Item& item : items) objects.push_back(item.object);
-  return make_ipc_objects(type, objects, restoration);
+  return make_ipc_objects(type, objects, restore_context);
 }
 
 // Returns the content of the segment behind a mapping with Backing::kSystemV, or kNoContent.
@@ -55,7 +55,8 @@ ContentId saved_segment_content(const Snapshot& snapshot, const Mapping& mapping
 
 // Attaches the segment behind a mapping with Backing::kSystemV at `address`, replacing whatever is
 // mapped there. The loader later moves it to its final address. Runs in each restarted process.
-Status attach_system_v(const RestoreContext& restoration, const Mapping& mapping, uint64_t address);
+Status attach_system_v(const RestoreContext& restore_context, const Mapping& mapping,
+                       uint64_t address);
 
 // Whether the job uses System V objects. Only a private IPC namespace can give them their old ids.
 bool needs_private_ipc(const Snapshot& snapshot);

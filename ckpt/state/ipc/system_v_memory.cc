@@ -36,8 +36,8 @@ struct Renumbering {
 };
 std::span<Renumbering> renumbered;
 
-int present_id(const RestoreContext& restoration, int saved_id) {
-  if (restoration.keep_ids) return saved_id;
+int present_id(const RestoreContext& restore_context, int saved_id) {
+  if (restore_context.keep_ids) return saved_id;
   const auto found = std::ranges::find(renumbered, saved_id, &Renumbering::from);
   return found == renumbered.end() ? -1 : found->to;
 }
@@ -146,8 +146,8 @@ struct Segments : WithoutFiles {
     return record;
   }
 
-  static Status check(const Record& record, const RestoreContext& restoration) {
-    const ImageReader& image = restoration.image;
+  static Status check(const Record& record, const RestoreContext& restore_context) {
+    const ImageReader& image = restore_context.image;
     for (const Segment& segment : record.items) {
       if (segment.content == kNoContent || segment.content > image.content_count() ||
           image.info(segment.content).size != round_up(segment.object.size, kPageSize)) {
@@ -159,13 +159,13 @@ struct Segments : WithoutFiles {
   }
 
   static Status restore(const Record& record, ReopenedFiles& reopened) {
-    const RestoreContext& restoration = reopened.restoration;
-    CR_ASSIGN(const Vector<int> ids, make_ipc_objects_of(kType, record.items, restoration));
+    const RestoreContext& restore_context = reopened.restore_context;
+    CR_ASSIGN(const Vector<int> ids, make_ipc_objects_of(kType, record.items, restore_context));
     renumbered = {Allocator<Renumbering>().allocate(ids.size()), ids.size()};
     for (size_t i = 0; i < ids.size(); i++) {
       const Segment& segment = record.items[i];
       renumbered[i] = {segment.object.id, ids[i]};
-      CR_TRY(fill(segment, ids[i], restoration.image));
+      CR_TRY(fill(segment, ids[i], restore_context.image));
       if (ids[i] != segment.object.id && segment.remover == 0) {
         log_warning(describe_ipc_object(kType, segment.object.id), " is now ", ids[i],
                     "; --ids keep would give it its id back");
@@ -176,11 +176,11 @@ struct Segments : WithoutFiles {
 
   // Marks segments for removal again. This waits until an attachment keeps the segment alive. Other
   // processes can still attach it by id afterwards.
-  static Status finish(const Record& record, const RestoreContext& restoration,
+  static Status finish(const Record& record, const RestoreContext& restore_context,
                        const Process& process) {
     for (const Segment& segment : record.items) {
       if (segment.remover != process.pid) continue;
-      sys(SYS_shmctl, present_id(restoration, segment.object.id), IPC_RMID, nullptr);
+      sys(SYS_shmctl, present_id(restore_context, segment.object.id), IPC_RMID, nullptr);
     }
     return {};
   }
@@ -198,9 +198,9 @@ ContentId saved_segment_content(const Snapshot& snapshot, const Mapping& mapping
   return kNoContent;
 }
 
-Status attach_system_v(const RestoreContext& restoration, const Mapping& mapping,
+Status attach_system_v(const RestoreContext& restore_context, const Mapping& mapping,
                        uint64_t address) {
-  const int id = present_id(restoration, static_cast<int>(mapping.inode));
+  const int id = present_id(restore_context, static_cast<int>(mapping.inode));
   const bool writable = mapping.has(kMayWrite) || (mapping.protection & PROT_WRITE) != 0;
   CR_ASSIGN(const Range whole, attach(id, writable ? 0 : SHM_RDONLY));
   const AtScopeExit drop_the_rest([&] { sys(SYS_munmap, whole.start, whole.size()); });

@@ -75,18 +75,18 @@ struct Queues : WithoutFiles {
     return record;
   }
 
-  static Status check(const Record& record, const RestoreContext& restoration) {
+  static Status check(const Record& record, const RestoreContext& restore_context) {
     for (const Queue& queue : record.items) {
       for (const Bytes& message : queue.messages) {
         if (message.size() < kTypeSize) return failure("the image has a message with no type");
       }
-      CR_TRY(check_ipc_id(kType, queue.object, restoration));
+      CR_TRY(check_ipc_id(kType, queue.object, restore_context));
     }
     return {};
   }
 
   static Status restore(const Record& record, ReopenedFiles& reopened) {
-    CR_TRY(make_ipc_objects_of(kType, record.items, reopened.restoration));
+    CR_TRY(make_ipc_objects_of(kType, record.items, reopened.restore_context));
     for (const Queue& queue : record.items) CR_TRY(refill(queue));
     return {};
   }

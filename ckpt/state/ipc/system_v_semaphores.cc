@@ -56,19 +56,19 @@ struct Semaphores : WithoutFiles {
     return record;
   }
 
-  static Status check(const Record& record, const RestoreContext& restoration) {
+  static Status check(const Record& record, const RestoreContext& restore_context) {
     for (const SemaphoreSet& set : record.items) {
       if (set.values.empty() || set.values.size() != set.object.size) {
         return failure("the image is damaged: ", describe_ipc_object(kType, set.object.id),
                        " has the wrong number of values");
       }
-      CR_TRY(check_ipc_id(kType, set.object, restoration));
+      CR_TRY(check_ipc_id(kType, set.object, restore_context));
     }
     return {};
   }
 
   static Status restore(const Record& record, ReopenedFiles& reopened) {
-    CR_TRY(make_ipc_objects_of(kType, record.items, reopened.restoration));
+    CR_TRY(make_ipc_objects_of(kType, record.items, reopened.restore_context));
     for (const SemaphoreSet& set : record.items) {
       CR_TRY(cr::check(sys(SYS_semctl, set.object.id, 0, SETALL, set.values.data()), "cannot set ",
                        describe_ipc_object(kType, set.object.id)));
@@ -77,7 +77,7 @@ struct Semaphores : WithoutFiles {
     return {};
   }
 
-  static Status finish(const Record& /*record*/, const RestoreContext& /*restoration*/,
+  static Status finish(const Record& /*record*/, const RestoreContext& /*restore_context*/,
                        const Process& process) {
     for (const SystemVUse& use : process.system_v) {
       for (const SemaphoreUndo undo : use.undo) {

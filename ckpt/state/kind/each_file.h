@@ -32,13 +32,13 @@ struct EachFile {
 
   static Status restore(const Record& record, ReopenedFiles& reopened) {
     for (const Item& item : record.items) {
-      CR_ASSIGN(Fd file, item.restore(reopened.restoration));
+      CR_ASSIGN(Fd file, item.restore(reopened.restore_context));
       CR_TRY(reopened.provide(item.file, std::move(file)));
     }
     return {};
   }
 
-  static Status finish(const Record& record, const RestoreContext& /*restoration*/,
+  static Status finish(const Record& record, const RestoreContext& /*restore_context*/,
                        const Process& process) requires requires(const Item& item) {
     item.finish(process);
   }

@@ -25,7 +25,7 @@ Result<const OpenFile*> saved_open_file(const Snapshot& snapshot, OpenFileId id)
 }
 
 Result<const OpenFile*> ReopenedFiles::saved(OpenFileId id) const {
-  return saved_open_file(restoration.snapshot, id);
+  return saved_open_file(restore_context.snapshot, id);
 }
 
 Status ReopenedFiles::provide(OpenFileId id, Fd file) {

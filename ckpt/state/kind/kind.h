@@ -80,7 +80,7 @@ Result<const OpenFile*> saved_open_file(const Snapshot& snapshot, OpenFileId id)
 class ReopenedFiles {
  public:
   ReopenedFiles(const RestoreContext& restart, DescriptorStore& store)
-      : restoration(restart), store_(store), files_(restart.snapshot.open_files.size()) {}
+      : restore_context(restart), store_(store), files_(restart.snapshot.open_files.size()) {}
 
   // saved() and provide() fail if the image has no such id. A kind need not set status flags such
   // as O_NONBLOCK; restore_open_files() sets them for all kinds.
@@ -93,7 +93,7 @@ class ReopenedFiles {
 
   Vector<StoredFd> take() { return std::move(files_); }
 
-  const RestoreContext& restoration;
+  const RestoreContext& restore_context;
 
  private:
   DescriptorStore& store_;
@@ -162,9 +162,10 @@ struct KindAdapter {
     return bytes == encode(Record()) ? Bytes() : bytes;
   }
 
-  static Status check(ByteView bytes, const RestoreContext& restoration) {
+  static Status check(ByteView bytes, const RestoreContext& restore_context) {
     CR_ASSIGN(const Record record, decode<Record>(bytes));
-    if constexpr (requires { K::check(record, restoration); }) return K::check(record, restoration);
+    if constexpr (requires { K::check(record, restore_context); })
+      return K::check(record, restore_context);
     return {};
   }
 
@@ -174,10 +175,11 @@ struct KindAdapter {
     return {};
   }
 
-  static Status finish(ByteView bytes, const RestoreContext& restoration, const Process& process) {
-    if constexpr (requires(const Record& record) { K::finish(record, restoration, process); }) {
+  static Status finish(ByteView bytes, const RestoreContext& restore_context,
+                       const Process& process) {
+    if constexpr (requires(const Record& record) { K::finish(record, restore_context, process); }) {
       CR_ASSIGN(const Record record, decode<Record>(bytes));
-      return K::finish(record, restoration, process);
+      return K::finish(record, restore_context, process);
     }
     return {};
   }

@@ -22,9 +22,9 @@ struct MpiRanks : WithoutFiles {
     return record;
   }
 
-  static Status finish(const Record& record, const RestoreContext& restoration,
+  static Status finish(const Record& record, const RestoreContext& restore_context,
                        const Process& process) {
-    if (restoration.keep_ids && std::ranges::count(record.items, process.pid) > 0) {
+    if (restore_context.keep_ids && std::ranges::count(record.items, process.pid) > 0) {
       sys(SYS_prctl, PR_SET_PTRACER, 1, 0, 0, 0);
     }
     return {};

@@ -80,7 +80,7 @@ struct Netlink {
                    .had_notices = poll_for(live.fd, POLLIN)};
   }
 
-  Result<Fd> restore(const RestoreContext& /*restoration*/) const {
+  Result<Fd> restore(const RestoreContext& /*restore_context*/) const {
     CR_ASSIGN(Fd fd, new_socket(AF_NETLINK, type, protocol));
     if (had_notices) log_warning("a netlink socket loses the messages that the job had not read");
     sockaddr_nl address{.nl_family = AF_NETLINK, .nl_pid = port, .nl_groups = groups};

@@ -188,13 +188,13 @@ ContentId store_bytes(CaptureContext& capture, Bytes bytes) {
   return bytes.empty() ? kNoContent : capture.image.add(std::move(bytes));
 }
 
-Result<Bytes> load_bytes(const RestoreContext& restoration, ContentId content) {
+Result<Bytes> load_bytes(const RestoreContext& restore_context, ContentId content) {
   if (content == kNoContent) return Bytes();
-  if (content > restoration.image.content_count() ||
-      restoration.image.info(content).size > 2 * kGiB) {
+  if (content > restore_context.image.content_count() ||
+      restore_context.image.info(content).size > 2 * kGiB) {
     return failure("the image is damaged: a socket has the wrong content");
   }
-  return restoration.image.read_all(content);
+  return restore_context.image.read_all(content);
 }
 
 SavedQueue store_packets(CaptureContext& capture, std::span<const Packet> packets) {
@@ -209,8 +209,8 @@ SavedQueue store_packets(CaptureContext& capture, std::span<const Packet> packet
   return queue;
 }
 
-Result<Packets> load_packets(const RestoreContext& restoration, const SavedQueue& queue) {
-  CR_ASSIGN(const Bytes bodies, load_bytes(restoration, queue.content));
+Result<Packets> load_packets(const RestoreContext& restore_context, const SavedQueue& queue) {
+  CR_ASSIGN(const Bytes bodies, load_bytes(restore_context, queue.content));
   ByteView rest = bodies;
   Packets packets;
   for (const SavedPacket& saved : queue.packets) {

@@ -25,7 +25,7 @@ void warn_of_empty_packets(std::span<const Packet> packets, Text holder);
 
 // These store queued bytes as a content of the image, and load them again.
 ContentId store_bytes(CaptureContext& capture, Bytes bytes);
-Result<Bytes> load_bytes(const RestoreContext& restoration, ContentId content);
+Result<Bytes> load_bytes(const RestoreContext& restore_context, ContentId content);
 
 struct SavedPacket {
   Bytes sender;
@@ -54,7 +54,7 @@ struct SavedQueue {
 };
 
 SavedQueue store_packets(CaptureContext& capture, std::span<const Packet> packets);
-Result<Packets> load_packets(const RestoreContext& restoration, const SavedQueue& queue);
+Result<Packets> load_packets(const RestoreContext& restore_context, const SavedQueue& queue);
 
 // Sends as much as fits without blocking, and removes it from `rest`. Returns 0, or a negative
 // errno if retrying would not help.

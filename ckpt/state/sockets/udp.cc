@@ -145,7 +145,7 @@ struct UdpSockets {
     return record;
   }
 
-  static Status check(const Record& record, const RestoreContext& /*restoration*/) {
+  static Status check(const Record& record, const RestoreContext& /*restore_context*/) {
     for (const UdpSocket& socket : record.items) {
       if (socket.family != AF_INET && socket.family != AF_INET6) {
         return failure("the image is damaged: a UDP socket is malformed");
@@ -168,7 +168,7 @@ struct UdpSockets {
     }
     for (size_t i = 0; i < fds.size(); i++) {
       const UdpSocket& socket = record.items[i];
-      CR_ASSIGN(const Packets packets, load_packets(reopened.restoration, socket.queue));
+      CR_ASSIGN(const Packets packets, load_packets(reopened.restore_context, socket.queue));
       size_t lost = 0;
       for (const Packet& packet : packets) {
         // A connected socket accepts datagrams only from its peer.

@@ -105,9 +105,9 @@ Status restore_settings(const Pty& pty, int master) {
 Result<Fd> open_master() { return open_file("/dev/ptmx", O_RDWR | O_NOCTTY); }
 
 // Returns the master that take_controlling_terminal() has created, or else a new master.
-Result<Fd> find_master(const Pty& pty, const RestoreContext& restoration) {
+Result<Fd> find_master(const Pty& pty, const RestoreContext& restore_context) {
   if (pty.session == 0) return open_master();
-  const size_t session = restoration.keep_ids ? pty.session : own_pid();
+  const size_t session = restore_context.keep_ids ? pty.session : own_pid();
   for (const int fd : list_own_descriptors().value_or({})) {
     const auto status = status_of(fd);
     if (status.ok() && is_master(*status) && ioctl_count(fd, TIOCGSID) == session) return Fd(fd);
@@ -116,7 +116,7 @@ Result<Fd> find_master(const Pty& pty, const RestoreContext& restoration) {
 }
 
 Status restore_pty(const Pty& pty, ReopenedFiles& reopened) {
-  CR_ASSIGN(Fd master, find_master(pty, reopened.restoration));
+  CR_ASSIGN(Fd master, find_master(pty, reopened.restore_context));
   const auto set = [&](unsigned long request, int value) {
     sys(SYS_ioctl, master.get(), request, &value);
   };
@@ -200,7 +200,7 @@ struct Terminals {
   }
 
   // Only a process whose controlling terminal this is can set the foreground process group.
-  static Status finish(const Record& record, const RestoreContext& /*restoration*/,
+  static Status finish(const Record& record, const RestoreContext& /*restore_context*/,
                        const Process& process) {
     const auto pty = std::ranges::find(record.ptys, process.pid, &Pty::session);
     if (pty == record.ptys.end()) return {};

@@ -78,8 +78,9 @@ Vector<uint64_t> list_outer_frames(const Process& process, StagedMemory memory) 
 
 }  // namespace
 
-Status adapt_frames(Staging& staging, const RestoreContext& restoration, const Process& process) {
-  const Cpu& saved = restoration.snapshot.host.cpu;
+Status adapt_frames(Staging& staging, const RestoreContext& restore_context,
+                    const Process& process) {
+  const Cpu& saved = restore_context.snapshot.host.cpu;
   if (!vector_layout_differs(saved) && !forced("convert-vector-state")) return {};
   const VectorLayout layout = host_vector_layout();
   const auto memory = [&](uint64_t address) { return staging.memory_at(address); };
@@ -92,7 +93,7 @@ Status adapt_frames(Staging& staging, const RestoreContext& restoration, const P
 
   Conversions innermost(staging, saved, layout);
   for (const Thread& thread : process.threads) {
-    CR_TRY(innermost.add(thread.frame, restoration.context.settings.allow.cpu));
+    CR_TRY(innermost.add(thread.frame, restore_context.context.settings.allow.cpu));
   }
   Conversions outer(staging, saved, layout);
   for (const uint64_t frame : list_outer_frames(process, memory)) {

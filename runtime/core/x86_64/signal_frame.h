@@ -32,7 +32,7 @@ inline const Handover* run_resumable(uint64_t& resume_argument, uint64_t stack_t
 inline constexpr size_t kUsualFrameSize = 3632;
 
 // The kernel needs the address of the code that calls sigreturn, which libc normally supplies.
-inline KernelSigaction with_restorer(KernelSigaction action) {
+inline KernelSigaction with_sigreturn_stub(KernelSigaction action) {
   constexpr uint64_t kHasRestorer = 0x04000000;  // SA_RESTORER
   action.flags |= kHasRestorer;
   action.restorer = address_of(cr_return_from_signal);

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kSetSyscallDispatch = 59;  // PR_SET_SYSCALL_USER_DISPATCH
 
-enum Loss : uint8_t { kLandlock, kKeyring, kDescriptorTable, kSyscallDispatch };
+enum Loss : uint8_t { kLandlock, kKeyring, kLdt, kSyscallDispatch };
 constexpr Text kLossNames[] = {"its Landlock rules", "the keys in its own kernel keyrings",
                                "its local descriptor table", "its system call user dispatch"};
 std::atomic<uint32_t> losses = 0;
@@ -47,7 +47,7 @@ std::optional<Loss> loss_by(const SystemCall& call) {
     case SYS_keyctl:
       return only_if(call.integer(0) == KEYCTL_JOIN_SESSION_KEYRING, kKeyring);
     case SYS_modify_ldt:
-      return only_if((call.integer(0) & 1) != 0, kDescriptorTable);  // The odd functions write.
+      return only_if((call.integer(0) & 1) != 0, kLdt);  // The odd functions write.
     case SYS_prctl:
       return only_if(call.integer(1) != 0, kSyscallDispatch);
     default:

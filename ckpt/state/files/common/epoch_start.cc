@@ -72,19 +72,19 @@ bool start_first_epoch(const JobContext& context) {
   return create_or_warn(describe_epoch(context, {}, {})).size() != 0;
 }
 
-void start_epoch_of_resumed_job(const SavedFiles& saved, const RestoreContext& restoration,
+void start_epoch_of_resumed_job(const SavedFiles& saved, const RestoreContext& restore_context,
                                 const FoundJournal& found) {
-  if (restoration.context.journal.empty()) {
+  if (restore_context.context.journal.empty()) {
     // This run keeps no journal, so remove the image's epoch. If it stayed empty, the next restart
     // would conclude that the job has changed nothing.
     if (!found.epochs.empty() && found.epoch_in_use.empty())
       remove_epoch(found.epochs[0].directory());
     return;
   }
-  NewEpoch epoch = describe_epoch(restoration.context, saved, restoration.relocation());
-  epoch.facts.keeps_old_data = found.next_epoch == restoration.context.journal ? 1 : 0;
-  add_mapped_files(epoch, saved, restoration.relocation());
-  if (epoch.facts.keeps_old_data == 0 && !restoration.snapshot.context.journal.empty())
+  NewEpoch epoch = describe_epoch(restore_context.context, saved, restore_context.relocation());
+  epoch.facts.keeps_old_data = found.next_epoch == restore_context.context.journal ? 1 : 0;
+  add_mapped_files(epoch, saved, restore_context.relocation());
+  if (epoch.facts.keeps_old_data == 0 && !restore_context.snapshot.context.journal.empty())
     log_info("the job's changes to files are in no journal until its next checkpoint");
   // Keep the log mapped. That shows other restarts that the job is running, even before its own
   // processes have mapped the log.

@@ -22,7 +22,7 @@ void add_mapped_files(journal::NewEpoch& epoch, const SavedFiles& saved, const R
 // These two create the epoch in `context.journal`. If that fails they warn, and the job runs
 // without a journal.
 bool start_first_epoch(const JobContext& context);
-void start_epoch_of_resumed_job(const SavedFiles& saved, const RestoreContext& restoration,
+void start_epoch_of_resumed_job(const SavedFiles& saved, const RestoreContext& restore_context,
                                 const FoundJournal& found);
 
 }  // namespace cr

@@ -149,9 +149,9 @@ inline constexpr uint64_t kMaxCarriedOwnFile = 16 * kMiB;
 // Decodes the snapshot's record of regular files. Empty if the record is absent or damaged.
 SavedFiles saved_files_of(const Snapshot& snapshot);
 // Returns the sorted paths that a restart creates from the image if they are missing.
-Vector<String> paths_in_image(const RestoreContext& restoration);
+Vector<String> paths_in_image(const RestoreContext& restore_context);
 // Whether the image or the journal will recreate a missing path. `path` is already relocated.
-bool will_be_recreated(Text path, const RestoreContext& restoration);
+bool will_be_recreated(Text path, const RestoreContext& restore_context);
 
 // Writes the saved data into the empty file `fd`, and sets its size.
 Status write_saved_bytes(const SavedFile& file, int fd, const ImageReader& image);

@@ -126,11 +126,11 @@ void set_job_writer_mark(const String& path, const JobContext& context) {
     set_writer_mark(-1, path.c_str(), inode, {context.origin.id, context.restart_count});
 }
 
-Result<Vector<const TemporaryEntry*>> make_temporary_entries(const SavedFiles& saved,
-                                                             const RestoreContext& restoration) {
+Result<Vector<const TemporaryEntry*>> make_temporary_entries(
+    const SavedFiles& saved, const RestoreContext& restore_context) {
   Vector<const TemporaryEntry*> made;
   for (const TemporaryEntry& entry : saved.temporary_entries) {
-    const String path = restoration.relocate(entry.path);
+    const String path = restore_context.relocate(entry.path);
     if (S_ISREG(entry.mode) || status_of(path, AT_SYMLINK_NOFOLLOW).ok()) continue;
     CR_TRY(make_directories(directory_name(path)));
     CR_TRY(check(make_entry(entry, path), "cannot put the job's temporary ", quote(path), " back"));
@@ -139,12 +139,12 @@ Result<Vector<const TemporaryEntry*>> make_temporary_entries(const SavedFiles& s
   return made;
 }
 
-Status link_temporary_files(const SavedFiles& saved, const RestoreContext& restoration) {
+Status link_temporary_files(const SavedFiles& saved, const RestoreContext& restore_context) {
   for (const TemporaryEntry& entry : saved.temporary_entries) {
-    const String path = restoration.relocate(entry.path);
+    const String path = restore_context.relocate(entry.path);
     if (!S_ISREG(entry.mode) || entry.target.empty() || status_of(path, AT_SYMLINK_NOFOLLOW).ok())
       continue;
-    CR_TRY(check(sys(SYS_linkat, AT_FDCWD, restoration.relocate(entry.target).c_str(), AT_FDCWD,
+    CR_TRY(check(sys(SYS_linkat, AT_FDCWD, restore_context.relocate(entry.target).c_str(), AT_FDCWD,
                      path.c_str(), 0),
                  "cannot put the job's temporary ", quote(path), " back"));
   }
@@ -152,11 +152,11 @@ Status link_temporary_files(const SavedFiles& saved, const RestoreContext& resto
 }
 
 void finish_temporary_entries(std::span<const TemporaryEntry* const> made,
-                              const RestoreContext& restoration) {
+                              const RestoreContext& restore_context) {
   // Go backwards, so that a directory's mode is set after its entries. The mode may deny all
   // access.
   for (auto entry = made.rbegin(); entry != made.rend(); ++entry) {
-    const String path = restoration.relocate((*entry)->path);
+    const String path = restore_context.relocate((*entry)->path);
     if (!S_ISLNK((*entry)->mode))
       sys(SYS_fchmodat, AT_FDCWD, path.c_str(), (*entry)->mode & ALLPERMS);
     set_modified(path, (*entry)->modified);

@@ -40,10 +40,10 @@ void set_job_writer_mark(const String& path, const JobContext& context);
 // Creates the missing directories, symbolic links and FIFOs. The directories stay writable until
 // finish_temporary_entries() sets their modes, after the regular files have been restored.
 Result<Vector<const TemporaryEntry*>> make_temporary_entries(const SavedFiles& saved,
-                                                             const RestoreContext& restoration);
+                                                             const RestoreContext& restore_context);
 // Creates the further hard links to the restored regular files.
-Status link_temporary_files(const SavedFiles& saved, const RestoreContext& restoration);
+Status link_temporary_files(const SavedFiles& saved, const RestoreContext& restore_context);
 void finish_temporary_entries(std::span<const TemporaryEntry* const> made,
-                              const RestoreContext& restoration);
+                              const RestoreContext& restore_context);
 
 }  // namespace cr

@@ -18,8 +18,8 @@ constexpr int kSealExecute = 0x20;
 
 constexpr size_t kLongestMemfdName = 249;
 
-Vector<String> places_to_try(Text near, const RestoreContext& restoration) {
-  return {String(near), String(directory_name(restoration.context.image)), "/tmp"};
+Vector<String> places_to_try(Text near, const RestoreContext& restore_context) {
+  return {String(near), String(directory_name(restore_context.context.image)), "/tmp"};
 }
 
 String temporary_path_in(Text directory) {
@@ -38,10 +38,10 @@ Result<Fd> make_deleted_file(const String& directory) {
   return file;
 }
 
-Result<Fd> make_empty_file(const SavedFile& file, const RestoreContext& restoration) {
+Result<Fd> make_empty_file(const SavedFile& file, const RestoreContext& restore_context) {
   if (file.role == FileRole::kMemory) return make_memory_file(file.path);
-  const String path = restoration.relocate(file.path);
-  for (const String& directory : places_to_try(directory_name(path), restoration)) {
+  const String path = restore_context.relocate(file.path);
+  for (const String& directory : places_to_try(directory_name(path), restore_context)) {
     Result<Fd> made = make_deleted_file(directory);
     if (made.ok()) return made;
   }
@@ -56,15 +56,15 @@ Result<Fd> make_memory_file(Text name) {
                     "cannot make the memory file ", quote(name));
 }
 
-Result<Fd> make_unlinked_file(const SavedFile& file, const RestoreContext& restoration) {
-  CR_ASSIGN(Fd made, make_empty_file(file, restoration));
-  CR_TRY(write_saved_bytes(file, made.get(), restoration.image));
+Result<Fd> make_unlinked_file(const SavedFile& file, const RestoreContext& restore_context) {
+  CR_ASSIGN(Fd made, make_empty_file(file, restore_context));
+  CR_TRY(write_saved_bytes(file, made.get(), restore_context.image));
   return made;
 }
 
-Result<Fd> make_deleted_directory(Text near, int flags, const RestoreContext& restoration) {
+Result<Fd> make_deleted_directory(Text near, int flags, const RestoreContext& restore_context) {
   long result = 0;
-  for (const String& directory : places_to_try(near, restoration)) {
+  for (const String& directory : places_to_try(near, restore_context)) {
     const String path = temporary_path_in(directory);
     result = sys(SYS_mkdirat, AT_FDCWD, path.c_str(), S_IRWXU);
     if (result < 0) continue;

@@ -8,10 +8,10 @@ namespace cr {
 Result<Fd> make_memory_file(Text name);
 // Creates the file with its saved data. A deleted file is created on its original file system if
 // possible.
-Result<Fd> make_unlinked_file(const SavedFile& file, const RestoreContext& restoration);
+Result<Fd> make_unlinked_file(const SavedFile& file, const RestoreContext& restore_context);
 // Creates a directory, opens it with `flags` and removes it. The directory is made in `near` if
 // possible, and otherwise beside the image or in /tmp.
-Result<Fd> make_deleted_directory(Text near, int flags, const RestoreContext& restoration);
+Result<Fd> make_deleted_directory(Text near, int flags, const RestoreContext& restore_context);
 
 // Restores the file's mode, modification time and seals. Call it after the job's open file
 // descriptions of the file exist. A mode or time that cannot be set causes only a warning.

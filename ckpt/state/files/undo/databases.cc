@@ -10,13 +10,14 @@ namespace {
 constexpr Text kSuffixes[] = {"-journal", "-wal", "-shm"};
 
 // Whether the file was modified after the checkpoint. Used for files that the job has not changed.
-bool has_new_date(const String& path, const RestoreContext& restoration, const SavedFiles& saved) {
+bool has_new_date(const String& path, const RestoreContext& restore_context,
+                  const SavedFiles& saved) {
   const Result<FileStatus> status = status_of(path);
   if (!status.ok() || !S_ISREG(status->st_mode)) return false;
   const int64_t modified = to_nanoseconds(status->st_mtim);
   const auto held = std::ranges::find(saved.files, path, &SavedFile::path);
   return held != saved.files.end() ? modified != held->fingerprint.modified
-                                   : modified > restoration.snapshot.host.realtime;
+                                   : modified > restore_context.snapshot.host.realtime;
 }
 
 }  // namespace
@@ -28,7 +29,8 @@ Text database_of(Text path) {
   return path;
 }
 
-Vector<String> find_shared_databases(const RestoreContext& restoration, const FoundJournal& journal,
+Vector<String> find_shared_databases(const RestoreContext& restore_context,
+                                     const FoundJournal& journal,
                                      std::span<const PlannedChange> plan) {
   Vector<String> databases;
   Vector<String> left;
@@ -41,13 +43,13 @@ Vector<String> find_shared_databases(const RestoreContext& restoration, const Fo
   }
   if (databases.empty()) return databases;
   for (Vector<String>* paths : {&databases, &left, &planned}) sort_and_deduplicate(*paths);
-  const SavedFiles saved = saved_files_of(restoration.snapshot);
+  const SavedFiles saved = saved_files_of(restore_context.snapshot);
   // In a copy of the job's directory, every file may have a new date.
   const bool dates_count = !journal.epochs[0].copied_at();
   std::erase_if(databases, [&](const String& database) {
     return !std::ranges::binary_search(left, database) &&
            !(dates_count && !std::ranges::binary_search(planned, database) &&
-             has_new_date(database, restoration, saved));
+             has_new_date(database, restore_context, saved));
   });
   return databases;
 }

@@ -12,7 +12,8 @@ Text database_of(Text path);
 
 // Returns the databases that a process outside the job has changed. Considers only databases whose
 // -journal, -wal or -shm file is in `plan`.
-Vector<String> find_shared_databases(const RestoreContext& restoration, const FoundJournal& journal,
+Vector<String> find_shared_databases(const RestoreContext& restore_context,
+                                     const FoundJournal& journal,
                                      std::span<const PlannedChange> plan);
 
 // Whether the path belongs to one of `journal.shared_databases`.

@@ -51,11 +51,11 @@ bool can_write_in(Text directory) {
 // Looks for the image's epoch beside the image and at its saved path, and follows its successors.
 class JournalSearch {
  public:
-  explicit JournalSearch(const RestoreContext& restoration)
-      : restoration_(restoration),
-        context_(restoration.context),
-        saved_(restoration.snapshot.context.journal),
-        evicted_(saved_files_of(restoration.snapshot).journal.evicted) {}
+  explicit JournalSearch(const RestoreContext& restore_context)
+      : restore_context_(restore_context),
+        context_(restore_context.context),
+        saved_(restore_context.snapshot.context.journal),
+        evicted_(saved_files_of(restore_context.snapshot).journal.evicted) {}
 
   FoundJournal run() {
     if (!saved_.empty()) find_epochs();
@@ -64,14 +64,14 @@ class JournalSearch {
         !can_write_in(found_.next_epoch))
       found_.next_epoch = new_epoch_directory(context_.image);
     // The runtime in an image of format version 1 cannot keep a journal.
-    if (context_.settings.no_journal || restoration_.image.format_version() == 1)
+    if (context_.settings.no_journal || restore_context_.image.format_version() == 1)
       found_.next_epoch.clear();
     return std::move(found_);
   }
 
  private:
   void find_epochs() {
-    const String image = absolute_path(restoration_.image.path()).value_or({});
+    const String image = absolute_path(restore_context_.image.path()).value_or({});
     const String beside = cat(directory_of(image), '/', base_name(saved_));
     found_.next_epoch = beside;
     found_.coverage = evicted_ ? JournalCoverage::kEvicted : JournalCoverage::kNone;
@@ -102,8 +102,8 @@ class JournalSearch {
   // Whether the job has saved a later image than the one being resumed. An eviction leaves no
   // journal, so its image is the only sign that the job ran on.
   bool has_later_image() const {
-    const Snapshot& own = restoration_.snapshot;
-    if (real_path(own.context.image) == real_path(restoration_.image.path())) return false;
+    const Snapshot& own = restore_context_.snapshot;
+    if (real_path(own.context.image) == real_path(restore_context_.image.path())) return false;
     const Result<ImageReader> image = ImageReader::open(own.context.image);
     const Snapshot other = image.ok() ? read_snapshot(*image).value_or({}) : Snapshot();
     return other.context.origin.id == own.context.origin.id &&
@@ -170,7 +170,7 @@ class JournalSearch {
           !describes_directory(*epoch, context_))
         continue;
       has_later_epoch_ |= base_name(directory) != base_name(saved_) &&
-                          epoch->header().facts.started > restoration_.snapshot.host.realtime;
+                          epoch->header().facts.started > restore_context_.snapshot.host.realtime;
       if (is_in_use(directory)) found_.epoch_in_use = directory;
     }
   }
@@ -180,7 +180,7 @@ class JournalSearch {
     found_.warnings.push_back(cat(cause, kMissingJournalEffect));
   }
 
-  const RestoreContext& restoration_;
+  const RestoreContext& restore_context_;
   const JobContext& context_;
   const String& saved_;
   bool evicted_;
@@ -189,18 +189,18 @@ class JournalSearch {
   FoundJournal found_;
 };
 
-bool would_change_files(const RestoreContext& restoration, const FoundJournal& journal) {
+bool would_change_files(const RestoreContext& restore_context, const FoundJournal& journal) {
   return journal.epochs.empty() || std::ranges::any_of(journal.epochs, has_changes) ||
-         std::ranges::any_of(saved_files_of(restoration.snapshot).files,
+         std::ranges::any_of(saved_files_of(restore_context.snapshot).files,
                              [](const SavedFile& file) { return file.role == FileRole::kOwn; });
 }
 
 }  // namespace
 
-FoundJournal find_journal(const RestoreContext& restoration) {
-  FoundJournal journal = JournalSearch(restoration).run();
-  const Vector<PlannedChange> plan = plan_changes(restoration, journal);
-  journal.shared_databases = find_shared_databases(restoration, journal, plan);
+FoundJournal find_journal(const RestoreContext& restore_context) {
+  FoundJournal journal = JournalSearch(restore_context).run();
+  const Vector<PlannedChange> plan = plan_changes(restore_context, journal);
+  journal.shared_databases = find_shared_databases(restore_context, journal, plan);
   for (const PlannedChange& change : plan) {
     if (is_in_shared_database(journal, change.path)) continue;
     if (change.action == PlannedChange::kLeave || change.action == PlannedChange::kRemove) continue;
@@ -217,9 +217,9 @@ Relocation relocation_of(const Epoch& epoch, const JobContext& context) {
           epoch.note(NoteKind::kTemporaryDirectory), context.temporary_directory};
 }
 
-Status wait_for_earlier_run(const RestoreContext& restoration, const FoundJournal& journal) {
+Status wait_for_earlier_run(const RestoreContext& restore_context, const FoundJournal& journal) {
   if (journal.epoch_in_use.empty()) return {};
-  const bool is_harmless = !would_change_files(restoration, journal);
+  const bool is_harmless = !would_change_files(restore_context, journal);
   const Result<Epoch> epoch = Epoch::read(journal.epoch_in_use);
   const uint64_t supervisor = epoch.ok() ? epoch->header().facts.supervisor : 0;
   const bool is_dying = !is_harmless && supervisor != 0 && epoch->is_from_this_boot() &&
@@ -233,7 +233,7 @@ Status wait_for_earlier_run(const RestoreContext& restoration, const FoundJourna
     } else {
       return Error{
           .message =
-              cat("the job in ", quote(restoration.image.path()), " is still ",
+              cat("the job in ", quote(restore_context.image.path()), " is still ",
                   "running, and resuming it again would take its files back in time; wait for ",
                   "it or end all its processes, or resume in a copy of its directory with --here"),
           .code = EWOULDBLOCK};

@@ -5,7 +5,7 @@
 
 namespace cr {
 
-FoundJournal find_journal(const RestoreContext& restoration);
+FoundJournal find_journal(const RestoreContext& restore_context);
 
 // Maps the paths in an epoch's records to their present paths.
 Relocation relocation_of(const journal::Epoch& epoch, const JobContext& context);
@@ -13,6 +13,6 @@ Relocation relocation_of(const journal::Epoch& epoch, const JobContext& context)
 // Waits for an earlier run of the job that was just killed to exit. Fails if that run goes on and a
 // restart would change its files. Call find_journal() again afterwards, since the run may have
 // added to the journal.
-Status wait_for_earlier_run(const RestoreContext& restoration, const FoundJournal& journal);
+Status wait_for_earlier_run(const RestoreContext& restore_context, const FoundJournal& journal);
 
 }  // namespace cr

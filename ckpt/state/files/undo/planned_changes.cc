@@ -83,12 +83,13 @@ Vector<String> find_paths_without_old_data(const EpochFiles& files) {
 
 }  // namespace
 
-Vector<PlannedChange> plan_changes(const RestoreContext& restoration, const FoundJournal& journal) {
+Vector<PlannedChange> plan_changes(const RestoreContext& restore_context,
+                                   const FoundJournal& journal) {
   Plan plan;
   if (journal.epochs.empty()) return plan;
-  const WriterChecks writer_checks(restoration, journal);
+  const WriterChecks writer_checks(restore_context, journal);
   for (const Epoch& epoch : journal.epochs) {
-    const EpochFiles files(epoch, restoration, writer_checks);
+    const EpochFiles files(epoch, restore_context, writer_checks);
     const bool is_last = &epoch == &journal.epochs.back();
     for (const Offset offset : epoch.offsets()) {
       const RecordHead& head = epoch.head(offset);
@@ -119,18 +120,18 @@ Text action_name(PlannedChange::Action action) {
   return kNames[action];
 }
 
-Status check_undo(const RestoreContext& restoration, const FoundJournal& journal) {
-  if (restoration.context.settings.allow.files) return {};
+Status check_undo(const RestoreContext& restore_context, const FoundJournal& journal) {
+  if (restore_context.context.settings.allow.files) return {};
   if (!journal.refusal.empty()) {
     return failure(journal.refusal, ", so the job's files cannot all go back in time; start over ",
                    "with --fresh, or resume with the files as they are with --allow files");
   }
   if (journal.epochs.empty()) return {};
-  const WriterChecks writer_checks(restoration, journal);
-  const Vector<String> in_image = paths_in_image(restoration);
+  const WriterChecks writer_checks(restore_context, journal);
+  const Vector<String> in_image = paths_in_image(restore_context);
   for (const Epoch& epoch : journal.epochs) {
     for (const String& path :
-         find_paths_without_old_data(EpochFiles(epoch, restoration, writer_checks))) {
+         find_paths_without_old_data(EpochFiles(epoch, restore_context, writer_checks))) {
       // Losses of temporary files are expected, since the links that keep them stay on the old
       // node.
       if (writer_checks.is_excluded(path) || writer_checks.is_temporary(path) ||

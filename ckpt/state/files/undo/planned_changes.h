@@ -22,11 +22,12 @@ struct PlannedChange {
 };
 
 // Returns the changes in the order in which the job made them, once for each path and action.
-Vector<PlannedChange> plan_changes(const RestoreContext& restoration, const FoundJournal& journal);
+Vector<PlannedChange> plan_changes(const RestoreContext& restore_context,
+                                   const FoundJournal& journal);
 
 Text action_name(PlannedChange::Action action);
 
 // Refuses the restart if the journal shows a change that cannot be undone.
-Status check_undo(const RestoreContext& restoration, const FoundJournal& journal);
+Status check_undo(const RestoreContext& restore_context, const FoundJournal& journal);
 
 }  // namespace cr

@@ -23,8 +23,8 @@ Status record_progress(Undo& undo, Epoch& epoch, Offset undone_from) {
   return epoch.mark_undone_from(undone_from);
 }
 
-Status undo_epoch(Undo& undo, const RestoreContext& restoration, Epoch& epoch) {
-  const EpochFiles files(epoch, restoration, undo.writer_checks);
+Status undo_epoch(Undo& undo, const RestoreContext& restore_context, Epoch& epoch) {
+  const EpochFiles files(epoch, restore_context, undo.writer_checks);
   const std::span<const Offset> offsets = epoch.offsets();
   bool has_changes = false;
   for (auto offset = offsets.rbegin(); offset != offsets.rend(); ++offset) {
@@ -62,10 +62,10 @@ void Undo::leave(const String& path, Text reason) {
                         " stays as it is, and does not go back in time with the job: ", reason));
 }
 
-Status undo_epochs(Undo& undo, const RestoreContext& restoration, std::span<Epoch> epochs) {
+Status undo_epochs(Undo& undo, const RestoreContext& restore_context, std::span<Epoch> epochs) {
   if (!epochs.empty()) CR_TRY(undo.inodes.load(epochs));
   for (size_t index = epochs.size(); index-- > 0;) {
-    CR_TRY(undo_epoch(undo, restoration, epochs[index]));
+    CR_TRY(undo_epoch(undo, restore_context, epochs[index]));
     if (index == 0) break;
     Epoch& earlier = epochs[index - 1];
     CR_TRY(earlier.set_header_flags(earlier.header().flags & ~kHasSuccessor));

@@ -35,6 +35,7 @@ Status undo_contents(Undo& undo, const EpochFiles& files, journal::Epoch& epoch,
                      const journal::FileRecord& file);
 
 // Undoes all epochs. Afterwards only the first epoch exists, and it has nothing left to undo.
-Status undo_epochs(Undo& undo, const RestoreContext& restoration, std::span<journal::Epoch> epochs);
+Status undo_epochs(Undo& undo, const RestoreContext& restore_context,
+                   std::span<journal::Epoch> epochs);
 
 }  // namespace cr

@@ -28,9 +28,9 @@ bool refuses_lease(const String& path) {
   return take_lease(file.get(), F_RDLCK) == -EAGAIN;
 }
 
-Vector<String> own_temporary_directories(const RestoreContext& restoration) {
-  Vector<String> directories = saved_files_of(restoration.snapshot).temporary_directories;
-  for (String& directory : directories) directory = restoration.relocate(directory);
+Vector<String> own_temporary_directories(const RestoreContext& restore_context) {
+  Vector<String> directories = saved_files_of(restore_context.snapshot).temporary_directories;
+  for (String& directory : directories) directory = restore_context.relocate(directory);
   return directories;
 }
 
@@ -45,52 +45,55 @@ long take_lease(int fd, int type) {
   return sys(SYS_fcntl, fd, F_SETLEASE, type);
 }
 
-WriterChecks::WriterChecks(const RestoreContext& restoration, const FoundJournal& journal)
-    : restoration_(restoration),
-      ownership_at_checkpoint_(restoration.context, restoration.snapshot.context.settings.own,
-                               restoration.image.path()),
-      ownership_(restoration.context, restoration.context.settings.own, restoration.image.path()),
-      temporary_(restoration.context, own_temporary_directories(restoration)),
+WriterChecks::WriterChecks(const RestoreContext& restore_context, const FoundJournal& journal)
+    : restore_context_(restore_context),
+      ownership_at_checkpoint_(restore_context.context,
+                               restore_context.snapshot.context.settings.own,
+                               restore_context.image.path()),
+      ownership_(restore_context.context, restore_context.context.settings.own,
+                 restore_context.image.path()),
+      temporary_(restore_context.context, own_temporary_directories(restore_context)),
       journal_(journal) {}
 
 bool WriterChecks::is_excluded(const String& path) const {
   if (ownership_.excludes(path)) return true;
   const Result<FileStatus> status = status_of(path, AT_SYMLINK_NOFOLLOW);
-  return status.ok() &&
-         std::ranges::any_of(restoration_.context.inherited.files, [&](const InheritedFile& file) {
-           return (file.number == 1 || file.number == 2) && same_inode(file, *status);
-         });
+  return status.ok() && std::ranges::any_of(restore_context_.context.inherited.files,
+                                            [&](const InheritedFile& file) {
+                                              return (file.number == 1 || file.number == 2) &&
+                                                     same_inode(file, *status);
+                                            });
 }
 
 bool WriterChecks::is_claimed(Text path) const {
   if (!ownership_.names(path) || !ownership_.names_exactly(path)) return false;
   return !ownership_at_checkpoint_.names_exactly(path) ||
-         (!journal_.knows_all_changes() && !restoration_.context.is_foreign_directory);
+         (!journal_.knows_all_changes() && !restore_context_.context.is_foreign_directory);
 }
 
 bool WriterChecks::has_mark_of_this_job(const String& path, const FileStatus& found) const {
   const uint64_t job = read_writer_mark(-1, path.c_str(), found.st_ino).job;
-  return job != 0 && job == restoration_.context.origin.id;
+  return job != 0 && job == restore_context_.context.origin.id;
 }
 
 bool WriterChecks::has_mark_of_another_job(const String& path, const FileStatus& found) const {
   // A job without a journal sets no writer mark, so any mark on the file may be from long ago.
-  if (restoration_.snapshot.context.journal.empty()) return false;
+  if (restore_context_.snapshot.context.journal.empty()) return false;
   return read_writer_mark(-1, path.c_str(), found.st_ino)
-      .is_of_another(restoration_.context.origin.id);
+      .is_of_another(restore_context_.context.origin.id);
 }
 
 bool WriterChecks::has_mark_of_later_run(const String& path, const FileStatus& found) const {
   const WriterMark mark = read_writer_mark(-1, path.c_str(), found.st_ino);
-  return mark.job == restoration_.context.origin.id &&
-         mark.run > restoration_.snapshot.context.restart_count;
+  return mark.job == restore_context_.context.origin.id &&
+         mark.run > restore_context_.snapshot.context.restart_count;
 }
 
 bool WriterChecks::is_open_for_writing_elsewhere(const String& path,
                                                  const FileStatus& found) const {
   // If the job is still running, the process that has the file open is most likely the job itself.
   if (!journal_.epoch_in_use.empty()) return false;
-  if (!S_ISREG(found.st_mode) || is_inherited(restoration_.context, found)) return false;
+  if (!S_ISREG(found.st_mode) || is_inherited(restore_context_.context, found)) return false;
   while (refuses_lease(path)) {
     if (deadline_ == 0) deadline_ = monotonic_now() + kWaitForClose;
     if (monotonic_now() >= deadline_) return true;
@@ -99,11 +102,11 @@ bool WriterChecks::is_open_for_writing_elsewhere(const String& path,
   return false;
 }
 
-EpochFiles::EpochFiles(const Epoch& epoch, const RestoreContext& restoration,
+EpochFiles::EpochFiles(const Epoch& epoch, const RestoreContext& restore_context,
                        const WriterChecks& writer_checks)
     : epoch_(epoch),
       writer_checks_(writer_checks),
-      relocation_(relocation_of(epoch, restoration.context)),
+      relocation_(relocation_of(epoch, restore_context.context)),
       is_from_this_boot_(epoch.is_from_this_boot()),
       new_files_(epoch.all_including_undone<FileRecord>()),
       blocks_(epoch.all_including_undone<BlocksRecord>()) {

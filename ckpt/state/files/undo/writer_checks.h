@@ -16,7 +16,7 @@ long take_lease(int fd, int type);
 // The checks that do not depend on an epoch. Both the journal's undo and Rollback use them.
 class WriterChecks {
  public:
-  WriterChecks(const RestoreContext& restoration, const FoundJournal& journal);
+  WriterChecks(const RestoreContext& restore_context, const FoundJournal& journal);
 
   const Ownership& ownership() const { return ownership_; }
   // Whether a restart must never touch the path: --shared covers it, it is a file of ckpt's, or it
@@ -35,7 +35,7 @@ class WriterChecks {
   bool is_open_for_writing_elsewhere(const String& path, const FileStatus& found) const;
 
  private:
-  const RestoreContext& restoration_;
+  const RestoreContext& restore_context_;
   Ownership ownership_at_checkpoint_;  // Uses the --own patterns of the checkpoint.
   Ownership ownership_;                // Uses the --own patterns of the restart.
   TemporaryDirectories temporary_;
@@ -46,7 +46,7 @@ class WriterChecks {
 // Compares the records of one epoch with the files that are on disk now.
 class EpochFiles {
  public:
-  EpochFiles(const journal::Epoch& epoch, const RestoreContext& restoration,
+  EpochFiles(const journal::Epoch& epoch, const RestoreContext& restore_context,
              const WriterChecks& writer_checks);
 
   const journal::Epoch& epoch() const { return epoch_; }

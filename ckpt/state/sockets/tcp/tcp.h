@@ -62,7 +62,7 @@ struct TcpSockets {
 
   static bool claims(const LiveFile& file) { return is_ip(file, SOCK_STREAM, IPPROTO_TCP); }
   static Result<Record> capture(CaptureContext& capture, std::span<const LiveFile> files);
-  static Status check(const Record& record, const RestoreContext& restoration);
+  static Status check(const Record& record, const RestoreContext& restore_context);
   static Status restore(const Record& record, ReopenedFiles& reopened);
 };
 

@@ -104,8 +104,8 @@ Result<std::pair<Fd, Fd>> make_pair(const TcpSocket& server, const TcpSocket& cl
 
 class TcpRestorer {
  public:
-  TcpRestorer(const Vector<TcpSocket>& sockets, const RestoreContext& restoration)
-      : sockets_(sockets), restoration_(restoration), fds_(sockets.size()) {}
+  TcpRestorer(const Vector<TcpSocket>& sockets, const RestoreContext& restore_context)
+      : sockets_(sockets), restore_context_(restore_context), fds_(sockets.size()) {}
 
   Result<Vector<Fd>> run() {
     clear_ports();
@@ -145,7 +145,7 @@ class TcpRestorer {
   }
 
   Status resend(const TcpSocket& socket, int sender, int receiver) const {
-    CR_ASSIGN(const Bytes bytes, load_bytes(restoration_, socket.data));
+    CR_ASSIGN(const Bytes bytes, load_bytes(restore_context_, socket.data));
     if (refill(sender, receiver, bytes)) return {};
     return wrong_host("this host's TCP buffers cannot hold the job's ", human_size(bytes.size()),
                       " in flight; raise net.core.wmem_max");
@@ -243,7 +243,7 @@ class TcpRestorer {
   }
 
   const Vector<TcpSocket>& sockets_;
-  const RestoreContext& restoration_;
+  const RestoreContext& restore_context_;
   Vector<Fd> fds_;
 };
 
@@ -269,7 +269,7 @@ void report_new_ports(const Vector<TcpSocket>& sockets, const Vector<Fd>& fds) {
 
 }  // namespace
 
-Status TcpSockets::check(const Record& record, const RestoreContext& /*restoration*/) {
+Status TcpSockets::check(const Record& record, const RestoreContext& /*restore_context*/) {
   TcpTable table;
   for (const TcpSocket& socket : record.items) {
     if (socket.peer >= record.items.size() ||
@@ -284,7 +284,7 @@ Status TcpSockets::check(const Record& record, const RestoreContext& /*restorati
 }
 
 Status TcpSockets::restore(const Record& record, ReopenedFiles& reopened) {
-  CR_ASSIGN(Vector<Fd> fds, TcpRestorer(record.items, reopened.restoration).run());
+  CR_ASSIGN(Vector<Fd> fds, TcpRestorer(record.items, reopened.restore_context).run());
   report_new_ports(record.items, fds);
   for (size_t i = 0; i < fds.size(); i++) {
     const TcpSocket& socket = record.items[i];

@@ -62,7 +62,7 @@ struct UnixSockets {
 
   static bool claims(const LiveFile& file) { return family_of(file) == AF_UNIX; }
   static Result<Record> capture(CaptureContext& capture, std::span<const LiveFile> files);
-  static Status check(const Record& record, const RestoreContext& restoration);
+  static Status check(const Record& record, const RestoreContext& restore_context);
   static Status restore(const Record& record, ReopenedFiles& reopened);
 };
 

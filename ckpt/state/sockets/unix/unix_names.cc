@@ -12,13 +12,13 @@ void make_private_directories(Text path) {
 
 }  // namespace
 
-UnixName::UnixName(const UnixSocket& socket, const RestoreContext& restoration)
+UnixName::UnixName(const UnixSocket& socket, const RestoreContext& restore_context)
     : name_(socket.name), mode_(socket.mode & 0777), type_(socket.type) {
   if (!socket.has_path()) return;
   if (name_.starts_with('/')) {
-    name_ = path_ = restoration.relocate(name_);
+    name_ = path_ = restore_context.relocate(name_);
   } else {
-    directory_ = restoration.relocate(socket.directory);
+    directory_ = restore_context.relocate(socket.directory);
     path_ = cat(directory_, "/", name_);
   }
 }

@@ -8,7 +8,7 @@ namespace cr {
 
 class UnixName {
  public:
-  UnixName(const UnixSocket& socket, const RestoreContext& restoration);
+  UnixName(const UnixSocket& socket, const RestoreContext& restore_context);
 
   // Fails if a live socket or another type of file has the name.
   Status check_free() const;

@@ -33,7 +33,7 @@ class UnixRestorer {
   UnixRestorer(const Vector<UnixSocket>& sockets, const ReopenedFiles& reopened)
       : sockets_(sockets),
         reopened_(reopened),
-        restoration_(reopened.restoration),
+        restore_context_(reopened.restore_context),
         fds_(sockets.size()),
         temporary_peers_(sockets.size()) {}
 
@@ -54,7 +54,7 @@ class UnixRestorer {
   }
 
  private:
-  UnixName name_of(size_t i) const { return {sockets_[i], restoration_}; }
+  UnixName name_of(size_t i) const { return {sockets_[i], restore_context_}; }
 
   bool is_mutual(size_t i) const {
     const UnixSocket& socket = sockets_[i];
@@ -179,7 +179,7 @@ class UnixRestorer {
 
   // Loads a queue's packets, with a duplicate of each descriptor that was in flight.
   Result<Packets> load(const SavedQueue& queue) const {
-    CR_ASSIGN(Packets packets, load_packets(restoration_, queue));
+    CR_ASSIGN(Packets packets, load_packets(restore_context_, queue));
     for (Packet& packet : packets) {
       for (const OpenFileId id : packet.files) {
         const auto socket = std::ranges::find(sockets_, id, &UnixSocket::file);
@@ -256,7 +256,7 @@ class UnixRestorer {
 
   const Vector<UnixSocket>& sockets_;
   const ReopenedFiles& reopened_;
-  const RestoreContext& restoration_;
+  const RestoreContext& restore_context_;
   Vector<Fd> fds_;
   Vector<Fd> temporary_peers_;  // Temporary sockets that act as the peers that are gone.
   Bytes refilled_ = Bytes(sockets_.size());
@@ -264,13 +264,13 @@ class UnixRestorer {
 
 }  // namespace
 
-Status UnixSockets::check(const Record& record, const RestoreContext& restoration) {
+Status UnixSockets::check(const Record& record, const RestoreContext& restore_context) {
   for (const UnixSocket& socket : record.items) {
     if (socket.peer >= record.items.size()) {
       return failure("the image is damaged: a Unix socket has no peer");
     }
     if (is_bound_to_name(socket) && (socket.has_file || !socket.has_path())) {
-      CR_TRY(UnixName(socket, restoration).check_free());
+      CR_TRY(UnixName(socket, restore_context).check_free());
     }
   }
   return {};
