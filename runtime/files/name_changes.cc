@@ -213,6 +213,20 @@ long create_name(PathArgument name, FileCall call) {
   return result;
 }
 
+long add_hard_link(int from_directory, const char* from, int at_flags, PathArgument name,
+                   FileCall call) {
+  if (journal_tag == 0) return call();
+  const JournalScope scope;
+  PathArgument file = path_with_flags(from_directory, from, at_flags);
+  file.follows_link = (at_flags & AT_SYMLINK_FOLLOW) != 0;
+  // The file's record must have its old path. The new name may be gone again by the time that the
+  // undo reaches the record.
+  FileStatus status{};
+  if (scope.log.valid() && from != nullptr && file.get_status(status) == 0)
+    record_file(scope, file, status);
+  return create_name(name, call);
+}
+
 long remove_name(PathArgument name, FileCall call) {
   if (journal_tag == 0) return call();
   const JournalScope scope;

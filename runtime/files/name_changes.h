@@ -9,8 +9,11 @@ namespace cr {
 
 using FileCall = FunctionRef<long()>;
 
-// For mkdir(), symlink(), link(), mknod() and bind(), which fail if the path exists.
+// For mkdir(), symlink(), mknod() and bind(), which fail if the path exists.
 long create_name(PathArgument name, FileCall call);
+// For link(). `at_flags` are those of linkat().
+long add_hard_link(int from_directory, const char* from, int at_flags, PathArgument name,
+                   FileCall call);
 long remove_name(PathArgument name, FileCall call);
 long rename_name(PathArgument from, PathArgument to, unsigned flags, FileCall call);
 

@@ -75,12 +75,15 @@ CR_WRAPPER int symlinkat(const char* target, int directory, const char* path) {
 }
 
 CR_WRAPPER int link(const char* from, const char* path) {
-  return creating(AT_FDCWD, path, CR_NEXT(link), from, path);
+  return static_cast<int>(add_hard_link(AT_FDCWD, from, 0, {AT_FDCWD, path},
+                                        [&] { return CR_NEXT(link)(from, path); }));
 }
 
 CR_WRAPPER int linkat(int from_directory, const char* from, int directory, const char* path,
                       int flags) {
-  return creating(directory, path, CR_NEXT(linkat), from_directory, from, directory, path, flags);
+  return static_cast<int>(add_hard_link(from_directory, from, flags, {directory, path}, [&] {
+    return CR_NEXT(linkat)(from_directory, from, directory, path, flags);
+  }));
 }
 
 CR_WRAPPER int bind(int fd, const sockaddr* address, socklen_t size) {

@@ -61,7 +61,7 @@ std::optional<long> record(const SystemCall& call, FileCall make) {
     case SYS_symlinkat:
       return create_name(path(1), make);
     case SYS_linkat:
-      return create_name(path(2), make);
+      return add_hard_link(first.directory, first.path, call.integer(4), path(2), make);
     case SYS_unlinkat:
       return remove_name(first, make);
     case SYS_renameat2:

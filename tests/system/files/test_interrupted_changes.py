@@ -51,6 +51,7 @@ HISTORIES = {
     "directory": ("mkdir a c; echo x >a/x", "chmod 700 a; mv a b; mv b c; rm -r c"),
     "directory made again": ("mkdir -m 750 a", "rmdir a; mkdir -m 700 a"),
     "rewritten after a rename": ("echo old >a", "echo x >>a; mv a b; echo new text >b"),
+    "written through a new link": ("echo old >a", "ln a b; echo new >b; rm b"),
     "failed rename": ("echo x >a; mkdir -p b/b c", "rm a; mv -T c b || :; echo y >a"),
 }
 
@@ -109,8 +110,9 @@ def test_a_deleted_file_comes_back_after_a_save_that_has_failed(box):
     job = GatedJob.shell(box, script).start().reach(1).save()
     before = tree_of(box.dir)
     job.open(1).reach(2)
-    # The save begins a new epoch, and then fails to sync.
-    inject = ["--trace=fdatasync,fsync", "--inject=fdatasync,fsync:error=EIO"]
+    # The save begins a new epoch, and then fails to give the image its name.
+    renames = "rename,renameat,renameat2"
+    inject = [f"--trace={renames}", f"--inject={renames}:error=EIO", "-P", box.dir / "job.ckpt"]
     tracer = box.start(require("strace"), "-f", *inject, "-p", job.leader())
     wait_until(lambda: "attached" in tracer.stderr_text, "strace", tracer)
     box.run("ckpt", "save", job.process.pid, status=REFUSED)
