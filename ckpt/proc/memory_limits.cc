@@ -11,7 +11,10 @@ namespace {
 // A process's task, kernel stack and upper page tables.
 constexpr uint64_t kKernelBytesPerProcess = 88 * kKiB;
 // What a checkpoint adds to that: the page tables of its stack and arena, a socket and open files.
-constexpr uint64_t kKernelBytesPerStoppedProcess = 44 * kKiB;
+constexpr uint64_t kKernelBytesPerStoppedProcess = 24 * kKiB;
+// The cached inodes of the files in /proc that a checkpoint reads. The kernel frees them only after
+// a delay, so it can kill a process before their memory is available.
+constexpr uint64_t kProcCachePerStoppedProcess = 36 * kKiB;
 constexpr uint64_t kKernelBytesPerMapping = 280;
 constexpr uint64_t kBytesPerPageTableByte = kPageSize / sizeof(uint64_t);
 
@@ -66,13 +69,15 @@ uint64_t MemoryGroup::used(JobSize size) const {
     return statistic(stat, cat(is_version_1_ ? "total_" : "", name));
   };
   const uint64_t pages = total(is_version_1_ ? "rss" : "anon") + total("shmem");
+  const uint64_t proc_cache = size.stopped_processes * kProcCachePerStoppedProcess;
   if (!is_version_1_) {
-    return pages + total("kernel_stack") + total("pagetables") + total("slab_unreclaimable");
+    return pages + total("kernel_stack") + total("pagetables") + total("slab_unreclaimable") +
+           std::min(total("slab_reclaimable"), proc_cache);
   }
   // Version 1 does not say how much of the kernel's memory is cache, which can be gigabytes. So its
   // figure counts only up to what a job of this size can need.
   const uint64_t most = size.processes * kKernelBytesPerProcess +
-                        size.stopped_processes * kKernelBytesPerStoppedProcess +
+                        size.stopped_processes * kKernelBytesPerStoppedProcess + proc_cache +
                         size.mappings * kKernelBytesPerMapping + pages / kBytesPerPageTableByte;
   return pages + std::min(read("memory.kmem.usage_in_bytes", 0), most);
 }

@@ -118,7 +118,7 @@ class Arena {
   FreeBlock* free_by_size_class_[64] = {};
 };
 
-constinit ProcessLocal<Arena> arenas;
+CR_OFTEN_WRITTEN constinit ProcessLocal<Arena> arenas;
 
 }  // namespace
 

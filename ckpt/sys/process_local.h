@@ -6,6 +6,11 @@
 #include "ckpt/base/range.h"
 #include "ckpt/sys/syscall.h"
 
+// Marks a variable that every process of a job writes to, so that it shares a page with the other
+// small variables. The linker sorts variables by alignment, and the compiler would give this one
+// the alignment of the large tables, most of whose pages are never written.
+#define CR_OFTEN_WRITTEN alignas(8)
+
 namespace cr {
 
 // The leader's process id while the leader has a saver. At other times this is 0 and there are no

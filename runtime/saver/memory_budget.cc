@@ -10,7 +10,7 @@ namespace {
 
 // Memory that a save leaves free, because the kernel needs some itself and its statistics lag
 // behind.
-constexpr uint64_t kMargin = kMiB;
+constexpr uint64_t kMargin = 512 * kKiB;
 constexpr uint64_t kAmpleRoom = 2 * kGiB;
 
 // A reservation is a read lock on a file of the control group: one byte of the range for each

@@ -52,7 +52,8 @@ Status PendingImage::lay_out_pending() {
     for (Range extent : content.source.extents) pending_bytes += extent.size();
   }
   content_bytes += pending_bytes;
-  const bool large = content_bytes > kMaxBytesInSmallBlocks || forced("large-blocks");
+  const bool large =
+      content_bytes > kMaxBytesInSmallBlocks || is_memory_short() || forced("large-blocks");
   const uint32_t block_size = large ? kLargeBlockSize : kSmallBlockSize;
 
   uint64_t total = blocks.size();

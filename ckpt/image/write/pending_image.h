@@ -63,6 +63,9 @@ struct PendingImage {
   uint64_t live_bytes() const;
   // Points duplicates at their stored bytes, and removes the blocks that are all zeros.
   void finish_tables();
+
+  // If so, the save uses large blocks, which need smaller tables, and writes small batches.
+  bool is_memory_short() const { return most_memory < 4 * kMiB; }
 };
 
 }  // namespace cr::storage

@@ -9,10 +9,6 @@ constexpr uint64_t kBlocksPerTask = 32;
 constexpr uint64_t kBatchSize = kBlocksPerTask * kSmallBlockSize;
 constexpr size_t kBatchWorkspace = kBatchSize + kLargeBlockSize + kDirectAlignment;
 
-// With less memory than this, a batch is written when a quarter of its buffer is full. The rest of
-// the buffer then takes no pages.
-constexpr uint64_t kMemoryForFullBatches = 8 * kMiB;
-
 // An image in the page cache speeds up a restart on the same host. But from this size on, filling
 // the cache can cost seconds of the scheduler's grace time, and takes much memory from the job.
 constexpr uint64_t kBytesNeverCached = 4 * kGiB;
@@ -57,8 +53,8 @@ WorkerError WorkerBatch::for_each_block(FunctionRef<WorkerError(uint32_t, size_t
 WorkerError WorkerBatch::add(Block& block) {
   blocks_[block_count_++] = &block;
   batch_size_ += block.stored_size;
-  const size_t full =
-      shared_.image.most_memory < kMemoryForFullBatches ? kBatchSize / 4 : kBatchSize;
+  // The part of the buffer that is never used takes no pages.
+  const size_t full = shared_.image.is_memory_short() ? kBatchSize / 4 : kBatchSize;
   return batch_size_ >= full || block_count_ == kMaxInBatch ? write_batch() : WorkerError{};
 }
 

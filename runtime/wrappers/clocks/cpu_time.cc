@@ -4,6 +4,7 @@
 #include <sys/times.h>
 
 #include "ckpt/sys/futex.h"
+#include "ckpt/sys/process_local.h"
 #include "runtime/core/wrapped_function.h"
 #include "runtime/wrappers/clocks/clock_jumps.h"
 #include "runtime/wrappers/ids/thread_ids.h"
@@ -32,10 +33,10 @@ struct ProcessClocks {
 };
 
 // Adding these offsets to the kernel's figures gives the times that the job sees.
-ProcessClocks process_offsets;
+CR_OFTEN_WRITTEN ProcessClocks process_offsets;
 CR_THREAD_LOCAL ThreadClockState thread_offsets;
 
-ProcessClocks process_at_stop;
+CR_OFTEN_WRITTEN ProcessClocks process_at_stop;
 
 // The CPU time that each child had used before the restart. The array has a mapping of its own, so
 // that it is part of later images.
