@@ -20,7 +20,7 @@ namespace {
 constexpr uint32_t kEpollKindId = 23;
 constexpr uint32_t kModeBits = EPOLLONESHOT | EPOLLET | EPOLLEXCLUSIVE | EPOLLWAKEUP;
 
-struct Watch {
+struct EpollWatch {
   int added_as = 0;
   uint32_t events = 0;
   uint64_t data = 0;
@@ -45,7 +45,7 @@ struct Watch {
 
 // One line of the set's fdinfo.
 struct FdinfoEntry {
-  Watch watch;
+  EpollWatch watch;
   uint64_t inode = 0;
   uint32_t ordinal = 0;  // The entry's position among those that were added under the same number.
   uint64_t device = 0;   // See kernel_device_number().
@@ -59,9 +59,9 @@ Vector<FdinfoEntry> parse_entries(Text info) {
     const auto number = number_after(line, "tfd:", 10);
     if (!number) continue;
     if (*number >= seen.size()) seen.resize(2 * *number + 1);
-    const Watch watch{static_cast<int>(*number),
-                      static_cast<uint32_t>(number_after(line, "events:", 16).value_or(0)),
-                      number_after(line, "data:", 16).value_or(0)};
+    const EpollWatch watch{static_cast<int>(*number),
+                           static_cast<uint32_t>(number_after(line, "events:", 16).value_or(0)),
+                           number_after(line, "data:", 16).value_or(0)};
     entries.push_back({watch, number_after(line, "ino:", 16).value_or(0), seen[*number]++,
                        number_after(line, "sdev:", 16).value_or(0)});
   }
@@ -84,10 +84,10 @@ bool is_target(const LiveDescriptor& candidate, int set, const FdinfoEntry& entr
 }
 
 // Finds a process that holds both the set and the entry's target, preferably under its old number.
-std::optional<Watch> locate(const CaptureContext& capture, const LiveFile& set,
-                            const FdinfoEntry& entry) {
+std::optional<EpollWatch> locate(const CaptureContext& capture, const LiveFile& set,
+                                 const FdinfoEntry& entry) {
   const auto held_as = [&](Holder holder, const LiveDescriptor& target) {
-    Watch watch = entry.watch;
+    EpollWatch watch = entry.watch;
     watch.pid = capture.snapshot.processes[holder.process].pid;
     watch.set = holder.number;
     watch.target = target.number;
@@ -110,7 +110,8 @@ std::optional<Watch> locate(const CaptureContext& capture, const LiveFile& set,
   return {};
 }
 
-long epoll_ctl_under_old_number(const Watch& watch, int operation, uint32_t events, uint64_t data) {
+long epoll_ctl_under_old_number(const EpollWatch& watch, int operation, uint32_t events,
+                                uint64_t data) {
   epoll_event event{events, {.u64 = data}};
   if (watch.target == watch.added_as) {
     return sys(SYS_epoll_ctl, watch.set, operation, watch.target, &event);
@@ -131,7 +132,7 @@ long epoll_ctl_under_old_number(const Watch& watch, int operation, uint32_t even
 }
 
 // `fills_alone` is true if the calling process adds all of the set's watches.
-Status add(const Watch& watch, bool fills_alone) {
+Status add(const EpollWatch& watch, bool fills_alone) {
   // A one-shot watch can be disarmed completely only by letting it fire. That is safe only if no
   // other process adds watches to the set, because those could fire too.
   const bool fire = watch.has_fired() && fills_alone;
@@ -151,7 +152,7 @@ Status add(const Watch& watch, bool fills_alone) {
 
 struct Epoll {
   OpenFileId file = kNoOpenFile;
-  Vector<Watch> watches;
+  Vector<EpollWatch> watches;
   // The number of watches whose target is not open in any process that holds the set.
   uint32_t dropped = 0;
 
@@ -186,12 +187,12 @@ struct Epoll {
   }
 
   Status finish(const Process& process) const {
-    const auto is_ours = [&](const Watch& watch) { return watch.pid == process.pid; };
+    const auto is_ours = [&](const EpollWatch& watch) { return watch.pid == process.pid; };
     const bool fills_alone = std::ranges::all_of(watches, is_ours);
     // Add the fired one-shot watches first. add() lets each fire again, and must not consume
     // another watch's event.
     for (const bool has_fired : {true, false}) {
-      for (const Watch& watch : watches) {
+      for (const EpollWatch& watch : watches) {
         if (is_ours(watch) && watch.has_fired() == has_fired) CR_TRY(add(watch, fills_alone));
       }
     }
