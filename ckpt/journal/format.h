@@ -152,6 +152,9 @@ enum FileFlag : uint32_t {
   // A restart has begun to roll the file back, and so has changed its modification time.
   kUndoing = 1 << 13,
   kInImage = 1 << 14,  // The image restores the file's data, so the journal does not.
+  // The job has renamed the file to a path that --shared matches, and the file stays there. So the
+  // undo gives the old name a copy.
+  kMovedToShared = 1 << 15,
 };
 
 // The original state of a file or directory that the job has changed. The text is its original
@@ -191,6 +194,14 @@ struct FileRecord {
   }
 };
 
+enum class NameState : uint32_t {
+  kOpen = 0,
+  kUsedByOthers = 1,  // A process outside the job has used the name since.
+  // The name is still its old directory's. Changes inside that directory must be undone after a
+  // later change to the name, and so must come before it in the log.
+  kCallFailed = 2,
+};
+
 // A name that the job has created, replaced or removed. The text is its path. If the name was a
 // symbolic link, a null and the link's target follow.
 struct NameRecord {
@@ -205,9 +216,8 @@ struct NameRecord {
   std::atomic<Offset> after = 0;
   // The number of calls in progress that may have changed the name.
   std::atomic<uint32_t> calls_open = 0;
-  // A process outside the job has used the name since, so the job's next change to the name gets a
-  // new record.
-  std::atomic<uint32_t> is_closed = 0;
+  // Once the record is not open, the job's next change to the name gets a new record.
+  std::atomic<NameState> state = NameState::kOpen;
 
   Text path() const { return head.text().data(); }
   Text link_target() const {

@@ -20,6 +20,14 @@ constexpr int64_t kFileClockLag = 20 * kMillisecond;  // File dates come from a 
 
 String resolved(const String& path) { return real_path(absolute_path(path).value_or(path)); }
 
+// Whether the restart takes the file back, under any of its names, or a symbolic link to it.
+bool is_undone(const String& path, const FoundJournal& journal) {
+  const String absolute = absolute_path(path).value_or(path);
+  const String link = join_path(real_path(String(directory_name(absolute))), base_name(absolute));
+  return journal.undoes(resolved(path)) || journal.undoes(link) || journal.undoes(absolute) ||
+         std::ranges::binary_search(journal.undone_inodes, status_of(path).value_or({}).st_ino);
+}
+
 // Returns nothing unless `path` is a readable regular file. Paths under /proc, /sys and /dev/fd do
 // not count, because their content does not last.
 std::optional<Input> fingerprint(const String& path) {
@@ -123,7 +131,7 @@ Status check_inputs(RestoreContext& restore_context) {
       input.path = was_path ? name : find_program(name).value_or(input.path);
     }
     // The job has changed this input since the checkpoint, and the restart will undo that change.
-    if (restore_context.journal.undoes(resolved(input.path))) {
+    if (is_undone(input.path, restore_context.journal)) {
       kept.push_back(input);
       continue;
     }

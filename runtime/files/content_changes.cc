@@ -64,14 +64,16 @@ int find_write_error(int fd) {
 
 bool has_other_writer(const JournalScope& scope, const FileRecord& record, PathArgument file,
                       const FileStatus& status) {
-  if (!record.is_new() && !record.has(kWritten)) return false;
+  // The job has not written to such a file, but someone may have since its record was made.
+  const bool is_unwritten = !record.is_new() && !record.has(kWritten);
+  if (is_unwritten && !S_ISREG(status.st_mode)) return false;
+  if (is_unwritten && static_cast<uint64_t>(status.st_size) != record.facts.size) return true;
   if (!shows_other_writer(record, status, {})) return false;
-  // On a remote file system the server's clock sets the dates, so they get a wider margin.
   struct statfs disk {};
   file.path != nullptr ? sys(SYS_statfs, path_for_other_thread(file, scope.buffers().spare), &disk)
                        : sys(SYS_fstatfs, file.directory, &disk);
   return is_local_file_system(disk.f_type) ||
-         shows_other_writer(record, status, {kRemoteDateMargin});
+         (!is_unwritten && shows_other_writer(record, status, {kRemoteDateMargin}));
 }
 
 FileRecord* record_file(const JournalScope& scope, PathArgument file, const FileStatus& status) {

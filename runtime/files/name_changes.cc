@@ -84,11 +84,39 @@ void separate_others_work(const JournalScope& scope, const FileStatus& old_file)
     // While a call on this path is in progress, the file may be one that the job has just created.
     log.add_file(old_file, path.text(), kHasOtherWriter);
   }
-  if (name != nullptr) name->is_closed = 1;
+  if (name != nullptr) name->state = NameState::kUsedByOthers;
 }
 
 void mark_name_unused(const JournalScope& scope, Text path) {
   if (NameRecord* name = scope.log.find_name(path)) name->after = 0;
+}
+
+// The undo leaves an excluded path alone. So a rename from one counts as the creation of its
+// target, whose path is in the scope's first buffer.
+long rename_from_excluded(const JournalScope& scope, PathArgument to, const FileStatus* replaced,
+                          FileCall call) {
+  NameChange change(scope, replaced);
+  const long result = call();
+  if (result < 0) {
+    change.fail(scope);
+    return result;
+  }
+  change.succeed_in_creating(scope, to);
+  forget_all_descriptors();  // Those of the file were cached as needing no record.
+  return result;
+}
+
+// A rename to an excluded path counts as the removal of its source, whose path is in the scope's
+// second buffer.
+long rename_to_excluded(const JournalScope& scope, const FileStatus& source, FileCall call) {
+  scope.buffers().first.shorten(0).add(scope.buffers().second.text());
+  NameChange change(scope, &source);
+  FileRecord* const moved = scope.log.find_file(source);
+  if (moved != nullptr && !moved->is_new()) moved->flags |= kMovedToShared;
+  const long result = call();
+  if (result < 0 && moved != nullptr) moved->flags &= ~kMovedToShared;
+  result < 0 ? change.fail(scope) : change.succeed(scope, nullptr);
+  return result;
 }
 
 }  // namespace
@@ -138,6 +166,9 @@ void NameChange::fail(const JournalScope& scope) {
       sys(SYS_newfstatat, AT_FDCWD, name_->path().data(), &status, AT_SYMLINK_NOFOLLOW) == 0 &&
       status.st_ino == old_file_->facts.inode)
     run_with_empty_descriptor_table([&] { drop_link(scope.log, *old_file_); });
+  if (old_file_ != nullptr && S_ISDIR(old_file_->facts.mode) &&
+      scope.log.offset_of(*name_) >= log_end_)
+    name_->state = NameState::kCallFailed;
   name_->calls_open--;
 }
 
@@ -271,9 +302,19 @@ long rename_name(PathArgument from, PathArgument to, unsigned flags, FileCall ca
   PathBuffers& paths = scope.buffers();
   if (!find_real_path(scope, from, paths.second) || !find_real_path(scope, to, paths.first))
     return call_unrecorded(scope, from, call);
-  if (scope.is_excluded(paths.first.text()) || scope.is_excluded(paths.second.text()) ||
-      is_ignored(scope, source) || (found == 0 && is_ignored(scope, target)))
+  const bool is_source_excluded = scope.is_excluded(paths.second.text());
+  const bool is_target_excluded = scope.is_excluded(paths.first.text());
+  if ((is_source_excluded && is_target_excluded) || is_ignored(scope, source) ||
+      (found == 0 && is_ignored(scope, target)))
     return call();
+  if (is_source_excluded || is_target_excluded) {
+    if (exchanges || S_ISDIR(source.st_mode))
+      return call_unrecorded(
+          scope, {AT_FDCWD, (is_source_excluded ? paths.first : paths.second).c_str()}, call);
+    return is_source_excluded
+               ? rename_from_excluded(scope, to, found == 0 ? &target : nullptr, call)
+               : rename_to_excluded(scope, source, call);
+  }
 
   FileRecord* moved = record_named_file(scope, source, paths.second.text());
   if (exchanges)

@@ -131,7 +131,7 @@ struct Paths {
         continue;
       const Result<Fd> found = open_again(saved, file->flags, restore_context);
       if (found.ok()) continue;
-      if (found.error().code == ENOENT &&
+      if ((found.error().code == ENOENT || found.error().code == ENOTDIR) &&
           will_be_recreated(restore_context.relocate(saved.path), restore_context))
         continue;
       return failure(found.error().message,

@@ -269,7 +269,7 @@ struct Pipes {
       CR_TRY(check_saved_path(pipe.path));
       const String path = restore_context.relocate(pipe.path);
       const Result<FileStatus> status = status_of(path);
-      if (status.ok() && !S_ISFIFO(status->st_mode)) {
+      if (status.ok() && !S_ISFIFO(status->st_mode) && !restore_context.journal.undoes(path)) {
         return failure(quote(path), " was a FIFO and is something else now; move it away");
       }
     }

@@ -52,6 +52,7 @@ HISTORIES = {
     "directory made again": ("mkdir -m 750 a", "rmdir a; mkdir -m 700 a"),
     "rewritten after a rename": ("echo old >a", "echo x >>a; mv a b; echo new text >b"),
     "written through a new link": ("echo old >a", "ln a b; echo new >b; rm b"),
+    "symbolic link to directory": ("mkdir v; echo x >v/y; ln -s v a", "rm a; cp -al v a"),
     "failed rename": ("echo x >a; mkdir -p b/b c", "rm a; mv -T c b || :; echo y >a"),
 }
 

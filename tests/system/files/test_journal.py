@@ -12,6 +12,7 @@ MIB = 1 << 20
 SET_UP = """
 echo one >file; echo two >other; mkdir -p tree/inner empty; echo three >tree/inner/leaf
 ln -s file link; ln other twin; mkfifo fifo; chmod 640 file; seq 40000 >long
+touch -d "+2 hours" tree/inner/leaf
 """
 CHANGES = {
     "create": "echo new >new; : >blank; mkdir -p a/b; echo c >a/b/c; ln -s x y; mkfifo z",
@@ -30,6 +31,9 @@ CHANGES = {
     "attributes": "chmod 400 file; touch -d 2001-01-01 other; echo x >tree/x; chmod 500 tree",
     "copy": "cp -a tree copy; cp long file; tar cf all.tar tree; rm -r tree; tar xf all.tar",
     "link_with_two_names": "ln -s absent one; ln -P one two; rm one; mv two three",
+    "read_only_tree": "mv tree empty/moved; chmod -R a-w empty/moved",
+    "dated_ahead": "mv tree moved",
+    "failed_rmdir": "rmdir tree/inner || rm -r tree/inner; echo x >tree/inner",
     "dangling_link": "ln -s absent pointer; echo x >pointer",
     "open_and_deleted": "exec 3<>long; rm long; echo scribble >&3",
 }

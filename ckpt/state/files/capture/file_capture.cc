@@ -164,7 +164,10 @@ class FileCapture {
     CR_ASSIGN(saved.fingerprint, choose_fingerprint(*file, saved));
     saved.fingerprint.born = birth_time(saved.path);
     if (saved.written) CR_TRY(sync_later(*file));
-    if (saved.written && uses[0].file != nullptr && uses[0].file->link != saved.path)
+    const auto has_other_path = [&](const FileUse& use) {
+      return use.file != nullptr && use.file->link != saved.path;
+    };
+    if (saved.written && std::ranges::any_of(uses, has_other_path))
       capture_.known_files.push_back({file->status, saved.path});
     const bool in_shared_memory = directory_name(saved.path) == kSharedMemoryDirectory;
     const bool own = saved.role == FileRole::kOwn;

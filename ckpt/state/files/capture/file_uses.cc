@@ -97,7 +97,11 @@ Result<FileUse> use_by_mapping(const Process& process, Mapping& mapping,
   if (mapping.deleted) {
     use.status.st_dev = mapping.device;
     use.status.st_ino = mapping.inode;
-    if (directory_name(use.path) == kSharedMemoryDirectory) hard_links.find(use);
+    // The kernel shows memfds and shared anonymous memory as deleted files in / and /dev.
+    const Text directory = directory_name(use.path);
+    if (directory == kSharedMemoryDirectory ||
+        (use.may_write() && use.path.starts_with('/') && directory != "/" && directory != "/dev"))
+      hard_links.find(use);
     return use;
   }
   CR_ASSIGN(use.status, status_of(mapping.name));

@@ -3,6 +3,7 @@
 #include "ckpt/base/sort_unique.h"
 #include "ckpt/journal/directory.h"
 #include "ckpt/state/files/undo/databases.h"
+#include "ckpt/state/paths/path_utils.h"
 
 namespace cr {
 
@@ -27,9 +28,16 @@ Status undo_epoch(Undo& undo, const RestoreContext& restore_context, Epoch& epoc
   const EpochFiles files(epoch, restore_context, undo.writer_checks);
   const std::span<const Offset> offsets = epoch.offsets();
   bool has_changes = false;
+  Vector<Text> directories;  // Those of the names that have been undone.
   for (auto offset = offsets.rbegin(); offset != offsets.rend(); ++offset) {
     const RecordHead& head = epoch.head(*offset);
     if (const auto* name = record_as<NameRecord>(head)) {
+      const auto is_below = [&](Text directory) { return is_within(directory, name->path()); };
+      // Once a symbolic link is back, the later paths below its name lead to other files.
+      if (!name->link_target().empty() && std::ranges::any_of(directories, is_below))
+        CR_TRY(record_progress(undo, epoch, *offset + head.size()));
+      if (directories.empty() || directories.back() != directory_name(name->path()))
+        directories.push_back(directory_name(name->path()));
       has_changes = true;
       CR_TRY(undo_name(undo, files, *name));
     } else if (const auto* file = record_as<FileRecord>(head)) {

@@ -40,12 +40,30 @@ class WritableParent {
   std::optional<mode_t> mode_;
 };
 
+// A directory can move to another parent only if it is writable, because its ".." changes.
+long rename_despite_modes(const String& source, const String& target, unsigned flags) {
+  const auto make_writable = [](const String& path) -> std::optional<mode_t> {
+    const mode_t mode = status_of_link(path).value_or({}).st_mode;
+    if (!S_ISDIR(mode) || (mode & S_IWUSR) != 0) return std::nullopt;
+    sys(SYS_fchmodat, AT_FDCWD, path.c_str(), (mode & ALLPERMS) | S_IWUSR);
+    return mode & ALLPERMS;
+  };
+  std::optional<mode_t> source_mode = make_writable(source);
+  std::optional<mode_t> target_mode = make_writable(target);
+  const long result = sys(SYS_renameat2, AT_FDCWD, source.c_str(), AT_FDCWD, target.c_str(), flags);
+  if (result == 0) std::swap(source_mode, target_mode);
+  if (source_mode) sys(SYS_fchmodat, AT_FDCWD, source.c_str(), *source_mode);
+  if (target_mode) sys(SYS_fchmodat, AT_FDCWD, target.c_str(), *target_mode);
+  return result;
+}
+
 // Whether the name still leads to its old file, or does so again after an interrupted restart.
 bool has_old_file(const EpochFiles& files, const NameRecord& name, const FileRecord& before,
                   const String& path, const FileStatus& found) {
   if ((found.st_mode & S_IFMT) != (before.facts.mode & S_IFMT)) return false;
   const String link = files.epoch().find_link(before);
-  if (!link.empty()) return same_inode(status_of_link(link).value_or({}), found);
+  if (!link.empty() && !before.has(kMovedToShared))
+    return same_inode(status_of_link(link).value_or({}), found);
   if (S_ISLNK(found.st_mode)) return read_link(path).value_or({}) == name.link_target();
   if (!S_ISREG(found.st_mode)) return true;
   if (!before.has(kGone) && found.st_ino == before.facts.inode) return true;
@@ -170,7 +188,8 @@ Status bring_back(Undo& undo, const EpochFiles& files, const NameRecord& name,
   CR_TRY(make_directories(directory_name(path)));
   const WritableParent parent(undo, path);
   // link() fails if the journal has been moved to another mount. The file is then copied.
-  if (link.empty() || sys(SYS_linkat, AT_FDCWD, link.c_str(), AT_FDCWD, path.c_str(), 0) < 0) {
+  if (link.empty() || before.has(kMovedToShared) ||
+      sys(SYS_linkat, AT_FDCWD, link.c_str(), AT_FDCWD, path.c_str(), 0) < 0) {
     CR_TRY(S_ISREG(before.facts.mode) ? make_regular_file(files, before, link, path)
                                       : make_other_file(name, before, path));
   }
@@ -242,9 +261,9 @@ Status undo_rename(Undo& undo, const EpochFiles& files, const RenameRecord& rena
   CR_TRY(make_directories(directory_name(target)));
   const WritableParent source_parent(undo, source);
   const WritableParent target_parent(undo, target);
-  CR_TRY(check(sys(SYS_renameat2, AT_FDCWD, source.c_str(), AT_FDCWD, target.c_str(),
-                   is_from_free || is_reversed ? 0 : RENAME_EXCHANGE),
-               "cannot rename ", quote(source), " back to ", quote(target)));
+  CR_TRY(
+      check(rename_despite_modes(source, target, is_from_free || is_reversed ? 0 : RENAME_EXCHANGE),
+            "cannot rename ", quote(source), " back to ", quote(target)));
   undo.report.restored(cat(quote(source), " was renamed back to ", quote(target)));
   return {};
 }

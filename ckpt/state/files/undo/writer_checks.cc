@@ -189,7 +189,10 @@ bool EpochFiles::contains_files_of_others(const String& directory, int64_t time,
       if (writer_checks_.is_excluded(path)) continue;
       if (S_ISDIR(status.st_mode)) {
         unvisited.push_back(path);
-      } else if (to_nanoseconds(status.st_mtim) > latest && !is_recorded(status)) {
+      } else if (std::min(to_nanoseconds(status.st_mtim), to_nanoseconds(status.st_ctim)) >
+                     latest &&
+                 !is_recorded(status)) {
+        // The modification time alone proves nothing, since a file may be dated in the future.
         return true;
       }
     }
