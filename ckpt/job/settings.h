@@ -57,7 +57,7 @@ struct Settings {
   Vector<String> own;
   Vector<String> shared;
   bool no_journal = false;
-  bool here = false;
+  bool here = false;  // The job's files are now under the current directory.
   int compression = kCompressionAuto;
   CpuLevel cpu = CpuLevel::kNative;
   IdPolicy ids = IdPolicy::kAuto;

@@ -134,7 +134,7 @@ enum FileFlag : uint32_t {
   // The job has done more than append, so the size does not show whether another process has
   // written to the file.
   kWrittenInPlace = 1 << 1,
-  kDateSet = 1 << 2,
+  kMtimeSet = 1 << 2,
   kModeSet = 1 << 3,
   // The job can write to the file without a system call, as through a shared mapping.
   kWritableWithoutCalls = 1 << 4,
@@ -175,7 +175,7 @@ struct FileRecord {
   TaggedWord activity;      // See other_writers.h.
   TaggedWord largest_size;  // The original size, plus all that the job has appended.
   // The modification time that the job has last set explicitly, as with utimensat().
-  std::atomic<int64_t> date_set = 0;
+  std::atomic<int64_t> explicit_mtime = 0;
   std::atomic<uint32_t> flags = 0;
   // The errno of a write error that a checkpoint's sync has consumed, so that the job has not seen
   // it.

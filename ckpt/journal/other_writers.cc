@@ -36,12 +36,12 @@ bool shows_other_writer(const FileRecord& file, const FileStatus& found, Detecti
     if (size > file.largest_size.value() && limits.is_record_current) return true;
   }
   const int64_t modified = to_nanoseconds(found.st_mtim);
-  if (modified == file.facts.modified || modified == file.date_set) return false;
+  if (modified == file.facts.modified || modified == file.explicit_mtime) return false;
   const bool has_open_call = (file.activity.value() & kMaxCalls) != 0;
   // An earlier time comes from a process outside the job, such as `cp -p`, unless the job died
   // while it was setting the time itself.
-  if (modified < limits.earliest_date && !(has_open_call && file.has(kDateSet))) return true;
-  return modified > last_change(file) + limits.date_margin + (has_open_call ? kOpenCallMargin : 0);
+  if (modified < limits.earliest_mtime && !(has_open_call && file.has(kMtimeSet))) return true;
+  return modified > last_change(file) + limits.mtime_margin + (has_open_call ? kOpenCallMargin : 0);
 }
 
 WriterMark read_writer_mark(int fd, const char* path, uint64_t inode) {

@@ -36,17 +36,17 @@ inline void note_activity(FileRecord& file, uint32_t tag, int64_t now, int calls
 bool is_local_file_system(uint64_t type);
 
 // A file server sets the modification time when a write arrives, and by its own clock.
-inline constexpr int64_t kRemoteDateMargin = 5 * kMinute;
+inline constexpr int64_t kRemoteMtimeMargin = 5 * kMinute;
 
 // How far shows_other_writer() may trust modification times and the file's record.
 struct DetectionLimits {
   // How much later than the job's last recorded change a modification time may be, and still be the
   // job's doing.
-  int64_t date_margin = 0;
+  int64_t mtime_margin = 0;
   // False if the host may have crashed before the record's last state reached the disk.
   bool is_record_current = true;
   // The earliest modification time that the job's writes can have given the file.
-  int64_t earliest_date = 0;
+  int64_t earliest_mtime = 0;
 };
 
 bool shows_other_writer(const FileRecord& file, const FileStatus& found, DetectionLimits limits);

@@ -1,4 +1,5 @@
-// Stops another process with SIGSTOP.
+// Stops a process again with SIGSTOP, after a save or a restart, if it was stopped before the save.
+// A checkpoint itself stops the job with the control signal.
 #pragma once
 
 namespace cr {

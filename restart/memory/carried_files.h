@@ -50,8 +50,9 @@ class CarriedFiles {
   FileStatus status_{};
 };
 
-// Runs in the keeper while the restorer starts. Compares the process's carried files with those on
-// disk, and sends the result for receive_file_comparison().
+// For a single process that resumes in place. Runs in the keeper while the restorer starts.
+// Compares the process's carried files with those on disk, and sends the result for
+// receive_file_comparison().
 void send_file_comparison(const RestoreContext& restore_context, const Process& process,
                           const Channel& restorer);
 

@@ -142,7 +142,7 @@ Status InheritedMemory::load_for_child(size_t child) {
   return restore_context_.image.load(destinations);
 }
 
-void InheritedMemory::keep_only_those_of(const Process& process) {
+void InheritedMemory::unmap_regions_unused_by(const Process& process) {
   Vector<Region*> own;
   for (const Mapping& mapping : process.mappings) {
     uint64_t offset = 0;

@@ -13,15 +13,15 @@ namespace cr {
 
 class InheritedMemory {
  public:
-  // `subtrees` starts with an entry for each of the job's processes. With all restorers numbered in
-  // preorder, it holds the numbers of that process and of its descendants.
+  // `subtrees[i]` is the range of the preorder numbers of process i and its descendants; see
+  // number_subtrees() in fork_plan.h.
   InheritedMemory(const RestoreContext& restore_context, Vector<Range> subtrees);
 
-  // Call this just before forking the restorer with this index, which counts entries of the fork
-  // plan and so may name one of the plan's helpers.
+  // Call this just before forking a restorer. `child` is its index in the fork plan, and may name a
+  // temporary process, such as a founder.
   Status load_for_child(size_t child);
   // Unmaps the regions of which the process has no part.
-  void keep_only_those_of(const Process& process);
+  void unmap_regions_unused_by(const Process& process);
 
   // Moves the mapping's part of its region to `address`, and returns the origins of its pages.
   // Returns null if there is no such part. Call unmap_regions() before anything else is mapped.

@@ -66,7 +66,7 @@ class TreeBuilder {
     }
     if (status.ok() && !children_of(own_index_).empty())
       barrier_.give_turn(plan_[own_index_].forked_by);
-    if (status.ok() && self_ != nullptr) memory_.keep_only_those_of(*self_);
+    if (status.ok() && self_ != nullptr) memory_.unmap_regions_unused_by(*self_);
     if (status.ok() && self_ == nullptr) barrier_.await(RestoreBarrier::Stage::kTreeForked);
     if (status.ok()) status = hand_over_orphans();
     if (status.ok() && self_ == nullptr) exit_process(0);

@@ -73,7 +73,7 @@ bool has_other_writer(const JournalScope& scope, const FileRecord& record, PathA
   file.path != nullptr ? sys(SYS_statfs, path_for_other_thread(file, scope.buffers().spare), &disk)
                        : sys(SYS_fstatfs, file.directory, &disk);
   return is_local_file_system(disk.f_type) ||
-         (!is_unwritten && shows_other_writer(record, status, {kRemoteDateMargin}));
+         (!is_unwritten && shows_other_writer(record, status, {kRemoteMtimeMargin}));
 }
 
 FileRecord* record_file(const JournalScope& scope, PathArgument file, const FileStatus& status) {
@@ -145,10 +145,10 @@ long change_attribute(PathArgument file, FileFlag flag, FunctionRef<long()> call
   uint32_t flags = flag;
   if (has_other_writer(scope, *record, file, status)) flags |= kHasOtherWriter;
   if (add_flags(*record, flags)) scope.log.sync();
-  if (flag != kDateSet) return call();
+  if (flag != kMtimeSet) return call();
   note_activity(*record, scope.log.tag(), read_file_clock(CLOCK_REALTIME), 1);
   const long result = call();
-  if (file.get_status(status) == 0) record->date_set = to_nanoseconds(status.st_mtim);
+  if (file.get_status(status) == 0) record->explicit_mtime = to_nanoseconds(status.st_mtim);
   end_call(*record, scope.log.tag());
   return result;
 }

@@ -29,7 +29,7 @@ void end_call(journal::FileRecord& record, uint32_t tag);
 // These two record a change, make `call` and return its result. On failure, `call` must return a
 // negative number and set errno.
 long change_by_path(PathArgument file, uint32_t flags, Range changed, FunctionRef<long()> call);
-// `flag` is kModeSet or kDateSet.
+// `flag` is kModeSet or kMtimeSet.
 long change_attribute(PathArgument file, journal::FileFlag flag, FunctionRef<long()> call);
 
 // Makes `call`, which closes `fd`. If a checkpoint has consumed the error of a failed write to the

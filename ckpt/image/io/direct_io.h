@@ -1,4 +1,5 @@
-// Decides when to read or write an image with O_DIRECT. Bypassing the page cache spares one copy
+// Opens an image with O_DIRECT where that can help. A save asks for that only from the size
+// kBytesNeverCached on; see write_pass.cc. Bypassing the page cache spares one copy
 // and one page allocation for each page of the job, which on a fast SSD take longer than the disk
 // does.
 #pragma once

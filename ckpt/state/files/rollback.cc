@@ -136,15 +136,15 @@ bool Rollback::is_earlier_temporary(const SavedFile& file, const String& path,
 }
 
 // Whether a change that the journal does not explain should still be attributed to the job.
-// check_for_other_writer() explains `is_held`.
-bool Rollback::is_presumed_own_change(const String& path, bool is_held,
+// check_for_other_writer() explains `is_open_for_overwriting`.
+bool Rollback::is_presumed_own_change(const String& path, bool is_open_for_overwriting,
                                       const FileStatus& found) const {
   if (restore_context_.snapshot.context.journal.empty()) return true;
   switch (journal_.coverage) {
     case JournalCoverage::kNone:
-      return is_held || writer_checks_.has_mark_of_this_job(path, found);
+      return is_open_for_overwriting || writer_checks_.has_mark_of_this_job(path, found);
     case JournalCoverage::kPartial:
-      return is_held;
+      return is_open_for_overwriting;
     case JournalCoverage::kEvicted:
       return writer_checks_.has_mark_of_later_run(path, found);
     case JournalCoverage::kComplete:
@@ -159,8 +159,8 @@ std::optional<Rollback::Decision> Rollback::check_for_other_writer(const SavedFi
   const Access access = access_to(file);
   // A file is "held" if the job has it open for writing, other than only to append. The job would
   // overwrite such a file, or depends on what it wrote there.
-  const bool is_held = access >= Access::kWritingOnly;
-  const Action otherwise = is_held ? Action::kRefuse : Action::kLeave;
+  const bool is_open_for_overwriting = access >= Access::kWritingOnly;
+  const Action otherwise = is_open_for_overwriting ? Action::kRefuse : Action::kLeave;
   if (writer_checks_.has_mark_of_another_job(path, found)) {
     const bool is_in_the_way = (file.temporary && !file.fingerprint.is_same_inode(path, found)) ||
                                is_in_open_database(file);
@@ -177,14 +177,15 @@ std::optional<Rollback::Decision> Rollback::check_for_other_writer(const SavedFi
   }
   if (may_be_unrelated_file(file, path, state, found))
     return Decision{otherwise, "the job's directory has moved, and this may be another's file"};
-  if (file.mapped_for_writing || is_presumed_own_change(path, is_held, found)) return std::nullopt;
+  if (file.mapped_for_writing || is_presumed_own_change(path, is_open_for_overwriting, found))
+    return std::nullopt;
   if (file.temporary && is_earlier_temporary(file, path, found)) return std::nullopt;
   if (file.temporary && !file.fingerprint.is_same_inode(path, found))
     return Decision{Action::kRefuse, "it is not the job's temporary file of that name"};
   // The job would overwrite these bytes if they were left, so displacing them is safer.
   const bool has_only_grown = state == State::kGrown && !is_in_open_database(file);
   if (access == Access::kWritingOnly ||
-      (is_held && has_only_grown && journal_.coverage == JournalCoverage::kEvicted))
+      (is_open_for_overwriting && has_only_grown && journal_.coverage == JournalCoverage::kEvicted))
     return std::nullopt;
   return Decision{otherwise, journal_.knows_all_changes()
                                  ? "someone else has written to it"

@@ -31,6 +31,7 @@ class Rollback {
  private:
   // How the file on disk compares with its fingerprint.
   enum class State : uint8_t { kSame, kGrown, kMissing, kShorter, kDifferent };
+  // kNothing is for a file that needs no change, and kLeave for a changed file that stays as it is.
   // kCutBack truncates the file to its saved size, and kPutBack rewrites it from the image.
   // kCreateEmpty creates an empty file in place of a missing file that the job only appends to.
   enum class Action : uint8_t { kNothing, kCutBack, kPutBack, kCreateEmpty, kLeave, kRefuse };
@@ -55,7 +56,8 @@ class Rollback {
   // if the change counts as the job's and can be rolled back.
   std::optional<Decision> check_for_other_writer(const SavedFile& file, const String& path,
                                                  State state, const FileStatus& found) const;
-  bool is_presumed_own_change(const String& path, bool is_held, const FileStatus& found) const;
+  bool is_presumed_own_change(const String& path, bool is_open_for_overwriting,
+                              const FileStatus& found) const;
   bool may_be_unrelated_file(const SavedFile& file, const String& path, State state,
                              const FileStatus& found) const;
   bool is_earlier_temporary(const SavedFile& file, const String& path,

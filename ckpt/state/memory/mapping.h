@@ -61,7 +61,7 @@ struct Mapping {
   bool unpopulated = false;
   // All pages come straight from the file's page cache: the process has changed none, and the
   // mapping is not a restart's copy. So every such mapping of the same part of that file has the
-  // same bytes.
+  // same bytes. kPristine says less, since it also holds for memory that a restart has unpacked.
   bool is_page_cache = false;
   // Another process may share some of the pages, as after a fork. `exclusive` below lists the
   // offsets of the pages that are known not to be shared. Both fields only tell a restart where

@@ -1,4 +1,4 @@
-// The step of restoring terminals that must happen while the process tree is being forked.
+// The step of restoring terminals that must happen before a session leader forks its children.
 #pragma once
 
 #include "ckpt/state/snapshot/snapshot.h"
@@ -9,6 +9,6 @@ namespace cr {
 // controlling terminal, so the session leader calls this right after setsid() and before it forks.
 // The new pseudo-terminal's master stays open in the shared descriptor table, where the terminal
 // kind finds it.
-void take_controlling_terminal(const Snapshot& snapshot, const Process& leader);
+void take_controlling_terminal(const Snapshot& snapshot, const Process& session_leader);
 
 }  // namespace cr

@@ -32,7 +32,7 @@ int setting_owner(PathArgument file, Function function, Args... args) {
 template <class Function, class... Args>
 int setting_date(PathArgument file, Function function, Args... args) {
   return static_cast<int>(
-      change_attribute(file, journal::kDateSet, [&] { return function(args...); }));
+      change_attribute(file, journal::kMtimeSet, [&] { return function(args...); }));
 }
 
 }  // namespace

@@ -79,7 +79,7 @@ std::optional<long> record(const SystemCall& call, FileCall make) {
                               journal::kModeSet, make);
     case SYS_utimensat:
       return change_attribute(path_with_flags(first.directory, first.path, call.integer(3)),
-                              journal::kDateSet, make);
+                              journal::kMtimeSet, make);
     case SYS_close:
       return record_close(first.directory, make);
     case SYS_dup:

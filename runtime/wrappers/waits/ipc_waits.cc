@@ -22,13 +22,14 @@ CR_WRAPPER int sem_clockwait(sem_t* semaphore, clockid_t clock, const timespec* 
 
 CR_WRAPPER int semop(int id, sembuf* operations, size_t count) {
   return retry_wait([&](bool) {
-    return ignore_spurious_wakeup([&] { return CR_NEXT(semop)(id, operations, count); });
+    return mark_spurious_eintr_for_retry([&] { return CR_NEXT(semop)(id, operations, count); });
   });
 }
 
 CR_WRAPPER int semtimedop(int id, sembuf* operations, size_t count, const timespec* timeout) {
   return retry_wait_for(timeout, [&](const timespec* left) {
-    return ignore_spurious_wakeup([&] { return CR_NEXT(semtimedop)(id, operations, count, left); });
+    return mark_spurious_eintr_for_retry(
+        [&] { return CR_NEXT(semtimedop)(id, operations, count, left); });
   });
 }
 

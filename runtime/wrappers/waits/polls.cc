@@ -25,7 +25,7 @@ template <class Timeout, class Call>
 int retry_epoll_wait(int epoll, epoll_event* events, Timeout timeout, Call call) {
   return retry_wait_for(timeout, [&](Timeout left) {
     return wait_without_triggers(
-        [&] { return ignore_spurious_wakeup([&] { return call(left); }); },
+        [&] { return mark_spurious_eintr_for_retry([&] { return call(left); }); },
         [&](int ready) { return filter_epoll_events(epoll, events, ready); });
   });
 }

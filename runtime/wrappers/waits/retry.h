@@ -91,7 +91,7 @@ inline bool has_alternate_stack() {
 // the woken thread, but fails epoll, semaphore, signal and timed socket waits with EINTR. Such a
 // wait goes through this function, inside retry_wait(), which then repeats it.
 template <class Call>
-auto ignore_spurious_wakeup(Call call) {
+auto mark_spurious_eintr_for_retry(Call call) {
   const SignalFrameProbe probe;
   const auto result = call();
   if (result == -1 && errno == EINTR && !probe.may_have_seen_handler() && job.active &&

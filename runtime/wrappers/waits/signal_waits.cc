@@ -20,8 +20,8 @@ int take_signal(const sigset_t* set, siginfo_t* info, const timespec* timeout) {
   const int signal = retry_wait_for(timeout, [&](const timespec* left) {
     const uint32_t serial = resume_serial;
     const int pid = job.pid;
-    const int result =
-        ignore_spurious_wakeup([&] { return CR_NEXT(sigtimedwait)(safe.get(), &taken, left); });
+    const int result = mark_spurious_eintr_for_retry(
+        [&] { return CR_NEXT(sigtimedwait)(safe.get(), &taken, left); });
     if (result < 0 || !is_meant_for_ckpt(taken, serial, pid)) return result;
     wait_state = WaitState::kRetry;
     return with_errno(-EINTR);

@@ -30,7 +30,7 @@ auto retry_socket_call(Direction direction, int flags, Function function, int fd
   const Countdown countdown(true);
   return retry_wait([&](bool again) {
     return !again || await_socket(fd, direction, countdown)
-               ? ignore_spurious_wakeup([&] { return function(fd, args...); })
+               ? mark_spurious_eintr_for_retry([&] { return function(fd, args...); })
                : -1;
   });
 }
@@ -50,7 +50,7 @@ template <class Pieces, class Call>
 ssize_t transfer_on_socket(int fd, Direction direction, int flags, Pieces pieces, Call call) {
   if ((flags & MSG_DONTWAIT) != 0) return call();
   Transfer transfer(fd, direction, true);
-  const ssize_t done = transfer.make([&] { return ignore_spurious_wakeup(call); });
+  const ssize_t done = transfer.make([&] { return mark_spurious_eintr_for_retry(call); });
   if (!transfer.was_cut_short() || !moves_all(fd, direction, flags)) return done;
   return transfer.finish(pieces(), done, [&](void* rest, size_t size) {
     return direction == Direction::kIn ? CR_NEXT(recv)(fd, rest, size, flags)
@@ -107,7 +107,7 @@ CR_WRAPPER int connect(int fd, const sockaddr* peer, socklen_t size) {
     if (goes_on && !await_socket(fd, Direction::kOut, countdown)) {
       return with_errno(errno == EAGAIN ? -EINPROGRESS : -errno);
     }
-    return ignore_spurious_wakeup([&] { return CR_NEXT(connect)(fd, peer, size); });
+    return mark_spurious_eintr_for_retry([&] { return CR_NEXT(connect)(fd, peer, size); });
   });
 }
 

@@ -41,7 +41,7 @@ void plan_file(const EpochFiles& files, const FileRecord& file, bool is_last_epo
   if (file.is_new() || file.has(kIgnored | kNameless | kInImage)) return;
   const String path = files.locate(file.head.text());
   if (!file.has(kWritten)) {
-    if (file.has(kDateSet | kModeSet)) plan.push_back({PlannedChange::kResetAttributes, path});
+    if (file.has(kMtimeSet | kModeSet)) plan.push_back({PlannedChange::kResetAttributes, path});
   } else if (is_last_epoch && is_known_to_be_shared(files, file, path)) {
     plan.push_back({PlannedChange::kLeave, path});
   } else {

@@ -69,7 +69,7 @@ Status restore_bytes(Undo& undo, const OldContents& old, Epoch& epoch, const Fil
 
 Status undo_contents(Undo& undo, const EpochFiles& files, Epoch& epoch, const FileRecord& file) {
   const String path = files.locate(file.head.text());
-  if (!file.has(kWritten | kDateSet | kModeSet)) return {};
+  if (!file.has(kWritten | kMtimeSet | kModeSet)) return {};
   // The path of a nameless file is in the journal, whose own files are otherwise skipped.
   if (!file.has(kNameless) && undo.must_skip(path)) return {};
   const Result<FileStatus> found = status_of(path, AT_SYMLINK_NOFOLLOW);
@@ -98,7 +98,8 @@ Status undo_contents(Undo& undo, const EpochFiles& files, Epoch& epoch, const Fi
     sys(SYS_fchownat, AT_FDCWD, path.c_str(), -1, file.facts.group, 0);
     sys(SYS_fchmodat, AT_FDCWD, path.c_str(), file.facts.mode & ALLPERMS);
   }
-  if (file.has(kWritten) ? !file.has(kInImage) : to_nanoseconds(found->st_mtim) == file.date_set)
+  if (file.has(kWritten) ? !file.has(kInImage)
+                         : to_nanoseconds(found->st_mtim) == file.explicit_mtime)
     set_modified(path, file.facts.modified);
   return {};
 }

@@ -128,13 +128,13 @@ bool EpochFiles::is_same_file(const FileRecord& file, uint64_t inode,
     // tar keeps only whole seconds.
     return modified == date || modified == date / kSecond * kSecond;
   };
-  return is_date(file.facts.modified) || is_date(file.date_set) ||
+  return is_date(file.facts.modified) || is_date(file.explicit_mtime) ||
          modified >= (epoch_.header().facts.started - kCoarseClockLag) / kSecond * kSecond;
 }
 
-int64_t EpochFiles::date_margin(const String& path) const {
+int64_t EpochFiles::mtime_margin(const String& path) const {
   const Fd file = open_file(path, O_PATH | O_NOFOLLOW).value_or({});
-  return (is_local_file_system(file_system_of(file.get())) ? 0 : kRemoteDateMargin) +
+  return (is_local_file_system(file_system_of(file.get())) ? 0 : kRemoteMtimeMargin) +
          (is_from_this_boot_ ? 0 : kLostStateMargin);
 }
 
@@ -145,16 +145,16 @@ bool EpochFiles::has_other_writer(const FileRecord& file, const String& path,
     return true;
   if (writer_checks_.is_open_for_writing_elsewhere(path, found)) return true;
   if (writer_checks_.is_claimed(path)) return false;
-  DetectionLimits certainty{date_margin(path), is_from_this_boot_};
+  DetectionLimits certainty{mtime_margin(path), is_from_this_boot_};
   // A modification time from before the epoch shows a write from outside the job only if the log is
   // complete. If the node died, a time that the job set itself may not have reached the log.
   if (found.st_ino == file.facts.inode && !epoch_.copied_at() && is_from_this_boot_)
-    certainty.earliest_date =
-        epoch_.header().facts.started - kCoarseClockLag - certainty.date_margin;
+    certainty.earliest_mtime =
+        epoch_.header().facts.started - kCoarseClockLag - certainty.mtime_margin;
   // A copy that did not preserve times has given the file about the same time as the log.
   if (const std::optional<int64_t> copied = epoch_.copied_at();
       copied && found.st_ino != file.facts.inode) {
-    certainty.date_margin += std::max<int64_t>(*copied - last_change(file), 0) + kMinute;
+    certainty.mtime_margin += std::max<int64_t>(*copied - last_change(file), 0) + kMinute;
   }
   return shows_other_writer(file, found, certainty);
 }
@@ -179,7 +179,7 @@ const FileRecord* EpochFiles::find_file_under_name(const NameRecord& name, uint6
 bool EpochFiles::contains_files_of_others(const String& directory, int64_t time,
                                           FunctionRef<bool(const FileStatus&)> is_recorded) const {
   if (epoch_.copied_at()) return false;
-  const int64_t latest = time + date_margin(directory);
+  const int64_t latest = time + mtime_margin(directory);
   for (Vector<String> unvisited{directory}; !unvisited.empty();) {
     const String parent = std::move(unvisited.back());
     unvisited.pop_back();

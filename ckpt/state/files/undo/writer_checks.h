@@ -71,7 +71,7 @@ class EpochFiles {
   Vector<journal::BlocksRecord::Facts> kept_blocks(const journal::FileRecord& file) const;
 
  private:
-  int64_t date_margin(const String& path) const;
+  int64_t mtime_margin(const String& path) const;
 
   const journal::Epoch& epoch_;
   const WriterChecks& writer_checks_;
