@@ -168,6 +168,18 @@ static void not_yet_accepted(void) {
   EXPECT(hears(second, "answer"));
 }
 
+static void silent_client_of_a_deferring_listener(void) {
+  const int listener = bound(SOCK_STREAM, "127.0.0.1");
+  const int silent = dial(SOCK_STREAM, address_of(listener));
+  say(dial(SOCK_STREAM, address_of(listener)), "second");
+  set(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, 31);
+  await_checkpoints();
+  EXPECT(get(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT) == 31);
+  say(accept(listener, NULL, NULL), "welcome");
+  EXPECT(is_readable(listener) && hears(accept(listener, NULL, NULL), "second"));
+  EXPECT(hears(silent, "welcome"));
+}
+
 static void ipv6_and_dual_stack(void) {
   const struct Ends plain = new_connection("::1");
   const int listener = bound(SOCK_STREAM, "::ffff:127.0.0.1");
@@ -249,6 +261,7 @@ static void special_address_of_the_host(void) {
 RUN_SCENARIOS(SCENARIO(same_addresses_and_options), SCENARIO(both_ends_in_time_wait),
               SCENARIO(both_ends_in_time_wait_v6), SCENARIO(full_both_ways),
               SCENARIO(full_with_fixed_buffers), SCENARIO(closed_with_bytes_to_deliver),
-              SCENARIO(not_yet_accepted), SCENARIO(ipv6_and_dual_stack), SCENARIO(udp_datagrams),
+              SCENARIO(not_yet_accepted), SCENARIO(silent_client_of_a_deferring_listener),
+              SCENARIO(ipv6_and_dual_stack), SCENARIO(udp_datagrams),
               SCENARIO(tree_streams_through_tcp), SCENARIO(thousands_of_connections),
               SCENARIO(special_outside_peer), SCENARIO(special_address_of_the_host))

@@ -208,6 +208,11 @@ class TcpCapture {
     for (const size_t i : clients) {
       if (ioctl_count(fd(i), SIOCOUTQNSD) > 0) return not_accepted(listener);
     }
+    // With this option, a client that has sent nothing would not get back into the queue.
+    const int deferral = int_option(fd(listener), IPPROTO_TCP, TCP_DEFER_ACCEPT);
+    set_int_option(fd(listener), IPPROTO_TCP, TCP_DEFER_ACCEPT, 0);
+    const AtScopeExit defer_again(
+        [&] { set_int_option(fd(listener), IPPROTO_TCP, TCP_DEFER_ACCEPT, deferral); });
     for (size_t place = 0; place < clients.size(); place++) {
       Result<Fd> accepted = accept_from(fd(listener));
       // A failure after the first client leaves the queue in the wrong order.
