@@ -3,6 +3,7 @@
 #include <ckpt.h>
 
 #include "ckpt/sys/arena.h"
+#include "ckpt/sys/channel.h"
 #include "ckpt/sys/futex.h"
 #include "runtime/control/after_fork.h"
 #include "runtime/control/leader.h"
@@ -38,6 +39,9 @@ struct alignas(8) Answer {
 };
 constinit std::atomic<Answer> answers[32];
 std::atomic<uint32_t> call_count = 0;
+// The leader takes a call with a known process id and number for a repeat. The numbers start again
+// after an exec, and ids are reused, so each program scrambles its numbers with this random mask.
+CR_CLEARED_IN_CHILD std::atomic<uint32_t> call_mask = 0;
 CR_CLEARED_IN_CHILD std::atomic<int> callers_waiting = 0;
 
 int fail(Text reason) {
@@ -71,19 +75,27 @@ bool is_checkpoint_waiting() {
 std::optional<int> call_as_member(bool exit) {
   const uint32_t restarts = job.membership.restart_count;
   const uint32_t number = ++call_count;
+  uint32_t unset = 0;
+  call_mask.compare_exchange_strong(unset, static_cast<uint32_t>(random_nonce()) | 1U << 31);
   const Request request{exit ? RequestKind::kEvict : RequestKind::kSave,
-                        member_as_requester(job.pid, number)};
+                        member_as_requester(job.pid, number ^ call_mask)};
   set_last_error("the job's checkpoint failed; the reason is on its stderr");
   const std::atomic<Answer>& answer = answers[number % std::size(answers)];
+  int64_t next_repeat = 0;
   for (uint32_t seen = answer_count; answer.load().call_number < number; seen = answer_count) {
     {
       // Signals are blocked, or a restart between the test and the request would be followed by one
       // more checkpoint.
       const SignalsBlocked blocked;
       if (job.membership.restart_count != restarts) break;
-      if (!pass_to_leader(request)) return std::nullopt;
+      if (const int64_t now = monotonic_now(); now >= next_repeat) {
+        if (!pass_to_leader(request)) return std::nullopt;
+        next_repeat = now + kRepeatInterval;
+      }
     }
-    futex_wait(answer_count, seen, kRepeatInterval);
+    // The control signal's handler recognises a private wait, and does not warn of its EINTR.
+    const timespec timeout = to_timespec(kRepeatInterval);
+    sys(SYS_futex, &answer_count, FUTEX_WAIT_PRIVATE, seen, &timeout);
   }
   if (job.membership.restart_count == restarts && answer.load().is_saved == 0) return CKPT_FAILED;
   set_last_error("");
@@ -125,16 +137,16 @@ void handle_api_call(ucontext_t& frame) {
   if (Call* call = current_call) call->outcome = serve_api_call(frame, call->exit);
 }
 
-void note_leaders_answer(uint32_t call_number, Reply reply) {
+void note_leaders_answer(uint32_t masked_number, Reply reply) {
   const uint32_t is_saved = reply == Reply::kSaved ? 1 : 0;
-  if (call_number != 0) {
-    std::atomic<Answer>& answer = answers[call_number % std::size(answers)];
-    if (answer.load().call_number < call_number) answer = {call_number, is_saved};
-  } else {
+  if (masked_number == 0) {
     for (std::atomic<Answer>& answer : answers) answer = {call_count, is_saved};
+  } else if (const uint32_t number = masked_number ^ call_mask; number <= call_count) {
+    std::atomic<Answer>& answer = answers[number % std::size(answers)];
+    if (answer.load().call_number < number) answer = {number, is_saved};
   }
   answer_count++;
-  futex_wake_all(answer_count);
+  sys(SYS_futex, &answer_count, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
 int with_run_state(FunctionRef<Status(RunState&)> work) {

@@ -21,7 +21,7 @@ void yield_to_waiting_checkpoint();
 
 // The control signal's handler calls these, for RequestKind::kCall and kAnswer.
 void handle_api_call(ucontext_t& frame);
-void note_leaders_answer(uint32_t call_number, Reply reply);
+void note_leaders_answer(uint32_t masked_number, Reply reply);
 
 // Runs `work` under the checkpoint lock, so that it may allocate. Returns 0 or CKPT_FAILED.
 int with_run_state(FunctionRef<Status(RunState&)> work);

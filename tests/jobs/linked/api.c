@@ -332,7 +332,20 @@ static void child_threads_get_their_own_answers(void) {
   EXPECT(wait(&status) > 0 && status == 0);
 }
 
-RUN_SCENARIOS(SCENARIO(child_threads_get_their_own_answers), SCENARIO(saves_and_goes_on),
+static void saves_once(void) { EXPECT(ckpt() == CKPT_SAVED); }
+
+static void child_calls_before_and_after_an_exec(void) {
+  if (fork() == 0) {
+    saves_once();
+    execl("/proc/self/exe", "api", "saves_once", NULL);
+    _exit(1);
+  }
+  int status = -1;
+  EXPECT(wait(&status) > 0 && status == 0);
+}
+
+RUN_SCENARIOS(SCENARIO(saves_once), SCENARIO(child_calls_before_and_after_an_exec),
+              SCENARIO(child_threads_get_their_own_answers), SCENARIO(saves_and_goes_on),
               SCENARIO(hooks_nest), SCENARIO(overlapping_disables_do_not_starve),
               SCENARIO(thread_forks_around_checkpoints),
               SCENARIO(hooks_have_room_and_may_start_threads), SCENARIO(scratch_is_left_out),

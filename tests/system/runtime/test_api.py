@@ -173,3 +173,8 @@ def test_runtime_exports_only_the_api_and_wrappers_of_libc(prefix, name):
 
 def test_each_thread_of_a_child_waits_for_its_own_checkpoint(box):
     box.run(box.job("api"), "child_threads_get_their_own_answers")
+
+
+def test_a_child_gets_an_answer_after_an_exec_and_no_warning(box):
+    job = box.run("ckpt", "run", box.job("api"), "child_calls_before_and_after_an_exec")
+    assert "warning" not in job.stderr_text
