@@ -7,6 +7,8 @@
 #include <sys/select.h>
 
 #include "ckpt/sys/file.h"
+#include "ckpt/sys/futex.h"
+#include "runtime/files/journal_scope.h"
 #include "runtime/wrappers/waits/retry.h"
 #include "runtime/wrappers/waits/signalfd_filter.h"
 
@@ -31,30 +33,48 @@ int retry_epoll_wait(int epoll, epoll_event* events, Timeout timeout, Call call)
 }
 
 // The kernel reads no more bits of a set than the descriptor table has slots. So programs may pass
-// their limit on descriptors as the count, with sets of the usual size.
-int bits_read_by_select(int count) {
-  if (count <= FD_SETSIZE) return count;
-  char status[1024];
-  const Fd file(sys(SYS_openat, AT_FDCWD, "/proc/thread-self/status", O_RDONLY | O_CLOEXEC));
-  const Text text(status, std::max(sys(SYS_read, file.get(), status, sizeof status), 0L));
-  const auto slots = parse_unsigned(find_field(text, "FDSize").value_or(""));
-  return static_cast<int>(std::min<uint64_t>(count, slots.value_or(count)));
+// their limit on descriptors as the count, with sets of the usual size, and other data or no memory
+// at all may lie behind a set.
+size_t accessible_bytes(const fd_set* set, size_t size) {
+  if (set == nullptr) return 0;
+  const uint64_t start = address_of(set);
+  for (uint64_t page = round_up(start + sizeof *set, kPageSize); page < start + size;
+       page += kPageSize) {
+    if (!can_store_to(page)) return page - start;
+  }
+  return size;
+}
+
+size_t slots_in_descriptor_table() {
+  StackText<64> path;
+  path.add("/proc/self/task/").add_number(own_tid()).add("/status");
+  uint64_t slots = FD_SETSIZE;
+  // To open the file in the job's own table could make that table grow.
+  run_with_empty_descriptor_table([&] {
+    char status[1024];
+    const Fd file(sys(SYS_openat, AT_FDCWD, path.c_str(), O_RDONLY | O_CLOEXEC));
+    const Text text(status, std::max(sys(SYS_read, file.get(), status, sizeof status), 0L));
+    slots = parse_unsigned(find_field(text, "FDSize").value_or("")).value_or(slots);
+  });
+  return slots;
 }
 
 // A successful select() overwrites its sets, so they are copied in case the call must be repeated.
 template <class Call>
 int select_once(int count, const std::array<fd_set*, 3>& sets, Call call) {
   constexpr int kMaxDescriptors = 1 << 16;
-  const int bits = may_have_signalfd ? bits_read_by_select(count) : 0;
-  if (bits <= 0 || bits > kMaxDescriptors) return call();
-  const size_t size = (bits + 7) / 8;
+  if (!may_have_signalfd || count <= 0 || count > kMaxDescriptors) return call();
+  const size_t size = (count + 7) / 8;
   auto* copies = static_cast<char*>(alloca(sets.size() * size));
+  std::array<size_t, 3> copied{};
   for (size_t i = 0; i < sets.size(); i++) {
-    if (sets[i] != nullptr) std::memcpy(copies + i * size, sets[i], size);
+    copied[i] = accessible_bytes(sets[i], size);
+    if (copied[i] != 0) std::memcpy(copies + i * size, sets[i], copied[i]);
   }
   return wait_without_triggers(call, [&](int /*ready*/) {
+    const size_t overwritten = count <= FD_SETSIZE ? size : slots_in_descriptor_table() / 8;
     for (size_t i = 0; i < sets.size(); i++) {
-      if (sets[i] != nullptr) std::memcpy(sets[i], copies + i * size, size);
+      if (copied[i] != 0) std::memcpy(sets[i], copies + i * size, std::min(copied[i], overwritten));
     }
     return 0;
   });
