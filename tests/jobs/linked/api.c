@@ -337,11 +337,13 @@ static void saves_once(void) { EXPECT(ckpt() == CKPT_SAVED); }
 static void child_calls_before_and_after_an_exec(void) {
   if (fork() == 0) {
     saves_once();
+    EXPECT(rmdir("started") == 0);
     execl("/proc/self/exe", "api", "saves_once", NULL);
     _exit(1);
   }
   int status = -1;
   EXPECT(wait(&status) > 0 && status == 0);
+  EXPECT(rmdir("passed") == 0); /* The second program has left this mark. */
 }
 
 RUN_SCENARIOS(SCENARIO(saves_once), SCENARIO(child_calls_before_and_after_an_exec),
