@@ -28,9 +28,11 @@ Result<int> restart(const Arguments& arguments) {
   if (!lock.ok() && (lock.error().code == EWOULDBLOCK || !launch.settings.image.empty())) {
     return lock.error();
   }
-  CR_ASSIGN(RestoreContext restore_context, open_for_restart(image, launch.invocation));
+  Invocation invocation = launch.invocation;
+  if (lock.ok()) invocation.claim = lock->nonce();
+  CR_ASSIGN(RestoreContext restore_context, open_for_restart(image, invocation));
   if (lock.ok()) {
-    restore_context.context.lock_descriptor = lock->fd();
+    lock->lend_to(restore_context.context);
   } else {
     log_warning("later checkpoints will fail: ", lock.error().message);
   }

@@ -39,7 +39,8 @@ Result<String> default_image(const Vector<String>& command) {
   return cat(name, '-', Hex{shown}, task_suffix(environ), ".ckpt");
 }
 
-Result<JobEnd> resume(JobContext& context, Invocation invocation) {
+Result<JobEnd> resume(JobContext& context, Invocation invocation, const ImageLock& lock) {
+  invocation.claim = lock.nonce();
   // `ckpt run` always resumes the job in the current directory, as --here does.
   invocation.options.push_back({"here", ""});
   Result<RestoreContext> opened = open_for_restart(context.image, invocation);
@@ -51,7 +52,7 @@ Result<JobEnd> resume(JobContext& context, Invocation invocation) {
   RestoreContext& restore_context = *opened;
   CR_TRY(check_same_job(restore_context.snapshot.context, context));
   CR_TRY(check_inputs(restore_context));
-  restore_context.context.lock_descriptor = context.lock_descriptor;
+  lock.lend_to(restore_context.context);
   context = restore_context.context;
   return resume_job(restore_context);
 }
@@ -150,7 +151,7 @@ Result<int> run(const Arguments& arguments) {
   record_identity(context);
   CR_TRY(check_image_is_no_stream(context));
   CR_ASSIGN(ImageLock lock, ImageLock::take(context.image));
-  context.lock_descriptor = lock.fd();
+  lock.lend_to(context);
   CR_ASSIGN(const bool has_image, image_exists(context.image));
 
   const StepLog steps(context);
@@ -161,7 +162,7 @@ Result<int> run(const Arguments& arguments) {
     return 0;
   }
   if (!has_image && !fresh) report_missing_image(context, lock);
-  CR_ASSIGN(const JobEnd end, has_image && !fresh ? resume(context, launch.invocation)
+  CR_ASSIGN(const JobEnd end, has_image && !fresh ? resume(context, launch.invocation, lock)
                                                   : start(context, launch, fresh));
   if (end.wait_status == 0 && !end.evicted) finish(context, steps);
   lock.release();

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "ckpt/job/claim.h"
 #include "ckpt/job/scheduler.h"
 #include "ckpt/job/terminal.h"
 #include "ckpt/proc/processes.h"
@@ -31,15 +32,22 @@ void close_unused_descriptors(Vector<int> kept) {
 
 class Supervisor {
  public:
-  Supervisor(const JobContext& context, const Channel& keeper, LinkServer& link, int signals)
-      : context_(context), keeper_(keeper), link_(link), signals_(signals) {}
+  Supervisor(const JobContext& context, ClaimRenewer& claim, const Channel& keeper,
+             LinkServer& link, int signals)
+      : context_(context), claim_(claim), keeper_(keeper), link_(link), signals_(signals) {}
 
   bool evicted() const { return evicted_; }
 
   // Returns the message with which the keeper ended.
   KeeperMessage run(const JobStart& start) {
     for (;;) {
-      link_.wait({signals_, keeper_.fd()}, -1);
+      // If this process is stopped, the SIGCONT that wakes it also ends the wait.
+      link_.wait({signals_, keeper_.fd()}, claim_.time_left());
+      if (const Status renewed = claim_.renew(); !renewed.ok()) {
+        return {.kind = KeeperMessage::Kind::kFailed,
+                .number = kExitFailed,
+                .text = renewed.error().message};
+      }
       link_.serve([&](const SupervisorQuery& query, const Channel& client) {
         return answer(query, client);
       });
@@ -90,6 +98,7 @@ class Supervisor {
   }
 
   const JobContext& context_;
+  ClaimRenewer& claim_;
   const Channel& keeper_;
   LinkServer& link_;
   int signals_;
@@ -120,6 +129,10 @@ Result<JobEnd> supervise(JobContext& context, const JobStart& start) {
       has_children() ? list_children(own_pid()).value_or({}) : Vector<int>();
   sys(SYS_prctl, PR_SET_CHILD_SUBREAPER, 1);
 
+  // Checking a large image may have taken longer than the claim lasts.
+  ClaimRenewer claim(context);
+  CR_TRY(claim.renew());
+
   context.supervisor = random_nonce();
   CR_ASSIGN(auto ends, Channel::pair());
   CR_ASSIGN(const Fd signals, open_signal_queue());
@@ -133,9 +146,11 @@ Result<JobEnd> supervise(JobContext& context, const JobStart& start) {
   ends.second = {};
   close_unused_descriptors({ends.first.fd(), signals.get(), link.fd(), context.lock_descriptor});
 
-  Supervisor supervisor(context, ends.first, link, signals.get());
+  Supervisor supervisor(context, claim, ends.first, link, signals.get());
   KeeperMessage last = supervisor.run(start);
   if (last.kind != KeeperMessage::Kind::kEndedKeeperStays) {
+    ends.first =
+        {};  // If the claim is lost, the keeper still runs, and this makes it kill the job.
     int status = 0;
     sys_retry(SYS_wait4, keeper, &status, __WALL, nullptr);
     if (last.kind == KeeperMessage::Kind::kPeerGone) last.number = status;

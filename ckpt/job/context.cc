@@ -105,6 +105,7 @@ Result<JobContext> resumed_context(const Invocation& invocation, const JobContex
                                    Text image_path) {
   CR_ASSIGN(JobContext context, context_for_run(invocation, saved.options, image_path));
   context.origin = saved.origin;
+  context.claim = invocation.claim;
   context.terminal_changes = saved.terminal_changes;
   context.settings.cpu = saved.origin.cpu;
   context.restart_count = saved.restart_count + 1;

@@ -180,9 +180,11 @@ struct JobContext {
   String temporary_directory;  // Where $TMPDIR leads. Empty if the job was started without one.
   String temporary_link;       // The link that the job has as $TMPDIR, if it has one.
   Vector<String> former_temporary_directories;
-  // The image's lock. It is open only in the supervisor and the keeper, so it is not among the
-  // encoded fields.
+  uint64_t claim = 0;  // The nonce of this run's claim on the image, or 0; see claim.h.
+  // The image's lock, and the CLOCK_BOOTTIME at which it was taken. Only the supervisor and the
+  // keeper need these, so they are not among the encoded fields.
   int lock_descriptor = -1;
+  int64_t claimed_at = 0;
 
   template <class V>
   void fields(V& v) {
@@ -207,6 +209,7 @@ struct JobContext {
     v(34, "temporary_directory", temporary_directory);
     v(35, "temporary_link", temporary_link);
     v(36, "former_temporary_directories", former_temporary_directories);
+    v(37, "claim", claim);
   }
 };
 
@@ -215,6 +218,7 @@ struct Invocation {
   Launcher launcher = Launcher::kLinkedProgram;
   Vector<Option> options;  // From the environment, then from the command line.
   Environment environment = nullptr;
+  uint64_t claim = 0;  // As in JobContext.
 };
 
 // Makes the context of a job that starts from the beginning. `default_image` may be relative.

@@ -18,7 +18,7 @@ inline constexpr Text kForcedSwitches[] = {
     "no-worker-threads", "sync-fails",
     // Files and the journal.
     "another-boot", "few-temporary-bytes", "new-dprintf", "no-links", "no-shared-mappings",
-    "no-stdio-hooks", "no-tmpfile", "no-xattr", "remote-files", "small-journal",
+    "no-flock", "no-stdio-hooks", "no-tmpfile", "no-xattr", "remote-files", "small-journal",
     // Capturing a job.
     "no-barrier-list", "no-children-file", "no-close-range", "no-filter-count", "no-fork",
     "no-queue-guard", "no-headroom", "no-kcmp", "no-merged-libc", "no-pagemap-scan", "no-pidfd",

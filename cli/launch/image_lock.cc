@@ -5,38 +5,59 @@
 
 #include <csignal>
 
+#include "ckpt/image/io/image_file.h"
+#include "ckpt/journal/epoch.h"
 #include "ckpt/proc/stat.h"
-#include "ckpt/sys/clock.h"
+#include "ckpt/sys/channel.h"
+#include "ckpt/sys/forced.h"
 #include "ckpt/sys/log.h"
 #include "cli/host/host_name.h"
 
 namespace cr {
 namespace {
 
-// How long to wait for the lock. A supervisor that has just been killed or evicted takes a moment
-// to exit. Once it is dead, the rest of its job may hold the lock for much longer while it frees a
-// large memory.
+// How long to wait for a holder on this node. A supervisor that has just been killed or evicted
+// takes a moment to exit. Once it is dead, the rest of its job may hold the lock for much longer
+// while it frees a large memory.
 constexpr int64_t kLiveHolderTimeout = kSecond;
 constexpr int64_t kDeadHolderTimeout = kMinute;
+constexpr int64_t kLocalPollInterval = 2 * kMillisecond;
+constexpr int64_t kRemotePollInterval = 250 * kMillisecond;
 
-struct LockHolder {
-  uint64_t pid = 0;
-  String host;
-
-  bool has_ended() const {
-    if (pid == 0 || host != host_name()) return false;
-    const Result<ProcessStat> stat = read_stat(static_cast<int>(pid));
-    return !stat.ok() || stat->has_ended();
-  }
-};
-
-LockHolder holder_of(int lock) {
-  uint8_t bytes[128];
-  Text rest = text_of({bytes, read_at(lock, bytes, 0, "").value_or(0)});
-  return {parse_unsigned(take_word(rest)).value_or(0), String(take_word(rest))};
+Claim new_claim() {
+  const auto word = [](const String& text) { return text.empty() ? "-" : printable(text); };
+  String host = word(host_name());
+  std::ranges::replace(host, ' ', '_');
+  return {static_cast<uint64_t>(getpid()), host, word(journal::boot_id()),
+          read_stat(getpid()).value_or({}).start_ticks, random_nonce()};
 }
 
-Error in_use(const String& image, const LockHolder& holder) {
+// An empty file counts as local, since it leaves only flock() to go by.
+bool is_local(const Claim& claim) {
+  const Claim own = new_claim();
+  return claim.pid == 0 ||
+         (claim.host == own.host && (claim.boot_id.empty() || claim.boot_id == own.boot_id));
+}
+
+bool has_ended(const Claim& claim) {
+  if (claim.pid == 0 || !is_local(claim)) return false;
+  const Result<ProcessStat> stat = read_stat(static_cast<int>(claim.pid));
+  return !stat.ok() || stat->has_ended() ||
+         (claim.nonce != 0 && stat->start_ticks != claim.start_ticks);
+}
+
+// Tries to take the lock. On a file system without locks, the claim alone decides.
+bool is_locked_by_another(int fd) {
+  return !forced("no-flock") && flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
+// Opens the file afresh, because NFS shows another node's writes only then.
+std::optional<Claim> read_claim(const String& path) {
+  const Result<Fd> file = open_file(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  return file.ok() ? std::optional(Claim::read(file->get())) : std::nullopt;
+}
+
+Error in_use(const String& image, const Claim& holder) {
   const String who = holder.pid == 0
                          ? String()
                          : cat(" (process ", holder.pid, " on ", printable(holder.host), ")");
@@ -45,14 +66,84 @@ Error in_use(const String& image, const LockHolder& holder) {
           .code = EWOULDBLOCK};
 }
 
-// The previous holder may have removed the file between this process's open() and flock().
-bool is_still_named(int fd, const String& path) {
-  const Result<FileStatus> open = status_of(fd);
-  const Result<FileStatus> named = status_of(path);
-  return open.ok() && named.ok() && open->st_ino == named->st_ino;
+Error cannot_write(const String& image, const Error& cause) {
+  Error error = system_failure(-cause.code, "cannot write the image ", quote(image));
+  error.message += "; choose another place with --image";
+  return error;
+}
+
+// Watches the file at `path` until it changes, or for `duration`. Returns its last state.
+std::optional<Claim> watch(const String& path, const Claim& first, int64_t duration) {
+  const int64_t start = monotonic_now();
+  for (int64_t pause = kLocalPollInterval;; pause = std::min(2 * pause, kRemotePollInterval)) {
+    sleep_for(pause);
+    const bool is_last_look = monotonic_now() - start >= duration;
+    const std::optional<Claim> found = read_claim(path);
+    if (found != first || is_last_look) return found;
+  }
+}
+
+// Returns true if the run that holds the open lock `file` is gone, and false if the caller is to
+// look again. Fails if that run is alive.
+Result<bool> await_end_of(const Claim& holder, const Fd& file, const String& image, int64_t began) {
+  const bool is_here = is_local(holder);
+  if ((is_here || holder.nonce == 0) && is_locked_by_another(file.get())) {
+    if (monotonic_now() - began > (has_ended(holder) ? kDeadHolderTimeout : kLiveHolderTimeout))
+      return in_use(image, holder);
+    sleep_for(kLocalPollInterval);
+    return false;
+  }
+  if (holder.nonce == 0 || has_ended(holder)) return true;
+  // flock() says nothing of another node, so only the renewals tell whether the holder lives.
+  log_info("the job last ran on ", printable(holder.host), "; waiting up to ",
+           human_duration(kClaimLifetime), " to see that it has ended there");
+  const std::optional<Claim> found = watch(lock_path_of(image), holder, kClaimLifetime);
+  if (found && found->nonce == holder.nonce && found != holder) return in_use(image, holder);
+  return found == holder;
+}
+
+// Removes the file of a run that was killed in the middle of replace().
+void remove_if_abandoned(const String& candidate) {
+  const std::optional<Claim> owner = read_claim(candidate);
+  if (!owner) return;
+  const int64_t patience = owner->pid == 0 ? kLiveHolderTimeout : kClaimLifetime;
+  if (has_ended(*owner) || watch(candidate, *owner, patience) == owner) unlink(candidate.c_str());
 }
 
 }  // namespace
+
+// Gives the lock file this run's claim, if it still has the claim `expected` or is still missing.
+// Creating a file exclusively is atomic on every file system, so of several nodes only one gets to
+// create the candidate, compare the lock file and rename.
+Result<bool> ImageLock::replace(const String& image, const std::optional<Claim>& expected) {
+  const String candidate = sidecar_path(follow_symlinks(image), "claim");
+  Result<Fd> file = open_file(candidate, O_RDWR | O_CREAT | O_EXCL, 0600);
+  if (!file.ok() && file.error().code != EEXIST) return cannot_write(image, file.error());
+  if (!file.ok()) {
+    if (const Result<Fd> other = open_file(candidate, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+        !other.ok() && other.error().code != ENOENT)
+      return cannot_write(image, other.error());
+    remove_if_abandoned(candidate);
+    return false;
+  }
+  fchmod(file->get(), 0600);  // The umask may have removed the owner's bits.
+  is_locked_by_another(file->get());
+  const Claim claim = new_claim();
+  // A full disk or a file size limit must not keep the job from starting. flock() then works alone.
+  const auto size_signal = signal(SIGXFSZ, SIG_IGN);
+  const bool is_written = claim.write(file->get()).ok();
+  signal(SIGXFSZ, size_signal);
+  const bool is_unchanged = read_claim(path_) == expected;
+  if (!names_open_file(candidate, file->get())) return false;
+  const int error = is_unchanged && rename(candidate.c_str(), path_.c_str()) != 0 ? errno : 0;
+  if (!is_unchanged || error != 0) unlink(candidate.c_str());
+  if (error != 0) return cannot_write(image, Error{.code = error});
+  if (!is_unchanged) return false;
+  file_ = std::move(*file);
+  nonce_ = is_written ? claim.nonce : 0;
+  taken_at_ = read_clock(CLOCK_BOOTTIME);
+  return true;
+}
 
 Result<ImageLock> ImageLock::take(const String& image) {
   if (const auto status = status_of(image); status.ok() && !S_ISREG(status->st_mode)) {
@@ -61,39 +152,34 @@ Result<ImageLock> ImageLock::take(const String& image) {
                    "; an image is an ordinary file");
   }
   ImageLock lock;
-  lock.path_ = sidecar_path(follow_symlinks(image), "lock");
-  const int64_t began = monotonic_now();
-  while (!lock.file_.valid()) {
-    Result<Fd> file = open_file(lock.path_, O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
-    if (!file.ok()) {
-      Error error = system_failure(-file.error().code, "cannot write the image ", quote(image));
-      error.message += "; choose another place with --image";
-      return error;
+  lock.path_ = lock_path_of(image);
+  for (const int64_t began = monotonic_now();;) {
+    const Result<Fd> file = open_file(lock.path_, O_RDWR | O_NOFOLLOW);
+    if (!file.ok() && file.error().code != ENOENT) return cannot_write(image, file.error());
+    std::optional<Claim> holder;
+    if (file.ok()) {
+      holder = Claim::read(file->get());
+      CR_ASSIGN(const bool is_gone, await_end_of(*holder, *file, image, began));
+      if (!is_gone) continue;
     }
-    if (flock(file->get(), LOCK_EX | LOCK_NB) == 0) {
-      if (is_still_named(file->get(), lock.path_)) lock.file_ = std::move(*file);
-    } else if (errno != EWOULDBLOCK) {
-      log_warning("the file system of ", quote(image),
-                  " has no locks; do not start this job twice");
-      lock.file_ = std::move(*file);
-    } else {
-      const LockHolder holder = holder_of(file->get());
-      const int64_t wait_limit = holder.has_ended() ? kDeadHolderTimeout : kLiveHolderTimeout;
-      if (monotonic_now() - began > wait_limit) return in_use(image, holder);
-      sleep_for(2 * kMillisecond);
-    }
+    CR_ASSIGN(const bool is_taken, lock.replace(image, holder));
+    if (!is_taken) continue;
+    lock.was_left_behind_ = holder && holder->pid != 0;
+    // The dead node may still seem to hold the lock on its unfinished save.
+    if (holder && !is_local(*holder))
+      unlink(storage::temporary_name(follow_symlinks(image)).c_str());
+    return lock;
   }
-  lock.was_left_behind_ = holder_of(lock.fd()).pid != 0;
-  // The holder's id and host serve only for messages and for the length of the wait above, so it
-  // does not matter if a full disk or a file size limit prevents this write.
-  const auto size_signal = signal(SIGXFSZ, SIG_IGN);
-  ignore(write_at(lock.fd(), bytes_of(cat(getpid(), ' ', host_name(), '\n')), 0, lock.path_));
-  signal(SIGXFSZ, size_signal);
-  return lock;
+}
+
+void ImageLock::lend_to(JobContext& context) const {
+  context.claim = nonce_;
+  context.lock_descriptor = file_.get();
+  context.claimed_at = taken_at_;
 }
 
 void ImageLock::release() {
-  if (file_.valid() && is_still_named(fd(), path_)) unlink(path_.c_str());
+  if (file_.valid() && names_open_file(path_, file_.get())) unlink(path_.c_str());
   file_.close();
 }
 

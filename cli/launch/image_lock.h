@@ -1,16 +1,18 @@
-// ImageLock keeps two jobs from writing one image. The lock is on a sidecar file, because each save
-// may replace the image's inode.
+// ImageLock keeps two runs from writing one image. The lock is a sidecar file, because each save
+// may replace the image's inode. flock() on that file decides among the runs on one node, and the
+// claim in it decides among nodes; see ckpt/job/claim.h.
 #pragma once
 
 #include "ckpt/image/format/sidecar_paths.h"
-#include "ckpt/sys/file.h"
+#include "ckpt/job/claim.h"
 
 namespace cr {
 
 class ImageLock {
  public:
   // The error's code is EWOULDBLOCK if a running job holds the lock. Any other error means that no
-  // image can be written there.
+  // image can be written there. If another node has left the lock behind, this takes
+  // kClaimLifetime.
   static Result<ImageLock> take(const String& image);
 
   ImageLock() = default;
@@ -18,15 +20,21 @@ class ImageLock {
   ImageLock& operator=(ImageLock&&) = default;
   ~ImageLock() { release(); }
 
-  int fd() const { return file_.get(); }
+  uint64_t nonce() const { return nonce_; }
+  // Lets the job's supervisor renew the claim.
+  void lend_to(JobContext& context) const;
   // Whether the lock file was left behind by a job that was killed.
   bool was_left_behind() const { return was_left_behind_; }
   // Releases the lock and removes its file.
   void release();
 
  private:
+  Result<bool> replace(const String& image, const std::optional<Claim>& expected);
+
   String path_;
   Fd file_;
+  uint64_t nonce_ = 0;
+  int64_t taken_at_ = 0;
   bool was_left_behind_ = false;
 };
 

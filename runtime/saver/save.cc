@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ckpt/job/claim.h"
 #include "ckpt/state/descriptors.h"
 #include "ckpt/state/files/capture/file_sync.h"
 #include "ckpt/state/files/capture/journal_capture.h"
@@ -87,6 +88,7 @@ Status Save::stop() {
 }
 
 Status Save::capture() {
+  CR_TRY(check_claim(context_));
   budget_.set_process_counts(members_.size(), 0);
   CR_ASSIGN(MemberStates states, collect_member_state(members_, args_.state.keeper,
                                                       context_.inherited, store_, budget_));
@@ -245,6 +247,7 @@ Status Save::prepare() {
 }
 
 Result<WriteTotals> Save::commit() {
+  CR_TRY(check_claim(context_));
   CR_ASSIGN(const WriteTotals totals, image_->commit());
   if (!snapshot_.context.journal.empty())
     journal::remove_earlier_epochs(snapshot_.context.journal, String(log_.directory()));

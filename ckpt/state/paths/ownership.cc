@@ -15,8 +15,8 @@ constexpr Text kJournal = ".journal";
 // The files that ckpt keeps beside an image have the image's name with a prefix and a suffix.
 constexpr struct {
   Text prefix, suffix;
-} kImageSideFiles[] = {
-    {"", ".partial"}, {"", kDisplaced}, {".", ".lock"}, {".", ".done"}, {".", kJournal}};
+} kImageSideFiles[] = {{"", ".partial"}, {"", kDisplaced}, {".", ".lock"},
+                       {".", ".claim"},  {".", ".done"},   {".", kJournal}};
 
 bool any_covers(std::span<const Glob> globs, Text path) {
   return std::ranges::any_of(globs, [&](const Glob& glob) { return glob.covers(path); });

@@ -161,6 +161,14 @@ class JournalSearch {
     }
   }
 
+  // Whether the epoch is of a run on another node, whose claim this run now has. NFSv3 keeps the
+  // locks of a dead node, so that epoch may seem to be in use for ever.
+  bool has_lost_claim(const Epoch& epoch) const {
+    return context_.claim != 0 && epoch.header().facts.supervisor != 0 &&
+           !epoch.is_from_this_boot() &&
+           real_path(directory_name(epoch.directory())) == real_path(directory_of(context_.image));
+  }
+
   void look_for_later_run(const String& journal) {
     if (std::ranges::count(searched_, journal) != 0) return;
     searched_.push_back(journal);
@@ -171,7 +179,7 @@ class JournalSearch {
         continue;
       has_later_epoch_ |= base_name(directory) != base_name(saved_) &&
                           epoch->header().facts.started > restore_context_.snapshot.host.realtime;
-      if (is_in_use(directory)) found_.epoch_in_use = directory;
+      if (!has_lost_claim(*epoch) && is_in_use(directory)) found_.epoch_in_use = directory;
     }
   }
 
