@@ -16,6 +16,7 @@
 #include "cli/launch/inputs.h"
 #include "cli/launch/installation.h"
 #include "cli/launch/mpi.h"
+#include "cli/launch/other_node.h"
 #include "cli/launch/program.h"
 #include "cli/launch/start.h"
 #include "cli/launch/step_log.h"
@@ -162,8 +163,15 @@ Result<int> run(const Arguments& arguments) {
     return 0;
   }
   if (!has_image && !fresh) report_missing_image(context, lock);
-  CR_ASSIGN(const JobEnd end, has_image && !fresh ? resume(context, launch.invocation, lock)
-                                                  : start(context, launch, fresh));
+  const bool resumes = has_image && !fresh;
+  const Result<JobEnd> ended =
+      resumes ? resume(context, launch.invocation, lock) : start(context, launch, fresh);
+  if (!ended.ok() && resumes && ended.error().exit_status == kExitWrongHost) {
+    log_error(ended.error());
+    requeue_for_another_node(context, steps);
+    return kExitWrongHost;
+  }
+  CR_ASSIGN(const JobEnd end, ended);
   if (end.wait_status == 0 && !end.evicted) finish(context, steps);
   lock.release();
   exit_like_job(end, context);

@@ -161,6 +161,8 @@ constexpr OptionSpec kOptions[] = {
      set_triggers<&Settings::save_on, &Settings::evict_on>},
     {"requeue", "", "After an eviction, have Slurm queue the job again", kCarried, kSingle,
      set_flag<&Settings::requeue>},
+    {"no-early-eviction", "", "With --requeue, do not watch the time limit and the grace time",
+     kCarried, kSingle, set_flag<&Settings::no_early_eviction>},
     {"io-uring", "", "Let the job use io_uring; it cannot be saved while it holds one", kCarried,
      kSingle, set_flag<&Settings::io_uring>},
     {"exit-code", "N", "Exit status after an eviction (default: 85)", kCarried, kSingle,

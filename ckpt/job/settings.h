@@ -51,6 +51,7 @@ struct Settings {
   SignalSet evict_on = 0;
   SignalSet save_on = 0;
   bool requeue = false;
+  bool no_early_eviction = false;
   int exit_code = kExitEvicted;
   String stdout_file;
   String stderr_file;
@@ -92,6 +93,7 @@ struct Settings {
     v(20, "force", force);
     v(30, "io_uring", io_uring);
     v(31, "no_journal", no_journal);
+    v(32, "no_early_eviction", no_early_eviction);
   }
 };
 

@@ -1,81 +1,11 @@
 // Implements --requeue with Slurm's scontrol. Slurm sends the same signal for a preemption, a time
 // limit and a cancellation, so ckpt has to ask the controller which of them has happened.
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include "ckpt/job/option_values.h"
 #include "ckpt/job/scheduler.h"
-#include "ckpt/sys/channel.h"
-#include "ckpt/sys/clock.h"
-#include "ckpt/sys/task.h"
+#include "ckpt/job/scontrol.h"
 
 namespace cr {
 namespace {
-
-constexpr int64_t kControllerTimeout = 2 * kMinute;  // The controller may be busy or failing over.
-
-Result<String> find_scontrol(Environment environment) {
-  const String path = cat(find_variable(environment, "PATH").value_or(""), ":/usr/bin");
-  for (Text rest = path; !rest.empty();) {
-    String program = cat(take_until(rest, ':'), "/scontrol");
-    if (sys(SYS_faccessat, AT_FDCWD, program.c_str(), X_OK) == 0) return program;
-  }
-  return failure("scontrol is not on the PATH");
-}
-
-// Reads the output of the process whose id is `writer`. Kills that process if it stays silent for
-// too long.
-String read_until_closed(int fd, int writer) {
-  String output;
-  char piece[1024];
-  while (wait_readable(fd, kControllerTimeout / 3)) {
-    const long got = sys_retry(SYS_read, fd, piece, sizeof piece);
-    if (got <= 0) return output;
-    output.append(piece, got);
-  }
-  sys(SYS_kill, writer, SIGKILL);
-  return "no answer";
-}
-
-// Signals stay blocked in the child, since Slurm is sending them to every process of the job.
-Result<String> scontrol(const Vector<String>& command, Environment environment) {
-  CR_ASSIGN(const String program, find_scontrol(environment));
-  const Vector<char*> arguments = c_strings(command);
-  CR_ASSIGN(auto ends, Channel::pair());
-  const SignalsBlocked blocked;
-  set_action(SIGCHLD, {});
-  const long child = raw_fork(SIGCHLD);
-  CR_TRY(check(child, "cannot start scontrol"));
-  if (child == 0) {
-    const long output = sys(SYS_fcntl, ends.second.fd(), F_DUPFD_CLOEXEC, 3);
-    sys(SYS_dup3, output, STDOUT_FILENO, 0);
-    sys(SYS_dup3, output, STDERR_FILENO, 0);
-    sys(SYS_execve, program.c_str(), arguments.data(), environment);
-    exit_process(kExitCannotRun);
-  }
-  ends.second = {};
-  String output = read_until_closed(ends.first.fd(), static_cast<int>(child));
-  int status = -1;
-  sys_retry(SYS_wait4, child, &status, 0, nullptr);
-  if (status != 0) return failure("scontrol failed: ", printable(trim(output)));
-  return output;
-}
-
-// The value of `key` in scontrol's output. The job's name comes first and may contain anything, so
-// the search starts after it.
-Text field_of(Text description, Text key) {
-  const size_t after_name = description.find(" UserId=");
-  if (after_name != Text::npos) description.remove_prefix(after_name);
-  while (!description.empty()) {
-    Text word = take_word(description);
-    if (take_until(word, '=') == key) return word;
-  }
-  return {};
-}
-
-std::optional<uint64_t> number_in(Text description, Text key) {
-  return parse_unsigned(field_of(description, key));
-}
 
 // Whether the job ended because its grace time ran out. A job that is cancelled during its grace
 // time has a PreemptTime too, but ends earlier. scontrol does not show grace time that comes from a
@@ -95,8 +25,9 @@ Result<uint64_t> grace_time_of(Text description, Environment environment) {
   return number_in(partition, "GraceTime").value_or(0);
 }
 
-Status requeue(const String& id, Environment environment) {
-  CR_ASSIGN(const String description, scontrol({"scontrol", "show", "job", id}, environment));
+Status requeue(Environment environment) {
+  CR_ASSIGN(const SlurmJob job, show_own_job(environment));
+  const auto& [id, description] = job;
   const Text restarts = find_variable(environment, "SLURM_RESTART_COUNT").value_or("");
   CR_ASSIGN(const uint64_t grace_time, grace_time_of(description, environment));
   switch (decide_requeue(description, parse_unsigned(restarts).value_or(0), grace_time)) {
@@ -129,10 +60,10 @@ bool is_transient(const Error& error) {
 
 // Each attempt reads the job's state again, because the job may have been cancelled, or an earlier
 // attempt may have succeeded after all.
-Status requeue_with_retries(const String& id, Environment environment) {
+Status requeue_with_retries(Environment environment) {
   const int64_t deadline = monotonic_now() + kControllerTimeout;
   for (int64_t pause = 250 * kMillisecond;; pause = std::min(2 * pause, 15 * kSecond)) {
-    Status requeued = requeue(id, environment);
+    Status requeued = requeue(environment);
     if (requeued.ok() || !is_transient(requeued.error()) || monotonic_now() > deadline)
       return requeued;
     log_warning(requeued.error().message, "; trying again");
@@ -163,9 +94,10 @@ RequeueDecision decide_requeue(Text description, uint64_t restart_count, uint64_
     return RequeueDecision::kRequeuedAlready;
   }
   if (state == "CANCELLED") return RequeueDecision::kCancelled;
-  if (state == "RUNNING" || state == "SUSPENDED" || state == "TIMEOUT" || state == "PREEMPTED") {
-    return RequeueDecision::kRequeue;
+  for (const Text alive : {"RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING"}) {
+    if (state == alive) return RequeueDecision::kRequeue;
   }
+  if (state == "TIMEOUT" || state == "PREEMPTED") return RequeueDecision::kRequeue;
   // The state is COMPLETING, which hides the final state, so infer that from other fields.
   const bool preempted = ended_by_preemption(description, grace_time);
   const bool timed_out = field_of(description, "Reason") == "TimeLimit";
@@ -180,7 +112,7 @@ Status requeue_after_eviction(const JobContext& context) {
     log_warning("--requeue does nothing outside a Slurm job; start the job again to resume it");
     return {};
   }
-  const Status requeued = requeue_with_retries(id, environment.data());
+  const Status requeued = requeue_with_retries(environment.data());
   if (requeued.ok()) return {};
   return failure("cannot requeue job ", id, ": ", requeued.error().message,
                  "; the image is on disk, so submit the job again to resume it");

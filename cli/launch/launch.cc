@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "cli/launch/installation.h"
+#include "cli/launch/slurm_watcher.h"
 #include "restart/restart.h"
 
 namespace cr {
@@ -49,6 +50,7 @@ Result<JobEnd> resume_job(RestoreContext& restore_context) {
   CR_ASSIGN(context.runtime_library, preloadable_runtime());
   CR_TRY(check_restart(restore_context));
   warn_of_hangup_handler(restore_context);
+  start_slurm_watcher(context);
   return resume_supervised(restore_context);
 }
 

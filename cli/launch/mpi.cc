@@ -30,6 +30,9 @@ constexpr const char* kDevices[] = {"/dev/infiniband/uverbs*", "/dev/hfi1*", "/d
                                     "/dev/xpmem", "/dev/knem"};
 constexpr std::pair<const char*, const char*> kWithoutDevices[] = {
     {"UCX_TLS", "self,sysv,posix,cma,tcp"},
+    // UCX opens the devices of its modules and its connection managers whatever UCX_TLS says.
+    {"UCX_MODULES", "^ib,rdmacm,xpmem,knem"},
+    {"UCX_SOCKADDR_TLS_PRIORITY", "tcp"},
     {"FI_PROVIDER", "shm,tcp,sockets,ofi_rxm"},
     {"OMPI_MCA_pml", "ob1"},
     {"OMPI_MCA_btl", "self,vader,tcp"},

@@ -9,6 +9,7 @@
 #include "ckpt/protocol/membership.h"
 #include "ckpt/state/cpu/x86_64/cpu_variables.h"
 #include "cli/launch/program.h"
+#include "cli/launch/slurm_watcher.h"
 
 namespace cr {
 namespace {
@@ -78,6 +79,7 @@ Result<int> fork_process() {
 
 Result<JobEnd> start_job(const String& program, JobContext& context, const Launch& launch) {
   CR_TRY(apply_cpu_level(context.settings.cpu));
+  start_slurm_watcher(context);
   const auto fork_keeper = [] { return fork_process(); };
   const auto start_leader = [&](SignalSet /*blocked_since_launch*/) {
     Result<int> pid = fork_process();

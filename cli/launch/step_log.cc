@@ -10,22 +10,28 @@ namespace cr {
 StepLog::StepLog(const JobContext& context)
     : path_(sidecar_path(context.image, "done")),
       job_(context.scheduler_job),
-      command_hash_(hash_of_step(context)) {}
+      command_hash_(hash_of_step(context)) {
+  const std::optional<Text> id = find_variable(environ, "SLURM_JOB_ID");
+  if (id && find_variable(environ, "SLURM_ARRAY_JOB_ID")) job_number_ = cat(" as ", printable(*id));
+}
 
 bool StepLog::has(Text event) const {
-  return !job_.empty() && read_file(path_).value_or({}).find(line_for(event)) != String::npos;
+  const String lines = read_file(path_).value_or({});
+  // An older ckpt wrote its lines without `job_number_`.
+  return !job_.empty() && (lines.find(line_for(event, job_number_)) != String::npos ||
+                           lines.find(line_for(event, "")) != String::npos);
 }
 
 Status StepLog::add(Text event) const {
   if (job_.empty()) return {};
   // Keep the lines of other scheduler jobs, which may be waiting in the queue.
   CR_ASSIGN(const Fd file, open_file(path_, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW, 0600));
-  CR_TRY(write_all(file.get(), bytes_of(line_for(event)), path_));
+  CR_TRY(write_all(file.get(), bytes_of(line_for(event, job_number_)), path_));
   return check(sys(SYS_fsync, file.get()), "cannot sync ", quote(path_));
 }
 
-String StepLog::line_for(Text event) const {
-  return cat("line ", Hex{command_hash_}, ' ', event, " in ", job_, '\n');
+String StepLog::line_for(Text event, Text job_number) const {
+  return cat("line ", Hex{command_hash_}, ' ', event, " in ", job_, job_number, '\n');
 }
 
 }  // namespace cr

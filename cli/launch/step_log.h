@@ -20,10 +20,12 @@ class StepLog {
   Status add(Text event) const;
 
  private:
-  String line_for(Text event) const;
+  String line_for(Text event, Text job_number) const;
 
   String path_;
   String job_;
+  // The jobs that an array task submits inherit its name, and differ only in Slurm's own number.
+  String job_number_;
   uint64_t command_hash_;
 };
 

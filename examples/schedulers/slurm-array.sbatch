@@ -2,7 +2,6 @@
 # The tasks share a directory. Each gets an image of its own.
 #SBATCH --array=1-3
 #SBATCH --time=4:00:00
-#SBATCH --signal=B:USR1@120
 #SBATCH --requeue
 #SBATCH --open-mode=append
 

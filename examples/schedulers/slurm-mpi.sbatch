@@ -4,7 +4,6 @@
 #SBATCH --nodes=1
 #SBATCH --ntasks=4
 #SBATCH --time=4:00:00
-#SBATCH --signal=B:USR1@120
 #SBATCH --requeue
 #SBATCH --open-mode=append
 

@@ -1,7 +1,6 @@
 #!/bin/bash
 # Runs until ./sim has finished, however often it is preempted or runs out of time.
 #SBATCH --time=4:00:00
-#SBATCH --signal=B:USR1@120
 #SBATCH --requeue
 #SBATCH --open-mode=append
 

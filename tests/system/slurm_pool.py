@@ -31,11 +31,13 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1
 KillWait=20
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=100
-PartitionName=calm Nodes=n1 PriorityTier=1 PreemptMode=OFF Default=YES
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=270
+NodeName=n2 NodeHostname=absent NodeAddr=127.0.0.2 CPUs=1 State=DOWN
+PartitionName=calm Nodes=n1,n2 PriorityTier=1 PreemptMode=OFF Default=YES
 PartitionName=low Nodes=n1 PriorityTier=1
 PartitionName=doomed Nodes=n1 PriorityTier=1 PreemptMode=CANCEL
 PartitionName=grace Nodes=n1 PriorityTier=1 GraceTime=120
+PartitionName=doomed_grace Nodes=n1 PriorityTier=1 PreemptMode=CANCEL GraceTime=120
 PartitionName=high Nodes=n1 PriorityTier=2 PreemptMode=OFF
 """
 
@@ -53,7 +55,11 @@ class SlurmPool:
     def __init__(self, root, network):
         self.root, self.network, self.daemons = root, network, []
         self.programs = {name: require(name) for name in ["munged", "slurmctld", "slurmd"]}
-        self.env = {"PATH": os.environ["PATH"], "SLURM_CONF": str(root / "slurm.conf")}
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "SLURM_CONF": str(root / "slurm.conf"),
+            "SLURM_TIME_FORMAT": "%s",
+        }
 
     def start(self):
         for name in ["munge", "state", "spool"]:
@@ -68,7 +74,7 @@ class SlurmPool:
         poll_until((munge / "socket").exists, "munged")
         self.start_daemon("slurmctld", "-D", "-c")
         self.start_daemon("slurmd", "-D", "-N", "n1")
-        poll_until(lambda: self.command("sinfo", "-ho%t").strip() == "idle", "the node")
+        poll_until(lambda: self.command("sinfo", "-ho%t", "-nn1").strip() == "idle", "the node")
 
     def start_daemon(self, name, *arguments):
         with open(self.root / f"{name}.log", "w") as log:

@@ -146,6 +146,8 @@ TEST(Slurm, IsAskedToRequeueAllButACancelledJob) {
   EXPECT_EQ(judge("JobState=COMPLETING Reason=TimeLimit Restarts=2", 2), kRequeue);
   EXPECT_EQ(judge("JobState=COMPLETING Reason=BeginTime Restarts=3", 2), kRequeuedAlready);
   EXPECT_EQ(judge("JobState=COMPLETING Reason=None Restarts=2 PreemptTime=None", 2), kCancelled);
+  for (const Text state : {"SIGNALING", "RESIZING", "STOPPED"})
+    EXPECT_EQ(judge(cat("JobState=", state, " Reason=None Restarts=0")), kRequeue);
   EXPECT_EQ(judge("JobState=CANCELLED Reason=None Restarts=0"), kCancelled);
   EXPECT_EQ(judge("JobState=COMPLETING EndTime=100 PreemptTime=100"), kRequeue);
   EXPECT_EQ(judge("JobState=COMPLETING EndTime=135 PreemptTime=100", 0, 30), kRequeue);

@@ -17,7 +17,9 @@ from harness import REFUSED, Sandbox, wait_until
 
 pytestmark = pytest.mark.xdist_group("claims")
 SCRIPT = "gate 1; echo once >>log; gate 2"
-SET_NAME = "import os, socket, sys; socket.sethostname(sys.argv[1]); os.execvp(sys.argv[2], sys.argv[2:])"
+SET_NAME = (
+    "import os, socket, sys; socket.sethostname(sys.argv[1]); os.execvp(sys.argv[2], sys.argv[2:])"
+)
 # No node sees another's locks.
 LOCAL_LOCKS = "no-flock,another-boot"
 
@@ -39,7 +41,9 @@ def saved_on_first_node(box, force):
 def a_running_job_keeps_its_claim(box):
     job = saved_on_first_node(box, LOCAL_LOCKS)
     first = job.process
-    assert " on first) is writing" in start_on(job, "second", LOCAL_LOCKS).expect(REFUSED).stderr_text
+    assert (
+        " on first) is writing" in start_on(job, "second", LOCAL_LOCKS).expect(REFUSED).stderr_text
+    )
     job.open(2)
     first.expect(0)
     assert (box.dir / "log").read_text() == "once\n"
@@ -115,7 +119,8 @@ def test_claims(running_cases, case):
 
 def test_a_save_is_refused_once_another_run_has_the_claim(box):
     job = GatedJob.shell(box, SCRIPT).start().reach(1)
-    job.process.send_signal(signal.SIGSTOP)  # The supervisor would end the job first.
-    box.write("other", "1 other boot 1 77 0\n").rename(box.dir / ".job.ckpt.lock")
-    assert "has taken over" in box.run("ckpt", "save", job.leader(), status=REFUSED).stderr_text
+    # The supervisor goes on renewing the moved file, so only the saver sees the other claim.
+    (box.dir / ".job.ckpt.lock").rename(box.dir / "moved")
+    box.write(".job.ckpt.lock", "1 other boot 1 77 0\n")
+    assert "has taken over" in box.run("ckpt", "save", job.process.pid, status=REFUSED).stderr_text
     assert not (box.dir / "job.ckpt").exists()

@@ -125,5 +125,12 @@ echo '{error}'; exit 1
 """
     box.write("scontrol", script, 0o755)
     env = {**SLURM_JOB, "PATH": f"{box.dir}:{box.env['PATH']}"}
-    box.run("ckpt", "run", "--requeue", "--stop-after", "0.05", "./sim", env=env, status=EVICTED)
+    options = ["--requeue", "--no-early-eviction", "--stop-after", "0.05"]
+    box.run("ckpt", "run", *options, "./sim", env=env, status=EVICTED)
     assert (box.dir / "calls").read_text().split() == calls.split()
+
+
+def test_two_jobs_that_one_array_task_has_submitted_both_run(box):
+    task = {"SLURM_ARRAY_JOB_ID": "5", "SLURM_ARRAY_TASK_ID": "2"}
+    runs = [box.run("ckpt", "run", "echo", "ran", env={**task, "SLURM_JOB_ID": n}) for n in "778"]
+    assert [run.stdout_text for run in runs] == ["ran\n", "", "ran\n"]

@@ -6,6 +6,7 @@ Slurm takes its time, so all cases run at once in one pool, and each test report
 import contextlib
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -66,13 +67,14 @@ class Preemption:
         self.all_running = threading.Barrier(victims, timeout=100)
 
     def submit_victim(self, pool, box, partition, **options):
-        job = Job(pool, box, f"--partition={partition}", "--cpus-per-task=20", **options)
+        job = Job(pool, box, f"--partition={partition}", "--cpus-per-task=40", **options)
         if self.all_running.wait() == 0:
-            pool.submit(box, "--partition=high", "--cpus-per-task=81", "--wrap=true")
+            pool.submit(box, "--partition=high", "--cpus-per-task=231", "--wrap=true")
         return job
 
 
-PREEMPTION = Preemption(victims=4)
+WITHOUT_WATCHER = ("run --requeue", "run --requeue --no-early-eviction")
+PREEMPTION = Preemption(victims=6)
 
 
 def preempted(pool, box):
@@ -88,8 +90,18 @@ def given_grace_time(pool, box):
     PREEMPTION.submit_victim(pool, box, "grace", edit=edit).finish(restarts=1)
 
 
-def cancelled_in_its_grace_time(pool, box):
+def given_grace_time_without_srun(pool, box):
     job = PREEMPTION.submit_victim(pool, box, "grace")
+    job.finish(restarts=1)
+    assert "grace time has begun" in job.messages()
+
+
+def given_grace_time_by_a_site_that_cancels(pool, box):
+    PREEMPTION.submit_victim(pool, box, "doomed_grace").finish(restarts=1)
+
+
+def cancelled_in_its_grace_time(pool, box):
+    job = PREEMPTION.submit_victim(pool, box, "grace", edit=WITHOUT_WATCHER)
     poll_until(lambda: pool.field(job.id, "PreemptTime") != "None", "the grace time")
     job.cancel()
 
@@ -103,11 +115,50 @@ def requeued_by_hand(pool, box):
 
 
 def warned(pool, box):
-    Job(pool, box, "--time=2").finish(restarts=1)
+    Job(pool, box, "--time=2", "--signal=B:USR1@120").finish(restarts=1)
+
+
+def near_its_time_limit(pool, box):
+    job = Job(pool, box, "--time=1")
+    end = int(pool.field(job.id, "EndTime"))
+    poll_until(job.images, "the eviction")
+    assert job.images()[0].stat().st_mtime < end
+    job.finish(restarts=1)
+
+
+def given_more_time(pool, box):
+    job = Job(pool, box, "--time=1")
+    end = int(pool.field(job.id, "EndTime"))
+    pool.command("scontrol", "update", f"JobId={job.id}", "TimeLimit=60")
+    poll_until(lambda: time.time() > end - 20, "the time of the eviction to pass")
+    job.finish(restarts=0)
+
+
+def submitted_by_an_array_task(pool, box):
+    install_example(box, "slurm.sbatch")
+    task = pool.submit(box, "--array=4", "--wrap=sbatch --parsable slurm.sbatch >child")
+    pool.await_state(f"{task}_4", "COMPLETED")
+    child = (box.dir / "child").read_text().strip()
+    poll_until(lambda: count_lines(box.dir / "sim.out"), "the child's start")
+    pool.command("scancel", "--batch", "--signal=USR1", child)
+    poll_until(lambda: pool.field(child, "Restarts") == "1", "the requeue")
+    box.write("finish", "")
+    pool.await_state(child, "COMPLETED")
+    assert_each_line_once((box.dir / "sim.out").read_text())
+    assert pool.field(f"{task}_4", "Restarts") == "0"
+
+
+def on_a_node_that_cannot_resume_it(pool, box):
+    job = Job(pool, box, edit=("exec ckpt", "CKPT_FORCE=no-mm-map exec ckpt"))
+    pool.command("scancel", "--batch", "--signal=USR1", job.id)
+    poll_until(lambda: pool.field(job.id, "ExcNodeList") == "n1", "the node's exclusion")
+    assert pool.field(job.id, "Restarts") == "2"
+    assert len(job.images()) == 1
+    pool.command("scancel", job.id)
 
 
 def out_of_time(pool, box):
-    job = Job(pool, box, edit=("#SBATCH --signal", "#"))
+    job = Job(pool, box, edit=WITHOUT_WATCHER)
     pool.command("scontrol", "update", f"JobId={job.id}", "EndTime=now+2")
     poll_until(lambda: "asking Slurm" in job.messages(), "the time limit")
     pool.await_state(job.id, "PENDING")
@@ -204,9 +255,15 @@ CASES = [
     preempted,
     preempted_by_a_site_that_cancels,
     given_grace_time,
+    given_grace_time_without_srun,
+    given_grace_time_by_a_site_that_cancels,
     cancelled_in_its_grace_time,
     requeued_by_hand,
     warned,
+    near_its_time_limit,
+    given_more_time,
+    submitted_by_an_array_task,
+    on_a_node_that_cannot_resume_it,
     out_of_time,
     cancelled,
     suspended,

@@ -101,7 +101,7 @@ def test_a_trigger_from_a_member_that_has_exited_is_the_jobs(box):
 )
 def test_a_trigger_that_a_member_sent_by_a_raw_system_call_is_the_jobs(box, send):
     # The receiver is stopped until the sender has been reaped.
-    script = f'''import ctypes, os, signal, time
+    script = f"""import ctypes, os, signal, time
 libc = ctypes.CDLL(None)
 signal.signal(15, lambda *_: os._exit(7))
 if not (pid := os.fork()):
@@ -110,7 +110,7 @@ os.waitpid(pid, os.WUNTRACED)
 if not (sender := os.fork()):
     {send}; os._exit(0)
 os.waitpid(sender, 0); os.kill(pid, signal.SIGCONT)
-os._exit(os.waitpid(pid, 0)[1] >> 8)'''
+os._exit(os.waitpid(pid, 0)[1] >> 8)"""
     box.run("ckpt", "run", "/usr/bin/python3", "-c", script, status=7)
 
 

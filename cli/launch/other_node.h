@@ -1,0 +1,12 @@
+// With --requeue, sends a job that this node cannot resume back to Slurm's queue, and keeps it away
+// from this node.
+#pragma once
+
+#include "cli/launch/step_log.h"
+
+namespace cr {
+
+// Says what it has done, or why not. A job is sent back only a few times.
+void requeue_for_another_node(const JobContext& context, const StepLog& steps);
+
+}  // namespace cr
