@@ -29,7 +29,9 @@ bool is_local_file_system(uint64_t type) {
 
 bool shows_other_writer(const FileRecord& file, const FileStatus& found, DetectionLimits limits) {
   if (file.has(kHasOtherWriter)) return true;
-  if (file.has(kWritableWithoutCalls | kUndoing) || S_ISDIR(found.st_mode)) return false;
+  // Nobody else can open a nameless file, and the job may still have it mapped.
+  if (file.has(kWritableWithoutCalls | kUndoing | kNameless) || S_ISDIR(found.st_mode))
+    return false;
   const uint64_t size = found.st_size;
   if (S_ISREG(found.st_mode) && !file.has(kWrittenInPlace)) {
     if (size < file.facts.size) return true;

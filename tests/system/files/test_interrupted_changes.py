@@ -106,9 +106,13 @@ def test_the_undo_may_be_killed_at_any_moment(box):
         assert tree_of(box.dir, dates=True) == before
 
 
-def test_a_deleted_file_comes_back_after_a_save_that_has_failed(box):
-    script = "echo old >a; exec 3<>a; gate 1; rm a; gate 2; echo new text >&3; gate 3"
-    job = GatedJob.shell(box, script).start().reach(1).save()
+@pytest.mark.parametrize("store", ["pass", "time.sleep(0.02); mapped[0] = 65"])
+def test_a_deleted_file_comes_back_after_a_save_that_has_failed(box, store):
+    script = f"""import mmap, time
+file = open("a", "wb+", 0); file.write(b"old"); gate(1)
+mapped = mmap.mmap(file.fileno(), 0); os.unlink("a"); gate(2)
+{store}; file.write(b"new text"); gate(3)"""
+    job = GatedJob.python(box, script).start().reach(1).save()
     before = tree_of(box.dir)
     job.open(1).reach(2)
     # The save begins a new epoch, and then fails to give the image its name.
