@@ -1,4 +1,4 @@
-// ckpt run: starts a program, or resumes it if its image exists.
+// ckpt run: starts a program, or resumes it if its image exists. Chooses the image's default name.
 #include <unistd.h>
 
 #include <algorithm>
@@ -117,7 +117,8 @@ Result<JobEnd> start(JobContext& context, const Launch& launch, bool fresh) {
   journal::remove_journal(context.image);
   prepare_files(context);
   Result<JobEnd> end = start_job(program, context, launch);
-  if (!image_exists(context.image).value_or(true)) journal::remove_journal(context.image);
+  if (!image_exists(context.image).value_or(true) && check_claim(context).ok())
+    journal::remove_journal(context.image);
   return end;
 }
 

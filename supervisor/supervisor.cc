@@ -41,7 +41,8 @@ class Supervisor {
   // Returns the message with which the keeper ended.
   KeeperMessage run(const JobStart& start) {
     for (;;) {
-      // If this process is stopped, the SIGCONT that wakes it also ends the wait.
+      // If this process is stopped, the SIGCONT that wakes it also ends the wait. Each save
+      // begins with a query, so no save can begin between the loss of the claim and its discovery.
       link_.wait({signals_, keeper_.fd()}, claim_.time_left());
       if (const Status renewed = claim_.renew(); !renewed.ok()) {
         return {.kind = KeeperMessage::Kind::kFailed,

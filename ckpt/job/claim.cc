@@ -1,5 +1,7 @@
 #include "ckpt/job/claim.h"
 
+#include <sys/file.h>
+
 #include "ckpt/image/format/sidecar_paths.h"
 
 namespace cr {
@@ -11,6 +13,14 @@ int64_t now() { return read_clock(CLOCK_BOOTTIME); }
 Error lost_claim(const JobContext& context) {
   return failure("another run of the job has taken over ", quote(context.image),
                  ", perhaps because this run was stopped for long; leave the job to that run");
+}
+
+// Gives the new file the number of the old lock. Fails if the image's directory is gone too.
+bool create_file_again(const JobContext& context) {
+  const Result<Fd> file = open_file(lock_path_of(context.image), O_RDWR | O_CREAT | O_EXCL, 0600);
+  if (!file.ok()) return false;
+  sys(SYS_flock, file->get(), LOCK_EX | LOCK_NB);
+  return sys(SYS_dup3, file->get(), context.lock_descriptor, O_CLOEXEC) >= 0;
 }
 
 }  // namespace
@@ -53,12 +63,13 @@ int64_t ClaimRenewer::time_left() const {
 Status ClaimRenewer::renew() {
   if (time_left() != 0) return {};
   const bool may_have_expired = now() - last_renewal_ >= kClaimLifetime;
-  // A takeover replaces the file. So does a user who deletes it, but then nobody else has a claim.
-  // The other run may have ended already, and have removed its own file.
+  // A takeover replaces the file. The other run may have ended since, and have removed its own.
   const Result<FileStatus> own = status_of(context_.lock_descriptor);
   const bool is_unlinked = own.ok() ? own->st_nlink == 0 : own.error().code == ESTALE;
-  if (is_unlinked && may_have_expired) return lost_claim(context_);
+  if (is_unlinked && may_have_expired && !is_without_file_) return lost_claim(context_);
   if (is_unlinked || may_have_expired) CR_TRY(check_claim(context_));
+  // Nobody can have taken over yet, so the user or the job has deleted the file.
+  if (is_unlinked) is_without_file_ = !create_file_again(context_);
   last_renewal_ = now();
   claim_.renewals++;
   ignore(claim_.write(context_.lock_descriptor));

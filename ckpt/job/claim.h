@@ -51,6 +51,7 @@ class ClaimRenewer {
   const JobContext& context_;
   Claim claim_;
   int64_t last_renewal_;
+  bool is_without_file_ = false;  // The file was deleted, and could not be created again.
 };
 
 }  // namespace cr

@@ -87,13 +87,14 @@ std::optional<Claim> watch(const String& path, const Claim& first, int64_t durat
 // look again. Fails if that run is alive.
 Result<bool> await_end_of(const Claim& holder, const Fd& file, const String& image, int64_t began) {
   const bool is_here = is_local(holder);
-  if ((is_here || holder.nonce == 0) && is_locked_by_another(file.get())) {
+  const bool runs_here = is_here && holder.nonce != 0 && !has_ended(holder);
+  if (runs_here || ((is_here || holder.nonce == 0) && is_locked_by_another(file.get()))) {
     if (monotonic_now() - began > (has_ended(holder) ? kDeadHolderTimeout : kLiveHolderTimeout))
       return in_use(image, holder);
     sleep_for(kLocalPollInterval);
     return false;
   }
-  if (holder.nonce == 0 || has_ended(holder)) return true;
+  if (is_here || holder.nonce == 0) return true;
   // flock() says nothing of another node, so only the renewals tell whether the holder lives.
   log_info("the job last ran on ", printable(holder.host), "; waiting up to ",
            human_duration(kClaimLifetime), " to see that it has ended there");
@@ -103,28 +104,31 @@ Result<bool> await_end_of(const Claim& holder, const Fd& file, const String& ima
 }
 
 // Removes the file of a run that was killed in the middle of replace().
-void remove_if_abandoned(const String& candidate) {
-  const std::optional<Claim> owner = read_claim(candidate);
-  if (!owner) return;
-  const int64_t patience = owner->pid == 0 ? kLiveHolderTimeout : kClaimLifetime;
-  if (has_ended(*owner) || watch(candidate, *owner, patience) == owner) unlink(candidate.c_str());
+Status remove_if_abandoned(const String& candidate) {
+  const Result<Fd> file = open_file(candidate, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  if (!file.ok()) return file.error().code == ENOENT ? Status() : file.error();
+  const Claim owner = Claim::read(file->get());
+  const int64_t patience = owner.pid == 0 ? kLiveHolderTimeout : kClaimLifetime;
+  if (!has_ended(owner) && watch(candidate, owner, patience) != owner) return {};
+  if (!names_open_file(candidate, file->get()) || unlink(candidate.c_str()) == 0 || errno == ENOENT)
+    return {};
+  return Error{.code = errno};
 }
 
 }  // namespace
 
-// Gives the lock file this run's claim, if it still has the claim `expected` or is still missing.
+// Gives the lock file this run's claim, if it is still `old_file` with the claim `expected`, or is
+// still missing.
 // Creating a file exclusively is atomic on every file system, so of several nodes only one gets to
 // create the candidate, compare the lock file and rename.
-Result<bool> ImageLock::replace(const String& image, const std::optional<Claim>& expected) {
+Result<bool> ImageLock::replace(const String& image, const Result<Fd>& old_file,
+                                const std::optional<Claim>& expected) {
   const String candidate = sidecar_path(follow_symlinks(image), "claim");
   Result<Fd> file = open_file(candidate, O_RDWR | O_CREAT | O_EXCL, 0600);
   if (!file.ok() && file.error().code != EEXIST) return cannot_write(image, file.error());
   if (!file.ok()) {
-    if (const Result<Fd> other = open_file(candidate, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
-        !other.ok() && other.error().code != ENOENT)
-      return cannot_write(image, other.error());
-    remove_if_abandoned(candidate);
-    return false;
+    const Status removed = remove_if_abandoned(candidate);
+    return removed.ok() ? Result<bool>(false) : cannot_write(image, removed.error());
   }
   fchmod(file->get(), 0600);  // The umask may have removed the owner's bits.
   is_locked_by_another(file->get());
@@ -133,7 +137,8 @@ Result<bool> ImageLock::replace(const String& image, const std::optional<Claim>&
   const auto size_signal = signal(SIGXFSZ, SIG_IGN);
   const bool is_written = claim.write(file->get()).ok();
   signal(SIGXFSZ, size_signal);
-  const bool is_unchanged = read_claim(path_) == expected;
+  const bool is_unchanged =
+      read_claim(path_) == expected && (!old_file.ok() || names_open_file(path_, old_file->get()));
   if (!names_open_file(candidate, file->get())) return false;
   const int error = is_unchanged && rename(candidate.c_str(), path_.c_str()) != 0 ? errno : 0;
   if (!is_unchanged || error != 0) unlink(candidate.c_str());
@@ -141,6 +146,8 @@ Result<bool> ImageLock::replace(const String& image, const std::optional<Claim>&
   if (!is_unchanged) return false;
   file_ = std::move(*file);
   nonce_ = is_written ? claim.nonce : 0;
+  if (!is_written)
+    log_info("cannot write ", quote(path_), "; do not start this job on another node too");
   taken_at_ = read_clock(CLOCK_BOOTTIME);
   return true;
 }
@@ -162,7 +169,7 @@ Result<ImageLock> ImageLock::take(const String& image) {
       CR_ASSIGN(const bool is_gone, await_end_of(*holder, *file, image, began));
       if (!is_gone) continue;
     }
-    CR_ASSIGN(const bool is_taken, lock.replace(image, holder));
+    CR_ASSIGN(const bool is_taken, lock.replace(image, file, holder));
     if (!is_taken) continue;
     lock.was_left_behind_ = holder && holder->pid != 0;
     // The dead node may still seem to hold the lock on its unfinished save.

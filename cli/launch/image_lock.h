@@ -29,7 +29,8 @@ class ImageLock {
   void release();
 
  private:
-  Result<bool> replace(const String& image, const std::optional<Claim>& expected);
+  Result<bool> replace(const String& image, const Result<Fd>& old_file,
+                       const std::optional<Claim>& expected);
 
   String path_;
   Fd file_;

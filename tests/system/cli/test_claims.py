@@ -86,6 +86,15 @@ def a_run_that_has_lost_its_claim_ends(box):
     assert (box.dir / "log").read_text() == "once\n"
 
 
+def a_deleted_lock_file_comes_back(box):
+    job = saved_on_first_node(box, LOCAL_LOCKS)
+    lock = box.dir / ".job.ckpt.lock"
+    lock.unlink()
+    wait_until(lambda: lock.exists() and " first " in lock.read_text(), "the lock", job.process)
+    job.open(2).process.expect(0)
+    assert not lock.exists()
+
+
 def a_killed_run_on_this_node_causes_no_wait(box):
     job = GatedJob.shell(box, SCRIPT)
     job.env["CKPT_FORCE"] = "no-flock"
@@ -97,6 +106,7 @@ CASES = [
     one_of_several_takes_over_from_a_dead_node,
     the_locks_of_a_dead_node_are_passed_over,
     a_run_that_has_lost_its_claim_ends,
+    a_deleted_lock_file_comes_back,
     a_killed_run_on_this_node_causes_no_wait,
 ]
 
@@ -124,3 +134,10 @@ def test_a_save_is_refused_once_another_run_has_the_claim(box):
     box.write(".job.ckpt.lock", "1 other boot 1 77 0\n")
     assert "has taken over" in box.run("ckpt", "save", job.process.pid, status=REFUSED).stderr_text
     assert not (box.dir / "job.ckpt").exists()
+
+
+def test_a_leftover_that_cannot_be_removed_is_an_error(box):
+    box.write(box.mkdir("sealed") / ".job.ckpt.claim", "")
+    (box.dir / "sealed").chmod(0o555)
+    refusal = box.run("ckpt", "run", "--image", "sealed/job.ckpt", "true", status=REFUSED)
+    assert "Permission denied" in refusal.stderr_text

@@ -162,11 +162,13 @@ class JournalSearch {
   }
 
   // Whether the epoch is of a run on another node, whose claim this run now has. NFSv3 keeps the
-  // locks of a dead node, so that epoch may seem to be in use for ever.
+  // locks of a dead node, so that epoch may seem to be in use for ever. The epoch's shared patterns
+  // include the image that its run saved to.
   bool has_lost_claim(const Epoch& epoch) const {
     return context_.claim != 0 && epoch.header().facts.supervisor != 0 &&
            !epoch.is_from_this_boot() &&
-           real_path(directory_name(epoch.directory())) == real_path(directory_of(context_.image));
+           std::ranges::count(epoch.notes(NoteKind::kSharedPattern), real_path(context_.image)) !=
+               0;
   }
 
   void look_for_later_run(const String& journal) {
