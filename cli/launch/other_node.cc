@@ -16,9 +16,11 @@ Status requeue_away_from(Text node, const StepLog& steps, Environment environmen
   while (steps.has(event())) count++;
   if (count > kMaxRequeues)
     return failure("it has been sent back ", kMaxRequeues, " times already");
-  CR_TRY(steps.add(event()));
-
   CR_ASSIGN(const SlurmJob job, show_own_job(environment));
+  // The job may have been cancelled or requeued while its image was being checked.
+  if (field_of(job.description, "JobState") != "RUNNING")
+    return failure("Slurm has ended this run");
+  CR_TRY(steps.add(event()));
   log_info("asking Slurm to requeue job ", job.id, " for another node than ", printable(node));
   // The requeue sends TERM. Slurm changes the excluded nodes only of a job that is pending, and
   // does not start the job again while this process lives.

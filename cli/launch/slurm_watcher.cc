@@ -24,7 +24,10 @@ constexpr double kAssumedSpeed = 200.0 * kMiB;
 constexpr int64_t kSafetyMargin = 30 * kSecond;
 // A shortened time limit is noticed within this time.
 constexpr int64_t kLongestQueryInterval = 5 * kMinute;
-constexpr int64_t kShortestQueryInterval = 5 * kSecond;
+// No query begins this near the eviction, so that a slow controller does not use up the margin.
+constexpr int64_t kLastQueryLead = 20 * kSecond;
+// A site that refuses or ends the idle step is not asked for it again and again.
+constexpr int kMaxSteps = 5;
 
 // Proportional sizes count once the pages that processes share.
 uint64_t memory_below(int supervisor) {
@@ -57,12 +60,19 @@ class SlurmWatcher {
         supervisor_(supervisor) {}
 
   [[noreturn]] void run() {
-    for (;;) {
+    for (int64_t retry_delay = kSafetyMargin;;) {
       query_job();
       const int64_t left = time_until_eviction();
-      if (left <= 0) evict();
-      // The last query comes just before the eviction, in case the limit has been raised.
-      pause(left <= 2 * kShortestQueryInterval ? left : std::min(left / 2, kLongestQueryInterval));
+      if (left > kLastQueryLead) {
+        // The random part keeps the tasks of an array from asking all at once.
+        const int64_t interval = std::min(left / 2, kLongestQueryInterval);
+        pause(interval - static_cast<int64_t>(random_nonce() % (interval / 4)));
+      } else if (pause(left)) {
+        request_eviction();
+        // If the job is still there afterwards, its save is slow or has failed.
+        sleep_for(retry_delay);
+        retry_delay = std::min(2 * retry_delay, kLongestQueryInterval);
+      }
     }
   }
 
@@ -81,8 +91,10 @@ class SlurmWatcher {
     }
     const bool is_first = std::exchange(description_, std::move(job->description)).empty();
     // A run that is itself a step gets the signal of a grace time directly.
-    if (is_first) wants_step_ = std::getenv("SLURM_STEP_ID") == nullptr && can_be_preempted();
-    if (wants_step_ && step_ == 0 && field_of(description_, "JobState") == "RUNNING") start_step();
+    if (is_first && std::getenv("SLURM_STEP_ID") == nullptr && can_be_preempted())
+      steps_left_ = kMaxSteps;
+    if (steps_left_ > 0 && step_ == 0 && field_of(description_, "JobState") == "RUNNING")
+      start_step();
   }
 
   bool can_be_preempted() const {
@@ -107,7 +119,7 @@ class SlurmWatcher {
                                     "/bin/sleep",
                                     "infinity"};
     const int parent = getpid();
-    step_started_ = monotonic_now();
+    steps_left_--;
     step_ = std::max(fork(), 0);
     if (getpid() == parent) return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -119,22 +131,20 @@ class SlurmWatcher {
     _exit(kExitCannotRun);
   }
 
-  // Sleeps for `duration`, or until the step has ended.
-  void pause(int64_t duration) {
+  // Sleeps for `duration`, or until the step has ended. Returns false in that case.
+  bool pause(int64_t duration) {
     sigset_t child_exits;
     sigemptyset(&child_exits);
     sigaddset(&child_exits, SIGCHLD);
     for (const int64_t end = monotonic_now() + duration; monotonic_now() < end;) {
       if (step_ != 0 && waitpid(step_, nullptr, WNOHANG) != 0) {
         step_ = 0;
-        // A site that refuses the step must not be asked again and again.
-        if (monotonic_now() - step_started_ < kShortestQueryInterval && ++early_step_ends_ == 3)
-          wants_step_ = false;
-        return;
+        return false;
       }
       const timespec timeout = to_timespec(std::max<int64_t>(end - monotonic_now(), 0));
       sigtimedwait(&child_exits, nullptr, &timeout);
     }
+    return true;
   }
 
   int64_t time_until_eviction() {
@@ -178,18 +188,15 @@ class SlurmWatcher {
                 " (KillWait); set --every to the work that you can afford to lose");
   }
 
-  // A request can be lost, and its repeats count once. If the job still runs after half of the
-  // safety margin, the checkpoint has failed or is slow, and a new request follows.
-  [[noreturn]] void evict() const {
+  // A request can be lost, so it is repeated. Its repeats count once.
+  void request_eviction() const {
     log_info(number_in(description_, "PreemptTime") ? "the job's grace time has begun"
                                                     : "the job's time limit is near",
              ", so it is evicted now");
-    for (;;) {
-      const uint64_t nonce = random_nonce();
-      for (int64_t waited = 0; waited < kSafetyMargin / 2; waited += kSecond) {
-        send_request(supervisor_, {RequestKind::kEvict, nonce});
-        sleep_for(kSecond);
-      }
+    const uint64_t nonce = random_nonce();
+    for (int repeats = 0; repeats < 5; repeats++) {
+      send_request(supervisor_, {RequestKind::kEvict, nonce});
+      sleep_for(kSecond);
     }
   }
 
@@ -198,10 +205,8 @@ class SlurmWatcher {
   const int supervisor_;
   String description_;  // The latest output of `scontrol show job`.
 
-  bool wants_step_ = false;
+  int steps_left_ = 0;
   int step_ = 0;  // The process id of srun.
-  int64_t step_started_ = 0;
-  int early_step_ends_ = 0;
 
   double speed_ = kAssumedSpeed;
   int64_t image_modified_ = 0;
@@ -225,6 +230,7 @@ void start_slurm_watcher(const JobContext& context) {
   if (child != 0) return;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != supervisor) _exit(0);
+  prctl(PR_SET_NAME, "ckpt-slurm");
   const int log = log_descriptor();
   close_all_except({&log, 1});
   set_action(SIGCHLD, {});

@@ -134,3 +134,15 @@ def test_two_jobs_that_one_array_task_has_submitted_both_run(box):
     task = {"SLURM_ARRAY_JOB_ID": "5", "SLURM_ARRAY_TASK_ID": "2"}
     runs = [box.run("ckpt", "run", "echo", "ran", env={**task, "SLURM_JOB_ID": n}) for n in "778"]
     assert [run.stdout_text for run in runs] == ["ran\n", "", "ran\n"]
+
+
+def test_a_job_hears_that_its_save_would_outlast_kill_wait(box):
+    script = """#!/bin/sh
+[ "$2" = config ] && printf 'KillOnBadExit = 0\\nKillWait = 1 sec\\n' && exit
+echo JobId=7 JobState=RUNNING PreemptMode=OFF StartTime=1 EndTime=$(($(date +%s) + 60))
+"""
+    box.write("scontrol", script, 0o755)
+    env = {**SLURM_JOB, "PATH": f"{box.dir}:{box.env['PATH']}"}
+    large = "import time; memory = b'x' * (300 << 20); time.sleep(600)"
+    job = box.start("ckpt", "run", "--requeue", "/usr/bin/python3", "-c", large, env=env)
+    wait_until(lambda: "Slurm waits only 1.0 s (KillWait)" in job.stderr_text, "the warning", job)
