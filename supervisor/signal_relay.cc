@@ -101,9 +101,9 @@ int64_t SignalRelay::send_requests() {
       pending.is_repeat = true;
       pending.due = now + pending.interval;
       pending.interval = std::min(4 * pending.interval, kLongestRepeat);
-    } else if (now - std::max(pending.due, pending.undeliverable_since) > kRuntimeStartTimeout) {
+    } else if (now - std::max(pending.due, pending.timeout_restarted_at) > kRuntimeStartTimeout) {
       if (give_up_if_undeliverable(pending)) return true;
-      pending.undeliverable_since = now;
+      pending.timeout_restarted_at = now;
     }
     // The longer a request has waited, the less often the leader is polled.
     const int64_t poll = std::clamp((now - pending.due) / 50, kFastestPoll, kSlowestPoll);

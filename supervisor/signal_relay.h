@@ -45,9 +45,10 @@ class SignalRelay {
   struct Pending {
     Request request;
     int64_t due = 0;
-    int64_t interval = 0;             // The time between repeats; 0 if it is sent once.
-    int64_t undeliverable_since = 0;  // When the leader last had a good reason not to take it.
-    bool is_repeat = false;           // The leader has been sent it before.
+    int64_t interval = 0;              // The time between repeats; 0 if it is sent once.
+    int64_t timeout_restarted_at = 0;  // When the delivery timeout last began again, as it does
+                                       // while the leader is stopped or busy with the image.
+    bool is_repeat = false;            // The leader has been sent it before.
     bool is_reported = false;
   };
 

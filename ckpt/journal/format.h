@@ -35,7 +35,8 @@ inline constexpr uint32_t kBucketCount = 1 << 14;
 inline constexpr Offset kIndexStart = 8 * kKiB;
 inline constexpr Offset kFirstRecord = kIndexStart + kBucketCount * sizeof(Offset);
 
-// The log gets disk space in steps of this size. No record reaches the last byte of a step.
+// The log gets disk space in steps of this size. No record reaches the last byte of a step, because
+// reserve_space() writes that byte where there is no fallocate().
 inline constexpr Offset kGrowthStep = 128 * kKiB;
 
 enum HeaderFlag : uint32_t {
@@ -195,10 +196,10 @@ struct FileRecord {
 };
 
 enum class NameState : uint32_t {
-  kOpen = 0,
+  kReusable = 0,
   kUsedByOthers = 1,  // A process outside the job has used the name since.
-  // The name is still its old directory's. Changes inside that directory must be undone after a
-  // later change to the name, and so must come before it in the log.
+  // A call has failed to remove or replace the directory at this path. The next change to the path
+  // needs a new record, so that the undo restores the directory before it undoes changes inside it.
   kCallFailed = 2,
 };
 
@@ -216,8 +217,8 @@ struct NameRecord {
   std::atomic<Offset> after = 0;
   // The number of calls in progress that may have changed the name.
   std::atomic<uint32_t> calls_open = 0;
-  // Once the record is not open, the job's next change to the name gets a new record.
-  std::atomic<NameState> state = NameState::kOpen;
+  // In any state but kReusable, the job's next change to the name gets a new record.
+  std::atomic<NameState> state = NameState::kReusable;
 
   Text path() const { return head.text().data(); }
   Text link_target() const {

@@ -35,7 +35,7 @@ bool is_file(const RecordHead& head, const FileStatus& status) {
 
 bool is_name(const RecordHead& head, Text path, uint32_t generation) {
   return head.type == RecordType::kName && as<NameRecord>(head).facts.generation == generation &&
-         as<NameRecord>(head).state == NameState::kOpen && as<NameRecord>(head).path() == path;
+         as<NameRecord>(head).state == NameState::kReusable && as<NameRecord>(head).path() == path;
 }
 
 bool is_note(const RecordHead& head, NoteKind kind) {

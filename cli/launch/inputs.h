@@ -8,8 +8,8 @@ namespace cr {
 
 Vector<Input> record_inputs(const String& program, const JobContext& context);
 
-// Fails if an input has been edited, unless --allow or a requeue permits that. Updates the list of
-// inputs in the resumed job's context.
+// Fails if an input has been edited, unless --allow permits the edit or the scheduler has requeued
+// the same job. Updates the list of inputs in the resumed job's context.
 Status check_inputs(RestoreContext& restore_context);
 
 }  // namespace cr

@@ -106,8 +106,8 @@ void begin_content_change(const JournalScope& scope, FileRecord& record, PathArg
       lacks_old_bytes(record, changed)) {
     const char* const path = path_for_other_thread(file, scope.buffers().spare);
     run_with_empty_descriptor_table([&] { keep_old_bytes(scope.log, record, changed, path); });
-    // Refresh the time, since the copy may have taken longer than is allowed for a call in
-    // progress.
+    // Refresh the time. After a long copy, a restart could otherwise take the job's write for
+    // another writer's.
     note_activity(record, scope.log.tag(), read_file_clock(CLOCK_REALTIME), 0);
     needs_sync = true;
   }

@@ -7,8 +7,9 @@ namespace cr {
 // Makes a system call only the first time that this process uses the descriptor number in a run.
 void note_descriptor_use(int fd);
 
-// Duplicating a descriptor or opening a stream on it counts as a use, because the later reads and
-// writes may pass through no wrapper. `copy` is the number that the caller has chosen, or -1.
+// Duplicating a descriptor other than standard input, or opening a stream on it counts as a use,
+// because the later reads and writes may pass through no wrapper. `copy` is the target of dup2() or
+// dup3(), or -1. If it is 0, standard input is checked again at its next use.
 void note_duplication(int fd, int copy);
 
 }  // namespace cr

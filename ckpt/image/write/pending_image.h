@@ -34,7 +34,7 @@ struct PendingContent {
 struct PendingImage {
   SimdOps simd;
   WriterOptions options;
-  uint64_t most_memory = kUsualBufferMemory;
+  uint64_t most_memory = kUsualBufferMemory;  // For buffers and dirty pages together.
   // The bytes that may still be added to an image on a tmpfs.
   uint64_t room_in_memory = UINT64_MAX;
   // See ImageWriter::expect_distinct_bytes().
