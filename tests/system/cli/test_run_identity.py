@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from harness import EVICTED, REFUSED
+from harness import EVICTED, REFUSED, wait_until
 from launching import (
     assert_each_line_once,
     await_more_lines,
