@@ -1,4 +1,4 @@
-// Two helpers for lambdas that need no allocator: FunctionRef and AtScopeExit.
+// FunctionRef passes a lambda on, and AtScopeExit runs one later. Neither needs an allocator.
 #pragma once
 
 #include <type_traits>

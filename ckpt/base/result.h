@@ -11,11 +11,11 @@
 namespace cr {
 
 // ckpt's own exit statuses.
-inline constexpr int kExitEvicted = 85;
-inline constexpr int kExitWrongHost = 86;
+inline constexpr int kExitEvicted = 85;    // The job was saved and has exited. See --exit-code.
+inline constexpr int kExitWrongHost = 86;  // Another host may be able to resume the image.
 inline constexpr int kExitFailed = 125;
-inline constexpr int kExitCannotRun = 126;
-inline constexpr int kExitNotFound = 127;
+inline constexpr int kExitCannotRun = 126;  // The program exists, but cannot be executed.
+inline constexpr int kExitNotFound = 127;   // The program does not exist.
 
 struct Error {
   String message;
@@ -36,7 +36,7 @@ Error wrong_host(const Parts&... parts) {
 }
 
 // An error for a job that cannot be saved now, but usually can be a moment later. The checkpoint is
-// retried for a bounded time, and then fails with this message.
+// retried for CheckpointStateMachine::kLongestRetry, and then fails with this message.
 template <class... Parts>
 Error transient_failure(const Parts&... parts) {
   return {.message = cat(parts...), .transient = true};

@@ -19,10 +19,10 @@ struct Claim {
   uint64_t pid = 0;
   String host;
   String boot_id;
-  uint64_t start_ticks = 0;
+  uint64_t start_ticks = 0;  // See ProcessStat. It tells the process from a later one with its pid.
 
-  uint64_t nonce = 0;  // Names the run. 0 if the holder makes no renewals.
-  uint64_t renewals = 0;
+  uint64_t nonce = 0;     // Names the run. 0 if the claim is not renewed.
+  uint64_t renewals = 0;  // Rises with each renewal, so that other nodes see the text change.
 
   bool operator==(const Claim&) const = default;
 

@@ -9,11 +9,11 @@
 namespace cr {
 
 // The job's program, or a file named on its command line. `ckpt run` refuses to resume the job once
-// such a file has been edited.
+// such a file has been edited, except with --allow or at a requeue; see cli/launch/inputs.cc.
 struct Input {
   String path;
   uint64_t size = 0;
-  uint64_t hash = 0;
+  uint64_t hash = 0;    // Of the content. For a large file, of samples and the modification time.
   bool edited = false;  // A requeued run has found the file edited, and has resumed anyway.
 
   template <class V>
@@ -28,11 +28,11 @@ struct Input {
 // How the job was first started. Every restart keeps this record.
 struct Origin {
   Vector<String> command;
-  int64_t started_at = 0;  // CLOCK_REALTIME.
-  CpuLevel cpu = CpuLevel::kNative;
-  Vector<Input> inputs;             // The program is first.
-  Vector<String> relative_command;  // See command_line.h.
-  bool leads_group = false;         // Without ckpt, the program would have led its process group.
+  int64_t started_at = 0;            // CLOCK_REALTIME.
+  CpuLevel cpu = CpuLevel::kNative;  // The --cpu level, which no restart can change.
+  Vector<Input> inputs;              // The program is first.
+  Vector<String> relative_command;   // See command_line.h.
+  bool leads_group = false;          // Without ckpt, the program would have led its process group.
   // A random number that tells this job's journal and files from those of other jobs.
   uint64_t id = 0;
 
@@ -116,7 +116,7 @@ struct MovedCpu {
 struct Inheritance {
   Vector<InheritedFile> files;
   Vector<Limit> limits;
-  Vector<uint32_t> cpus;
+  Vector<uint32_t> cpus;  // The CPUs in the affinity mask, sorted.
   int nice = 0;
   Vector<MovedCpu> moved_cpus;  // In order of `from`.
   int scheduling_policy = 0;
@@ -226,8 +226,8 @@ Result<JobContext> new_context(const Invocation& invocation, Vector<String> comm
                                Text default_image);
 
 // Makes the context of a job that resumes from the image at `image_path`. The options of
-// `invocation` override the saved ones, and the restart count rises. The current directory becomes
-// the job's directory if --here is given or the saved directory is gone.
+// `invocation` override the saved ones, except for --cpu, and the restart count rises. The current
+// directory becomes the job's directory if --here is given or the saved directory is gone.
 Result<JobContext> resumed_context(const Invocation& invocation, const JobContext& saved,
                                    Text image_path);
 

@@ -12,7 +12,8 @@ class CondorJob {
 
   String attribute(Text name) const;  // Without quotes.
 
-  // Whether an exit after a checkpoint makes HTCondor keep the image and start the job again.
+  // Whether an exit after a checkpoint makes HTCondor keep the image and start the job again. Under
+  // HTCondor, this is assumed if the job ad is missing or incomplete.
   bool restarts_after_checkpoint() const;
 
   // Warns if the submit file does not provide for transferring the image. HTCondor would silently

@@ -7,6 +7,7 @@
 namespace cr {
 
 // Descriptors with FD_CLOEXEC do not count as inherited. ckpt sets that flag on all of its own.
+// This call also marks inherited files with F_SETSIG; see InheritedFile::mark and unused_pipes.h.
 Inheritance capture_inheritance();
 
 Vector<Limit> current_limits();

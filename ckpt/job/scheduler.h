@@ -20,10 +20,13 @@ Vector<String> slurm_environment(Environment environment);
 // because its SLURM_JOB_ID may stand for the whole array.
 String slurm_job_id(Environment environment);
 
+// kRequeuedAlready means that Slurm has queued the job again before this decision. kUnknown means
+// that scontrol shows no state.
 enum class RequeueDecision : uint8_t { kRequeue, kRequeuedAlready, kCancelled, kUnknown };
 
 // Decides whether to requeue a job. The text `description` is the output of `scontrol show job`,
-// with times in seconds, and `grace_time` is the partition's GraceTime.
+// with times in seconds, and `grace_time` is the partition's GraceTime, in seconds. `restart_count`
+// is Slurm's own count, from this run's SLURM_RESTART_COUNT.
 RequeueDecision decide_requeue(Text description, uint64_t restart_count, uint64_t grace_time);
 
 // After an eviction with --requeue: has Slurm queue the job again, unless it was cancelled or has

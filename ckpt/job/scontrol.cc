@@ -10,8 +10,8 @@
 namespace cr {
 namespace {
 
-// Reads the output of the process `child`. Kills that process if it stays silent for
-// too long.
+// Reads the output of the process `child`. Kills that process if it stays silent for a third of
+// kControllerTimeout, which leaves time to try again.
 String read_until_closed(int fd, int child) {
   String output;
   char piece[1024];

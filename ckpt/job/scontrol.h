@@ -7,7 +7,7 @@
 
 namespace cr {
 
-// The controller may be busy or failing over.
+// How long a requeue is retried while Slurm's controller is busy or failing over.
 inline constexpr int64_t kControllerTimeout = 2 * kMinute;
 
 Result<String> find_slurm_command(Text name, Environment environment);

@@ -20,19 +20,25 @@ struct Option {
   }
 };
 
+// What has started the run: a linked program by itself, or the `ckpt` command. Some defaults
+// differ.
 enum class Launcher : uint8_t { kLinkedProgram, kCommand };
+// The values of --cpu: all of the host's instruction sets, x86-64-v2 or x86-64-v3.
 enum class CpuLevel : uint8_t { kNative, kV2, kV3 };
+// The values of --ids, which says whether a resumed job gets its old process and thread ids.
 enum class IdPolicy : uint8_t { kAuto, kKeep, kNew };
 
+// Special values of Settings::every. Settings::stop_after may be kNever too.
 inline constexpr int64_t kNever = 0;
 inline constexpr int64_t kEveryAuto = -1;
 
 // The refusals that --allow overrides.
 struct Allowed {
-  bool cpu = false;
-  bool files = false;
+  bool cpu = false;    // The CPU lacks something that the job may be using.
+  bool files = false;  // A file is missing, has changed, is locked, or cannot be taken back.
+  // The program or an input has been edited, or another program resumes the image.
   bool program = false;
-  bool owner = false;
+  bool owner = false;  // The image may have been written by another user.
 
   template <class V>
   void fields(V& v) {
@@ -43,7 +49,9 @@ struct Allowed {
   }
 };
 
-// Durations are in nanoseconds. Paths and globs are as given.
+// Most fields are the option of the same name, which option_table.cc describes. Durations are in
+// nanoseconds. Paths and globs are as given, but a JobContext makes most of those under the job's
+// directory relative.
 struct Settings {
   String image;
   int64_t every = kNever;
@@ -66,8 +74,10 @@ struct Settings {
   bool fresh = false;
   bool io_uring = false;
   LogLevel log = LogLevel::kQuiet;
-  bool periodic_saves_exit = false;  // HTCondor transfers an image only when the job exits.
-  String force;                      // See ckpt/sys/forced.h.
+  // Each periodic save is an eviction. This is not an option, but is set under HTCondor, which
+  // transfers an image only when the job exits.
+  bool periodic_saves_exit = false;
+  String force;  // See ckpt/sys/forced.h.
 
   template <class V>
   void fields(V& v) {
@@ -109,7 +119,7 @@ struct OptionSpec {
   Text help;        // Empty for an option that is only for tests.
   // Whether the option is stored in the image and applies again after a restart.
   bool carries_over = false;
-  bool is_list = false;
+  bool is_list = false;  // Its CKPT_ variable may hold several globs, between colons or commas.
   // Parses `value` into `settings`. The error's message says which values are valid.
   Status (*apply)(Settings& settings, Text value) = nullptr;
 };
@@ -122,11 +132,11 @@ Vector<Option> options_from_environment(Environment environment);
 
 Status apply_option(Settings& settings, const Option& option);
 
-// Later options replace earlier ones of the same name; --own and --shared add up.
+// Later options replace earlier ones of the same name; --own, --shared and --allow add up.
 Result<Settings> parse_settings(std::span<const Option> options, Launcher launcher,
                                 Environment environment);
 
-// Refuses options that contradict each other within one invocation.
+// Refuses an invocation that names the same signal in --evict-on and in --save-on.
 Status check_agreement(std::span<const Option> options);
 
 // Puts the log level and the switches of CKPT_FORCE into effect in this process.

@@ -11,8 +11,8 @@ String directory_of(const String& image);
 // A random path for a new epoch in the image's journal. The directory is not created.
 String new_epoch_directory(const String& image);
 
-// Chooses the capacity of a log. Every process maps the whole log, so it must fit well within the
-// caller's limits on memory and file size.
+// Chooses the capacity of a log, in bytes. Every process maps the whole log, so it must fit well
+// within the caller's limits on memory and file size.
 uint32_t choose_capacity();
 
 // A file for which a FileRecord is added when the epoch is created, before the job has changed the
@@ -40,7 +40,7 @@ struct NewEpoch {
   // The notes that describe the job. They come first in the log, where Log::has_setting() finds
   // them.
   Vector<Note> settings;
-  Vector<Note> notes;
+  Vector<Note> notes;  // The other notes, which follow the settings.
   Vector<KnownFile> files;
 };
 
@@ -56,7 +56,8 @@ bool is_in_use(const String& epoch_directory);
 
 // Deletes the epochs that only the previous image needed: `predecessor`, the epochs before it, and
 // any that a killed save has left. Call this after committing an image that refers to
-// `epoch_directory`.
+// `epoch_directory`. An epoch in the journal of another image loses its old data, but keeps its log
+// with the flag kSuperseded.
 void remove_earlier_epochs(const String& epoch_directory, const String& predecessor);
 void remove_epoch(const String& epoch_directory);
 void remove_journal(const String& image);

@@ -62,10 +62,11 @@ struct Header {
     uint64_t epoch = 0;     // The number that names the epoch's directory.
     // The log's inode number. If the log is found with another number, the journal is a copy.
     uint64_t inode = 0;
-    uint64_t supervisor = 0;          // As in JobContext.
-    int64_t started = 0;              // CLOCK_REALTIME.
-    int64_t earliest_checkpoint = 0;  // The journal asks for no checkpoint before this time.
-    uint32_t tag = 0;                 // The tag of this log's TaggedWords.
+    uint64_t supervisor = 0;  // As in JobContext.
+    int64_t started = 0;      // CLOCK_REALTIME.
+    // The journal asks for no checkpoint before this time of CLOCK_REALTIME.
+    int64_t earliest_checkpoint = 0;
+    uint32_t tag = 0;  // The tag of this log's TaggedWords.
     // 0 if no image refers to this epoch. The log then only lists the job's temporary files.
     uint32_t keeps_old_data = 0;
     uint64_t run = 0;  // How often the job had been restarted.
@@ -74,11 +75,12 @@ struct Header {
   uint64_t checksum = 0;
 
   std::atomic<uint32_t> flags = 0;
-  std::atomic<Offset> end = 0;           // Where the next record goes.
-  std::atomic<Offset> allocated = 0;     // The log has disk space up to here.
-  Offset settings_end = 0;               // The notes that describe the job end here.
-  Offset undone_from = 0;                // If not 0, a restart has undone the records from here on.
-  std::atomic<uint32_t> generation = 0;  // Rises when a rename changes what paths mean.
+  std::atomic<Offset> end = 0;        // Where the next record goes.
+  std::atomic<Offset> allocated = 0;  // The log has disk space up to here.
+  Offset settings_end = 0;            // The notes that describe the job end here.
+  Offset undone_from = 0;             // If not 0, a restart has undone the records from here on.
+  // Rises when a rename changes what paths mean. It is unrelated to the image's generation.
+  std::atomic<uint32_t> generation = 0;
   // Rises when the job removes a directory, so that the wrappers drop the directory paths that they
   // have cached.
   std::atomic<uint32_t> directories_removed = 0;
@@ -131,12 +133,12 @@ class TaggedWord {
 };
 
 enum FileFlag : uint32_t {
-  kWritten = 1 << 0,
+  kWritten = 1 << 0,  // The job has changed the file's content, or may have.
   // The job has done more than append, so the size does not show whether another process has
   // written to the file.
   kWrittenInPlace = 1 << 1,
-  kMtimeSet = 1 << 2,
-  kModeSet = 1 << 3,
+  kMtimeSet = 1 << 2,  // The job has set the modification time, as with utimensat().
+  kModeSet = 1 << 3,   // The job has set the mode, the owner or the group.
   // The job can write to the file without a system call, as through a shared mapping.
   kWritableWithoutCalls = 1 << 4,
   kHasOtherWriter = 1 << 5,  // A process outside the job has changed the file too.
@@ -169,7 +171,7 @@ struct FileRecord {
     uint64_t device = 0;
     uint64_t inode = 0;
     uint64_t size = 0;
-    int64_t modified = 0;
+    int64_t modified = 0;  // The modification time, in nanoseconds.
     uint32_t mode = 0;
     uint32_t group = 0;
   } facts;
@@ -196,7 +198,7 @@ struct FileRecord {
 };
 
 enum class NameState : uint32_t {
-  kReusable = 0,
+  kReusable = 0,      // The job's further changes to the name use this same record.
   kUsedByOthers = 1,  // A process outside the job has used the name since.
   // A call has failed to remove or replace the directory at this path. The next change to the path
   // needs a new record, so that the undo restores the directory before it undoes changes inside it.
@@ -210,8 +212,8 @@ struct NameRecord {
 
   RecordHead head;
   struct Facts {
-    uint32_t generation = 0;
-    Offset before = 0;  // The FileRecord of the file that had the name, or 0 if none had.
+    uint32_t generation = 0;  // Header::generation when the record was made.
+    Offset before = 0;        // The FileRecord of the file that had the name, or 0 if none had.
   } facts;
   // The FileRecord of the file to which the job has last given the name.
   std::atomic<Offset> after = 0;
@@ -226,6 +228,7 @@ struct NameRecord {
   }
 };
 
+// kOpen means that the call is in progress, or that its process died before noting the result.
 enum class CallState : uint32_t { kOpen = 0, kSucceeded = 1, kFailed = 2 };
 
 // A rename of a directory, or of a file that is older than the epoch. The text is the old path, a
@@ -235,7 +238,7 @@ struct RenameRecord {
 
   RecordHead head;
   struct Facts {
-    Offset file = 0;
+    Offset file = 0;       // The FileRecord of the file that was renamed.
     Offset exchanged = 0;  // The file that took the old path, with RENAME_EXCHANGE.
     int64_t time = 0;      // CLOCK_REALTIME.
   } facts;
@@ -253,8 +256,8 @@ struct BlocksRecord {
 
   RecordHead head;
   struct Facts {
-    uint64_t file = 0;
-    Range range;
+    uint64_t file = 0;      // The Offset of the file's FileRecord.
+    Range range;            // The offsets of the bytes in the job's file.
     uint64_t position = 0;  // The offset of the bytes in the data file.
     uint64_t checksum = 0;  // See old_data.h.
   } facts;

@@ -59,7 +59,8 @@ class Log {
   // mounts.
   bool has_link_directory(FunctionRef<bool(Text)> matches) const;
 
-  // Puts all records on disk, with their present state.
+  // Puts all records on disk, with their present state. Does nothing unless keeps_old_data(),
+  // because no restart would read the log.
   void sync() const;
   // Calls sync() if there are new records. These syncs are limited to 2% of the time, but the limit
   // never delays one by more than a second. `now` is from CLOCK_REALTIME.

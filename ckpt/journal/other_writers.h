@@ -21,7 +21,7 @@ inline int64_t last_change(const FileRecord& file) {
 }
 
 // Records that the job is changing the file. `calls` is 1 before a call, -1 after it, and 0 for a
-// change that has been made already.
+// change that has been made already. `tag` is Log::tag(), and `now` is from CLOCK_REALTIME.
 inline void note_activity(FileRecord& file, uint32_t tag, int64_t now, int calls) {
   const uint64_t time = (now + kMillisecond - 1) / kMillisecond;
   file.activity.update(tag, [&](uint64_t value) {
@@ -32,7 +32,8 @@ inline void note_activity(FileRecord& file, uint32_t tag, int64_t now, int calls
 }
 
 // Whether only this host's kernel writes to the file system, and sets a file's modification time at
-// each write. `type` is the magic number from statfs().
+// each write. `type` is the magic number from statfs(). A type that is not known to be local counts
+// as remote.
 bool is_local_file_system(uint64_t type);
 
 // A file server sets the modification time when a write arrives, and by its own clock.
@@ -54,8 +55,8 @@ bool shows_other_writer(const FileRecord& file, const FileStatus& found, Detecti
 // An extended attribute that names the job that wrote the file last, and the run in which it did
 // so.
 struct WriterMark {
-  uint64_t job = 0;  // 0 if the file has no mark.
-  uint64_t run = 0;
+  uint64_t job = 0;  // The job's Origin::id, or 0 if the file has no mark.
+  uint64_t run = 0;  // How often the job had been restarted.
 
   bool operator==(const WriterMark&) const = default;
   bool is_of_another(uint64_t own_job) const { return job != 0 && job != own_job; }

@@ -17,7 +17,7 @@ struct MapsEntry {
   uint64_t inode = 0;
   Text name;  // As the kernel prints it: a newline is "\012", and " (deleted)" may follow.
 
-  // From smaps only.
+  // From smaps only. The sizes are in bytes.
   uint64_t resident = 0;  // Includes hugetlb pages, which smaps lists separately.
   uint64_t anonymous = 0;
   // The resident bytes that another mapping, usually of another process, maps too.

@@ -23,9 +23,9 @@ class MemoryGroup {
 
   const String& directory() const { return directory_; }
 
-  // What can be used before the kernel slows the group down, swaps or kills.
+  // The bytes that can be used before the kernel slows the group down, swaps or kills.
   uint64_t room(JobSize size) const;
-  // What can be used before the kernel kills a process.
+  // The bytes that can be used before the kernel kills a process, including free swap.
   uint64_t room_before_kill(JobSize size) const;
 
  private:
@@ -37,8 +37,8 @@ class MemoryGroup {
 
   String directory_;
   bool is_version_1_;
-  uint64_t hard_limit_;
-  uint64_t soft_limit_;
+  uint64_t hard_limit_;  // memory.max, or memory.limit_in_bytes in version 1 of control groups.
+  uint64_t soft_limit_;  // The lower of the hard limit and memory.high.
 };
 
 // The least room_before_kill() of the groups.

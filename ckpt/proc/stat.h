@@ -13,10 +13,10 @@ struct ProcessStat {
   int parent = 0;
   int group = 0;
   int session = 0;
-  uint64_t terminal = 0;
+  uint64_t terminal = 0;  // The device number of the controlling terminal, or 0.
   int thread_count = 0;
-  uint64_t cpu_ticks = 0;
-  uint64_t start_ticks = 0;
+  uint64_t cpu_ticks = 0;    // User and system time together, in clock ticks.
+  uint64_t start_ticks = 0;  // When the process started, in clock ticks since boot.
   Range code, data, arguments, environment;
   uint64_t stack_start = 0;
   uint64_t heap_start = 0;
@@ -38,6 +38,7 @@ String read_proc_file(int pid, Text name);
 // children are stopped.
 Result<Vector<int>> list_children(int pid);
 
+// kGone means that the process or one of its ancestors could not be read, so the answer is unknown.
 enum class Ancestry : uint8_t { kDescendant, kUnrelated, kGone };
 
 // Tells whether `pid` descends from `ancestor`, or is that process itself. Needs no allocator, so

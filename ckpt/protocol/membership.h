@@ -24,7 +24,7 @@ struct Membership {
   SignalSet evict_on = 0;
   SignalSet save_on = 0;
   uint32_t restart_count = 0;
-  bool io_uring = false;
+  bool io_uring = false;  // The job may use io_uring; see --io-uring.
 
   SignalSet triggers() const { return evict_on | save_on; }
   // Every process of the job descends from this one.

@@ -10,8 +10,9 @@
 namespace cr {
 namespace {
 
-// The kind and the protocol travel in si_errno, under this tag. si_uid could not carry them,
-// because the kernel translates that field between user namespaces.
+// The kind and the protocol travel in the low bits of si_errno, and kTag in its high bits marks the
+// signal as a request. si_uid could not carry them, because the kernel translates that field
+// between user namespaces.
 constexpr int kTag = 0x636b7000;
 constexpr int kKindMask = 0xff;
 constexpr int kProtocolMask = 0xf00;  // Holds the version less one.

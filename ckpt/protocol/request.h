@@ -12,7 +12,9 @@ namespace cr {
 
 // The values are part of the image format, since a resumed job runs the runtime that saved it.
 enum class RequestKind : uint8_t {
-  kSave = 1,     // The value names a socket for replies, or is 0.
+  // The value says where replies go. An odd value is the nonce of a socket, and 0 means that nobody
+  // waits. Any other value names a member and its call; see member_as_requester().
+  kSave = 1,
   kEvict = 2,    // As kSave, and the job then exits.
   kTrigger = 3,  // The value is a trigger signal that reached the sender from outside the job.
   kJoin = 4,     // From the saver to a member; the value names the saver's socket.
@@ -44,14 +46,15 @@ struct Request {
 
 // send_request() and send_request_to_thread() return 0 or a negated errno. A request can be lost,
 // to an exec or to glibc taking the signal over, so callers repeat the request until they hear
-// back. Repeats with the same value count once.
+// back. Repeats of a kSave or kEvict count once if they have the same value, other than 0.
 siginfo_t request_info(Request request);
 long send_request(int pid, Request request);
 long send_request_to_thread(int tid, Request request);
 std::optional<Request> as_request(const siginfo_t& info);
 
 // A reply is one datagram to SocketName(value): this byte, then a message. The requester checks the
-// sender's user with SO_PASSCRED.
+// sender's user with SO_PASSCRED. kReceived says that the request is in the queue, and kSaved or
+// kFailed follows it.
 enum class Reply : char { kReceived = 'H', kSaved = 'S', kFailed = 'F' };
 void send_reply(uint64_t nonce, Reply reply, Text message = {});
 // Answers a request whose protocol is newer than kRequestProtocol.

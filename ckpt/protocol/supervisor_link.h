@@ -15,10 +15,11 @@ inline constexpr Text kSaverName = "ckpt-saver";
 inline constexpr Text kKeeperName = "job-keeper";
 
 // A connection carries one query and its answer. The keeper answers the queries that name
-// processes, since the keeper is in the job's pid namespace. Some queries use `pid` for another
-// number, as their comments say.
+// processes, since the keeper is in the job's pid namespace. `argument` is a process id, unless a
+// query's comment says otherwise or the query needs none.
 struct SupervisorQuery {
   enum class Kind : uint32_t {
+    // The first three go to the supervisor, and the next two to the keeper.
     kContext = 1,    // Answered with the encoded JobContext, up to the end of the stream.
     kLog = 2,        // Answered with a Channel message that holds the supervisor's stderr.
     kEvicted = 3,    // The image is committed and the job exits. Answered with one byte.
@@ -118,7 +119,7 @@ void tell_keeper(uint64_t supervisor, SupervisorQuery::Kind kind, int pid);
 std::optional<uint8_t> ask_keeper(uint64_t supervisor, SupervisorQuery::Kind kind, int pid = 0);
 
 // Returns false while the keeper cannot rule out that a trigger has damaged the job, or does not
-// answer. The keeper ends a job that it finds damaged.
+// answer. The keeper ends a job that it finds damaged. Returns true if there is no keeper.
 bool is_job_intact(uint64_t supervisor);
 
 // The trigger that a wait status shows to have killed a process, or 0. A program that catches a
@@ -129,6 +130,7 @@ int killing_trigger(int wait_status, SignalSet triggers);
 // warning follows the descriptor's number.
 Text warning_for(SupervisorQuery::Kind kind);
 
+// Meaningful only for the kinds that ask for a warning.
 constexpr bool names_descriptor(SupervisorQuery::Kind kind) {
   return kind <= SupervisorQuery::Kind::kAsksPeerCredentials;
 }

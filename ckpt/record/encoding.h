@@ -67,7 +67,7 @@ class Encoder {
 struct WireField {
   uint64_t tag = 0;
   bool is_number = false;
-  uint64_t number = 0;
+  uint64_t number = 0;  // The value if `is_number`, and otherwise the size of `bytes`.
   ByteView bytes;
 };
 

@@ -29,17 +29,20 @@ class RequestQueue {
   // a script which executes one step after another is still saved.
   void schedule(const Settings& settings, int64_t run_started);
 
-  // Adds a request from `ckpt save` or from a member. `requester` is 0 if nobody awaits the result.
-  // Requesters repeat their requests, and a repeat counts once. Returns false if there is no room
-  // for the requester, which then asks again.
+  // Adds a request from `ckpt save` or from a member. `requester` is 0 if nobody awaits the result,
+  // and `exit` asks for an eviction. Requesters repeat their requests, and a repeat counts once.
+  // Returns false if there is no room for the requester, which then asks again.
   bool add(uint64_t requester, bool exit);
   // Adds the request of a trigger signal that the process `reporter` has received.
   void add_trigger(int signal, int reporter, bool exit, int64_t now);
 
   // Whether a request is waiting, even if it is not due yet. It takes no lock.
   bool is_waiting() const { return is_waiting_; }
+  // Turns the deadlines that have passed into requests, and returns whether a checkpoint should
+  // start now.
   bool is_due(int64_t now);
-  // The time at which is_due() should next be called. Waiting requests count only if `can_serve`.
+  // The time at which is_due() should next be called. Waiting requests count only if `can_serve`,
+  // which says that a checkpoint could start.
   int64_t next_deadline(bool can_serve);
 
   // Moves the waiting requests into `request`, which is too large to return on a small stack.
@@ -63,7 +66,7 @@ class RequestQueue {
   uint64_t known_requesters_[128] = {};
   size_t known_count_ = 0;
   TriggerBurst burst_;
-  int64_t period_ = kNever;
+  int64_t period_ = kNever;  // Settings::every, which may be kEveryAuto.
   bool periodic_saves_exit_ = false;
   int64_t next_periodic_ = kNoDeadline;
   int64_t stop_at_ = kNoDeadline;

@@ -23,7 +23,7 @@ enum class Phase : uint8_t {
   kPrepare,     // The job's files and the new image are synced. The old image still counts.
   kCommit,      // The new image replaces the old one.
   kBackground,  // The job runs, while the background writer finishes the save.
-  kExit,
+  kExit,        // The image is committed, and the evicted job exits.
 };
 
 Text name_of(Phase phase);
@@ -32,7 +32,7 @@ Text name_of(Phase phase);
 enum class Outcome : uint8_t {
   kSaved = 0,
   kFailed = 1,
-  kNotYet = 2,    // The obstacle should pass, so the attempt is repeated for a bounded time.
+  kNotYet = 2,    // The obstacle should pass, so the attempt is repeated for kLongestRetry.
   kDisabled = 3,  // By ckpt_disable(). The attempt is repeated for as long as that lasts.
   kResumed = 4,   // The process has been restarted from the image of this attempt.
 };
@@ -46,12 +46,14 @@ constexpr int64_t stop_timeout_for_attempt(unsigned attempt) {
 
 class CheckpointStateMachine {
  public:
-  // Well inside the 30 seconds that schedulers give a job to exit.
+  // How long attempts that end in kNotYet are repeated. This is well inside the 30 seconds that
+  // schedulers give a job to exit.
   static constexpr int64_t kLongestRetry = 8 * kSecond;
   // How long ckpt_disable() may keep a request waiting before the user is warned.
   static constexpr int64_t kLongestSilentWait = 4 * kSecond;
 
-  // What starts an attempt. An attempt for a call of the API also serves the queued requests.
+  // What starts an attempt: a request in the queue, or the leader's own call of ckpt() or
+  // ckpt_and_exit(). An attempt for a call of the API also serves the queued requests.
   enum class Cause : uint8_t { kQueue, kApiSave, kApiEvict };
 
   RequestQueue& queue() { return queue_; }
@@ -84,7 +86,7 @@ class CheckpointStateMachine {
   CheckpointRequest request_;
   std::atomic<Phase> phase_ = Phase::kIdle;  // Other threads read it when they set the timer.
   Cause cause_ = Cause::kQueue;
-  bool queue_wants_exit_ = false;
+  bool queue_wants_exit_ = false;  // `request_.exit` as the queue gave it, without the API's call.
   int64_t started_ = 0;
   int64_t phase_started_ = 0;
   unsigned retries_ = 0;

@@ -10,8 +10,8 @@
 namespace cr {
 
 // Fills in the snapshot's descriptors, open files and kinds, and sets `open_file` in every mapping
-// with Backing::kFile. Fails with a message that names anything that could not be restored. Leaves
-// the job's state unchanged.
+// with Backing::kFile. Fails with a message that names anything that could not be restored. Some
+// kinds empty and refill the job's queues, or connect its waiting clients again; see stopped_job.h.
 Status capture_descriptors(CaptureContext& capture);
 
 // A restart calls check_descriptors(), restore_open_files(), attach_system_v() and

@@ -16,7 +16,8 @@ struct SocketName {
   socklen_t size = 0;
 };
 
-// Returns a random number that is never zero.
+// Returns a random odd number. Callers use 0 for "no nonce", and RequestKind::kSave gives even
+// values another meaning.
 uint64_t random_nonce();
 
 struct Message {

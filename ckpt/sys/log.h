@@ -6,6 +6,7 @@
 
 namespace cr {
 
+// Errors and warnings are shown at every level, even kQuiet.
 enum class LogLevel : uint8_t { kQuiet, kInfo, kDebug };
 
 void set_log_level(LogLevel level);

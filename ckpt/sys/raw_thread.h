@@ -8,6 +8,7 @@
 
 namespace cr {
 
+// Whether a new thread shares the caller's descriptor table, or starts with a copy of its own.
 enum class DescriptorTable : uint8_t { kShared, kCopied };
 
 class RawThread {

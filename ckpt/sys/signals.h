@@ -9,7 +9,7 @@
 
 namespace cr {
 
-using SignalSet = uint64_t;
+using SignalSet = uint64_t;  // Bit N - 1 stands for signal N.
 
 inline constexpr int kLastSignal = 64;
 inline constexpr SignalSet kAllSignals = ~SignalSet{0};

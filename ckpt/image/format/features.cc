@@ -19,7 +19,8 @@ struct NamedFeature {
   }
 };
 
-// These bytes are appended to the encoded Snapshot, so the tag must not be one that Snapshot uses.
+// These bytes are appended to the encoded Snapshot, so the field's number must not be one that
+// Snapshot uses.
 struct FeatureNames {
   Vector<NamedFeature> features;
 

@@ -30,7 +30,7 @@ inline constexpr uint32_t kLargeBlockSize = 128 * kKiB;
 struct Header {
   char magic[8] = {};
   uint32_t version = 0;
-  int32_t compression = 0;
+  int32_t compression = 0;  // The WriterOptions::compression that the blocks were written with.
   // 1 after a full save, and one more after each incremental save.
   uint64_t generation = 0;
   uint64_t tables_position = 0;
@@ -38,7 +38,8 @@ struct Header {
   uint32_t block_count = 0;
   uint64_t contents_checksum = 0;
   uint64_t blocks_checksum = 0;
-  // The modification time that the save gave the file.
+  // The modification time that the save gave the file, in nanoseconds. A later save appends only to
+  // a file that still has this time.
   int64_t file_mtime = 0;
   // In version 1 the next three fields are zero. That version was only written on x86-64, with
   // pages of 4 KiB.
@@ -65,10 +66,10 @@ using PageMask = uint32_t;
 
 // An entry in the table of blocks. Blocks with the same data share their stored bytes.
 struct Block {
-  uint32_t number = 0;  // The block's offset in its content, divided by the block size.
-  PageMask pages = 0;   // The nonzero pages. Joined together, they are the block's data.
-  Hash hash{};          // The hash of the data.
-  uint64_t position = 0;
+  uint32_t number = 0;    // The block's offset in its content, divided by the block size.
+  PageMask pages = 0;     // The nonzero pages. Joined together, they are the block's data.
+  Hash hash{};            // The hash of the data.
+  uint64_t position = 0;  // The offset of the stored bytes in the image file.
   uint32_t stored_size = 0;
   Codec codec = Codec::kStored;
   uint16_t whole_kib = 0;  // For a patch, the stored size without patching, in whole KiB.
@@ -95,8 +96,8 @@ struct PatchHeader {
   uint64_t base_checksum = 0;
   uint32_t base_size = 0;
   Codec base_codec = Codec::kStored;
-  Codec codec = Codec::kStored;
-  PageMask pages = 0;  // The pages that follow, numbered within the block's data.
+  Codec codec = Codec::kStored;  // How the pages that follow are stored.
+  PageMask pages = 0;            // The pages that follow, numbered within the block's data.
   uint32_t reserved = 0;
 };
 

@@ -77,8 +77,8 @@ Status remove_leftover(const String& path) {
   return check(result == -ENOENT ? 0 : result, "cannot remove the leftover ", quote(path));
 }
 
-// Creates the temporary file and locks it. Only the holder of the lock may remove or rename that
-// file.
+// Creates the temporary file and locks it. Only the process that has the lock may remove or rename
+// that file.
 Result<Fd> create_locked(const String& path, Text image) {
   for (const int64_t deadline = monotonic_now() + kLockTimeout; monotonic_now() < deadline;) {
     Result<Fd> file = open_file(path, O_RDWR | O_CREAT | O_EXCL, kPrivateMode);

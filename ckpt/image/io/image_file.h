@@ -21,7 +21,7 @@ void remove_unfinished_save(const String& path);
 class ImageFile {
  public:
   // Creates and locks the temporary file. The lock also keeps any other save from appending to the
-  // image.
+  // image. On a file system without locks, the save goes on without the lock.
   static Result<ImageFile> open(const String& path);
 
   ImageFile(ImageFile&&) = default;
@@ -47,7 +47,7 @@ class ImageFile {
   bool appending() const { return appending_; }
   // The file to which blocks are being written.
   int fd() const { return appending_ ? previous_.get() : temporary_.get(); }
-  uint64_t& end() { return end_; }
+  uint64_t& end() { return end_; }  // The offset in fd() at which the next block goes.
   uint64_t free_disk_space() const { return storage::free_disk_space(fd()); }
 
   // False once the previous image has been removed, renamed or linked to.

@@ -14,13 +14,13 @@ namespace cr::storage {
 struct [[nodiscard]] WorkerError {
   enum Kind : uint8_t {
     kNone,
-    kAbandoned,
-    kSourceUnreadable,
+    kAbandoned,         // WriterOptions::abandoned has returned true.
+    kSourceUnreadable,  // The job's memory or file could not be read.
     kImageUnreadable,
     kImageUnwritable,
-    kImageExceedsMemory,
-    kTruncated,
-    kDamaged,
+    kImageExceedsMemory,  // The image is on a tmpfs, and would exceed the memory limit.
+    kTruncated,           // The image file ends too early.
+    kDamaged,             // A block fails its checksum, or cannot be decoded.
   };
 
   Kind kind = kNone;
@@ -44,13 +44,15 @@ unsigned allowed_cpu_count();
 
 struct Workload {
   Text activity;  // For the progress bar.
-  Text path;
+  Text path;      // The image's path, for error messages.
   size_t tasks = 0;
-  uint64_t bytes = 0;
+  uint64_t bytes = 0;  // The size of all tasks together. Little work gets few threads.
   size_t memory_per_worker = 0;
   // Threads to start beyond one for each CPU, because so many will be blocked on the disk.
   unsigned waiting_threads = 0;
-  uint64_t most_memory = 32 * kMiB;  // For all workers together. One worker runs in any case.
+  // The bytes that all workers together may take for buffers and stacks. One worker runs in any
+  // case.
+  uint64_t most_memory = 32 * kMiB;
   // Whether the workers use direct I/O. Each worker's memory then begins with a huge page, because
   // a direct transfer from small pages is split into hundreds of segments, which can make it three
   // times slower.
@@ -81,8 +83,9 @@ class Worker {
   bool shows_progress_;
 };
 
-// Calls `work` once in each of worker_count() threads, one of which is the calling thread. The
-// other threads have left the process by the time this returns.
+// Calls `work` once in each of worker_count() threads, one of which is the calling thread. Fewer
+// threads do the work if some cannot be started, and `work` is not called if there are no tasks.
+// The other threads have left the process by the time this returns.
 Status run_workers(const Workload& load, FunctionRef<WorkerError(Worker&)> work);
 
 }  // namespace cr::storage

@@ -22,7 +22,8 @@ class BlockReader {
   // exactly the size of the data. Other data is not copied.
   WorkerError read(std::span<const Block> upcoming, std::span<uint8_t> buffer, ByteView& data);
   // Reads the data that a new patch for `block` would be based on: the block's own data or, if the
-  // block is a patch, that of its base. Sets the base's fields in `patch`.
+  // block is a patch, that of its base. Sets the base's fields in `patch`. Leaves `data` empty if a
+  // compressed base does not have the size of `buffer`.
   WorkerError read_base(const Block& block, PatchHeader& patch, std::span<uint8_t> buffer,
                         ByteView& data);
 

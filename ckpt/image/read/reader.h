@@ -57,7 +57,8 @@ class ImageReader {
   // the end of the file count as zeros. This compares hashes, and reads nothing from the image.
   bool matches(ContentId content, int fd, uint64_t offset) const;
 
-  // These fail for a content or a range that the image does not have.
+  // These fail for a content or a range that the image does not have. read_all() also fails for a
+  // content that is larger than kMaxWholeRead.
   Status read(ContentId content, uint64_t offset, std::span<uint8_t> into) const;
   Result<Bytes> read_all(ContentId content) const;
   // Writes the content to the file `fd`, starting at `offset`, and skips holes. `name` is that

@@ -34,23 +34,23 @@ struct PendingContent {
 struct PendingImage {
   SimdOps simd;
   WriterOptions options;
-  uint64_t most_memory = kUsualBufferMemory;  // For buffers and dirty pages together.
+  uint64_t most_memory = kUsualBufferMemory;  // Bytes for buffers and dirty pages together.
   // The bytes that may still be added to an image on a tmpfs.
   uint64_t room_in_memory = UINT64_MAX;
   // See ImageWriter::expect_distinct_bytes().
   uint64_t distinct_bytes = UINT64_MAX;
-  bool keeps_in_cache = false;
+  bool keeps_in_cache = false;  // See ImageWriter::keep_in_cache().
   std::optional<PreviousIndex> previous_index;
 
   Vector<ContentEntry> contents;
   Vector<Block> blocks;
-  BlockTable table;
+  BlockTable table;            // Finds the duplicates among `blocks`.
   uint64_t content_bytes = 0;  // Includes the pending contents once they are laid out.
 
   Vector<PendingContent> pending;
   // The indexes in `blocks` of the pending contents' blocks.
   Range pending_blocks;
-  uint64_t pending_bytes = 0;
+  uint64_t pending_bytes = 0;  // The size of the pending contents, without holes.
 
   // Adds table entries for the pending contents and for their blocks. The blocks have only their
   // numbers so far.

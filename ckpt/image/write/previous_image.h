@@ -63,7 +63,7 @@ class BlockReuser {
   // Contents have no identity across saves, so the old version of a changed block is looked for at
   // the same distance.
   ptrdiff_t distance_ = 0;
-  unsigned tries_left_;
+  unsigned tries_left_;  // How many more searches for a base may fail in a row.
 };
 
 }  // namespace cr::storage

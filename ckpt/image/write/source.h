@@ -19,7 +19,7 @@ struct ContentSource {
 // The memory that an ImageWriter takes for its buffers and dirty pages, unless memory is short.
 inline constexpr uint64_t kUsualBufferMemory = 64 * kMiB;
 
-inline constexpr int kCompressionAuto = -1;
+inline constexpr int kCompressionAuto = -1;  // Quick compression; see Compressor::encode_quickly().
 inline constexpr int kCompressionNone = 0;
 
 struct WriterOptions {

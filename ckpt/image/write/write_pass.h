@@ -11,8 +11,9 @@ namespace cr::storage {
 struct WritePass {
   // Indexes in PendingImage::blocks.
   Range block_range;
-  uint64_t bytes = 0;
-  size_t memory_per_worker = 0;
+  uint64_t bytes = 0;            // About how many bytes the pass will read.
+  size_t memory_per_worker = 0;  // The bytes that each worker needs besides its WorkerBatch's.
+  // The workers read an image with O_DIRECT, and so wait for the disk.
   bool reads_directly = false;
 };
 
@@ -46,8 +47,8 @@ class WorkerBatch {
   size_t block_count_ = 0;
 };
 
-// Calls `work` in each worker thread. A very large pass uses direct I/O, if the image and the file
-// system allow it.
+// Calls `work` in each worker thread. A pass of kBytesNeverCached or more uses direct I/O, if the
+// file system suits it and PendingImage::keeps_in_cache is not set.
 Status run_write_pass(PendingImage& image, ImageFile& file, const WritePass& pass,
                       FunctionRef<WorkerError(Worker&, WorkerBatch&)> work);
 

@@ -1,5 +1,6 @@
-// ImageWriter writes an image. The previous image stays intact until the new one is on disk.
-// A save is either full or incremental; see docs/image-format.md.
+// ImageWriter writes an image. The previous image stays intact until the new one is on disk. A save
+// is either full or incremental; see docs/image-format.md. The ImageWriter itself chooses between
+// the two, in should_append(), and decides in finish() whether to compact the image.
 #pragma once
 
 #include "ckpt/base/result.h"
@@ -12,8 +13,8 @@ namespace cr {
 
 struct WriteTotals {
   uint64_t content_bytes = 0;  // The size of all contents, without holes.
-  uint64_t written_bytes = 0;
-  uint64_t image_bytes = 0;
+  uint64_t written_bytes = 0;  // The bytes that this save has added to the image file.
+  uint64_t image_bytes = 0;    // The size of the image file.
   bool incremental = false;
 };
 
@@ -30,7 +31,8 @@ class ImageWriter {
   ContentId add(Bytes bytes);
   // Returns a descriptor for `fd` that a ContentSource can name. The descriptor stays open until
   // the contents that name it are written, provided that they are added before the next
-  // keep_open().
+  // keep_open(). An FdRef that is not in a DescriptorStore is returned as it is, and the caller
+  // must keep it open.
   Result<int> keep_open(FdRef fd);
   Result<int> keep_open(Fd fd);
   // Closes the descriptors that keep_open() holds. All contents must have been flushed.

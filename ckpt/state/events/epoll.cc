@@ -21,7 +21,7 @@ constexpr uint32_t kEpollKindId = 23;
 constexpr uint32_t kModeBits = EPOLLONESHOT | EPOLLET | EPOLLEXCLUSIVE | EPOLLWAKEUP;
 
 struct EpollWatch {
-  int added_as = 0;
+  int added_as = 0;  // The descriptor number that the target had when the job added it.
   uint32_t events = 0;
   uint64_t data = 0;
   // The process that adds the watch again. `set` and `target` are descriptors of that process.

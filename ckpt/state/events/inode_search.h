@@ -8,8 +8,8 @@ namespace cr {
 
 struct SoughtInode {
   uint64_t inode = 0;
-  uint64_t device = 0;  // As inotify's fdinfo prints it; see kernel_device_number().
-  String path;
+  uint64_t device = 0;   // As inotify's fdinfo prints it; see kernel_device_number().
+  String path;           // Empty until the file is found.
   bool deleted = false;  // The job has the file open, but no path leads to it.
 };
 

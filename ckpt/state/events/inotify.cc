@@ -25,7 +25,7 @@ constexpr uint32_t kKeptBits = IN_ALL_EVENTS | IN_EXCL_UNLINK | IN_ONESHOT;
 constexpr int kMaxNumbersToSkip = 1 << 22;
 
 struct Watch {
-  int number = 0;
+  int number = 0;  // The watch descriptor.
   uint32_t mask = 0;
   uint64_t inode = 0;
   uint64_t device = 0;

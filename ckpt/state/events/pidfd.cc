@@ -34,8 +34,8 @@ bool in_job(const Snapshot& snapshot, int pid) {
 
 struct Pidfd {
   OpenFileId file = kNoOpenFile;
-  int pid = 0;  // -1 if the process has been reaped.
-  bool thread = false;
+  int pid = 0;          // -1 if the process has been reaped.
+  bool thread = false;  // Opened with PIDFD_THREAD.
 
   template <class V>
   void fields(V& v) {

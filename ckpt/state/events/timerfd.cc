@@ -1,5 +1,6 @@
 // Saves and restores timerfds. A relative timer does not count the time between the checkpoint and
-// the restart. An absolute timer keeps its deadline.
+// the restart. An absolute timer keeps its deadline. On a clock other than CLOCK_REALTIME, it never
+// waits longer than the time that it had left.
 #include <sys/ioctl.h>
 #include <sys/timerfd.h>
 
@@ -23,11 +24,11 @@ int64_t saturating_sum(int64_t a, int64_t b) {
 struct Timerfd {
   OpenFileId file = kNoOpenFile;
   int clock = 0;
-  int flags = 0;  // The flags of the last timerfd_settime().
-  uint64_t ticks = 0;
-  int64_t remaining = 0;
+  int flags = 0;          // The flags of the last timerfd_settime().
+  uint64_t ticks = 0;     // The expiries that the job has not read yet.
+  int64_t remaining = 0;  // Nanoseconds until the next expiry, or 0 if the timer is disarmed.
   int64_t interval = 0;
-  int64_t deadline = 0;
+  int64_t deadline = 0;  // The time of the next expiry, on `clock`.
 
   template <class V>
   void fields(V& v) {

@@ -5,11 +5,13 @@
 
 namespace cr {
 
+// kFlock is from flock(), and kPosix from F_SETLK. kProcessRecord is from F_OFD_SETLK: despite its
+// name, it belongs to the open file description and not to a process.
 enum class LockType : uint8_t { kFlock = 0, kPosix = 1, kProcessRecord = 2 };
 
 struct Lock {
   OpenFileId id = kNoOpenFile;
-  SavedHolder holder;
+  SavedHolder holder;  // The descriptor through which a restart takes the lock again.
   LockType type = LockType::kFlock;
   bool exclusive = false;
   int64_t start = 0;

@@ -157,8 +157,8 @@ std::optional<Rollback::Decision> Rollback::check_for_other_writer(const SavedFi
                                                                    const String& path, State state,
                                                                    const FileStatus& found) const {
   const Access access = access_to(file);
-  // A file is "held" if the job has it open for writing, other than only to append. The job would
-  // overwrite such a file, or depends on what it wrote there.
+  // A file is open for overwriting if the job has it open for writing, other than only to append.
+  // The job would overwrite such a file, or depends on what it wrote there.
   const bool is_open_for_overwriting = access >= Access::kWritingOnly;
   const Action otherwise = is_open_for_overwriting ? Action::kRefuse : Action::kLeave;
   if (writer_checks_.has_mark_of_another_job(path, found)) {

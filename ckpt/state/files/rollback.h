@@ -29,13 +29,15 @@ class Rollback {
   bool is_edited_script(const SavedFile& file) const;
 
  private:
-  // How the file on disk compares with its fingerprint.
+  // How the file on disk compares with its fingerprint. With kGrown, the saved bytes are unchanged
+  // and more follow them.
   enum class State : uint8_t { kSame, kGrown, kMissing, kShorter, kDifferent };
   // kNothing is for a file that needs no change, and kLeave for a changed file that stays as it is.
   // kCutBack truncates the file to its saved size, and kPutBack rewrites it from the image.
   // kCreateEmpty creates an empty file in place of a missing file that the job only appends to.
   enum class Action : uint8_t { kNothing, kCutBack, kPutBack, kCreateEmpty, kLeave, kRefuse };
-  // How the job had the file open at the checkpoint.
+  // How the job had the file open at the checkpoint. kAppending is O_WRONLY with O_APPEND, and
+  // kWritingOnly is O_WRONLY without it. With kUpdating, the job both writes and reads the file.
   enum class Access : uint8_t { kNoWriting, kAppending, kWritingOnly, kUpdating };
 
   struct Decision {

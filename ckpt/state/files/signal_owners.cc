@@ -21,11 +21,11 @@ struct SignalOwners {
   struct Owner {
     SavedHolder holder;
     int type = F_OWNER_PID;
-    int id = 0;
-    int signal = 0;
+    int id = 0;      // The thread, process or group that gets the signal, as `type` says, or 0.
+    int signal = 0;  // The value of F_SETSIG, in which 0 stands for SIGIO.
     bool async = false;
     bool is_outside = false;  // The owner is a process or group outside the job.
-    bool is_dnotify = false;
+    bool is_dnotify = false;  // The file is a directory that the job watches with F_NOTIFY.
 
     template <class V>
     void fields(V& v) {

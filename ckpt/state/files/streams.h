@@ -1,5 +1,6 @@
 // Handles the standard streams that the job was started with. A restart replaces them with the
-// standard streams of the restarter, which is the command that restarts the job.
+// standard streams of the restarter, which is the command that restarts the job, or with the files
+// of its --stdout and --stderr. take_streams() has the exception for standard input.
 #pragma once
 
 #include "ckpt/state/kind/kind.h"

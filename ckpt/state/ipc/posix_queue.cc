@@ -34,8 +34,8 @@ struct QueuedMessage {
 struct Queue {
   String name;  // Without the leading slash. Empty if the queue was unlinked.
   uint32_t mode = 0;
-  int64_t most_messages = 0;
-  int64_t message_size = 0;
+  int64_t most_messages = 0;  // mq_maxmsg.
+  int64_t message_size = 0;   // mq_msgsize, the largest size that a message may have.
   Vector<QueuedMessage> messages;
   Vector<OpenFileId> files;
 

@@ -16,8 +16,8 @@ namespace {
 
 struct IpcStatus {
   IpcObject object;
-  int users[2] = {};  // The ids of the processes that created the object or used it last.
-  int64_t changed_at = 0;
+  int users[2] = {};       // The ids of the processes that created the object or used it last.
+  int64_t changed_at = 0;  // In seconds since 1970.
 };
 
 long ipc_control(IpcType type, int id, int command, void* argument) {

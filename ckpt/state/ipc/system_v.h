@@ -14,7 +14,7 @@ inline constexpr uint32_t kQueuesKindId = 28;
 struct IpcObject {
   int id = 0;
   int key = 0;
-  uint32_t mode = 0;
+  uint32_t mode = 0;  // The permissions, and SHM_DEST for a segment that is marked for removal.
   uint64_t size = 0;  // The bytes in a segment or the semaphores in a set. 0 for a queue.
 
   template <class V>

@@ -12,7 +12,7 @@ constexpr size_t kTypeSize = sizeof(long);
 
 struct Queue {
   IpcObject object;
-  uint64_t capacity = 0;
+  uint64_t capacity = 0;   // In bytes: msg_qbytes.
   Vector<Bytes> messages;  // Each message starts with its type, in the form that msgsnd() takes.
 
   template <class V>

@@ -1,4 +1,4 @@
-// Small helpers that query a descriptor with poll(), ioctl() and fcntl().
+// Small functions that query a descriptor with poll(), ioctl() and fcntl().
 #pragma once
 
 #include <fcntl.h>

@@ -7,10 +7,10 @@ namespace cr {
 
 // How much a restart knows about the job's changes to files since the checkpoint.
 enum class JournalCoverage : uint8_t {
-  kNone,     // There is no journal.
-  kPartial,  // The job has run a program whose changes the journal cannot see.
-  kEvicted,  // There is no journal, but the job exited at the checkpoint.
-  kComplete,
+  kNone,      // There is no journal.
+  kPartial,   // The job has run a program whose changes the journal cannot see.
+  kEvicted,   // There is no journal, but the job exited at the checkpoint.
+  kComplete,  // The journal has seen all of the job's programs.
 };
 
 struct FoundJournal {

@@ -20,7 +20,8 @@
 //   extern const Kind kPipeKind = make_kind<Pipes>(4, "pipe");
 //
 // A kind without claims() saves something that any file may have, such as locks, and is given all
-// files. each_file.h has a shorter form for files that do not depend on each other.
+// files but the standard streams that take_streams() has removed. each_file.h has a shorter form
+// for files that do not depend on each other.
 #pragma once
 
 #include <algorithm>
@@ -57,8 +58,8 @@ inline SavedHolder saved_holder(const CaptureContext& capture, Holder holder) {
 struct LiveFile {
   // The id of the file's OpenFile in the snapshot. That record's label starts out as `link`.
   OpenFileId id = kNoOpenFile;
-  FdRef fd;  // The saver's duplicate, or -1 if the kernel would not pass it.
-  int flags = 0;
+  FdRef fd;       // The saver's duplicate, or -1 if the kernel would not pass it.
+  int flags = 0;  // The result of F_GETFL.
   FileStatus status{};
   String link;             // The target of /proc/PID/fd/N.
   Vector<Holder> holders;  // The descriptors that refer to it, sorted by process. Never empty.

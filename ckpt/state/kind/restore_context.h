@@ -14,7 +14,7 @@ struct UnchangedFile {
   ContentId content = kNoContent;
   uint64_t device = 0;
   uint64_t inode = 0;
-  int64_t changed_at = 0;
+  int64_t changed_at = 0;  // The file's ctime, in nanoseconds.
 
   bool operator==(const UnchangedFile&) const = default;
 

@@ -1,4 +1,6 @@
-// Describes the calling process's address space: turns /proc/self/smaps into Mapping records.
+// Describes the calling process's address space: turns /proc/self/smaps into Mapping records. This
+// is also where it is decided which mapped files are carried in the image, and which mappings make
+// a checkpoint fail.
 #pragma once
 
 #include "ckpt/proc/maps.h"

@@ -31,16 +31,16 @@ enum MappingFlag : uint32_t {
   kDontFork = 1 << 4,
   kWipeOnFork = 1 << 5,
   kDontDump = 1 << 6,
-  kHugePages = 1 << 7,
+  kHugePages = 1 << 7,  // MADV_HUGEPAGE. Also set for a hugetlb mapping.
   kNoHugePages = 1 << 8,
   kMergeable = 1 << 9,
   kSequential = 1 << 10,
   kRandom = 1 << 11,
-  kMayWrite = 1 << 12,  // mprotect() is allowed to make the mapping writable.
-  kPristine = 1 << 13,  // No page differs from the mapped file.
-  kDroppable = 1 << 14,
-  kHugeTlb = 1 << 15,
-  kSealed = 1 << 16,  // Sealed with mseal().
+  kMayWrite = 1 << 12,   // mprotect() is allowed to make the mapping writable.
+  kPristine = 1 << 13,   // No page differs from the mapped file.
+  kDroppable = 1 << 14,  // MAP_DROPPABLE. Its pages are not saved.
+  kHugeTlb = 1 << 15,    // Backed by hugetlb pages rather than by transparent huge pages.
+  kSealed = 1 << 16,     // Sealed with mseal().
 };
 
 struct Mapping {
@@ -78,7 +78,7 @@ struct Mapping {
   CompactVector<Range> scratch;
   CompactVector<Range> guards;  // Offsets of the guard pages from MADV_GUARD_INSTALL.
   MemoryPolicy memory_policy;
-  CompactVector<Range> exclusive;
+  CompactVector<Range> exclusive;  // See `may_share_pages`.
 
   bool has(MappingFlag flag) const { return (flags & flag) != 0; }
 

@@ -21,7 +21,8 @@ class PrivateMemoryWriter {
  public:
   explicit PrivateMemoryWriter(ImageWriter& image) : image_(image) {}
 
-  // Sets each mapping's `content`, `changed` and `guards`. The mappings must outlive this object.
+  // Sets each mapping's `content`, `changed` and `guards`. The mappings must outlive this object,
+  // which compares later mappings with them.
   Status add(std::span<Mapping> mappings, const MemorySource& source);
 
  private:

@@ -1,4 +1,4 @@
-// Helpers for paths, and for opening the files that paths and descriptors refer to.
+// Functions for paths, and for opening the files that paths and descriptors refer to.
 #pragma once
 
 #include "ckpt/sys/file.h"

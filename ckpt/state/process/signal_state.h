@@ -32,7 +32,8 @@ struct PendingSignal {
   }
 };
 
-// Only actions that differ from the default are captured. Restoring resets all other signals.
+// Only actions that differ from the default are captured. Restoring resets all other signals,
+// except that SIGHUP stays ignored if the restart runs under nohup.
 Vector<SignalAction> capture_signal_actions();
 Status restore_signal_actions(std::span<const SignalAction> actions);
 
@@ -40,7 +41,8 @@ Status restore_signal_actions(std::span<const SignalAction> actions);
 Result<SignalSet> pending_for_thread(int tid);
 
 // Dequeues the pending signals of the calling thread or process, which is the only way to read
-// their siginfo. The destructor queues them again in the same order. All signals must be blocked.
+// their siginfo. The control signal is left pending. The destructor queues them again in the same
+// order. All signals must be blocked.
 class DequeuedSignals {
  public:
   enum class Queue : uint8_t { kThread, kProcess };
@@ -59,6 +61,7 @@ class DequeuedSignals {
   Vector<PendingSignal> signals_;
 };
 
+// Whether a process has sent the signal, so that si_pid is meaningful.
 bool has_sender(const siginfo_t& info);
 
 // Returns the siginfo to queue at a restart. If the process sent the signal to itself, the sender

@@ -12,7 +12,7 @@ namespace cr {
 struct ThreadRegistrations {
   uint64_t thread_pointer = 0;  // FS base.
   uint64_t second_pointer = 0;  // GS base.
-  uint64_t tid_address = 0;
+  uint64_t tid_address = 0;     // The word that the kernel clears when the thread exits.
   uint64_t robust_list = 0;
   uint64_t robust_list_size = 0;
   uint64_t rseq = 0;
@@ -39,15 +39,15 @@ struct Thread {
   uint64_t resume_argument = 0;  // Passed to Process::resume_entry.
   ThreadRegistrations registrations;
   Vector<uint32_t> pinned_cpus;  // Empty unless the job pinned the thread.
-  int nice_increase = 0;
-  int scheduling_policy = -1;  // Negative unless the job has changed the policy or the priority.
+  int nice_increase = 0;         // The thread's nice value minus the one that the run inherited.
+  int scheduling_policy = -1;    // Negative unless the job has changed the policy or the priority.
   int scheduling_priority = 0;
   bool has_memory_policy = false;  // The job has set a NUMA policy for this thread.
   MemoryPolicy memory_policy;
   // The number of filters that the runtime has recorded and will install again.
   int seccomp_filters = 0;
   Vector<PendingSignal> pending;
-  int64_t cpu_time = 0;
+  int64_t cpu_time = 0;  // In nanoseconds, including earlier runs.
 
   template <class V>
   void fields(V& v) {

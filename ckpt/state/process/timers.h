@@ -1,6 +1,7 @@
 // Saves and restores interval timers and POSIX timers. A relative timer does not count the time
 // between the checkpoint and the restart. A timer that was set to an absolute time keeps its
-// deadline.
+// deadline, unless its clock is behind on the new host and is not a wall clock. Times are in
+// nanoseconds.
 #pragma once
 
 #include "ckpt/base/function_ref.h"
@@ -9,7 +10,7 @@
 namespace cr {
 
 struct IntervalTimer {
-  int which = 0;
+  int which = 0;  // An ITIMER_ constant.
   int64_t remaining = 0;
   int64_t interval = 0;
 
@@ -26,8 +27,8 @@ struct PosixTimer {
   int clock = 0;
   int notify = 0;  // A SIGEV_ constant.
   int signal = 0;
-  uint64_t value = 0;
-  int thread = 0;  // The thread to signal, for SIGEV_THREAD_ID.
+  uint64_t value = 0;  // The sigev_value that comes with the signal.
+  int thread = 0;      // The thread to signal, for SIGEV_THREAD_ID.
   int64_t remaining = 0;
   int64_t interval = 0;
   // The time of the next expiry if the timer was set to an absolute time, or 0.

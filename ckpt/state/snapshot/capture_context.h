@@ -50,7 +50,7 @@ struct CaptureContext {
   Vector<StoredFd> to_sync;
   // One open file on each file system that needs a syncfs().
   Vector<StoredFd> file_systems_to_sync;
-  bool evicts = false;
+  bool evicts = false;           // The job exits after this checkpoint.
   bool has_had_trigger = false;  // The leader itself has received a trigger in this run.
   // The result of read_open_epochs(). Empty if the job keeps no journal.
   Vector<journal::Epoch> epochs;

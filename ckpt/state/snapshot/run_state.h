@@ -29,7 +29,7 @@ struct EarlierChildUsage {
 // What the runtime keeps for the length of one run.
 struct RunState {
   JobContext context;
-  int leader = 0;
+  int leader = 0;  // This and `keeper` are process ids, as in Membership.
   int keeper = 0;
 
   // The rest is set only by a restart.
@@ -64,7 +64,7 @@ struct RunState {
 
 // An encoded RunState, in the loader's memory.
 struct Handover {
-  uint64_t record = 0;
+  uint64_t record = 0;  // The address of the encoded bytes.
   uint64_t size = 0;
 };
 static_assert(sizeof(Handover) == 16);

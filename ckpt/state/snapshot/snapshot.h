@@ -32,9 +32,9 @@ struct Descriptor {
 
 // An open file description, which descriptors and mappings of any process may share.
 struct OpenFile {
-  uint32_t kind = 0;
-  int flags = 0;  // The result of F_GETFL.
-  String label;   // For messages and reports: a path, "pipe" or "TCP 127.0.0.1:80", for example.
+  uint32_t kind = 0;  // The Kind::id of the kind that restores it.
+  int flags = 0;      // The result of F_GETFL.
+  String label;  // For messages and reports: a path, "pipe" or "TCP 127.0.0.1:80", for example.
 
   template <class V>
   void fields(V& v) {
@@ -70,20 +70,20 @@ struct Process {
   Vector<Mapping> mappings;  // Sorted by address.
   Vector<Thread> threads;    // The main thread comes first, unless it has exited.
   Vector<SignalAction> actions;
-  Vector<PendingSignal> pending;
+  Vector<PendingSignal> pending;  // For the process as a whole. Each Thread has its own too.
   Timers timers;
   Attributes attributes;
   Vector<Descriptor> descriptors;
   // The address in the runtime at which threads resume; see ckpt/state/snapshot/run_state.h.
   uint64_t resume_entry = 0;
-  int64_t cpu_time = 0;
+  int64_t cpu_time = 0;  // The process's own CPU time, in nanoseconds, including earlier runs.
   // These two include the children that the process has reaped, as wait4() would report the times
   // to the process's parent.
   int64_t user_time = 0;
   int64_t system_time = 0;
   uint64_t terminal = 0;  // The device number of the controlling terminal, or 0.
   Vector<SystemVUse> system_v;
-  int exit_signal = SIGCHLD;
+  int exit_signal = SIGCHLD;  // The signal that the parent gets when the process exits, or 0.
   // Stopped by job control. The runtime stops the process again after a restart.
   bool stopped = false;
   ContentId program_content = kNoContent;  // The whole executable, if it is a memfd.
@@ -126,6 +126,7 @@ struct Host {
   String kernel;
   String ckpt_version;
   Cpu cpu;
+  // The three clocks at the checkpoint, in nanoseconds.
   int64_t realtime = 0;
   int64_t monotonic = 0;
   int64_t boottime = 0;

@@ -10,9 +10,9 @@
 namespace cr {
 
 struct Endpoint {
-  uint16_t port = 0;
+  uint16_t port = 0;  // In the host's byte order.
   std::array<uint8_t, 16> ip{};
-  uint32_t scope = 0;
+  uint32_t scope = 0;  // sin6_scope_id, the interface of a link-local IPv6 address.
 
   // Parses a sockaddr_in or sockaddr_in6. Anything else gives the wildcard address with port 0.
   static Endpoint of(const Bytes& address);

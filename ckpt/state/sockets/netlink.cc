@@ -34,11 +34,11 @@ Text family_name(int family) {
 struct Netlink {
   OpenFileId file = kNoOpenFile;
   int protocol = 0;
-  uint32_t port = 0;
-  uint32_t groups = 0;
+  uint32_t port = 0;    // nl_pid, or 0 if the socket is not bound.
+  uint32_t groups = 0;  // nl_groups, a mask of the first 32 multicast groups.
   SocketOptions options;
   int type = SOCK_RAW;
-  bool had_notices = false;
+  bool had_notices = false;  // Multicast messages were unread, and are lost.
 
   template <class V>
   void fields(V& v) {

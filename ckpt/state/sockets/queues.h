@@ -7,7 +7,7 @@ namespace cr {
 
 // A datagram, or a piece of a stream that has one sender and at most one set of descriptors.
 struct Packet {
-  Bytes sender;
+  Bytes sender;  // The sender's socket address.
   Bytes body;
   int sender_pid = 0;        // Set only if the receiver has asked for credentials.
   Vector<Fd> descriptors;    // Copies of the descriptors in flight.

@@ -1,4 +1,4 @@
-// System call helpers that all socket families share. An address is the bytes of its sockaddr.
+// The system calls that all socket families share. An address is the bytes of its sockaddr.
 #pragma once
 
 #include <sys/socket.h>

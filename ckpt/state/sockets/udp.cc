@@ -21,7 +21,7 @@ struct UdpSocket {
   SavedQueue queue;
   bool reading_shut = false;
   bool writing_shut = false;
-  bool had_error = false;
+  bool had_error = false;   // An error was pending. The datagrams are then not saved.
   bool had_unsent = false;  // UDP_CORK or MSG_MORE was holding back part of a datagram.
 
   template <class V>

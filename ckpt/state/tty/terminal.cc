@@ -30,14 +30,15 @@ struct Pty {
   OpenFileId master = kNoOpenFile;  // kNoOpenFile if the master has been closed.
   Vector<OpenFileId> slaves;
   uint64_t device = 0;  // The slave's device number.
-  Bytes modes;
-  Bytes window;
+  Bytes modes;          // A TerminalModes.
+  Bytes window;         // A struct winsize.
   TerminalQueues queues;
-  bool locked = false;
-  bool packet_mode = false;
+  bool locked = false;       // The job has not called unlockpt(), so the slave cannot be opened.
+  bool packet_mode = false;  // TIOCPKT.
+  // The slave has been open and is closed now, so the master sees a hang-up.
   bool slave_closed = false;
-  int foreground = 0;
-  int session = 0;  // The session whose controlling terminal this is, or 0.
+  int foreground = 0;  // The foreground process group, or 0.
+  int session = 0;     // The session whose controlling terminal this is, or 0.
 
   template <class V>
   void fields(V& v) {
@@ -150,7 +151,7 @@ Status restore_outside(OpenFileId id, ReopenedFiles& reopened) {
 struct Terminals {
   struct Record {
     Vector<Pty> ptys;
-    Vector<OpenFileId> outside;
+    Vector<OpenFileId> outside;  // Terminals whose master the job does not hold.
 
     template <class V>
     void fields(V& v) {

@@ -39,6 +39,7 @@ struct TerminalQueues {
   }
 };
 
+// Empties the terminal. The caller must call put_queues() before the job runs again.
 TerminalQueues take_queues(int master, int slave);
 Status put_queues(int master, int slave, const TerminalQueues& queues);
 

@@ -13,8 +13,8 @@ struct FrameSizeWords {
   static constexpr uint32_t kClosingMagic = 0x46505845;  // Stored at offset `state_size`.
 
   uint32_t magic;
-  uint32_t extended_size;
-  uint64_t components;
+  uint32_t extended_size;  // `state_size` plus the size of the closing magic number.
+  uint64_t components;     // The XCR0 bits of the components that the frame has room for.
   uint32_t state_size;
   uint32_t padding[7];
 };

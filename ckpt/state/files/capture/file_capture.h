@@ -1,5 +1,6 @@
 // Captures the job's regular files. Decides the role of each file, takes its fingerprint, and
-// stores its data in the image if a restart will need it.
+// stores its data in the image if a restart will need it. FileCapture::save_named() decides which
+// files are the job's own, and which are carried.
 #pragma once
 
 #include "ckpt/state/files/common/saved_file.h"

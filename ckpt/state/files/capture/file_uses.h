@@ -12,12 +12,13 @@ struct FileUse {
   // Only the device and inode are set for an unlinked file that is mapped but not open.
   FileStatus status{};
   String path;  // The file's path, or its last path if it has been unlinked.
+  // The job can open the file by `path`. Otherwise it is saved as an unlinked file.
   bool has_name = false;
   const LiveFile* file = nullptr;
   Mapping* mapping = nullptr;
   size_t process = 0;  // The index of the process that has `mapping`.
 
-  bool is_open() const { return file != nullptr || mapping != nullptr; }
+  bool is_open() const { return file != nullptr || mapping != nullptr; }  // A mapping counts too.
   bool may_write() const;
 };
 

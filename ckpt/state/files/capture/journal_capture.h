@@ -7,8 +7,8 @@
 
 namespace cr {
 
-// Returns the epochs since the last committed image, newest first. There is more than one if saves
-// have failed.
+// Returns the "open" epochs, which are those since the last committed image, newest first. There is
+// more than one if saves have failed.
 Vector<journal::Epoch> read_open_epochs(const journal::Log& log);
 
 // The journal preserves a deleted file with a hard link. This subtracts such links from st_nlink,

@@ -10,7 +10,9 @@ namespace cr {
 // Decides by the file name's suffix.
 bool is_source_code(Text path);
 
-// Call this only for a file that the job has open read-only.
+// Decides by a "#!", by the file name's suffix, or by a shell or an interpreter that has the file
+// open. A .jar file, or one above kLargestScript, is never a script. Call this only for a file that
+// the job has open read-only.
 bool is_script(const ReadableFile& file, const FileUses& uses, const CaptureContext& capture);
 
 }  // namespace cr

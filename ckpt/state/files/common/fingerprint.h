@@ -22,7 +22,7 @@ Result<ReadableFile> open_readable(const String& path, Text name);
 
 enum class HashDepth : uint8_t {
   kSizeOnly = 0,  // The file could not be read.
-  kSampled = 1,
+  kSampled = 1,   // Only some blocks, spread over the file, and its tail were hashed.
   kWhole = 2,
   // Like kWhole, but the older part's hash was taken over from an earlier checkpoint.
   kExtended = 3,
@@ -35,11 +35,12 @@ struct Fingerprint {
   uint64_t tail = 0;    // The hash of the partial block at the end.
   // The sum of the hashes of a few blocks. Set only for large or sampled files.
   uint64_t samples = 0;
-  // The remaining fields only let a restart skip reading an untouched file. A mismatch in them
-  // never causes a refusal.
+  // The remaining fields let a restart skip reading an untouched file, and recognise the inode. A
+  // file that has the right content is not refused for a mismatch in them. Times are in
+  // nanoseconds.
   uint64_t inode = 0;
-  int64_t modified = 0;
-  int64_t changed = 0;
+  int64_t modified = 0;  // The mtime.
+  int64_t changed = 0;   // The ctime.
   bool settled = false;  // The ctime was old enough that any later write must alter it.
   int64_t born = 0;      // When the inode was made, or 0 if that is unknown.
 
@@ -77,7 +78,8 @@ Result<Fingerprint> take_fingerprint(const ReadableFile& file, HashDepth depth);
 // Hashes only the bytes added since `earlier`, unless samples show that the older part has changed.
 Result<Fingerprint> extend_fingerprint(const ReadableFile& file, const Fingerprint& earlier);
 
-// Whether the file still starts with the bytes that it had when `before` was taken.
+// Whether the file still starts with the bytes that it had when `before` was taken. The test is
+// only as thorough as `before.depth`.
 Result<bool> has_unchanged_prefix(const ReadableFile& file, const Fingerprint& before);
 
 // Returns a hash of one range of the file.

@@ -12,7 +12,9 @@ inline constexpr Text kSharedMemoryDirectory = "/dev/shm";
 inline constexpr Text kMemfdPrefix = "/memfd:";  // How /proc shows the path of a memfd.
 
 enum class FileRole : uint8_t {
-  kOther = 0,    // Compared with its fingerprint at a restart, and never changed.
+  // Compared with its fingerprint at a restart. The journal may take it back, but the image does so
+  // only if the file is missing or the restart's --own names it.
+  kOther = 0,
   kOwn = 1,      // Rolled back to the checkpoint at a restart.
   kDeleted = 2,  // Recreated as an unlinked file, if possible in its old directory.
   kMemory = 3,   // Recreated as a memfd. `path` is the memfd's name.
@@ -51,16 +53,16 @@ struct SavedFile {
   bool carried = false;
   Vector<FilePiece> pieces;
   Vector<FileOpening> openings;
-  bool written = false;     // The job has it open for writing.
-  bool sequential = false;  // The job has it open only for writing, and at its end.
-  bool standard_input = false;
+  bool written = false;  // The job has it open for writing, or can write to it through a mapping.
+  bool sequential = false;      // The job has it open only for writing, and at its end.
+  bool standard_input = false;  // The job has it as descriptor 0, and does not write to it.
   // The file still has a link, but the job cannot open it by any known path.
   bool out_of_reach = false;
-  int seals = 0;
+  int seals = 0;  // The result of F_GET_SEALS, for an unlinked file.
   // Scripts are carried. If the file has changed, the job goes on reading the saved copy.
   bool is_script = false;
-  bool temporary = false;  // See temporary_files.h.
-  bool mapped_for_writing = false;
+  bool temporary = false;           // See temporary_files.h.
+  bool mapped_for_writing = false;  // A shared mapping of it is writable, or may be made writable.
 
   bool has_name() const { return role == FileRole::kOther || role == FileRole::kOwn; }
 
@@ -105,10 +107,10 @@ struct TemporaryEntry {
 // Describes the journal's log that the job had mapped at the checkpoint. The next epoch's log gets
 // the same capacity and the following tag. JobContext::journal is that next epoch's directory.
 struct JournalState {
-  uint32_t capacity = 0;
-  uint32_t tag = 0;
-  uint32_t log_size = 0;
-  bool evicted = false;  // The job exited at this checkpoint, and so changed no file after it.
+  uint32_t capacity = 0;  // The size that the log may reach, in bytes.
+  uint32_t tag = 0;       // See journal::TaggedWord.
+  uint32_t log_size = 0;  // The bytes in use; see journal::NewEpoch::min_size.
+  bool evicted = false;   // The job exited at this checkpoint, and so changed no file after it.
 
   template <class V>
   void fields(V& v) {

@@ -9,6 +9,7 @@ class ChangeReport {
  public:
   // Reports a change that moved data to the displaced directory. Shown at every log level.
   void displaced(const String& message);
+  // Reports a change that displaced no data. Not shown with --log quiet.
   void restored(const String& message);
   // Warns that a file was left as it was found. Warns only once for each path.
   void left(const String& path, const String& message);

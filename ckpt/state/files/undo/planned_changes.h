@@ -10,10 +10,10 @@ struct PlannedChange {
     kRemove,     // The job has created the file.
     kBringBack,  // The job has deleted or replaced the file.
     kRenameBack,
-    kCutBack,
-    kRewrite,
-    kResetAttributes,
-    kLeave,  // Someone else has changed the file too.
+    kCutBack,          // The job has only appended to the file.
+    kRewrite,          // The job has overwritten or cut off old bytes.
+    kResetAttributes,  // The job has set only the mode or the modification time.
+    kLeave,            // Someone else has changed the file too.
   };
 
   Action action = kLeave;
@@ -27,7 +27,8 @@ Vector<PlannedChange> plan_changes(const RestoreContext& restore_context,
 
 Text action_name(PlannedChange::Action action);
 
-// Refuses the restart if the journal shows a change that cannot be undone.
+// Refuses the restart if the journal shows a change that cannot be undone, unless --allow files is
+// given.
 Status check_undo(const RestoreContext& restore_context, const FoundJournal& journal);
 
 }  // namespace cr

@@ -23,7 +23,8 @@ class WriterChecks {
   // is the stdout or stderr of the command that restarts the job.
   bool is_excluded(const String& path) const;
   // Whether the user has declared that every change to the file is the job's. --own must give the
-  // exact path. That --own must also be new at this restart, unless the journal is incomplete.
+  // exact path. That --own must also be new at this restart, unless the journal is incomplete. This
+  // is unrelated to the claim on the image.
   bool is_claimed(Text path) const;
   bool is_temporary(Text path) const { return temporary_.contains(path); }
   bool has_mark_of_this_job(const String& path, const FileStatus& found) const;
@@ -40,6 +41,7 @@ class WriterChecks {
   Ownership ownership_;                // Uses the --own patterns of the restart.
   TemporaryDirectories temporary_;
   const FoundJournal& journal_;
+  // When all waiting for others to close files ends. 0 before any wait.
   mutable int64_t deadline_ = 0;
 };
 

@@ -1,5 +1,6 @@
 // The record and the kind for TCP sockets over IPv4 and IPv6. TCP_REPAIR needs privileges, so a
-// connection within the job is made again and its queued bytes are sent again.
+// connection within the job is made again and its queued bytes are sent again. A connection to a
+// peer outside the job comes back reset.
 #pragma once
 
 #include <netinet/in.h>
@@ -12,11 +13,11 @@ namespace cr {
 enum class TcpState : uint8_t {
   kUnconnected = 0,
   kListening = 1,
-  kConnected = 2,  // Connected to the socket `peer`.
-  kWaiting = 3,    // Waiting for one of the job's listeners to accept it.
-  kPeerClosed = 4,
-  kPeerOutside = 5,
-  kReset = 6,
+  kConnected = 2,    // Connected to the socket `peer`.
+  kWaiting = 3,      // Waiting for one of the job's listeners to accept it.
+  kPeerClosed = 4,   // The peer has closed in order. The job reads the rest, and then the end.
+  kPeerOutside = 5,  // Connected to a live peer outside the job.
+  kReset = 6,        // The connection has failed, and the job has not seen the error yet.
 };
 
 struct TcpSocket {

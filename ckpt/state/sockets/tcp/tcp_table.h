@@ -8,9 +8,9 @@ namespace cr {
 struct TcpEntry {
   Endpoint local;
   Endpoint peer;
-  int state = 0;
-  uint64_t unread = 0;
-  bool held = false;  // A process has it open. False if it is closed or not yet accepted.
+  int state = 0;        // The kernel's state, such as TCP_ESTABLISHED; not a TcpState.
+  uint64_t unread = 0;  // The bytes in the receive queue.
+  bool held = false;    // A process has it open. False if it is closed or not yet accepted.
 };
 
 class TcpTable {

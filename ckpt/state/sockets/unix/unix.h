@@ -8,10 +8,10 @@ namespace cr {
 enum class UnixState : uint8_t {
   kUnconnected = 0,
   kListening = 1,
-  kConnected = 2,  // Connected to the socket `peer`.
-  kWaiting = 3,    // Waiting for the listener `peer` to accept it.
-  kPeerClosed = 4,
-  kPeerOutside = 5,
+  kConnected = 2,    // Connected to the socket `peer`.
+  kWaiting = 3,      // Waiting for the listener `peer` to accept it.
+  kPeerClosed = 4,   // The peer has closed its end.
+  kPeerOutside = 5,  // Connected to a live peer outside the job. A restart ends the connection.
 };
 
 struct UnixSocket {
@@ -22,7 +22,7 @@ struct UnixSocket {
   String name;  // The name that was passed to bind(). An abstract name starts with a zero byte.
   String directory;       // The directory that a relative name was resolved against.
   bool has_file = false;  // The name's path still leads to this socket.
-  uint32_t mode = 0;
+  uint32_t mode = 0;      // The permissions of the socket's file.
   int backlog = 0;
   uint32_t place = 0;  // The position of a waiting client in its listener's queue.
   bool reading_shut = false;

@@ -46,6 +46,7 @@ class Backlog {
   }
 
  private:
+  // False for a client that has closed its socket while it waits.
   bool is_open(uint32_t client) const { return client < files_.size(); }
 
   Error refusal(Text reason) const {

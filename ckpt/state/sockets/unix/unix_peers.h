@@ -13,7 +13,7 @@ struct UnixLinks {
   Vector<uint64_t> waiting;  // The clients in a listener's queue, in order.
   // The low 32 bits of the inode of the file that the socket is bound to.
   std::optional<uint32_t> file_inode;
-  int backlog = 4096;
+  int backlog = 4096;  // A listener's backlog. The default is a guess for hosts without unix_diag.
   bool writing_shut = false;
 };
 
