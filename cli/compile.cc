@@ -1,4 +1,5 @@
-// ckpt compile: runs a compiler or linker line with the runtime added.
+// ckpt compile: runs a compiler or linker line with the runtime added. Only a line that links a
+// program gets the runtime, and it is refused if that program would be static or 32-bit.
 #include <algorithm>
 
 #include "cli/launch/installation.h"

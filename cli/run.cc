@@ -1,4 +1,6 @@
-// ckpt run: starts a program, or resumes it if its image exists. Chooses the image's default name.
+// ckpt run: starts a program, or resumes it if its image exists. Chooses the image's default name,
+// and removes the image once the job has finished with status 0. Inside a job that has a
+// supervisor, it only executes the program.
 #include <unistd.h>
 
 #include <algorithm>

@@ -20,10 +20,10 @@ struct Parameter {
   };
 
   Form form;
-  std::string name;  // "json" for --json, or "IMAGE".
-  std::string help;
-  std::string value_name = {};
-  char letter = 0;  // For a short option.
+  std::string name;             // "json" for --json, or "IMAGE".
+  std::string help;             // If it is empty, --help leaves the parameter out.
+  std::string value_name = {};  // What --help calls the value, such as "FILE".
+  char letter = 0;              // For a short option.
 };
 
 // The values that the user gave, by parameter name. A flag has one empty value.

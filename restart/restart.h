@@ -10,12 +10,14 @@ namespace cr {
 // With kResume, opening waits for an earlier run of the job to end. With kVerify it does not.
 enum class Purpose : uint8_t { kResume, kVerify };
 
-// Opens the image, refuses it if it is not the user's own, and builds the resumed job's context.
+// Opens the image, and builds the resumed job's context. Without --allow owner, it refuses an image
+// that belongs to another user or that other users can write to.
 Result<RestoreContext> open_for_restart(const String& image_path, const Invocation& invocation,
                                         Purpose purpose = Purpose::kResume);
 
 // Makes every check that needs neither reading the job's memory nor changing anything: the kernel,
-// the CPU, the ids and the job's files. Sets restore_context.keep_ids.
+// the CPU, the ids and the job's files. It also decides whether the job keeps its ids, and sets
+// restore_context.keep_ids; choose_to_keep_ids() in restart.cc has the rule.
 Status check_restart(RestoreContext& restore_context);
 
 // Resumes a checked job with the calling process as its supervisor, and returns when the job has

@@ -29,7 +29,7 @@ struct RestorerArgs {
   // command has checked, even if the path has been replaced since.
   int image_descriptor = -1;
   Bytes image_header;
-  bool temporary_capabilities = false;
+  bool temporary_capabilities = false;  // The keeper's has_temporary_capabilities().
 
   template <class V>
   void fields(V& v) {

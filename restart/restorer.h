@@ -1,6 +1,7 @@
-// Starts the restorer: the process that turns itself into a single-process job. The best restorer
-// is the job's own program, since /proc/self/exe is then right. The program is started with the
-// runtime preloaded, and the runtime takes control before any of the program's code runs.
+// Starts the restorer for a single process that resumes in place, with new ids. A job that keeps
+// its ids does not come here; see resume_with_kept_ids() in resume.h. The best restorer is the
+// job's own program, since /proc/self/exe is then right. The program is started with the runtime
+// preloaded, and the runtime takes control before any of the program's code runs.
 #pragma once
 
 #include "ckpt/state/kind/restore_context.h"

@@ -1,5 +1,6 @@
 // The steps that turn new processes into the job, in two variants: a single process that resumes in
-// place with new ids, and a tree that keeps its ids. All signals are blocked throughout.
+// place with new ids, and a job of one or more processes that keeps its ids. All signals are
+// blocked throughout.
 #pragma once
 
 #include "ckpt/state/kind/restore_context.h"

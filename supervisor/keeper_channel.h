@@ -11,10 +11,10 @@ namespace cr {
 // The parts of a siginfo_t that the supervisor passes to the keeper.
 struct ReceivedSignal {
   int signal = 0;
-  int code = 0;
-  int tag = 0;  // si_errno.
-  int sender = 0;
-  uint64_t value = 0;
+  int code = 0;    // si_code.
+  int tag = 0;     // si_errno, in which a request carries its kind; see ckpt/protocol/request.cc.
+  int sender = 0;  // si_pid.
+  uint64_t value = 0;  // si_value.
 
   siginfo_t info() const;
 
@@ -36,17 +36,21 @@ std::optional<ReceivedSignal> next_signal(int queue);
 
 struct KeeperMessage {
   enum class Kind : uint8_t {
+    // Never sent. next_message() returns it once the other process has closed the channel.
     kPeerGone,
     // To the keeper.
-    kSignal,
-    kEvicted,
-    kAwake,  // Answers each kStopped.
+    kSignal,   // The supervisor has received the signal in `received`.
+    kEvicted,  // The leader has reported an eviction, and is about to exit.
+    kAwake,    // Answers each kStopped, once the supervisor runs again.
     // To the supervisor.
-    kStarted,
-    kStopped,  // `number` is the signal.
+    kStarted,  // The leader has been started.
+    // The signal in `number` has stopped the leader. The supervisor then stops itself too.
+    kStopped,
+    // The leader runs again, or has ended. The arrival of this message makes the kernel continue
+    // the stopped supervisor. It is repeated until kAwake comes.
     kWakeUp,
-    kWarning,
-    kFailed,            // `number` is the exit status.
+    kWarning,           // The supervisor prints `text`.
+    kFailed,            // ckpt itself has failed. `text` says why, and `number` is the exit status.
     kEnded,             // `number` is the leader's wait status.
     kEndedKeeperStays,  // As kEnded, but other processes live on and need their init.
     kDamaged,           // Comes before kEnded. `text` says how a trigger has damaged the job.

@@ -18,11 +18,12 @@ class LinkServer {
   // If it returns nullopt, the next serve() puts the question again.
   using Answerer = FunctionRef<std::optional<Bytes>(const SupervisorQuery&, const Channel&)>;
 
+  // Listens on the abstract socket that the nonce `name` identifies.
   static Result<LinkServer> open(uint64_t name);
 
   int fd() const { return listener_.get(); }
-  // Sleeps until there is something to serve, or one of `others` is readable. A negative timeout
-  // means none.
+  // Sleeps until there is something to serve, or one of `others` is readable. The timeout is in
+  // nanoseconds, and a negative one means none.
   void wait(std::initializer_list<int> others, int64_t timeout) const;
   // Takes questions in the order in which their clients connected.
   void serve(Answerer answer);
@@ -31,7 +32,7 @@ class LinkServer {
   struct Client {
     Channel channel;
     std::optional<SupervisorQuery> query;
-    std::optional<Bytes> unsent;
+    std::optional<Bytes> unsent;  // What is left to send of the answer, once there is an answer.
   };
 
   explicit LinkServer(Fd listener) : listener_(std::move(listener)) {}

@@ -32,13 +32,13 @@ class SignalRelay {
   void note_sender(int pid);
   bool was_sender(int pid) const;
 
-  // Sends the requests that are due. Returns the time until it should be called again.
+  // Sends the requests that are due. Returns the nanoseconds until it should be called again.
   int64_t send_requests();
 
  private:
   struct Sender {
     int pid;
-    int64_t announced;
+    int64_t announced;  // When, on CLOCK_MONOTONIC.
   };
 
   // A request that the leader has not been sent yet, or that is to be repeated.
@@ -49,7 +49,7 @@ class SignalRelay {
     int64_t timeout_restarted_at = 0;  // When the delivery timeout last began again, as it does
                                        // while the leader is stopped or busy with the image.
     bool is_repeat = false;            // The leader has been sent it before.
-    bool is_reported = false;
+    bool is_reported = false;  // Its delivery has timed out before, so no second report is due.
   };
 
   bool queue_if_request(const ReceivedSignal& received);

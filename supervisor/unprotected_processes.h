@@ -54,7 +54,7 @@ class UnprotectedProcesses {
   // by then, no later signal to the group can have been the cause.
   void note_no_signal_until(int64_t time);
 
-  // Does the checks that are due, and returns how long until the next.
+  // Does the checks that are due, and returns the nanoseconds until the next.
   int64_t check();
   // Brings what is known of each process up to date now.
   void refresh_all();
@@ -65,7 +65,9 @@ class UnprotectedProcesses {
   bool is_damage_undecided() const;
 
  private:
-  // How a process has ended. kByJob is a trigger signal that the job itself may have sent.
+  // How a process has ended. kNone means that it still runs, and kUnknown that its status could not
+  // be read. Both kByJob and kByTriggerSignal mean that a trigger signal has killed it; with
+  // kByJob, the job itself may have sent that signal. kOrdinary is any other end.
   enum class End : uint8_t { kNone, kUnknown, kOrdinary, kByJob, kByTriggerSignal };
 
   struct Entry {
@@ -76,8 +78,8 @@ class UnprotectedProcesses {
     int64_t first_seen = 0;
     int64_t last_seen = 0;        // When it was last known to be alive.
     int64_t actions_read_at = 0;  // When `survives` and `ignores` were last brought up to date.
-    uint64_t start_ticks = 0;
-    String name;                       // Empty until it has been seen without the runtime.
+    uint64_t start_ticks = 0;     // Its start time in /proc, which reveals a reuse of the pid.
+    String name;                  // Empty until it has been seen without the runtime.
     SignalSet survives = kAllSignals;  // Signals that it catches or blocks, after which even a
                                        // status of 0 proves nothing.
     SignalSet ignores = 0;

@@ -7,7 +7,7 @@ namespace cr {
 
 struct SegmentChange {
   const Process* process = nullptr;
-  Text kind;
+  Text kind;  // With `name`, it identifies the Segment; see segments.h.
   String name;
   Usage before;
   Usage after;
@@ -30,7 +30,7 @@ struct ListChanges {
 };
 
 struct Comparison {
-  int64_t elapsed = 0;             // By the wall clock; negative if the images are swapped.
+  int64_t elapsed = 0;             // In wall-clock nanoseconds; negative if the images are swapped.
   Vector<SegmentChange> segments;  // The segments that changed, the largest growth first.
   ListChanges processes;
   ListChanges threads;

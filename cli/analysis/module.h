@@ -9,7 +9,7 @@ namespace cr {
 
 struct Module {
   String name;
-  Bytes identity;
+  Bytes identity;     // Its build id, or its headers if it has no id; see elf_identity().
   Range range;        // Includes the .bss.
   uint64_t bias = 0;  // Added to the addresses in the file.
   Vector<Elf64_Phdr> headers;

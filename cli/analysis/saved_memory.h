@@ -16,7 +16,7 @@ class SavedMemory {
 
   // Returns false if the image does not hold all of the bytes.
   bool read(uint64_t address, std::span<uint8_t> into);
-  // Returns no bytes if the image does not hold all of them.
+  // Returns no bytes if the image does not hold all of them, or if `size` is more than 64 MiB.
   Bytes read_bytes(uint64_t address, uint64_t size);
 
   template <class T>

@@ -87,8 +87,8 @@ bool has_huge_pages() {
 struct HostFeature {
   Text topic;
   bool (*available)();
-  Text with;
-  Text without;
+  Text with;     // What to report if the feature is available.
+  Text without;  // What to report if it is not.
 };
 
 constexpr std::array<HostFeature, 7> kFeatures = {{

@@ -11,8 +11,8 @@ struct Finding {
 
   Text topic;
   Grade grade;
-  String fact;
-  String consequence = {};
+  String fact;              // What was found.
+  String consequence = {};  // What follows for jobs, or what to do about it. May be empty.
 };
 
 // Asks the kernel, the CPU, the current directory and the environment.

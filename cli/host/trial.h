@@ -6,6 +6,7 @@
 
 namespace cr {
 
+// How long the eviction and the restart took, in nanoseconds.
 struct TrialTimes {
   int64_t save = 0;
   int64_t restart = 0;

@@ -10,7 +10,8 @@ namespace cr {
 // start.
 void record_identity(JobContext& context);
 
-// Refuses the image of another command line, task or standard input.
+// Refuses the image of another command line, task or standard input. A task or an input file that
+// only one of the two has is no conflict.
 Status check_same_job(const JobContext& saved, const JobContext& given);
 
 // A hash that tells apart the `ckpt run` lines of one batch script.

@@ -11,8 +11,8 @@ namespace cr {
 class ImageLock {
  public:
   // The error's code is EWOULDBLOCK if a running job holds the lock. Any other error means that no
-  // image can be written there. If another node has left the lock behind, this takes
-  // kClaimLifetime.
+  // image can be written there. If another node has left the lock behind, this first waits for
+  // kClaimLifetime, to see that the claim is no longer renewed.
   static Result<ImageLock> take(const String& image);
 
   ImageLock() = default;
@@ -20,6 +20,7 @@ class ImageLock {
   ImageLock& operator=(ImageLock&&) = default;
   ~ImageLock() { release(); }
 
+  // The random number in this run's claim, or 0 if the claim could not be written.
   uint64_t nonce() const { return nonce_; }
   // Lets the job's supervisor renew the claim.
   void lend_to(JobContext& context) const;

@@ -140,6 +140,7 @@ bool names_a_launcher(const String& program, const Vector<String>& command) {
   const auto names_one = [](Text text) {
     return text.find("mpiexec") != Text::npos || text.find("mpirun") != Text::npos;
   };
+  // With `needs_mark`, a file counts as a script only if it begins with "#!".
   const auto is_script_that_does = [&](const String& path, bool needs_mark) {
     const auto status = status_of(path);
     if (!status.ok() || !S_ISREG(status->st_mode) || status->st_size > 1 << 16) return false;

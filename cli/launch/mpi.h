@@ -6,9 +6,9 @@
 
 namespace cr {
 
-// Does nothing unless `program` is an MPI launcher or a script that names one. Refuses a launcher
-// that would use other hosts. Otherwise sets environment variables that keep the MPI library on
-// this host and off devices.
+// Refuses srun, and an MPI launcher that would use other hosts. The hosts are not checked if the
+// launcher is only named in a script or an argument. Does nothing if there is no launcher at all.
+// Otherwise sets environment variables that keep the MPI library on this host and off devices.
 Status prepare_for_mpi(const String& program, const Vector<String>& command);
 
 }  // namespace cr

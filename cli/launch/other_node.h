@@ -6,7 +6,7 @@
 
 namespace cr {
 
-// Says what it has done, or why not. A job is sent back only a few times.
+// Says what it has done, or why not. A job is sent back at most five times.
 void requeue_for_another_node(const JobContext& context, const StepLog& steps);
 
 }  // namespace cr

@@ -9,7 +9,9 @@ namespace cr {
 // The error's exit status is 126 or 127.
 Result<String> find_program(const String& name);
 
-// Refuses a static, 32-bit or set-uid program, and a script whose interpreter is such a program.
+// Refuses a program that is static, 32-bit, unreadable or linked with musl, or that gains
+// privileges as a set-uid program does. It also refuses a script whose interpreter is such a
+// program.
 Status check_program(const String& path);
 
 // Whether the program itself names a shared library whose name begins with `prefix`.

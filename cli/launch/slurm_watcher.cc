@@ -26,7 +26,8 @@ constexpr int64_t kSafetyMargin = 30 * kSecond;
 constexpr int64_t kLongestQueryInterval = 5 * kMinute;
 // No query begins this near the eviction, so that a slow controller does not use up the margin.
 constexpr int64_t kLastQueryLead = 20 * kSecond;
-// A site that refuses or ends the idle step is not asked for it again and again.
+// How often start_step() may start its idle Slurm step, since a site may refuse or end that step
+// every time.
 constexpr int kMaxSteps = 5;
 
 // Proportional sizes count once the pages that processes share.

@@ -1,6 +1,7 @@
 // StepLog records which `ckpt run` lines of a scheduler's job have finished or have applied
 // --fresh, so that a requeued batch script does not run a finished line again or discard its image
-// a second time. It is a small sidecar file of the image, protected by the image's lock.
+// a second time. It is a small sidecar file of the image, protected by the image's lock. A step
+// here is one such line, and not a job step of Slurm's.
 #pragma once
 
 #include "ckpt/job/context.h"

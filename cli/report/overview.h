@@ -25,17 +25,17 @@ struct StorageBreakdown {
 // A file whose bytes are in the image.
 struct CarriedFile {
   String path;
-  uint64_t size = 0;
-  uint64_t stored = 0;
+  uint64_t size = 0;    // The file's own size.
+  uint64_t stored = 0;  // The bytes that it takes in the image.
 };
 
 struct Overview {
   const SavedJob& job;
   FileIndex files;
   StorageBreakdown storage;
-  uint64_t memory_needed = 0;
+  uint64_t memory_needed = 0;  // The sum of Usage::used over all processes.
   bool needs_namespaces = false;
-  Vector<String> needed_files;
+  Vector<String> needed_files;        // The job's files that the image does not carry.
   Vector<CarriedFile> carried_files;  // Largest first.
   UndoReport undo;
   Vector<ProcessOverview> processes;
@@ -46,6 +46,8 @@ Result<Overview> make_overview(const SavedJob& job, bool with_backtraces);
 String permissions(const Mapping& mapping);  // "rw-p"
 String access_mode(const OpenFile& file);    // "r", "w", "rw", "a"
 
+// `all` is the option --all. The text then shortens no list, and the JSON gains the record of each
+// kind of state.
 String overview_text(const Overview& overview, bool all);
 Result<String> overview_json(const Overview& overview, bool all);
 

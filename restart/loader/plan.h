@@ -20,18 +20,22 @@ struct LoaderMoves {
 };
 
 struct LoaderRseq {
-  uint64_t area;
+  uint64_t area;  // The address of a thread's struct rseq, or 0 if it has none.
   uint32_t size, signature;
 };
 
 struct LoaderPlan {
   // The staging area. Everything outside it belongs to the restorer and is unmapped.
   uint64_t area_start, area_end;
-  LoaderRseq restorer_rseq;
+  LoaderRseq restorer_rseq;  // The restorer's own rseq area, which the loader unregisters.
   // The early moves take this kernel's vDSO out of the restorer's memory.
   LoaderMoves early_moves;  // Into the staging area, before the restorer is unmapped.
   LoaderMoves moves;        // To the job's addresses, afterwards.
+  // For PR_SET_MM_MAP: the job's program break, the addresses of its code, data, stack, arguments
+  // and environment, its auxiliary vector, and the file for /proc/PID/exe.
   prctl_mm_map bounds;
+  // Set if the restorer has capabilities from a user namespace that the restart has created. The
+  // job must not keep them.
   bool drop_capabilities;
   // Each thread finally calls `resume_entry`, in the image's runtime, with its resume_argument and
   // the address of the Handover.
@@ -44,6 +48,8 @@ struct LoaderPlan {
   uint32_t first_thread_must_exit;  // 1 until a first thread that the job lacks has exited.
   uint32_t* processes_loading;      // Shared by the tree; null for a process that resumes in place.
 
+  // If a system call that the loader needs fails, it writes the message in `failure` to the
+  // descriptor `log`, and exits. The message is `failure_size` bytes long.
   int log;
   uint32_t failure_size;
   char failure[160];
@@ -53,14 +59,14 @@ struct LoaderThread {
   LoaderPlan* plan;
   bool is_first;  // The first thread replaces the memory for the whole process.
   bool is_saved;  // False if the job's first thread had exited; this one then exits too.
-  uint64_t thread_pointer, second_pointer;
-  uint64_t tid_address;
+  uint64_t thread_pointer, second_pointer;  // On x86-64, the FS base and the GS base.
+  uint64_t tid_address;                     // For set_tid_address().
   uint64_t robust_list, robust_list_size;
   LoaderRseq rseq;
   char name[16];
-  const siginfo_t* pending;
+  const siginfo_t* pending;  // The signals that were pending for this thread alone.
   uint64_t pending_count;
-  uint64_t resume_argument;
+  uint64_t resume_argument;  // Passed to LoaderPlan::resume_entry.
 };
 
 }  // namespace cr

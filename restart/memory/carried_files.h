@@ -33,7 +33,8 @@ class CarriedFiles {
   // For a data mapping that differed from its file and was therefore unpacked at `address` as
   // anonymous memory. Replaces that memory with a private mapping of the file, if the file exists,
   // and copies in the pages that differ. The other pages then show later changes to the file, as
-  // they did before the checkpoint.
+  // they did before the checkpoint. Returns false, and leaves the memory anonymous, for a program
+  // or a library, a shared mapping, or a file that was deleted or is now too short.
   bool remap_onto_file(const Mapping& mapping, uint64_t address, StagingArea& area);
 
  private:

@@ -40,8 +40,8 @@ class InheritedMemory {
   struct Region {
     Place place;
     Range users;  // The lowest and highest preorder numbers of the processes that have a part.
-    uint64_t first_origin = 0;
-    uint64_t mapped_at = 0;
+    uint64_t first_origin = 0;  // The index of its first page in origins_.
+    uint64_t mapped_at = 0;     // Its address in this restorer, or 0 if it is not mapped.
   };
 
   std::optional<Place> place_of(const Mapping& mapping) const;

@@ -13,7 +13,8 @@ namespace cr {
 struct StagedMapping {
   const Mapping* saved = nullptr;
   uint64_t address = 0;  // 0 if nothing is staged for it.
-  // Set if the memory there was inherited from the parent's restorer.
+  // Null unless the memory there was inherited from the parent's restorer. Then it has one entry
+  // for each page, which says from where in the image that page was loaded.
   PageOrigin* origins = nullptr;
   bool is_anonymous = false;  // Anonymous memory stays writable until finish_staging().
   bool is_protected = false;  // Already mapped with its final protection.
@@ -22,6 +23,7 @@ struct StagedMapping {
 struct Staging {
   StagingArea area;
   Vector<StagedMapping> mappings;  // In the order of Process::mappings.
+  // These two become the LoaderPlan's fields of the same names; see restart/loader/plan.h.
   Vector<LoaderMove> early_moves;
   Vector<LoaderMove> moves;
   Range kernel_vdso;  // Where this kernel's vDSO will be when the job runs.

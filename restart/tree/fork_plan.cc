@@ -83,8 +83,8 @@ class ForkPlanner {
     }
   }
 
-  // Returns the index of the planned helper that has the role of `wanted` and satisfies `matches`.
-  // If there is none, appends `wanted` to the plan.
+  // Returns the index of the planned founder or orphan helper that has the role of `wanted` and
+  // satisfies `matches`. If there is none, appends `wanted` to the plan.
   size_t find_or_add(const PlannedFork& wanted, FunctionRef<bool(const PlannedFork&)> matches) {
     for (size_t i = processes_.size(); i < plan_.size(); i++) {
       if (plan_[i].role == wanted.role && matches(plan_[i])) return i;

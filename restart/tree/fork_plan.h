@@ -1,7 +1,7 @@
 // Decides which process forks which at a restart. A process can enter an existing session only by
 // inheriting it. So a process whose parent is in another session was either forked before that
-// parent's setsid(), or adopted. To recreate an adoption, a helper in the right session forks the
-// process and then exits, which leaves the orphan to its saved parent.
+// parent's setsid(), or adopted. To recreate an adoption, a temporary process in the right session,
+// the orphan helper, forks the process and then exits, which leaves the orphan to its saved parent.
 #pragma once
 
 #include "ckpt/state/snapshot/snapshot.h"
@@ -19,15 +19,16 @@ struct PlannedFork {
   };
 
   Role role = Role::kProcess;
-  int id = 0;
-  size_t forked_by = kKeeper;
+  int id = 0;                  // The pid that the new process gets.
+  size_t forked_by = kKeeper;  // An index into the plan, as `adopter` is.
   bool leads_session = false;
   bool precedes_session = false;  // Forked before `forked_by` calls setsid().
   size_t adopter = kKeeper;       // For an orphan helper: the final parent of its children.
 };
 
-// The plan begins with one entry for each of `processes`, in the same order, and the helpers
-// follow. A process whose session cannot be recreated is simply forked by its parent.
+// The plan begins with one entry for each of `processes`, in the same order, and the founders and
+// orphan helpers follow. A process whose session cannot be recreated is simply forked by its
+// parent.
 Vector<PlannedFork> plan_forks(std::span<const Process> processes);
 
 // Numbers the entries of the plan in preorder, and returns for each the range of its own number and

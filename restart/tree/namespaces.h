@@ -25,7 +25,9 @@ void note_temporary_capabilities();
 void drop_temporary_capabilities();
 
 // Like fork(), but the child is the init of new pid and mount namespaces, with its own /proc. The
-// error's code is ERANGE if the pid namespace cannot give out `highest_id`.
+// child also gets a user namespace unless the caller has CAP_SYS_ADMIN, and an IPC namespace if
+// `private_ipc` is set. The error's code is ERANGE if the pid namespace cannot give out
+// `highest_id`.
 Result<int> fork_into_namespaces(bool private_ipc, int highest_id);
 
 // Finds out whether fork_into_namespaces() works on this host, by trying it.

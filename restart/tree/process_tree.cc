@@ -252,7 +252,7 @@ class TreeBuilder {
   Vector<int> pids_;
   Vector<const Process*> zombies_;
   size_t own_index_ = kKeeper;
-  const Process* self_ = nullptr;  // Null in the keeper and in helpers.
+  const Process* self_ = nullptr;  // Null in the keeper, in founders and in orphan helpers.
 };
 
 }  // namespace

@@ -22,6 +22,7 @@ struct RestoreBarrier::SharedState {
   FutexWord keepers_turns;
   Mutex id_lock;
   std::atomic<bool> is_memory_short;
+  // Set by the first process to call fail(), which alone writes `message`.
   std::atomic<bool> failing;
   std::atomic<int> exit_status;  // Set only after `message` is complete.
   char message[2048];
@@ -64,7 +65,8 @@ void RestoreBarrier::await(Stage stage) const {
 }
 
 // Fails if a process of the plan has died unexpectedly. Before the whole tree exists, a missing
-// process may not have been forked yet. Afterwards, helpers and zombies are meant to end.
+// process may not have been forked yet. Afterwards, founders, orphan helpers and zombies are meant
+// to end.
 Status RestoreBarrier::check_all_alive() const {
   const bool all_forked = shared_state().missing_from(Stage::kTreeForked) == 0;
   for (size_t i = 0; i < plan_.size(); i++) {

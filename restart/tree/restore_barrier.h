@@ -41,7 +41,7 @@ class RestoreBarrier {
   // reports that its turn is over by giving a turn back to the process that it got its own from.
   void give_turn(size_t index);
   void await_turn(size_t index) const;
-  Status await_turn_as_keeper() const;
+  Status await_turn_as_keeper() const;  // Fails if a process has called fail() or has died.
 
   // Orders actions that different processes must take one after another. Steps are numbered from 0,
   // and await_step(n) returns when finish_step() has been called n times.

@@ -4,8 +4,8 @@
 
 #include "runtime/core/job.h"
 
-// Resumes the job in the image at `path` in place of this one. Returns CKPT_FAILED if it is
-// refused.
+// Resumes the job in the image at `path` in place of this one. A null path means the job's own
+// image. Returns CKPT_FAILED if it is refused, as it always is in a job that has a supervisor.
 CR_EXPORT int ckpt_resume_from(const char* path);
 
 // Sets an option of the running job, named as on the command line. Returns 0 or CKPT_FAILED.

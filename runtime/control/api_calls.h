@@ -11,7 +11,8 @@
 
 namespace cr {
 
-// Returns CKPT_SAVED, CKPT_RESUMED or CKPT_FAILED.
+// Implements ckpt(), or ckpt_and_exit() if `exit` is set. Returns CKPT_SAVED, CKPT_RESUMED or
+// CKPT_FAILED.
 int call_for_checkpoint(bool exit);
 
 // Runs at the start of ckpt_disable(). Threads that disable checkpoints for overlapping periods
@@ -28,6 +29,7 @@ int with_run_state(FunctionRef<Status(RunState&)> work);
 
 // Puts a changed state into effect, with this process as the leader. That makes a new job of a
 // process that has outlived its job, or of a linked program's child that wants an image of its own.
+// In a job that has a supervisor, it fails unless this process is the leader already.
 Status become_leader(RunState& state);
 
 }  // namespace cr

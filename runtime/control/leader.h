@@ -14,8 +14,8 @@ namespace cr {
 // `frame` is the signal frame of the calling thread.
 void serve_requests(ucontext_t& frame);
 
-// Makes one attempt, in the foreground, for a thread that has called the API. Returns nullopt if
-// the attempt cannot begin yet.
+// Makes one attempt, in the foreground, for a thread that has called the API. With `exit`, the
+// checkpoint is an eviction. Returns nullopt if the attempt cannot begin yet.
 std::optional<Outcome> serve_api_call(ucontext_t& frame, bool exit);
 
 }  // namespace cr

@@ -1,4 +1,4 @@
-// The text behind ckpt_last_error().
+// The text behind ckpt_last_error(). All threads of the process share it.
 #pragma once
 
 #include "ckpt/base/containers.h"

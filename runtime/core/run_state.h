@@ -9,7 +9,8 @@ namespace cr {
 // Stores `state` and puts it into effect: membership, diagnostics and the preloaded library.
 Status adopt_run_state(const RunState& state);
 
-// The state is empty in a member that has never been restarted.
+// A forked child has a copy of its parent's state. After an exec in any process but the leader, the
+// state is empty until the next restart.
 Result<RunState> load_run_state();
 
 // Where the encoded state lies.

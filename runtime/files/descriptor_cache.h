@@ -12,8 +12,8 @@ namespace cr {
 enum class WriteMode : uint8_t {
   kUnknown = 0,
   kUnrecorded = 1,  // A pipe, a socket, or a file whose changes are never undone.
-  kInPlace = 2,
-  kAppending = 3,
+  kInPlace = 2,     // A recorded file, opened without O_APPEND.
+  kAppending = 3,   // A recorded file, opened with O_APPEND.
 };
 
 // Fits in one word, so that a thread never reads a partly updated entry.
@@ -21,7 +21,9 @@ struct CachedDescriptor {
   uint64_t record : 26 = 0;  // The record's offset in the log, divided by the alignment.
   uint64_t tag : 16 = 0;     // The tag of the log that holds the record.
   WriteMode mode : 2 = WriteMode::kUnknown;
-  uint64_t second : 8 = 0;      // When the file was last checked for changes from outside the job.
+  // When the file was last checked for changes from outside the job: the low bits of the wall-clock
+  // time, in units of about a second.
+  uint64_t second : 8 = 0;
   uint64_t high_bits : 12 = 0;  // The bits of the descriptor's number above the cache index.
 };
 static_assert(sizeof(CachedDescriptor) == 8);

@@ -1,5 +1,6 @@
 // Hides the journal from the job, so that a job which archives, searches or counts the files in its
-// directory gets the same result as without ckpt.
+// directory gets the same result as without ckpt. Of the ways to list a directory, only readdir()
+// is wrapped. A job that calls getdents64() itself still sees the journal.
 #pragma once
 
 #include "runtime/files/journal_scope.h"

@@ -4,7 +4,8 @@
 
 namespace cr {
 
-// Makes a system call only the first time that this process uses the descriptor number in a run.
+// Makes a system call only the first time that this process uses the descriptor number in a run. It
+// ignores stdout, stderr, and the numbers from kMarkedPipeLimit up.
 void note_descriptor_use(int fd);
 
 // Duplicating a descriptor other than standard input, or opening a stream on it counts as a use,

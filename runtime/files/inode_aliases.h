@@ -8,8 +8,8 @@
 
 namespace cr {
 
-// At a checkpoint: notes the inode numbers of the files that are open for reading and writing.
-// `fd` is the job's descriptor `number`, or a copy of it.
+// At a checkpoint: notes the inode numbers of the files that are open for reading and writing, for
+// at most 1024 descriptors. `fd` is the job's descriptor `number`, or a copy of it.
 void note_open_inode(int number, int fd);
 void forget_open_inodes();
 // At a restart, while the other threads are still stopped: creates an alias for each noted file

@@ -28,6 +28,7 @@ Range memory;
 constinit StackText<PATH_MAX + 32> variable;
 // The program's name, if it changes files by system calls that no wrapper sees.
 constinit StackText<64> unobserved_program;
+// "TMPDIR=LINK": the environment entry that names ckpt's link to a linked program's $TMPDIR.
 constinit StackText<64> temporary_variable;
 
 Text epoch_directory() {

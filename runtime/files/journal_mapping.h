@@ -30,6 +30,7 @@ void resume_journal(const JobContext& context);
 const char* journal_variable_entry();
 
 // Notes in the journal that a program will change files unseen, as one without the runtime does.
+// ldconfig and the dynamic linker are never noted.
 void note_unobserved_program(const char* name);
 
 }  // namespace cr

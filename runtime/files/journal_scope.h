@@ -10,17 +10,20 @@ namespace cr {
 
 // The last directory whose path was looked up.
 struct CachedDirectory {
-  uint64_t key = 0;
+  uint64_t key = 0;  // A hash of what was looked up and of the journal's state then; 0 if none.
   journal::PathText path;
 };
 
 // Kept off the stack, since a thread of the job may have too little of it.
 struct PathBuffers {
+  // `first` holds the real path that a call changes, and `second` the source of a rename. Any
+  // function that is given the scope may overwrite `spare`.
   journal::PathText first, second, spare;
   CachedDirectory known;
 };
 
-// Blocks signals, and so checkpoints, for its lifetime. `log` is invalid if the job has no journal.
+// Blocks signals, and so checkpoints, for its lifetime. Only SIGSEGV, SIGBUS and SIGSYS are left as
+// they were. `log` is invalid if the job has no journal.
 class JournalScope {
  public:
   JournalScope();
@@ -52,7 +55,9 @@ int64_t read_file_clock(clockid_t clock);
 
 // Runs `work` in a thread that has a large stack and an empty descriptor table, and waits for it.
 // Closing a file in that thread drops none of the job's POSIX locks, and does not consume a write
-// error that the job should get.
+// error that the job should get. On a kernel without close_range(), the table is a copy of the
+// job's with a few numbers freed. If no thread can be started, `work` runs in the calling thread,
+// with the job's table.
 void run_with_empty_descriptor_table(FunctionRef<void()> work);
 
 }  // namespace cr

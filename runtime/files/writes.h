@@ -32,11 +32,12 @@ inline constexpr uint64_t kToAnyEnd = uint64_t{1} << 62;
 // What a thread is writing, and how far that has been recorded.
 struct WriteInProgress {
   Write write;
-  uint32_t latest_tag = 0;  // The newest log in which the write is, or is about to be, recorded.
+  // The tag of the newest log in which the write is, or is about to be, recorded.
+  uint32_t latest_tag = 0;
   journal::FileRecord* record = nullptr;
-  uint32_t tag = 0;       // The log that `record` is in.
-  uint64_t appended = 0;  // What has been added to the record's largest size.
-  bool was_interrupted = false;
+  uint32_t tag = 0;              // The tag of the log that `record` is in.
+  uint64_t appended = 0;         // The bytes added in advance to FileRecord::largest_size.
+  bool was_interrupted = false;  // A checkpoint has made the thread record the write again.
 };
 
 class RecordedWrite {

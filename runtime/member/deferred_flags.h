@@ -13,11 +13,12 @@ class DeferredFlags {
  public:
   // Lists the calling process's mappings without their flags. Returns nullopt if the process is
   // small, or if the flags are needed while it is stopped. `notes` is called after the kernel's
-  // list has been read.
+  // list has been read. `memory` is the process's /proc/PID/mem.
   std::optional<Vector<Mapping>> list_without_flags(FunctionRef<AddressSpaceNotes()> notes,
                                                     int memory);
 
   bool is_in_use() const { return resident_ != 0; }
+  // The leader's resident anonymous memory in bytes, or 0 if the flags are not deferred.
   uint64_t resident() const { return resident_; }
 
   // Adds the flags to `mappings`, in a process that shares or has forked the leader's memory.

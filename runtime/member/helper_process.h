@@ -12,7 +12,8 @@ namespace cr {
 void become_helper(std::span<const int> kept);
 
 // Forks a helper that has all of the caller's memory as it is now, even mappings with MADV_DONTFORK
-// or MADV_WIPEONFORK. Returns as fork() does, or a negated errno.
+// or MADV_WIPEONFORK. `flags` are added to those of clone(). Returns as fork() does, or a negated
+// errno. It fails with ENOMEM if any of `mappings` is private hugetlb memory.
 long fork_memory(std::span<const Mapping> mappings, unsigned long flags);
 
 // The caller's /proc/PID/mem and pagemap.

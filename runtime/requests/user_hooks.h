@@ -19,7 +19,7 @@ size_t run_before_hooks(SignalSet mask);
 void run_after_hooks(size_t count, int outcome, SignalSet mask);
 
 void disable_checkpoints();
-bool enable_checkpoints();  // True if no ckpt_disable() is left in force.
+bool enable_checkpoints();  // True if this call has ended the last ckpt_disable() in force.
 bool are_checkpoints_disabled();
 bool has_this_thread_disabled_checkpoints();
 bool have_other_threads_disabled_checkpoints();

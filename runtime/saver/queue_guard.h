@@ -4,6 +4,7 @@
 // The work is done by a child of the saver, which shares the saver's memory and descriptor table.
 // If the saver is killed, the child finishes, and until then it keeps the members' channels open.
 // Members are told when the work begins and ends, and end the job if the channel closes in between.
+// The saver does the work itself if it cannot start the child, or if its DescriptorStore is in use.
 #pragma once
 
 #include "ckpt/state/kind/stopped_job.h"

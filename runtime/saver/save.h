@@ -14,8 +14,8 @@ namespace cr {
 // What the leader gives its saver.
 struct SaverArgs {
   const RunState& state;
-  int64_t stop_timeout;
-  int leader_channel;
+  int64_t stop_timeout;  // In nanoseconds; see stop_tree().
+  int leader_channel;    // The saver's end of its channel to the leader.
   // The descriptor to which the leader writes ckpt's messages.
   int leaders_log;
   DeferredFlags& deferred_flags;
@@ -47,7 +47,8 @@ class Save {
 
   // May follow capture(). Forks each process of the job, so that the job can run on while its
   // memory is written. As fork() does, this returns 0 in the background writer, which goes on with
-  // write(), and the writer's id in the caller. Returns nullopt if the job must stay stopped.
+  // write(), and the writer's id in the caller. Returns nullopt if the job must stay stopped,
+  // because a fork has failed or can_fork_memory() rules it out.
   std::optional<int> fork_writer();
   // After commit(), this frees the image that was replaced. Before commit(), it removes what has
   // been written of the new image.

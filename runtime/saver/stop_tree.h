@@ -24,6 +24,7 @@ struct TreeMember {
 
 // Adds each process to `members`, which starts with the leader; a parent precedes its children.
 // After a failure the list holds the processes that have stopped, and the caller must release them.
+// `timeout`, in nanoseconds, begins again whenever another process has stopped.
 Status stop_tree(Vector<TreeMember>& members, int keeper, int64_t timeout, DescriptorStore& store,
                  MemoryBudget& budget);
 

@@ -27,7 +27,7 @@ uint64_t alternate_stack_flag();
 bool note_alternate_stack(size_t size);
 
 // Sends the request to the leader. Returns false if this process has outlived its job, or has only
-// inherited the job's environment.
+// inherited the job's environment, or if the signal cannot be queued.
 bool pass_to_leader(Request request);
 
 }  // namespace cr

@@ -12,9 +12,11 @@
 
 namespace cr {
 
-// A wrapper sets kOpen before its call and kClosed after it. If one of the job's handlers makes a
-// wait of its own meanwhile, the outer wait finds kClosed, and reports its EINTR. The state needs
-// no undoing, so cancellation and longjmp() may leave a wrapper at any point.
+// kOpen means that the thread is inside a wrapped blocking call, kClosed that it is not, and kRetry
+// that one of ckpt's signals has interrupted the call. A wrapper sets kOpen before its call and
+// kClosed after it. If one of the job's handlers makes a wait of its own meanwhile, the outer wait
+// finds kClosed, and reports its EINTR. The state needs no undoing, so cancellation and longjmp()
+// may leave a wrapper at any point.
 enum class WaitState : uint8_t { kClosed, kOpen, kRetry };
 extern CR_THREAD_LOCAL volatile WaitState wait_state;
 

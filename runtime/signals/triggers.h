@@ -22,10 +22,13 @@ SignalSet ignored_triggers();
 // exec. Call it before install_triggers(). Really setting SIG_IGN would discard a pending trigger.
 void assume_ignored(SignalSet triggers);
 
+// A trigger is from outside if its sender is no process of the job. So is one that the kernel sends
+// for a terminal or a resource limit, but not one for the job's own timers or descriptors.
 bool is_trigger_from_outside(const siginfo_t& info);
 
 // Turns the signal into a request to the leader if it is a trigger from outside, and returns true.
-// The job must then not see it.
+// The job must then not see it. It returns false even for such a trigger if the request cannot be
+// sent, as when the job's leader has ended.
 bool divert_trigger(const siginfo_t& info);
 
 // Diverts the triggers that are pending because the job blocks them.

@@ -5,9 +5,9 @@
 namespace cr {
 
 struct Flags {
-  const char* restart = nullptr;
-  const char* image = nullptr;
-  bool relocatable = false;
+  const char* restart = nullptr;     // The image to resume, from -_restart.
+  const char* image = nullptr;       // The image to write, from -_ckpt.
+  bool relocatable = false;          // -_condor_relocatable, which means the same as --here.
   const char* incomplete = nullptr;  // A flag that lacks its value.
   int word_count = 0;                // How many arguments they take up.
 };

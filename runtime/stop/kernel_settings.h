@@ -10,14 +10,16 @@ struct ThreadSettings {
   int parent_death_signal = 0;
   int io_priority = 0;
   uint64_t timer_slack = 0;
-  int time_stamp_mode = 0;  // Of PR_SET_TSC.
-  int machine_check_policy = 0;
+  int time_stamp_mode = 0;       // Of PR_SET_TSC.
+  int machine_check_policy = 0;  // Of PR_MCE_KILL.
   int secure_bits = 0;
   int speculation[3] = {};  // For each of the kernel's PR_SPEC_ features.
   bool no_new_privileges = false;
 };
 
 ThreadSettings capture_thread_settings();
+// `is_leader` says that the thread belongs to the job's leader, whose parent-death signal is not
+// restored.
 void restore_thread_settings(const ThreadSettings& settings, bool is_leader);
 
 struct ProcessSettings {

@@ -3,7 +3,7 @@
 // runtime. A member opens with kStopped, and may send kError in place of any message.
 //
 //   The saver sends      The member answers
-//   kAskProcessRecord            kProcessRecord
+//   kAskProcessRecord    kProcessRecord
 //   kNextDescriptors     kDescriptors, until a batch is empty
 //   kAskChildStatus      kChildStatus, for a child that is a zombie
 //   kQueuesChanging      nothing; see runtime/saver/queue_guard.h

@@ -77,8 +77,8 @@ SpareDescriptors::~SpareDescriptors() {
       sleep_for(kMillisecond);
     }
   }
-  // Close the holder thread's copies now. If they were left to its exit, they could stay open after
-  // the job runs again.
+  // Close the copies in storage_thread_ now. If they were left to its exit, they could stay open
+  // after the job runs again.
   if (listener_ >= 0) storage_thread_.run([] { close_all_except({}); });
   sys(SYS_prlimit64, 0, RLIMIT_NOFILE, &jobs_limit_, nullptr);
 }

@@ -19,16 +19,16 @@ struct StoppedThread {
 
   ucontext_t& frame;
   int tid;
-  bool is_nested;  // The thread is in more than one of ckpt's handlers.
+  bool is_nested;  // The control signal's handler has interrupted itself in this thread.
   ThreadRegistrations registrations;
-  bool has_unknown_rseq;
+  bool has_unknown_rseq;  // It has an rseq area that ckpt cannot find, so it cannot be saved.
   ThreadClockState clock;
   ThreadSettings settings;
   KernelMemoryPolicy memory_policy;
   const SeccompFilter* seccomp_filter;
   uint64_t resume_argument = 0;  // See run_resumable().
   StoppedThread* next = nullptr;
-  FutexWord command{0};
+  FutexWord command{0};  // Tells the parked thread to wait, to run a task or to leave the handler.
 };
 
 // Lives for as long as a thread is in the control signal's handler. It preserves errno, and counts
@@ -44,8 +44,8 @@ class [[nodiscard]] InHandler {
   int saved_errno_;
 };
 
-// How much longer than its timeout a checkpoint waits for a thread or process that only lacks a
-// CPU.
+// How much longer than stop_timeout_for_attempt() a checkpoint waits for a thread or process that
+// only lacks a CPU.
 inline constexpr int64_t kGraceUnderLoad = 2 * kSecond;
 
 // If another thread is stopping the process, waits here until it is released and returns true.
@@ -57,7 +57,8 @@ bool park_if_asked(ucontext_t& frame);
 void await_stopping_thread();
 
 // Stops the other threads, and links them into a list behind `self`. Threads that have stopped stay
-// stopped until they are released, even after a failure.
+// stopped until they are released, even after a failure. `timeout`, in nanoseconds, begins again
+// whenever fewer threads are left running.
 Status stop_other_threads(StoppedThread& self, int64_t timeout);
 void release_other_threads(StoppedThread& self);
 

@@ -1,5 +1,6 @@
 // The wrapper of libc's syscall(), through which libraries make the calls that libc has no function
-// for. It passes each call to the code that wraps it. The entry point is in x86_64/system_call.S.
+// for. It passes each call to the code that wraps it. It also makes io_uring_setup() fail with
+// ENOSYS, unless the job's options allow io_uring. The entry point is in x86_64/system_call.S.
 #include "runtime/wrappers/common/system_call.h"
 
 #include <linux/futex.h>

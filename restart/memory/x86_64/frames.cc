@@ -21,6 +21,7 @@ class Conversions {
   Conversions(Staging& staging, const Cpu& saved, const VectorLayout& layout)
       : staging_(staging), saved_(saved), layout_(layout) {}
 
+  // With `may_drop`, registers that this CPU lacks are left out even if the thread was using them.
   Status add(uint64_t frame, bool may_drop) {
     const std::span<uint8_t> pointer = staging_.memory_at(frame + kStatePointerOffset);
     uint64_t address = 0;

@@ -9,7 +9,8 @@
 
 namespace cr {
 
-// Returns the job's memory from `address` to the end of its mapping, or nothing if it is unmapped.
+// Returns the job's memory from `address` to the end of its mapping, or nothing unless that mapping
+// was unpacked into writable memory; see Staging::memory_at().
 using StagedMemory = FunctionRef<std::span<uint8_t>(uint64_t address)>;
 
 bool is_dynamic_linker_code(const Mapping& mapping);

@@ -12,8 +12,8 @@ bool same_vdso(ByteView saved, ByteView present);
 
 // Patches a copy of the job's vDSO, which may have been patched before, so that each function jumps
 // to its namesake in `present`. If `present` is empty or lacks the function, the patch makes the
-// system call, or returns -ENOSYS if the function has no system call. The patched copy works at any
-// address.
+// system call, or returns -ENOSYS if the function has no system call. The patch for getrandom
+// always makes the system call. The patched copy works at any address.
 Status redirect_vdso(std::span<uint8_t> saved, uint64_t saved_address, ByteView present,
                      uint64_t present_address);
 

@@ -27,7 +27,7 @@ int64_t monotonic_setback();
 
 // Offsets that keep CLOCK_MONOTONIC_RAW and times() steady across restarts. A time namespace
 // cannot: the raw clock differs by each host's own corrections, and times() counts the host's
-// ticks.
+// ticks. The first offset is in nanoseconds, and the second in units of kTick.
 int64_t raw_clock_offset();
 int64_t tick_offset();
 

@@ -1,5 +1,6 @@
 // The kernel does not report whether a POSIX timer was set to an absolute time, so the wrapper of
-// timer_settime() notes it.
+// timer_settime() notes it. It can do so only for a timer whose timer_t is a kernel id below 1024,
+// which rules out SIGEV_THREAD timers, and all timers before glibc 2.34.
 #pragma once
 
 #include <ctime>

@@ -1,6 +1,7 @@
 // Wrappers of timer_create() and timer_delete(). glibc directs every SIGEV_THREAD timer at one
 // helper thread, whose id it stores once. After a restart with new ids that id is stale, so each
-// new SIGEV_THREAD timer gets its own helper thread from this file.
+// new SIGEV_THREAD timer gets its own helper thread from this file. "Helper" is glibc's word here:
+// unlike ckpt's helpers, these threads belong to the job and are saved with it.
 #include <utility>
 
 #include "ckpt/sys/futex.h"

@@ -1,5 +1,7 @@
 // Wrappers of the calls that send signals. They tell the keeper when the job sends a trigger signal
 // to its own processes, so that the signal keeps its ordinary meaning and causes no eviction.
+// kill(), killpg(), sigqueue() and tcsetpgrp() also translate the pid that the job had before a
+// restart with new ids; see current_pid() in thread_ids.h.
 #pragma once
 
 #include "runtime/wrappers/common/system_call.h"

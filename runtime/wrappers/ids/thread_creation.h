@@ -1,5 +1,7 @@
 // Wrappers of the calls that may create a thread. When glibc creates its first thread, it installs
-// its own handler for the control signal, so the runtime must claim that signal again.
+// its own handler for the control signal, so the runtime must claim that signal again. The calls of
+// POSIX asynchronous I/O are among them, and their wrappers also record the queued writes in the
+// journal.
 #pragma once
 
 #include <pthread.h>

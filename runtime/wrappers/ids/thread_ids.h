@@ -42,7 +42,8 @@ int register_cpu_clock(pthread_t thread, int cached_id);
 
 // Translates the job's old pid to its current one, and returns any other id unchanged. A job may
 // have stored the result of getpid(), as a shell does in $$. A signal for that id is meant for the
-// job, not for whichever process has the id now.
+// job, not for whichever process has the id now. The exception is an id that now belongs to the
+// caller, its parent or one of its children, which is returned unchanged.
 int current_pid(int pid);
 
 // Gives a new thread a cached id that no resumed thread has. Call it before the thread takes any

@@ -18,7 +18,7 @@ struct SeccompFilter {
   const SeccompFilter* previous;
   uint64_t serial;  // Increases in the order of installation.
   unsigned flags;
-  bool by_prctl;
+  bool by_prctl;  // The job installed it with prctl(), and not with seccomp().
   uint16_t length;
   sock_filter program[BPF_MAXINSNS];  // Only the pages in use take memory.
 };

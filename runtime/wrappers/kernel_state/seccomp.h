@@ -1,5 +1,7 @@
 // Keeps a copy of each seccomp filter that the job installs through libc, and installs the copies
-// again after a restart. Only root could read a filter back from the kernel.
+// again after a restart. Only root could read a filter back from the kernel. A filter with
+// SECCOMP_FILTER_FLAG_NEW_LISTENER is not copied, and a filter without a copy makes checkpoints
+// fail.
 #pragma once
 
 #include "ckpt/base/result.h"

@@ -1,5 +1,6 @@
 // Hides external trigger signals from a job that takes signals through a signalfd, where no handler
-// runs. The job neither reads such a trigger nor sees the descriptor become ready for it.
+// runs. The job neither reads such a trigger nor sees the descriptor become ready for it. Of the
+// signalfds in epoll sets, only the 16 that were added last are recognised.
 #pragma once
 
 #include <sys/epoll.h>

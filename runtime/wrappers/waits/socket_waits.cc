@@ -1,5 +1,7 @@
 // Wrappers of the blocking calls on sockets. After a signal, the kernel restarts such a call by
-// itself unless the socket has a timeout or some bytes have been transferred. See transfers.h.
+// itself unless the socket has a timeout or some bytes have been transferred. See transfers.h. The
+// wrappers of accept() also set SO_REUSEADDR on IPv6 connections; free_port_after_close() explains
+// why.
 #include <poll.h>
 #include <sys/socket.h>
 
