@@ -39,6 +39,13 @@ constexpr int64_t kBroadcastMemory = kMinute;
 // program. Reading this link needs the same permission.
 bool may_read_exit_status(int pid) { return read_link(cat("/proc/", pid, "/ns/user")).ok(); }
 
+// The runtime blocks the control signal and the triggers across each exec that it makes. If
+// posix_spawn() is given a mask, glibc takes the control signal out of it, and has it ignored.
+bool may_be_loading_runtime(const SignalMasks& masks, SignalSet triggers) {
+  return has_signal(masks.blocked, kControlSignal) ||
+         (has_signal(masks.ignored, kControlSignal) && (masks.blocked & triggers) == triggers);
+}
+
 }  // namespace
 
 UnprotectedProcesses::UnprotectedProcesses(const Settings& settings, const Channel& supervisor)
@@ -229,11 +236,9 @@ void UnprotectedProcesses::search_tree() {
       killed.push_back(pid);
     } else if (!contains(pid) && find_runtime(pid) == RuntimePresence::kAbsent) {
       add(pid);
-      // The control signal is blocked across each exec that the runtime makes, so a process that
-      // blocks it may still be loading the runtime.
-      entries_.back().is_certain =
-          !has_signal(masks.blocked | read_signal_masks(pid).blocked, kControlSignal) &&
-          find_runtime(pid) == RuntimePresence::kAbsent;
+      entries_.back().is_certain = !may_be_loading_runtime(masks, triggers_) &&
+                                   !may_be_loading_runtime(read_signal_masks(pid), triggers_) &&
+                                   find_runtime(pid) == RuntimePresence::kAbsent;
     }
   }
   holding_triggers_ = std::move(holding);

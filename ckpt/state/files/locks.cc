@@ -137,7 +137,7 @@ std::optional<Lock> parse_lock(Text line) {
   if (words[1] == "POSIX") {
     lock.type = LockType::kPosix;
   } else if (words[1] == "OFDLCK") {
-    lock.type = LockType::kProcessRecord;
+    lock.type = LockType::kOpenFileDescription;
   } else if (words[1] != "FLOCK") {
     return std::nullopt;
   }

@@ -5,9 +5,8 @@
 
 namespace cr {
 
-// kFlock is from flock(), and kPosix from F_SETLK. kProcessRecord is from F_OFD_SETLK: despite its
-// name, it belongs to the open file description and not to a process.
-enum class LockType : uint8_t { kFlock = 0, kPosix = 1, kProcessRecord = 2 };
+// These come from flock(), F_SETLK and F_OFD_SETLK.
+enum class LockType : uint8_t { kFlock = 0, kPosix = 1, kOpenFileDescription = 2 };
 
 struct Lock {
   OpenFileId id = kNoOpenFile;
