@@ -2,15 +2,11 @@
 
 #include <sys/wait.h>
 
+#include "ckpt/proc/processes.h"
 #include "ckpt/proc/stat.h"
 #include "ckpt/sys/syscall.h"
 
 namespace cr {
-
-bool has_children() {
-  siginfo_t info{};
-  return sys(SYS_waitid, P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT | __WALL, nullptr) == 0;
-}
 
 void kill_children(FunctionRef<bool(int pid)> is_chosen) {
   // Each pass finds the orphans that the previous pass has left, and whatever was forked meanwhile.

@@ -6,8 +6,6 @@
 
 namespace cr {
 
-bool has_children();
-
 // Kills each chosen child with all its descendants, and returns once they are gone. It skips a
 // child that the caller may not signal, such as one that has changed its user.
 void kill_children(FunctionRef<bool(int pid)> is_chosen);

@@ -1,11 +1,17 @@
 #include "ckpt/proc/processes.h"
 
 #include <sys/prctl.h>
+#include <sys/wait.h>
 
 #include "ckpt/proc/stat.h"
 #include "ckpt/sys/signals.h"
 
 namespace cr {
+
+bool has_children() {
+  siginfo_t info{};
+  return sys(SYS_waitid, P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT | __WALL, nullptr) == 0;
+}
 
 Vector<int> list_descendants(int pid) {
   Vector<int> found = list_children(pid).value_or({});

@@ -6,6 +6,9 @@
 
 namespace cr {
 
+// Of the caller. Needs no allocator.
+bool has_children();
+
 // Parents come before their children. The process itself is left out.
 Vector<int> list_descendants(int pid);
 

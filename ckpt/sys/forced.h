@@ -22,14 +22,15 @@ inline constexpr Text kForcedSwitches[] = {
     // Capturing a job.
     "no-barrier-list", "no-children-file", "no-close-range", "no-filter-count", "no-fork",
     "no-queue-guard", "no-headroom", "no-kcmp", "no-merged-libc", "no-pagemap-scan", "no-pidfd",
-    "no-tid-address", "rdma-present", "store-descriptors",
+    "no-guard-report", "no-tid-address", "other-pthread-layout", "small-xsave-area", "rdma-present",
+    "store-descriptors",
     // Sockets, events and IPC objects.
     "no-buffer-lock", "no-eventfd-mode", "no-inotify-next", "no-ipc-next-id", "no-large-buffers",
     "no-msg-copy", "no-scm-count", "no-timer-ids", "no-timerfd-ticks", "no-unix-diag",
     // Restarting.
-    "convert-vector-state", "foreign-vdso", "no-files-on-disk", "no-guard-pages", "no-mm-map",
-    "little-memory", "no-own-id-limit", "no-program-restorer", "no-set-tid", "no-timens",
-    "no-userns", "other-numa-nodes"};
+    "child-cannot-resume", "convert-vector-state", "foreign-vdso", "no-files-on-disk",
+    "no-guard-pages", "no-mm-map", "little-memory", "no-own-id-limit", "no-program-restorer",
+    "no-set-tid", "no-timens", "no-userns", "other-numa-nodes"};
 
 // Returns the size of the table if there is no such switch.
 constexpr size_t index_of_switch(Text name) {

@@ -9,6 +9,12 @@ namespace {
 
 LogLevel current_level = LogLevel::kQuiet;
 constinit ProcessLocal<int> current_descriptor{2, 2};
+void (*fatal_error_hook)() = nullptr;
+
+[[noreturn]] void exit_after_error(int status) {
+  if (fatal_error_hook != nullptr) fatal_error_hook();
+  exit_process(status);
+}
 
 iovec piece(Text text) { return {const_cast<char*>(text.data()), text.size()}; }
 
@@ -27,12 +33,14 @@ void write_log_line(Text prefix, Text message) {
 
 void die(Text message) {
   write_log_line("", message);
-  exit_process(kExitFailed);
+  exit_after_error(kExitFailed);
 }
 
 void exit_with(const Error& error) {
   log_error(error);
-  exit_process(error.exit_status);
+  exit_after_error(error.exit_status);
 }
+
+void set_fatal_error_hook(void (*hook)()) { fatal_error_hook = hook; }
 
 }  // namespace cr

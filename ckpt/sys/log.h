@@ -20,8 +20,10 @@ int log_descriptor();
 // Needs no allocator, and writes the line with one call so that processes do not interleave.
 void write_log_line(Text prefix, Text message);
 
+// These print the message, call the fatal error hook if there is one, and end the process.
 [[noreturn]] void die(Text message);
 [[noreturn]] void exit_with(const Error& error);
+void set_fatal_error_hook(void (*hook)());
 
 inline void log_error(const Error& error) { write_log_line("", error.message); }
 

@@ -4,7 +4,9 @@
 #include <sys/mman.h>
 
 #include "ckpt/job/terminal.h"
+#include "ckpt/proc/processes.h"
 #include "ckpt/sys/arena.h"
+#include "ckpt/sys/forced.h"
 #include "ckpt/sys/task.h"
 #include "runtime/core/checkpoint_lock.h"
 #include "runtime/core/job.h"
@@ -44,6 +46,21 @@ class WorkStack {
   long start_;
 };
 
+// The process that is paused, and the job's leader if that is another process. Helpers share or
+// copy this memory, and have other ids.
+int paused_pid = 0;
+int other_leader = 0;
+
+// If ckpt ended only this process, the rest of the job would take that for the program's own
+// failure and go on without it. The keeper ends a whole job whose leader was killed.
+void end_rest_of_job() {
+  if (own_pid() != paused_pid || (other_leader == 0 && !has_children())) return;
+  write_log_line("",
+                 "the job would be wrong without this process, so all of it ends. Its last image, "
+                 "if any, is intact; run the same command to go on from there");
+  sys(SYS_kill, other_leader != 0 ? other_leader : paused_pid, SIGKILL);
+}
+
 // Reinstalls the threads' seccomp filters. Filters that all threads shared are installed as shared
 // again, because SECCOMP_FILTER_FLAG_TSYNC would otherwise fail when the job adds a filter later.
 Status restore_seccomp_filters(StoppedThread& self) {
@@ -69,6 +86,7 @@ Status adopt_new_run(const Handover& handover, StoppedThread& self,
   const int saved_pid = std::exchange(job.pid, own_pid());
   CR_ASSIGN(const RunState state, decode<RunState>({pointer_to(handover.record), handover.size}));
   CR_TRY(adopt_run_state(state));
+  if (forced("child-cannot-resume") && !job.is_leader()) return failure("a child cannot resume");
   resume_journal(state.context);
   alias_changed_inodes();
   set_cpu_moves(state.context.inherited.moved_cpus);
@@ -96,6 +114,7 @@ Status adopt_new_run(const Handover& handover, StoppedThread& self,
 // that the image left out. Those pointers are dropped first.
 void resume_process(const Handover& handover, StoppedThread& self,
                     const ProcessSettings& settings) {
+  paused_pid = own_pid();
   forget_arena();
   forget_run_state();
   checkpoint_lock_holder = own_tid();
@@ -119,6 +138,9 @@ int api_result(Outcome outcome) {
 Outcome pause_process(ucontext_t& frame, bool called, FunctionRef<Outcome(PausedProcess&)> work) {
   const SignalSet hook_mask = called ? interrupted_mask(frame) : kAllSignals;
   const size_t hooks = run_before_hooks(hook_mask);
+  paused_pid = job.pid;
+  other_leader = job.is_leader() ? 0 : job.membership.leader;
+  set_fatal_error_hook(end_rest_of_job);
   note_parent_at_checkpoint();
   report_replaced_handlers();
   ProcessSettings settings;
@@ -147,6 +169,7 @@ Outcome pause_process(ucontext_t& frame, bool called, FunctionRef<Outcome(Paused
   } else {
     stack.unmap();
   }
+  set_fatal_error_hook(nullptr);
   release_arena();
   release_other_threads(self);
   run_after_hooks(hooks, api_result(outcome), hook_mask);

@@ -50,6 +50,16 @@ def test_busy_script_survives_evictions_at_random_moments(box):
     box.finish_scenario(job)
 
 
+def test_job_does_not_go_on_without_a_child_that_failed_at_the_end_of_the_restart(box):
+    child = "mkdir started ready; until [ -e proceed ]; do :; done; mkdir passed"
+    job = box.start("ckpt", "run", "--image", "job.ckpt", "--", "sh", "-c", f"({child}); true")
+    box.await_file("ready", job)
+    box.evict(job)
+    failed = box.restart(env={"CKPT_FORCE": "child-cannot-resume"}).expect(-signal.SIGKILL)
+    assert "run the same command" in failed.stderr_text
+    assert "exists" not in box.finish_scenario(box.restart()).stderr_text
+
+
 def start_with_static_child(box):
     box.write(
         "lump.c",
