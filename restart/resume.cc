@@ -292,7 +292,7 @@ Result<int> resume_with_kept_ids(RestoreContext& restore_context) {
   pack_into_huge_pages();
   CR_ASSIGN(const Process* self, fork_process_tree(snapshot, plan, barrier, memory));
   if (self != nullptr) resume_tree_process(restore_context, *self, tree);
-  CR_TRY(barrier.await_as_keeper(RestoreBarrier::Stage::kFoundersInGroups));
+  CR_TRY(barrier.await_as_keeper(RestoreBarrier::Stage::kCreatorsInGroups));
   reap_session_founders(plan);
   phases.finish("fork the tree");
 

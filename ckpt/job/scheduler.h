@@ -16,7 +16,7 @@ String task_suffix(Environment environment);
 // The variables that requeue_after_eviction() needs.
 Vector<String> slurm_environment(Environment environment);
 
-// The job's id in the form that Slurm's commands take. For an array task this is ARRAY_TASK,
+// The job's id in the form that Slurm's commands take. For an array task that is like 1234_5,
 // because its SLURM_JOB_ID may stand for the whole array.
 String slurm_job_id(Environment environment);
 

@@ -11,9 +11,9 @@ namespace cr {
 Bytes foreground_terminal_modes();
 
 // The next two functions are called by the supervisor, or by the leader if the job has no
-// supervisor. take_terminal_back() makes the caller's group the foreground group if the job's group
-// is gone. With `restore_modes`, it also sets the modes that the terminal had at the start of the
-// run.
+// supervisor. take_terminal_back() makes the caller's group the foreground group if the present
+// foreground group has no process left. With `restore_modes`, it also sets the modes that the
+// terminal had at the start of the run.
 TerminalChanges find_terminal_changes(const JobContext& context);
 void take_terminal_back(const JobContext& context, bool restore_modes);
 

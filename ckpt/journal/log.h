@@ -45,7 +45,7 @@ class Log {
                      sizeof(Record), text, second));
   }
   // If another process has just added a record for the same file or name, these two return that
-  // record. The path of a new file is empty.
+  // record. `path` is empty for a file that the job has created in this epoch.
   FileRecord* add_file(const FileStatus& status, Text path, uint32_t flags = 0) const;
   NameRecord* add_name(Text path, Offset before, Text link_target) const;
   // Adds nothing if the log has the same note.
@@ -53,7 +53,8 @@ class Log {
 
   FileRecord* find_file(const FileStatus& status) const;
   NameRecord* find_name(Text path) const;
-  // Whether `matches` holds for a note of this kind among those that describe the job.
+  // Whether `matches` holds for a setting of this kind. Settings are the notes at the start of the
+  // log, which describe the job: its $TMPDIR and its --shared patterns, for example.
   bool has_setting(NoteKind kind, FunctionRef<bool(Text)> matches) const;
   // Whether `matches` holds for one of the directories in which the epoch keeps links on other
   // mounts.

@@ -191,11 +191,12 @@ class TreeBuilder {
   }
 
   // Puts the calling process into its saved process group. A group exists only while it has a
-  // process, so a founder that had moved to another group leaves its own group last.
+  // process, so a process that created a group and then moved to another group leaves the first one
+  // last.
   Status join_group() {
     const Process& self = *self_;
-    const bool is_founder = self.session != self.pid && first_in(self.pid) != nullptr;
-    if (is_founder) sys(SYS_setpgid, 0, 0);
+    const bool is_group_creator = self.session != self.pid && first_in(self.pid) != nullptr;
+    if (is_group_creator) sys(SYS_setpgid, 0, 0);
     if (self.group != 0 && self.group != self.session &&
         !std::ranges::binary_search(pids_, self.group) && first_in(self.group) == &self) {
       barrier_.await(RestoreBarrier::Stage::kTreeForked);
@@ -206,17 +207,17 @@ class TreeBuilder {
     const auto move_to_group = [&] {
       if (self.group != 0 && sys(SYS_getpgid, 0) != self.group) sys(SYS_setpgid, 0, self.group);
     };
-    if (!is_founder) move_to_group();
+    if (!is_group_creator) move_to_group();
     barrier_.arrive(RestoreBarrier::Stage::kMembersInGroups);
     barrier_.await(RestoreBarrier::Stage::kMembersInGroups);
-    if (is_founder) move_to_group();
+    if (is_group_creator) move_to_group();
     if (!self.zombie && (sys(SYS_getpgid, 0) != self.group || sys(SYS_getsid, 0) != self.session)) {
       log_warning("process ", self.pid, " (", quote(self.name),
                   ") could not rejoin its session or group, "
                   "so signals to that group will miss it");
     }
-    barrier_.arrive(RestoreBarrier::Stage::kFoundersInGroups);
-    barrier_.await(RestoreBarrier::Stage::kFoundersInGroups);
+    barrier_.arrive(RestoreBarrier::Stage::kCreatorsInGroups);
+    barrier_.await(RestoreBarrier::Stage::kCreatorsInGroups);
     return {};
   }
 

@@ -41,7 +41,7 @@ Result<RestoreBarrier> RestoreBarrier::create(const Snapshot& snapshot,
   const auto living =
       static_cast<uint32_t>(std::count_if(snapshot.processes.begin(), snapshot.processes.end(),
                                           [](const Process& p) { return !p.zombie; }));
-  for (Stage stage : {Stage::kGroupsFounded, Stage::kMembersInGroups, Stage::kFoundersInGroups})
+  for (Stage stage : {Stage::kGroupsFounded, Stage::kMembersInGroups, Stage::kCreatorsInGroups})
     shared_state.missing_from(stage) = all;
   shared_state.missing_from(Stage::kTreeForked) = 1;
   shared_state.processes_loading = living + 1;

@@ -17,8 +17,8 @@ class RestoreBarrier {
   enum class Stage : uint8_t {
     kTreeForked,        // The keeper has seen every process forked.
     kGroupsFounded,     // Every process group exists.
-    kMembersInGroups,   // Processes that founded no group have joined their groups.
-    kFoundersInGroups,  // The founders have too; some had left the group they founded.
+    kMembersInGroups,   // Processes that created no group have joined their groups.
+    kCreatorsInGroups,  // The others have too; some had left the group they created.
     kCount,
   };
 

@@ -147,7 +147,8 @@ NameChange::NameChange(const JournalScope& scope, const FileStatus* old_file)
   if (name_ == nullptr) return;
   name_->calls_open++;
   if (before == 0 || name_->facts.before != before || !log.keeps_old_data()) return;
-  // Another kind of file can be made anew, but not as the same inode as its other names.
+  // A hard link keeps a regular file's data. A FIFO, socket or symbolic link can simply be made
+  // again, unless it has other names, which must go on sharing its inode.
   const bool needs_link =
       S_ISREG(old_file->st_mode) || (!S_ISDIR(old_file->st_mode) && old_file->st_nlink > 1);
   if (needs_link && !old_file_->has(kLinked | kToBeRecreated)) {

@@ -8,8 +8,10 @@
 namespace cr {
 
 // The exit statuses of a background writer, beside 0.
-inline constexpr int kWriterFailed = 1;      // The writer has reported the failure itself.
-inline constexpr int kWriterNeedsFlags = 2;  // See DeferredFlags::complete().
+inline constexpr int kWriterFailed = 1;  // The writer has reported the failure itself.
+// The memory fork lacked some mappings, so the save must be repeated with their flags read during
+// the pause. See DeferredFlags::complete().
+inline constexpr int kWriterNeedsFlags = 2;
 // As kWriterFailed, and the sync has found that data which the job wrote is lost. The journal has
 // no record of that, so the leader must remember it.
 inline constexpr int kWriterLostData = 3;

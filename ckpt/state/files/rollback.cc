@@ -169,7 +169,7 @@ std::optional<Rollback::Decision> Rollback::check_for_other_writer(const SavedFi
   }
   if (writer_checks_.is_open_for_writing_elsewhere(path, found))
     return Decision{otherwise, "another process holds it open for writing"};
-  if (writer_checks_.is_claimed(path)) return std::nullopt;
+  if (writer_checks_.is_declared_own(path)) return std::nullopt;
   if (state == State::kShorter && file.carried) {
     const Result<ReadableFile> start = open_readable(path, path);
     if (start.ok() && is_prefix_of_saved_data(*start, file, restore_context_.image).value_or(false))

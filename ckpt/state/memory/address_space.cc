@@ -150,7 +150,8 @@ class MappingClassifier {
       return system_data && !mapping.has(kMayWrite) ? Backing::kCarried : Backing::kFile;
     const bool code = std::binary_search(code_files_.begin(), code_files_.end(),
                                          std::pair(mapping.device, mapping.inode));
-    // A deleted file is saved whole, because the job may still change it through a descriptor.
+    // A deleted file is mapped again from the image's copy of the whole file, and not from a copy
+    // of this mapping, because the job may still change the file through a descriptor.
     if (mapping.deleted && !code) return Backing::kFile;
     const bool carried = code || system_data || mapping.range.size() <= kMaxCarriedData ||
                          readable_size(mapping.range, memory_) <= kMaxCarriedData;

@@ -5,7 +5,8 @@
 
 namespace cr {
 
-// `level` and `earlier` are passed on to capture_cpu().
+// `level` is the --cpu level of the job's first start. `earlier` is the CPU record of the image
+// that the job was restarted from, or null.
 Host capture_host(CpuLevel level, const Cpu* earlier);
 
 }  // namespace cr

@@ -65,7 +65,7 @@ bool WriterChecks::is_excluded(const String& path) const {
                                             });
 }
 
-bool WriterChecks::is_claimed(Text path) const {
+bool WriterChecks::is_declared_own(Text path) const {
   if (!ownership_.names(path) || !ownership_.names_exactly(path)) return false;
   return !ownership_at_checkpoint_.names_exactly(path) ||
          (!journal_.knows_all_changes() && !restore_context_.context.is_foreign_directory);
@@ -144,7 +144,7 @@ bool EpochFiles::has_other_writer(const FileRecord& file, const String& path,
       writer_checks_.has_mark_of_another_job(path, found))
     return true;
   if (writer_checks_.is_open_for_writing_elsewhere(path, found)) return true;
-  if (writer_checks_.is_claimed(path)) return false;
+  if (writer_checks_.is_declared_own(path)) return false;
   DetectionLimits certainty{mtime_margin(path), is_from_this_boot_};
   // A modification time from before the epoch shows a write from outside the job only if the log is
   // complete. If the node died, a time that the job set itself may not have reached the log.

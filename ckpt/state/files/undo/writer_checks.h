@@ -23,9 +23,9 @@ class WriterChecks {
   // is the stdout or stderr of the command that restarts the job.
   bool is_excluded(const String& path) const;
   // Whether the user has declared that every change to the file is the job's. --own must give the
-  // exact path. That --own must also be new at this restart, unless the journal is incomplete. This
-  // is unrelated to the claim on the image.
-  bool is_claimed(Text path) const;
+  // exact path. That --own must also be new at this restart, unless the journal is incomplete and
+  // the job is not in a foreign directory.
+  bool is_declared_own(Text path) const;
   bool is_temporary(Text path) const { return temporary_.contains(path); }
   bool has_mark_of_this_job(const String& path, const FileStatus& found) const;
   bool has_mark_of_another_job(const String& path, const FileStatus& found) const;
