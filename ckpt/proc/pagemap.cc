@@ -50,6 +50,8 @@ std::optional<PrivatePages> scan(int pagemap, Range range, uint64_t unwanted, ui
     for (const ScanRegion& region : std::span(found, count)) {
       append_range((region.categories & kIsGuard) != 0 ? pages.guards : pages.data,
                    {region.start, region.end});
+      if ((region.categories & kIsSwapped) != 0)
+        append_range(pages.swapped_or_guards, {region.start, region.end});
     }
     next = request.walk_end;
   }
@@ -76,8 +78,10 @@ Status for_each_entry(int pagemap, Range range, FunctionRef<void(Range, uint64_t
 Result<PrivatePages> read_entries(int pagemap, Range range) {
   PrivatePages pages;
   CR_TRY(for_each_entry(pagemap, range, [&](Range page, uint64_t entry) {
-    if ((entry & (kEntryPresent | kEntrySwapped)) != 0 && (entry & kEntryFile) == 0)
-      append_range((entry & kEntryGuard) != 0 ? pages.guards : pages.data, page);
+    if ((entry & (kEntryPresent | kEntrySwapped)) == 0 || (entry & kEntryFile) != 0) return;
+    const bool is_guard = (entry & kEntryGuard) != 0 && !forced("no-guard-report");
+    append_range(is_guard ? pages.guards : pages.data, page);
+    if (!is_guard && (entry & kEntrySwapped) != 0) append_range(pages.swapped_or_guards, page);
   }));
   return pages;
 }
@@ -88,7 +92,8 @@ Result<PrivatePages> find_private_pages(int pagemap, Range range, PageSearchHint
   if (!forced("no-pagemap-scan")) {
     const uint64_t not_own = kIsZeroPage | (hints.maps_a_file ? kIsFile : 0);
     // A kernel that does not know kIsGuard rejects the request, so try again without that category.
-    for (uint64_t reported : {kIsGuard, uint64_t{0}}) {
+    for (uint64_t reported : {kIsGuard, kIsSwapped}) {
+      if (reported == kIsGuard && forced("no-guard-report")) continue;
       if (std::optional<PrivatePages> pages = scan(pagemap, range, not_own, reported))
         return std::move(*pages);
     }
@@ -96,6 +101,27 @@ Result<PrivatePages> find_private_pages(int pagemap, Range range, PageSearchHint
   // Without PAGEMAP_SCAN, reading the entries of a reserved terabyte takes seconds.
   if (hints.unpopulated && range.size() >= kGiB) return PrivatePages();
   return read_entries(pagemap, range);
+}
+
+void separate_guards(PrivatePages& pages, int memory) {
+  // An empty range succeeds if the kernel knows the advice.
+  if (pages.swapped_or_guards.empty() || sys(SYS_madvise, 0, 0, kInstallGuardAdvice) < 0) return;
+  Vector<Range> guards;
+  for (const Range run : pages.swapped_or_guards) {
+    for (uint64_t page = run.start; page < run.end; page += kPageSize) {
+      char byte = 0;
+      if (sys(SYS_pread64, memory, &byte, 1, page) == -EIO)
+        append_range(guards, {page, page + kPageSize});
+    }
+  }
+  if (guards.empty()) return;
+  Vector<Range> data;
+  for (const Range run : pages.data) {
+    for (const Range part : subtract(run, guards)) data.push_back(part);
+  }
+  pages.data = std::move(data);
+  pages.guards.insert(pages.guards.end(), guards.begin(), guards.end());
+  std::ranges::sort(pages.guards, {}, &Range::start);
 }
 
 Result<Vector<Range>> find_exclusive_pages(int pagemap, std::span<const Range> ranges) {

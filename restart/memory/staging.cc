@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ckpt/proc/pagemap.h"
 #include "ckpt/protocol/request.h"
 #include "ckpt/state/descriptors.h"
 #include "ckpt/state/memory/address_space.h"
@@ -19,7 +20,6 @@ namespace {
 
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 constexpr int kMapDroppable = 0x08;
-constexpr int kInstallGuard = 102;   // MADV_GUARD_INSTALL
 constexpr int kSetVma = 0x53564d41;  // PR_SET_VMA
 
 Error cannot_map(long result, const Mapping& mapping) {
@@ -120,7 +120,7 @@ void zero_scratch_ranges(const Mapping& mapping, uint64_t address) {
 bool install_guards(const StagedMapping& staged) {
   return std::ranges::all_of(staged.saved->guards, [&](Range guard) {
     return !forced("no-guard-pages") &&
-           sys(SYS_madvise, staged.address + guard.start, guard.size(), kInstallGuard) == 0;
+           sys(SYS_madvise, staged.address + guard.start, guard.size(), kInstallGuardAdvice) == 0;
   });
 }
 

@@ -19,6 +19,7 @@
 #include "runtime/wrappers/clocks/cpu_time.h"
 #include "runtime/wrappers/clocks/timer_deadlines.h"
 #include "runtime/wrappers/ids/mutex_kinds.h"
+#include "runtime/wrappers/ids/thread_ids.h"
 #include "runtime/wrappers/kernel_state/write_only_state.h"
 
 namespace cr {
@@ -174,6 +175,7 @@ Result<Process> describe_process(PausedProcess& paused, DeferredFlags* deferred_
   CR_ASSIGN(process.program, state.program.empty() ? find_program() : state.program);
   // Signals come before timers, since taking a timer's signal sets it going again.
   CR_TRY(describe_threads(paused.self, inherited, process));
+  for (Thread& thread : process.threads) CR_TRY(check_thread_layout(thread.registrations));
   CR_ASSIGN(process.timers, capture_timers(request_timer()));
   process.actions = capture_signal_actions();
   CR_ASSIGN(process.attributes,

@@ -22,6 +22,8 @@
 #include "runtime/startup/flags.h"
 #include "runtime/startup/linked_program.h"
 #include "runtime/startup/loaded_objects.h"
+#include "runtime/startup/x86_64/save_area.h"
+#include "runtime/wrappers/ids/thread_ids.h"
 #include "runtime/wrappers/kernel_state/write_only_state.h"
 #include "runtime/wrappers/waits/signalfd_filter.h"
 
@@ -111,6 +113,8 @@ void start_runtime(RuntimeForm form, int argc, char** argv, char** environment) 
   job.active = true;
   job.pid = own_pid();
   note_first_vdso();
+  learn_id_location();
+  repair_lazy_binding(environment);
   set_control_handler(on_control_signal);
   if (const long marker = map_marker(); marker < 0) {
     log_error(system_failure(marker, "ckpt save will not recognise this process"));

@@ -17,10 +17,7 @@ void reset_wrappers_after_fork() {
   reset_thread_creation_after_fork();
 }
 
-ThreadClockState note_thread_stopped() {
-  learn_id_location();
-  return stop_thread_clock();
-}
+ThreadClockState note_thread_stopped() { return stop_thread_clock(); }
 
 void note_thread_resumed(const ThreadClockState& state) {
   add_resumed_thread(resume_thread_clock(state));

@@ -179,6 +179,21 @@ static void robust_mutex_in_a_large_file(void) {
   EXPECT(pthread_mutex_unlock(mutex) == 0);
 }
 
+static void* end_at_once(void* unused) { return unused; }
+
+/* Such threads start after the restart, and some have ended by the time that they are detached. */
+static void detaches_ended_threads(void) {
+  const pthread_t first = start_with(NULL, hold_most_of_the_stack, NULL);
+  await_running(1);
+  await_checkpoints();
+  for (int i = 0; i < 20; i++) {
+    const pthread_t thread = start_with(NULL, end_at_once, NULL);
+    usleep(2000);
+    EXPECT((i % 2 == 0 ? pthread_detach(thread) : pthread_join(thread, NULL)) == 0);
+  }
+  finish(&first, 1);
+}
+
 static void* block_everything_raw(void* unused) {
   const uint64_t all = ~(uint64_t)0;
   pthread_setname_np(pthread_self(), "stubborn");
@@ -196,5 +211,6 @@ static void unstoppable(void) {
 }
 
 RUN_SCENARIOS(SCENARIO(smallest_stacks), SCENARIO(outlives_main), SCENARIO(each_keeps_its_own),
-              SCENARIO(churn), SCENARIO(inheriting_mutex_made_later),
-              SCENARIO(robust_mutex_in_a_large_file), SCENARIO(unstoppable))
+              SCENARIO(churn), SCENARIO(detaches_ended_threads),
+              SCENARIO(inheriting_mutex_made_later), SCENARIO(robust_mutex_in_a_large_file),
+              SCENARIO(unstoppable))

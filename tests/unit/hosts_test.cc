@@ -150,10 +150,12 @@ TEST(LazyBinding, GetsRoomForTheNewCpusRegisters) {
   const auto memory = [&](uint64_t address) {
     return std::span(reinterpret_cast<uint8_t*>(&linker), sizeof linker).subspan(address);
   };
-  widen_lazy_binding(mapping, linker.code, memory, sapphire_rapids());
+  EXPECT_TRUE(widen_lazy_binding(0, linker.code, memory, sapphire_rapids()));
   EXPECT_EQ(linker.size, 2816U + 128);
-  widen_lazy_binding(mapping, linker.code, memory, haswell());
+  EXPECT_TRUE(widen_lazy_binding(0, linker.code, memory, haswell()));
   EXPECT_EQ(linker.size, 2816U + 128);
+  linker.code[0] = 0;
+  EXPECT_FALSE(widen_lazy_binding(0, linker.code, memory, haswell()));
 }
 
 // An executable copy of this kernel's vDSO. Unpatched, it would fault for want of its data pages.

@@ -25,6 +25,7 @@ Result<PrivatePages> pages_to_save(const Mapping& mapping, const MemorySource& s
   CR_ASSIGN(pages, find_private_pages(source.pagemap, mapping.range,
                                       {.maps_a_file = mapping.backing == Backing::kFile,
                                        .unpopulated = mapping.unpopulated}));
+  separate_guards(pages, source.memory);
   for (Vector<Range>* runs : {&pages.data, &pages.guards}) {
     for (Range& run : *runs) run = {run.start - mapping.range.start, run.end - mapping.range.start};
   }

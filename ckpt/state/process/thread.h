@@ -70,6 +70,8 @@ struct Thread {
 
 // Reads the calling thread's registrations. Allocates nothing and uses little stack.
 ThreadRegistrations capture_thread_registrations();
+// Where glibc is expected to keep a thread's id within its struct pthread.
+uint64_t cached_id_offset();
 // Whether the calling thread has registered this rseq area, and whether it has registered any.
 bool is_rseq_registered(uint64_t area, uint32_t size, uint32_t signature);
 bool has_rseq_area();

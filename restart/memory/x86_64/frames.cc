@@ -89,7 +89,13 @@ Status adapt_frames(Staging& staging, const RestoreContext& restore_context,
     if (!is_dynamic_linker_code(*staged.saved)) continue;
     // Staging::memory_at() will not do for the code, which may be mapped from this host's file.
     const ByteView code(pointer_to(staged.address), staged.saved->range.size());
-    widen_lazy_binding(*staged.saved, code, memory, layout);
+    if (widen_lazy_binding(staged.saved->range.start, code, memory, layout) ||
+        restore_context.context.settings.allow.cpu)
+      continue;
+    return Error{.message = cat("ckpt does not know how ", quote(staged.saved->name),
+                                " saves vector registers, and this CPU has other registers than "
+                                "the last; resume on the same kind of CPU, or use a newer ckpt"),
+                 .exit_status = kExitWrongHost};
   }
 
   Conversions innermost(staging, saved, layout);

@@ -43,17 +43,26 @@ bool is_dynamic_linker_code(const Mapping& mapping) {
          (name.starts_with("ld-linux") || name.starts_with("ld-2.") || name.starts_with("ld.so"));
 }
 
-void widen_lazy_binding(const Mapping& linker, ByteView linker_code, StagedMemory memory,
-                        const VectorLayout& layout) {
-  const uint64_t needed = room_needed(layout);
+bool visit_save_area_sizes(uint64_t address, ByteView linker_code,
+                           FunctionRef<void(uint64_t variable)> visit) {
   const Text code = text_of(linker_code);
+  bool found = false;
   for (size_t at = code.find(kPrologue); at != Text::npos; at = code.find(kPrologue, at + 1)) {
     int32_t distance = 0;
     const size_t next = at + kPrologue.size() + sizeof distance;
     if (next > code.size()) break;
     std::memcpy(&distance, &code[at + kPrologue.size()], sizeof distance);
-    raise_size(memory(linker.range.start + next + distance), needed);
+    visit(address + next + distance);
+    found = true;
   }
+  return found;
+}
+
+bool widen_lazy_binding(uint64_t address, ByteView linker_code, StagedMemory memory,
+                        const VectorLayout& layout) {
+  const uint64_t needed = room_needed(layout);
+  return visit_save_area_sizes(address, linker_code,
+                               [&](uint64_t variable) { raise_size(memory(variable), needed); });
 }
 
 }  // namespace cr

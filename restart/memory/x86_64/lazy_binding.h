@@ -15,8 +15,13 @@ using StagedMemory = FunctionRef<std::span<uint8_t>(uint64_t address)>;
 
 bool is_dynamic_linker_code(const Mapping& mapping);
 
-// Raises the save area's size in the job's dynamic linker, if a CPU with `layout` needs more.
-void widen_lazy_binding(const Mapping& linker, ByteView linker_code, StagedMemory memory,
+// Calls `visit` with the address of each variable that holds the size of a save area. `address` is
+// where the job has `linker_code`. Returns false if the code has no trampoline of the known form.
+bool visit_save_area_sizes(uint64_t address, ByteView linker_code,
+                           FunctionRef<void(uint64_t variable)> visit);
+
+// Raises those sizes, if a CPU with `layout` needs more. Returns as the function above does.
+bool widen_lazy_binding(uint64_t address, ByteView linker_code, StagedMemory memory,
                         const VectorLayout& layout);
 
 }  // namespace cr

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "ckpt/state/process/thread.h"
 #include "ckpt/sys/futex.h"
 #include "ckpt/sys/log.h"
 #include "runtime/core/wrapped_function.h"
@@ -22,7 +21,8 @@ struct OwnId {
 };
 CR_THREAD_LOCAL OwnId own_id;
 
-std::atomic<uint64_t> cached_id_offset = 0;  // Where the cached id lies in glibc's struct pthread.
+// Where the cached id lies in glibc's struct pthread, or 0 if it is not where it was expected.
+uint64_t id_offset = 0;
 
 // The threads that the last restart restored. Entries are added only while all threads are stopped.
 KnownThread first_threads[64];
@@ -36,7 +36,7 @@ int first_pid = 0;
 int first_pid_now = 0;
 
 std::atomic_ref<int> cached_id_in(pthread_t thread) {
-  return std::atomic_ref(*pointer_to<int>(thread + cached_id_offset));
+  return std::atomic_ref(*pointer_to<int>(thread + id_offset));
 }
 
 // The old table stays mapped, since a thread may have been stopped while reading it.
@@ -70,7 +70,7 @@ std::atomic<bool> ids_have_changed = false;
 
 int cached_id(pthread_t thread) { return cached_id_in(thread); }
 
-// The kernel clears the cached id when a thread ends.
+// The cached id is cleared when a thread ends.
 int changed_kernel_id(pthread_t thread) {
   if (!ids_have_changed || cached_id(thread) <= 0) return 0;
   return std::atomic_ref(thread_local_of(own_id, thread).kernel_id);
@@ -113,9 +113,23 @@ void avoid_cached_ids() {
 }
 
 void learn_id_location() {
-  if (cached_id_offset != 0) return;
-  const uint64_t offset = capture_thread_registrations().tid_address - pthread_self();
-  if (offset < kPageSize) cached_id_offset = offset;
+  const uint64_t offset = cached_id_offset();
+  if (*pointer_to<int>(pthread_self() + offset) == own_tid()) id_offset = offset;
+}
+
+Status check_thread_layout(ThreadRegistrations& registrations) {
+  if (id_offset == 0) {
+    return failure("glibc 2.", glibc_minor_version(), " keeps its thread ids where this ckpt does ",
+                   "not expect them, so the job could not be resumed; use a newer ckpt");
+  }
+  if (registrations.tid_address != 0) return {};
+  // Since glibc 2.43 the word that the kernel clears is a join state, and no longer the id.
+  if (glibc_minor_version() >= 43) {
+    return failure("this kernel lacks PR_GET_TID_ADDRESS, which a job on glibc 2.43 or later ",
+                   "needs; use a kernel with CONFIG_CHECKPOINT_RESTORE");
+  }
+  registrations.tid_address = registrations.thread_pointer + id_offset;
+  return {};
 }
 
 void forget_resumed_threads() {
@@ -125,7 +139,7 @@ void forget_resumed_threads() {
 
 void add_resumed_thread(int64_t cpu_time_offset) {
   const int kernel_id = own_tid();
-  const int id = cached_id_offset != 0 ? cached_id(pthread_self()) : kernel_id;
+  const int id = cached_id(pthread_self());
   own_id = {id != kernel_id ? kernel_id : 0, true};
   if (id != kernel_id) ids_have_changed = true;
   if (kernel_id == own_pid() && (id != kernel_id || id == first_pid)) {

@@ -7,6 +7,7 @@
 
 #include <atomic>
 
+#include "ckpt/state/process/thread.h"
 #include "ckpt/sys/syscall.h"
 
 namespace cr {
@@ -50,8 +51,11 @@ int current_pid(int pid);
 // lock.
 void avoid_cached_ids();
 
-// Finds where glibc keeps the cached id, from the thread's clear_child_tid address.
+// Looks for the cached id in glibc's private struct pthread. Call it when the program starts.
 void learn_id_location();
+// Refuses a glibc whose layout is unknown. Fills in `tid_address` if the kernel has not given it.
+Status check_thread_layout(ThreadRegistrations& registrations);
+
 void forget_resumed_threads();
 void add_resumed_thread(int64_t cpu_time_offset);
 void reset_ids_after_fork();

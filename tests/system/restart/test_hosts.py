@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pytest
-from harness import AS_USER, EVICTED, NOBODY, PROGRAMS, lacking, require
+from harness import AS_USER, EVICTED, NOBODY, PROGRAMS, REFUSED, lacking, require
 
 DAY = 86400
 PROJECT_GROUP = 4300
@@ -164,6 +164,33 @@ def test_cpu_level_holds_numpy_and_openblas(box, level, core):
     features = process.stdout_text
     assert "AVX512" not in features and "X86_V4" not in features
     assert ("AVX2" in features or "X86_V3" in features) == (level == "x86-64-v3")
+
+
+def test_too_small_a_save_area_for_lazy_binding_is_enlarged(box):
+    box.write(
+        "lazy.c",
+        """#include <stdio.h>
+        #include <stdlib.h>
+        int main(void) {
+          volatile char frame[4096];
+          for (int i = 0; i < 4096; i++) frame[i] = 1;
+          __asm__ volatile("vpcmpeqb %%ymm1, %%ymm1, %%ymm1" ::: "xmm1");
+          int sum = atoi(getenv("FIRST"));
+          for (int i = 0; i < 4096; i++) sum += frame[i];
+          printf("%d", sum);
+        }""",
+    )
+    require_level("x86-64-v3")
+    box.run(require("cc"), "-Wl,-z,lazy", "lazy.c", "-o", "lazy")
+    env = {"CKPT_FORCE": "small-xsave-area", "FIRST": "4"}
+    job = box.run("ckpt", "run", "--cpu", "x86-64-v3", "./lazy", env=env)
+    assert job.stdout_text == "4100"
+
+
+def test_a_glibc_with_another_layout_is_refused_by_name(box):
+    job = box.start_scenario("threads", "churn", env={"CKPT_FORCE": "other-pthread-layout"})
+    assert "keeps its thread ids" in box.run("ckpt", "save", job.pid, status=REFUSED).stderr_text
+    box.finish_scenario(job)
 
 
 def test_linked_program_holds_itself_to_its_cpu_level(box):

@@ -41,6 +41,8 @@ def test_state_comes_back(box, job, scenario):
         ("", "mappings", "sparse_static_array"),
         ("no-pagemap-scan", "mappings", "sparse_static_array"),
         ("no-pagemap-scan", "mappings", "guard_pages"),
+        ("no-guard-report", "mappings", "guard_pages"),
+        ("no-guard-report,no-pagemap-scan", "mappings", "guard_pages"),
         ("other-numa-nodes", "mappings", "numa_policy_of_mapping"),
         ("other-numa-nodes", "settings", "numa_policy_of_thread"),
         ("no-filter-count", "settings", "seccomp_filters_of_threads"),

@@ -19,8 +19,7 @@ constexpr uint32_t kRseqSignature = 0x53053053;
 constexpr uint32_t kRseqAlignment = 32;
 constexpr int kRseqUnregister = 1;
 
-// The fallback for kernels without PR_GET_TID_ADDRESS. On x86-64, glibc's NPTL has always kept the
-// thread id at this offset from the thread pointer.
+// On x86-64, glibc's NPTL has always kept the thread id at this offset from the thread pointer.
 constexpr uint64_t kTidOffsetInDescriptor = 0x2d0;
 
 void find_rseq(ThreadRegistrations& registrations) {
@@ -54,14 +53,13 @@ bool has_rseq_area() {
   return result == -EINVAL;
 }
 
+uint64_t cached_id_offset() { return forced("other-pthread-layout") ? 0 : kTidOffsetInDescriptor; }
+
 ThreadRegistrations capture_thread_registrations() {
   ThreadRegistrations registrations;
   sys(SYS_arch_prctl, ARCH_GET_FS, &registrations.thread_pointer);
   sys(SYS_arch_prctl, ARCH_GET_GS, &registrations.second_pointer);
-  if (forced("no-tid-address") ||
-      sys(SYS_prctl, PR_GET_TID_ADDRESS, &registrations.tid_address) < 0) {
-    registrations.tid_address = registrations.thread_pointer + kTidOffsetInDescriptor;
-  }
+  if (!forced("no-tid-address")) sys(SYS_prctl, PR_GET_TID_ADDRESS, &registrations.tid_address);
   sys(SYS_get_robust_list, 0, &registrations.robust_list, &registrations.robust_list_size);
   find_rseq(registrations);
   return registrations;
