@@ -1,6 +1,7 @@
 // ckpt run: starts a program, or resumes it if its image exists. Chooses the image's default name,
 // and removes the image once the job has finished with status 0. Inside a job that has a
 // supervisor, it only executes the program.
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +11,8 @@
 #include "ckpt/job/scheduler.h"
 #include "ckpt/state/files/common/epoch_start.h"
 #include "ckpt/state/paths/path_utils.h"
+#include "cli/launch/container.h"
+#include "cli/launch/container_line.h"
 #include "cli/launch/enclosing_job.h"
 #include "cli/launch/hash.h"
 #include "cli/launch/identity.h"
@@ -143,6 +146,14 @@ Error join_enclosing_job(const Vector<String>& command, const Arguments& argumen
   return execute(program, command);
 }
 
+Result<int> run_container_job(const JobContext& context, const Launch& launch) {
+  CR_ASSIGN(const JobEnd end, run_in_container(context, launch));
+  if (!end.evicted && end.wait_status == W_EXITCODE(kExitWrongHost, 0) &&
+      image_exists(context.image).value_or(false))
+    requeue_for_another_node(context, StepLog(context));
+  exit_like_job(end, context);
+}
+
 Result<int> run(const Arguments& arguments) {
   Vector<String> command;
   for (const std::string& word : arguments.values.at("PROGRAM")) command.emplace_back(word);
@@ -154,6 +165,7 @@ Result<int> run(const Arguments& arguments) {
   CR_ASSIGN(JobContext context, new_context(launch.invocation, command, image));
   record_identity(context);
   CR_TRY(check_image_is_no_stream(context));
+  if (is_container_launcher(command[0])) return run_container_job(context, launch);
   CR_ASSIGN(ImageLock lock, ImageLock::take(context.image));
   lock.lend_to(context);
   CR_ASSIGN(const bool has_image, image_exists(context.image));
@@ -176,6 +188,12 @@ Result<int> run(const Arguments& arguments) {
   }
   CR_ASSIGN(const JobEnd end, ended);
   if (end.wait_status == 0 && !end.evicted) finish(context, steps);
+  if (end.evicted && arguments.has(kEvictionFileOption)) {
+    const Result<Fd> file =
+        open_file(String(arguments.last(kEvictionFileOption)), O_WRONLY | O_CREAT | O_EXCL, 0600);
+    if (!file.ok())
+      log_warning("the job is saved, but will not be requeued: ", file.error().message);
+  }
   lock.release();
   exit_like_job(end, context);
 }
@@ -183,16 +201,18 @@ Result<int> run(const Arguments& arguments) {
 }  // namespace
 
 Subcommand run_command() {
-  return {
-      .name = "run",
-      .summary = "Run a program, or resume it if its image exists",
-      .examples =
-          "  ckpt run -- ./sim input.dat              the same line starts and resumes\n"
-          "  ckpt run --every 10m --stdout log -- python3 train.py\n"
-          "  exec ckpt run --requeue -- ./sim         in a Slurm script\n"
-          "  CKPT_EVICT_ON=TERM,INT ckpt run ./sim    every option is also a variable\n",
-      .parameters = job_parameters({Parameter::Form::kRest, "PROGRAM", "The job's command line"}),
-      .run = run};
+  std::vector<Parameter> parameters =
+      job_parameters({Parameter::Form::kRest, "PROGRAM", "The job's command line"});
+  parameters.insert(parameters.begin(), {Parameter::Form::kValue, kEvictionFileOption, ""});
+  return {.name = "run",
+          .summary = "Run a program, or resume it if its image exists",
+          .examples =
+              "  ckpt run -- ./sim input.dat              the same line starts and resumes\n"
+              "  ckpt run --every 10m --stdout log -- python3 train.py\n"
+              "  exec ckpt run --requeue -- ./sim         in a Slurm script\n"
+              "  CKPT_EVICT_ON=TERM,INT ckpt run ./sim    every option is also a variable\n",
+          .parameters = std::move(parameters),
+          .run = run};
 }
 
 }  // namespace cr

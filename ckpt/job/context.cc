@@ -75,6 +75,11 @@ bool is_directory(const String& path) {
   return status.ok() && S_ISDIR(status->st_mode);
 }
 
+Text enclosing_container(Environment environment) {
+  return find_variable(environment, "APPTAINER_CONTAINER")
+      .value_or(find_variable(environment, "SINGULARITY_CONTAINER").value_or(""));
+}
+
 Status redirect(int stream, const String& path) {
   CR_ASSIGN(Fd file, open_file(path, O_WRONLY | O_CREAT | O_TRUNC, 0666));
   const long placed = file.get() == stream ? sys(SYS_fcntl, file.release(), F_SETFD, 0)
@@ -95,6 +100,7 @@ Result<JobContext> new_context(const Invocation& invocation, Vector<String> comm
   origin.relative_command = relative_command(command, context.directory, invocation.environment);
   origin.command = std::move(command);
   origin.started_at = read_clock(CLOCK_REALTIME);
+  origin.container = enclosing_container(invocation.environment);
   origin.id = random_nonce();
   origin.cpu = context.settings.cpu;
   origin.leads_group = sys(SYS_getpgid, 0) == own_pid();
@@ -104,6 +110,12 @@ Result<JobContext> new_context(const Invocation& invocation, Vector<String> comm
 Result<JobContext> resumed_context(const Invocation& invocation, const JobContext& saved,
                                    Text image_path) {
   CR_ASSIGN(JobContext context, context_for_run(invocation, saved.options, image_path));
+  if (!saved.origin.container.empty() && enclosing_container(invocation.environment).empty() &&
+      !context.settings.allow.files) {
+    return failure("the job ran in the container ", quote(saved.origin.container),
+                   ", and would find other files outside it; repeat the line that started it, or "
+                   "go on regardless with --allow files");
+  }
   context.origin = saved.origin;
   context.claim = invocation.claim;
   context.terminal_changes = saved.terminal_changes;

@@ -31,10 +31,12 @@ struct Origin {
   int64_t started_at = 0;            // CLOCK_REALTIME.
   CpuLevel cpu = CpuLevel::kNative;  // The --cpu level, which no restart can change.
   Vector<Input> inputs;              // The program is first.
-  Vector<String> relative_command;   // See command_line.h.
   bool leads_group = false;          // Without ckpt, the program would have led its process group.
+  // The command line, with the paths under the job's directory made relative to it.
+  Vector<String> relative_command;
   // A random number that tells this job's journal and files from those of other jobs.
   uint64_t id = 0;
+  String container;  // The image of the Apptainer or Singularity container, if the job is in one.
 
   template <class V>
   void fields(V& v) {
@@ -45,6 +47,7 @@ struct Origin {
     v(5, "relative_command", relative_command);
     v(20, "leads_group", leads_group);
     v(30, "id", id);
+    v(31, "container", container);
   }
 };
 

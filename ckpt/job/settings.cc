@@ -9,14 +9,6 @@
 namespace cr {
 namespace {
 
-String variable_for(Text option_name) {
-  String variable = "CKPT_";
-  for (char letter : option_name) {
-    variable += letter == '-' ? '_' : static_cast<char>(letter - 'a' + 'A');
-  }
-  return variable;
-}
-
 // A colon or a comma ends a glob, except within brackets or braces or after a backslash.
 Text take_glob(Text& rest) {
   size_t length = 0;
@@ -58,6 +50,14 @@ std::optional<Text> find_variable(Environment environment, Text name) {
     }
   }
   return std::nullopt;
+}
+
+String variable_for(Text option_name) {
+  String variable = "CKPT_";
+  for (char letter : option_name) {
+    variable += letter == '-' ? '_' : static_cast<char>(letter - 'a' + 'A');
+  }
+  return variable;
 }
 
 Vector<Option> options_from_environment(Environment environment) {

@@ -127,6 +127,8 @@ struct OptionSpec {
 std::span<const OptionSpec> option_specs();
 const OptionSpec* find_option(Text name);
 
+// Such as CKPT_EVICT_ON for evict-on.
+String variable_for(Text option_name);
 // The options that are given by CKPT_ variables.
 Vector<Option> options_from_environment(Environment environment);
 

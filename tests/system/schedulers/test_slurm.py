@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import public_directory
+from containers import make_root
 from harness import SOURCE, Sandbox, require
 from launching import LINES, assert_each_line_once, count_lines, install_example
 from netns import NetworkNamespace
@@ -69,12 +70,17 @@ class Preemption:
     def submit_victim(self, pool, box, partition, **options):
         job = Job(pool, box, f"--partition={partition}", "--cpus-per-task=40", **options)
         if self.all_running.wait() == 0:
-            pool.submit(box, "--partition=high", "--cpus-per-task=231", "--wrap=true")
+            pool.submit(box, "--partition=high", "--cpus-per-task=271", "--wrap=true")
         return job
 
 
 WITHOUT_WATCHER = ("run --requeue", "run --requeue --no-early-eviction")
-PREEMPTION = Preemption(victims=6)
+SLOW_SAVE = """#include <ckpt.h>
+#include <unistd.h>
+static void take_seconds(void* unused) { sleep(3); }
+__attribute__((constructor)) static void add_hook(void) { ckpt_add_hooks(take_seconds, 0, 0); }
+"""
+PREEMPTION = Preemption(victims=7)
 
 
 def preempted(pool, box):
@@ -88,6 +94,16 @@ def preempted_by_a_site_that_cancels(pool, box):
 def given_grace_time(pool, box):
     edit = ("exec ckpt", "exec srun ckpt")
     PREEMPTION.submit_victim(pool, box, "grace", edit=edit).finish(restarts=1)
+
+
+def preempted_under_srun_with_a_slow_save(pool, box):
+    box.write("slow.c", SLOW_SAVE + LINES.read_text())
+    box.run("ckpt", "compile", require("cc"), "-o", "slow", "slow.c")
+    edit = (
+        "ckpt run --requeue --stdout sim.out -- ./sim",
+        "srun ckpt run --requeue --stdout sim.out -- ./slow",
+    )
+    PREEMPTION.submit_victim(pool, box, "low", edit=edit).finish(restarts=1)
 
 
 def given_grace_time_without_srun(pool, box):
@@ -222,6 +238,11 @@ def tree(pool, box):
     assert job.messages().count("ckpt: saved") == 3
 
 
+def in_a_container(pool, box):
+    edit = ("-- ./sim", f"-- apptainer exec {make_root(box)} /opt/sim")
+    Job(pool, box, "--time=1", edit=edit).finish(restarts=1)
+
+
 def linked_program(pool, box):
     source = box.write("lines.c", LINES.read_text())
     box.run("ckpt", "compile", require("cc"), "-o", "linked", source)
@@ -254,6 +275,7 @@ def mpi(pool, box):
 CASES = [
     preempted,
     preempted_by_a_site_that_cancels,
+    preempted_under_srun_with_a_slow_save,
     given_grace_time,
     given_grace_time_without_srun,
     given_grace_time_by_a_site_that_cancels,
@@ -270,6 +292,7 @@ CASES = [
     array,
     several_steps,
     tree,
+    in_a_container,
     linked_program,
     mpi,
 ]

@@ -1,0 +1,160 @@
+#include "cli/launch/container_line.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "ckpt/sys/file.h"
+
+namespace cr {
+namespace {
+
+constexpr Text kLettersWithValue = "BHoSW";
+constexpr Text kOptionsWithValue =
+    "add-caps app apply-cgroups authfile bind blkio-weight blkio-weight-device cdi-dirs cpu-shares "
+    "cpus cpuset-cpus cpuset-mems cwd device dns docker-host drop-caps env env-file fusemount home "
+    "hostname memory memory-reservation memory-swap mount netns-path network network-args no-mount "
+    "overlay pem-path pids-limit pwd scratch security tmpdir workdir";
+
+struct RefusedOption {
+  Text name;
+  char letter;
+  Text reason;
+  Text substitute = {};
+};
+
+constexpr Text kLosesFiles = "the files that the job writes in the container would not be saved";
+constexpr RefusedOption kRefusedOptions[] = {
+    {"writable-tmpfs", 0, kLosesFiles},
+    {"compat", 0, kLosesFiles, "--containall"},
+    {"writable", 'w', "ckpt cannot be mounted into a writable container"},
+    {"fakeroot", 'f', "the job's owner would change"},
+    {"net", 'n', "ckpt cannot reach a job in another network namespace"},
+    {"sharens", 0, "the container would be shared with other jobs"},
+};
+
+bool takes_value(Text name) {
+  return cat(' ', kOptionsWithValue, ' ').find(cat(' ', name, ' ')) != Text::npos;
+}
+
+// The line as a shell would need it.
+String shell_line(const Vector<String>& words) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           Text("%+,-./:=@_").find(static_cast<char>(letter)) != Text::npos;
+  };
+  String line;
+  for (const String& word : words) {
+    const bool needs_quotes = word.empty() || !std::ranges::all_of(word, is_plain);
+    line += needs_quotes ? " '" : " ";
+    for (const char& letter : word) {
+      const Text text(&letter, 1);
+      const bool is_control = std::iscntrl(static_cast<unsigned char>(letter)) != 0;
+      line += letter == '\'' ? String(R"('\'')") : is_control ? printable(text) : String(text);
+    }
+    if (needs_quotes) line += '\'';
+  }
+  return line;
+}
+
+// Reads the options that follow `exec` or `run`. A cluster such as -eB becomes -e and -B.
+class OptionReader {
+ public:
+  explicit OptionReader(std::span<const String>& words) : words_(words) {}
+
+  Vector<String> read() {
+    while (!words_.empty() && words_[0].starts_with('-')) {
+      const Text word = take();
+      if (word == "--") break;
+      word.starts_with("--") ? read_long(word) : read_letters(word.substr(1));
+    }
+    return std::move(kept_);
+  }
+
+  // An option that read() has left out of its result, or null.
+  const RefusedOption* refused() const { return refused_; }
+
+ private:
+  Text take() {
+    if (words_.empty()) return {};
+    return std::exchange(words_, words_.subspan(1))[0];
+  }
+
+  bool refuse(const RefusedOption* option) {
+    if (option == std::end(kRefusedOptions)) return false;
+    refused_ = option;
+    if (!option->substitute.empty()) kept_.emplace_back(option->substitute);
+    return true;
+  }
+
+  void read_long(Text word) {
+    Text value = word.substr(2);
+    const Text name = take_until(value, '=');
+    if (value != "false" && refuse(std::ranges::find(kRefusedOptions, name, &RefusedOption::name)))
+      return;
+    kept_.emplace_back(word);
+    if (takes_value(word.substr(2))) kept_.emplace_back(take());
+  }
+
+  void read_letters(Text letters) {
+    for (size_t i = 0; i < letters.size(); i++) {
+      if (refuse(std::ranges::find(kRefusedOptions, letters[i], &RefusedOption::letter))) continue;
+      kept_.push_back(cat('-', letters[i]));
+      if (kLettersWithValue.find(letters[i]) == Text::npos) continue;
+      Text value = i + 1 < letters.size() ? letters.substr(i + 1) : take();
+      if (value.starts_with('=')) value.remove_prefix(1);
+      kept_.emplace_back(value);
+      return;
+    }
+  }
+
+  std::span<const String>& words_;
+  Vector<String> kept_;
+  const RefusedOption* refused_ = nullptr;
+};
+
+String run_script(const Vector<String>& options) {
+  Text app;
+  for (size_t i = 0; i < options.size(); i++) {
+    if (options[i] == "--app" && i + 1 < options.size()) app = options[i + 1];
+    if (options[i].starts_with("--app=")) app = Text(options[i]).substr(Text("--app=").size());
+  }
+  return app.empty() ? "/.singularity.d/runscript" : cat("/scif/apps/", app, "/scif/runscript");
+}
+
+}  // namespace
+
+bool is_container_launcher(Text program) {
+  return base_name(program) == "apptainer" || base_name(program) == "singularity";
+}
+
+Result<ContainerLine> parse_container_line(const Vector<String>& command) {
+  size_t action = 1;
+  while (action < command.size() && command[action].starts_with('-'))
+    action += command[action] == "-c" || command[action] == "--config" ? 2 : 1;
+  const String usage = cat("write: ckpt run --", shell_line({command[0]}), " exec IMAGE PROGRAM");
+  if (action >= command.size() || (command[action] != "exec" && command[action] != "run"))
+    return failure("only a container's 'exec' and 'run' can be checkpointed; ", usage);
+
+  const std::span all(command);
+  std::span<const String> rest = all.subspan(action + 1);
+  OptionReader reader(rest);
+  ContainerLine line{.launcher = {all.begin(), all.subspan(action + 1).begin()},
+                     .options = reader.read()};
+  const bool runs_script = command[action] == "run";
+  if (rest.size() < (runs_script ? 1U : 2U))
+    return failure("the container's image or program is missing; ", usage);
+  if (rest[0].starts_with("instance://"))
+    return failure("a running instance is no part of the job, and cannot be saved; ", usage);
+  if (const RefusedOption* refused = reader.refused()) {
+    return failure("with --", refused->name, ", ", refused->reason, "; write: ckpt run --",
+                   shell_line(line.launcher), shell_line(line.options),
+                   shell_line({rest.begin(), rest.end()}));
+  }
+  line.image = rest[0];
+  line.launcher.back() = "exec";
+  if (runs_script) line.program.push_back(run_script(line.options));
+  line.program.insert(line.program.end(), rest.begin() + 1, rest.end());
+  return line;
+}
+
+}  // namespace cr
