@@ -1,7 +1,6 @@
 // ckpt run: starts a program, or resumes it if its image exists. Chooses the image's default name,
 // and removes the image once the job has finished with status 0. Inside a job that has a
 // supervisor, it only executes the program.
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -111,12 +110,14 @@ Result<JobEnd> start(JobContext& context, const Launch& launch, bool fresh) {
   CR_ASSIGN(const String program, checked_program(context.origin.command[0]));
   CR_TRY(prepare_for_mpi(program, context.origin.command));
   CR_ASSIGN(context.runtime_library, preloadable_runtime());
+  context.origin.inputs = record_inputs(program, context);
+  // Reading large inputs may have taken longer than the claim lasts.
+  CR_TRY(check_claim(context));
   if (fresh) {
     // Remove the old image now. Otherwise a requeue before the first save would resume it.
     CR_TRY(discard_image(context.image));
     CR_TRY(StepLog(context).add(StepLog::kStartedFresh));
   }
-  context.origin.inputs = record_inputs(program, context);
   log_debug("starting ", quote(program), " with the image ", quote(context.image));
   // A journal is useless without its image, whether the image was deleted or never written.
   journal::remove_journal(context.image);
@@ -146,14 +147,6 @@ Error join_enclosing_job(const Vector<String>& command, const Arguments& argumen
   return execute(program, command);
 }
 
-Result<int> run_container_job(const JobContext& context, const Launch& launch) {
-  CR_ASSIGN(const JobEnd end, run_in_container(context, launch));
-  if (!end.evicted && end.wait_status == W_EXITCODE(kExitWrongHost, 0) &&
-      image_exists(context.image).value_or(false))
-    requeue_for_another_node(context, StepLog(context));
-  exit_like_job(end, context);
-}
-
 Result<int> run(const Arguments& arguments) {
   Vector<String> command;
   for (const std::string& word : arguments.values.at("PROGRAM")) command.emplace_back(word);
@@ -165,7 +158,13 @@ Result<int> run(const Arguments& arguments) {
   CR_ASSIGN(JobContext context, new_context(launch.invocation, command, image));
   record_identity(context);
   CR_TRY(check_image_is_no_stream(context));
-  if (is_container_launcher(command[0])) return run_container_job(context, launch);
+  if (starts_container(command)) return run_in_container(context, launch);
+  if (arguments.has(kContainerOption))
+    context.options.push_back(
+        {String(kContainerIdentity), String(arguments.last(kContainerOption))});
+  const auto report = [&](Text outcome) {
+    if (arguments.has(kReportOption)) report_to_outside(arguments.last(kReportOption), outcome);
+  };
   CR_ASSIGN(ImageLock lock, ImageLock::take(context.image));
   lock.lend_to(context);
   CR_ASSIGN(const bool has_image, image_exists(context.image));
@@ -183,17 +182,13 @@ Result<int> run(const Arguments& arguments) {
       resumes ? resume(context, launch.invocation, lock) : start(context, launch, fresh);
   if (!ended.ok() && resumes && ended.error().exit_status == kExitWrongHost) {
     log_error(ended.error());
+    report(kReportWrongHost);
     requeue_for_another_node(context, steps);
     return kExitWrongHost;
   }
   CR_ASSIGN(const JobEnd end, ended);
   if (end.wait_status == 0 && !end.evicted) finish(context, steps);
-  if (end.evicted && arguments.has(kEvictionFileOption)) {
-    const Result<Fd> file =
-        open_file(String(arguments.last(kEvictionFileOption)), O_WRONLY | O_CREAT | O_EXCL, 0600);
-    if (!file.ok())
-      log_warning("the job is saved, but will not be requeued: ", file.error().message);
-  }
+  if (end.evicted) report(kReportEvicted);
   lock.release();
   exit_like_job(end, context);
 }
@@ -203,7 +198,8 @@ Result<int> run(const Arguments& arguments) {
 Subcommand run_command() {
   std::vector<Parameter> parameters =
       job_parameters({Parameter::Form::kRest, "PROGRAM", "The job's command line"});
-  parameters.insert(parameters.begin(), {Parameter::Form::kValue, kEvictionFileOption, ""});
+  for (const char* hidden : {kReportOption, kContainerOption})
+    parameters.insert(parameters.begin(), {Parameter::Form::kValue, hidden, ""});
   return {.name = "run",
           .summary = "Run a program, or resume it if its image exists",
           .examples =

@@ -9,7 +9,8 @@ find_library(CKPT_LZMA NAMES liblzma.a lzma REQUIRED)
 
 add_library(ckpt_inspection INTERFACE)
 target_link_libraries(ckpt_inspection INTERFACE nlohmann_json::nlohmann_json
-                      ${CKPT_UNWIND} ${CKPT_ELF} ${CKPT_ZLIB} ${CKPT_LZMA} ${CKPT_ZSTD_ARCHIVE})
+                      ${CKPT_UNWIND} ${CKPT_ELF} ${CKPT_ZLIB} ${CKPT_LZMA} ${CKPT_ZSTD_ARCHIVE}
+                      pthread)
 if(CKPT_UNWIND MATCHES "\\.a$")
   # The archive is not position-independent. Its one reference to libunwind.a, which would replace
   # the compiler's exception handling, serves only to resume a local frame.

@@ -24,6 +24,10 @@ install(FILES ${ckpt_packaging}/ckptConfig.cmake ${ckpt_generated}/ckptConfigVer
 configure_file(${ckpt_packaging}/ckpt.pc.in ${ckpt_generated}/ckpt.pc @ONLY)
 install(FILES ${ckpt_generated}/ckpt.pc DESTINATION lib/pkgconfig)
 
+configure_file(${ckpt_packaging}/modulefile.in ${ckpt_generated}/modulefile @ONLY)
+install(FILES ${ckpt_generated}/modulefile DESTINATION share/modulefiles/ckpt
+        RENAME ${PROJECT_VERSION})
+
 foreach(section 1 3)
   configure_file(${ckpt_packaging}/man/ckpt.${section}.in ${ckpt_generated}/ckpt.${section} @ONLY)
   install(FILES ${ckpt_generated}/ckpt.${section} DESTINATION share/man/man${section})

@@ -1,7 +1,6 @@
-# `cpack` makes a .deb and a tarball that can be unpacked anywhere.
+# `cpack` makes a .deb. scripts/package makes the tarball.
 
-set(CPACK_GENERATOR DEB TGZ)
-set(CPACK_PACKAGE_FILE_NAME ckpt-${PROJECT_VERSION}-linux-x86_64)
+set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_VENDOR "The ckpt project")
 set(CPACK_PACKAGE_CONTACT "The ckpt project" CACHE STRING "The Maintainer field of the .deb")
 set(CPACK_PACKAGE_DESCRIPTION

@@ -7,6 +7,8 @@ ckpt_sources(ckpt_unit_sources tests/unit)
 add_executable(ckpt_unit_tests ${ckpt_unit_sources})
 target_compile_options(ckpt_unit_tests PRIVATE -O0)
 target_link_libraries(ckpt_unit_tests PRIVATE ckpt_hosted GTest::gtest_main ${CKPT_RAPIDCHECK})
+# conda-forge's GoogleTest needs a newer libstdc++ than its compilers link with, and finds it when it runs.
+target_link_options(ckpt_unit_tests PRIVATE LINKER:--allow-shlib-undefined)
 
 # Each source in tests/jobs is one program. Those in tests/jobs/linked use the API.
 file(GLOB ckpt_job_sources CONFIGURE_DEPENDS

@@ -319,7 +319,8 @@ void UnprotectedProcesses::warn_once(const Entry& entry) {
   warned_names_.push_back(entry.name);
   send_warning(supervisor_,
                cat("the job cannot be saved while ", quote(entry.name), " (process ", entry.pid,
-                   ") runs: it is a static, 32-bit or set-uid program, or has lost LD_PRELOAD. An "
+                   ") runs: it is a static, 32-bit or set-uid program, starts a container, or has "
+                   "lost LD_PRELOAD. An "
                    "eviction meanwhile loses the work since the last checkpoint. Use a dynamically "
                    "linked program, or start ckpt inside the container"));
 }

@@ -18,7 +18,7 @@ struct Claim {
   // The supervisor. An older ckpt writes only the first two fields.
   uint64_t pid = 0;
   String host;
-  String boot_id;
+  String boot_id;            // With the pid namespace, if that is not the first.
   uint64_t start_ticks = 0;  // See ProcessStat. It tells the process from a later one with its pid.
 
   uint64_t nonce = 0;     // Names the run. 0 if the claim is not renewed.

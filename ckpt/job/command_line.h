@@ -6,11 +6,13 @@
 
 namespace cr {
 
-// The names of two parts of a job's identity that are not on its command line: its array task or
-// rank, and the file on its standard input. The image format stores them under these names in
-// JobContext::options. They are not options that a user can give, and every restart keeps them.
+// The names of the parts of a job's identity that are not on its command line: its array task or
+// rank, the file on its standard input, and its container. The image format stores them under these
+// names in JobContext::options. They are not options that a user can give, and every restart keeps
+// them.
 inline constexpr Text kTaskIdentity = "task";
 inline constexpr Text kStdinIdentity = "stdin";
+inline constexpr Text kContainerIdentity = "container";
 
 // Returns `path` relative to `directory` if it lies under that directory, and unchanged otherwise.
 String path_within(Text path, const String& directory, Environment environment);

@@ -128,7 +128,8 @@ Result<JobContext> resumed_context(const Invocation& invocation, const JobContex
   make_paths_relative(context, context.directory, invocation.environment);
   make_paths_relative(context, saved.directory, invocation.environment);
   for (const Option& option : saved.options) {
-    if (option.name == kTaskIdentity || option.name == kStdinIdentity)
+    if (option.name == kTaskIdentity || option.name == kStdinIdentity ||
+        option.name == kContainerIdentity)
       context.options.push_back(option);
   }
   return context;

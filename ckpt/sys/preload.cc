@@ -48,4 +48,8 @@ ProgramPrivileges read_privileges(const char* path) {
   return {status.st_mode, sys(SYS_getxattr, path, kCapabilityAttribute, nullptr, 0) > 0};
 }
 
+bool is_container_launcher(Text program) {
+  return base_name(program) == "apptainer" || base_name(program) == "singularity";
+}
+
 }  // namespace cr

@@ -33,4 +33,7 @@ struct ProgramPrivileges {
 ProgramPrivileges read_privileges(int fd);
 ProgramPrivileges read_privileges(const char* path);
 
+// Whether the path names Apptainer or Singularity.
+bool is_container_launcher(Text program);
+
 }  // namespace cr

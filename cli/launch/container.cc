@@ -16,7 +16,9 @@
 #include "ckpt/protocol/request.h"
 #include "ckpt/sys/channel.h"
 #include "cli/launch/container_line.h"
+#include "cli/launch/hash.h"
 #include "cli/launch/installation.h"
+#include "cli/launch/other_node.h"
 #include "cli/launch/program.h"
 #include "cli/launch/slurm_watcher.h"
 #include "supervisor/keeper_channel.h"
@@ -29,21 +31,30 @@ constexpr Text kInnerCommand = "/.ckpt/bin/ckpt";
 constexpr Text kInnerLibraries = "/.ckpt/lib";
 constexpr int64_t kStartPollInterval = 10 * kMillisecond;
 
+String csv_field(Text name, Text value) {
+  String field = cat('"', name, '=');
+  for (const char letter : value) field.append(letter == '"' ? 2 : 1, letter);
+  return field + '"';
+}
+
+// An image file that was copied keeps its size, and one that was built again hardly does.
+String container_id(const ContainerLine& line, const JobContext& context) {
+  const FileStatus image = status_of(line.image).value_or({});
+  return cat(Hex{hash_of(context.origin.relative_command)}, '-',
+             S_ISREG(image.st_mode) ? image.st_size : 0);
+}
+
 // Everything up to the arguments of the ckpt command in the container.
 Result<Vector<String>> container_prefix(const ContainerLine& line, const JobContext& context) {
   Vector<String> words = line.launcher;
-  const auto bind = [&](const String& source, Text target) -> Status {
-    if (source.find_first_of(",:") != String::npos) {
-      return failure("a container cannot be given ", quote(source),
-                     "; use a path without commas and colons");
-    }
-    words.insert(words.end(), {"--bind", cat(source, ':', target)});
-    return {};
+  const auto bind = [&](Text source, Text target, Text flags = {}) {
+    words.insert(words.end(), {"--mount", cat("type=bind,", csv_field("source", source), ',',
+                                              csv_field("destination", target), flags)});
   };
   CR_ASSIGN(const String command, read_link("/proc/self/exe"));
   CR_ASSIGN(const String runtime, installed_file("lib/libckpt.so"));
-  CR_TRY(bind(command, cat(kInnerCommand, ":ro")));
-  CR_TRY(bind(String(directory_name(runtime)), cat(kInnerLibraries, ":ro")));
+  bind(command, kInnerCommand, ",ro");
+  bind(directory_name(runtime), kInnerLibraries, ",ro");
   // Otherwise these files could land in a directory that vanishes with the container.
   std::set<String> directories;
   for (const String& path :
@@ -54,7 +65,7 @@ Result<Vector<String>> container_prefix(const ContainerLine& line, const JobCont
   }
   for (const String& directory : directories) {
     CR_TRY(status_of(directory));
-    if (directory != "/" && directory != "/dev") CR_TRY(bind(directory, directory));
+    if (directory != "/" && directory != "/dev") bind(directory, directory);
   }
   // --cleanenv would hide which job of the scheduler this is.
   for (const String& entry : slurm_environment(environ)) {
@@ -114,12 +125,26 @@ int find_supervisor(int container) {
   return 0;
 }
 
+// Unless it is set-uid, Apptainer reads an image file through a FUSE server among its children.
+void warn_of_fuse_server(int container) {
+  if (scheduler_job(environ).empty()) return;
+  for (const int pid : list_descendants(container)) {
+    if (!read_stat(pid).value_or({}).name.starts_with("squashfuse")) continue;
+    return log_warning(
+        "the container's files come from squashfuse, which the scheduler's TERM also ends, so the "
+        "save at a preemption may fail; add --unsquash after 'exec', or rely on --every");
+  }
+}
+
 // Passes signals on until the container ends, and returns its wait status. Triggers and requests
 // stay pending until there is a supervisor, because they would kill Apptainer.
 Result<int> relay_signals(int container, SignalSet relayed, SignalSet held, int& supervisor) {
   for (int status = 0;;) {
     if (waitpid(container, &status, WNOHANG) == container) return status;
-    if (supervisor == 0) supervisor = find_supervisor(container);
+    if (supervisor == 0) {
+      supervisor = find_supervisor(container);
+      if (supervisor != 0) warn_of_fuse_server(container);
+    }
     // A wait in sigwait() would show the control signal as unblocked, and `ckpt save` would then
     // not dare to send it.
     const SignalSet awaited = supervisor != 0 ? relayed : relayed & ~held;
@@ -140,15 +165,15 @@ Result<int> relay_signals(int container, SignalSet relayed, SignalSet held, int&
 
 }  // namespace
 
-Result<JobEnd> run_in_container(const JobContext& context, const Launch& launch) {
+Error run_in_container(const JobContext& context, const Launch& launch) {
   CR_ASSIGN(const ContainerLine line, parse_container_line(context.origin.command));
   CR_ASSIGN(const String program, find_program(line.launcher[0]));
   CR_ASSIGN(Vector<String> prefix, container_prefix(line, context));
   CR_ASSIGN(const Vector<String> options, supervisor_options(context, launch));
-  const String eviction_file =
-      cat(directory_name(context.image), "/.ckpt-evicted-", Hex{random_nonce()});
+  const String reports = cat(directory_name(context.image), "/.ckpt-", Hex{random_nonce()}, '-');
   Vector<String> command = prefix;
-  command.insert(command.end(), {"run", cat("--", kEvictionFileOption, '=', eviction_file)});
+  command.insert(command.end(), {"run", cat("--", kReportOption, '=', reports),
+                                 cat("--", kContainerOption, '=', container_id(line, context))});
   command.insert(command.end(), options.begin(), options.end());
   command.emplace_back("--");
   command.insert(command.end(), line.program.begin(), line.program.end());
@@ -164,17 +189,25 @@ Result<JobEnd> run_in_container(const JobContext& context, const Launch& launch)
   CR_ASSIGN(const int container, start_container(program, command, launch, false));
   int supervisor = 0;
   CR_ASSIGN(const int status, relay_signals(container, relayed, held, supervisor));
-  const JobEnd end{.wait_status = status, .evicted = unlink(eviction_file.c_str()) == 0};
-  if (end.evicted || supervisor != 0 || status == 0 || WIFSIGNALED(status)) return end;
+  const auto take_report = [&](Text outcome) { return unlink(cat(reports, outcome).c_str()) == 0; };
+  const JobEnd end{.wait_status = status, .evicted = take_report(kReportEvicted)};
+  if (take_report(kReportWrongHost)) requeue_for_another_node(context, StepLog(context));
+  if (end.evicted || supervisor != 0 || status == 0 || WIFSIGNALED(status))
+    exit_like_job(end, context);
 
   // Either the job has failed at once, or ckpt has not started. Asking for its version tells which.
   prefix.emplace_back("--version");
   CR_ASSIGN(const int trial, start_container(program, prefix, launch, true));
   CR_ASSIGN(const int trial_status, relay_signals(trial, relayed, held, supervisor));
-  if (trial_status == 0 || WIFSIGNALED(trial_status)) return end;
+  if (trial_status == 0 || WIFSIGNALED(trial_status)) exit_like_job(end, context);
   return failure("ckpt could not start in the container ", quote(line.image),
                  ", for the reason above. If that is a missing file or version of glibc, use a "
                  "container with glibc 2.28 or later, and ckpt's tarball, which needs no more");
+}
+
+void report_to_outside(Text prefix, Text outcome) {
+  const Result<Fd> file = open_file(cat(prefix, outcome), O_WRONLY | O_CREAT | O_EXCL, 0600);
+  if (!file.ok()) log_warning("the job will not be requeued: ", file.error().message);
 }
 
 }  // namespace cr

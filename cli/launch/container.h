@@ -10,11 +10,17 @@
 
 namespace cr {
 
-// The hidden option with which the supervisor is told to create a file if the job is evicted. The
-// exit status would not tell an eviction from a program that exits with the same number.
-inline constexpr const char* kEvictionFileOption = "eviction-file";
+// Hidden options of the supervisor in the container. The first begins the names of files by which
+// it reports how the job ended, since a program may itself exit with 85 or 86. The second stands
+// for the container's image and options, which are part of the job's identity.
+inline constexpr const char* kReportOption = "report-prefix";
+inline constexpr const char* kContainerOption = "container-id";
+inline constexpr Text kReportEvicted = "evicted", kReportWrongHost = "wrong-host";
 
-// Returns once the container has ended.
-Result<JobEnd> run_in_container(const JobContext& context, const Launch& launch);
+// Runs the container, and ends this process as the job ended.
+Error run_in_container(const JobContext& context, const Launch& launch);
+
+// For the supervisor in the container.
+void report_to_outside(Text prefix, Text outcome);
 
 }  // namespace cr

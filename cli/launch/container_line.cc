@@ -1,9 +1,14 @@
 #include "cli/launch/container_line.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cctype>
 
+#include "ckpt/job/settings.h"
 #include "ckpt/sys/file.h"
+#include "ckpt/sys/preload.h"
+#include "cli/launch/program.h"
 
 namespace cr {
 namespace {
@@ -29,6 +34,7 @@ constexpr RefusedOption kRefusedOptions[] = {
     {"writable", 'w', "ckpt cannot be mounted into a writable container"},
     {"fakeroot", 'f', "the job's owner would change"},
     {"net", 'n', "ckpt cannot reach a job in another network namespace"},
+    {"netns-path", 0, "ckpt cannot reach a job in another network namespace"},
     {"sharens", 0, "the container would be shared with other jobs"},
 };
 
@@ -89,10 +95,12 @@ class OptionReader {
   void read_long(Text word) {
     Text value = word.substr(2);
     const Text name = take_until(value, '=');
+    const bool has_next = takes_value(word.substr(2));
+    const Text next = has_next ? take() : Text();
     if (value != "false" && refuse(std::ranges::find(kRefusedOptions, name, &RefusedOption::name)))
       return;
     kept_.emplace_back(word);
-    if (takes_value(word.substr(2))) kept_.emplace_back(take());
+    if (has_next) kept_.emplace_back(next);
   }
 
   void read_letters(Text letters) {
@@ -112,6 +120,36 @@ class OptionReader {
   const RefusedOption* refused_ = nullptr;
 };
 
+// This process's own command line, up to where the job's `command` begins.
+String line_before(const Vector<String>& command) {
+  Vector<String> words;
+  const String line = read_file("/proc/self/cmdline").value_or({});
+  for (Text rest = line; !rest.empty();) words.emplace_back(take_until(rest, '\0'));
+  words.resize(words.size() - std::min(words.size(), command.size()));
+  return shell_line(words);
+}
+
+// Each of the launcher's options is also a variable.
+Status check_variables() {
+  for (const RefusedOption& option : kRefusedOptions) {
+    for (const Text launcher : {"APPTAINER", "SINGULARITY"}) {
+      const String variable = variable_for(option.name).replace(0, Text("CKPT").size(), launcher);
+      const Text value = find_variable(environ, variable).value_or("");
+      if (value.empty() || value == "0" || value == "false") continue;
+      return failure("with ", variable, ", ", option.reason, "; unset that variable");
+    }
+  }
+  return {};
+}
+
+bool is_image_file(const String& program) {
+  constexpr Text kFirstLine = "#!/usr/bin/env run-singularity\n";
+  const Result<String> path = find_program(program);
+  const Result<Fd> file = path.ok() ? open_file(*path, O_RDONLY) : path.error();
+  uint8_t start[kFirstLine.size()] = {};
+  return file.ok() && read_at(file->get(), start, 0, *path).ok() && text_of(start) == kFirstLine;
+}
+
 String run_script(const Vector<String>& options) {
   Text app;
   for (size_t i = 0; i < options.size(); i++) {
@@ -123,19 +161,26 @@ String run_script(const Vector<String>& options) {
 
 }  // namespace
 
-bool is_container_launcher(Text program) {
-  return base_name(program) == "apptainer" || base_name(program) == "singularity";
+bool starts_container(const Vector<String>& command) {
+  return is_container_launcher(command[0]) || is_image_file(command[0]);
 }
 
-Result<ContainerLine> parse_container_line(const Vector<String>& command) {
+Result<ContainerLine> parse_container_line(Vector<String> command) {
+  const String ckpt_line = line_before(command);
+  if (!is_container_launcher(command[0])) {
+    command[0] = find_program(command[0]).value_or(command[0]);
+    command.insert(command.begin(),
+                   {find_program("apptainer").ok() ? "apptainer" : "singularity", "run"});
+  }
+  CR_TRY(check_variables());
   size_t action = 1;
   while (action < command.size() && command[action].starts_with('-'))
     action += command[action] == "-c" || command[action] == "--config" ? 2 : 1;
-  const String usage = cat("write: ckpt run --", shell_line({command[0]}), " exec IMAGE PROGRAM");
+  const String usage = cat("write:", ckpt_line, shell_line({command[0]}), " exec IMAGE PROGRAM");
   if (action >= command.size() || (command[action] != "exec" && command[action] != "run"))
     return failure("only a container's 'exec' and 'run' can be checkpointed; ", usage);
 
-  const std::span all(command);
+  const std::span<const String> all(command);
   std::span<const String> rest = all.subspan(action + 1);
   OptionReader reader(rest);
   ContainerLine line{.launcher = {all.begin(), all.subspan(action + 1).begin()},
@@ -146,7 +191,7 @@ Result<ContainerLine> parse_container_line(const Vector<String>& command) {
   if (rest[0].starts_with("instance://"))
     return failure("a running instance is no part of the job, and cannot be saved; ", usage);
   if (const RefusedOption* refused = reader.refused()) {
-    return failure("with --", refused->name, ", ", refused->reason, "; write: ckpt run --",
+    return failure("with --", refused->name, ", ", refused->reason, "; write:", ckpt_line,
                    shell_line(line.launcher), shell_line(line.options),
                    shell_line({rest.begin(), rest.end()}));
   }

@@ -13,9 +13,10 @@ struct ContainerLine {
   Vector<String> program;  // What runs in the container, with its arguments.
 };
 
-bool is_container_launcher(Text program);
+// Whether the command is a launcher's, or names an image file as its program.
+bool starts_container(const Vector<String>& command);
 
 // Refuses a form in which the job could not be saved, and gives the line that works.
-Result<ContainerLine> parse_container_line(const Vector<String>& command);
+Result<ContainerLine> parse_container_line(Vector<String> command);
 
 }  // namespace cr

@@ -78,6 +78,9 @@ Status check_same_job(const JobContext& saved, const JobContext& given) {
     return made_by("a job with another standard input, ",
                    quote(identity_value(saved, kStdinIdentity)));
   }
+  const String container = identity_value(given, kContainerIdentity);
+  if (!container.empty() && container != identity_value(saved, kContainerIdentity))
+    return made_by("a container with another image or other options");
   return {};
 }
 
@@ -86,6 +89,8 @@ uint64_t hash_of_step(const JobContext& context) {
   words.insert(words.end(),
                {identity_value(context, kTaskIdentity), identity_value(context, kStdinIdentity),
                 context.settings.stdout_file});
+  if (String container = identity_value(context, kContainerIdentity); !container.empty())
+    words.push_back(std::move(container));
   return hash_of(words);
 }
 

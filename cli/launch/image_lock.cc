@@ -24,11 +24,20 @@ constexpr int64_t kDeadHolderTimeout = kMinute;
 constexpr int64_t kLocalPollInterval = 2 * kMillisecond;
 constexpr int64_t kRemotePollInterval = 250 * kMillisecond;
 
+// Process ids mean the same only within one boot and one pid namespace. So a run in another
+// namespace counts as one on another node.
+String scope_of_ids() {
+  constexpr uint64_t kFirstPidNamespace = 0xeffffffc;
+  const uint64_t inode = status_of("/proc/self/ns/pid").value_or({}).st_ino;
+  const String boot = journal::boot_id();
+  return inode == 0 || inode == kFirstPidNamespace ? boot : cat(boot, '/', Hex{inode});
+}
+
 Claim new_claim() {
   const auto word = [](const String& text) { return text.empty() ? "-" : printable(text); };
   String host = word(host_name());
   std::ranges::replace(host, ' ', '_');
-  return {static_cast<uint64_t>(getpid()), host, word(journal::boot_id()),
+  return {static_cast<uint64_t>(getpid()), host, word(scope_of_ids()),
           read_stat(getpid()).value_or({}).start_ticks, random_nonce()};
 }
 

@@ -105,7 +105,8 @@ bool CarriedFiles::is_unchanged(const Mapping& mapping) {
       return true;
     }
   }
-  if (is_libc(mapping.name)) other_libc_ = mapping.name;
+  // An older libc has an inaccessible gap between its segments, which reaches beyond its file.
+  if (is_libc(mapping.name) && mapping.protection != PROT_NONE) other_libc_ = mapping.name;
   return false;
 }
 

@@ -137,6 +137,12 @@ using Main = int(int, char**, char**);
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 CR_EXPORT int __libc_start_main(Main* main, int argc, char** argv, void (*init)(), void (*fini)(),
                                 void (*loader_fini)(), void* stack_end) {
+  // Before glibc 2.34, libpthread's initialiser may have run after the runtime's. It takes the
+  // control signal, and only then sets the first thread's cached id.
+  if (job.active && glibc_minor_version() < 34) {
+    claim_control_signal();
+    learn_id_location();
+  }
   if (hides_flags) argv = remove_flags(argc, argv);
   const auto next =
       reinterpret_cast<decltype(&__libc_start_main)>(dlsym(RTLD_NEXT, "__libc_start_main"));

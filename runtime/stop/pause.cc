@@ -54,7 +54,9 @@ int other_leader = 0;
 // If ckpt ended only this process, the rest of the job would take that for the program's own
 // failure and go on without it. The keeper ends a whole job whose leader was killed.
 void end_rest_of_job() {
-  if (own_pid() != paused_pid || (other_leader == 0 && !has_children())) return;
+  if (own_pid() != paused_pid) return;
+  // A keeper that is the init of a pid namespace may have adopted orphans.
+  if (other_leader == 0 && !has_children() && sys(SYS_getppid) != 1) return;
   write_log_line("",
                  "the job would be wrong without this process, so all of it ends. Its last image, "
                  "if any, is intact; run the same command to go on from there");

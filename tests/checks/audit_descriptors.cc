@@ -12,6 +12,7 @@
 
 #include <algorithm>
 
+#include "../jobs/newer_constants.h"
 #include "audit.h"
 
 namespace checks {

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "../jobs/newer_constants.h"
+
 namespace checks {
 namespace {
 

@@ -11,6 +11,7 @@
 #include <filesystem>
 
 #include "../jobs/generated/contract.h"
+#include "../jobs/newer_constants.h"
 
 namespace checks {
 namespace {

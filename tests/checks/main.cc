@@ -34,7 +34,7 @@ int main(int argc, char** argv) try {
   const checks::Options options{argv[2], self.substr(0, self.rfind('/')), std::stoull(argv[3]),
                                 static_cast<unsigned>(std::stoul(argv[4])),
                                 argc > 5 ? argv[5] : ""};
-  closefrom(STDERR_FILENO + 1);
+  for (int fd = STDERR_FILENO + 1; fd < 1024; fd++) close(fd);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   const auto run = check == "faults" ? checks::run_injections : checks::run_generations;
   return run(options) == 0 ? 0 : 1;

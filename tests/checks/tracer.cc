@@ -1,13 +1,23 @@
 #include "tracer.h"
 
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 
 namespace checks {
 namespace {
+
+// PTRACE_GET_SYSCALL_INFO and its result, which older headers lack.
+constexpr int kGetCallInfo = 0x420e;
+struct CallInfo {
+  enum Stop : uint8_t { kEntry = 1, kExit = 2 } stop;
+  uint32_t architecture;
+  uint64_t instruction_pointer, stack_pointer, number, arguments[6];
+};
 
 constexpr long kOptions = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK |
                           PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXEC | PTRACE_O_EXITKILL;
@@ -45,15 +55,15 @@ void Tracer::let_go() {
 }
 
 void Tracer::handle_call(int tid, const std::function<Decision(const Call&)>& decide) {
-  __ptrace_syscall_info info{};
-  ptrace(PTRACE_GET_SYSCALL_INFO, tid, sizeof info, &info);
-  if (info.op == PTRACE_SYSCALL_INFO_EXIT && tid == failing_thread_) {
+  CallInfo info{};
+  syscall(SYS_ptrace, kGetCallInfo, tid, sizeof info, &info);
+  if (info.stop == CallInfo::kExit && tid == failing_thread_) {
     set_call_result(tid, -error_);
     let_go();
   }
-  if (info.op != PTRACE_SYSCALL_INFO_ENTRY || is_letting_go_ || failing_thread_ != 0) return;
-  Call call{tid, static_cast<long>(info.entry.nr), {}};
-  std::ranges::copy(info.entry.args, call.arguments);
+  if (info.stop != CallInfo::kEntry || is_letting_go_ || failing_thread_ != 0) return;
+  Call call{tid, static_cast<long>(info.number), {}};
+  std::ranges::copy(info.arguments, call.arguments);
   const Decision decision = decide(call);
   if (decision.action == Decision::kFail) {
     skip_call(tid);

@@ -12,6 +12,7 @@
 #include <sys/timerfd.h>
 #include <time.h>
 
+#include "newer_constants.h"
 #include "peers.h"
 
 static uint64_t take_count(int fd) {

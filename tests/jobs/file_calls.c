@@ -144,7 +144,9 @@ static void spawn_actions(void) {
   pid_t child = 0;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, 1, "0", O_WRONLY | O_TRUNC, 0);
+#if __GLIBC_PREREQ(2, 29)
   posix_spawn_file_actions_addchdir_np(&actions, "inner");
+#endif
   posix_spawn_file_actions_addopen(&actions, 1, "new", O_WRONLY | O_CREAT | O_EXCL, 0644);
   CHECK(posix_spawnp(&child, "echo", &actions, NULL, arguments, environ) == 0 &&
         wait(NULL) == child);

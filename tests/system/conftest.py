@@ -28,7 +28,10 @@ def public_directory():
 @pytest.fixture(scope="session")
 def prefix():
     path = public_directory()
-    subprocess.run(["cmake", "--install", BUILD, "--prefix", path], check=True, capture_output=True)
+    install = ["cmake", "--install", BUILD, "--prefix", path]
+    if tarball := os.environ.get("TEST_TARBALL"):
+        install = ["tar", "-xf", tarball, "-C", path, "--strip-components=1"]
+    subprocess.run(install, check=True, capture_output=True)
     shutil.copytree(BUILD / "jobs", path / "jobs")
     if command := os.environ.get("TEST_COMMAND"):  # Such as one built with sanitizers.
         shutil.copy(command, path / "bin" / "ckpt")

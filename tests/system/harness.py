@@ -13,6 +13,8 @@ import pytest
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TEST_BUILD_DIR", SOURCE / "build")).resolve()
 PROGRAMS = SOURCE / "tests/system/programs"
+# Where the compiler and other programs are, if they come from conda-forge.
+TOOLS = os.environ["TEST_TOOLS"] + ":" if "TEST_TOOLS" in os.environ else ""
 EVICTED, WRONG_HOST, REFUSED = 85, 86, 125
 PATIENCE = 60  # Seconds until a test gives up on something that should take a moment.
 NOBODY = 65534
@@ -84,7 +86,7 @@ class Sandbox:
         self.dir = self.mkdir(root / "job")
         self.logs = self.mkdir(root / "logs")
         self.env = {
-            "PATH": f"{prefix}/bin:/usr/local/bin:/usr/bin:/bin",
+            "PATH": f"{prefix}/bin:{TOOLS}/usr/local/bin:/usr/bin:/bin",
             "HOME": str(self.mkdir(root / "home")),
             "LANG": "C.UTF-8",
             **{name: value for name, value in os.environ.items() if name.endswith("SAN_OPTIONS")},

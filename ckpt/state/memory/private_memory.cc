@@ -11,11 +11,27 @@
 namespace cr {
 namespace {
 
+// Pages beyond the end of a file cannot be read, but neither can those of a file system that has
+// failed, such as a container's after its FUSE server was killed.
+Status check_file_ends_at(const Mapping& mapping, uint64_t readable) {
+  if (mapping.deleted || mapping.backing != Backing::kCarried) return {};
+  const Result<FileStatus> file = status_of(mapping.name);
+  const bool ends = file.ok()
+                        ? file->st_ino != mapping.inode ||
+                              static_cast<uint64_t>(file->st_size) <= mapping.offset + readable
+                        : file.error().code == ENOENT || file.error().code == EACCES;
+  if (ends) return {};
+  return failure("cannot read all of ", quote(mapping.name),
+                 ", which the job has mapped; check that its file system still works");
+}
+
 // Returns the pages that belong in the image, as offsets within the mapping.
 Result<PrivatePages> pages_to_save(const Mapping& mapping, const MemorySource& source) {
   PrivatePages pages;
   if (mapping.backing == Backing::kCarried || mapping.backing == Backing::kVdso) {
-    append_range(pages.data, {0, readable_size(mapping.range, source.memory)});
+    const uint64_t size = readable_size(mapping.range, source.memory);
+    if (size < mapping.range.size()) CR_TRY(check_file_ends_at(mapping, size));
+    append_range(pages.data, {0, size});
     return pages;
   }
   const bool private_pages = mapping.backing == Backing::kAnonymous ||

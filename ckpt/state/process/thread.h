@@ -69,6 +69,9 @@ struct Thread {
 };
 
 // Reads the calling thread's registrations. Allocates nothing and uses little stack.
+// Stands for `tid_address` if the kernel lacks PR_GET_TID_ADDRESS. It is never saved.
+inline constexpr uint64_t kUnknownTidAddress = UINT64_MAX;
+
 ThreadRegistrations capture_thread_registrations();
 // Where glibc is expected to keep a thread's id within its struct pthread.
 uint64_t cached_id_offset();

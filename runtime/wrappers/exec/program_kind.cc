@@ -66,6 +66,7 @@ ProgramKind kind_of_program(int directory, const char* path) {
     std::memset(start, 0, sizeof start);
     if (sys(SYS_pread64, file.get(), start, kFirstLineSize, 0) <= 0) break;
     if (std::memcmp(start, ELFMAG, SELFMAG) == 0) {
+      if (is_container_launcher(path)) return ProgramKind::kIncompatible;
       Elf64_Ehdr header;
       std::memcpy(&header, start, sizeof header);
       return kind_of_elf(file.get(), header);

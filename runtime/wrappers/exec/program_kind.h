@@ -10,7 +10,9 @@ enum class ProgramKind : uint8_t {
   kMissing,  // The exec will fail, as it does for most directories in PATH.
   kLoadsRuntime,
   kIgnoresPreload,  // Static, set-uid or unreadable. It may still pass LD_PRELOAD on.
-  kIncompatible,    // 32-bit or for another libc. Its dynamic linker would reject the runtime.
+  // 32-bit or for another libc, so that its dynamic linker would reject the runtime; or the
+  // launcher of a container, in which the runtime's file does not exist.
+  kIncompatible,
 };
 
 // Follows #! lines. An empty path means that `directory` is a descriptor of the program itself.

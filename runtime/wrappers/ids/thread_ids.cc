@@ -113,6 +113,7 @@ void avoid_cached_ids() {
 }
 
 void learn_id_location() {
+  if (id_offset != 0) return;
   const uint64_t offset = cached_id_offset();
   if (*pointer_to<int>(pthread_self() + offset) == own_tid()) id_offset = offset;
 }
@@ -122,7 +123,7 @@ Status check_thread_layout(ThreadRegistrations& registrations) {
     return failure("glibc 2.", glibc_minor_version(), " keeps its thread ids where this ckpt does ",
                    "not expect them, so the job could not be resumed; use a newer ckpt");
   }
-  if (registrations.tid_address != 0) return {};
+  if (registrations.tid_address != kUnknownTidAddress) return {};
   // Since glibc 2.43 the word that the kernel clears is a join state, and no longer the id.
   if (glibc_minor_version() >= 43) {
     return failure("this kernel lacks PR_GET_TID_ADDRESS, which a job on glibc 2.43 or later ",

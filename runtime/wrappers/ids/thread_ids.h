@@ -51,7 +51,7 @@ int current_pid(int pid);
 // lock.
 void avoid_cached_ids();
 
-// Looks for the cached id in glibc's private struct pthread. Call it when the program starts.
+// Looks for the cached id in glibc's private struct pthread. Call it before main().
 void learn_id_location();
 // Refuses a glibc whose layout is unknown. Fills in `tid_address` if the kernel has not given it.
 Status check_thread_layout(ThreadRegistrations& registrations);

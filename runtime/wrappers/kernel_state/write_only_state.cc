@@ -1,6 +1,5 @@
 #include "runtime/wrappers/kernel_state/write_only_state.h"
 
-#include <linux/keyctl.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 
@@ -12,6 +11,10 @@
 
 namespace cr {
 namespace {
+
+// From linux/keyctl.h, which is not valid C++ in Linux 4.18.
+constexpr int kThreadKeyring = -1, kProcessKeyring = -2, kSessionKeyring = -3;
+constexpr int kJoinSessionKeyring = 1;
 
 constexpr int kSetSyscallDispatch = 59;  // PR_SET_SYSCALL_USER_DISPATCH
 
@@ -33,8 +36,7 @@ int tracer_set_in = 0;
 
 // Other keyrings, such as the user's, are not the job's state: like files, they belong to the host.
 bool is_own_keyring(int keyring) {
-  return keyring == KEY_SPEC_THREAD_KEYRING || keyring == KEY_SPEC_PROCESS_KEYRING ||
-         keyring == KEY_SPEC_SESSION_KEYRING;
+  return keyring == kThreadKeyring || keyring == kProcessKeyring || keyring == kSessionKeyring;
 }
 
 std::optional<Loss> loss_by(const SystemCall& call) {
@@ -45,7 +47,7 @@ std::optional<Loss> loss_by(const SystemCall& call) {
     case SYS_add_key:
       return only_if(is_own_keyring(call.integer(4)), kKeyring);
     case SYS_keyctl:
-      return only_if(call.integer(0) == KEYCTL_JOIN_SESSION_KEYRING, kKeyring);
+      return only_if(call.integer(0) == kJoinSessionKeyring, kKeyring);
     case SYS_modify_ldt:
       return only_if((call.integer(0) & 1) != 0, kLdt);  // The odd functions write.
     case SYS_prctl:

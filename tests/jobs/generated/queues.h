@@ -11,6 +11,7 @@
 #include <sys/un.h>
 #include <termios.h>
 
+#include "../newer_constants.h"
 #include "../peers.h"
 #include "chance.h"
 #include "contract.h"

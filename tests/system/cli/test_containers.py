@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from containers import make_root
-from harness import EVICTED, REFUSED
+from harness import EVICTED, REFUSED, wait_until
 from launching import assert_each_line_once, await_more_lines, files_in
 
 RUN = ["ckpt", "run", "--stdout", "sim.out", "--"]
@@ -43,6 +43,9 @@ def test_a_tree_in_an_image_file_is_evicted_and_resumed(box):
     # Unpacked, the image needs no /dev/fuse.
     line = ["apptainer", "exec", "--unsquash", image, "sh", "-c", "/opt/sim; exit"]
     evict_in_every_way(box, [*RUN, *line])
+    direct = {"APPTAINER_UNSQUASH": "1", "CKPT_STOP_AFTER": "0.1"}
+    (box.dir / "finish").unlink()
+    box.run(*RUN, image, env=direct, status=EVICTED)
 
 
 def test_the_run_script_is_evicted_and_resumed(box):
@@ -59,6 +62,29 @@ def test_a_program_that_exits_with_85_was_not_evicted(box):
     assert "requeue" not in box.run("ckpt", "run", "--requeue", *line, status=85).stderr_text
 
 
+def test_other_options_of_the_container_make_another_job(box):
+    root = make_root(box)
+    run = ["ckpt", "run", "--image", "job.ckpt", "--stop-after", "0.1", "apptainer", "exec"]
+    box.run(*run, "--env", "SEED=1", root, "/opt/sim", status=EVICTED)
+    other = box.run(*run, "--env", "SEED=2", root, "/opt/sim", status=REFUSED)
+    assert "other options" in other.stderr_text
+
+
+def test_the_image_may_have_any_path(box):
+    image = box.mkdir('10:00 lr=0.1,"bs"=32') / "job.ckpt"
+    line = ["apptainer", "exec", "--contain", make_root(box), "/opt/sim"]
+    box.run("ckpt", "run", "--image", image, "--stop-after", "0.1", *line, status=EVICTED)
+    assert image.exists()
+
+
+def test_a_script_that_starts_a_container_is_told_at_once(box):
+    script = f"apptainer exec {make_root(box)} /opt/sim; exit"
+    job = box.start("ckpt", "run", "sh", "-c", script)
+    wait_until(lambda: "start ckpt inside the container" in job.stderr_text, "the warning", job)
+    box.write("finish", "")
+    job.expect(0)
+
+
 def test_the_job_is_not_resumed_outside_its_container(box):
     line = [*RUN, "apptainer", "exec", make_root(box), "/opt/sim"]
     box.run(*line, env={"CKPT_STOP_AFTER": "0.1"}, status=EVICTED)
@@ -69,8 +95,15 @@ def test_the_job_is_not_resumed_outside_its_container(box):
 @pytest.mark.parametrize("option", ["--compat", "--writable-tmpfs", "-ew", "--fakeroot", "-n"])
 def test_a_form_that_cannot_work_is_refused_with_a_line_that_does(box, option):
     line = ["apptainer", "exec", option, make_root(box), "sh", "-c", 'echo "it\'s" $((1 + 1))']
-    advice = box.run("ckpt", "run", *line, status=REFUSED).stderr_text.partition("write: ")[2]
-    assert box.run(*shlex.split(advice)).stdout_text == "it's 2\n"
+    advice = box.run(*RUN, *line, status=REFUSED).stderr_text.partition("write: ")[2]
+    box.run(*shlex.split(advice))
+    assert (box.dir / "sim.out").read_text() == "it's 2\n"
+
+
+def test_such_an_option_is_refused_as_a_variable_too(box):
+    line = [*RUN, "apptainer", "exec", "i.sif", "sim"]
+    refusal = box.run(*line, env={"APPTAINER_WRITABLE_TMPFS": "1"}, status=REFUSED)
+    assert "APPTAINER_WRITABLE_TMPFS" in refusal.stderr_text
 
 
 @pytest.mark.parametrize("words", ["shell i.sif", "exec instance://a sim", "exec i.sif", "-s"])

@@ -1,4 +1,4 @@
-"""ckpt works from the .deb, from the tarball and through FetchContent, outside the checkout."""
+"""ckpt works from the .deb, from a moved tree and through FetchContent, outside the checkout."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from harness import BUILD, EVICTED, SOURCE, lacking, require
+from harness import BUILD, EVICTED, SOURCE, TOOLS, lacking, require
 
 BUILD_PATIENCE = 1800
 SUBCOMMANDS = ["run", "restart", "save", "inspect", "verify", "diff", "core", "compile", "doctor"]
@@ -31,7 +31,7 @@ def check_linked(box, program):
 
 def check_installation(box, prefix):
     """Uses nothing but what is under `prefix`."""
-    box.env["PATH"] = f"{prefix}/bin:/usr/bin:/bin"
+    box.env["PATH"] = f"{prefix}/bin:{TOOLS}/usr/bin:/bin"
     box.env["PKG_CONFIG_PATH"] = f"{prefix}/lib/pkgconfig"
     job = box.start_scenario("inspected", "threads")
     box.evict(job)
@@ -46,14 +46,23 @@ def check_installation(box, prefix):
         check_linked(box, program)
 
 
-def test_the_tarball_works_wherever_it_is_moved(box):
-    subprocess.run(["tar", "-xf", package(box, "TGZ", "*.tar.gz")], cwd=box.root, check=True)
-    (unpacked,) = box.root.glob("ckpt-*")
-    prefix = unpacked.rename(box.root / "elsewhere")
+def test_the_installed_tree_works_wherever_it_is_moved(box):
+    prefix = shutil.copytree(box.prefix, box.root / "elsewhere")
     check_installation(box, prefix)
     dynamic = subprocess.check_output(["readelf", "-d", prefix / "bin" / "ckpt"], text=True)
     needed = set(re.findall(r"NEEDED.*\[(lib[^.]*)\.", dynamic))
-    assert needed <= {"libc", "libm", "libdl", "libpthread", "librt"}
+    if not TOOLS:  # conda-forge has some of the libraries only in shared form.
+        assert needed <= {"libc", "libm", "libdl", "libpthread", "librt"}
+
+
+def test_the_module_file_finds_the_installed_tree(box):
+    tree = box.mkdir("modules")
+    (tree / "ckpt").symlink_to(next((box.prefix / "share/modulefiles/ckpt").iterdir()))
+    script = 'eval "$("$0" sh load ckpt)" && command -v ckpt && pkg-config --exists ckpt'
+    for modules in (box.prefix / "share/modulefiles", tree):
+        env = {"MODULEPATH": str(modules), "PATH": f"{TOOLS}/usr/bin:/bin"}
+        loaded = box.run("sh", "-c", script, require("modulecmd"), env=env)
+        assert loaded.stdout_text == f"{box.ckpt}\n"
 
 
 def test_the_deb_works_once_dpkg_has_installed_it(box):

@@ -59,6 +59,7 @@ ThreadRegistrations capture_thread_registrations() {
   ThreadRegistrations registrations;
   sys(SYS_arch_prctl, ARCH_GET_FS, &registrations.thread_pointer);
   sys(SYS_arch_prctl, ARCH_GET_GS, &registrations.second_pointer);
+  registrations.tid_address = kUnknownTidAddress;
   if (!forced("no-tid-address")) sys(SYS_prctl, PR_GET_TID_ADDRESS, &registrations.tid_address);
   sys(SYS_get_robust_list, 0, &registrations.robust_list, &registrations.robust_list_size);
   find_rseq(registrations);
