@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "runtime/core/job_log.h"
+#include "runtime/core/wrapped_function.h"
 #include "runtime/core/x86_64/signal_frame.h"
 #include "runtime/signals/triggers.h"
 #include "runtime/signals/x86_64/interrupted_call.h"
@@ -68,7 +69,10 @@ void mark_wait_for_retry(ucontext_t& frame) {
   const bool may_be_short = wait_state != WaitState::kClosed && has_returned_count(frame);
   if (!was_cut_short(frame) && !may_be_short) return;
   if (wait_state == WaitState::kClosed) {
-    if (set_back && is_futex_wait_until_monotonic_time(frame)) set_call_result(frame, -ETIMEDOUT);
+    // Before glibc 2.30, a wait for a monotonic deadline passes the kernel the time that is left.
+    if (set_back && (is_futex_wait_until_monotonic_time(frame) ||
+                     (glibc_minor_version() < 30 && is_futex_wait_for_duration(frame))))
+      set_call_result(frame, -ETIMEDOUT);
     // No wrapper will repeat this call, so the job sees the EINTR. That needs a warning, except for
     // a futex wait, whose caller must expect spurious wake-ups anyway.
     if (!is_futex_wait(frame) && was_cut_short(frame) && !has_warned.exchange(true))

@@ -18,6 +18,7 @@ TOOLS = os.environ["TEST_TOOLS"] + ":" if "TEST_TOOLS" in os.environ else ""
 EVICTED, WRONG_HOST, REFUSED = 85, 86, 125
 PATIENCE = 60  # Seconds until a test gives up on something that should take a moment.
 NOBODY = 65534
+GLIBC = int(os.confstr("CS_GNU_LIBC_VERSION").split(".")[1])  # Such as 36 for 2.36.
 AS_USER = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
 
 

@@ -47,4 +47,10 @@ inline void set_call_result(ucontext_t& frame, long result) {
   frame.uc_mcontext.gregs[REG_RAX] = result;
 }
 
+inline bool is_futex_wait_for_duration(const ucontext_t& frame) {
+  const greg_t* registers = frame.uc_mcontext.gregs;
+  return is_futex_wait(frame) && (registers[REG_RSI] & FUTEX_CMD_MASK) == FUTEX_WAIT &&
+         registers[REG_R10] != 0;
+}
+
 }  // namespace cr

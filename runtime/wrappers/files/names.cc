@@ -66,6 +66,18 @@ CR_WRAPPER int mknodat(int directory, const char* path, mode_t mode, dev_t devic
   return creating(directory, path, make_node, directory, path, mode, device);
 }
 
+// Programs built before glibc 2.33 call these two instead.
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+CR_WRAPPER int __xmknod(int /*version*/, const char* path, mode_t mode, dev_t* device) {
+  return creating(AT_FDCWD, path, make_node, AT_FDCWD, path, mode, *device);
+}
+
+CR_WRAPPER int __xmknodat(int /*version*/, int directory, const char* path, mode_t mode,
+                          dev_t* device) {
+  return creating(directory, path, make_node, directory, path, mode, *device);
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
 CR_WRAPPER int symlink(const char* target, const char* path) {
   return creating(AT_FDCWD, path, CR_NEXT(symlink), target, path);
 }

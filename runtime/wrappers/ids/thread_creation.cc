@@ -23,6 +23,7 @@ struct ThreadStart {
   void (*body)();
   void* argument;
   const SeccompFilter* filter;
+  bool unblocks_control_signal;
 };
 ThreadStart starts[128];
 
@@ -41,8 +42,10 @@ Result begin_thread(void* place) {
   const auto body = reinterpret_cast<Result (*)(void*)>(start.body);
   void* argument = start.argument;
   inherit_seccomp_filter(start.filter);
+  const bool unblocks = start.unblocks_control_signal;
   start.taken = false;
   if (ids_have_changed) avoid_cached_ids();
+  if (unblocks) change_signal_mask(SIG_UNBLOCK, signal_bit(kControlSignal));
   return body(argument);
 }
 
@@ -52,17 +55,23 @@ Result reclaim_control_signal_after(Result result) {
   return result;
 }
 
-// `create` returns 0 if it has made the thread.
+// `create` returns 0 if it has made the thread. With `holds_checkpoints`, neither thread takes part
+// in a checkpoint meanwhile.
 template <class Result, class Create>
-int create_with(Create create, Result (*body)(void*), void* argument) {
+int create_with(Create create, Result (*body)(void*), void* argument,
+                bool holds_checkpoints = false) {
   const SeccompFilter* filter = own_seccomp_filter();
-  if (!ids_have_changed && filter == nullptr)
+  if (!ids_have_changed && filter == nullptr && !holds_checkpoints)
     return reclaim_control_signal_after(create(body, argument));
   ThreadStart& start = take_start();
   start.body = reinterpret_cast<void (*)()>(body);
   start.argument = argument;
   start.filter = filter;
+  const SignalSet control = signal_bit(kControlSignal);
+  const bool blocks = holds_checkpoints && (change_signal_mask(SIG_BLOCK, control) & control) == 0;
+  start.unblocks_control_signal = blocks;
   const int error = create(begin_thread<Result>, &start);
+  if (blocks) change_signal_mask(SIG_UNBLOCK, control);
   if (error != 0) start.taken = false;
   return reclaim_control_signal_after(error);
 }
@@ -72,9 +81,12 @@ int create_with(Create create, Result (*body)(void*), void* argument) {
 int create_thread(pthread_t* thread, const pthread_attr_t* attributes, void* (*body)(void*),
                   void* argument) {
   const auto next = CR_NEXT(pthread_create, kInPthread);
+  // glibc applies the attributes to the new thread by its id, which a restart in between would
+  // change. Since version 2.32 it blocks all signals meanwhile.
+  const bool holds_checkpoints = attributes != nullptr && glibc_minor_version() < 32;
   return with_current_cpus(attributes, [&](const pthread_attr_t* present) {
     return create_with([&](auto entry, void* data) { return next(thread, present, entry, data); },
-                       body, argument);
+                       body, argument, holds_checkpoints);
   });
 }
 

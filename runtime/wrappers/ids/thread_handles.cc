@@ -181,6 +181,7 @@ CR_WRAPPER int pthread_setschedprio(pthread_t thread, int priority) {
 // id. If that fails, the other attributes are valid and own no memory yet, so only the set is added
 // here.
 CR_WRAPPER int pthread_getattr_np(pthread_t thread, pthread_attr_t* attributes) {
+  *attributes = {};  // After such a failure, an older glibc leaves the set's pointer unset.
   const int error = CR_NEXT(pthread_getattr_np, kInPthread)(thread, attributes);
   if ((error != 0 && error != ESRCH) || changed_kernel_id(thread) == 0) return error;
   cpu_set_t cpus[8];  // The kernel supports at most 8192 CPUs.

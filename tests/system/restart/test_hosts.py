@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pytest
-from harness import AS_USER, EVICTED, NOBODY, PROGRAMS, REFUSED, lacking, require
+from harness import AS_USER, EVICTED, GLIBC, NOBODY, PROGRAMS, REFUSED, lacking, require
 
 DAY = 86400
 PROJECT_GROUP = 4300
@@ -194,6 +194,8 @@ def test_a_glibc_with_another_layout_is_refused_by_name(box):
 
 
 def test_linked_program_holds_itself_to_its_cpu_level(box):
+    if GLIBC < 33:
+        lacking("sys/platform/x86.h")
     require_level("x86-64-v3")
     box.write(
         "level.c",

@@ -5,7 +5,7 @@ import resource
 from pathlib import Path
 
 import pytest
-from harness import EVICTED, REFUSED, WRONG_HOST, lacking, repeats, require
+from harness import EVICTED, GLIBC, REFUSED, WRONG_HOST, lacking, repeats, require
 
 COUNT = repeats(300, 10000)
 STACK_LIMITS = [256 << 10, 1 << 20, 8 << 20, 64 << 20, 4 << 30, resource.RLIM_INFINITY]
@@ -50,7 +50,12 @@ def test_generations_do_not_grow(box):
         assert count == generation
         history.append([*footprint, (box.dir / IMAGE).stat().st_size])
     # Addresses and clock readings compress a little better or worse each time.
-    for column, tolerance in enumerate([0, 0, 0, 4096]):
+    tolerances = [0, 0, 0, 4096]
+    # An old glibc's libraries make even this job large enough for incremental saves, which let the
+    # file grow to twice its size.
+    if GLIBC < 31:
+        tolerances[3] += history[0][3]
+    for column, tolerance in enumerate(tolerances):
         early = max(row[column] for row in history[:20])
         assert max(row[column] for row in history[20:]) <= early + tolerance, column
 

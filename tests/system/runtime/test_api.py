@@ -7,7 +7,7 @@ import subprocess
 import time
 
 import pytest
-from harness import EVICTED, REFUSED, repeats, wait_until
+from harness import EVICTED, GLIBC, REFUSED, lacking, repeats, wait_until
 
 SELF_EVICTING = [
     "saves_and_goes_on",
@@ -152,7 +152,9 @@ def listed(*command):
 
 def test_runtime_needs_only_libc_and_never_its_allocator(prefix):
     library = prefix / "lib" / "libckpt.so"
-    assert re.findall(r"NEEDED.*\[(.*)\]", listed("readelf", "-d", library)) == ["libc.so.6"]
+    needed = re.findall(r"NEEDED.*\[(.*)\]", listed("readelf", "-d", library))
+    # These two were apart from libc before glibc 2.34.
+    assert set(needed) - {"libdl.so.2", "libpthread.so.0"} == {"libc.so.6"}
     imports = set(re.findall(r" [Uw] (\w+)", listed("nm", "-D", library)))
     assert "memcpy" in imports
     assert not imports & {"malloc", "calloc", "realloc", "free", "__tls_get_addr"}
@@ -164,6 +166,8 @@ def test_runtime_exports_only_the_api_and_wrappers_of_libc(prefix, name):
         return set(re.findall(r" [A-Ziu] (\w+)", listed("nm", "--defined-only", *arguments)))
 
     exports = defined("-D" if name.endswith(".so") else "-g", prefix / "lib" / name)
+    if GLIBC < 34:
+        lacking("a libc that has every wrapped function")
     libc = defined("-D", listed("cc", "-print-file-name=libc.so.6").strip())
     assert {"ckpt", "ckpt_and_exit", "__libc_start_main"} <= exports
     assert {name for name in exports - libc if "ckpt" not in name} == set()

@@ -185,7 +185,7 @@ def test_address_in_use_is_refused(box, job, scenario):
 
 def test_a_restart_says_when_it_replaces_the_messages_of_a_posix_queue(box):
     script = f"""import ctypes
-libc = ctypes.CDLL(None)
+libc = ctypes.CDLL("librt.so.1")
 queue = libc.mq_open(b"/{box.root.name}", os.O_CREAT | os.O_RDWR, 0o600, None)
 gate(1); assert libc.mq_send(queue, b"later", 5, 0) == 0; gate(2)
 libc.mq_unlink(b"/{box.root.name}")"""

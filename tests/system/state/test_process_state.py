@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from harness import REFUSED, lacking, require, scenarios
+from harness import GLIBC, REFUSED, lacking, require, scenarios
 
 WITHOUT_GLIBC_RSEQ = {"GLIBC_TUNABLES": "glibc.pthread.rseq=0"}
 RESTORED = [
@@ -32,6 +32,8 @@ def check_generations(box, job, scenario, env, evictions=2):
 
 @pytest.mark.parametrize(("job", "scenario"), RESTORED)
 def test_state_comes_back(box, job, scenario):
+    if scenario == "absolute_timers" and GLIBC < 34:
+        lacking("glibc 2.34, before which the restart warns of a timer's date")
     check_generations(box, job, scenario, WITHOUT_GLIBC_RSEQ if "rseq" in scenario else {})
 
 

@@ -182,7 +182,8 @@ def test_job_that_keeps_a_terminals_name_is_warned_of(box, before, after, warnin
 
 
 def test_job_that_asks_for_a_queues_notification_is_warned_of(box):
-    script = """c = ctypes.CDLL(None); name = b"/ckpt-test-%d" % os.getpid()
+    script = """ctypes.CDLL("librt.so.1", ctypes.RTLD_GLOBAL)
+c = ctypes.CDLL(None); name = b"/ckpt-test-%d" % os.getpid()
 queue = c.mq_open(name, os.O_CREAT | os.O_RDWR, 0o600, None); c.mq_unlink(name)
 assert c.mq_notify(queue, (ctypes.c_int * 16)(0, 0, 17)) == 0"""
     assert "mq_notify" in box.run("ckpt", "run", "--", *python(script)).stderr_text

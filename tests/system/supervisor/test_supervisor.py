@@ -97,9 +97,11 @@ def test_a_trigger_from_a_member_that_has_exited_is_the_jobs(box):
 
 
 @pytest.mark.parametrize(
-    "send", ["signal.pidfd_send_signal(os.pidfd_open(pid), 15)", "libc.syscall(234, pid, pid, 15)"]
+    "send",
+    ["libc.syscall(424, libc.syscall(434, pid, 0), 15, 0, 0)", "libc.syscall(234, pid, pid, 15)"],
 )
 def test_a_trigger_that_a_member_sent_by_a_raw_system_call_is_the_jobs(box, send):
+    # The calls are pidfd_send_signal and tgkill.
     # The receiver is stopped until the sender has been reaped.
     script = f"""import ctypes, os, signal, time
 libc = ctypes.CDLL(None)
