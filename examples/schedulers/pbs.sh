@@ -9,9 +9,10 @@ cd "$PBS_O_WORKDIR" || exit
 # The shell must outlive a save, and a job that was deleted must not come back.
 trap 'signalled=yes' TERM
 
-ckpt run --every 10m --stop-after "${RUN_FOR:-3h50m}" --stdout sim.out -- ./sim
+run_for=${RUN_FOR:-3h50m}
+ckpt run --every 10m --stop-after "$run_for" --stdout sim.out -- ./sim
 status=$?
 if [ "$status" -eq 85 ] && [ -z "$signalled" ]; then
-  exec qsub pbs.sh
+  exec qsub -v "RUN_FOR=$run_for" pbs.sh
 fi
 exit "$status"
