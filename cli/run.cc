@@ -41,7 +41,12 @@ Result<String> default_image(const Vector<String>& command) {
   String name(base_name(command[0]).substr(0, kLongestProgramName));
   std::replace_if(
       name.begin(), name.end(), [](unsigned char letter) { return std::iscntrl(letter); }, '_');
-  return cat(name, '-', Hex{shown}, task_suffix(environ), ".ckpt");
+  const String stem = cat(name, '-', Hex{shown}, task_suffix(environ));
+  // ckpt 1.0 took a batch script of Slurm 26.05 for rank 0 of a step.
+  const bool is_batch_script =
+      find_variable(environ, "SLURM_STEP_ID").has_value() && !is_slurm_step(environ);
+  const String earlier_name = cat(stem, "-rank0.ckpt");
+  return is_batch_script && status_of(earlier_name).ok() ? earlier_name : cat(stem, ".ckpt");
 }
 
 Result<JobEnd> resume(JobContext& context, Invocation invocation, const ImageLock& lock) {

@@ -42,7 +42,8 @@ std::optional<Text> logical_name(const String& directory, Environment environmen
 }  // namespace
 
 String path_within(Text path, const String& directory, Environment environment) {
-  for (Text name : {Text(directory), logical_name(directory, environment).value_or(directory)}) {
+  const Text logical = logical_name(directory, environment).value_or(directory);
+  for (Text name : {Text(directory), logical}) {
     if (!cat(path, '/').starts_with(cat(name, '/'))) continue;
     path.remove_prefix(name.size());
     while (path.starts_with('/')) path.remove_prefix(1);

@@ -41,6 +41,11 @@ String scheduler_job(Environment environment) {
   return id && find_variable(environment, "SGE_ROOT") ? cat("Grid Engine job ", *id) : String();
 }
 
+// Slurm 26.05 gives a batch script a step id too, which is negative.
+bool is_slurm_step(Environment environment) {
+  return first_number(environment, "SLURM_STEP_ID").has_value();
+}
+
 String task_suffix(Environment environment) {
   std::optional<uint64_t> task = first_number(
       environment, "SLURM_ARRAY_TASK_ID PBS_ARRAY_INDEX PBS_ARRAYID SGE_TASK_ID LSB_JOBINDEX");
@@ -51,7 +56,7 @@ String task_suffix(Environment environment) {
     // Slurm gives a batch script the rank 0 too. That rank is dropped, so that the same command
     // finds the script's image from a login shell.
     rank = first_number(environment, "SLURM_PROCID");
-    if (rank == 0U && !find_variable(environment, "SLURM_STEP_ID")) rank.reset();
+    if (rank == 0U && !is_slurm_step(environment)) rank.reset();
   }
   return cat(task ? cat("-task", *task) : String(), rank ? cat("-rank", *rank) : String());
 }

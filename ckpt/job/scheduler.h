@@ -13,6 +13,9 @@ String scheduler_job(Environment environment);
 // line in the same directory. It may be empty.
 String task_suffix(Environment environment);
 
+// Whether srun has started this process, as against a batch script.
+bool is_slurm_step(Environment environment);
+
 // The variables that requeue_after_eviction() needs.
 Vector<String> slurm_environment(Environment environment);
 

@@ -117,10 +117,11 @@ Finding examine_kernel() {
   const uint64_t major = parse_unsigned(take_until(rest, '.')).value_or(0);
   const uint64_t minor = parse_unsigned(take_until(rest, '.')).value_or(0);
   const String fact = cat("Linux ", printable(names.release));
-  if (std::pair(major, minor) >= std::pair<uint64_t, uint64_t>(4, 18)) {
+  if (std::pair(major, minor) >= std::pair<uint64_t, uint64_t>(5, 10)) {
     return {"kernel", Grade::kGood, fact};
   }
-  return {"kernel", Grade::kLimited, fact, "ckpt is made for Linux 4.18 and later."};
+  return {"kernel", Grade::kLimited, fact,
+          "ckpt has been run only on Linux 5.10 and later; try a short job first."};
 }
 
 Finding examine_cpu() {

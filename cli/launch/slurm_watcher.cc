@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <cstdlib>
 
 #include "ckpt/job/scheduler.h"
 #include "ckpt/job/scontrol.h"
@@ -92,8 +91,7 @@ class SlurmWatcher {
     }
     const bool is_first = std::exchange(description_, std::move(job->description)).empty();
     // A run that is itself a step gets the signal of a grace time directly.
-    if (is_first && std::getenv("SLURM_STEP_ID") == nullptr && can_be_preempted())
-      steps_left_ = kMaxSteps;
+    if (is_first && !is_slurm_step(environ) && can_be_preempted()) steps_left_ = kMaxSteps;
     if (steps_left_ > 0 && step_ == 0 && field_of(description_, "JobState") == "RUNNING")
       start_step();
   }

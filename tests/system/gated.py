@@ -7,7 +7,7 @@ import os
 import signal
 import stat
 
-from harness import EVICTED, wait_until
+from harness import EVICTED, PYTHON, wait_until
 from launching import keeper_and_leader
 
 GATE = """#!/bin/sh
@@ -32,7 +32,7 @@ class GatedJob:
 
     @classmethod
     def python(cls, box, script, **options):
-        return cls(box, "/usr/bin/python3", "-c", PYTHON_HEAD + script, **options)
+        return cls(box, PYTHON, "-c", PYTHON_HEAD + script, **options)
 
     def start(self, *extra_options, **options):
         line = [*self.launcher, *self.line[:2], *extra_options, *self.line[2:]]

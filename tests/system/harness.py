@@ -15,6 +15,7 @@ BUILD = Path(os.environ.get("TEST_BUILD_DIR", SOURCE / "build")).resolve()
 PROGRAMS = SOURCE / "tests/system/programs"
 # Where the compiler and other programs are, if they come from conda-forge.
 TOOLS = os.environ["TEST_TOOLS"] + ":" if "TEST_TOOLS" in os.environ else ""
+PYTHON = shutil.which("python3", path=f"{TOOLS}/usr/bin")  # The one that jobs run.
 EVICTED, WRONG_HOST, REFUSED = 85, 86, 125
 PATIENCE = 60  # Seconds until a test gives up on something that should take a moment.
 NOBODY = 65534
@@ -36,6 +37,11 @@ def lacking(what, allowed_in_ci=False):
 
 def require(program):
     return shutil.which(program) or lacking(program)
+
+
+def require_module(box, name):
+    if box.start(PYTHON, "-c", f"import {name}").wait() != 0:
+        lacking(f"Python's {name}")
 
 
 def scenarios(job):

@@ -1,6 +1,6 @@
 """Real programs that work through files. Each is a script that stops at two gates."""
 
-from harness import require
+from harness import require, require_module
 
 MAKEFILE = """\
 all: total numeric.sum
@@ -114,6 +114,8 @@ def set_up(box, name):
     needed, inputs, script = PROGRAMS[name]
     for program in needed:
         require(program)
+    if name in ("h5py", "joblib"):
+        require_module(box, name)
     for file, text in inputs.items():
         box.write(file, text)
     return script

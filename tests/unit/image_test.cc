@@ -3,6 +3,7 @@
 #include <rapidcheck.h>
 #include <sys/file.h>
 #include <unistd.h>
+#include <climits>
 
 #include <fstream>
 #include <random>

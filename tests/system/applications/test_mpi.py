@@ -16,6 +16,8 @@ from netns import NetworkNamespace
 
 CROWDED = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_hwloc_base_binding_policy": "none",
 }
@@ -139,9 +141,12 @@ def test_eviction_waits_for_open_mpi_to_start(box):
     # The first rank has its segment while the second has yet to begin.
     rank = "[ $OMPI_COMM_WORLD_RANK = 0 ] || until [ -d go ]; do sleep 0.01; done; exec ./exchange"
     line = [*RUN, require("mpiexec.openmpi"), "-n", 2, "sh", "-c", rank]
-    env = {**OPEN_MPI, "OMPI_MCA_btl_vader_backing_directory": str(box.dir)}
+    env = {
+        **OPEN_MPI,
+        **{f"OMPI_MCA_btl_{name}_backing_directory": str(box.dir) for name in ("vader", "sm")},
+    }
     first = box.start(*line, env=env)
-    wait_until(lambda: any(box.dir.glob("vader_segment.*")), "a segment", first)
+    wait_until(lambda: any(box.dir.glob("*_segment.*")), "a segment", first)
     saving = box.start("ckpt", "save", "--exit", first.pid)
     time.sleep(0.5)
     box.mkdir("go")

@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import EVICTED, PROGRAMS, lacking, require, wait_until
+from harness import EVICTED, PROGRAMS, PYTHON, lacking, require, wait_until
 
 # More threads than cores must not spin, or a busy machine takes minutes.
 ENVIRONMENT = {
@@ -31,7 +31,7 @@ def installed(box, program):
 
 def python_with_numpy():
     """TEST_PYTHON names another Python to try, such as conda's."""
-    python = os.environ.get("TEST_PYTHON", "/usr/bin/python3")
+    python = os.environ.get("TEST_PYTHON", PYTHON)
     if subprocess.run([python, "-c", "import numpy"], capture_output=True).returncode != 0:
         lacking("NumPy")
     return python

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from conftest import public_directory
 from gated import GatedJob
-from harness import REFUSED, Sandbox, wait_until
+from harness import PYTHON, REFUSED, Sandbox, wait_until
 
 pytestmark = pytest.mark.xdist_group("claims")
 SCRIPT = "gate 1; echo once >>log; gate 2"
@@ -27,7 +27,7 @@ LOCAL_LOCKS = "no-flock,another-boot"
 def start_on(job, node, force):
     namespaces = ["unshare", "--map-current-user", "--keep-caps", "--uts"]
     without_capabilities = ["setpriv", "--inh-caps=-all", "--ambient-caps=-all"]
-    job.launcher = [*namespaces, "/usr/bin/python3", "-c", SET_NAME, node, *without_capabilities]
+    job.launcher = [*namespaces, PYTHON, "-c", SET_NAME, node, *without_capabilities]
     job.env["CKPT_FORCE"] = force
     return job.start().process
 

@@ -8,7 +8,7 @@ import signal
 import time
 
 import pytest
-from harness import EVICTED, REFUSED, repeats, require, wait_until
+from harness import EVICTED, PYTHON, REFUSED, repeats, require, wait_until
 from launching import (
     LINES,
     assert_each_line_once,
@@ -89,7 +89,7 @@ def test_the_image_stays_unless_the_job_succeeds(box):
 def test_a_save_in_progress_does_not_outlive_the_job(box):
     script = "import os, time; data = os.urandom(1 << 24); time.sleep(0.1)"
     options = ["--every", "0.01", "--compression", "19", "--image", "i"]
-    box.run("ckpt", "run", *options, "/usr/bin/python3", "-c", script)
+    box.run("ckpt", "run", *options, PYTHON, "-c", script)
     assert files_in(box.dir) == ["sim"]
     assert not [pid for pid in working_in(box.dir) if state_of(pid)]
 

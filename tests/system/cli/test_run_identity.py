@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from harness import EVICTED, REFUSED, wait_until
+from harness import EVICTED, PYTHON, REFUSED, wait_until
 from launching import (
     assert_each_line_once,
     await_more_lines,
@@ -144,5 +144,15 @@ echo JobId=7 JobState=RUNNING PreemptMode=OFF StartTime=1 EndTime=$(($(date +%s)
     box.write("scontrol", script, 0o755)
     env = {**SLURM_JOB, "PATH": f"{box.dir}:{box.env['PATH']}"}
     large = "import time; memory = b'x' * (300 << 20); time.sleep(600)"
-    job = box.start("ckpt", "run", "--requeue", "/usr/bin/python3", "-c", large, env=env)
+    job = box.start("ckpt", "run", "--requeue", PYTHON, "-c", large, env=env)
     wait_until(lambda: "Slurm waits only 1.0 s (KillWait)" in job.stderr_text, "the warning", job)
+
+
+def test_a_batch_script_with_a_negative_step_id_has_no_rank(box):
+    line = ["ckpt", "run", "--stop-after", "0.05", box.job("lines")]
+    batch = {"SLURM_PROCID": "0", "SLURM_STEP_ID": "-5"}
+    box.run(*line, env=batch, status=EVICTED)
+    (image,) = box.dir.glob("*.ckpt")
+    assert "rank" not in image.name
+    image.rename(image.with_stem(f"{image.stem}-rank0"))
+    assert "ckpt: resum" in box.run(*line, env=batch, status=EVICTED).stderr_text

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from harness import AS_USER, EVICTED, REFUSED, lacking, repeats, scenarios, wait_until
+from harness import AS_USER, EVICTED, PYTHON, REFUSED, lacking, repeats, scenarios, wait_until
 from launching import keeper_and_leader, state_of
 
 
@@ -24,7 +24,7 @@ def test_any_of_a_jobs_ids_will_do(box, scenario):
 def test_a_command_started_by_posix_spawn(box):
     script = "import os, sys; print(os.posix_spawnp('ckpt', sys.argv[1:], os.environ)); os.wait()"
     line = ["ckpt", "run", "--image", "job.ckpt", box.job("awkward_target"), "plain"]
-    parent = box.start("/usr/bin/python3", "-uc", script, *line)
+    parent = box.start(PYTHON, "-uc", script, *line)
     wait_until(lambda: parent.stdout_text.endswith("\n"), "the command's id", parent)
     box.run("ckpt", "save", "--exit", parent.stdout_text.strip())
     box.finish_scenario(box.restart())

@@ -142,6 +142,7 @@ def missed_changes(box, script):
 
 @pytest.mark.parametrize("name", [*TOOLS, "make", "h5py", "R", "sqlite", "gfortran"])
 def test_the_wrappers_miss_no_change(box, name):
+    require({"compilers": "javac", "node": "node", "java": "java"}.get(name, "strace"))
     assert missed_changes(box, TOOLS.get(name) or real_programs.set_up(box, name)) == set()
 
 

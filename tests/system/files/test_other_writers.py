@@ -7,7 +7,7 @@ import time
 import pytest
 from file_steps import append
 from gated import GatedJob, displaced_bytes, tree_of
-from harness import REFUSED, lacking
+from harness import PYTHON, REFUSED, lacking
 
 OWN = [[], ["--own", "*"], ["--own", "."]]
 
@@ -140,7 +140,7 @@ def rows(box):
 
 def test_a_database_that_another_job_has_updated_stays(box):
     job = GatedJob.python(box, INSERT.format("a") + "gate(1)\n" + INSERT.format("c")).evict()
-    box.run("ckpt", "run", "--", "/usr/bin/python3", "-c", INSERT.format("b"))
+    box.run("ckpt", "run", "--", PYTHON, "-c", INSERT.format("b"))
     assert "another job has written to it" in job.finish()
     assert rows(box) == ["a", "b", "c"]
 
@@ -154,7 +154,7 @@ def test_a_shared_database_is_never_paired_with_an_old_log(box, ending, wrapper)
     script = INSERT.format("a") + WAL + "gate(1); db.execute('insert into t values (1)'); gate(2)"
     job = getattr(GatedJob.python(box, script), ending)().open(2)
     after_a_clock_tick()
-    box.run(*wrapper, "/usr/bin/python3", "-c", INSERT.format("b") + "db.close()")
+    box.run(*wrapper, PYTHON, "-c", INSERT.format("b") + "db.close()")
     before = tree_of(box.dir)
     assert "the job had that database in use; move it away" in job.refusal()
     assert tree_of(box.dir) == before
@@ -165,12 +165,12 @@ def test_a_shared_database_is_never_paired_with_an_old_log(box, ending, wrapper)
 
 def test_the_log_of_a_database_that_stays_stays_too(box):
     job = GatedJob.python(box, "gate(1)\n" + INSERT.format("a") + "gate(2)")
-    box.run("/usr/bin/python3", "-c", INSERT.format("old") + WAL + "db.close()")
+    box.run(PYTHON, "-c", INSERT.format("old") + WAL + "db.close()")
     job.crash()
     after_a_clock_tick()
     # os._exit leaves the log unmerged, as a job that is still at work would.
     theirs = INSERT.format("b") + "import os; os._exit(0)"
-    box.run("/usr/bin/python3", "-c", theirs)
+    box.run(PYTHON, "-c", theirs)
     assert "someone else has written to this database too" in job.take_files_back()
     assert rows(box) == ["old", 0, "a", "b"]
 
@@ -178,7 +178,7 @@ def test_the_log_of_a_database_that_stays_stays_too(box):
 @pytest.mark.parametrize("way_out", ["--allow", "move"])
 def test_a_database_that_the_user_has_updated_is_refused(box, way_out):
     job = GatedJob.python(box, INSERT.format("a") + "gate(1)\n" + INSERT.format("c")).evict()
-    box.run("/usr/bin/python3", "-c", INSERT.format("b"))
+    box.run(PYTHON, "-c", INSERT.format("b"))
     assert "someone else has written to it; move it away" in job.refusal()
     assert rows(box) == ["a", "b"]
     if way_out == "move":

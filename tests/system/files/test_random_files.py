@@ -9,7 +9,7 @@ import time
 
 import pytest
 from gated import tree_of
-from harness import PROGRAMS, repeats, wait_until
+from harness import PROGRAMS, PYTHON, repeats, wait_until
 from test_crash_recovery import progress
 
 ROUNDS = repeats(4, 334)  # For each language.
@@ -28,7 +28,7 @@ def command_for(box, language):
         return [box.job("random_files")]
     name = "random_files.py" if language == "python" else "random_files.sh"
     script = shutil.copy(PROGRAMS / name, box.root)
-    return ["/usr/bin/python3", "-S", script] if language == "python" else ["bash", script]
+    return [PYTHON, "-S", script] if language == "python" else ["bash", script]
 
 
 def run_with_kills(box, command, directory, final_size, kills, chance):

@@ -6,7 +6,18 @@ import subprocess
 import time
 
 import pytest
-from harness import AS_USER, EVICTED, GLIBC, NOBODY, PROGRAMS, REFUSED, lacking, require
+from harness import (
+    AS_USER,
+    EVICTED,
+    GLIBC,
+    NOBODY,
+    PROGRAMS,
+    PYTHON,
+    REFUSED,
+    lacking,
+    require,
+    require_module,
+)
 
 DAY = 86400
 PROJECT_GROUP = 4300
@@ -155,8 +166,9 @@ def test_cpu_level_holds_glibc(box, level, above):
 @pytest.mark.parametrize("level, core", [("x86-64-v2", "Nehalem"), ("x86-64-v3", "Haswell")])
 def test_cpu_level_holds_numpy_and_openblas(box, level, core):
     require_level(level)
+    require_module(box, "numpy")
     script = PROGRAMS / "numpy_features.py"
-    line = ["--cpu", level, "--", "/usr/bin/python3", box.write(script.name, script.read_text())]
+    line = ["--cpu", level, "--", PYTHON, box.write(script.name, script.read_text())]
     process = box.run(
         "ckpt", "run", *line, env={"OPENBLAS_CORETYPE": "SkylakeX", "OPENBLAS_VERBOSE": "2"}
     )

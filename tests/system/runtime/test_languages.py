@@ -113,7 +113,7 @@ int main(int argc, char** argv) {
 
 @pytest.mark.parametrize("way", ["name", "fd", "default"])
 def test_condor_restart(box, way):
-    compile_job(box, "cc", "old.c", CONDOR_JOB)
+    compile_job(box, "cc", "old.c", CONDOR_JOB, "-std=gnu17")
     refused = box.run("./job", "resume", way, status=REFUSED)
     assert refused.stdout_text == ""
     assert "ckpt: " in refused.stderr_text
@@ -124,7 +124,7 @@ def test_condor_restart(box, way):
 
 
 def test_condor_restart_from_a_pipe(box):
-    compile_job(box, "cc", "old.c", CONDOR_JOB)
+    compile_job(box, "cc", "old.c", CONDOR_JOB, "-std=gnu17")
     box.run("./job", "begin", "name", status=EVICTED)
     assert box.run("sh", "-c", "cat 'old image' | ./job resume stdin").stdout_text == "begin x\n"
     box.run("sh", "-c", "echo junk | ./job resume stdin", status=REFUSED)
@@ -132,7 +132,7 @@ def test_condor_restart_from_a_pipe(box):
 
 
 def test_condor_compression(box):
-    compile_job(box, "cc", "old.c", CONDOR_JOB)
+    compile_job(box, "cc", "old.c", CONDOR_JOB, "-std=gnu17")
     sizes = []
     for setting in "01":
         box.run("./job", "begin", "name", setting, status=EVICTED, env={"CKPT_COMPRESSION": "none"})

@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import EVICTED, REFUSED, lacking, require, scenarios, wait_until
+from harness import EVICTED, PYTHON, REFUSED, lacking, require, scenarios, wait_until
 from launching import descendants, keeper_and_leader
 
 HIDDEN_TERM = [name for name in scenarios("signal_sources") if "signalfd" in name]
@@ -79,7 +79,7 @@ time.sleep(100)
 
 
 def test_eviction_that_the_program_holds_off_is_reported(box):
-    process = box.start("ckpt", "run", "/usr/bin/python3", "-c", HOLDS_OFF)
+    process = box.start("ckpt", "run", PYTHON, "-c", HOLDS_OFF)
     box.await_file("ready", process)
     process.terminate()
     wait_until(lambda: "ckpt_enable()" in process.stderr_text, "the warning", process)

@@ -6,7 +6,17 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import EVICTED, PATIENCE, lacking, repeats, require, scenarios, wait_until
+from harness import (
+    EVICTED,
+    GLIBC,
+    PATIENCE,
+    PYTHON,
+    lacking,
+    repeats,
+    require,
+    scenarios,
+    wait_until,
+)
 from launching import descendants
 
 EITHER_IDS = pytest.mark.parametrize("ids", ["keep", "new"])
@@ -124,6 +134,8 @@ def test_thread_handles_and_cpu_clocks(box, scenario, ids):
 
 @pytest.mark.parametrize("force", ["no-merged-libc", "no-tid-address"])
 def test_thread_handles_on_an_older_host(box, force):
+    if "no-tid-address" in force and GLIBC >= 43:
+        lacking("a glibc with which ckpt can do without PR_GET_TID_ADDRESS")
     environment = {"CKPT_IDS": "new", "CKPT_FORCE": force}
     box.check_scenario("handles", "every_call_on_a_crowd", env=environment)
 
@@ -208,7 +220,7 @@ int main(void) {
 def test_static_program_found_by_an_empty_path_entry_has_no_trigger_blocked(box, path):
     build(box, "static", SHOW_SIGNALS, "-static")
     script = "import os; os.posix_spawnp('static', ['static'], {}); os.wait()"
-    line = ["env", f"PATH={path}", "/usr/bin/python3", "-c", script]
+    line = ["env", f"PATH={path}", PYTHON, "-c", script]
     process = box.run("ckpt", "run", "--log", "quiet", "--", *line)
     assert process.stdout_text == "blocked 0 ignored 0\n"
 

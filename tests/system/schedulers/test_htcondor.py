@@ -83,7 +83,10 @@ class CondorPool:
 
     def await_new_sandbox(self):
         def new_outputs():
-            outputs = self.root.glob("execute/*/sim.out")
+            outputs = [  # Newer versions keep the sandbox in a subdirectory.
+                *self.root.glob("execute/*/sim.out"),
+                *self.root.glob("execute/*/scratch/sim.out"),
+            ]
             return [path for path in outputs if path.parent not in self.sandboxes]
 
         poll_until(new_outputs, "a new sandbox")

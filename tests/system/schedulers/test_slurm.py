@@ -261,7 +261,8 @@ def mpi(pool, box):
     box.run(require("mpicc"), "-O2", "-o", "pi", source)
     # The pool's network has only loopback, which Open MPI leaves out unless told.
     loopback = "OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl_tcp_if_include=lo "
-    edit = ("exec ckpt", loopback + "OMPI_MCA_hwloc_base_binding_policy=none exec ckpt")
+    unbound = "OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none "
+    edit = ("exec ckpt", loopback + unbound + "exec ckpt")
     job = Job(pool, box, "--ntasks=2", script="slurm-mpi.sbatch", edit=edit, output="pi.out")
     pool.command("scancel", "--batch", "--signal=USR1", job.id)
     job.await_restart(1)

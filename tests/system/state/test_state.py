@@ -5,7 +5,7 @@ import random
 import time
 
 import pytest
-from harness import REFUSED, lacking, repeats, scenarios
+from harness import GLIBC, REFUSED, lacking, repeats, scenarios
 
 IDS = ["keep", "new"]
 CASES = [
@@ -46,6 +46,8 @@ def test_state_comes_back(box, job, scenario, ids):
     ],
 )
 def test_fallback(box, force, job, scenario):
+    if "no-tid-address" in force and GLIBC >= 43:
+        lacking("a glibc with which ckpt can do without PR_GET_TID_ADDRESS")
     box.check_scenario(job, scenario, env={"CKPT_FORCE": force})
 
 

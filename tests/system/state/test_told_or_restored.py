@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import AS_USER, EVICTED, NOBODY, lacking, require, wait_until
+from harness import AS_USER, EVICTED, NOBODY, PYTHON, lacking, require, wait_until
 from launching import keeper_and_leader, state_of
 
 PRELUDE = """import ctypes, os, sys, time
@@ -17,7 +17,7 @@ def pause():
 
 
 def python(script):
-    return ["/usr/bin/python3", "-c", PRELUDE + script]
+    return [PYTHON, "-c", PRELUDE + script]
 
 
 def start(box, *command, **options):

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import EVICTED, REFUSED, require, wait_until
+from harness import EVICTED, PYTHON, REFUSED, require, wait_until
 from launching import LINES, await_more_lines, children_of, count_lines, keeper_and_leader, state_of
 
 # Gives the command a process group that is not orphaned, as an interactive shell does.
@@ -86,7 +86,7 @@ while not os.path.exists("go"): time.sleep(0.01)
 os.killpg(0, signal.SIGTERM)
 time.sleep(0.3)
 """
-    process = launch("/usr/bin/python3", "-c", script)
+    process = launch(PYTHON, "-c", script)
     box.write("go", "")
     assert process.expect(0).stdout_text == "got it\n"
 
@@ -113,7 +113,7 @@ if not (sender := os.fork()):
     {send}; os._exit(0)
 os.waitpid(sender, 0); os.kill(pid, signal.SIGCONT)
 os._exit(os.waitpid(pid, 0)[1] >> 8)"""
-    box.run("ckpt", "run", "/usr/bin/python3", "-c", script, status=7)
+    box.run("ckpt", "run", PYTHON, "-c", script, status=7)
 
 
 def test_a_job_that_became_a_static_program_can_still_be_ended(box):

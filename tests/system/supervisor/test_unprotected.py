@@ -6,7 +6,17 @@ import signal
 import time
 
 import pytest
-from harness import AS_USER, EVICTED, PATIENCE, REFUSED, lacking, repeats, require, wait_until
+from harness import (
+    AS_USER,
+    EVICTED,
+    PATIENCE,
+    PYTHON,
+    REFUSED,
+    lacking,
+    repeats,
+    require,
+    wait_until,
+)
 from launching import descendants, keeper_and_leader, state_of
 
 TOOL = r"""
@@ -194,7 +204,7 @@ time.sleep(100)
 
 
 def test_tool_that_a_trigger_ends_before_posix_spawn_returns_damages_the_job(box):
-    process = start_late_handler(box, "/usr/bin/python3", "-c", SPAWNS_TOOL)
+    process = start_late_handler(box, PYTHON, "-c", SPAWNS_TOOL)
     wait_until(lambda: len(descendants(process.pid)) == 4, "the spawn", process)
     _keeper, _leader, spawner, tool = descendants(process.pid)
     os.kill(spawner, signal.SIGSTOP)  # It takes effect at the child's exec.
@@ -251,7 +261,7 @@ ctypes.CDLL(None).syscall(59, b"/bin/sleep", (ctypes.c_char_p * 3)(b"sleep", b"1
 
 @pytest.mark.parametrize(
     ("command", "name"),
-    [(["sh", "-c", "./tool; :"], "'tool'"), (["/usr/bin/python3", "-c", RAW_EXEC], "'sleep'")],
+    [(["sh", "-c", "./tool; :"], "'tool'"), ([PYTHON, "-c", RAW_EXEC], "'sleep'")],
 )
 def test_user_is_told_when_the_job_becomes_unprotected(box, command, name):
     build_tool(box, "static")
@@ -284,7 +294,7 @@ if os.fork() == 0:
 
 @pytest.mark.parametrize("parent", ["os.wait()", "time.sleep(100)"])
 def test_child_that_has_removed_the_handler_is_not_saved_as_dead(box, parent):
-    process = box.start("ckpt", "run", "/usr/bin/python3", "-c", LOSES_HANDLER.format(parent))
+    process = box.start("ckpt", "run", PYTHON, "-c", LOSES_HANDLER.format(parent))
     box.await_file("ready", process)
     os.killpg(process.pid, signal.SIGTERM)
     assert "without a checkpoint" in process.expect(-signal.SIGTERM).stderr_text
@@ -315,7 +325,7 @@ while not stopped: time.sleep(0.001)
 @pytest.mark.parametrize("ending", ["", "time.sleep(100)"], ids=["exits", "goes on"])
 @pytest.mark.parametrize("shell", ['exec "$@"', '"$@"; sleep 100; exit'], ids=["leader", "child"])
 def test_handler_that_was_set_past_the_wrappers_damages_the_job(box, shell, ending):
-    python = ["/usr/bin/python3", "-c", SETS_OWN_HANDLER.format(ending)]
+    python = [PYTHON, "-c", SETS_OWN_HANDLER.format(ending)]
     process = box.start("ckpt", "run", "--image", "job.ckpt", "sh", "-c", shell, "-", *python)
     box.await_file("ready", process)
     os.killpg(process.pid, signal.SIGTERM)
@@ -323,7 +333,7 @@ def test_handler_that_was_set_past_the_wrappers_damages_the_job(box, shell, endi
 
 
 def test_such_a_handler_draws_a_warning_and_its_advice_works(box):
-    python = ["/usr/bin/python3", "-c", SETS_OWN_HANDLER.format("")]
+    python = [PYTHON, "-c", SETS_OWN_HANDLER.format("")]
     process = box.start("ckpt", "run", "--image", "job.ckpt", *python)
     box.await_file("ready", process)
     process.terminate()
