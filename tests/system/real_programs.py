@@ -1,6 +1,6 @@
 """Real programs that work through files. Each is a script that stops at two gates."""
 
-from harness import require, require_module
+from harness import PYTHON, require, require_module
 
 MAKEFILE = """\
 all: total numeric.sum
@@ -100,8 +100,8 @@ run 50
 # The programs that each needs, its inputs and its script.
 PROGRAMS = {
     "make": (["make"], {"Makefile": MAKEFILE}, "make -s -j2"),
-    "h5py": ([], {"job.py": HDF5}, "/usr/bin/python3 job.py"),
-    "joblib": ([], {"job.py": JOBLIB}, "/usr/bin/python3 job.py"),
+    "h5py": ([], {"job.py": HDF5}, f"{PYTHON} job.py"),
+    "joblib": ([], {"job.py": JOBLIB}, f"{PYTHON} job.py"),
     "R": (["Rscript"], {"job.R": R}, "Rscript job.R"),
     "sqlite": (["sqlite3"], {"job.sql": SQL}, "sqlite3 -bail data.db <job.sql"),
     "gfortran": (["gfortran"], {"job.f90": FORTRAN}, "gfortran job.f90 -o job; ./job"),
