@@ -7,6 +7,18 @@ find_library(CKPT_UNWIND NAMES libunwind-x86_64.a unwind-x86_64 REQUIRED)
 find_library(CKPT_ZLIB NAMES libz.a z REQUIRED)
 find_library(CKPT_LZMA NAMES liblzma.a lzma REQUIRED)
 
+# Debian 13's libelf.a lacks some of its own functions.
+include(CheckCSourceCompiles)
+set(CMAKE_REQUIRED_LIBRARIES ${CKPT_ELF} ${CKPT_ZLIB} ${CKPT_ZSTD_ARCHIVE} pthread)
+set(CMAKE_REQUIRED_QUIET ON)
+check_c_source_compiles(
+  "#include <libelf.h>\nint main(void) { return elf_end(elf_begin(0, ELF_C_READ, 0)); }" CKPT_ELF_LINKS)
+unset(CMAKE_REQUIRED_LIBRARIES)
+if(NOT CKPT_ELF_LINKS)
+  find_library(CKPT_SHARED_ELF libelf.so REQUIRED)
+  set(CKPT_ELF ${CKPT_SHARED_ELF})
+endif()
+
 add_library(ckpt_inspection INTERFACE)
 target_link_libraries(ckpt_inspection INTERFACE nlohmann_json::nlohmann_json
                       ${CKPT_UNWIND} ${CKPT_ELF} ${CKPT_ZLIB} ${CKPT_LZMA} ${CKPT_ZSTD_ARCHIVE}
