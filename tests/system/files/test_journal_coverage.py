@@ -102,6 +102,8 @@ def changed_paths(line, directory):
     ]
     if call in ("open", "openat", "openat2"):
         return found[:1] if re.search("O_TRUNC|O_EXCL", arguments) else []
+    if call == "memfd_create":  # An older strace shows the name as if it were a path.
+        return []
     if call == "mmap":
         return found[:1] if "MAP_SHARED" in arguments and "PROT_WRITE" in arguments else []
     if call in POSITIONS:

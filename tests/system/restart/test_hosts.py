@@ -151,7 +151,8 @@ def test_converted_registers_and_redirected_vdso_last_for_generations(box, ids):
 
 
 def require_level(level):
-    if f"{level} (supported" not in subprocess.check_output([LINKER, "--help"], text=True):
+    report = subprocess.run([LINKER, "--help"], capture_output=True, text=True).stdout
+    if f"{level} (supported" not in report:
         lacking(f"an {level} CPU, or a glibc that reports it")
 
 
