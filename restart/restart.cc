@@ -10,6 +10,7 @@
 #include "ckpt/state/files/undo/planned_changes.h"
 #include "ckpt/state/paths/path_utils.h"
 #include "ckpt/sys/forced.h"
+#include "ckpt/sys/strict_lookups.h"
 #include "ckpt/sys/task.h"
 #include "restart/restorer.h"
 #include "restart/resume.h"
@@ -122,6 +123,7 @@ Result<RestoreContext> open_for_restart(const String& image_path, const Invocati
   context.inherited.moved_cpus = plan_cpu_moves(snapshot.context.inherited, context.inherited.cpus);
   RestoreContext restore_context{
       .image = std::move(image), .snapshot = std::move(snapshot), .context = std::move(context)};
+  const StrictLookups strict;
   restore_context.journal = find_journal(restore_context);
   if (purpose == Purpose::kResume && !restore_context.journal.epoch_in_use.empty()) {
     CR_TRY(wait_for_earlier_run(restore_context, restore_context.journal));

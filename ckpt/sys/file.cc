@@ -7,6 +7,7 @@
 #include <climits>
 
 #include "ckpt/sys/forced.h"
+#include "ckpt/sys/strict_lookups.h"
 
 namespace cr {
 namespace {
@@ -66,8 +67,9 @@ Result<FileStatus> status_of(int fd) {
 Result<FileStatus> status_of(const String& path, int at_flags) {
   FileStatus status{};
   const long result = sys(SYS_newfstatat, AT_FDCWD, path.c_str(), &status, at_flags);
-  if (result < 0) return system_failure(result, "cannot find ", quote(path));
-  return status;
+  if (result >= 0) return status;
+  StrictLookups::note_failure(result, path);
+  return system_failure(result, "cannot find ", quote(path));
 }
 
 bool names_open_file(const String& path, int fd, int at_flags) {

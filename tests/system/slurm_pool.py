@@ -86,6 +86,10 @@ class SlurmPool:
         command = [*self.network.enter(), *words]
         return subprocess.check_output(command, env=self.env, text=True, timeout=60)
 
+    def year(self):
+        """The first part of Slurm's version."""
+        return int(self.command(self.programs["slurmd"], "-V").split()[1].split(".")[0])
+
     def submit(self, box, *arguments):
         """Submits as the sandbox's user, and returns the job's id."""
         line = [*self.network.enter(NOBODY), "sbatch", "--parsable", *arguments]

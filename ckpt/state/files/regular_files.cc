@@ -11,6 +11,7 @@
 #include "ckpt/state/files/undo/undo.h"
 #include "ckpt/state/paths/path_utils.h"
 #include "ckpt/sys/log.h"
+#include "ckpt/sys/strict_lookups.h"
 
 namespace cr {
 namespace {
@@ -126,6 +127,7 @@ struct RegularFiles {
   }
 
   static Status restore(const Record& record, ReopenedFiles& reopened) {
+    const StrictLookups strict;
     // Unlinked files come first, so that a full disk is noticed before any user file is changed.
     for (const SavedFile& file : record.files) {
       if (!file.has_name()) CR_TRY(restore_unlinked(file, reopened));

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from gated import GatedJob, displaced_bytes, tree_of
-from harness import NOBODY, lacking, require, wait_until
+from harness import NOBODY, REFUSED, lacking, require, wait_until
 
 SCRIPT = "seq 30000 >data; echo x >old; gate 1; seq 9 >data; rm old; echo a >>log; gate 2"
 
@@ -248,3 +248,22 @@ def test_a_file_too_large_for_the_journal_is_named_by_the_save_and_then_saved_ea
     job.open(1).reach(2)
     wait_until(lambda: job.saves() > 1, "an early save", job.process)
     job.open(2).process.expect(0)
+
+
+def test_a_file_that_cannot_be_examined_for_a_moment_is_not_taken_for_removed(box):
+    box.write("data", "first\n")
+    script = "mkdir ready; until [ -e go ]; do :; done; echo next >>data; mkdir -p wrote\n"
+    script += "until [ -e proceed ]; do :; done"
+    job = box.start("ckpt", "run", "--image", "job.ckpt", "sh", "-c", f"exec 3>>data; {script}")
+    box.await_file("ready", job)
+    box.run("ckpt", "save", job.pid)
+    box.mkdir("go")
+    box.await_file("wrote", job)
+    job.kill()
+    box.mkdir("proceed")
+    strace = [require("strace"), "-f", "-o", "/dev/null", "-P", box.dir / "data"]
+    failing = [*strace, "-e", "inject=newfstatat:error=EIO"]
+    failed = box.run(*failing, "ckpt", "restart", "job.ckpt", status=REFUSED)
+    assert "when its file system works" in failed.stderr_text
+    assert "warning" not in box.restart().expect(0).stderr_text
+    assert (box.dir / "data").read_text() == "first\nnext\n"

@@ -45,13 +45,23 @@ class Job:
         poll_until(lambda: self.messages().count("ckpt: resum") >= count, f"restart {count}")
         self.await_progress()
 
-    def finish(self, restarts):
+    def finish(self, restarts, state="COMPLETED", idle_restarts=0):
         self.await_restart(restarts)
         self.box.write("finish", "")
-        self.pool.await_state(self.id, "COMPLETED")
-        assert self.pool.field(self.id, "Restarts") == str(restarts)
+        self.pool.await_state(self.id, state)
+        assert self.pool.field(self.id, "Restarts") == str(restarts + idle_restarts)
         assert_each_line_once(self.output.read_text())
         assert not self.images()
+
+    def finish_after_grace_time(self, is_cancelled=False):
+        # A newer Slurm remembers the grace time across `scontrol requeue`. It takes the end of the
+        # resumed job for the preemption, and so requeues it once more or marks it as preempted.
+        if self.pool.year() < 23:
+            self.finish(restarts=1)
+        elif is_cancelled:
+            self.finish(restarts=1, state="PREEMPTED")
+        else:
+            self.finish(restarts=1, idle_restarts=1)
 
     def cancel(self):
         self.pool.command("scancel", self.id)
@@ -93,7 +103,7 @@ def preempted_by_a_site_that_cancels(pool, box):
 
 def given_grace_time(pool, box):
     edit = ("exec ckpt", "exec srun ckpt")
-    PREEMPTION.submit_victim(pool, box, "grace", edit=edit).finish(restarts=1)
+    PREEMPTION.submit_victim(pool, box, "grace", edit=edit).finish_after_grace_time()
 
 
 def preempted_under_srun_with_a_slow_save(pool, box):
@@ -108,12 +118,12 @@ def preempted_under_srun_with_a_slow_save(pool, box):
 
 def given_grace_time_without_srun(pool, box):
     job = PREEMPTION.submit_victim(pool, box, "grace")
-    job.finish(restarts=1)
+    job.finish_after_grace_time()
     assert "grace time has begun" in job.messages()
 
 
 def given_grace_time_by_a_site_that_cancels(pool, box):
-    PREEMPTION.submit_victim(pool, box, "doomed_grace").finish(restarts=1)
+    PREEMPTION.submit_victim(pool, box, "doomed_grace").finish_after_grace_time(is_cancelled=True)
 
 
 def cancelled_in_its_grace_time(pool, box):
