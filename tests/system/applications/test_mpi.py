@@ -8,6 +8,7 @@ import signal
 import statistics
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from harness import EVICTED, NOBODY, REFUSED, SOURCE, repeats, require, wait_until
@@ -107,6 +108,19 @@ def test_transports_chosen_beside_rdma_work(box, library):
     env = {**SETTINGS[library, "default"], "CKPT_FORCE": "rdma-present"}
     first = check_evictions(box, library, env, 1)
     assert "MPI will use shared memory and TCP" in first.stderr_text
+
+
+def test_ucx_loads_no_rdma_module_beside_rdma(box):
+    build_exchange(box, "mpich")
+    line = [*RUN, require("mpiexec.mpich"), "-n", 4, "./exchange"]
+    job = box.start(*line, env={"CKPT_FORCE": "rdma-present"})
+    await_progress(box, job, 0)
+    maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in descendants(job.pid))
+    if "libuct.so" not in maps:
+        pytest.skip("this host's MPICH does not use UCX")
+    assert "libuct_ib" not in maps
+    assert "libuct_rdmacm" not in maps
+    box.finish_scenario(job)
 
 
 @pytest.mark.parametrize("library", ["mpich", "openmpi"])
