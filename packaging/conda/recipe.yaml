@@ -10,7 +10,9 @@ build:
   number: 0
   skip: not (linux and x86_64)
   script:
+    # libelf is under the LGPL, so the package links the shared library rather than the archive.
     - cmake -S . -B conda-build -G Ninja -DCMAKE_INSTALL_PREFIX="$PREFIX" -DCMAKE_PREFIX_PATH="$PREFIX"
+      -DCKPT_ELF="$PREFIX/lib/libelf.so"
     - cmake --build conda-build
     - cmake --install conda-build
 
