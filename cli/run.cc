@@ -159,6 +159,7 @@ Result<int> run(const Arguments& arguments) {
     return join_enclosing_job(command, arguments);
   }
   CR_ASSIGN(const Launch launch, begin_launch(invocation_of(arguments)));
+  if (starts_container(command)) CR_TRY(trim_image_name(command));
   CR_ASSIGN(const String image, default_image(command));
   CR_ASSIGN(JobContext context, new_context(launch.invocation, command, image));
   record_identity(context);

@@ -322,7 +322,7 @@ void UnprotectedProcesses::warn_once(const Entry& entry) {
                    ") runs: it is a static, 32-bit or set-uid program, starts a container, or has "
                    "lost LD_PRELOAD. An "
                    "eviction meanwhile loses the work since the last checkpoint. Use a dynamically "
-                   "linked program, or start ckpt inside the container"));
+                   "linked program, or put 'ckpt run' directly before 'apptainer'"));
 }
 
 void UnprotectedProcesses::warn_of_survivor(const Entry& entry) const {

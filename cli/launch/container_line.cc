@@ -190,16 +190,31 @@ Result<ContainerLine> parse_container_line(Vector<String> command) {
     return failure("the container's image or program is missing; ", usage);
   if (rest[0].starts_with("instance://"))
     return failure("a running instance is no part of the job, and cannot be saved; ", usage);
+  if (!runs_script && rest[1].starts_with('-'))
+    return failure(quote(rest[1]), " stands where the program should; options go before the image");
   if (const RefusedOption* refused = reader.refused()) {
     return failure("with --", refused->name, ", ", refused->reason, "; write:", ckpt_line,
                    shell_line(line.launcher), shell_line(line.options),
                    shell_line({rest.begin(), rest.end()}));
   }
   line.image = rest[0];
+  line.words_after_image = rest.size() - 1;
+  // A name with a colon may be an address, which only the launcher can look up.
+  if (line.image.find(':') == String::npos) {
+    if (const Result<FileStatus> image = status_of(line.image); !image.ok())
+      return failure("the container's image is not there: ", image.error().message);
+  }
   line.launcher.back() = "exec";
   if (runs_script) line.program.push_back(run_script(line.options));
   line.program.insert(line.program.end(), rest.begin() + 1, rest.end());
   return line;
+}
+
+Status trim_image_name(Vector<String>& command) {
+  CR_ASSIGN(const ContainerLine line, parse_container_line(command));
+  String& image = command[command.size() - line.words_after_image - 1];
+  while (image.size() > 1 && image.ends_with('/')) image.pop_back();
+  return {};
 }
 
 }  // namespace cr

@@ -64,8 +64,8 @@ void record_identity(JobContext& context) {
 Status check_same_job(const JobContext& saved, const JobContext& given) {
   const auto made_by = [&](const auto&... other) {
     return failure(quote(given.image), " was made by ", other...,
-                   "; choose another --image, start over with --fresh, ",
-                   "or resume it with 'ckpt restart'");
+                   "; choose another --image, start over with --fresh, or resume it with ",
+                   saved.origin.container.empty() ? "'ckpt restart'" : "the line that started it");
   };
   if (!is_same_line(saved.origin, given.origin)) {
     return made_by("another command line, ", quote_line(saved.origin.command));

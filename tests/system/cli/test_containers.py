@@ -68,6 +68,25 @@ def test_other_options_of_the_container_make_another_job(box):
     box.run(*run, "--env", "SEED=1", root, "/opt/sim", status=EVICTED)
     other = box.run(*run, "--env", "SEED=2", root, "/opt/sim", status=REFUSED)
     assert "other options" in other.stderr_text
+    assert "the line that started it" in other.stderr_text
+    again = box.run(*run, "--env", "SEED=1", root, "/opt/sim", status=EVICTED)
+    assert "ckpt: resum" in again.stderr_text
+
+
+def test_a_slash_after_a_sandbox_directory_makes_no_other_job(box):
+    root, brief = make_root(box), {"CKPT_STOP_AFTER": "0.1"}
+    box.run(*RUN, "apptainer", "exec", root, "/opt/sim", env=brief, status=EVICTED)
+    box.write("finish", "")
+    assert "ckpt: resum" in box.run(*RUN, "apptainer", "exec", f"{root}/", "/opt/sim").stderr_text
+    assert files_in(box.dir) == ["finish", "sim.out"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [("missing.sif sim", "image is not there"), (". -e sim", "options go before the image")],
+)
+def test_a_mistyped_line_is_refused_with_its_cause(box, words, cause):
+    assert cause in box.run(*RUN, "apptainer", "exec", *words.split(), status=REFUSED).stderr_text
 
 
 def test_the_image_may_have_any_path(box):
@@ -80,7 +99,7 @@ def test_the_image_may_have_any_path(box):
 def test_a_script_that_starts_a_container_is_told_at_once(box):
     script = f"apptainer exec {make_root(box)} /opt/sim; exit"
     job = box.start("ckpt", "run", "sh", "-c", script)
-    wait_until(lambda: "start ckpt inside the container" in job.stderr_text, "the warning", job)
+    wait_until(lambda: "directly before 'apptainer'" in job.stderr_text, "the warning", job)
     box.write("finish", "")
     job.expect(0)
 
