@@ -22,8 +22,12 @@ void audit_thread(const std::string& folder, bool has_fixed_id, Record& record) 
   const std::string name = field(status, "Name") + ": ";
   for (const char* key : kStatusFields) record[name + key] = field(status, key);
   if (has_fixed_id) record[name + "id"] = inner_id(status, "NSpid");
+  // Taking the job's answer from its socket also wakes the thread that reads that socket. While the
+  // wake-up is on its way to another CPU the thread still looks idle, so it may run just now.
+  std::string call;
+  wait_until([&] { return !(call = read_text(folder + "/syscall")).starts_with("running"); },
+             name + "the thread to be idle");
   // The number of the call, six arguments, the stack pointer and the program counter.
-  const std::string call = read_text(folder + "/syscall");
   const std::vector<std::string_view> words = split(call, ' ');
   if (words.size() == 9) record[name + "position"] = std::string(words[7]).append(words[8]);
 }
