@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <unistd.h>
 #include <climits>
 
@@ -9,6 +10,7 @@
 #include <random>
 
 #include "ckpt/image/io/progress.h"
+#include "ckpt/image/write/write_rate.h"
 #include "ckpt/sys/log.h"
 #include "tests/unit/image_fixture.h"
 
@@ -115,6 +117,30 @@ TEST_F(Image, EachKindOfDataGetsItsCodec) {
   EXPECT_LT(ratio(Filling::kDoubles, kCompressionAuto), 0.55);
   EXPECT_LT(ratio(Filling::kDoubles, 19), 0.55);
   EXPECT_GT(ratio(Filling::kDoubles, kCompressionNone), 1);
+}
+
+TEST_F(Image, OnAFastDiskOnlyDataThatIsSlowToCompressIsLeftAsItIs) {
+  set_forced("fast-disk");
+  const Bytes text = filled(8 * kMiB, Filling::kText);
+  EXPECT_GT(save(text).image_bytes, 7 * kMiB);
+  EXPECT_TRUE(holds(text));
+  fs::remove(path.c_str());
+  EXPECT_LT(save(filled(8 * kMiB, Filling::kDoubles)).image_bytes, 5 * kMiB);
+}
+
+TEST(WriteRate, IsComparedWithZstdOnAllCpus) {
+  const storage::WriteRate rate{.may_skip_zstd = true, .start_time = kSecond, .cpus = 2};
+  EXPECT_TRUE(rate.outruns_zstd(0, kSecond + kMillisecond));
+  EXPECT_TRUE(rate.outruns_zstd(700 * kMiB, 2 * kSecond));
+  EXPECT_FALSE(rate.outruns_zstd(500 * kMiB, 2 * kSecond));
+}
+
+TEST(WriteRate, ZstdIsKeptForASmallPassAFullDiskAndMemory) {
+  const Fd here = must(open_file(".", O_RDONLY));
+  EXPECT_FALSE(storage::WriteRate::start(here.get(), kMiB).outruns_zstd(kMiB, 0));
+  EXPECT_FALSE(storage::WriteRate::start(here.get(), uint64_t{1} << 60).outruns_zstd(kMiB, 0));
+  const Fd memory(memfd_create("image", MFD_CLOEXEC));
+  EXPECT_FALSE(storage::WriteRate::start(memory.get(), kGiB).outruns_zstd(kMiB, 0));
 }
 
 TEST_F(Image, ASmallImageInheritsNoDamage) {

@@ -62,6 +62,13 @@ size_t place_planes(uint8_t noisy_planes, size_t plane_size, Byte* noisy, Byte* 
 // decompress the block.
 size_t largest_worthwhile(size_t size) { return size - size / 16 - 1; }
 
+// zstd's time grows with the size of its output. An array of numbers is quick all the same, since
+// its quiet planes are mostly runs of one byte.
+bool was_slow(Encoded encoded, ByteView data, uint8_t noisy_planes) {
+  if (encoded.codec == Codec::kSplit && noisy_planes != 0) return false;
+  return encoded.bytes.size() > data.size() / 8;
+}
+
 }  // namespace
 
 size_t Compressor::workspace_size(int level) {
@@ -83,11 +90,12 @@ Compressor::Compressor(const SimdOps& simd, std::span<uint8_t> workspace)
       alternative_(planes_ + kLargeBlockSize),
       context_memory_(workspace.subspan(2 * size_t{kLargeBlockSize})) {}
 
-Encoded Compressor::encode_quickly(ByteView data, uint8_t* out) {
+Encoded Compressor::encode_quickly(ByteView data, bool skips_slow_data, uint8_t* out) {
   const uint8_t noisy_planes = find_noisy_planes(data);
   CodecChoice& choice = choices_[std::popcount(noisy_planes)];
   if (choice.blocks_left > 0) {
     choice.blocks_left--;
+    if (choice.is_slow && skips_slow_data) return {Codec::kStored, data};
     const Encoded encoded = encode(choice.codec, data, noisy_planes, kQuickLevel, out);
     if (encoded.codec != choice.codec) choice = {};
     return encoded;
@@ -96,7 +104,7 @@ Encoded Compressor::encode_quickly(ByteView data, uint8_t* out) {
   unsigned reuse_count = std::clamp(2 * choice.reuse_count, kMinReuseCount, kMaxReuseCount);
   // A single incompressible block must not keep the next blocks from being compressed.
   if (best.codec != choice.codec) reuse_count = best.codec == Codec::kStored ? 0 : kMinReuseCount;
-  choice = {best.codec, reuse_count, reuse_count};
+  choice = {best.codec, was_slow(best, data, noisy_planes), reuse_count, reuse_count};
   return best;
 }
 

@@ -25,14 +25,16 @@ class Compressor {
 
   // Both return either `data` itself or a shorter encoding in `out`, which must be as large as
   // `data`. encode_quickly() reuses the codec that was best for recent similar blocks, and
-  // encode_thoroughly() tries every codec.
-  Encoded encode_quickly(ByteView data, uint8_t* out);
+  // encode_thoroughly() tries every codec. With `skips_slow_data`, a block is left as it is if
+  // similar blocks took long to compress.
+  Encoded encode_quickly(ByteView data, bool skips_slow_data, uint8_t* out);
   Encoded encode_thoroughly(ByteView data, int level, uint8_t* out);
 
  private:
   // The outcome of trying every codec on a block, which is reused for the next few similar blocks.
   struct CodecChoice {
     Codec codec = Codec::kZstd;
+    bool is_slow = false;
     unsigned reuse_count = 0;  // Doubles each time that a trial chooses the same codec again.
     unsigned blocks_left = 0;
   };

@@ -37,15 +37,15 @@ WorkerError BlockEncoder::read(uint32_t index, Block& block, uint8_t* buffer,
   return {};
 }
 
-Encoded BlockEncoder::compress(ByteView data) {
+Encoded BlockEncoder::compress(ByteView data, bool skips_slow_data) {
   const int level = image_.options.compression;
   if (level == kCompressionNone || data.empty()) return {Codec::kStored, data};
-  return level == kCompressionAuto ? compressor_.encode_quickly(data, scratch_)
+  return level == kCompressionAuto ? compressor_.encode_quickly(data, skips_slow_data, scratch_)
                                    : compressor_.encode_thoroughly(data, level, scratch_);
 }
 
-void BlockEncoder::encode(Block& block, std::span<uint8_t> data) {
-  const Encoded encoded = compress(data);
+void BlockEncoder::encode(Block& block, std::span<uint8_t> data, bool skips_slow_data) {
+  const Encoded encoded = compress(data, skips_slow_data);
   const bool stored = encoded.codec == Codec::kStored;
   block.codec = encoded.codec;
   block.whole_kib = 0;

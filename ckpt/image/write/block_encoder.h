@@ -22,12 +22,13 @@ class BlockEncoder {
   WorkerError read(uint32_t index, Block& block, uint8_t* buffer, std::span<uint8_t>& data) const;
 
   // Both overwrite `data` with the bytes to be stored, and set the block's codec, stored size and
-  // checksum. The caller sets its position.
-  void encode(Block& block, std::span<uint8_t> data);
+  // checksum. The caller sets its position. For `skips_slow_data`, see
+  // Compressor::encode_quickly().
+  void encode(Block& block, std::span<uint8_t> data, bool skips_slow_data = false);
   void encode_patch(Block& block, PatchHeader patch, std::span<uint8_t> data);
 
  private:
-  Encoded compress(ByteView data);
+  Encoded compress(ByteView data, bool skips_slow_data = false);
 
   const PendingImage& image_;
   uint8_t* scratch_;

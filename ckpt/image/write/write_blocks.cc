@@ -52,7 +52,7 @@ Status write_pending_blocks(PendingImage& image, ImageFile& file) {
       if (const std::optional<PatchHeader> patch = reuser.find_base(block, data)) {
         encoder.encode_patch(block, *patch, data);
       } else if (!reuser.copy(block, ahead, batch.buffer())) {
-        encoder.encode(block, data);
+        encoder.encode(block, data, batch.disk_outruns_zstd());
       }
       return batch.add(block);
     });

@@ -1,5 +1,6 @@
 #include "ckpt/image/write/write_pass.h"
 
+#include "ckpt/image/write/write_rate.h"
 #include "ckpt/sys/forced.h"
 
 namespace cr::storage {
@@ -26,6 +27,7 @@ struct WorkerBatch::Shared {
   Appender& appender;
   Range block_range;
   uint64_t bytes_per_block;
+  WriteRate rate;
   std::atomic<uint64_t> bytes_written{0};
 };
 
@@ -56,6 +58,10 @@ WorkerError WorkerBatch::add(Block& block) {
   // The part of the buffer that is never used takes no pages.
   const size_t full = shared_.image.is_memory_short() ? kBatchSize / 4 : kBatchSize;
   return batch_size_ >= full || block_count_ == kMaxInBatch ? write_batch() : WorkerError{};
+}
+
+bool WorkerBatch::disk_outruns_zstd() const {
+  return shared_.rate.outruns_zstd(shared_.bytes_written, monotonic_now());
 }
 
 WorkerError WorkerBatch::write_batch() {
@@ -90,7 +96,8 @@ Status run_write_pass(PendingImage& image, ImageFile& file, const WritePass& pas
       .transfers_directly = direct.valid()};
   Appender appender(file.fd(), std::move(direct), file.end(), image.most_memory / 2);
   WorkerBatch::Shared shared{image, appender, pass.block_range,
-                             pass.bytes / pass.block_range.size()};
+                             pass.bytes / pass.block_range.size(),
+                             WriteRate::start(file.fd(), pass.bytes)};
   CR_TRY(run_workers(load, [&](Worker& worker) {
     WorkerBatch batch(shared, worker);
     return work(worker, batch);

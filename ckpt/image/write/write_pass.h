@@ -33,6 +33,8 @@ class WorkerBatch {
   // Adds `block`, whose stored bytes are at buffer(). Its position is set when the batch is
   // written.
   WorkerError add(Block& block);
+  // Whether this pass ends sooner if it leaves data uncompressed that is slow to compress.
+  bool disk_outruns_zstd() const;
 
  private:
   static constexpr size_t kMaxInBatch = 256;
