@@ -26,9 +26,9 @@ size_t size_class(size_t size) { return std::bit_width(std::max(size, kMinBlockS
 // /proc/PID/maps.
 class Arena {
  public:
-  bool reserve(size_t size) {
+  bool reserve(size_t size, uint64_t& last_address) {
     const LockGuard locked(mutex_);
-    return grow(size);
+    return grow(size, last_address);
   }
 
   void* allocate(size_t size) {
@@ -39,7 +39,7 @@ class Arena {
       return block;
     }
     const size_t rounded = size_t{1} << index;
-    if (!grow(rounded)) return nullptr;
+    if (uint64_t anywhere = 0; !grow(rounded, anywhere)) return nullptr;
     return pointer_to(std::exchange(unused_.start, unused_.start + rounded));
   }
 
@@ -98,12 +98,11 @@ class Arena {
     FreeBlock* next;
   };
 
-  bool grow(size_t needed) {
+  bool grow(size_t needed, uint64_t& last_address) {
     if (unused_.size() >= needed) return true;
     if (region_count_ == kMaxRegions) return false;
     const size_t size = std::max(round_up(needed, kPageSize), kMinRegionSize << region_count_ / 2);
-    const long start = sys(SYS_mmap, 0, size, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    const long start = map_at_last_address(last_address, size, MAP_NORESERVE);
     if (start < 0) return false;
     unused_ = {static_cast<uint64_t>(start), start + size};
     regions_[region_count_] = unused_;
@@ -119,6 +118,7 @@ class Arena {
 };
 
 CR_OFTEN_WRITTEN constinit ProcessLocal<Arena> arenas;
+CR_OFTEN_WRITTEN uint64_t last_reserved_address = 0;
 
 }  // namespace
 
@@ -144,7 +144,7 @@ void pack_into_huge_pages() {
   for (const Range region : arenas.get().regions()) collapse_to_huge_pages(region);
 }
 
-bool reserve_arena(size_t size) { return arenas.get().reserve(size); }
+bool reserve_arena(size_t size) { return arenas.get().reserve(size, last_reserved_address); }
 
 Vector<Range> arena_ranges() {
   Vector<Range> ranges;

@@ -41,6 +41,16 @@ class Pages {
   Range range_;
 };
 
+// Maps zero-filled memory at `last_address` if that is free, and updates it. Returns what mmap()
+// does. After a restart the kernel would choose a place far from the job's other mappings, which
+// costs each process up to five more page tables.
+inline long map_at_last_address(uint64_t& last_address, size_t size, int flags = 0) {
+  const long start = sys(SYS_mmap, last_address, size, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+  if (start >= 0) last_address = start;
+  return start;
+}
+
 // Turns each aligned huge page within `range` that holds at least one small page into a real huge
 // page. This needs Linux 6.1, and leaves no flag on the mapping.
 inline long collapse_to_huge_pages(Range range) {

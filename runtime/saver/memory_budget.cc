@@ -61,7 +61,7 @@ void MemoryBudget::add_mappings(size_t count) {
   constexpr size_t kUsualCount = 1000;
   size_.mappings += count;
   // Measure again, since the latest estimate lacks the kernel's memory for these mappings.
-  if (count > kUsualCount) left_ = 0;
+  if (count > kUsualCount) discard_estimate();
 }
 
 bool MemoryBudget::is_ample() {

@@ -19,6 +19,8 @@ class MemoryBudget {
 
   // Fails if the save cannot use `bytes` more without a risk that the kernel kills a process.
   Status spend(uint64_t bytes);
+  // Makes the next spend() measure the free memory, after a step whose use was not estimated.
+  void discard_estimate() { left_ = 0; }
   // Whether the job is so far from its limit that no step needs an estimate.
   bool is_ample();
   uint64_t room_before_kill() const { return cr::room_before_kill(groups_, size_); }

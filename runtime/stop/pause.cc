@@ -7,6 +7,8 @@
 #include "ckpt/proc/processes.h"
 #include "ckpt/sys/arena.h"
 #include "ckpt/sys/forced.h"
+#include "ckpt/sys/pages.h"
+#include "ckpt/sys/process_local.h"
 #include "ckpt/sys/task.h"
 #include "runtime/core/checkpoint_lock.h"
 #include "runtime/core/job.h"
@@ -26,13 +28,13 @@ namespace {
 
 constexpr size_t kWorkStackSize = 256 * kKiB;
 
+CR_OFTEN_WRITTEN uint64_t last_stack_address = 0;
+
 // The stack on which a checkpoint's work runs. It needs no allocator, since there may be no memory
 // at all.
 class WorkStack {
  public:
-  WorkStack()
-      : start_(sys(SYS_mmap, 0, kWorkStackSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
-                   -1, 0)) {}
+  WorkStack() : start_(map_at_last_address(last_stack_address, kWorkStackSize)) {}
 
   bool valid() const { return start_ >= 0; }
   Range range() const { return {static_cast<uint64_t>(start_), start_ + kWorkStackSize}; }

@@ -7,6 +7,7 @@
 
 #include "ckpt/job/inheritance.h"
 #include "ckpt/state/memory/address_space.h"
+#include "ckpt/sys/pages.h"
 #include "restart/tree/fork_plan.h"
 
 namespace cr {
@@ -102,6 +103,19 @@ TEST(AddressSpace, CountsHugetlbPages) {
                               .at(0);
   EXPECT_EQ(mapping.resident, 2 * kMiB);
   EXPECT_TRUE(mapping.has(kHugeTlb) && !mapping.unpopulated);
+}
+
+TEST(WorkingMemory, ReturnsToItsLastAddressUnlessThatIsTaken) {
+  const Result<Pages> around = Pages::map(3 * kGiB, MAP_PRIVATE | MAP_NORESERVE);
+  ASSERT_TRUE(around.ok());
+  const uint64_t middle = around->range().start + kGiB + kPageSize;
+  munmap(around->data(), 2 * kGiB);
+  uint64_t last_address = middle;
+  EXPECT_EQ(map_at_last_address(last_address, kPageSize), middle);
+  const long elsewhere = map_at_last_address(last_address, kPageSize);
+  EXPECT_GT(elsewhere, 0);
+  EXPECT_NE(elsewhere, middle);
+  EXPECT_EQ(last_address, elsewhere);
 }
 
 }  // namespace
