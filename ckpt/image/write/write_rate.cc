@@ -1,8 +1,7 @@
 #include "ckpt/image/write/write_rate.h"
 
-#include <sys/statfs.h>
-
 #include "ckpt/image/io/direct_io.h"
+#include "ckpt/image/io/image_file.h"
 #include "ckpt/image/io/workers.h"
 #include "ckpt/sys/forced.h"
 
@@ -18,9 +17,7 @@ constexpr uint64_t kZstdBytesPerMillisecond = 300 * kKiB;
 
 // A larger image must not make the save fail, and a shared file system's quota cannot be seen.
 bool has_ample_room(int fd, uint64_t bytes) {
-  struct statfs disk = {};
-  return is_on_local_disk(fd) && sys(SYS_fstatfs, fd, &disk) == 0 &&
-         disk.f_bavail * disk.f_bsize / 4 > bytes;
+  return is_on_local_disk(fd) && free_disk_space(fd) / 4 > bytes;
 }
 
 }  // namespace
