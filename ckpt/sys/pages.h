@@ -41,9 +41,9 @@ class Pages {
   Range range_;
 };
 
-// Maps zero-filled memory at `last_address` if that is free, and updates it. Returns what mmap()
-// does. After a restart the kernel would choose a place far from the job's other mappings, which
-// costs each process up to five more page tables.
+// Maps zero-filled memory at `last_address`, or anywhere if that is taken, and stores the address
+// there. Returns the address or a negative errno. Left to itself after a restart, the kernel picks
+// a place far from the job's other mappings, where the memory needs page tables of its own.
 inline long map_at_last_address(uint64_t& last_address, size_t size, int flags = 0) {
   const long start = sys(SYS_mmap, last_address, size, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);

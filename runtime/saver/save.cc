@@ -117,7 +117,7 @@ Status Save::capture() {
 Status Save::limit_image_buffers(uint64_t resident) {
   const uint64_t tables =
       (resident + args_.deferred_flags.resident()) / kPageSize * kTableBytesPerPage;
-  // The kernel now caches the /proc files that the checks of each process have read.
+  // The estimate lacks the kernel's cache of the /proc files that were read for each process.
   budget_.discard_estimate();
   // When memory is short, the blocks are four times as large.
   CR_TRY(budget_.spend(kLeastBufferMemory + tables / 4));
