@@ -52,9 +52,12 @@ def await_sleep(process):
 
     def asleep():
         pid = process.pid
-        while children := Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
-            pid = children[0]
-        return "State:\tS" in Path(f"/proc/{pid}/status").read_text()
+        try:
+            while children := Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+                pid = children[0]
+            return "State:\tS" in Path(f"/proc/{pid}/status").read_text()
+        except (FileNotFoundError, ProcessLookupError):
+            return False  # The walk reached the last save's writer, which has just ended.
 
     wait_until(asleep, "the job's wait", process)
 
