@@ -104,10 +104,14 @@ class SlurmWatcher {
   }
 
   // Slurm signals the start of a grace time only to a job's steps. So an idle step, whose end
-  // prompts a query, spares the controller from being polled.
+  // prompts a query, spares the controller from being polled. The step prints a line once it runs.
+  // That prompts a query too, since a grace time may have begun before there was a step to signal.
   void start_step() {
     const Result<String> srun = find_slurm_command("srun", environment());
-    if (!srun.ok()) return;
+    int ends[2];
+    if (!srun.ok() || pipe2(ends, O_CLOEXEC) != 0) return;
+    step_output_ = Fd(ends[0]);
+    const Fd write_end(ends[1]);
     const Vector<String> command = {"srun",
                                     "--overlap",
                                     "--nodes=1",
@@ -115,35 +119,36 @@ class SlurmWatcher {
                                     "--mem=0",
                                     "--mpi=none",
                                     "--job-name=ckpt-grace",
-                                    "/bin/sleep",
-                                    "infinity"};
+                                    "/bin/sh",
+                                    "-c",
+                                    "echo; exec /bin/sleep infinity"};
     const int parent = getpid();
     steps_left_--;
     step_ = std::max(fork(), 0);
     if (getpid() == parent) return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) _exit(0);
+    // The watcher has closed its standard streams, so the pipe may have one of their numbers.
+    const int output = fcntl(write_end.get(), F_DUPFD_CLOEXEC, 3);
     const int null = open("/dev/null", O_RDWR);
-    for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(null, stream);
+    for (const int stream : {STDIN_FILENO, STDERR_FILENO}) dup2(null, stream);
+    dup2(output, STDOUT_FILENO);
     change_signal_mask(SIG_SETMASK, 0);
     execve(srun->c_str(), c_strings(command).data(), variables_.data());
     _exit(kExitCannotRun);
   }
 
-  // Sleeps for `duration`, or until the step has ended. Returns false in that case.
+  // Sleeps for `duration`, or until the step has started or ended. Returns false in those cases.
   bool pause(int64_t duration) {
-    sigset_t child_exits;
-    sigemptyset(&child_exits);
-    sigaddset(&child_exits, SIGCHLD);
-    for (const int64_t end = monotonic_now() + duration; monotonic_now() < end;) {
-      if (step_ != 0 && waitpid(step_, nullptr, WNOHANG) != 0) {
-        step_ = 0;
-        return false;
-      }
-      const timespec timeout = to_timespec(std::max<int64_t>(end - monotonic_now(), 0));
-      sigtimedwait(&child_exits, nullptr, &timeout);
+    if (!wait_readable(step_output_.get(), std::max<int64_t>(duration, 0))) return true;
+    char line[256];
+    if (read(step_output_.get(), line, sizeof line) > 0) return false;
+    step_output_ = Fd();
+    if (step_ != 0) {
+      kill(step_, SIGKILL);
+      waitpid(std::exchange(step_, 0), nullptr, 0);
     }
-    return true;
+    return false;
   }
 
   int64_t time_until_eviction() {
@@ -206,6 +211,7 @@ class SlurmWatcher {
 
   int steps_left_ = 0;
   int step_ = 0;  // The process id of srun.
+  Fd step_output_;
 
   double speed_ = kAssumedSpeed;
   int64_t image_modified_ = 0;

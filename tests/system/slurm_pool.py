@@ -31,7 +31,7 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1
 KillWait=20
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=310
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=350
 NodeName=n2 NodeHostname=absent NodeAddr=127.0.0.2 CPUs=1 State=DOWN
 PartitionName=calm Nodes=n1,n2 PriorityTier=1 PreemptMode=OFF Default=YES
 PartitionName=low Nodes=n1 PriorityTier=1

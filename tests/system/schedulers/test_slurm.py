@@ -79,9 +79,12 @@ class Preemption:
 
     def submit_victim(self, pool, box, partition, **options):
         job = Job(pool, box, f"--partition={partition}", "--cpus-per-task=40", **options)
-        if self.all_running.wait() == 0:
-            pool.submit(box, "--partition=high", "--cpus-per-task=271", "--wrap=true")
+        self.await_other_victims(pool, box)
         return job
+
+    def await_other_victims(self, pool, box):
+        if self.all_running.wait() == 0:
+            pool.submit(box, "--partition=high", "--cpus-per-task=311", "--wrap=true")
 
 
 WITHOUT_WATCHER = ("run --requeue", "run --requeue --no-early-eviction")
@@ -90,7 +93,14 @@ SLOW_SAVE = """#include <ckpt.h>
 static void take_seconds(void* unused) { sleep(3); }
 __attribute__((constructor)) static void add_hook(void) { ckpt_add_hooks(take_seconds, 0, 0); }
 """
-PREEMPTION = Preemption(victims=7)
+# In the job's first run, this starts the step only once the grace time has begun.
+LATE_SRUN = """#!/bin/sh
+if mkdir srun-waits; then
+  while scontrol show job "$SLURM_JOB_ID" | grep -q PreemptTime=None; do sleep 0.3; done
+fi
+exec {srun} "$@"
+"""
+PREEMPTION = Preemption(victims=8)
 
 
 def preempted(pool, box):
@@ -118,6 +128,17 @@ def preempted_under_srun_with_a_slow_save(pool, box):
 
 def given_grace_time_without_srun(pool, box):
     job = PREEMPTION.submit_victim(pool, box, "grace")
+    job.finish_after_grace_time()
+    assert "grace time has begun" in job.messages()
+
+
+def given_grace_time_before_its_idle_step_runs(pool, box):
+    box.mkdir("slow")
+    box.write("slow/srun", LATE_SRUN.format(srun=require("srun")), 0o755)
+    edit = ("exec ckpt", "PATH=$PWD/slow:$PATH exec ckpt")
+    job = Job(pool, box, "--partition=grace", "--cpus-per-task=40", edit=edit)
+    poll_until((box.dir / "srun-waits").exists, "the watcher's srun")
+    PREEMPTION.await_other_victims(pool, box)
     job.finish_after_grace_time()
     assert "grace time has begun" in job.messages()
 
@@ -289,6 +310,7 @@ CASES = [
     preempted_under_srun_with_a_slow_save,
     given_grace_time,
     given_grace_time_without_srun,
+    given_grace_time_before_its_idle_step_runs,
     given_grace_time_by_a_site_that_cancels,
     cancelled_in_its_grace_time,
     requeued_by_hand,
