@@ -17,7 +17,9 @@ using Form = Parameter::Form;
 
 constexpr const char* kGuide = R"(
 Examples:
+  ckpt try -- ./sim input.dat        find out whether a job can be saved
   ckpt run -- ./sim input.dat        start a job, or resume it if it has an image
+  ckpt status                        list the jobs in and below this directory
   ckpt save --exit 4242              evict the job with this process id
   ckpt restart IMAGE                 resume an image
 
@@ -37,9 +39,11 @@ void print_overview(const std::vector<Subcommand>& subcommands) {
 }
 
 CLI::Option* declare(CLI::App& parser, const Parameter& parameter) {
-  if (parameter.form == Form::kPositional || parameter.form == Form::kRest) {
-    CLI::Option* positional = parser.add_option(parameter.name)->required()->option_text(" ");
-    return parameter.form == Form::kRest ? positional->expected(1, -1) : positional;
+  if (parameter.is_positional()) {
+    CLI::Option* positional = parser.add_option(parameter.name)->option_text(" ");
+    positional->required(parameter.form != Form::kAnyNumber);
+    return parameter.form == Form::kPositional ? positional
+                                               : positional->expected(1, -1)->take_all();
   }
   const std::string letter = parameter.letter != 0 ? std::string{'-', parameter.letter, ','} : "";
   const std::string names = letter + "--" + parameter.name;
@@ -82,7 +86,7 @@ Arguments parse(const Subcommand& subcommand, Words words) {
   for (const Parameter& parameter : subcommand.parameters) {
     if (parameter.form == Form::kRest) {
       arguments.values[parameter.name] = take_command_line(words, subcommand.parameters);
-    } else if (parameter.form == Form::kPositional || has_options) {
+    } else if (parameter.is_positional() || has_options) {
       // Options are declared only if any is given, because declaring them takes a noticeable part
       // of a small job's restart.
       options[parameter.name] = declare(parser, parameter);
@@ -119,8 +123,9 @@ Result<int> dispatch(Words words) {
   if (words[0] == "help" && words.size() > 1) words = {words[1], "--help"};
   const std::string name = words[0];
   const std::vector<Subcommand> subcommands = {
-      run_command(),  restart_command(), save_command(),    inspect_command(), verify_command(),
-      diff_command(), core_command(),    compile_command(), doctor_command()};
+      run_command(),    restart_command(), save_command(),    try_command(),
+      status_command(), clean_command(),   inspect_command(), verify_command(),
+      diff_command(),   core_command(),    compile_command(), doctor_command()};
   for (const Subcommand& subcommand : subcommands) {
     if (subcommand.name == name)
       return run_subcommand(subcommand, {words.begin() + 1, words.end()});

@@ -1,20 +1,18 @@
-// ckpt run: starts a program, or resumes it if its image exists. Chooses the image's default name,
-// and removes the image once the job has finished with status 0. Inside a job that has a
-// supervisor, it only executes the program.
+// ckpt run: starts a program, or resumes it if its image exists. Removes the image once the job has
+// finished with status 0. Inside a job that has a supervisor, it only executes the program.
 #include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
 
 #include "ckpt/job/command_line.h"
-#include "ckpt/job/scheduler.h"
 #include "ckpt/state/files/common/epoch_start.h"
 #include "ckpt/state/paths/path_utils.h"
 #include "cli/launch/container.h"
 #include "cli/launch/container_line.h"
 #include "cli/launch/enclosing_job.h"
-#include "cli/launch/hash.h"
+#include "cli/launch/finished_line.h"
 #include "cli/launch/identity.h"
+#include "cli/launch/image_choice.h"
 #include "cli/launch/image_lock.h"
 #include "cli/launch/image_removal.h"
 #include "cli/launch/inputs.h"
@@ -29,43 +27,6 @@
 
 namespace cr {
 namespace {
-
-constexpr size_t kLongestProgramName = 100;
-
-// The image's name if --image is not given, such as "sim-9f86d081884c-task5.ckpt".
-Result<String> default_image(const Vector<String>& command) {
-  CR_ASSIGN(const String directory, current_directory());
-  const uint64_t hash = hash_of(relative_command(command, directory, environ));
-  // Setting the top bit gives twelve hex digits, whatever the hash.
-  const uint64_t shown = hash >> 16 | uint64_t{1} << 47;
-  String name(base_name(command[0]).substr(0, kLongestProgramName));
-  std::replace_if(
-      name.begin(), name.end(), [](unsigned char letter) { return std::iscntrl(letter); }, '_');
-  const String stem = cat(name, '-', Hex{shown}, task_suffix(environ));
-  // ckpt 1.0 took a batch script of Slurm 26.05 for rank 0 of a step.
-  const bool is_batch_script =
-      find_variable(environ, "SLURM_STEP_ID").has_value() && !is_slurm_step(environ);
-  const String earlier_name = cat(stem, "-rank0.ckpt");
-  return is_batch_script && status_of(earlier_name).ok() ? earlier_name : cat(stem, ".ckpt");
-}
-
-Result<JobEnd> resume(JobContext& context, Invocation invocation, const ImageLock& lock) {
-  invocation.claim = lock.nonce();
-  // `ckpt run` always resumes the job in the current directory, as --here does.
-  invocation.options.push_back({"here", ""});
-  Result<RestoreContext> opened = open_for_restart(context.image, invocation);
-  if (!opened.ok()) {
-    if (opened.error().code == EWOULDBLOCK) return opened.error();
-    opened.error().message += " (--fresh discards the image and starts over)";
-    return opened.error();
-  }
-  RestoreContext& restore_context = *opened;
-  CR_TRY(check_same_job(restore_context.snapshot.context, context));
-  CR_TRY(check_inputs(restore_context));
-  lock.lend_to(restore_context.context);
-  context = restore_context.context;
-  return resume_job(restore_context);
-}
 
 Status check_image_is_no_stream(const JobContext& context) {
   const auto place_of = [](const String& path) {
@@ -83,7 +44,7 @@ Status check_image_is_no_stream(const JobContext& context) {
 // therefore expect one.
 void report_missing_image(const JobContext& context, const ImageLock& lock) {
   const Text requeues = find_variable(environ, "SLURM_RESTART_COUNT").value_or("");
-  if (!lock.was_left_behind() && parse_unsigned(requeues).value_or(0) == 0) return;
+  if (!lock.left_behind_at() && parse_unsigned(requeues).value_or(0) == 0) return;
   log_info("there is no image ", quote(context.image), "; starting from the beginning");
 }
 
@@ -93,53 +54,140 @@ Result<String> checked_program(const String& name) {
   return program;
 }
 
-// Any error other than ENOENT is passed on, so that a failing file system does not make the job
-// start over.
-Result<bool> image_exists(const String& image) {
-  Result<FileStatus> status = status_of(image);
-  if (!status.ok() && status.error().code != ENOENT) return status.error();
-  return status.ok();
-}
-
 // Starts the journal, and puts its path and the job's $TMPDIR in the environment of the job's first
 // program.
-void prepare_files(JobContext& context) {
-  if (context.settings.no_journal) return;
+Status prepare_files(JobContext& context) {
+  if (context.settings.no_journal) return {};
   if (const std::optional<String> link = choose_temporary_directory(context, environ))
     setenv("TMPDIR", link->c_str(), 1);
   context.journal = journal::new_epoch_directory(context.image);
-  if (start_first_epoch(context)) setenv(kJournalVariable.data(), context.journal.c_str(), 1);
+  if (start_first_epoch(context)) {
+    setenv(kJournalVariable.data(), context.journal.c_str(), 1);
+  } else if (context.settings.is_trial) {
+    return failure("without a journal, a trial could not put the job's files back");
+  }
+  return {};
 }
 
-Result<JobEnd> start(JobContext& context, const Launch& launch, bool fresh) {
-  CR_ASSIGN(const String program, checked_program(context.origin.command[0]));
-  CR_TRY(prepare_for_mpi(program, context.origin.command));
-  CR_ASSIGN(context.runtime_library, preloadable_runtime());
-  context.origin.inputs = record_inputs(program, context);
-  // Reading large inputs may have taken longer than the claim lasts.
-  CR_TRY(check_claim(context));
-  if (fresh) {
-    // Remove the old image now. Otherwise a requeue before the first save would resume it.
-    CR_TRY(discard_image(context.image));
-    CR_TRY(StepLog(context).add(StepLog::kStartedFresh));
-  }
-  log_debug("starting ", quote(program), " with the image ", quote(context.image));
-  // A journal is useless without its image, whether the image was deleted or never written.
-  journal::remove_journal(context.image);
-  prepare_files(context);
-  Result<JobEnd> end = start_job(program, context, launch);
-  if (!image_exists(context.image).value_or(true) && check_claim(context).ok())
-    journal::remove_journal(context.image);
-  return end;
-}
+// One `ckpt run` line, from the moment at which it has the image's lock.
+class LockedRun {
+ public:
+  LockedRun(JobContext& context, const Launch& launch, const ImageLock& lock)
+      : context_(context),
+        launch_(launch),
+        lock_(lock),
+        steps_(context),
+        recorder_(context.image, lock),
+        is_fresh_(context.settings.fresh && !steps_.has(StepLog::kStartedFresh)),
+        keep_(std::max(context.settings.keep, recorder_.record().keep)) {}
 
-// Records the finished step before it removes the image, so that a crash in between cannot make the
-// job run twice.
-void finish(const JobContext& context, const StepLog& steps) {
-  for (const Status& status : {steps.add(StepLog::kFinished), remove_image(context.image)}) {
-    if (!status.ok()) log_warning(status.error().message);
+  const StepLog& steps() const { return steps_; }
+  bool resumes() const { return resumes_; }
+
+  // Returns true, and says so, if the line has finished and is not to run again.
+  Result<bool> skip_if_finished() {
+    if (is_fresh_) return false;
+    if (steps_.has(StepLog::kFinished)) {
+      write_log_line(
+          "", cat(quote_line(context_.origin.command), " has already finished in ",
+                  context_.scheduler_job, "; to run it again, remove ", quote(steps_.path())));
+    } else if (!context_.settings.once) {
+      return false;
+    } else if (recorder_.has_finished(context_)) {
+      report_skipped_line(context_, recorder_.record().written_at);
+    } else if (recorder_.reading().ok() || status_of(context_.image).ok()) {
+      return false;
+    } else {
+      return failure("--once cannot tell whether the line has finished: ",
+                     recorder_.reading().error().message, "; --fresh runs it");
+    }
+    recorder_.note_skipped(context_);
+    return true;
   }
-}
+
+  Result<JobEnd> run() {
+    Result<JobEnd> end = start_or_resume();
+    if (!end.ok() && !is_other_job_ && end.error().code != EWOULDBLOCK)
+      recorder_.note_failure(context_, end.error());
+    if (!end.ok()) return end;
+    // The end is recorded before the image is removed, so that a crash in between cannot make the
+    // job run twice.
+    recorder_.end_run(context_, *end);
+    if (end->wait_status != 0 || end->evicted || context_.settings.is_trial) return end;
+    for (const Status& status :
+         {steps_.add(StepLog::kFinished), remove_images(context_.image, recorder_.record().keep)}) {
+      if (!status.ok()) log_warning(status.error().message);
+    }
+    return end;
+  }
+
+ private:
+  Result<JobEnd> start_or_resume() {
+    CR_ASSIGN(const Vector<String> images, list_images(context_.image, keep_));
+    resumes_ = !images.empty() && !is_fresh_;
+    if (resumes_) return resume(choose_image(context_.image, images));
+    if (!is_fresh_) report_missing_image(context_, lock_);
+    return start();
+  }
+
+  Result<JobEnd> resume(const String& image) {
+    Invocation invocation = launch_.invocation;
+    invocation.claim = lock_.nonce();
+    invocation.is_image_kept = image != context_.image;
+    // `ckpt run` always resumes the job in the current directory, as --here does.
+    invocation.options.push_back({"here", ""});
+    Result<RestoreContext> opened = open_for_restart(image, invocation);
+    if (!opened.ok()) {
+      if (opened.error().code == EWOULDBLOCK) return opened.error();
+      opened.error().message += " (--fresh discards the image and starts over)";
+      return opened.error();
+    }
+    RestoreContext& restore_context = *opened;
+    Status same = check_same_job(restore_context.snapshot.context, context_);
+    is_other_job_ = !same.ok();
+    CR_TRY(std::move(same));
+    CR_TRY(check_inputs(restore_context));
+    lock_.lend_to(restore_context.context);
+    context_ = restore_context.context;
+    return resume_job(restore_context, &recorder_);
+  }
+
+  Result<JobEnd> start() {
+    const Vector<String>& command = context_.origin.command;
+    CR_ASSIGN(const String program, checked_program(command[0]));
+    CR_TRY(prepare_for_mpi(program, command));
+    CR_ASSIGN(context_.runtime_library, preloadable_runtime());
+    context_.origin.inputs = record_inputs(program, context_);
+    if (recorder_.has_finished(context_)) CR_TRY(keep_output_of_finished_line(context_));
+    // Reading large inputs may have taken longer than the claim lasts.
+    CR_TRY(check_claim(context_));
+    if (is_fresh_) {
+      // Remove the old image now. Otherwise a requeue before the first save would resume it.
+      CR_TRY(discard_images(context_.image, keep_));
+      CR_TRY(steps_.add(StepLog::kStartedFresh));
+    }
+    log_debug("starting ", quote(program), " with the image ", quote(context_.image));
+    // A journal is useless without its image, whether the image was deleted or never written.
+    journal::remove_journal(context_.image);
+    CR_TRY(prepare_files(context_));
+    recorder_.begin_run(context_);
+    Result<JobEnd> end = start_job(program, context_, launch_);
+    const Result<Vector<String>> images = list_images(context_.image, context_.settings.keep);
+    if (images.ok() && images->empty() && !context_.settings.is_trial && check_claim(context_).ok())
+      journal::remove_journal(context_.image);
+    return end;
+  }
+
+  JobContext& context_;
+  const Launch& launch_;
+  const ImageLock& lock_;
+  const StepLog steps_;
+  JobRecorder recorder_;
+  bool is_fresh_;
+  uint32_t keep_;
+  bool resumes_ = false;
+  bool is_other_job_ = false;  // The image and the record belong to another line.
+};
 
 // Inside another job, just executes the program. The enclosing job saves every process that it
 // starts.
@@ -173,27 +221,17 @@ Result<int> run(const Arguments& arguments) {
   };
   CR_ASSIGN(ImageLock lock, ImageLock::take(context.image));
   lock.lend_to(context);
-  CR_ASSIGN(const bool has_image, image_exists(context.image));
-
-  const StepLog steps(context);
-  const bool fresh = context.settings.fresh && !steps.has(StepLog::kStartedFresh);
-  if (!fresh && steps.has(StepLog::kFinished)) {
-    write_log_line("", cat(quote_line(command), " has already finished in ", context.scheduler_job,
-                           "; to run it again, remove ", quote(steps.path())));
-    return 0;
-  }
-  if (!has_image && !fresh) report_missing_image(context, lock);
-  const bool resumes = has_image && !fresh;
-  const Result<JobEnd> ended =
-      resumes ? resume(context, launch.invocation, lock) : start(context, launch, fresh);
-  if (!ended.ok() && resumes && ended.error().exit_status == kExitWrongHost) {
+  LockedRun locked(context, launch, lock);
+  CR_ASSIGN(const bool is_skipped, locked.skip_if_finished());
+  if (is_skipped) return 0;
+  const Result<JobEnd> ended = locked.run();
+  if (!ended.ok() && ended.error().exit_status == kExitWrongHost && locked.resumes()) {
     log_error(ended.error());
     report(kReportWrongHost);
-    requeue_for_another_node(context, steps);
+    requeue_for_another_node(context, locked.steps());
     return kExitWrongHost;
   }
   CR_ASSIGN(const JobEnd end, ended);
-  if (end.wait_status == 0 && !end.evicted) finish(context, steps);
   if (end.evicted) report(kReportEvicted);
   lock.release();
   exit_like_job(end, context);

@@ -16,6 +16,8 @@ struct Parameter {
     kFlag,
     kValue,       // May be repeated.
     kPositional,  // Required.
+    kOneOrMore,   // Positional.
+    kAnyNumber,   // Positional.
     kRest,        // A command line, taken as it is.
   };
 
@@ -24,6 +26,8 @@ struct Parameter {
   std::string help;             // If it is empty, --help leaves the parameter out.
   std::string value_name = {};  // What --help calls the value, such as "FILE".
   char letter = 0;              // For a short option.
+
+  bool is_positional() const { return form != Form::kFlag && form != Form::kValue; }
 };
 
 // The values that the user gave, by parameter name. A flag has one empty value.
@@ -32,6 +36,9 @@ struct Arguments {
 
   bool has(const std::string& name) const { return values.contains(name); }
   const std::string& last(const std::string& name) const { return values.at(name).back(); }
+  std::vector<std::string> all(const std::string& name) const {
+    return has(name) ? values.at(name) : std::vector<std::string>();
+  }
 };
 
 struct Subcommand {
@@ -48,6 +55,9 @@ struct Subcommand {
 Subcommand run_command();
 Subcommand restart_command();
 Subcommand save_command();
+Subcommand try_command();
+Subcommand status_command();
+Subcommand clean_command();
 Subcommand inspect_command();
 Subcommand verify_command();
 Subcommand diff_command();

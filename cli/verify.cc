@@ -10,8 +10,8 @@
 namespace cr {
 namespace {
 
-Result<int> verify(const Arguments& arguments) {
-  CR_ASSIGN(const SavedJob job, SavedJob::open(arguments.last("IMAGE")));
+Status verify_one(const std::string& image, const Arguments& arguments) {
+  CR_ASSIGN(const SavedJob job, SavedJob::open(image));
   CR_TRY(job.image.verify_all());
   const String& path = job.image.path();
   CR_TRY(print(cat(quote(path), " is sound: ", human_size(job.file_size()), " checked.\n")));
@@ -22,7 +22,22 @@ Result<int> verify(const Arguments& arguments) {
   CR_TRY(print(cat("This host can resume it, ", restore_context.keep_ids
                                                     ? "with its old process ids.\n"
                                                     : "with a new process id.\n")));
-  return 0;
+  return {};
+}
+
+// Exits with the worst status of any image.
+Result<int> verify(const Arguments& arguments) {
+  const std::vector<std::string> images = arguments.all("IMAGE");
+  int worst = 0;
+  for (const std::string& image : images) {
+    const Status verified = verify_one(image, arguments);
+    if (verified.ok()) continue;
+    const Error& error = verified.error();
+    const bool needs_name = images.size() > 1 && error.message.find(quote(image)) == String::npos;
+    log_problem(needs_name ? cat(quote(image), ": ") : String(), error.message);
+    worst = std::max(worst, error.exit_status);
+  }
+  return worst;
 }
 
 }  // namespace
@@ -31,11 +46,12 @@ Subcommand verify_command() {
   using Form = Parameter::Form;
   return {"verify",
           "Check every byte of an image, and whether this host can resume it",
-          "  ckpt verify sim.ckpt   # exits 0, 86 (sound, but not for this host) or 125\n",
+          "  ckpt verify sim.ckpt   # exits 0, 86 (sound, but not for this host) or 125\n"
+          "  ckpt verify *.ckpt     # exits with the worst of their statuses\n",
           {{Form::kValue, "allow", "As for ckpt restart", "cpu,files,program,owner"},
            {Form::kValue, "ids", "As for ckpt restart", "auto|keep|new"},
            {Form::kFlag, "here", "As for ckpt restart"},
-           {Form::kPositional, "IMAGE", "The image to check"}},
+           {Form::kOneOrMore, "IMAGE", "The images to check"}},
           verify};
 }
 

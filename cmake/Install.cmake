@@ -5,6 +5,13 @@ set(ckpt_generated ${PROJECT_BINARY_DIR}/packaging)
 
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ DESTINATION include)
 
+# The runtime puts this directory on the path of the job's Python programs.
+foreach(file __init__.py py.typed)
+  configure_file(${PROJECT_SOURCE_DIR}/python/ckpt/${file}
+                 ${PROJECT_BINARY_DIR}/lib/ckpt-python/ckpt/${file} COPYONLY)
+  install(FILES ${PROJECT_SOURCE_DIR}/python/ckpt/${file} DESTINATION lib/ckpt-python/ckpt)
+endforeach()
+
 # A project that takes ours in through FetchContent gets the names that the package has.
 add_library(ckpt::static ALIAS ckpt_static)
 add_executable(ckpt::command ALIAS ckpt_command)

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ckpt/job/inheritance.h"
+#include "ckpt/job/user_variables.h"
 #include "ckpt/state/descriptors.h"
 #include "ckpt/state/files/common/saved_file.h"
 #include "ckpt/state/files/undo/planned_changes.h"
@@ -12,6 +13,7 @@
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/strict_lookups.h"
 #include "ckpt/sys/task.h"
+#include "restart/older_images.h"
 #include "restart/restorer.h"
 #include "restart/resume.h"
 #include "restart/tree/namespaces.h"
@@ -117,12 +119,16 @@ Result<RestoreContext> open_for_restart(const String& image_path, const Invocati
   if (!given.allow.owner) CR_TRY(check_owner(image));
   CR_ASSIGN(Snapshot snapshot, read_snapshot(image));
   image.forget_record();
-  CR_ASSIGN(JobContext context, resumed_context(invocation, snapshot.context, image_path));
+  Vector<String> newer = find_newer_images(image_path, snapshot.context, invocation.is_image_kept);
+  const String own_image = newer.empty() ? image_path : newer[0];
+  CR_ASSIGN(JobContext context, resumed_context(invocation, snapshot.context, own_image));
   apply_diagnostics(context.settings);
-  follow_moved_directories(context, snapshot.context, image_path, invocation.environment);
+  follow_moved_directories(context, snapshot.context, own_image, invocation.environment);
   context.inherited.moved_cpus = plan_cpu_moves(snapshot.context.inherited, context.inherited.cpus);
-  RestoreContext restore_context{
-      .image = std::move(image), .snapshot = std::move(snapshot), .context = std::move(context)};
+  RestoreContext restore_context{.image = std::move(image),
+                                 .snapshot = std::move(snapshot),
+                                 .context = std::move(context),
+                                 .newer_images = std::move(newer)};
   const StrictLookups strict;
   restore_context.journal = find_journal(restore_context);
   if (purpose == Purpose::kResume && !restore_context.journal.epoch_in_use.empty()) {
@@ -135,6 +141,8 @@ Result<RestoreContext> open_for_restart(const String& image_path, const Invocati
       has_been_replaced(restore_context.image))
     return open_for_restart(image_path, invocation, purpose);
   restore_context.context.journal = restore_context.journal.next_epoch;
+  if (purpose == Purpose::kResume)
+    warn_of_changed_variables(restore_context.context.origin.variables, invocation.environment);
   phases.finish("open");
   return restore_context;
 }
@@ -153,6 +161,10 @@ Status check_restart(RestoreContext& restore_context) {
         "priority-inheritance mutex may hang; --ids keep avoids that where user namespaces are "
         "allowed");
   }
+  if (settings.keep > 1 && restore_context.snapshot.context.settings.keep == 0) {
+    log_warning("the job was started by an older ckpt, and keeps only its last checkpoint; for an ",
+                "older one, copy the image after an eviction");
+  }
   CR_TRY(check_directories(restore_context));
   CR_TRY(check_descriptors(restore_context));
   phases.finish("check");
@@ -160,6 +172,7 @@ Status check_restart(RestoreContext& restore_context) {
 }
 
 Result<JobEnd> resume_supervised(RestoreContext& restore_context) {
+  CR_TRY(displace_newer_images(restore_context));
   const auto fork_keeper = [&]() -> Result<int> {
     if (restore_context.keep_ids)
       return fork_into_namespaces(needs_private_ipc(restore_context.snapshot),
@@ -183,6 +196,7 @@ Result<JobEnd> resume_supervised(RestoreContext& restore_context) {
 Error resume_here(RestoreContext& restore_context) {
   const SignalsBlocked blocked;
   if (!restore_context.keep_ids) {
+    CR_TRY(displace_newer_images(restore_context));
     enter_namespaces_for_one_process(restore_context);
     return resume_in_place(restore_context, 0);
   }

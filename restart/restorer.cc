@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/record/encoding.h"
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/forced.h"
@@ -30,6 +31,7 @@ struct RestorerArgs {
   int image_descriptor = -1;
   Bytes image_header;
   bool temporary_capabilities = false;  // The keeper's has_temporary_capabilities().
+  Vector<String> newer_images;
 
   template <class V>
   void fields(V& v) {
@@ -38,6 +40,7 @@ struct RestorerArgs {
     v(3, "image_descriptor", image_descriptor);
     v(4, "image_header", image_header);
     v(5, "borrowed_capabilities", temporary_capabilities);
+    v(6, "newer_images", newer_images);
   }
 };
 
@@ -88,8 +91,12 @@ Result<int> spawn(const String& path, const String& runtime, Channel channel) {
 Status send_restorer_args(const Channel& restorer, const RestoreContext& restore_context,
                           int image_descriptor) {
   const ByteView header = storage::stored_form(&restore_context.image.header(), 1);
-  const RestorerArgs args{restore_context.image.path(), restore_context.context, image_descriptor,
-                          Bytes(header.begin(), header.end()), has_temporary_capabilities()};
+  const RestorerArgs args{restore_context.image.path(),
+                          restore_context.context,
+                          image_descriptor,
+                          Bytes(header.begin(), header.end()),
+                          has_temporary_capabilities(),
+                          restore_context.newer_images};
   const int log = 2;
   const bool has_log = sys(SYS_fcntl, log, F_GETFD) == 0;
   return restorer.send(0, encode(args), std::span(&log, has_log ? 1 : 0));
@@ -145,6 +152,7 @@ Result<RestorerArgs> receive_restorer_args(const Channel& keeper) {
 Error resume_for_keeper(Channel keeper) {
   CR_ASSIGN(RestorerArgs args, receive_restorer_args(keeper));
   apply_diagnostics(args.context.settings);
+  forward_problems_to(args.context.supervisor);
   if (args.temporary_capabilities) note_temporary_capabilities();
   storage::Header header;
   if (args.image_header.size() != sizeof header) {
@@ -159,7 +167,8 @@ Error resume_for_keeper(Channel keeper) {
   RestoreContext restore_context{.image = std::move(image),
                                  .snapshot = std::move(snapshot),
                                  .context = std::move(args.context),
-                                 .comparison_channel = std::move(keeper)};
+                                 .comparison_channel = std::move(keeper),
+                                 .newer_images = std::move(args.newer_images)};
   return resume_in_place(restore_context, static_cast<int>(sys(SYS_getppid)));
 }
 

@@ -4,8 +4,7 @@
 #include <sched.h>
 #include <sys/prctl.h>
 
-#include <numeric>
-
+#include "ckpt/image/io/progress.h"
 #include "ckpt/proc/memory_limits.h"
 #include "ckpt/state/descriptors.h"
 #include "ckpt/state/files/memfd_program.h"
@@ -214,10 +213,12 @@ bool is_memory_short(const RestoreContext& restore_context) {
          needed > room_before_kill(MemoryGroup::list_own(), {processes.size()});
 }
 
-Status verify_all_contents(const RestoreContext& restore_context) {
-  Vector<ContentId> all(restore_context.image.content_count());
-  std::iota(all.begin(), all.end(), 1);
-  return restore_context.image.verify(all);
+// An estimate for the progress bar. Pages that processes share count once for each.
+uint64_t size_to_load(const RestoreContext& restore_context) {
+  uint64_t bytes = 0;
+  for (ContentId id = 1; id <= restore_context.image.content_count(); id++)
+    bytes += restore_context.image.info(id).data_bytes;
+  return bytes;
 }
 
 Result<PreparedLoader> prepare_tree_process(RestoreContext& restore_context, const Process& process,
@@ -285,6 +286,7 @@ Result<int> resume_with_kept_ids(RestoreContext& restore_context) {
   CR_TRY(compare_common_files(restore_context));
   const Vector<PlannedFork> plan = plan_forks(snapshot.processes);
   CR_ASSIGN(RestoreBarrier barrier, RestoreBarrier::create(snapshot, plan));
+  const storage::SharedProgress progress("resuming", size_to_load(restore_context));
   InheritedMemory memory(restore_context, number_subtrees(plan));
   const TreeRestart tree{barrier, memory, ChildUsage(snapshot.processes), highest_id(snapshot)};
   // The snapshot takes more memory the larger the tree is, and each fork copies its page tables.
@@ -301,8 +303,10 @@ Result<int> resume_with_kept_ids(RestoreContext& restore_context) {
   const bool is_short = is_memory_short(restore_context);
   if (is_short) barrier.note_memory_is_short();
   CR_TRY(give_turns(snapshot, barrier, usual_turns_at_once(), [&] {
-    return is_short ? verify_all_contents(restore_context) : verify_other_contents(restore_context);
+    return is_short ? restore_context.image.verify_stored_bytes()
+                    : verify_other_contents(restore_context);
   }));
+  storage::SharedProgress::erase();
   phases.finish(is_short ? "verify the image, as memory is short" : "stage memory");
 
   CR_TRY(hand_out_open_files(restore_context, barrier));
@@ -315,6 +319,7 @@ Result<int> resume_with_kept_ids(RestoreContext& restore_context) {
   // Creating the job's threads has moved the namespace's next id back among the job's own.
   continue_ids_after(tree.highest_id);
   drop_temporary_capabilities();
+  storage::SharedProgress::erase();
   phases.finish("prepare the loader");
 
   log_resumption(restore_context);

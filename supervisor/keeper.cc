@@ -41,6 +41,7 @@ class Keeper {
          const Channel& supervisor, LinkServer& link, int signals, InputWatch& input)
       : leader_(leader),
         triggers_(settings.evict_on | settings.save_on),
+        is_trial_(settings.is_trial),
         leaders_group_(leaders_group),
         supervisor_(supervisor),
         link_(link),
@@ -150,7 +151,8 @@ class Keeper {
 
   void give_warning(const SupervisorQuery& query) {
     const Text warning = warning_for(query.kind);
-    if (warning.empty()) return;
+    if (warning.empty() || (query.kind == SupervisorQuery::Kind::kAsksForIoUring && !is_trial_))
+      return;
     if (names_descriptor(query.kind))
       return send_warning(supervisor_, cat("descriptor ", query.argument, ' ', warning));
     if (std::ranges::count(given_warnings_, query.kind) != 0) return;
@@ -249,6 +251,7 @@ class Keeper {
 
   int leader_;
   SignalSet triggers_;
+  bool is_trial_;
   LeadersGroup leaders_group_;
   const Channel& supervisor_;
   LinkServer& link_;

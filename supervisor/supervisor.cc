@@ -49,9 +49,7 @@ class Supervisor {
                 .number = kExitFailed,
                 .text = renewed.error().message};
       }
-      link_.serve([&](const SupervisorQuery& query, const Channel& client) {
-        return answer(query, client);
-      });
+      serve_queries();
       while (const std::optional<ReceivedSignal> received = next_signal(signals_)) {
         send_message(keeper_, {.kind = KeeperMessage::Kind::kSignal, .received = *received});
       }
@@ -63,8 +61,9 @@ class Supervisor {
         } else if (message->kind == KeeperMessage::Kind::kWarning) {
           log_warning(message->text);
         } else if (message->kind == KeeperMessage::Kind::kDamaged) {
-          write_log_line("", message->text);
+          log_problem("", message->text);
         } else if (message->kind != KeeperMessage::Kind::kWakeUp) {
+          serve_queries();  // The job may have reported a problem just before its end.
           return std::move(*message);
         }
       }
@@ -72,7 +71,23 @@ class Supervisor {
   }
 
  private:
+  void serve_queries() {
+    link_.serve(
+        [&](const SupervisorQuery& query, const Channel& client) { return answer(query, client); });
+  }
+
+  // The process that had the problem has printed it already.
+  void receive_problem(const Channel& client) {
+    last_problem_.resize(kLongestProblem);
+    const long size = sys(SYS_recvfrom, client.fd(), last_problem_.data(), last_problem_.size(),
+                          MSG_DONTWAIT, nullptr, nullptr);
+    last_problem_.resize(std::max(size, 0L));
+    tell_problem_listener(text_of(last_problem_));
+  }
+
   Bytes answer(const SupervisorQuery& query, const Channel& client) {
+    if (query.kind == SupervisorQuery::Kind::kProblem) receive_problem(client);
+    if (query.kind == SupervisorQuery::Kind::kLastProblem) return last_problem_;
     if (query.kind == SupervisorQuery::Kind::kContext) return encode(context_);
     if (query.kind == SupervisorQuery::Kind::kTerminal)
       return encode(find_terminal_changes(context_));
@@ -104,6 +119,7 @@ class Supervisor {
   LinkServer& link_;
   int signals_;
   bool evicted_ = false;
+  Bytes last_problem_;
 };
 
 }  // namespace
@@ -142,6 +158,7 @@ Result<JobEnd> supervise(JobContext& context, const JobStart& start) {
   CR_ASSIGN(const int keeper, start.fork_keeper());
   if (keeper == 0) {
     for (int fd : {ends.first.fd(), signals.get(), link.fd()}) sys(SYS_close, fd);
+    forward_problems_to(context.supervisor);
     run_keeper(context, start, {caller_mask, leads_group}, ends.second);
   }
   ends.second = {};

@@ -11,7 +11,7 @@ namespace {
 int64_t now() { return read_clock(CLOCK_BOOTTIME); }
 
 Error lost_claim(const JobContext& context) {
-  return failure("another run of the job has taken over ", quote(context.image),
+  return failure(kLostClaimMessage, quote(context.image),
                  ", perhaps because this run was stopped for long; leave the job to that run");
 }
 

@@ -34,6 +34,9 @@ struct Claim {
 
 String lock_path_of(const String& image);
 
+// How the message begins with which check_claim() and ClaimRenewer fail.
+inline constexpr Text kLostClaimMessage = "another run of the job has taken over ";
+
 // Fails if another run has claimed the job's image.
 Status check_claim(const JobContext& context);
 

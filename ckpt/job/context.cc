@@ -9,6 +9,7 @@
 #include "ckpt/job/inheritance.h"
 #include "ckpt/job/scheduler.h"
 #include "ckpt/job/terminal.h"
+#include "ckpt/job/user_variables.h"
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/file.h"
@@ -101,6 +102,7 @@ Result<JobContext> new_context(const Invocation& invocation, Vector<String> comm
   origin.command = std::move(command);
   origin.started_at = read_clock(CLOCK_REALTIME);
   origin.container = enclosing_container(invocation.environment);
+  origin.variables = user_variables(invocation.environment);
   origin.id = random_nonce();
   origin.cpu = context.settings.cpu;
   origin.leads_group = sys(SYS_getpgid, 0) == own_pid();

@@ -37,6 +37,7 @@ struct Origin {
   // A random number that tells this job's journal and files from those of other jobs.
   uint64_t id = 0;
   String container;  // The image of the Apptainer or Singularity container, if the job is in one.
+  Vector<String> variables;  // See user_variables.h.
 
   template <class V>
   void fields(V& v) {
@@ -48,6 +49,7 @@ struct Origin {
     v(20, "leads_group", leads_group);
     v(30, "id", id);
     v(31, "container", container);
+    v(32, "variables", variables);
   }
 };
 
@@ -221,7 +223,8 @@ struct Invocation {
   Launcher launcher = Launcher::kLinkedProgram;
   Vector<Option> options;  // From the environment, then from the command line.
   Environment environment = nullptr;
-  uint64_t claim = 0;  // As in JobContext.
+  uint64_t claim = 0;          // As in JobContext.
+  bool is_image_kept = false;  // The image to resume is known to be an older one of --keep.
 };
 
 // Makes the context of a job that starts from the beginning. `default_image` may be relative.

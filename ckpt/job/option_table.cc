@@ -2,6 +2,7 @@
 // variables and the help are all derived from this table.
 #include <algorithm>
 
+#include "ckpt/image/io/kept_images.h"
 #include "ckpt/job/option_values.h"
 #include "ckpt/job/settings.h"
 #include "ckpt/sys/forced.h"
@@ -87,6 +88,14 @@ Status set_exit_code(Settings& settings, Text value) {
   return {};
 }
 
+Status set_keep(Settings& settings, Text value) {
+  const uint64_t count = parse_unsigned(trim(value)).value_or(0);
+  if (count < 1 || count > storage::kMaxKeptImages)
+    return failure("give a number from 1 to ", storage::kMaxKeptImages);
+  settings.keep = static_cast<uint32_t>(count);
+  return {};
+}
+
 Status set_compression(Settings& settings, Text value) {
   const uint64_t level = parse_unsigned(trim(value)).value_or(0);
   if (position_among("auto", value)) {
@@ -153,6 +162,8 @@ constexpr OptionSpec kOptions[] = {
     {"image", "PATH", "Where the image goes", kNotCarried, kSingle, set_path<&Settings::image>},
     {"every", "DURATION", "Save periodically: 90, 10m, 1h30m, auto (the default) or never",
      kCarried, kSingle, set_every},
+    {"keep", "N", "Keep the last N checkpoints, as IMAGE, IMAGE.1 and so on (default: 1)", kCarried,
+     kSingle, set_keep},
     {"stop-after", "DURATION", "Save and exit after running this long", kCarried, kSingle,
      set_stop_after},
     {"evict-on", "SIGNALS", "Save and exit on these signals (default: TERM,USR1)", kCarried,
@@ -189,7 +200,10 @@ constexpr OptionSpec kOptions[] = {
      add_allowed},
     {"fresh", "", "Start from the beginning even if there is an image", kNotCarried, kSingle,
      set_flag<&Settings::fresh>},
+    {"once", "", "Do not run the line again once it has finished", kNotCarried, kSingle,
+     set_flag<&Settings::once>},
     {"log", "LEVEL", "quiet, info (the default) or debug", kCarried, kSingle, set_log},
+    {"trial", "1", "", kCarried, kSingle, set_flag<&Settings::is_trial>},
     {"force", "LIST", "", kNotCarried, kSingle, set_force},
 };
 

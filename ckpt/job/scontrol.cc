@@ -37,13 +37,13 @@ Result<String> find_slurm_command(Text name, Environment environment) {
 
 // Signals stay blocked in the child, since Slurm is sending them to every process of the job.
 Result<String> scontrol(const Vector<String>& command, Environment environment) {
-  CR_ASSIGN(const String program, find_slurm_command("scontrol", environment));
+  CR_ASSIGN(const String program, find_slurm_command(command[0], environment));
   const Vector<char*> arguments = c_strings(command);
   CR_ASSIGN(auto ends, Channel::pair());
   const SignalsBlocked blocked;
   set_action(SIGCHLD, {});
   const long child = raw_fork(SIGCHLD);
-  CR_TRY(check(child, "cannot start scontrol"));
+  CR_TRY(check(child, "cannot start ", command[0]));
   if (child == 0) {
     const long output = sys(SYS_fcntl, ends.second.fd(), F_DUPFD_CLOEXEC, 3);
     sys(SYS_dup3, output, STDOUT_FILENO, 0);
@@ -55,7 +55,7 @@ Result<String> scontrol(const Vector<String>& command, Environment environment) 
   String output = read_until_closed(ends.first.fd(), static_cast<int>(child));
   int status = -1;
   sys_retry(SYS_wait4, child, &status, 0, nullptr);
-  if (status != 0) return failure("scontrol failed: ", printable(trim(output)));
+  if (status != 0) return failure(command[0], " failed: ", printable(trim(output)));
   return output;
 }
 

@@ -12,7 +12,8 @@ inline constexpr int64_t kControllerTimeout = 2 * kMinute;
 
 Result<String> find_slurm_command(Text name, Environment environment);
 
-// `command` begins with "scontrol". Returns the output, in which times are seconds since 1970.
+// `command` begins with "scontrol" or "squeue". Returns the output, in which times are seconds
+// since 1970.
 Result<String> scontrol(const Vector<String>& command, Environment environment);
 
 // The value of `key` in scontrol's output.

@@ -26,7 +26,8 @@ Text take_glob(Text& rest) {
 
 Settings default_settings(Launcher launcher, Environment environment) {
   Settings settings{.evict_on = signal_bit(SIGTERM) | signal_bit(SIGUSR1),
-                    .save_on = signal_bit(SIGUSR2)};
+                    .save_on = signal_bit(SIGUSR2),
+                    .keep = 1};
   settings.periodic_saves_exit = CondorJob(environment).restarts_after_checkpoint();
   if (launcher == Launcher::kCommand) {
     settings.every = kEveryAuto;

@@ -72,12 +72,20 @@ struct Settings {
   IdPolicy ids = IdPolicy::kAuto;
   Allowed allow;
   bool fresh = false;
+  bool once = false;
+  // 0 in an image whose runtime is too old to keep several checkpoints.
+  uint32_t keep = 0;
+  // The job runs for `ckpt try`, so its journal goes back to its start and outlasts it.
+  bool is_trial = false;
   bool io_uring = false;
   LogLevel log = LogLevel::kQuiet;
   // Each periodic save is an eviction. This is not an option, but is set under HTCondor, which
   // transfers an image only when the job exits.
   bool periodic_saves_exit = false;
   String force;  // See ckpt/sys/forced.h.
+
+  // For how many of the last checkpoints the journal can take the job's files back.
+  uint32_t checkpoints_in_journal() const { return is_trial ? UINT32_MAX : std::max(keep, 1U); }
 
   template <class V>
   void fields(V& v) {
@@ -104,6 +112,9 @@ struct Settings {
     v(30, "io_uring", io_uring);
     v(31, "no_journal", no_journal);
     v(32, "no_early_eviction", no_early_eviction);
+    v(33, "once", once);
+    v(34, "keep", keep);
+    v(35, "is_trial", is_trial);
   }
 };
 
@@ -116,7 +127,7 @@ std::optional<Text> find_variable(Environment environment, Text name);
 struct OptionSpec {
   Text name;
   Text value_name;  // Empty for a flag.
-  Text help;        // Empty for an option that is only for tests.
+  Text help;        // Empty for an option that is only for tests or for ckpt itself.
   // Whether the option is stored in the image and applies again after a restart.
   bool carries_over = false;
   bool is_list = false;  // Its CKPT_ variable may hold several globs, between colons or commas.

@@ -33,7 +33,10 @@ Status add_first_records(const Log& log, const NewEpoch& epoch) {
   log.add_note(NoteKind::kEpochDirectory, epoch.directory);
   for (const Note& note : epoch.settings) log.add_note(note.kind, note.text);
   log.header().settings_end = log.header().end;
-  for (const Note& note : epoch.notes) log.add_note(note.kind, note.text);
+  for (const Note& note : epoch.notes) {
+    log.add_note(note.kind, note.text);
+    if (note.kind == NoteKind::kEarlierLink) log.header().flags |= kLinksNamedFile;
+  }
   for (const KnownFile& known : epoch.files) {
     FileRecord* file = log.add_file(known.status, known.path, known.flags);
     if (file != nullptr && file->has(kWritableWithoutCalls) && log.keeps_old_data())
@@ -74,9 +77,10 @@ Result<Fd> begin_log(const NewEpoch& epoch) {
   return file;
 }
 
-void empty_directory(const String& directory, Text except = {}) {
+void empty_directory(const String& directory, std::initializer_list<Text> except = {}) {
   for (const String& name : list_directory(directory).value_or({})) {
-    if (name != except) sys(SYS_unlinkat, AT_FDCWD, cat(directory, '/', name).c_str(), 0);
+    if (std::ranges::count(except, name) == 0)
+      sys(SYS_unlinkat, AT_FDCWD, cat(directory, '/', name).c_str(), 0);
   }
 }
 
@@ -84,7 +88,7 @@ void remove_directory(Text path) {
   sys(SYS_unlinkat, AT_FDCWD, String(path).c_str(), AT_REMOVEDIR);
 }
 
-// Removes everything of the epoch except its log.
+// Leaves the log, and the inode numbers that belong to it.
 void remove_old_data(const String& directory) {
   if (const Result<Epoch> epoch = Epoch::read(directory); epoch.ok() && !epoch->copied_at()) {
     for (const String& links : epoch->notes(NoteKind::kLinkDirectory)) {
@@ -93,7 +97,7 @@ void remove_old_data(const String& directory) {
       remove_directory(links);
     }
   }
-  empty_directory(directory, kLogName);
+  empty_directory(directory, {kLogName, kInodesName});
 }
 
 Result<Pages> create_in_memory(const NewEpoch& epoch) {
@@ -187,13 +191,32 @@ void remove_epoch(const String& epoch_directory) {
   remove_directory(directory_name(epoch_directory));
 }
 
-void remove_earlier_epochs(const String& epoch_directory, const String& predecessor) {
+std::optional<Epoch> find_predecessor(const String& epoch_directory) {
+  for (const String& other : list_epochs(String(directory_name(epoch_directory)))) {
+    if (other == epoch_directory) continue;
+    Result<Epoch> epoch = Epoch::read(other);
+    if (epoch.ok() && epoch->successor() == epoch_directory) return std::move(*epoch);
+  }
+  return std::nullopt;
+}
+
+void remove_earlier_epochs(const String& epoch_directory, const String& predecessor,
+                           uint32_t images) {
   const String journal(directory_name(epoch_directory));
+  Vector<String> kept = {epoch_directory};
+  uint32_t age = 0;  // That of the newest image which needs the epoch.
   for (String earlier = predecessor; !earlier.empty();) {
     Result<Epoch> epoch = Epoch::read(earlier);
     if (!epoch.ok()) break;
-    const String directory = std::exchange(earlier, epoch->note(NoteKind::kPredecessor));
-    if (directory_name(directory) == journal || epoch->header().facts.keeps_old_data == 0) {
+    const String directory = std::exchange(earlier, epoch->predecessor());
+    if (directory == predecessor || epoch->has(kClosed)) age++;
+    const bool is_own = directory_name(directory) == journal;
+    const bool keeps_old_data = epoch->header().facts.keeps_old_data != 0;
+    if (is_own && keeps_old_data && age < images) {
+      if (directory == predecessor)
+        ignore(epoch->set_header_flags(epoch->header().flags | kClosed));
+      kept.push_back(directory);
+    } else if (is_own || !keeps_old_data) {
       remove_epoch(directory);
     } else {
       // This epoch belongs to another image, from which this run was restarted. The epoch's log
@@ -203,7 +226,7 @@ void remove_earlier_epochs(const String& epoch_directory, const String& predeces
     }
   }
   for (const String& other : list_epochs(journal)) {
-    if (other != epoch_directory && !is_in_use(other)) remove_epoch(other);
+    if (std::ranges::count(kept, other) == 0 && !is_in_use(other)) remove_epoch(other);
   }
 }
 

@@ -54,11 +54,15 @@ Vector<String> list_epochs(const String& journal);
 // Whether a process of the job has the epoch's log mapped, on any host that shares locks.
 bool is_in_use(const String& epoch_directory);
 
-// Deletes the epochs that only the previous image needed: `predecessor`, the epochs before it, and
-// any that a killed save has left. Call this after committing an image that refers to
-// `epoch_directory`. An epoch in the journal of another image loses its old data, but keeps its log
-// with the flag kSuperseded.
-void remove_earlier_epochs(const String& epoch_directory, const String& predecessor);
+// The epoch in the same journal that leads to `epoch_directory`, which need not exist.
+std::optional<Epoch> find_predecessor(const String& epoch_directory);
+
+// Call this after committing an image that refers to `epoch_directory`. Of `predecessor` and the
+// epochs before it, it deletes those that none of the last `images` images needs. It also deletes
+// any epoch that a killed save has left. An epoch in the journal of another image loses its old
+// data, but keeps its log with the flag kSuperseded.
+void remove_earlier_epochs(const String& epoch_directory, const String& predecessor,
+                           uint32_t images);
 void remove_epoch(const String& epoch_directory);
 void remove_journal(const String& image);
 

@@ -72,12 +72,17 @@ bool Epoch::is_from_this_boot() const {
   return !forced("another-boot") && then.substr(0, then.find('\0')) == boot_id();
 }
 
-String Epoch::successor() const {
-  if ((header().flags & kHasSuccessor) == 0) return {};
-  const Text next = header().successor;
-  const bool is_sibling = directory_name(next) == directory_name(note(NoteKind::kEpochDirectory));
-  return is_sibling ? cat(directory_name(directory_), '/', base_name(next)) : String(next);
+String Epoch::locate_epoch(Text recorded) const {
+  const bool is_sibling = !recorded.empty() && directory_name(recorded) ==
+                                                   directory_name(note(NoteKind::kEpochDirectory));
+  return is_sibling ? cat(directory_name(directory_), '/', base_name(recorded)) : String(recorded);
 }
+
+String Epoch::successor() const {
+  return has(kHasSuccessor | kEndsInEviction) ? locate_epoch(header().successor) : String();
+}
+
+String Epoch::predecessor() const { return locate_epoch(note(NoteKind::kPredecessor)); }
 
 String Epoch::find_link(const FileRecord& file) const {
   const StackText<16> name = link_name(offset_of(file.head));

@@ -9,6 +9,12 @@
 
 namespace cr::journal {
 
+// The inode numbers of a file before and after a restart has recreated it.
+struct InodeChange {
+  uint64_t earlier = 0;
+  uint64_t later = 0;
+};
+
 class Epoch {
  public:
   // The error's code is ENOENT if there is no such epoch.
@@ -17,6 +23,7 @@ class Epoch {
 
   const String& directory() const { return directory_; }
   const Header& header() const { return *reinterpret_cast<const Header*>(bytes_.data()); }
+  bool has(uint32_t any_header_flag) const { return (header().flags & any_header_flag) != 0; }
   // The records that no restart has undone yet, in order.
   std::span<const Offset> offsets() const;
   const RecordHead& head(Offset offset) const {
@@ -50,9 +57,10 @@ class Epoch {
   // If the journal is a copy, returns the modification time of its log. The job's files then have
   // new inode numbers too.
   std::optional<int64_t> copied_at() const { return copied_at_; }
-  // The directory of the next epoch, or an empty string. If both epochs are in the same journal,
-  // the path is right even after the journal has moved.
+  // The directory of the next epoch or of the one before, or an empty string. If both epochs are in
+  // the same journal, the path is right even after the journal has moved.
   String successor() const;
+  String predecessor() const;
   // The path of the hard link that keeps a deleted file, or an empty string if there is none.
   String find_link(const FileRecord& file) const;
 
@@ -63,6 +71,7 @@ class Epoch {
 
  private:
   Epoch(String directory, Bytes bytes);
+  String locate_epoch(Text recorded) const;
   Status store(const void* field, uint32_t value);
   template <class Record>
   Vector<const Record*> records_at(std::span<const Offset> places) const {

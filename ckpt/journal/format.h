@@ -51,6 +51,11 @@ enum HeaderFlag : uint32_t {
   // The journal holds a hard link to a file that still has other names, so the wrappers of stat()
   // must correct its link count.
   kLinksNamedFile = 1 << 7,
+  // The next epoch begins with an image that was committed. This one is kept for an older image.
+  kClosed = 1 << 8,
+  // Header::successor names the epoch of an eviction's image. That epoch exists only once the job
+  // has resumed.
+  kEndsInEviction = 1 << 9,
 };
 
 struct Header {
@@ -278,6 +283,12 @@ enum class NoteKind : uint32_t {
   kUnrecordedChange = 8,            // A path whose change has no other record.
   kLinkDirectory = 9,               // Where links are kept on a mount other than the journal's.
   kProgramTemporaryDirectory = 10,  // A $TMPDIR that the job has set for one of its programs.
+
+  // Two inode numbers: that by which the epoch before knows a file, and that which a restart has
+  // given the file since.
+  kEarlierInode = 11,
+  // An inode number, and the path of a link to that file in an earlier epoch.
+  kEarlierLink = 12,
 };
 
 struct NoteRecord {

@@ -43,7 +43,9 @@ bool is_note(const RecordHead& head, NoteKind kind) {
 }
 
 // kLinkDirectory notes are looked up by their kind alone, so they all share one bucket.
+// kEarlierLink notes are looked up by their inode number.
 uint64_t hash_of_note(NoteKind kind, Text text) {
+  if (kind == NoteKind::kEarlierLink) return parse_unsigned(take_word(text)).value_or(0);
   return kind == NoteKind::kLinkDirectory ? 0 : hash_bytes(bytes_of(text), 0);
 }
 
@@ -238,6 +240,20 @@ bool Log::has_link_directory(FunctionRef<bool(Text)> matches) const {
   return find(hash_of_note(kKind, {}), [&](const RecordHead& head) {
            return is_note(head, kKind) && matches(head.text());
          }) != nullptr;
+}
+
+uint64_t Log::count_earlier_links(uint64_t device, uint64_t inode) const {
+  uint64_t count = 0;
+  find(inode, [&](const RecordHead& head) {
+    Text path = head.text();
+    FileStatus link{};
+    if (is_note(head, NoteKind::kEarlierLink) && parse_unsigned(take_word(path)) == inode &&
+        sys(SYS_newfstatat, AT_FDCWD, path.data(), &link, AT_SYMLINK_NOFOLLOW) == 0 &&
+        link.st_dev == device && link.st_ino == inode)
+      count++;
+    return false;
+  });
+  return count;
 }
 
 void Log::sync() const {

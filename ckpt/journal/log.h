@@ -60,6 +60,9 @@ class Log {
   // mounts.
   bool has_link_directory(FunctionRef<bool(Text)> matches) const;
 
+  // How many hard links to the file earlier epochs still hold.
+  uint64_t count_earlier_links(uint64_t device, uint64_t inode) const;
+
   // Puts all records on disk, with their present state. Does nothing unless keeps_old_data(),
   // because no restart would read the log.
   void sync() const;

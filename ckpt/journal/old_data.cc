@@ -211,7 +211,10 @@ bool release_old_data(const Log& log, uint64_t device) {
     if (memory.empty()) break;
     const Log other(memory.start, earlier.text());
     has_freed |= release_epoch(other, device);
-    has_earlier = other.has_setting(NoteKind::kPredecessor, take_name);
+    // In a copy of a journal, the name of the predecessor leads to the original.
+    const auto is_here = [&](Text directory) { return directory == earlier.text(); };
+    has_earlier = other.has_setting(NoteKind::kEpochDirectory, is_here) &&
+                  other.has_setting(NoteKind::kPredecessor, take_name);
     sys(SYS_munmap, memory.start, memory.size());
   }
   if (has_freed) log.header().flags |= kWantsCheckpoint;

@@ -12,8 +12,14 @@ namespace {
 
 constexpr int64_t kKeeperTimeout = 5 * kSecond;  // The keeper may have been stopped.
 
-long send_query(int socket, SupervisorQuery query) {
-  return sys_retry(SYS_sendto, socket, &query, sizeof query, MSG_NOSIGNAL, nullptr, 0);
+uint64_t receiver_of_problems = 0;
+
+long send_query(int socket, SupervisorQuery query, Text prefix = {}, Text text = {}) {
+  iovec pieces[] = {{&query, sizeof query},
+                    {const_cast<char*>(prefix.data()), prefix.size()},
+                    {const_cast<char*>(text.data()), text.size()}};
+  const msghdr message{.msg_iov = pieces, .msg_iovlen = std::size(pieces)};
+  return sys_retry(SYS_sendmsg, socket, &message, MSG_NOSIGNAL);
 }
 
 Result<Channel> ask_supervisor(uint64_t supervisor, SupervisorQuery::Kind kind) {
@@ -23,14 +29,23 @@ Result<Channel> ask_supervisor(uint64_t supervisor, SupervisorQuery::Kind kind) 
 }
 
 // Returns the socket, or a negated errno. This avoids Channel, whose errors allocate.
-long send_to_keeper(uint64_t supervisor, SupervisorQuery query) {
-  if (supervisor == 0) return -ECONNREFUSED;
+long send_to(uint64_t nonce, SupervisorQuery query, Text prefix = {}, Text text = {}) {
   long result = sys(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   Fd socket(result);
-  const SocketName name(keeper_socket(supervisor));
+  const SocketName name(nonce);
   if (result >= 0) result = sys(SYS_connect, socket.get(), &name.address, name.size);
-  if (result >= 0) result = send_query(socket.get(), query);
+  if (result >= 0) result = send_query(socket.get(), query, prefix, text);
   return result < 0 ? result : socket.release();
+}
+
+long send_to_keeper(uint64_t supervisor, SupervisorQuery query) {
+  return supervisor == 0 ? -ECONNREFUSED : send_to(keeper_socket(supervisor), query);
+}
+
+void forward_problem(Text prefix, Text message) {
+  const SignalsBlocked blocked;
+  const Fd socket(send_to(receiver_of_problems, {SupervisorQuery::Kind::kProblem}, prefix,
+                          message.substr(0, kLongestProblem - prefix.size())));
 }
 
 Error no_answer() { return failure("the job's supervisor did not answer"); }
@@ -87,6 +102,19 @@ bool was_signal_sender(uint64_t supervisor, int pid) {
   return ask_keeper(supervisor, SupervisorQuery::Kind::kWasSender, pid) == 1;
 }
 
+void forward_problems_to(uint64_t supervisor) {
+  receiver_of_problems = supervisor;
+  set_problem_listener(supervisor != 0 ? forward_problem : nullptr);
+}
+
+Text ask_for_last_problem(uint64_t supervisor, std::span<char> buffer) {
+  const SignalsBlocked blocked;
+  const Fd socket(send_to(supervisor, {SupervisorQuery::Kind::kLastProblem}));
+  if (!socket.valid() || !wait_readable(socket.get(), kKeeperTimeout)) return {};
+  const long size = sys(SYS_read, socket.get(), buffer.data(), buffer.size());
+  return {buffer.data(), static_cast<size_t>(std::max(size, 0L))};
+}
+
 // The keeper reads its connections in order, so this need not wait for an answer. Signals are
 // blocked so that no checkpoint finds the socket.
 void tell_keeper(uint64_t supervisor, SupervisorQuery::Kind kind, int pid) {
@@ -141,6 +169,10 @@ Text warning_for(SupervisorQuery::Kind kind) {
     case SupervisorQuery::Kind::kWatchesMessageQueue:
       return "the job uses mq_notify(), and may miss a notification, since ckpt can cancel a "
              "pending request; have it wait with poll() or mq_receive()";
+    case SupervisorQuery::Kind::kAsksForIoUring:
+      return "the job asks for an io_uring, which cannot be saved. ckpt run makes io_uring look "
+             "absent, and cannot tell whether this program is right without it; turn io_uring off "
+             "in the program";
     case SupervisorQuery::Kind::kCallInterrupted:
       return "a checkpoint has made a system call of the job fail with EINTR, because the job made "
              "it without libc's usual functions. If the job does not repeat such a call, it may "

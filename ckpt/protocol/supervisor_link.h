@@ -49,6 +49,7 @@ struct SupervisorQuery {
     // These two ask for the warning that warning_for() gives.
     kOpensOldTerminalName = 50,
     kWatchesMessageQueue = 51,
+    kAsksForIoUring = 54,  // The same, but only a trial gets the warning.
 
     // To the keeper, with one byte for an answer.
     kIsIntact = 22,      // 0 while it is undecided whether a trigger has damaged the job.
@@ -63,6 +64,9 @@ struct SupervisorQuery {
 
     // To the supervisor.
     kTerminal = 26,  // Encoded TerminalChanges, up to the end of the stream.
+    // The text of an error or a warning follows the query, in the same message. Not answered.
+    kProblem = 52,
+    kLastProblem = 53,  // Answered with the last such text.
   };
 
   Kind kind = Kind::kContext;
@@ -113,6 +117,12 @@ Status report_eviction(uint64_t supervisor);
 // here on need no allocator.
 void announce_signal_sender(uint64_t supervisor);
 bool was_signal_sender(uint64_t supervisor, int pid);
+
+inline constexpr size_t kLongestProblem = 2000;
+// Has the errors and warnings of this process sent to the supervisor too, if there is one.
+void forward_problems_to(uint64_t supervisor);
+// Returns the last of them from any process of the job, or empty text.
+Text ask_for_last_problem(uint64_t supervisor, std::span<char> buffer);
 
 void tell_keeper(uint64_t supervisor, SupervisorQuery::Kind kind, int pid);
 // Returns nullopt if the keeper is out of reach.

@@ -13,9 +13,9 @@ namespace cr {
 // feature.
 inline constexpr Text kForcedSwitches[] = {
     // Writing and reading images.
-    "direct-io", "direct-io-refused", "fast-disk", "frequent-syncs", "large-blocks", "no-avx2",
-    "no-direct-io", "no-directory-sync", "no-fallocate", "no-huge-pages", "no-prefault",
-    "no-sync-file-range", "no-worker-threads", "sync-fails",
+    "direct-io", "direct-io-refused", "early-progress", "fast-disk", "frequent-syncs",
+    "large-blocks", "no-avx2", "no-direct-io", "no-directory-sync", "no-fallocate", "no-huge-pages",
+    "no-prefault", "no-sync-file-range", "no-worker-threads", "sync-fails",
     // Files and the journal.
     "another-boot", "few-temporary-bytes", "new-dprintf", "no-links", "no-shared-mappings",
     "no-flock", "no-stdio-hooks", "no-tmpfile", "no-xattr", "remote-files", "small-journal",

@@ -10,6 +10,7 @@ namespace {
 LogLevel current_level = LogLevel::kQuiet;
 constinit ProcessLocal<int> current_descriptor{2, 2};
 void (*fatal_error_hook)() = nullptr;
+void (*problem_listener)(Text, Text) = nullptr;
 
 [[noreturn]] void exit_after_error(int status) {
   if (fatal_error_hook != nullptr) fatal_error_hook();
@@ -31,8 +32,19 @@ void write_log_line(Text prefix, Text message) {
   sys_retry(SYS_writev, current_descriptor.get(), pieces, std::size(pieces));
 }
 
+void log_problem(Text prefix, Text message) {
+  write_log_line(prefix, message);
+  if (problem_listener != nullptr) problem_listener(prefix, message);
+}
+
+void tell_problem_listener(Text message) {
+  if (problem_listener != nullptr) problem_listener("", message);
+}
+
+void set_problem_listener(void (*listener)(Text, Text)) { problem_listener = listener; }
+
 void die(Text message) {
-  write_log_line("", message);
+  log_problem("", message);
   exit_after_error(kExitFailed);
 }
 

@@ -20,16 +20,24 @@ int log_descriptor();
 // Needs no allocator, and writes the line with one call so that processes do not interleave.
 void write_log_line(Text prefix, Text message);
 
+// Writes an error or a warning, and passes it to the listener. That is how `ckpt status` learns of
+// it. Needs no allocator.
+void log_problem(Text prefix, Text message);
+void tell_problem_listener(Text message);
+void set_problem_listener(void (*listener)(Text prefix, Text message));
+
+inline constexpr Text kWarningPrefix = "warning: ";
+
 // These print the message, call the fatal error hook if there is one, and end the process.
 [[noreturn]] void die(Text message);
 [[noreturn]] void exit_with(const Error& error);
 void set_fatal_error_hook(void (*hook)());
 
-inline void log_error(const Error& error) { write_log_line("", error.message); }
+inline void log_error(const Error& error) { log_problem("", error.message); }
 
 template <class... Parts>
 void log_warning(const Parts&... parts) {
-  write_log_line("warning: ", cat(parts...));
+  log_problem(kWarningPrefix, cat(parts...));
 }
 
 template <class... Parts>

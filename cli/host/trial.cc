@@ -1,18 +1,14 @@
 #include "cli/host/trial.h"
 
-#include <poll.h>
-#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
-#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 
 #include "ckpt/base/function_ref.h"
 #include "ckpt/sys/clock.h"
-#include "ckpt/sys/file.h"
+#include "cli/host/command_run.h"
 
 namespace cr {
 namespace {
@@ -33,107 +29,56 @@ Vector<String> plain_environment() {
   return kept;
 }
 
-// One run of the ckpt command, with pipes for its standard streams. The destructor kills the
-// process if it is still running.
-class CommandRun {
+// A command of the trial, which fails with its output if it does not do as expected.
+class Step {
  public:
-  CommandRun() = default;
-  CommandRun(const CommandRun&) = delete;
-  CommandRun& operator=(const CommandRun&) = delete;
-  ~CommandRun() {
-    if (pid_ > 0 && kill(pid_, SIGKILL) == 0) waitpid(pid_, nullptr, 0);
-  }
-
-  Status start(Vector<String> words, Text input) {
-    CR_ASSIGN(const String self, read_link("/proc/self/exe"));
+  Status start(const Vector<String>& words, Text input) {
     name_ = cat("`ckpt ", words[0], '`');
-    words.insert(words.begin(), self);
-    Fd its_input;
-    Fd its_output;
-    CR_TRY(make_pipe(its_input, input_));
-    CR_TRY(make_pipe(output_, its_output));
-    CR_TRY(write_all(input_.get(), bytes_of(input), "a pipe"));
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, its_input.get(), STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, its_output.get(), STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, its_output.get(), STDERR_FILENO);
-    Vector<String> environment = plain_environment();
-    const int error = posix_spawn(&pid_, self.c_str(), &actions, nullptr, c_strings(words).data(),
-                                  c_strings(environment).data());
-    posix_spawn_file_actions_destroy(&actions);
-    return check(-error, "cannot start ", name_);
+    return run_.start(words, c_strings(plain_environment()).data(), input);
   }
 
-  int pid() const { return pid_; }
+  int pid() const { return run_.pid(); }
 
   Status await_output(Text wanted) {
-    while (printed_.find(wanted) == String::npos) {
-      CR_ASSIGN(const bool more, read_more());
-      if (!more) return failure_with_output("ended early");
-    }
-    return {};
+    const CommandRun::Event event = run_.await(wanted, kTimeout);
+    return event == CommandRun::Event::kOutput ? Status() : explain(event);
   }
 
   Status await_exit(int wanted) {
-    for (bool more = true; more;) {
-      CR_ASSIGN(more, read_more());
-    }
-    int status = 0;
-    waitpid(std::exchange(pid_, 0), &status, 0);
-    if (WIFSIGNALED(status))
-      return failure_with_output(cat("was killed by signal ", WTERMSIG(status)));
-    if (WEXITSTATUS(status) != wanted)
-      return failure_with_output(cat("exited ", WEXITSTATUS(status)));
-    return {};
+    const CommandRun::Event event = run_.await({}, kTimeout);
+    const bool is_right =
+        event == CommandRun::Event::kEnd && run_.wait_status() == W_EXITCODE(wanted, 0);
+    return is_right ? Status() : explain(event);
   }
 
  private:
-  static Status make_pipe(Fd& reading, Fd& writing) {
-    std::array<int, 2> ends{};
-    CR_TRY(check(sys(SYS_pipe2, ends.data(), O_CLOEXEC), "cannot make a pipe"));
-    reading = Fd(ends[0]);
-    writing = Fd(ends[1]);
-    return {};
-  }
-
-  Result<bool> read_more() {
-    pollfd wait{output_.get(), POLLIN, 0};
-    if (sys_retry(SYS_poll, &wait, 1, kTimeout / kMillisecond) == 0) {
-      return failure_with_output(cat("gave no answer in ", human_duration(kTimeout)));
-    }
-    std::array<char, 1024> buffer{};
-    const long size = sys_retry(SYS_read, output_.get(), buffer.data(), buffer.size());
-    if (size > 0) printed_.append(buffer.data(), size);
-    return size > 0;
-  }
-
-  Error failure_with_output(Text what) const {
-    return failure(name_, ' ', what, printed_.empty() ? "" : ": ", trim(printed_));
+  Error explain(CommandRun::Event event) const {
+    return failure(name_, ' ',
+                   event == CommandRun::Event::kEnd
+                       ? run_.describe_end()
+                       : cat("gave no answer in ", human_duration(kTimeout)),
+                   run_.printed().empty() ? "" : ": ", trim(run_.printed()));
   }
 
   String name_;
-  int pid_ = 0;
-  Fd input_;
-  Fd output_;
-  String printed_;
+  CommandRun run_;
 };
 
 Result<TrialTimes> try_with_image(const String& image, Text ids) {
-  CommandRun job;
+  Step job;
   CR_TRY(
       job.start({"run", "--log", "quiet", "--image", image, "--", "/bin/sh", "-c", String(kScript)},
                 "saved\n"));
   CR_TRY(job.await_output("ready\n"));
 
   const int64_t began = monotonic_now();
-  CommandRun save;
+  Step save;
   CR_TRY(save.start({"save", "--exit", cat(job.pid())}, ""));
   CR_TRY(save.await_exit(0));
   CR_TRY(job.await_exit(kExitEvicted));
 
   const int64_t saved = monotonic_now();
-  CommandRun restart;
+  Step restart;
   CR_TRY(restart.start({"restart", "--log", "quiet", "--ids", String(ids), image}, "resumed\n"));
   CR_TRY(restart.await_output("saved resumed\n"));
   CR_TRY(restart.await_exit(0));

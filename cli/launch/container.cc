@@ -93,6 +93,7 @@ Result<Vector<String>> supervisor_options(const JobContext& context, const Launc
     words.push_back(cat(name, absolute));
   }
   if (settings.fresh) words.emplace_back("--fresh");
+  if (settings.once) words.emplace_back("--once");
   if (settings.io_uring) words.emplace_back("--io-uring");
   if (settings.no_journal) words.emplace_back("--no-journal");
   return words;

@@ -9,6 +9,7 @@
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/preload.h"
 #include "cli/launch/program.h"
+#include "cli/report/shell_line.h"
 
 namespace cr {
 namespace {
@@ -40,26 +41,6 @@ constexpr RefusedOption kRefusedOptions[] = {
 
 bool takes_value(Text name) {
   return cat(' ', kOptionsWithValue, ' ').find(cat(' ', name, ' ')) != Text::npos;
-}
-
-// The line as a shell would need it.
-String shell_line(const Vector<String>& words) {
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
-           Text("%+,-./:=@_").find(static_cast<char>(letter)) != Text::npos;
-  };
-  String line;
-  for (const String& word : words) {
-    const bool needs_quotes = word.empty() || !std::ranges::all_of(word, is_plain);
-    line += needs_quotes ? " '" : " ";
-    for (const char& letter : word) {
-      const Text text(&letter, 1);
-      const bool is_control = std::iscntrl(static_cast<unsigned char>(letter)) != 0;
-      line += letter == '\'' ? String(R"('\'')") : is_control ? printable(text) : String(text);
-    }
-    if (needs_quotes) line += '\'';
-  }
-  return line;
 }
 
 // Reads the options that follow `exec` or `run`. A cluster such as -eB becomes -e and -B.

@@ -2,6 +2,9 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <cctype>
+
 #include "ckpt/job/command_line.h"
 #include "ckpt/job/scheduler.h"
 #include "ckpt/sys/file.h"
@@ -11,6 +14,7 @@ namespace cr {
 namespace {
 
 constexpr size_t kLongestQuotedLine = 200;
+constexpr size_t kLongestProgramName = 100;
 
 String identity_value(const JobContext& context, Text name) {
   for (const Option& option : context.options) {
@@ -49,6 +53,22 @@ bool is_same_input(const JobContext& saved, const JobContext& given) {
 }
 
 }  // namespace
+
+Result<String> default_image(const Vector<String>& command) {
+  CR_ASSIGN(const String directory, current_directory());
+  const uint64_t hash = hash_of(relative_command(command, directory, environ));
+  // Setting the top bit gives twelve hex digits, whatever the hash.
+  const uint64_t shown = hash >> 16 | uint64_t{1} << 47;
+  String name(base_name(command[0]).substr(0, kLongestProgramName));
+  std::replace_if(
+      name.begin(), name.end(), [](unsigned char letter) { return std::iscntrl(letter); }, '_');
+  const String stem = cat(name, '-', Hex{shown}, task_suffix(environ));
+  // ckpt 1.0 took a batch script of Slurm 26.05 for rank 0 of a step.
+  const bool is_batch_script =
+      find_variable(environ, "SLURM_STEP_ID").has_value() && !is_slurm_step(environ);
+  const String earlier_name = cat(stem, "-rank0.ckpt");
+  return is_batch_script && status_of(earlier_name).ok() ? earlier_name : cat(stem, ".ckpt");
+}
 
 void record_identity(JobContext& context) {
   context.options.push_back({String(kTaskIdentity), task_suffix(environ)});

@@ -6,6 +6,9 @@
 
 namespace cr {
 
+// The image's name if --image is not given, such as "sim-9f86d081884c-task5.ckpt".
+Result<String> default_image(const Vector<String>& command);
+
 // Records the array task and the file on standard input in the context of a job that is about to
 // start.
 void record_identity(JobContext& context);

@@ -6,12 +6,9 @@
 #include <csignal>
 
 #include "ckpt/image/io/image_file.h"
-#include "ckpt/journal/epoch.h"
-#include "ckpt/proc/stat.h"
-#include "ckpt/sys/channel.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/log.h"
-#include "cli/host/host_name.h"
+#include "cli/jobs/lock_holder.h"
 
 namespace cr {
 namespace {
@@ -23,37 +20,6 @@ constexpr int64_t kLiveHolderTimeout = kSecond;
 constexpr int64_t kDeadHolderTimeout = kMinute;
 constexpr int64_t kLocalPollInterval = 2 * kMillisecond;
 constexpr int64_t kRemotePollInterval = 250 * kMillisecond;
-
-// Process ids mean the same only within one boot and one pid namespace. So a run in another
-// namespace counts as one on another node.
-String scope_of_ids() {
-  constexpr uint64_t kFirstPidNamespace = 0xeffffffc;
-  const uint64_t inode = status_of("/proc/self/ns/pid").value_or({}).st_ino;
-  const String boot = journal::boot_id();
-  return inode == 0 || inode == kFirstPidNamespace ? boot : cat(boot, '/', Hex{inode});
-}
-
-Claim new_claim() {
-  const auto word = [](const String& text) { return text.empty() ? "-" : printable(text); };
-  String host = word(host_name());
-  std::ranges::replace(host, ' ', '_');
-  return {static_cast<uint64_t>(getpid()), host, word(scope_of_ids()),
-          read_stat(getpid()).value_or({}).start_ticks, random_nonce()};
-}
-
-// An empty file counts as local, since it leaves only flock() to go by.
-bool is_local(const Claim& claim) {
-  const Claim own = new_claim();
-  return claim.pid == 0 ||
-         (claim.host == own.host && (claim.boot_id.empty() || claim.boot_id == own.boot_id));
-}
-
-bool has_ended(const Claim& claim) {
-  if (claim.pid == 0 || !is_local(claim)) return false;
-  const Result<ProcessStat> stat = read_stat(static_cast<int>(claim.pid));
-  return !stat.ok() || stat->has_ended() ||
-         (claim.nonce != 0 && stat->start_ticks != claim.start_ticks);
-}
 
 // Tries to take the lock. On a file system without locks, the claim alone decides.
 bool is_locked_by_another(int fd) {
@@ -173,14 +139,16 @@ Result<ImageLock> ImageLock::take(const String& image) {
     const Result<Fd> file = open_file(lock.path_, O_RDWR | O_NOFOLLOW);
     if (!file.ok() && file.error().code != ENOENT) return cannot_write(image, file.error());
     std::optional<Claim> holder;
+    int64_t renewed_at = 0;
     if (file.ok()) {
+      renewed_at = to_nanoseconds(status_of(file->get()).value_or({}).st_mtim);
       holder = Claim::read(file->get());
       CR_ASSIGN(const bool is_gone, await_end_of(*holder, *file, image, began));
       if (!is_gone) continue;
     }
     CR_ASSIGN(const bool is_taken, lock.replace(image, file, holder));
     if (!is_taken) continue;
-    lock.was_left_behind_ = holder && holder->pid != 0;
+    if (holder && holder->pid != 0) lock.left_behind_at_ = renewed_at;
     // The dead node may still seem to hold the lock on its unfinished save.
     if (holder && !is_local(*holder))
       unlink(storage::temporary_name(follow_symlinks(image)).c_str());

@@ -24,8 +24,8 @@ class ImageLock {
   uint64_t nonce() const { return nonce_; }
   // Lets the job's supervisor renew the claim.
   void lend_to(JobContext& context) const;
-  // Whether the lock file was left behind by a job that was killed.
-  bool was_left_behind() const { return was_left_behind_; }
+  // If a run that was killed has left the lock file behind, the date of its last renewal.
+  std::optional<int64_t> left_behind_at() const { return left_behind_at_; }
   // Releases the lock and removes its file.
   void release();
 
@@ -37,7 +37,7 @@ class ImageLock {
   Fd file_;
   uint64_t nonce_ = 0;
   int64_t taken_at_ = 0;
-  bool was_left_behind_ = false;
+  std::optional<int64_t> left_behind_at_;
 };
 
 }  // namespace cr

@@ -1,5 +1,5 @@
-// Removes an image together with its journal. A file that has the image's name but is not an image
-// may be someone's work, and is never deleted.
+// Removes an image together with its journal, and the older images of `keep`. A file that has the
+// image's name but is not an image may be someone's work, and is never deleted.
 #pragma once
 
 #include "ckpt/base/result.h"
@@ -7,10 +7,10 @@
 namespace cr {
 
 // Leaves a file that is not an image where it is.
-Status remove_image(const String& path);
+Status remove_images(const String& path, uint32_t keep);
 
 // Removes the image for --fresh. A file that is not an image is renamed, because a save would
 // replace it.
-Status discard_image(const String& path);
+Status discard_images(const String& path, uint32_t keep);
 
 }  // namespace cr

@@ -23,17 +23,18 @@ bool make_private_directory(const String& path) {
          (status->st_mode & 022) == 0;
 }
 
-// Makes a symbolic link to `library` whose path LD_PRELOAD can hold. The link is never removed,
-// because the job needs it at every exec.
+// Returns a path to `library` that LD_PRELOAD can hold, through a symbolic link to its directory.
+// The link is never removed, because the job needs it at every exec.
 Result<String> plain_link_to(const String& library) {
   const char* home = std::getenv("HOME");
   for (const String& directory :
        {cat(home != nullptr ? home : "", "/.ckpt"), cat("/tmp/ckpt-", geteuid())}) {
     if (!directory.starts_with('/') || !can_be_preloaded(directory)) continue;
     if (!make_private_directory(directory)) continue;
-    const String link = cat(directory, "/libckpt.so.", Hex{hash_of(library)});
-    if (symlink(library.c_str(), link.c_str()) == 0 || read_link(link).value_or({}) == library) {
-      return link;
+    const String target(directory_name(library));
+    const String link = cat(directory, "/lib.", Hex{hash_of(target)});
+    if (symlink(target.c_str(), link.c_str()) == 0 || read_link(link).value_or({}) == target) {
+      return cat(link, '/', base_name(library));
     }
   }
   return failure("LD_PRELOAD cannot name ", quote(library),

@@ -43,13 +43,14 @@ Result<Launch> begin_launch(Invocation invocation) {
   return launch;
 }
 
-Result<JobEnd> resume_job(RestoreContext& restore_context) {
+Result<JobEnd> resume_job(RestoreContext& restore_context, JobRecorder* recorder) {
   JobContext& context = restore_context.context;
   apply_diagnostics(context.settings);
   change_signal_mask(SIG_BLOCK, context.settings.evict_on | context.settings.save_on);
   CR_ASSIGN(context.runtime_library, preloadable_runtime());
   CR_TRY(check_restart(restore_context));
   warn_of_hangup_handler(restore_context);
+  if (recorder != nullptr) recorder->begin_run(context);
   start_slurm_watcher(context);
   return resume_supervised(restore_context);
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ckpt/state/kind/restore_context.h"
-#include "supervisor/supervisor.h"
+#include "cli/launch/job_recorder.h"
 
 namespace cr {
 
@@ -20,7 +20,7 @@ struct Launch {
 Result<Launch> begin_launch(Invocation invocation);
 
 // Checks that the image can resume here, and runs the job until it ends. The caller must hold the
-// image's lock, if it can be taken.
-Result<JobEnd> resume_job(RestoreContext& restore_context);
+// image's lock, if it can be taken. If not, `recorder` is null.
+Result<JobEnd> resume_job(RestoreContext& restore_context, JobRecorder* recorder);
 
 }  // namespace cr

@@ -8,11 +8,26 @@
 namespace cr {
 
 StepLog::StepLog(const JobContext& context)
-    : path_(sidecar_path(context.image, "done")),
+    : path_(path_of(context.image)),
       job_(context.scheduler_job),
       command_hash_(hash_of_step(context)) {
   const std::optional<Text> id = find_variable(environ, "SLURM_JOB_ID");
   if (id && find_variable(environ, "SLURM_ARRAY_JOB_ID")) job_number_ = cat(" as ", printable(*id));
+}
+
+String StepLog::path_of(const String& image) { return sidecar_path(image, "done"); }
+
+std::optional<Vector<String>> StepLog::jobs_in(const String& path) {
+  if (!S_ISREG(status_of(path, AT_SYMLINK_NOFOLLOW).value_or({}).st_mode)) return std::nullopt;
+  const String lines = read_file(path).value_or({});
+  if (!lines.starts_with("line ")) return std::nullopt;
+  Vector<String> jobs;
+  for (Text rest = lines; !rest.empty();) {
+    const Text line = take_until(rest, '\n');
+    const size_t start = line.find(" in ");
+    if (start != Text::npos) jobs.emplace_back(line.substr(0, line.find(" as ")).substr(start + 4));
+  }
+  return jobs;
 }
 
 bool StepLog::has(Text event) const {

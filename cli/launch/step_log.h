@@ -15,6 +15,11 @@ class StepLog {
 
   explicit StepLog(const JobContext& context);
 
+  static String path_of(const String& image);
+  // The scheduler jobs, as scheduler_job() names them, that have lines in the log at `path`.
+  // Returns nothing if there is no such log.
+  static std::optional<Vector<String>> jobs_in(const String& path);
+
   const String& path() const { return path_; }
   // Outside a scheduler, has() is always false and add() does nothing.
   bool has(Text event) const;

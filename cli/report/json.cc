@@ -34,6 +34,8 @@ void Json::bytes(Text name, ByteView value) {
   text(name, digits);
 }
 
+void Json::null(Text name) { tree_->slot(name) = nullptr; }
+
 void Json::seconds(Text name, int64_t nanoseconds) {
   tree_->slot(name) = static_cast<double>(nanoseconds) / kSecond;
 }

@@ -40,6 +40,7 @@ class Json final : public FieldSink {
     end();
   }
 
+  void null(Text name);
   void seconds(Text name, int64_t nanoseconds);
   String render() const;
 

@@ -1,6 +1,7 @@
 #include "cli/report/undo_report.h"
 
 #include "cli/report/layout.h"
+#include "restart/older_images.h"
 
 namespace cr {
 
@@ -18,6 +19,7 @@ Result<UndoReport> report_undo(const SavedJob& job) {
   CR_ASSIGN(ImageReader image, ImageReader::open(job.image.path()));
   RestoreContext restore_context{
       .image = std::move(image), .snapshot = job.snapshot, .context = job.snapshot.context};
+  restore_context.newer_images = find_newer_images(job.image.path(), job.snapshot.context);
   JobContext& context = restore_context.context;
   context.inherited = {};
   if (!status_of(context.directory).ok()) context.directory = current_directory().value_or({});

@@ -142,6 +142,21 @@ CR_EXPORT int ckpt_add_hooks(void (*before)(void*), void (*after)(int, void*), v
              : refuse("there are 256 hooks already; let one call several");
 }
 
+CR_EXPORT void ckpt_hold(int signal) {
+  CR_DEFER_TO_PRELOADED(ckpt_hold, signal);
+  hold_checkpoints(signal);
+}
+
+CR_EXPORT int ckpt_is_wanted() {
+  CR_DEFER_TO_PRELOADED(ckpt_is_wanted);
+  return is_checkpoint_wanted() ? 1 : 0;
+}
+
+CR_EXPORT int ckpt_proceed() {
+  CR_DEFER_TO_PRELOADED(ckpt_proceed);
+  return job.active ? proceed_with_checkpoint() : refuse_when_privileged();
+}
+
 CR_EXPORT int ckpt_exclude(void* start, size_t size) {
   CR_DEFER_TO_PRELOADED(ckpt_exclude, start, size);
   return mark_excluded(start, size, true);

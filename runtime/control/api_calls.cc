@@ -2,6 +2,7 @@
 
 #include <ckpt.h>
 
+#include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/sys/arena.h"
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/futex.h"
@@ -71,8 +72,37 @@ bool is_checkpoint_waiting() {
   return checkpoints.queue().is_waiting() || has_deferred_join() || callers_waiting > 0;
 }
 
+// The leader's answer has no room for the reason, but the supervisor has heard it.
+int fail_for_leaders_reason() {
+  char buffer[kLongestProblem];
+  const Text problem = ask_for_last_problem(job.membership.supervisor, buffer);
+  return problem.starts_with(kFailurePrefix) ? fail(problem.substr(kFailurePrefix.size()))
+                                             : CKPT_FAILED;
+}
+
+// Takes part in the checkpoint that this member has held back. If the saver has moved on to
+// another attempt, it asks again soon.
+int join_held_checkpoint() {
+  constexpr int kMostPolls = 5 * kSecond / kPollInterval;
+  JoinHistory seen = joins_so_far();
+  const HoldLifted lifted;
+  if (const uint64_t nonce = take_deferred_join())
+    send_request_to_thread(own_tid(), {RequestKind::kJoin, nonce});
+  for (int polls = 0; polls < kMostPolls; polls++, sleep_for(kPollInterval)) {
+    const JoinHistory now = joins_so_far();
+    if (now.count == seen.count) continue;
+    if (now.last == Outcome::kSaved) return CKPT_SAVED;
+    if (now.last == Outcome::kResumed) return CKPT_RESUMED;
+    if (now.last == Outcome::kFailed) return CKPT_FAILED;
+    seen = now;
+    polls = 0;
+  }
+  return fail("the checkpoint was given up");
+}
+
 // Returns nullopt if the job's leader has ended.
 std::optional<int> call_as_member(bool exit) {
+  const HoldLifted lifted;
   const uint32_t restarts = job.membership.restart_count;
   const uint32_t number = ++call_count;
   uint32_t unset = 0;
@@ -97,7 +127,8 @@ std::optional<int> call_as_member(bool exit) {
     const timespec timeout = to_timespec(kRepeatInterval);
     sys(SYS_futex, &answer_count, FUTEX_WAIT_PRIVATE, seen, &timeout);
   }
-  if (job.membership.restart_count == restarts && answer.load().is_saved == 0) return CKPT_FAILED;
+  if (job.membership.restart_count == restarts && answer.load().is_saved == 0)
+    return fail_for_leaders_reason();
   set_last_error("");
   return job.membership.restart_count == restarts ? CKPT_SAVED : CKPT_RESUMED;
 }
@@ -116,6 +147,14 @@ int call_for_checkpoint(bool exit) {
       return CKPT_FAILED;
   }
   return call_as_leader(exit);
+}
+
+bool is_checkpoint_wanted() {
+  return !are_checkpoints_disabled() && (checkpoints.queue().is_waiting() || has_deferred_join());
+}
+
+int proceed_with_checkpoint() {
+  return job.is_leader() ? call_for_checkpoint(false) : join_held_checkpoint();
 }
 
 void yield_to_waiting_checkpoint() {

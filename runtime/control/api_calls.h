@@ -15,6 +15,11 @@ namespace cr {
 // CKPT_FAILED.
 int call_for_checkpoint(bool exit);
 
+// For a process that holds checkpoints back; see hold_checkpoints(). The second function returns
+// as ckpt() does. The leader's call serves whatever is in the queue, an eviction too.
+bool is_checkpoint_wanted();
+int proceed_with_checkpoint();
+
 // Runs at the start of ckpt_disable(). Threads that disable checkpoints for overlapping periods
 // would block a checkpoint for ever, so this lets a waiting checkpoint go first. It waits only
 // briefly, since this thread may hold a lock that the other threads need.

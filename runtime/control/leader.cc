@@ -204,11 +204,15 @@ void reap_background_writer() {
 
 bool can_begin() { return checkpoints.phase() == Phase::kIdle && !are_checkpoints_disabled(); }
 
+bool can_serve_queue() { return can_begin() && !are_checkpoints_held(); }
+
 // This runs again each time that the keeper or `ckpt save` repeats its request.
 void warn_if_disabled_too_long() {
   if (!checkpoints.note_disabled(monotonic_now())) return;
-  run_with_job_log(
-      [] { log_warning("a checkpoint is waiting until the program calls ckpt_enable()"); });
+  run_with_job_log([] {
+    log_warning("a checkpoint is waiting until the program ",
+                are_checkpoints_disabled() ? "calls ckpt_enable()" : "has run its Python hooks");
+  });
   release_arena();
 }
 
@@ -224,7 +228,7 @@ void unlock_and_recheck() {
       ended.si_pid != 0) {
     send_request_to_thread(own_tid(), {RequestKind::kRecheck});
   }
-  arm_request_timer(can_begin());
+  arm_request_timer(can_serve_queue());
 }
 
 }  // namespace
@@ -233,9 +237,10 @@ void serve_requests(ucontext_t& frame) {
   if (!try_lock_checkpoints()) return;
   reap_background_writer();
   if (checkpoints.queue().is_due(monotonic_now())) {
-    const bool is_disabled = can_begin() && !is_in_vdso(interrupted_at(frame))
+    const bool is_disabled = can_serve_queue() && !is_in_vdso(interrupted_at(frame))
                                  ? attempt(frame, Cause::kQueue) == Outcome::kDisabled
-                                 : are_checkpoints_disabled();
+                                 : are_checkpoints_disabled() || are_checkpoints_held();
+    signal_holder();
     if (is_disabled) warn_if_disabled_too_long();
   }
   unlock_and_recheck();

@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/record/encoding.h"
 #include "ckpt/sys/pages.h"
 #include "runtime/core/job.h"
@@ -35,6 +36,7 @@ Status adopt_run_state(const RunState& state) {
 
   const JobContext& context = state.context;
   apply_diagnostics(context.settings);
+  forward_problems_to(context.supervisor);
   job.membership = {.leader = state.leader,
                     .keeper = state.keeper,
                     .supervisor = context.supervisor,

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 
+#include "ckpt/image/format/sidecar_paths.h"
 #include "ckpt/state/paths/path_utils.h"
 
 namespace cr {
@@ -38,22 +39,34 @@ void remove_epoch_files(int parent, const char* name) {
   remove_directory(parent, name, remove_file);
 }
 
+// The directory of records beside the job's image. The image of a trial lies within that directory.
+const PathText& own_records(const JournalScope& scope, PathText& buffer) {
+  const Text beside = directory_name(directory_name(scope.log.directory()));
+  if (base_name(directory_name(beside)) == kRecordsDirectory)
+    return buffer.shorten(0).add(directory_name(beside));
+  return buffer.shorten(0).add(beside).add("/").add(kRecordsDirectory);
+}
+
 }  // namespace
 
 bool is_hidden_entry(int directory, const char* name) {
   const Text text = name;
   const bool holds_links = text.starts_with(kLinkDirectoryPrefix.substr(1));
-  if (journal_tag == 0 || !(holds_links || text.ends_with(".journal"))) return false;
+  const bool holds_records = text == kRecordsDirectory;
+  if (journal_tag == 0 || !(holds_links || holds_records || text.ends_with(".journal")))
+    return false;
   const JournalScope scope;
   if (!scope.log.valid() || scope.log.directory().empty()) return false;
   if (holds_links)
     return scope.log.has_link_directory([&](Text links) { return base_name(links) == text; });
-  const PathText& journal =
-      scope.buffers().first.shorten(0).add(directory_name(scope.log.directory()));
+  PathText& buffer = scope.buffers().first;
+  const PathText& hidden = holds_records
+                               ? own_records(scope, buffer)
+                               : buffer.shorten(0).add(directory_name(scope.log.directory()));
   FileStatus own{};
   FileStatus listed{};
-  return text == base_name(journal.text()) &&
-         sys(SYS_newfstatat, AT_FDCWD, journal.c_str(), &own, 0) == 0 &&
+  return text == base_name(hidden.text()) &&
+         sys(SYS_newfstatat, AT_FDCWD, hidden.c_str(), &own, 0) == 0 &&
          sys(SYS_newfstatat, directory, name, &listed, 0) == 0 && same_inode(own, listed);
 }
 
@@ -64,8 +77,10 @@ bool remove_hidden_journal(const JournalScope& scope, Text directory) {
   bool is_removed = false;
   run_with_empty_descriptor_table([&] {
     size_t entries = 0;
-    for_each_entry(open_directory(AT_FDCWD, directory.data()), [&](const char*) { entries++; });
+    const Fd parent = open_directory(AT_FDCWD, directory.data());
+    for_each_entry(parent, [&](const char* name) { entries += name != kRecordsDirectory ? 1 : 0; });
     is_removed = entries == 1 && remove_directory(AT_FDCWD, path.c_str(), remove_epoch_files);
+    if (is_removed) remove_directory(parent.get(), kRecordsDirectory.data(), remove_file);
   });
   return is_removed;
 }
@@ -77,8 +92,11 @@ uint64_t visible_links(uint64_t device, uint64_t inode, uint64_t links) {
   FileStatus status{};
   status.st_dev = device;
   status.st_ino = inode;
-  const FileRecord* record = scope.log.valid() ? scope.log.find_file(status) : nullptr;
-  return record != nullptr && record->has(kLinked) ? links - 1 : links;
+  if (!scope.log.valid()) return links;
+  const FileRecord* record = scope.log.find_file(status);
+  const bool is_linked = record != nullptr && record->has(kLinked);
+  return subtract_or_zero(links,
+                          scope.log.count_earlier_links(device, inode) + (is_linked ? 1 : 0));
 }
 
 }  // namespace cr

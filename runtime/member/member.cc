@@ -28,6 +28,9 @@ namespace {
 uint64_t last_joined = 0;
 unsigned failed_joins = 0;
 std::atomic<uint64_t> deferred_join = 0;
+// How many threads have a HoldLifted.
+CR_CLEARED_IN_CHILD std::atomic<int> hold_lifts = 0;
+std::atomic<JoinHistory> join_history;
 
 Status send_with_memory(const Channel& saver, SaverMessage type, ByteView body,
                         const MemoryHandles& handles) {
@@ -276,16 +279,24 @@ AttemptResult serve_saver(const Channel& saver, PausedProcess& paused,
 
 void join_checkpoint(ucontext_t& frame, uint64_t nonce) {
   if (nonce == last_joined || is_in_vdso(interrupted_at(frame)) || !try_lock_checkpoints()) return;
-  if (!are_checkpoints_disabled()) {
+  if (!are_checkpoints_disabled() && (hold_lifts > 0 || !are_checkpoints_held())) {
     last_joined = nonce;
-    pause_process(frame, false,
-                  [&](PausedProcess& paused) { return stop_and_serve_saver(paused, nonce); });
+    deferred_join = 0;
+    const Outcome outcome = pause_process(
+        frame, false, [&](PausedProcess& paused) { return stop_and_serve_saver(paused, nonce); });
+    join_history = {join_history.load().count + 1, outcome};
   } else if (deferred_join.exchange(nonce) != nonce) {
     run_in_helper_thread([&] { send_error_to_saver(nonce, checkpoints_disabled_error()); });
     release_arena();
+    signal_holder();
   }
   unlock_checkpoints();
 }
+
+HoldLifted::HoldLifted() { hold_lifts++; }
+HoldLifted::~HoldLifted() { hold_lifts--; }
+
+JoinHistory joins_so_far() { return join_history; }
 
 bool has_deferred_join() { return deferred_join != 0; }
 

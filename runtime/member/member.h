@@ -20,4 +20,18 @@ void join_checkpoint(ucontext_t& frame, uint64_t nonce);
 uint64_t take_deferred_join();
 bool has_deferred_join();
 
+// While this exists, the process joins checkpoints in spite of hold_checkpoints().
+struct HoldLifted {
+  HoldLifted();
+  HoldLifted(const HoldLifted&) = delete;
+  HoldLifted& operator=(const HoldLifted&) = delete;
+  ~HoldLifted();
+};
+
+struct alignas(8) JoinHistory {
+  uint32_t count = 0;  // The attempts in which this process has taken part.
+  Outcome last = Outcome::kNotYet;
+};
+JoinHistory joins_so_far();
+
 }  // namespace cr

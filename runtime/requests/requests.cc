@@ -59,8 +59,8 @@ void arm_request_timer(bool can_serve) {
   const int64_t deadline = checkpoints.queue().next_deadline(can_serve);
   if (deadline == RequestQueue::kNoDeadline) return;
   if (timer < 0 && !create_timer()) {
-    return write_log_line("warning: ",
-                          "cannot make a timer, so checkpoints will be missed; raise ulimit -i");
+    return log_problem(kWarningPrefix,
+                       "cannot make a timer, so checkpoints will be missed; raise ulimit -i");
   }
   const int64_t expiry = std::max(deadline, monotonic_now() + kShortestDelay);
   const itimerspec setting{.it_value = to_timespec(expiry)};
@@ -71,7 +71,7 @@ int request_timer() { return timer; }
 
 void report_checkpoint(bool saved, Text message) {
   if (!saved) {
-    write_log_line("the checkpoint failed, and the job runs on: ", message);
+    log_problem(kFailurePrefix, message);
   } else if (log_level() >= LogLevel::kInfo) {
     write_log_line("", message);
   }

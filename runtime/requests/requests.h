@@ -30,6 +30,8 @@ void arm_request_timer(bool can_serve);
 // The timer's id, or -1 if there is none.
 int request_timer();
 
+inline constexpr Text kFailurePrefix = "the checkpoint failed, and the job runs on: ";
+
 // Logs the result of the current request, and sends it to each requester.
 void report_checkpoint(bool saved, Text message);
 

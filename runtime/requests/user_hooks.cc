@@ -16,6 +16,7 @@ UserHook hooks[256];
 std::atomic<size_t> hook_count = 0;
 std::atomic<int> disable_depth = 0;
 CR_THREAD_LOCAL int own_disable_depth = 0;
+CR_CLEARED_IN_CHILD std::atomic<int> holders_signal = 0;
 
 // Hooks get a stack of their own, since ckpt's handler may be on an alternate stack or have only a
 // few KiB left.
@@ -86,6 +87,18 @@ bool are_checkpoints_disabled() { return disable_depth > 0; }
 bool has_this_thread_disabled_checkpoints() { return own_disable_depth > 0 && disable_depth > 0; }
 
 bool have_other_threads_disabled_checkpoints() { return disable_depth > own_disable_depth; }
+
+void hold_checkpoints(int signal) { holders_signal = signal; }
+
+bool are_checkpoints_held() {
+  const int signal = holders_signal;
+  return signal != 0 && get_action(signal).handler > kIgnoreHandler;
+}
+
+void signal_holder() {
+  if (are_checkpoints_held() && !are_checkpoints_disabled())
+    sys(SYS_tgkill, job.pid, job.pid, holders_signal.load());
+}
 
 void keep_only_own_disables() { disable_depth = own_disable_depth; }
 

@@ -24,6 +24,14 @@ bool are_checkpoints_disabled();
 bool has_this_thread_disabled_checkpoints();
 bool have_other_threads_disabled_checkpoints();
 
+// An interpreter cannot run its hooks in a signal handler. It holds checkpoints back instead, gets
+// `signal` when one is wanted, and then calls for the checkpoint itself. 0 ends the hold, and so
+// does a fork or the loss of the signal's handler.
+void hold_checkpoints(int signal);
+bool are_checkpoints_held();
+// Sends that signal to the first thread, unless checkpoints are disabled too.
+void signal_holder();
+
 // In the child of a fork(), where the other threads no longer exist.
 void keep_only_own_disables();
 

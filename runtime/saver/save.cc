@@ -98,8 +98,9 @@ Status Save::capture() {
   }
   if (members_.size() > 1) warn_if_tree_cannot_resume_here(args_.state);
   // The image is opened only now, or its buffers would be in the leader's list of mappings.
-  CR_ASSIGN(ImageWriter image, ImageWriter::open(context_.image, {context_.settings.compression,
-                                                                  has_job_ended, evicts_}));
+  CR_ASSIGN(ImageWriter image,
+            ImageWriter::open(context_.image, {context_.settings.compression, has_job_ended,
+                                               evicts_, context_.settings.keep}));
   image_.emplace(std::move(image));
   memories_ = std::move(states.memories);
   // With deferred flags, the background writer lists the leader's mappings anew.
@@ -251,8 +252,10 @@ Status Save::prepare() {
 Result<WriteTotals> Save::commit() {
   CR_TRY(check_claim(context_));
   CR_ASSIGN(const WriteTotals totals, image_->commit());
-  if (!snapshot_.context.journal.empty())
-    journal::remove_earlier_epochs(snapshot_.context.journal, String(log_.directory()));
+  if (!snapshot_.context.journal.empty()) {
+    journal::remove_earlier_epochs(snapshot_.context.journal, String(log_.directory()),
+                                   context_.settings.checkpoints_in_journal());
+  }
   return totals;
 }
 

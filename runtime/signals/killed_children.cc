@@ -38,9 +38,9 @@ void record(Event& event, int signal) {
       std::abs(last_death.time - last_trigger.time) > kSameEvent) {
     return;
   }
-  write_log_line("",
-                 "the signal has killed a child that lacks ckpt's runtime, so the job ends without "
-                 "a checkpoint; to save its children too, start it with ckpt run");
+  log_problem("",
+              "the signal has killed a child that lacks ckpt's runtime, so the job ends without "
+              "a checkpoint; to save its children too, start it with ckpt run");
   end_by_signal(signal);
 }
 

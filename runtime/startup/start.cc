@@ -22,6 +22,7 @@
 #include "runtime/startup/flags.h"
 #include "runtime/startup/linked_program.h"
 #include "runtime/startup/loaded_objects.h"
+#include "runtime/startup/python_path.h"
 #include "runtime/startup/x86_64/save_area.h"
 #include "runtime/wrappers/ids/thread_ids.h"
 #include "runtime/wrappers/kernel_state/write_only_state.h"
@@ -59,6 +60,7 @@ std::optional<Membership> inherited_membership(char** environment, bool is_linke
 
 Status join_job(const Membership& membership, Environment environment) {
   job.membership = membership;
+  forward_problems_to(membership.supervisor);
   job.membership_entry = format_membership(membership);
   if (job.pid != membership.leader || sys(SYS_getppid) != membership.keeper) {
     // This process is not the leader, since the leader is the keeper's child. If it happens to have
@@ -143,6 +145,7 @@ CR_EXPORT int __libc_start_main(Main* main, int argc, char** argv, void (*init)(
     claim_control_signal();
     learn_id_location();
   }
+  offer_python_module(argv[0]);
   if (hides_flags) argv = remove_flags(argc, argv);
   const auto next =
       reinterpret_cast<decltype(&__libc_start_main)>(dlsym(RTLD_NEXT, "__libc_start_main"));

@@ -59,9 +59,9 @@ void end_rest_of_job() {
   if (own_pid() != paused_pid) return;
   // A keeper that is the init of a pid namespace may have adopted orphans.
   if (other_leader == 0 && !has_children() && sys(SYS_getppid) != 1) return;
-  write_log_line("",
-                 "the job would be wrong without this process, so all of it ends. Its last image, "
-                 "if any, is intact; run the same command to go on from there");
+  log_problem("",
+              "the job would be wrong without this process, so all of it ends. Its last image, "
+              "if any, is intact; run the same command to go on from there");
   sys(SYS_kill, other_leader != 0 ? other_leader : paused_pid, SIGKILL);
 }
 

@@ -3,9 +3,11 @@
 // ENOSYS, unless the job's options allow io_uring. The entry point is in x86_64/system_call.S.
 #include "runtime/wrappers/common/system_call.h"
 
+#include <dlfcn.h>
 #include <linux/futex.h>
 #include <unistd.h>
 
+#include "ckpt/protocol/supervisor_link.h"
 #include "runtime/core/wrapped_function.h"
 #include "runtime/wrappers/files/contents.h"
 #include "runtime/wrappers/files/system_calls.h"
@@ -91,12 +93,19 @@ long exchange_action(const SystemCall& call) {
   return 0;
 }
 
+// An io_uring cannot be saved. libuv is known to fall back to ordinary I/O on ENOSYS, and so do
+// most other callers, but `ckpt try` does not vouch for them.
+long refuse_io_uring() {
+  if (dlsym(RTLD_DEFAULT, "uv_version") != nullptr) return -ENOSYS;
+  dlerror();
+  tell_keeper(job.membership.supervisor, SupervisorQuery::Kind::kAsksForIoUring, 0);
+  return -ENOSYS;
+}
+
 long dispatch(const SystemCall& call) {
   switch (call.number) {
     case SYS_io_uring_setup:
-      // An io_uring cannot be saved. Libraries that probe for it fall back to ordinary I/O on
-      // ENOSYS.
-      return job.membership.io_uring ? call.make() : -ENOSYS;
+      return job.membership.io_uring ? call.make() : refuse_io_uring();
     case SYS_rt_sigaction:
       return exchange_action(call);
     case SYS_futex:

@@ -11,6 +11,11 @@ namespace {
 
 constexpr Text kAdvice = "; use another copy of it, or start the job afresh";
 
+Error as_damage(Error error) {
+  error.code = kImageIsDamaged;
+  return error;
+}
+
 template <class T>
 std::span<uint8_t> storage_of(T* items, size_t count) {
   return {reinterpret_cast<uint8_t*>(items), count * sizeof(T)};
@@ -19,14 +24,16 @@ std::span<uint8_t> storage_of(T* items, size_t count) {
 Status check_identity(const Header& header, size_t size, Text path, const SimdOps& simd) {
   if (size == 0) return truncated_image(path, "it is empty");
   if (!kMagic.starts_with(Text(header.magic, std::min(size, kMagic.size())))) {
-    return failure(quote(path), " is not a ckpt image, or its first bytes are damaged");
+    return as_damage(failure(quote(path), " is not a ckpt image, or its first bytes are damaged"));
   }
   if (size < sizeof header) return truncated_image(path, "it ends within its header");
   const bool intact = checksums_match(checksum_of(simd, header), header.checksum);
   if (header.version > kFormatVersion) {
-    return failure("the image ", quote(path), intact ? " has" : " is damaged, or has",
-                   " a newer format (version ", header.version, ") than this ckpt reads (version ",
-                   kFormatVersion, "); use the ckpt that wrote it");
+    const Error error =
+        failure("the image ", quote(path), intact ? " has" : " is damaged, or has",
+                " a newer format (version ", header.version, ") than this ckpt reads (version ",
+                kFormatVersion, "); use the ckpt that wrote it");
+    return intact ? error : as_damage(error);
   }
   if (!intact) return damaged_image(path, "its header fails its checksum");
   if (header.version > 1 && (header.machine != kElfMachine || header.page_size != kPageSize)) {
@@ -141,11 +148,16 @@ Status read_blocks(int fd, Text path, const SimdOps& simd, Index& index) {
 }  // namespace
 
 Error damaged_image(Text path, Text what) {
-  return failure("the image ", quote(path), " is damaged: ", what, kAdvice);
+  return as_damage(failure("the image ", quote(path), " is damaged: ", what, kAdvice));
 }
 
 Error truncated_image(Text path, Text what) {
-  return failure("the image ", quote(path), " is truncated: ", what, kAdvice);
+  return as_damage(failure("the image ", quote(path), " is truncated: ", what, kAdvice));
+}
+
+Text without_advice(const Error& damage) {
+  const Text message = damage.message;
+  return message.ends_with(kAdvice) ? message.substr(0, message.size() - kAdvice.size()) : message;
 }
 
 Status check_can_allocate(uint64_t size, Text path) {

@@ -22,8 +22,12 @@ struct Index {
 Result<Header> read_header(int fd, Text path, const SimdOps& simd);
 Result<Index> read_index(int fd, Text path, const Header& header, const SimdOps& simd);
 
+// The Error::code of an image whose bytes are not those that were written.
+inline constexpr int kImageIsDamaged = EBADMSG;
 Error damaged_image(Text path, Text what);
 Error truncated_image(Text path, Text what);
+// The part of such an error's message that says what is wrong.
+Text without_advice(const Error& damage);
 
 // Fails if `size` bytes, a size that comes from the image at `path`, cannot be allocated.
 Status check_can_allocate(uint64_t size, Text path);

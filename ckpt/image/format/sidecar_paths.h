@@ -13,4 +13,8 @@ String follow_symlinks(String image);
 // that name if the result would be too long.
 String sidecar_path(Text image, Text suffix);
 
+// The directory beside an image in which the command keeps a record of each job.
+inline constexpr Text kRecordsDirectory = ".ckpt-jobs";
+String records_directory_of(const String& image);
+
 }  // namespace cr

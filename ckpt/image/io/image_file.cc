@@ -7,6 +7,7 @@
 #include <climits>
 
 #include "ckpt/image/format/index.h"
+#include "ckpt/image/io/kept_images.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/log.h"
@@ -220,8 +221,8 @@ Status ImageFile::prepare(Header& header, const SimdOps& simd) {
   return appending_ ? sync_data() : write_header(header);
 }
 
-Status ImageFile::commit(const Header& header) {
-  CR_TRY(appending_ ? commit_in_place(header) : commit_by_renaming());
+Status ImageFile::commit(const Header& header, uint32_t keep) {
+  CR_TRY(appending_ ? commit_in_place(header) : commit_by_renaming(keep));
   release_temporary();
   return {};
 }
@@ -239,13 +240,15 @@ Status ImageFile::sync_data() const {
   return check(duplicate.close(), "cannot write the image ", quote(path_));
 }
 
-Status ImageFile::commit_by_renaming() {
+Status ImageFile::commit_by_renaming(uint32_t keep) {
   // Holding the old image open delays the freeing of its blocks, which takes time, until the caller
   // has reported the save.
   if (!previous_.valid()) previous_ = open_file(path_, O_PATH | O_NOFOLLOW).value_or({});
   if (!is_at(fd(), temporary_path_)) {
     return failure(quote(temporary_path_), " was removed during the save; save again");
   }
+  if (const Status kept = keep_as_older_image(path_, keep); !kept.ok())
+    log_warning("the previous checkpoint is not kept: ", kept.error().message);
   CR_TRY(check(sys(SYS_renameat, AT_FDCWD, temporary_path_.c_str(), AT_FDCWD, path_.c_str()),
                "cannot replace the image ", quote(path_)));
   sync_directory_of(path_, fd());

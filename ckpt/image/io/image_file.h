@@ -56,14 +56,15 @@ class ImageFile {
   // Fills in the header's generation, time and checksum, and syncs the new image without replacing
   // the previous image yet.
   Status prepare(Header& header, const SimdOps& simd);
-  Status commit(const Header& header);
+  // `keep` is as in WriterOptions.
+  Status commit(const Header& header, uint32_t keep);
 
  private:
   ImageFile() = default;
 
   void release_temporary();
   bool previous_has_its_header() const;
-  Status commit_by_renaming();
+  Status commit_by_renaming(uint32_t keep);
   Status commit_in_place(const Header& header);
   Status write_header(const Header& header) const;
   Status sync_data() const;

@@ -3,14 +3,18 @@
 #include <sys/ioctl.h>
 
 #include <algorithm>
+#include <new>
 
 #include "ckpt/sys/file.h"
+#include "ckpt/sys/forced.h"
 #include "ckpt/sys/log.h"
 
 namespace cr::storage {
 namespace {
 
 constexpr int64_t kDrawingInterval = 200 * kMillisecond;
+
+Progress* shared = nullptr;
 
 void replace_line(Text line) {
   ignore(write_all(log_descriptor(), bytes_of(cat("\r", line, "\x1b[K")), "the terminal"));
@@ -31,24 +35,47 @@ String progress_line(Text activity, uint64_t done_bytes, uint64_t total_bytes, i
              human_duration(static_cast<int64_t>(left)), " left");
 }
 
-void ProgressBar::show(uint64_t done_bytes) {
+Progress::Progress(Text its_activity, uint64_t total_bytes)
+    : activity(its_activity),
+      total(total_bytes),
+      next_drawing(start + (forced("early-progress") ? 0 : kSecond)) {}
+
+ProgressBar::ProgressBar(Text activity, uint64_t total_bytes)
+    : own_(activity, total_bytes), progress_(shared != nullptr ? *shared : own_) {}
+
+void ProgressBar::draw() {
   const int64_t now = monotonic_now();
-  if (now < next_drawing_) return;
+  if (now < progress_.next_drawing) return;
   winsize window{};
   if (sys(SYS_ioctl, log_descriptor(), TIOCGWINSZ, &window) < 0) {
-    next_drawing_ = INT64_MAX;  // Not a terminal.
+    progress_.next_drawing = INT64_MAX;  // Not a terminal.
     return;
   }
-  next_drawing_ = now + kDrawingInterval;
-  visible_ = true;
-  String line = progress_line(activity_, done_bytes, total_, now - start_);
+  progress_.next_drawing = now + kDrawingInterval;
+  progress_.is_visible = true;
+  String line =
+      progress_line(progress_.activity, progress_.done, progress_.total, now - progress_.start);
   // A line that wraps could not be drawn over.
   if (window.ws_col > 0 && line.size() >= window.ws_col) line.resize(window.ws_col - 1);
   replace_line(line);
 }
 
 ProgressBar::~ProgressBar() {
-  if (visible_) replace_line("");
+  if (own_.is_visible) replace_line("");
+}
+
+SharedProgress::SharedProgress(Text activity, uint64_t total_bytes)
+    : memory_(Pages::map(sizeof(Progress), MAP_SHARED).value_or({})) {
+  if (memory_.size() != 0) shared = new (memory_.data()) Progress(activity, total_bytes);
+}
+
+SharedProgress::~SharedProgress() {
+  erase();
+  shared = nullptr;
+}
+
+void SharedProgress::erase() {
+  if (shared != nullptr && shared->is_visible.exchange(false)) replace_line("");
 }
 
 }  // namespace cr::storage

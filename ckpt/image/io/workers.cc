@@ -16,7 +16,6 @@ struct Worker::Shared {
   FunctionRef<WorkerError(Worker&)> work;
   ProgressBar progress;
   std::atomic<size_t> next_task{0};
-  std::atomic<uint64_t> done_bytes{0};
   std::atomic<bool> failed{false};
   WorkerError first_error;
 
@@ -131,8 +130,8 @@ std::optional<size_t> Worker::take_task() {
 }
 
 void Worker::count_progress(uint64_t bytes) {
-  const uint64_t done = shared_.done_bytes += bytes;
-  if (shows_progress_) shared_.progress.show(done);
+  shared_.progress.count(bytes);
+  if (shows_progress_) shared_.progress.draw();
 }
 
 Status run_workers(const Workload& load, FunctionRef<WorkerError(Worker&)> work) {

@@ -1,6 +1,7 @@
 #include "ckpt/image/read/reader.h"
 
 #include <cstring>
+#include <numeric>
 
 #include "ckpt/image/format/block_pages.h"
 #include "ckpt/image/read/page_origins.h"
@@ -230,6 +231,18 @@ Result<ImageReader> ImageReader::from_descriptor(Fd file, const String& path,
   ImageReader image(std::move(file), path);
   CR_TRY(image.read_tables(header));
   return image;
+}
+
+ImageReader ImageReader::none(const String& path) {
+  ImageReader image(Fd(), path);
+  image.forget_contents();
+  return image;
+}
+
+Status ImageReader::verify_stored_bytes() const {
+  Vector<ContentId> all(content_count());
+  std::iota(all.begin(), all.end(), 1);
+  return verify(all);
 }
 
 Status ImageReader::read_tables(const Header& header) {

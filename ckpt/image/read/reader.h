@@ -29,6 +29,9 @@ class ImageReader {
   static Result<ImageReader> from_descriptor(Fd file, const String& path,
                                              const storage::Header& header);
 
+  // A reader without contents, for a job that has no image at `path`.
+  static ImageReader none(const String& path);
+
   const storage::Header& header() const { return index_.header; }
   const String& path() const { return path_; }
   int fd() const { return file_.get(); }
@@ -51,6 +54,7 @@ class ImageReader {
   Status load(std::span<const Destination> destinations) const;
   // Checks the stored bytes of these contents without unpacking them.
   Status verify(std::span<const ContentId> contents) const;
+  Status verify_stored_bytes() const;  // Of all contents.
   // Unpacks and checks everything.
   Status verify_all() const;
   // Whether the file `fd` holds the same bytes as the content, starting at `offset`. Bytes beyond

@@ -29,6 +29,8 @@ struct WriterOptions {
   // Read back and check every block that is reused from the previous image, because no later save
   // could repair it.
   bool is_last_save = false;
+  // How many images to keep, the new one included; see kept_images.h.
+  uint32_t keep = 1;
 };
 
 }  // namespace cr

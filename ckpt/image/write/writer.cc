@@ -103,6 +103,8 @@ Status ImageWriter::consider_appending(bool last) {
     if (last) load_previous_index(kMinBytesForAppending);
     return {};
   }
+  // Kept images share no bytes, so that damage to one leaves the others whole.
+  if (image_.options.keep > 1) return {};
   if (std::exchange(considered_appending_, true) || !load_previous_index(UINT64_MAX)) return {};
   CR_ASSIGN(const bool appends, should_append(end_of_image(image_.previous_index->header), last));
   if (!appends) {
@@ -219,7 +221,7 @@ Result<WriteTotals> ImageWriter::commit() {
   CR_TRY(check_not_abandoned());
   const bool incremental = file_.appending();
   const uint64_t start = incremental ? end_of_image(image_.previous_index->header) : 0;
-  CR_TRY(file_.commit(header_));
+  CR_TRY(file_.commit(header_, image_.options.keep));
   return WriteTotals{.content_bytes = image_.content_bytes - record_size_,
                      .written_bytes = end_of_image(header_) - start,
                      .image_bytes = end_of_image(header_),

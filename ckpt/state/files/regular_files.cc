@@ -143,14 +143,14 @@ struct RegularFiles {
     link_moved_directories(restore_context.context);
 
     const WriterChecks writer_checks(restore_context, journal);
-    DisplacedFiles displaced(displaced_directory(restore_context.context));
+    DisplacedFiles displaced(displaced_directory(restore_context.context.image));
     ChangeReport report;
     Undo undo{journal, writer_checks, displaced, report, paths_in_image(restore_context)};
     if (journal.epoch_in_use.empty()) CR_TRY(undo_epochs(undo, restore_context, journal.epochs));
     CR_TRY(
         restore_named(record, Rollback(restore_context, journal, writer_checks), undo, reopened));
-    report.summarize(displaced_directory(restore_context.context));
-    start_epoch_of_resumed_job(record, restore_context, journal);
+    report.summarize(displaced_directory(restore_context.context.image));
+    start_epoch_of_resumed_job(record, restore_context, journal, undo.inodes.changes());
     return {};
   }
 

@@ -22,6 +22,8 @@ struct FoundJournal {
   String refusal;
   // The directory of an epoch of this job that running processes still have mapped, if any.
   String epoch_in_use;
+  // Where the image's own epoch is, or would be if the job had not been evicted.
+  String own_epoch;
   // Where the resumed job records its changes. That is the image's own epoch if possible.
   String next_epoch;
   // The paths that the undo will change, and the inodes of the files that it will write. Both

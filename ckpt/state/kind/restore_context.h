@@ -38,6 +38,9 @@ struct RestoreContext {
   // In a restart in place, the channel on which the keeper reports how the image's copies of
   // libraries compare with the files on disk. Otherwise not open.
   Channel comparison_channel;
+  // If the image is an older one that --keep has kept, the names of those that are newer, beginning
+  // with the job's own image. They need not exist.
+  Vector<String> newer_images;
   // The journal as the initial checks found it. The process that rolls files back reads it again.
   FoundJournal journal;
   // The libraries that the keeper has compared and verified for all processes, sorted by content.

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "ckpt/image/format/sidecar_paths.h"
 #include "ckpt/image/io/image_file.h"
+#include "ckpt/image/io/kept_images.h"
 #include "ckpt/image/read/reader.h"
 #include "ckpt/journal/format.h"
 #include "ckpt/state/paths/path_utils.h"
@@ -24,7 +26,9 @@ bool any_covers(std::span<const Glob> globs, Text path) {
 
 // Other programs name their files *.ckpt too, so this checks the content.
 bool is_some_image(const String& path, const FileStatus& status) {
-  return S_ISREG(status.st_mode) && path.ends_with(".ckpt") && ImageReader::open(path).ok();
+  return S_ISREG(status.st_mode) &&
+         storage::parse_kept_image_path(path).newest.ends_with(".ckpt") &&
+         ImageReader::open(path).ok();
 }
 
 }  // namespace
@@ -40,6 +44,8 @@ Ownership::Ownership(const JobContext& context, std::span<const String> own, Tex
     images_.push_back(join_path(real_path(directory_name(path)), base_name(path)));
     images_.push_back(real_path(path));
     images_.push_back(storage::temporary_name(images_.back()));
+    for (uint32_t age = 1; age < context.settings.keep; age++)
+      images_.push_back(storage::kept_image_path(real_path(path), age));
   }
 }
 
@@ -55,7 +61,8 @@ bool Ownership::is_ckpt_file(Text path) const {
     if (image.ends_with(".ckpt") || std::ranges::count(images_, image) != 0) return true;
   }
   const Text above = directory_name(directory);
-  return std::ranges::count(images_, path) != 0 ||
+  return std::ranges::count(images_, path) != 0 || base_name(path) == kRecordsDirectory ||
+         base_name(directory) == kRecordsDirectory ||
          path.find(journal::kLinkDirectoryPrefix) != Text::npos ||
          ((directory.ends_with(kDisplaced) || directory.ends_with(kJournal)) &&
           is_ckpt_file(directory)) ||
@@ -88,6 +95,6 @@ Vector<Ownership::Entry> Ownership::list_named(Status& list_error) const {
   return entries;
 }
 
-String displaced_directory(const JobContext& context) { return cat(context.image, kDisplaced); }
+String displaced_directory(const String& image) { return cat(image, kDisplaced); }
 
 }  // namespace cr

@@ -37,6 +37,6 @@ class Ownership {
 };
 
 // Returns the directory in which a restart keeps the data that it removes from the job's files.
-String displaced_directory(const JobContext& context);
+String displaced_directory(const String& image);
 
 }  // namespace cr

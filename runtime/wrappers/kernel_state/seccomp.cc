@@ -52,11 +52,10 @@ void warn_if_fatal_to_checkpoints(bool is_strict, const sock_fprog* program) {
                      std::ranges::none_of(kCheckpointCalls, is_fatal))) {
     return;
   }
-  write_log_line(
-      "warning: ",
-      "a process of the job is installing a seccomp filter that punishes system calls "
-      "which a checkpoint makes, so a checkpoint may kill it; turn the program's sandbox "
-      "off");
+  log_problem("warning: ",
+              "a process of the job is installing a seccomp filter that punishes system calls "
+              "which a checkpoint makes, so a checkpoint may kill it; turn the program's sandbox "
+              "off");
 }
 
 long install_and_record(const SystemCall& call, unsigned flags) {

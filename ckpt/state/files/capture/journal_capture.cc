@@ -75,18 +75,32 @@ void warn_of_large_files(CaptureContext& capture, const SavedFiles& saved) {
   }
 }
 
+// Appends the epochs before the last of `epochs`, up to one that has any of `stop_flags`.
+void read_predecessors(Vector<Epoch>& epochs, uint32_t stop_flags) {
+  for (;;) {
+    const String directory = epochs.back().predecessor();
+    Result<Epoch> earlier = directory.empty() ? failure("") : Epoch::read(directory);
+    if (!earlier.ok() || earlier->has(stop_flags)) return;
+    epochs.push_back(std::move(*earlier));
+  }
+}
+
+void name_successor(const Log& log, Text directory, HeaderFlag flag) {
+  Header& header = log.header();
+  header.flags &= ~kEndsInEviction;  // An earlier eviction may have failed.
+  header.successor[directory.copy(header.successor, sizeof header.successor - 1)] = '\0';
+  header.flags |= flag;
+  log.sync();
+}
+
 }  // namespace
 
 Vector<Epoch> read_open_epochs(const Log& log) {
   Vector<Epoch> epochs;
   if (!log.valid()) return epochs;
   epochs.push_back(Epoch::copy_of(log));
-  for (;;) {
-    const String directory = epochs.back().note(NoteKind::kPredecessor);
-    Result<Epoch> earlier = directory.empty() ? failure("") : Epoch::read(directory);
-    if (!earlier.ok() || (earlier->header().flags & kSuperseded) != 0) return epochs;
-    epochs.push_back(std::move(*earlier));
-  }
+  read_predecessors(epochs, kSuperseded | kClosed);
+  return epochs;
 }
 
 void subtract_journal_links(CaptureContext& capture, std::span<LiveFile> files) {
@@ -96,8 +110,10 @@ void subtract_journal_links(CaptureContext& capture, std::span<LiveFile> files) 
         !leads_to(file.link, file.status))
       renamed.push_back(&file);
   }
-  if (renamed.empty()) return;
-  for (const Epoch& epoch : capture.epochs) {
+  if (renamed.empty() || capture.epochs.empty()) return;
+  Vector<Epoch> epochs = capture.epochs;
+  read_predecessors(epochs, kSuperseded);
+  for (const Epoch& epoch : epochs) {
     for (const FileRecord* record : epoch.all<FileRecord>()) {
       for (LiveFile* file : renamed) {
         if (!record->has(kLinked) || record->facts.inode != file->status.st_ino) continue;
@@ -121,10 +137,12 @@ Status start_next_epoch(CaptureContext& capture, const Log& log) {
   capture.image.require(storage::Feature::kFileJournal);
   context.journal = new_epoch_directory(context.image);
   // An evicted job changes no more files, so the restart creates the epoch instead.
+  if (evicts && context.settings.checkpoints_in_journal() > 1)
+    name_successor(log, context.journal, kEndsInEviction);
   if (evicts) return {};
 
   NewEpoch epoch = describe_epoch(context, saved, {});
-  epoch.settings.push_back({NoteKind::kPredecessor, String(log.directory())});
+  add_predecessor(epoch, capture.epochs[0]);
   epoch.facts.keeps_old_data = 1;
   if ((log.header().flags & kAskedForCheckpoint) != 0)
     epoch.facts.earliest_checkpoint = read_clock(CLOCK_REALTIME) + kMinTimeBetweenEarlyCheckpoints;
@@ -138,10 +156,7 @@ Status start_next_epoch(CaptureContext& capture, const Log& log) {
                                    "), so after a crash only open files go back in time"));
     return {};
   }
-  Header& header = log.header();
-  header.successor[context.journal.copy(header.successor, sizeof header.successor - 1)] = '\0';
-  header.flags |= kHasSuccessor;
-  log.sync();
+  name_successor(log, context.journal, kHasSuccessor);
   return {};
 }
 

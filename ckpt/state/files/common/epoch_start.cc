@@ -1,5 +1,6 @@
 #include "ckpt/state/files/common/epoch_start.h"
 
+#include "ckpt/image/format/sidecar_paths.h"
 #include "ckpt/state/paths/glob.h"
 #include "ckpt/state/paths/ownership.h"
 #include "ckpt/state/paths/path_utils.h"
@@ -26,8 +27,9 @@ NewEpoch describe_epoch(const JobContext& context, const SavedFiles& saved,
         {NoteKind::kSharedPattern, Glob(pattern, context.directory).encoded()});
   }
   const String journal = directory_of(context.image);
-  for (const String& path : {context.image, journal, displaced_directory(context),
-                             context.journal.empty() ? journal : context.journal}) {
+  for (const String& path :
+       {context.image, journal, displaced_directory(context.image),
+        records_directory_of(context.image), context.journal.empty() ? journal : context.journal}) {
     epoch.settings.push_back({NoteKind::kSharedPattern, real_path(path)});
   }
   for (const TemporaryEntry& entry : saved.temporary_entries) {
@@ -58,6 +60,21 @@ void add_mapped_files(NewEpoch& epoch, const SavedFiles& saved, const Relocation
   }
 }
 
+void add_predecessor(NewEpoch& epoch, const Epoch& predecessor) {
+  epoch.settings.push_back({NoteKind::kPredecessor, predecessor.directory()});
+  if (!predecessor.has(kLinksNamedFile)) return;
+  const auto note_link = [&](const String& link) {
+    const FileStatus status = status_of(link, AT_SYMLINK_NOFOLLOW).value_or({});
+    if (status.st_nlink > 1)
+      epoch.notes.push_back({NoteKind::kEarlierLink, cat(status.st_ino, ' ', link)});
+  };
+  for (const String& note : predecessor.notes(NoteKind::kEarlierLink))
+    note_link(String(Text(note).substr(note.find(' ') + 1)));
+  for (const FileRecord* file : predecessor.all<FileRecord>()) {
+    if (file->has(kLinked)) note_link(predecessor.find_link(*file));
+  }
+}
+
 static Pages create_or_warn(const NewEpoch& epoch) {
   Result<Pages> log = create_epoch(epoch);
   if (log.ok()) return std::move(*log);
@@ -69,26 +86,57 @@ static Pages create_or_warn(const NewEpoch& epoch) {
 }
 
 bool start_first_epoch(const JobContext& context) {
-  return create_or_warn(describe_epoch(context, {}, {})).size() != 0;
+  NewEpoch epoch = describe_epoch(context, {}, {});
+  epoch.facts.keeps_old_data = context.settings.is_trial ? 1 : 0;
+  return create_or_warn(epoch).size() != 0;
+}
+
+// The epochs of older images know the job's files by the inode numbers from before this restart.
+static void add_earlier_inodes(NewEpoch& epoch, const SavedFiles& saved, const Relocation& locate,
+                               Vector<InodeChange> changes) {
+  for (const SavedFile& file : saved.files) {
+    if (!file.has_name() || !file.carried) continue;
+    const Result<FileStatus> status = status_of(locate(file.path));
+    if (status.ok() && status->st_ino != file.fingerprint.inode)
+      changes.push_back({file.fingerprint.inode, status->st_ino});
+  }
+  for (const InodeChange& change : changes)
+    epoch.notes.push_back({NoteKind::kEarlierInode, cat(change.earlier, ' ', change.later)});
 }
 
 void start_epoch_of_resumed_job(const SavedFiles& saved, const RestoreContext& restore_context,
-                                const FoundJournal& found) {
-  if (restore_context.context.journal.empty()) {
+                                const FoundJournal& found, Vector<InodeChange> recreated) {
+  const JobContext& context = restore_context.context;
+  std::optional<Epoch> predecessor;
+  if (!found.own_epoch.empty() && found.epoch_in_use.empty())
+    predecessor = find_predecessor(found.own_epoch);
+  bool continues_journal = false;
+  if (context.journal.empty()) {
     // This run keeps no journal, so remove the image's epoch. If it stayed empty, the next restart
     // would conclude that the job has changed nothing.
     if (!found.epochs.empty() && found.epoch_in_use.empty())
       remove_epoch(found.epochs[0].directory());
-    return;
+  } else {
+    NewEpoch epoch = describe_epoch(context, saved, restore_context.relocation());
+    epoch.facts.keeps_old_data = found.next_epoch == context.journal ? 1 : 0;
+    add_mapped_files(epoch, saved, restore_context.relocation());
+    if (epoch.facts.keeps_old_data == 0 && !restore_context.snapshot.context.journal.empty())
+      log_info("the job's changes to files are in no journal until its next checkpoint");
+    continues_journal = predecessor && context.journal == found.own_epoch;
+    if (continues_journal) {
+      // The save may have been killed just after its commit.
+      if (!predecessor->has(kClosed))
+        ignore(predecessor->set_header_flags(predecessor->header().flags | kClosed));
+      add_predecessor(epoch, *predecessor);
+      add_earlier_inodes(epoch, saved, restore_context.relocation(), std::move(recreated));
+    }
+    // Keep the log mapped. That shows other restarts that the job is running, even before its own
+    // processes have mapped the log.
+    continues_journal &= !create_or_warn(epoch).release().empty();
   }
-  NewEpoch epoch = describe_epoch(restore_context.context, saved, restore_context.relocation());
-  epoch.facts.keeps_old_data = found.next_epoch == restore_context.context.journal ? 1 : 0;
-  add_mapped_files(epoch, saved, restore_context.relocation());
-  if (epoch.facts.keeps_old_data == 0 && !restore_context.snapshot.context.journal.empty())
-    log_info("the job's changes to files are in no journal until its next checkpoint");
-  // Keep the log mapped. That shows other restarts that the job is running, even before its own
-  // processes have mapped the log.
-  create_or_warn(epoch).release();
+  // An older image must not take its journal for complete if this run's changes are not in it.
+  if (predecessor && !continues_journal)
+    ignore(predecessor->set_header_flags(predecessor->header().flags | kSuperseded));
 }
 
 }  // namespace cr

@@ -19,10 +19,12 @@ journal::NewEpoch describe_epoch(const JobContext& context, const SavedFiles& sa
 // that a wrapper would see.
 void add_mapped_files(journal::NewEpoch& epoch, const SavedFiles& saved, const Relocation& locate);
 
+void add_predecessor(journal::NewEpoch& epoch, const journal::Epoch& predecessor);
+
 // These two create the epoch in `context.journal`. If that fails they warn, and the job runs
-// without a journal.
+// without a journal. `recreated` lists the files to which the undo has given new inodes.
 bool start_first_epoch(const JobContext& context);
 void start_epoch_of_resumed_job(const SavedFiles& saved, const RestoreContext& restore_context,
-                                const FoundJournal& found);
+                                const FoundJournal& found, Vector<journal::InodeChange> recreated);
 
 }  // namespace cr

@@ -8,6 +8,7 @@ namespace cr {
 namespace {
 
 constexpr size_t kLongestStem = 200;
+constexpr Text kUnfinishedCopy = "partial";
 
 long rename_file(const String& from, const String& to) {
   return sys(SYS_renameat, AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str());
@@ -32,6 +33,13 @@ Status copy_file(const ReadableFile& file, uint64_t start, int to, Text name) {
   return check(sys(SYS_fsync, to), "cannot sync ", quote(name));
 }
 
+bool DisplacedFiles::is_name_of_copy(Text name) {
+  constexpr size_t kFewestDigits = 9;  // The hash has no leading zeros. A date has eight digits.
+  const size_t dot = name.rfind('.');
+  if (dot == Text::npos) return name == kUnfinishedCopy;
+  return name.size() - dot > kFewestDigits && parse_unsigned(name.substr(dot + 1), 16).has_value();
+}
+
 Result<String> DisplacedFiles::choose_name(const ReadableFile& file, uint64_t start) {
   const long made = sys(SYS_mkdirat, AT_FDCWD, directory_.c_str(), S_IRWXU);
   if (made != -EEXIST) CR_TRY(check(made, "cannot create the directory ", quote(directory_)));
@@ -49,7 +57,7 @@ Status DisplacedFiles::sync_directory() {
 Result<String> DisplacedFiles::keep(const ReadableFile& file, uint64_t start) {
   CR_ASSIGN(const String kept, choose_name(file, start));
   if (status_of(kept).ok()) return kept;
-  const String partial = cat(directory_, "/partial");
+  const String partial = cat(directory_, '/', kUnfinishedCopy);
   CR_ASSIGN(const Fd copy,
             open_file(partial, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, S_IRUSR | S_IWUSR));
   if (Status copied = copy_file(file, start, copy.get(), kept); !copied.ok()) {

@@ -15,6 +15,9 @@ class DisplacedFiles {
  public:
   explicit DisplacedFiles(String directory) : directory_(std::move(directory)) {}
 
+  // Whether a file in the directory has a name that this class gives.
+  static bool is_name_of_copy(Text name);
+
   // Copies the file's bytes from offset `start`, and returns the path of the copy.
   Result<String> keep(const ReadableFile& file, uint64_t start);
   // Moves the file into the directory, and returns its new path.

@@ -24,7 +24,7 @@ constexpr Text kMissingJournalEffect =
     ". Files that the job had open go back in time, but its later changes to other files stay";
 
 constexpr Text kSupersededMessage =
-    "the job has gone on under another image, which has its journal now";
+    "the job has gone on under another image, or without this journal";
 
 bool has_changes(const Epoch& epoch) {
   return std::ranges::any_of(epoch.offsets(), [&](Offset offset) {
@@ -71,9 +71,11 @@ class JournalSearch {
 
  private:
   void find_epochs() {
-    const String image = absolute_path(restore_context_.image.path()).value_or({});
+    const Vector<String>& newer = restore_context_.newer_images;
+    const String image =
+        absolute_path(newer.empty() ? restore_context_.image.path() : newer[0]).value_or({});
     const String beside = cat(directory_of(image), '/', base_name(saved_));
-    found_.next_epoch = beside;
+    found_.next_epoch = found_.own_epoch = beside;
     found_.coverage = evicted_ ? JournalCoverage::kEvicted : JournalCoverage::kNone;
     look_for_later_run(String(directory_name(beside)));
     look_for_later_run(String(directory_name(saved_)));
@@ -96,6 +98,7 @@ class JournalSearch {
           cat("the image has been copied or moved away from its journal; using the one in ",
               quote(directory_name(saved_))));
     }
+    found_.own_epoch = first->directory();
     follow_chain(std::move(*first));
   }
 
@@ -129,11 +132,15 @@ class JournalSearch {
       if ((chain.back().header().flags & kSuperseded) != 0) return warn(kSupersededMessage);
       if (next.empty()) break;
       Result<Epoch> epoch = Epoch::read(next);
-      if (!epoch.ok() && epoch.error().code == ENOENT) return warn(kSupersededMessage);
+      const bool is_missing = !epoch.ok() && epoch.error().code == ENOENT;
+      if (is_missing && chain.back().has(kEndsInEviction)) break;
+      if (is_missing) return warn(kSupersededMessage);
       if (!epoch.ok()) {
         found_.refusal = epoch.error().message;
         return;
       }
+      if (!describes_directory(*epoch, context_))
+        return warn(cat("the job has gone on in ", quote(epoch->note(NoteKind::kJobDirectory))));
       chain.push_back(std::move(*epoch));
     }
     found_.coverage = JournalCoverage::kComplete;

@@ -33,6 +33,26 @@ void RecreatedInodes::add(uint64_t recorded, uint64_t present) {
   if (recorded_number(present) != recorded) entries_.push_back({recorded, present});
 }
 
+void RecreatedInodes::add_earlier(std::span<const InodeChange> changes) {
+  Vector<InodeChange> combined;
+  for (const InodeChange& change : changes) {
+    const auto latest =
+        std::ranges::find(entries_.rbegin(), entries_.rend(), change.later, &Entry::recorded);
+    const uint64_t present = latest != entries_.rend() ? latest->present : change.later;
+    if (recorded_number(present) == change.later) combined.push_back({change.earlier, present});
+  }
+  for (const InodeChange& change : combined) add(change.earlier, change.later);
+}
+
+Vector<InodeChange> RecreatedInodes::changes() const {
+  Vector<InodeChange> changes;
+  for (const Entry& entry : entries_) {
+    if (recorded_number(entry.present) == entry.recorded)
+      changes.push_back({entry.recorded, entry.present});
+  }
+  return changes;
+}
+
 uint64_t RecreatedInodes::recorded_number(uint64_t present) const {
   const auto latest =
       std::ranges::find(entries_.rbegin(), entries_.rend(), present, &Entry::present);

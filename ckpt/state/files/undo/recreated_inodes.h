@@ -13,6 +13,9 @@ class RecreatedInodes {
   Status load(std::span<const journal::Epoch> epochs);
 
   void add(uint64_t recorded, uint64_t present);
+  // Goes back past a restart that had recreated files, to the numbers from before that restart.
+  void add_earlier(std::span<const journal::InodeChange> changes);
+  Vector<journal::InodeChange> changes() const;
   // The number that the file with the inode `present` had while the job ran.
   uint64_t recorded_number(uint64_t present) const;
 

@@ -24,6 +24,17 @@ Status record_progress(Undo& undo, Epoch& epoch, Offset undone_from) {
   return epoch.mark_undone_from(undone_from);
 }
 
+// The inodes that changed at the restart with which the epoch began, unless that step is undone.
+Vector<InodeChange> inode_changes_of(const Epoch& epoch) {
+  Vector<InodeChange> changes;
+  for (const NoteRecord* note : epoch.all<NoteRecord>()) {
+    Text numbers = note->head.text();
+    const auto number = [&] { return parse_unsigned(take_word(numbers)).value_or(0); };
+    if (note->facts.kind == NoteKind::kEarlierInode) changes.push_back({number(), number()});
+  }
+  return changes;
+}
+
 Status undo_epoch(Undo& undo, const RestoreContext& restore_context, Epoch& epoch) {
   const EpochFiles files(epoch, restore_context, undo.writer_checks);
   const std::span<const Offset> offsets = epoch.offsets();
@@ -52,7 +63,9 @@ Status undo_epoch(Undo& undo, const RestoreContext& restore_context, Epoch& epoc
       CR_TRY(record_progress(undo, epoch, *offset));
     }
   }
-  return has_changes ? record_progress(undo, epoch, kFirstRecord) : Status();
+  const Vector<InodeChange> changes = inode_changes_of(epoch);
+  undo.inodes.add_earlier(changes);
+  return has_changes || !changes.empty() ? record_progress(undo, epoch, kFirstRecord) : Status();
 }
 
 }  // namespace
@@ -76,7 +89,8 @@ Status undo_epochs(Undo& undo, const RestoreContext& restore_context, std::span<
     CR_TRY(undo_epoch(undo, restore_context, epochs[index]));
     if (index == 0) break;
     Epoch& earlier = epochs[index - 1];
-    CR_TRY(earlier.set_header_flags(earlier.header().flags & ~kHasSuccessor));
+    CR_TRY(earlier.set_header_flags(earlier.header().flags &
+                                    ~(kHasSuccessor | kEndsInEviction | kClosed)));
     remove_epoch(epochs[index].directory());
   }
   return {};

@@ -1,0 +1,45 @@
+#include "cli/launch/image_choice.h"
+
+#include "ckpt/image/io/kept_images.h"
+#include "ckpt/image/read/reader.h"
+#include "ckpt/sys/log.h"
+
+namespace cr {
+namespace {
+
+// Other errors, such as a lack of memory, are no reason to give up an interval of work.
+std::optional<Error> find_damage(const String& path) {
+  const Result<ImageReader> image = ImageReader::open(path);
+  const Status checked = image.ok() ? image->verify_stored_bytes() : image.error();
+  if (checked.ok() || checked.error().code != storage::kImageIsDamaged) return std::nullopt;
+  return checked.error();
+}
+
+}  // namespace
+
+Result<Vector<String>> list_images(const String& image, uint32_t keep) {
+  Vector<String> images;
+  for (uint32_t age = 0; age < keep; age++) {
+    String path = storage::kept_image_path(image, age);
+    const Result<FileStatus> status = status_of(path);
+    if (status.ok()) images.push_back(std::move(path));
+    if (!status.ok() && status.error().code != ENOENT) return status.error();
+  }
+  return images;
+}
+
+String choose_image(const String& image, std::span<const String> images) {
+  String causes = images[0] == image ? String() : cat("there is no image ", quote(image), "; ");
+  for (const String& candidate : images) {
+    const std::optional<Error> damage = images.size() > 1 ? find_damage(candidate) : std::nullopt;
+    if (!damage) {
+      if (!causes.empty()) log_warning(causes, "taking the older image ", quote(candidate));
+      return candidate;
+    }
+    causes += cat(storage::without_advice(*damage), "; ");
+  }
+  log_warning("all ", images.size(), " images of the job are damaged");
+  return images[0];
+}
+
+}  // namespace cr

@@ -1,0 +1,92 @@
+#include "cli/trial/put_back.h"
+
+#include <map>
+
+#include "ckpt/journal/directory.h"
+#include "ckpt/state/files/undo/planned_changes.h"
+#include "ckpt/state/files/undo/undo.h"
+#include "ckpt/state/paths/path_utils.h"
+#include "ckpt/sys/strict_lookups.h"
+
+namespace cr {
+namespace {
+
+Vector<String>* heard_problems = nullptr;
+
+std::optional<journal::Epoch> find_first_epoch(const String& image) {
+  for (const String& directory : journal::list_epochs(journal::directory_of(image))) {
+    Result<journal::Epoch> epoch = journal::Epoch::read(directory);
+    if (epoch.ok() && epoch->header().facts.run == 0 && epoch->predecessor().empty())
+      return std::move(*epoch);
+  }
+  return std::nullopt;
+}
+
+bool exists(const String& path) { return status_of(path, AT_SYMLINK_NOFOLLOW).ok(); }
+
+// The undo's own messages speak of a restart, and of copies that go with the trial's directory. So
+// only its warnings are kept.
+Status undo_quietly(RestoreContext& restore_context, Vector<String>& problems) {
+  const int log = log_descriptor();
+  const AtScopeExit speak_again([&] {
+    set_log_descriptor(log);
+    set_problem_listener(nullptr);
+    heard_problems = nullptr;
+  });
+  set_log_descriptor(-1);
+  heard_problems = &problems;
+  set_problem_listener(
+      [](Text /*prefix*/, Text message) { heard_problems->emplace_back(message); });
+  const StrictLookups strict;
+  FoundJournal& journal = restore_context.journal;
+  const WriterChecks writer_checks(restore_context, journal);
+  const String directory = displaced_directory(restore_context.context.image);
+  DisplacedFiles displaced(directory);
+  ChangeReport report;
+  Undo undo{journal, writer_checks, displaced, report};
+  Status undone = undo_epochs(undo, restore_context, journal.epochs);
+  report.summarize(directory);
+  return undone;
+}
+
+}  // namespace
+
+PutBack put_files_back(JobContext context) {
+  const std::optional<journal::Epoch> first = find_first_epoch(context.image);
+  if (!first) return {};  // The job has not started.
+  context.journal = first->directory();
+  context.origin.id = first->header().facts.job;
+  context.temporary_directory = first->note(journal::NoteKind::kTemporaryDirectory);
+  context.temporary_link = cat(kTemporaryLinkPrefix, Hex{context.origin.id}, kTemporaryLinkSuffix);
+  remove_directory_links(context);
+  RestoreContext restore_context{ImageReader::none(context.image), {.context = context}, context};
+  const FoundJournal& journal = restore_context.journal = find_journal(restore_context);
+
+  PutBack result;
+  if (journal.epochs.empty() || !journal.refusal.empty())
+    result.problems.push_back(journal.refusal.empty() ? "the journal is gone" : journal.refusal);
+  for (const journal::Epoch& epoch : journal.epochs) {
+    for (const String& program : epoch.notes(journal::NoteKind::kUnobservedProgram)) {
+      const String problem = cat("ckpt cannot see what ", quote(program), " has done to files");
+      if (std::ranges::count(result.problems, problem) == 0) result.problems.push_back(problem);
+    }
+  }
+  const String own_directory = real_path(directory_name(context.image));
+  std::map<String, bool> existed;
+  for (const PlannedChange& change : plan_changes(restore_context, journal)) {
+    if (change.action != PlannedChange::kLeave && !is_within(change.path, own_directory))
+      existed[change.path] = exists(change.path);
+  }
+  if (const Status undone = undo_quietly(restore_context, result.problems); !undone.ok()) {
+    result.problems.push_back(undone.error().message);
+    result.is_unfinished = true;
+  }
+  for (const auto& [path, at_end] : existed) {
+    const bool at_start = exists(path);
+    if (at_start || at_end)
+      result.files.push_back({!at_start ? "created" : at_end ? "changed" : "deleted", path});
+  }
+  return result;
+}
+
+}  // namespace cr
