@@ -43,7 +43,7 @@ CLI::Option* declare(CLI::App& parser, const Parameter& parameter) {
     CLI::Option* positional = parser.add_option(parameter.name)->option_text(" ");
     positional->required(parameter.form != Form::kAnyNumber);
     return parameter.form == Form::kPositional ? positional
-                                               : positional->expected(1, -1)->take_all();
+                                               : positional->expected(1, -1)->allow_extra_args();
   }
   const std::string letter = parameter.letter != 0 ? std::string{'-', parameter.letter, ','} : "";
   const std::string names = letter + "--" + parameter.name;
@@ -91,6 +91,13 @@ Arguments parse(const Subcommand& subcommand, Words words) {
       // of a small job's restart.
       options[parameter.name] = declare(parser, parameter);
     }
+  }
+  // CLI11 would take a path such as [a,b] for a list.
+  const Form last = subcommand.parameters.back().form;
+  for (std::string& word : words) {
+    if ((last == Form::kOneOrMore || last == Form::kAnyNumber) && word.starts_with('[') &&
+        word.ends_with(']'))
+      word.insert(0, "./");
   }
   std::reverse(words.begin(), words.end());
   parser.parse(words);

@@ -14,7 +14,7 @@ _ckpt() {
   local subcommand=${COMP_WORDS[1]}
   COMPREPLY=() # Left empty, it makes bash offer file names.
   if ((COMP_CWORD == 1)); then
-    _ckpt_offer -W 'run restart save inspect verify diff core compile doctor --help --version'
+    _ckpt_offer -W 'run restart save try status clean inspect verify diff core compile doctor --help --version'
     return
   fi
   if [[ $previous == -- || $previous == compile ]]; then
@@ -26,6 +26,8 @@ _ckpt() {
   fi
   case $previous in
     --every) _ckpt_offer -W 'auto never 10m 1h' ;;
+    --for) _ckpt_offer -W '10s 1m 5m' ;;
+    --keep) _ckpt_offer -W '1 2 3' ;;
     --evict-on | --save-on) _ckpt_offer -W 'TERM USR1 USR2 INT HUP XCPU' ;;
     --compression) _ckpt_offer -W 'auto none 1 3 9 19' ;;
     --cpu) _ckpt_offer -W 'native x86-64-v2 x86-64-v3' ;;

@@ -40,10 +40,10 @@ constexpr int64_t kBroadcastMemory = kMinute;
 bool may_read_exit_status(int pid) { return read_link(cat("/proc/", pid, "/ns/user")).ok(); }
 
 // The runtime blocks the control signal and the triggers across each exec that it makes. If
-// posix_spawn() is given a mask, glibc takes the control signal out of it, and has it ignored.
+// posix_spawn() is given a mask, glibc takes the control signal out of it. Only an older glibc
+// has that signal ignored instead, so its action tells nothing.
 bool may_be_loading_runtime(const SignalMasks& masks, SignalSet triggers) {
-  return has_signal(masks.blocked, kControlSignal) ||
-         (has_signal(masks.ignored, kControlSignal) && (masks.blocked & triggers) == triggers);
+  return has_signal(masks.blocked, kControlSignal) || (masks.blocked & triggers) == triggers;
 }
 
 }  // namespace

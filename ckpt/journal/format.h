@@ -52,6 +52,7 @@ enum HeaderFlag : uint32_t {
   // must correct its link count.
   kLinksNamedFile = 1 << 7,
   // The next epoch begins with an image that was committed. This one is kept for an older image.
+  // An undo also sets this on each earlier epoch that it reaches.
   kClosed = 1 << 8,
   // Header::successor names the epoch of an eviction's image. That epoch exists only once the job
   // has resumed.

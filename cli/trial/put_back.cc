@@ -1,6 +1,7 @@
 #include "cli/trial/put_back.h"
 
 #include <map>
+#include <set>
 
 #include "ckpt/journal/directory.h"
 #include "ckpt/state/files/undo/planned_changes.h"
@@ -73,9 +74,11 @@ PutBack put_files_back(JobContext context) {
   }
   const String own_directory = real_path(directory_name(context.image));
   std::map<String, bool> existed;
+  std::set<String> made;
   for (const PlannedChange& change : plan_changes(restore_context, journal)) {
-    if (change.action != PlannedChange::kLeave && !is_within(change.path, own_directory))
-      existed[change.path] = exists(change.path);
+    if (change.action == PlannedChange::kLeave || is_within(change.path, own_directory)) continue;
+    const bool is_first = existed.try_emplace(change.path, exists(change.path)).second;
+    if (is_first && change.action == PlannedChange::kRemove) made.insert(change.path);
   }
   if (const Status undone = undo_quietly(restore_context, result.problems); !undone.ok()) {
     result.problems.push_back(undone.error().message);
@@ -83,7 +86,8 @@ PutBack put_files_back(JobContext context) {
   }
   for (const auto& [path, at_end] : existed) {
     const bool at_start = exists(path);
-    if (at_start || at_end)
+    // What the job has made and the undo has left is among the problems.
+    if (made.contains(path) ? at_end && !at_start : at_start || at_end)
       result.files.push_back({!at_start ? "created" : at_end ? "changed" : "deleted", path});
   }
   return result;

@@ -1,5 +1,7 @@
 #include "cli/trial/trial_report.h"
 
+#include <map>
+
 #include "ckpt/state/paths/path_utils.h"
 #include "cli/report/layout.h"
 
@@ -25,14 +27,31 @@ String figures(const RehearsalResult& result) {
   return cat('\n', table.render());
 }
 
-String changed_files(std::span<const ChangedFile> files, Text directory) {
+// A directory that the job has created or deleted stands for all that is in it. The files in the
+// job's own directory come first.
+Vector<ChangedFile> summarize(std::span<const ChangedFile> files, Text directory) {
+  std::map<Text, Text> changes;
+  for (const ChangedFile& file : files) changes[file.path] = file.change;
+  Vector<ChangedFile> summary;
+  for (const auto& [change, path] : files) {
+    const auto parent = changes.find(directory_name(path));
+    if (change != "changed" && parent != changes.end() && parent->second == change) continue;
+    const auto child = changes.lower_bound(path + '/');
+    const bool holds_more = child != changes.end() && is_within(child->first, path);
+    const bool is_below = directory != "/" && path != directory && is_within(path, directory);
+    summary.push_back({change, cat(Text(path).substr(is_below ? directory.size() + 1 : 0),
+                                   holds_more ? "/" : "")});
+  }
+  std::ranges::stable_partition(summary, [](const ChangedFile& f) { return f.path[0] != '/'; });
+  return summary;
+}
+
+String changed_files(std::span<const ChangedFile> files) {
   if (files.empty()) return {};
   const size_t shown = rows_to_show(files.size(), kShownFiles, false);
   Table table("ll");
-  for (const auto& [change, path] : files.first(shown)) {
-    const bool is_below = directory != "/" && path != directory && is_within(path, directory);
-    table.add({String(change), printable(Text(path).substr(is_below ? directory.size() + 1 : 0))});
-  }
+  for (const auto& [change, path] : files.first(shown))
+    table.add({String(change), printable(path)});
   if (shown < files.size()) table.add({"...", cat("and ", files.size() - shown, " more")});
   return cat("\nFiles that the job changed, and that ckpt has put back\n", table.render());
 }
@@ -64,7 +83,7 @@ String trial_report(const RehearsalResult& result, const PutBack& put_back, Text
   out += section("What stood in the way", result.obstacles);
   if (result.has_job_failed && !output.empty()) out += cat("\nThe job's last output\n", output);
   return cat(out, figures(result), section("Warnings", result.warnings),
-             changed_files(put_back.files, directory),
+             changed_files(summarize(put_back.files, directory)),
              section("Files that may not be as they were", put_back.problems));
 }
 

@@ -20,7 +20,8 @@ from typing import Callable, Iterator, List, Optional, Tuple
 __all__ = ["Error", "add_hooks", "disabled", "restart_count", "save", "save_and_exit"]
 
 _FAILED, _RESUMED = -1, 1
-_HOOK_SIGNAL = signal.SIGRTMAX - 3
+# Its default action is to do nothing, which matters once Python has removed its handlers to exit.
+_HOOK_SIGNAL = signal.SIGURG
 
 _runtime = ctypes.CDLL(None)
 _is_in_job = hasattr(_runtime, "ckpt_proceed")

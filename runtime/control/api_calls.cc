@@ -150,6 +150,7 @@ int call_for_checkpoint(bool exit) {
 }
 
 bool is_checkpoint_wanted() {
+  stop_signalling_holder();
   return !are_checkpoints_disabled() && (checkpoints.queue().is_waiting() || has_deferred_join());
 }
 

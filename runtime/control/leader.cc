@@ -167,6 +167,7 @@ Outcome lead_attempt(PausedProcess& paused) {
 
 Outcome attempt(ucontext_t& frame, Cause cause) {
   checkpoints.begin(cause, monotonic_now());
+  stop_signalling_holder();
   writer = 0;
   bool has_paused = false;
   const Outcome outcome = pause_process(frame, cause != Cause::kQueue, [&](PausedProcess& paused) {

@@ -282,6 +282,7 @@ void join_checkpoint(ucontext_t& frame, uint64_t nonce) {
   if (!are_checkpoints_disabled() && (hold_lifts > 0 || !are_checkpoints_held())) {
     last_joined = nonce;
     deferred_join = 0;
+    stop_signalling_holder();
     const Outcome outcome = pause_process(
         frame, false, [&](PausedProcess& paused) { return stop_and_serve_saver(paused, nonce); });
     join_history = {join_history.load().count + 1, outcome};

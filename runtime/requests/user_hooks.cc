@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "ckpt/sys/clock.h"
 #include "ckpt/sys/futex.h"
 #include "ckpt/sys/task.h"
 #include "runtime/core/job.h"
@@ -17,6 +18,8 @@ std::atomic<size_t> hook_count = 0;
 std::atomic<int> disable_depth = 0;
 CR_THREAD_LOCAL int own_disable_depth = 0;
 CR_CLEARED_IN_CHILD std::atomic<int> holders_signal = 0;
+// One more than the id of the timer that sends that signal, or 0.
+CR_CLEARED_IN_CHILD std::atomic<int> holders_timer = 0;
 
 // Hooks get a stack of their own, since ckpt's handler may be on an alternate stack or have only a
 // few KiB left.
@@ -95,9 +98,27 @@ bool are_checkpoints_held() {
   return signal != 0 && get_action(signal).handler > kIgnoreHandler;
 }
 
+// A signal that comes together with the control signal does not end the interpreter's wait, since
+// that wait has been restarted by then. So a timer repeats the signal.
 void signal_holder() {
-  if (are_checkpoints_held() && !are_checkpoints_disabled())
-    sys(SYS_tgkill, job.pid, job.pid, holders_signal.load());
+  constexpr int64_t kInterval = 20 * kMillisecond;
+  if (!are_checkpoints_held() || are_checkpoints_disabled() || holders_timer != 0) return;
+  sigevent event{};
+  event.sigev_notify = SIGEV_THREAD_ID;
+  event.sigev_signo = holders_signal;
+  event._sigev_un._tid = job.pid;
+  int timer = 0;
+  if (sys(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer) < 0) {
+    sys(SYS_tgkill, job.pid, job.pid, event.sigev_signo);
+    return;
+  }
+  holders_timer = timer + 1;
+  const itimerspec setting{to_timespec(kInterval), to_timespec(kMillisecond / 2)};
+  sys(SYS_timer_settime, timer, 0, &setting, nullptr);
+}
+
+void stop_signalling_holder() {
+  if (const int timer = holders_timer.exchange(0)) sys(SYS_timer_delete, timer - 1);
 }
 
 void keep_only_own_disables() { disable_depth = own_disable_depth; }

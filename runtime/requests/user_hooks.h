@@ -29,8 +29,10 @@ bool have_other_threads_disabled_checkpoints();
 // does a fork or the loss of the signal's handler.
 void hold_checkpoints(int signal);
 bool are_checkpoints_held();
-// Sends that signal to the first thread, unless checkpoints are disabled too.
+// Begins to send that signal to the first thread, unless checkpoints are disabled too. The caller
+// holds the checkpoint lock.
 void signal_holder();
+void stop_signalling_holder();
 
 // In the child of a fork(), where the other threads no longer exist.
 void keep_only_own_disables();

@@ -80,8 +80,9 @@ def working_in(directory):
     return found
 
 
-def files_in(directory):
-    return sorted(path.name for path in directory.iterdir())
+def files_in(directory, records=False):
+    """Unless asked, leaves out the directory of job records, which every job leaves."""
+    return sorted(path.name for path in directory.iterdir() if records or path.name != ".ckpt-jobs")
 
 
 def install_example(box, name):

@@ -147,7 +147,7 @@ int start_program(const char* name, FunctionRef<ProgramKind()> find_kind, char* 
   const bool has_runtime = joins_job && kind == ProgramKind::kLoadsRuntime;
   const SignalSet ignored = triggers_to_ignore() & ~options.defaults;
   // A program without the runtime ignores the control signal, since blocking would last only until
-  // the program sets its own mask. glibc's posix_spawn() already makes the child ignore it.
+  // the program sets its own mask. posix_spawn() decides on that signal's action itself.
   const SignalSet ignored_control = options.spawns || kind == ProgramKind::kMissing ? 0 : kControl;
   // Block the triggers in a spawn that is going to fail. If one killed the child before its exec
   // had failed, posix_spawn() would report success.
@@ -193,7 +193,8 @@ int spawn(Lookup lookup, pid_t* pid, const char* program, const posix_spawn_file
       [&](const ProgramSetup& setup) {
         posix_spawnattr_t changed;
         if (options.mask) {
-          // glibc removes the control signal from this mask, but makes the child ignore it.
+          // glibc removes the control signal from this mask. Nobody sends it to a process without
+          // the marker.
           changed = *attributes;
           const sigset_t mask = to_sigset(*options.mask | setup.blocked_signals);
           posix_spawnattr_setsigmask(&changed, &mask);

@@ -13,23 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from conftest import public_directory
 from gated import GatedJob
-from harness import PYTHON, REFUSED, Sandbox, wait_until
+from harness import REFUSED, Sandbox, wait_until
+from nodes import start_on
 
 pytestmark = pytest.mark.xdist_group("claims")
 SCRIPT = "gate 1; echo once >>log; gate 2"
-SET_NAME = (
-    "import os, socket, sys; socket.sethostname(sys.argv[1]); os.execvp(sys.argv[2], sys.argv[2:])"
-)
 # No node sees another's locks.
 LOCAL_LOCKS = "no-flock,another-boot"
-
-
-def start_on(job, node, force):
-    namespaces = ["unshare", "--map-current-user", "--keep-caps", "--uts"]
-    without_capabilities = ["setpriv", "--inh-caps=-all", "--ambient-caps=-all"]
-    job.launcher = [*namespaces, PYTHON, "-c", SET_NAME, node, *without_capabilities]
-    job.env["CKPT_FORCE"] = force
-    return job.start().process
 
 
 def saved_on_first_node(box, force):

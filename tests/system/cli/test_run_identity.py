@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from gated import GatedJob
 from harness import EVICTED, PYTHON, REFUSED, wait_until
 from launching import (
     assert_each_line_once,
@@ -156,3 +157,17 @@ def test_a_batch_script_with_a_negative_step_id_has_no_rank(box):
     assert "rank" not in image.name
     image.rename(image.with_stem(f"{image.stem}-rank0"))
     assert "ckpt: resum" in box.run(*line, env=batch, status=EVICTED).stderr_text
+
+
+def test_a_changed_variable_is_named(box):
+    job = GatedJob.shell(box, "gate 1; echo $TEMP >seen")
+    job.env.update(TEMP="300", API_TOKEN="old", UNSET_LATER="1", WORK="/scratch/4711", SAME="1")
+    others = ["SLURM_NTASKS", "PBS_NODEFILE", "TERM", "COLUMNS", "OLDPWD", "SSH_TTY", "_", "SHLVL"]
+    job.env.update(dict.fromkeys(others, "1"), SLURM_JOB_ID="4711")
+    job.evict()
+    del job.env["UNSET_LATER"]
+    job.env.update(dict.fromkeys(others, "2"), SLURM_JOB_ID="4712", WORK="/scratch/4712")
+    job.env.update(TEMP="350", API_TOKEN="new")
+    (warning,) = [line for line in job.finish().splitlines() if "warning" in line]
+    assert "started with: TEMP ('300', not '350'), API_TOKEN; " in warning
+    assert (box.dir / "seen").read_text() == "300\n"

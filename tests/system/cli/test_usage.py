@@ -8,6 +8,7 @@ from harness import REFUSED, require
 from launching import files_in
 
 SUBCOMMANDS = ["run", "restart", "save", "inspect", "verify", "diff", "core", "compile", "doctor"]
+SUBCOMMANDS += ["try", "status", "clean"]
 
 
 def test_help_and_version(box):
@@ -35,6 +36,12 @@ def test_help_and_version(box):
         ("run --evict-on USR2 --save-on 12 -- true", "SIGUSR2 is in both"),
         ("run --exit-code 256 -- true", "0 to 255"),
         ("run --compression 20 -- true", "1 to 19"),
+        ("run --keep 0 -- true", "1 to 100"),
+        ("try", "PROGRAM is required"),
+        ("try --for soon -- true", "30s"),
+        ("try --every soon -- true", "1h30m"),
+        ("status none", "'none'"),
+        ("clean none", "'none'"),
         ("run --cpu v9 -- true", "x86-64-v3"),
         ("run --ids old -- true", "keep"),
         ("run --allow all -- true", "owner"),

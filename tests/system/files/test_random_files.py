@@ -1,8 +1,11 @@
 """Jobs do seeded file operations, and are killed at random moments while they are saved every few
-milliseconds. Each must end with the tree of an uninterrupted run. A sibling writes beside it."""
+milliseconds. Each must end with the tree of an uninterrupted run. A sibling writes beside it.
+Half of the jobs keep three images, and lose the newer ones to damage."""
 
+import fcntl
 import os
 import random
+import re
 import shutil
 import signal
 import time
@@ -31,9 +34,20 @@ def command_for(box, language):
     return [PYTHON, "-S", script] if language == "python" else ["bash", script]
 
 
-def run_with_kills(box, command, directory, final_size, kills, chance):
+def damage_newer_images(directory, chance):
+    """Leaves at least the oldest. A save may have been killed when two names had one image."""
+    with open(directory / ".job.ckpt.lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # The keeper holds it until the saver has ended.
+    images = sorted([*directory.glob("job.ckpt"), *directory.glob("job.ckpt.[0-9]")])
+    for image in images[: chance.randrange(len(images))]:
+        if image.stat().st_nlink == 1:
+            os.truncate(image, 1000)
+
+
+def run_with_kills(box, command, directory, final_size, kills, chance, keep):
     every = f"{chance.choice([5, 20, 80])}ms"
-    line = ["ckpt", "run", "--image", "job.ckpt", "--every", every, "--", "sh", "-c", JOB, "-"]
+    line = ["ckpt", "run", "--image", "job.ckpt", "--every", every, "--keep", keep]
+    line += ["--", "sh", "-c", JOB, "-"]
     job = box.start(*line, *command, cwd=directory)
     wait_until(lambda: progress(directory / "trace") > 0, "the first step", job)
     wait_until((directory / "job.ckpt").exists, "the first image", job)
@@ -42,6 +56,8 @@ def run_with_kills(box, command, directory, final_size, kills, chance):
         for _ in range(chance.choice([1, 2])):  # A second kill falls into the restart.
             os.killpg(job.pid, signal.SIGKILL)
             job.expect(-signal.SIGKILL)
+            if keep > 1:
+                damage_newer_images(directory, chance)
             job = box.start(*line, *command, cwd=directory)
             time.sleep(chance.uniform(0, 0.02))
     box.mkdir(directory.parent / "proceed")
@@ -55,7 +71,8 @@ def play_round(box, command, kills, seed):
     wrapper = ["ckpt", "run", "--"] * (seed % 2)
     sibling = box.start(*wrapper, "bash", "-c", SIBLING, cwd=directory)
     first_run = len(box.started)
-    run_with_kills(box, command, directory, progress(reference / "trace"), kills, chance)
+    keep = 3 if seed % 4 >= 2 else 1
+    run_with_kills(box, command, directory, progress(reference / "trace"), kills, chance, keep)
     box.mkdir(top / "stop")
     written = sibling.expect(0).stdout_text.split()
 
@@ -68,7 +85,8 @@ def play_round(box, command, kills, seed):
     ]
     assert found == tree_of(reference), f"seed {seed}\n{messages}"
     warnings = [line for line in messages.splitlines() if "warning" in line]
-    assert [line for line in warnings if "shared.log" not in line] == [], f"seed {seed}"
+    expected = re.compile("shared.log|taking the older image")
+    assert [line for line in warnings if not expected.search(line)] == [], f"seed {seed}"
     shutil.rmtree(top)
 
 

@@ -4,6 +4,7 @@ Slurm takes its time, so all cases run at once in one pool, and each test report
 """
 
 import contextlib
+import json
 import shutil
 import threading
 import time
@@ -12,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from conftest import public_directory
 from containers import make_root
-from harness import SOURCE, Sandbox, require
-from launching import LINES, assert_each_line_once, count_lines, install_example
+from harness import NOBODY, SOURCE, Sandbox, require
+from launching import LINES, assert_each_line_once, count_lines, install_example, install_lines
 from netns import NetworkNamespace
 from slurm_pool import SlurmPool, poll_until
 
@@ -54,9 +55,9 @@ class Job:
         assert not self.images()
 
     def finish_after_grace_time(self, is_cancelled=False):
-        # A newer Slurm remembers the grace time across `scontrol requeue`. It takes the end of the
+        # Slurm 24.11 remembers the grace time across `scontrol requeue`. It takes the end of the
         # resumed job for the preemption, and so requeues it once more or marks it as preempted.
-        if self.pool.year() < 23:
+        if self.pool.year() != 24:
             self.finish(restarts=1)
         elif is_cancelled:
             self.finish(restarts=1, state="PREEMPTED")
@@ -246,6 +247,59 @@ def array(pool, box):
     assert [pool.field(task, "Restarts") for task in outputs] == ["0", "1", "1"]
 
 
+def array_submitted_again(pool, box):
+    """The README's daily routine, with one task for each way in which a task can end."""
+    install_lines(box)
+    script = '[ "$SLURM_ARRAY_TASK_ID" = 1 ] && set -- echo done || set -- ./sim\n'
+    script += 'exec ckpt run --requeue --once --stdout "out$SLURM_ARRAY_TASK_ID" -- "$@"'
+    box.write("array.sh", f"#!/bin/bash\n{script}\n")
+    line = ["--array=1-3", "--open-mode=append", "array.sh"]
+
+    def states():
+        jobs = json.loads(box.run("ckpt", "status", "--json").stdout_text)["jobs"]
+        return {job["task"]: job["state"] for job in jobs}
+
+    def clean():
+        command = [*pool.network.enter(NOBODY), "ckpt", "clean"]
+        return box.run(*command, env={"SLURM_CONF": pool.env["SLURM_CONF"]}, user=0).stdout_text
+
+    first = pool.submit(box, *line)
+    poll_until(lambda: states() == {1: "finished", 2: "running", 3: "running"}, "the tasks")
+    pool.command("scancel", "--batch", "--signal=USR2", f"{first}_2")
+    poll_until(lambda: list(box.dir.glob("*-task2.ckpt")), "the save")
+    pool.command("scancel", "--batch", "--signal=KILL", f"{first}_2")
+    pool.command("scancel", f"{first}_3")
+    poll_until(lambda: states() == {1: "finished", 2: "crashed", 3: "evicted"}, "their ends")
+    assert "--once still knows 1 job" in clean()
+    finished_at = (box.dir / "out1").stat().st_mtime_ns
+    second = pool.submit(box, *line)
+    logs = [box.dir / f"slurm-{second}_{task}.out" for task in (2, 3)]
+    poll_until(
+        lambda: all(log.exists() and "resumed" in log.read_text() for log in logs), "restarts"
+    )
+    box.write("finish", "")
+    poll_until(lambda: not pool.command("squeue", "-h", f"--jobs={second}"), "the array's end")
+    assert (box.dir / "out1").stat().st_mtime_ns == finished_at
+    for task in (2, 3):
+        assert_each_line_once((box.dir / f"out{task}").read_text())
+    clean()
+    assert [path.name for path in box.dir.iterdir() if "ckpt" in path.name] == []
+
+
+def script_that_try_has_printed(pool, box):
+    install_lines(box)
+    report = box.run("ckpt", "try", "--for=1s", "--stdout=sim.out", "./sim").stdout_text
+    box.write("job.sh", report[report.index("#!") :])
+    job = pool.submit(box, "job.sh")
+    poll_until(lambda: count_lines(box.dir / "sim.out"), "the job's start")
+    pool.command("scancel", "--batch", "--signal=USR1", job)
+    poll_until(lambda: pool.field(job, "Restarts") == "1", "the requeue")
+    box.write("finish", "")
+    pool.await_state(job, "COMPLETED")
+    assert "resumed" in (box.dir / f"slurm-{job}.out").read_text()
+    assert_each_line_once((box.dir / "sim.out").read_text())
+
+
 def several_steps(pool, box):
     job = Job(pool, box, script="slurm-steps.sbatch")
     started = (box.dir / "started.txt").read_text()
@@ -323,6 +377,8 @@ CASES = [
     cancelled,
     suspended,
     array,
+    array_submitted_again,
+    script_that_try_has_printed,
     several_steps,
     tree,
     in_a_container,

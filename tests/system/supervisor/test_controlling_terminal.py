@@ -1,11 +1,12 @@
 """A job borrows the user's terminal: an eviction gives it back, and a restart takes it again."""
 
 import os
+import select
 import termios
 
 import pytest
 from harness import wait_until
-from launching import children_of
+from launching import await_more_lines, children_of, install_lines
 
 # Stands for the user's shell, which has no job control and so mends nothing itself.
 SESSION = """
@@ -65,3 +66,21 @@ def test_resumed_shell_is_in_the_foreground(box, terminal, at_eviction):
     os.write(master, b"mkdir still\nexit\n")
     box.await_file("ended", session)
     assert (box.dir / "still").exists() and os.tcgetpgrp(master) == session.pid
+
+
+@pytest.mark.parametrize("script", ["exec ./sim", "./sim | cat"])
+def test_a_long_save_and_restart_show_their_progress(box, terminal, script):
+    master, slave = terminal
+    install_lines(box)
+    line = ["ckpt", "run", "--stdout", "out", "--stderr", "err", "--", "sh", "-c", script]
+    shown = b""
+    for _ in range(2):
+        process = box.start(*line, stderr=slave, env={"CKPT_FORCE": "early-progress"})
+        await_more_lines(box.dir / "out", process)
+        box.evict(process)
+        while select.select([master], [], [], 0.1)[0]:
+            shown += os.read(master, 4096)
+    for activity in (b"saving", b"resuming" if "|" in script else b"loading"):
+        assert b"\rckpt: " + activity + b" [" in shown
+    # Each bar is erased before the next message.
+    assert all(b"%" not in line.rpartition(b"\r")[2] for line in shown.split(b"\r\n"))

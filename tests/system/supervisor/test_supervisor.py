@@ -1,12 +1,13 @@
 """The started process stands for the job: signals, stops, streams and the end."""
 
 import os
+import select
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from harness import EVICTED, PYTHON, REFUSED, require, wait_until
+from harness import EVICTED, PATIENCE, PYTHON, REFUSED, require, wait_until
 from launching import LINES, await_more_lines, children_of, count_lines, keeper_and_leader, state_of
 
 # Gives the command a process group that is not orphaned, as an interactive shell does.
@@ -184,6 +185,8 @@ def test_only_the_job_holds_its_streams(box):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     process = box.start("ckpt", "run", "sh", "-c", script, **pipes)
     assert process.stdout.read() == b""
+    # The two pipes close in either order. The end of one that has no reader polls as readable.
+    assert select.select([process.stdin], [], [], PATIENCE)[0]
     with pytest.raises(BrokenPipeError):
         process.stdin.write(bytes(1 << 20))
     assert process.poll() is None

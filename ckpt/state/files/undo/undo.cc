@@ -89,8 +89,8 @@ Status undo_epochs(Undo& undo, const RestoreContext& restore_context, std::span<
     CR_TRY(undo_epoch(undo, restore_context, epochs[index]));
     if (index == 0) break;
     Epoch& earlier = epochs[index - 1];
-    CR_TRY(earlier.set_header_flags(earlier.header().flags &
-                                    ~(kHasSuccessor | kEndsInEviction | kClosed)));
+    const uint32_t flags = earlier.header().flags | kClosed;
+    CR_TRY(earlier.set_header_flags(flags & ~(kHasSuccessor | kEndsInEviction)));
     remove_epoch(epochs[index].directory());
   }
   return {};

@@ -90,7 +90,7 @@ Result<bool> remove_present_file(Undo& undo, const EpochFiles& files, const Name
   const bool is_second_name = !S_ISDIR(found.st_mode) && found.st_nlink > 1 &&
                               (file != nullptr ? !file->is_new() : name.calls_open != 0);
   const bool belongs_to_job =
-      is_second_name ||
+      is_second_name || files.is_remade_by_restart(name, found) ||
       (file != nullptr ? !files.has_other_writer(*file, path, found)
                        : is_unfinished_creation(files, name, found) &&
                              !undo.writer_checks.has_mark_of_another_job(path, found));

@@ -176,6 +176,19 @@ const FileRecord* EpochFiles::find_file_under_name(const NameRecord& name, uint6
   return last != nullptr && is_same_file(*last, inode, found) ? last : nullptr;
 }
 
+bool EpochFiles::is_remade_by_restart(const NameRecord& name, const FileStatus& found) const {
+  const auto* made = epoch_.find<FileRecord>(name.after);
+  if (!epoch_.has(kClosed) || made == nullptr || !made->is_new() ||
+      made->has(kGone | kHasOtherWriter) ||
+      (made->facts.mode & S_IFMT) != (found.st_mode & S_IFMT) || S_ISREG(found.st_mode) ||
+      found.st_uid != sys(SYS_geteuid))
+    return false;
+  const String path = locate(name.path());
+  return S_ISSOCK(found.st_mode) || S_ISFIFO(found.st_mode) ||
+         (writer_checks_.is_temporary(path) && made->facts.inode != found.st_ino &&
+          !writer_checks_.has_mark_of_another_job(path, found));
+}
+
 bool EpochFiles::contains_files_of_others(const String& directory, int64_t time,
                                           FunctionRef<bool(const FileStatus&)> is_recorded) const {
   if (epoch_.copied_at()) return false;

@@ -64,6 +64,9 @@ class EpochFiles {
   // number that the file had while the job ran.
   const journal::FileRecord* find_file_under_name(const journal::NameRecord& name, uint64_t inode,
                                                   const FileStatus& found) const;
+  // Whether `found` is what a later restart has put in place of a file that the job made under the
+  // name. A restart binds sockets again, and on another node it makes temporary directories again.
+  bool is_remade_by_restart(const journal::NameRecord& name, const FileStatus& found) const;
   bool has_record_of(uint64_t inode) const { return std::ranges::binary_search(inodes_, inode); }
   // Whether the directory's tree holds a file that someone else wrote after `time`. `is_recorded`
   // tells whether the log has a record of a file.
