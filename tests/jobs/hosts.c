@@ -1,6 +1,7 @@
 /* A job that keeps checking what differs between hosts: clocks, timed waits, vector registers.
  * Whenever the mark "lap" is missing, it makes it again once every thread has been seen to work. */
 
+#include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -52,26 +53,30 @@ static void* sleep_to_deadlines(void* unused) {
 }
 
 /* Holds the registers for the whole of the job's life: nothing between loading and storing them is
- * the compiler's or libc's. */
-#define HOLD_REGISTERS(move, kind, numbers)                                                  \
-  __asm__ volatile(                                                                          \
-      "ldmxcsr %[control]\n fldt %[real]\n"                                                  \
-      ".irp n," numbers "\n" move " 64*\\n(%[in]), %%" kind                                  \
-      "\\n\n .endr\n"                                                                        \
-      "lock incl %[holders]\n 1: mov %[call], %%eax\n syscall\n cmpl $0, %[stop]\n je 1b\n"  \
-      ".irp n," numbers "\n" move " %%" kind                                                 \
-      "\\n, 64*\\n(%[out])\n .endr\n"                                                        \
-      "stmxcsr %[control]\n fstpt %[real]\n"                                                 \
-      : [control] "+m"(control), [real] "+m"(real), [holders] "+m"(holders)                  \
-      : [in] "r"(in), [out] "r"(out), [stop] "m"(finishing), [call] "i"(SYS_nanosleep),      \
-        "D"(&pause), "S"(0L)                                                                 \
-      : "rax", "rcx", "r11", "memory", "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", \
-        "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15")
+ * the compiler's or libc's. It waits on a futex, since ckpt warns when it cuts any other raw call
+ * short. */
+#define HOLD_REGISTERS(move, kind, numbers)                                                      \
+  __asm__ volatile(                                                                              \
+      "ldmxcsr %[control]\n fldt %[real]\n"                                                      \
+      ".irp n," numbers "\n" move " 64*\\n(%[in]), %%" kind                                      \
+      "\\n\n .endr\n"                                                                            \
+      "lock incl %[holders]\n 1: mov %[pause], %%r10\n mov %[call], %%eax\n syscall\n cmpl $0, " \
+      "%[stop]\n je 1b\n"                                                                        \
+      ".irp n," numbers "\n" move " %%" kind                                                     \
+      "\\n, 64*\\n(%[out])\n .endr\n"                                                            \
+      "stmxcsr %[control]\n fstpt %[real]\n"                                                     \
+      : [control] "+m"(control), [real] "+m"(real), [holders] "+m"(holders)                      \
+      : [in] "r"(in), [out] "r"(out), [stop] "m"(finishing), [call] "i"(SYS_futex),              \
+        [pause] "r"(&pause), "D"(&never), "S"(FUTEX_WAIT_PRIVATE), "d"(0)                        \
+      : "rax", "rcx", "r10", "r11", "memory", "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4",      \
+        "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14",     \
+        "xmm15")
 #define SIXTEEN "0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15"
 
 static void* hold_vector_registers(void* width_in_bytes) {
   const size_t width = (size_t)width_in_bytes;
   const struct timespec pause = {0, kWaitNanoseconds};
+  const int never = 0;
   const uint32_t round_to_zero = 0x7f80;
   uint32_t control = round_to_zero;
   long double real = 1.0L / 3;
