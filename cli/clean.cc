@@ -51,6 +51,10 @@ class Cleaner {
       }
     }
     for (const String& image : found.former_images) clean(image);
+    for (const String& directory : found.records_directories) {
+      remove_displaced_files(displaced_by_trials(directory));
+      if (!is_dry_run_) records_directories_.insert(directory);
+    }
     for (const String& directory : records_directories_)
       remove_records_directory_if_unused(directory);
     CR_TRY(print(report()));
@@ -90,8 +94,7 @@ class Cleaner {
     std::tie(files_, bytes_) = before;
   }
 
-  void remove_displaced_files(const String& image) {
-    const String directory = displaced_directory(image);
+  void remove_displaced_files(const String& directory) {
     if (!S_ISDIR(status_of(directory, AT_SYMLINK_NOFOLLOW).value_or({}).st_mode)) return;
     for (const String& name : list_directory(directory).value_or({})) {
       if (DisplacedFiles::is_name_of_copy(name)) remove(join_path(directory, name));
@@ -143,6 +146,8 @@ class Cleaner {
 
   // The lock keeps a new run out, and the job is looked at again under the lock.
   void clean(const String& image) {
+    if (status_of(trial_directory_of(image)).ok())
+      return log_warning("a trial of ", quote(image), " was killed; see 'ckpt status'");
     const Result<ImageLock> lock = is_dry_run_ ? ImageLock() : ImageLock::take(image);
     if (!lock.ok() && lock.error().code != EWOULDBLOCK) return fail(lock.error());
     Result<JobRecord> record = read_job_record(record_path_of(image));
@@ -153,7 +158,7 @@ class Cleaner {
       return;
     }
     const size_t files_before = files_;
-    remove_displaced_files(image);
+    remove_displaced_files(displaced_directory(image));
     remove_step_log(image);
     // Without a record, the image may only have been moved, and then needs its journal.
     if (record.ok()) {

@@ -23,6 +23,7 @@
 #include "cli/launch/start.h"
 #include "cli/launch/step_log.h"
 #include "cli/subcommand.h"
+#include "cli/trial/trial_directory.h"
 #include "restart/restart.h"
 
 namespace cr {
@@ -52,6 +53,17 @@ Result<String> checked_program(const String& name) {
   CR_ASSIGN(String program, find_program(name));
   CR_TRY(check_program(program));
   return program;
+}
+
+// The user has not asked for this image, so a warning that files stay as they are will not do.
+Status check_journal_of_older_image(const RestoreContext& restore_context) {
+  if (restore_context.newer_images.empty() || restore_context.snapshot.context.journal.empty() ||
+      restore_context.journal.coverage != JournalCoverage::kNone ||
+      restore_context.context.settings.allow.files)
+    return {};
+  return failure("the journal of ", quote(restore_context.image.path()),
+                 " is gone, so the job's files cannot all go back to that image; start over with "
+                 "--fresh, or resume with the files as they are with --allow files");
 }
 
 // Starts the journal, and puts its path and the job's $TMPDIR in the environment of the job's first
@@ -123,6 +135,8 @@ class LockedRun {
 
  private:
   Result<JobEnd> start_or_resume() {
+    CR_TRY(check_names_of_older_images(context_.image, keep_));
+    CR_TRY(finish_abandoned_trial(context_));
     CR_ASSIGN(const Vector<String> images, list_images(context_.image, keep_));
     resumes_ = !images.empty() && !is_fresh_;
     if (resumes_) return resume(choose_image(context_.image, images));
@@ -146,6 +160,7 @@ class LockedRun {
     Status same = check_same_job(restore_context.snapshot.context, context_);
     is_other_job_ = !same.ok();
     CR_TRY(std::move(same));
+    CR_TRY(check_journal_of_older_image(restore_context));
     CR_TRY(check_inputs(restore_context));
     lock_.lend_to(restore_context.context);
     context_ = restore_context.context;

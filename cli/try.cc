@@ -5,11 +5,8 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <filesystem>
 
 #include "ckpt/job/option_values.h"
-#include "ckpt/sys/channel.h"
-#include "cli/jobs/job_record.h"
 #include "cli/launch/container_line.h"
 #include "cli/launch/enclosing_job.h"
 #include "cli/launch/identity.h"
@@ -18,6 +15,7 @@
 #include "cli/report/layout.h"
 #include "cli/subcommand.h"
 #include "cli/trial/job_script.h"
+#include "cli/trial/trial_directory.h"
 #include "cli/trial/trial_report.h"
 
 namespace cr {
@@ -57,17 +55,10 @@ struct Trial {
   bool is_all_put_back = false;
 };
 
-// The trial's image, journal and output lie in a directory of their own, on the disk that the job's
-// own image would be on.
 Result<Trial> run_trial(const Arguments& arguments, const JobContext& job, ClaimRenewer& claim,
                         int64_t duration, int interruption) {
-  const String records = records_directory_of(job.image);
-  const String directory = cat(records, "/try-", Hex{random_nonce()});
-  CR_TRY(make_records_directory(records));
-  CR_TRY(check(sys(SYS_mkdirat, AT_FDCWD, directory.c_str(), S_IRWXU), "cannot create ",
-               quote(directory)));
-  JobContext context = job;
-  context.image = cat(directory, "/trial.ckpt");
+  CR_ASSIGN(const JobContext context, begin_trial(job));
+  const Text directory = directory_name(context.image);
   const String output = cat(directory, "/stdout");
   const String errors = cat(directory, "/stderr");
   Vector<String> line = given_options(arguments, kOverriddenOptions);
@@ -81,17 +72,10 @@ Result<Trial> run_trial(const Arguments& arguments, const JobContext& job, Claim
   Trial trial{rehearse({line, context.image, duration, interruption}, claim)};
   lseek(STDIN_FILENO, input_offset, SEEK_SET);
   const String last_output = last_lines_of({output, errors});
-  PutBack put_back = put_files_back(std::move(context));
+  PutBack put_back = end_trial(job);
   if (!job.settings.shared.empty()) put_back.problems.emplace_back("those that --shared names");
   trial.is_all_put_back = put_back.problems.empty();
   trial.report = trial_report(trial.result, put_back, last_output, job.directory);
-  if (put_back.is_unfinished) {
-    trial.report += cat("  The old data of the remaining files stays in ", quote(directory), ".\n");
-    return trial;
-  }
-  std::error_code error;
-  std::filesystem::remove_all(directory.c_str(), error);
-  remove_records_directory_if_unused(records);
   return trial;
 }
 
@@ -107,6 +91,7 @@ Result<int> try_and_report(const Arguments& arguments, JobContext context, int64
                    ", whose files a trial would disturb; check that image with 'ckpt verify', or "
                    "try the job in another directory");
   }
+  CR_TRY(finish_abandoned_trial(context));
   lock.lend_to(context);
   ClaimRenewer claim(context);
   for (const Text name : kOverriddenOptions) unsetenv(variable_for(name).c_str());
@@ -156,7 +141,6 @@ Result<int> try_job(const Arguments& arguments) {
   CR_ASSIGN(const String image, default_image(command));
   CR_ASSIGN(JobContext context, new_context(invocation_of(arguments), command, image));
   record_identity(context);
-  context.settings.no_journal = false;
   return run_in_own_session([&] { return try_and_report(arguments, context, duration); });
 }
 

@@ -10,7 +10,7 @@ namespace {
 LogLevel current_level = LogLevel::kQuiet;
 constinit ProcessLocal<int> current_descriptor{2, 2};
 void (*fatal_error_hook)() = nullptr;
-void (*problem_listener)(Text, Text) = nullptr;
+ProblemListener problem_listener = nullptr;
 
 [[noreturn]] void exit_after_error(int status) {
   if (fatal_error_hook != nullptr) fatal_error_hook();
@@ -41,7 +41,9 @@ void tell_problem_listener(Text message) {
   if (problem_listener != nullptr) problem_listener("", message);
 }
 
-void set_problem_listener(void (*listener)(Text, Text)) { problem_listener = listener; }
+ProblemListener set_problem_listener(ProblemListener listener) {
+  return std::exchange(problem_listener, listener);
+}
 
 void die(Text message) {
   log_problem("", message);

@@ -24,7 +24,8 @@ void write_log_line(Text prefix, Text message);
 // it. Needs no allocator.
 void log_problem(Text prefix, Text message);
 void tell_problem_listener(Text message);
-void set_problem_listener(void (*listener)(Text prefix, Text message));
+using ProblemListener = void (*)(Text prefix, Text message);
+ProblemListener set_problem_listener(ProblemListener listener);  // Returns the one before.
 
 inline constexpr Text kWarningPrefix = "warning: ";
 

@@ -47,6 +47,12 @@ String record_path_of(const String& image) {
   return path_among_records(image, kRecordSuffix.substr(1));
 }
 
+String trial_directory_of(const String& image) { return path_among_records(image, "try"); }
+
+String displaced_by_trials(const String& records_directory) {
+  return cat(records_directory, "/displaced-by-trials-", geteuid());
+}
+
 Result<JobRecord> read_job_record(const String& path) {
   CR_ASSIGN(const Fd file, open_file(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK));
   CR_ASSIGN(const FileStatus status, status_of(file.get()));

@@ -54,6 +54,11 @@ struct JobRecord {
 inline constexpr Text kRecordSuffix = ".job";
 String record_path_of(const String& image);
 
+// The directory in which `ckpt try` keeps the image and the journal of a trial of this job.
+String trial_directory_of(const String& image);
+// Where this user's trials leave displaced files, given a directory of records.
+String displaced_by_trials(const String& records_directory);
+
 // The error's code is ENOENT if there is no record, and EACCES if it is another user's.
 Result<JobRecord> read_job_record(const String& path);
 

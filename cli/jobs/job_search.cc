@@ -103,6 +103,7 @@ class JobSearch {
     const String records = join_path(directory, kRecordsDirectory);
     const Result<Vector<String>> names = list_directory(records);
     if (!names.ok()) return report(names.error());
+    found_.records_directories.push_back(path_in(directory, kRecordsDirectory));
     for (const String& name : *names) {
       if (!name.ends_with(kRecordSuffix)) continue;
       if (std::optional<JobRecord> record = read_record(join_path(records, name))) {

@@ -13,6 +13,7 @@ struct FoundJobs {
   Vector<JobStatus> jobs;
   // The names of images that are gone, and of which only displaced files or a step log remain.
   Vector<String> former_images;
+  Vector<String> records_directories;  // Those of the directories that were searched.
   // False if something could not be read. That has been reported.
   bool is_complete = true;
 };

@@ -71,6 +71,12 @@ class StatusFinder {
     } else if (has_record_ && record.state == JobState::kRunning) {
       note_crash();
     }
+    // A trial keeps no record of its own, and leaves its lock behind if it is killed.
+    if (holder_ && status_of(trial_directory_of(traces_.image)).ok()) {
+      record.problem = is_alive() ? "this is a trial"
+                                  : "a trial was killed; 'ckpt try' or 'ckpt run' with the same "
+                                    "line puts its files back";
+    }
     if (record.state != JobState::kRunning) note_loss_of_image();
     return std::move(status_);
   }

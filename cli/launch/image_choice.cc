@@ -3,6 +3,7 @@
 #include "ckpt/image/io/kept_images.h"
 #include "ckpt/image/read/reader.h"
 #include "ckpt/sys/log.h"
+#include "cli/launch/image_removal.h"
 
 namespace cr {
 namespace {
@@ -26,6 +27,16 @@ Result<Vector<String>> list_images(const String& image, uint32_t keep) {
     if (!status.ok() && status.error().code != ENOENT) return status.error();
   }
   return images;
+}
+
+Status check_names_of_older_images(const String& image, uint32_t keep) {
+  for (uint32_t age = 1; age < keep; age++) {
+    const String path = storage::kept_image_path(image, age);
+    if (!is_image_of_its_own(path)) continue;
+    return failure("--keep needs the name ", quote(path),
+                   ", which another job has for its image; choose another --image");
+  }
+  return {};
 }
 
 String choose_image(const String& image, std::span<const String> images) {

@@ -6,6 +6,12 @@
 
 namespace cr {
 
+// Whether a job saves to `path`, although that is named like an older image.
+bool is_image_of_its_own(const String& path);
+
+// Removes the older images from the age `first` to just below `keep`.
+Status remove_older_images(const String& path, uint32_t first, uint32_t keep);
+
 // Leaves a file that is not an image where it is.
 Status remove_images(const String& path, uint32_t keep);
 

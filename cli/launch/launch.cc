@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "cli/launch/image_choice.h"
+#include "cli/launch/image_removal.h"
 #include "cli/launch/installation.h"
 #include "cli/launch/slurm_watcher.h"
 #include "restart/restart.h"
@@ -50,7 +52,14 @@ Result<JobEnd> resume_job(RestoreContext& restore_context, JobRecorder* recorder
   CR_ASSIGN(context.runtime_library, preloadable_runtime());
   CR_TRY(check_restart(restore_context));
   warn_of_hangup_handler(restore_context);
-  if (recorder != nullptr) recorder->begin_run(context);
+  if (recorder != nullptr) {
+    CR_TRY(check_names_of_older_images(context.image, context.settings.keep));
+    // With a lower --keep, the next checkpoint drops the journal of these images.
+    if (restore_context.newer_images.empty()) {
+      CR_TRY(remove_older_images(context.image, context.settings.keep, recorder->record().keep));
+    }
+    recorder->begin_run(context);
+  }
   start_slurm_watcher(context);
   return resume_supervised(restore_context);
 }

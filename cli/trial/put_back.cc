@@ -27,23 +27,23 @@ bool exists(const String& path) { return status_of(path, AT_SYMLINK_NOFOLLOW).ok
 
 // The undo's own messages speak of a restart, and of copies that go with the trial's directory. So
 // only its warnings are kept.
-Status undo_quietly(RestoreContext& restore_context, Vector<String>& problems) {
+Status undo_quietly(RestoreContext& restore_context, ChangeReport& report,
+                    Vector<String>& problems) {
   const int log = log_descriptor();
+  heard_problems = &problems;
+  const auto listener = set_problem_listener(
+      [](Text /*prefix*/, Text message) { heard_problems->emplace_back(message); });
   const AtScopeExit speak_again([&] {
     set_log_descriptor(log);
-    set_problem_listener(nullptr);
+    set_problem_listener(listener);
     heard_problems = nullptr;
   });
   set_log_descriptor(-1);
-  heard_problems = &problems;
-  set_problem_listener(
-      [](Text /*prefix*/, Text message) { heard_problems->emplace_back(message); });
   const StrictLookups strict;
   FoundJournal& journal = restore_context.journal;
   const WriterChecks writer_checks(restore_context, journal);
   const String directory = displaced_directory(restore_context.context.image);
   DisplacedFiles displaced(directory);
-  ChangeReport report;
   Undo undo{journal, writer_checks, displaced, report};
   Status undone = undo_epochs(undo, restore_context, journal.epochs);
   report.summarize(directory);
@@ -80,13 +80,14 @@ PutBack put_files_back(JobContext context) {
     const bool is_first = existed.try_emplace(change.path, exists(change.path)).second;
     if (is_first && change.action == PlannedChange::kRemove) made.insert(change.path);
   }
-  if (const Status undone = undo_quietly(restore_context, result.problems); !undone.ok()) {
+  ChangeReport report;
+  if (const Status undone = undo_quietly(restore_context, report, result.problems); !undone.ok()) {
     result.problems.push_back(undone.error().message);
     result.is_unfinished = true;
   }
   for (const auto& [path, at_end] : existed) {
     const bool at_start = exists(path);
-    // What the job has made and the undo has left is among the problems.
+    if (report.has_left(path)) continue;
     if (made.contains(path) ? at_end && !at_start : at_start || at_end)
       result.files.push_back({!at_start ? "created" : at_end ? "changed" : "deleted", path});
   }

@@ -84,6 +84,10 @@ String trial_report(const RehearsalResult& result, const PutBack& put_back, Text
   if (result.has_job_failed && !output.empty()) out += cat("\nThe job's last output\n", output);
   return cat(out, figures(result), section("Warnings", result.warnings),
              changed_files(summarize(put_back.files, directory)),
+             put_back.displaced_to.empty()
+                 ? String()
+                 : cat("  What was taken out of the changed files is in ",
+                       quote(put_back.displaced_to), ", until 'ckpt clean'.\n"),
              section("Files that may not be as they were", put_back.problems));
 }
 

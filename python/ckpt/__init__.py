@@ -54,9 +54,11 @@ def disabled() -> Iterator[None]:
     """Holds checkpoints off during a `with` block. One that is asked for meanwhile follows it."""
     if _is_in_job:
         _runtime.ckpt_disable()
+    outer = _forbid_saves("a checkpoint cannot be made inside `with ckpt.disabled()`")
     try:
         yield
     finally:
+        _forbid_saves(outer)
         if _is_in_job:
             _runtime.ckpt_enable()
 
@@ -75,12 +77,19 @@ def add_hooks(
     _hooks.append((before or (lambda: None), after or (lambda resumed: None)))
 
 
+def _forbid_saves(reason: str) -> str:
+    """Makes this thread's saves fail, unless `reason` is empty. Returns the reason before."""
+    before: str = getattr(_this_thread, "obstacle", "")
+    _this_thread.obstacle = reason
+    return before
+
+
 def _save(function: str) -> bool:
     if not _is_in_job:
         line = " ".join(map(shlex.quote, [os.path.basename(sys.executable), *sys.argv]))
         raise Error(f"the program does not run under ckpt; start it with: ckpt run -- {line}")
-    if getattr(_this_thread, "is_saving", False):
-        raise Error("a checkpoint cannot be made from one of its own hooks")
+    if getattr(_this_thread, "obstacle", ""):
+        raise Error(_this_thread.obstacle)
     try:
         with _lock:
             return _call_between_hooks(function, _raise_again)
@@ -117,8 +126,8 @@ def _call_between_hooks(function: str, handle_exception: Callable[[], None]) -> 
         call(lambda: hook(outcome == _RESUMED))
 
     with contextlib.ExitStack() as stack:
-        _this_thread.is_saving = True
-        stack.callback(setattr, _this_thread, "is_saving", False)
+        outer = _forbid_saves("a checkpoint cannot be made from one of its own hooks")
+        stack.callback(_forbid_saves, outer)
         for before, after in list(_hooks):
             call(before)
             stack.callback(call_after, after)

@@ -211,8 +211,11 @@ bool can_serve_queue() { return can_begin() && !are_checkpoints_held(); }
 void warn_if_disabled_too_long() {
   if (!checkpoints.note_disabled(monotonic_now())) return;
   run_with_job_log([] {
-    log_warning("a checkpoint is waiting until the program ",
-                are_checkpoints_disabled() ? "calls ckpt_enable()" : "has run its Python hooks");
+    log_warning(
+        "a checkpoint is waiting until the program ",
+        are_checkpoints_disabled()
+            ? "calls ckpt_enable()"
+            : "returns to Python, to run its hooks; in place of os.system(), use subprocess");
   });
   release_arena();
 }

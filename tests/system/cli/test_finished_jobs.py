@@ -83,7 +83,7 @@ def test_clean_removes_only_what_finished_jobs_have_left(box):
     box.write("model.ckpt", "the weights of another program")
     before = everything_in(box.dir)
     after_a_crash(box, "done").open(3).process.expect(0)
-    box.write("done.ckpt.displaced/notes.txt", "mine")
+    box.write("done.ckpt.displaced/notes.203101311200", "mine")
     box.write("done.ckpt.partial", "mine")
 
     whole = everything_in(box.dir)
@@ -93,7 +93,12 @@ def test_clean_removes_only_what_finished_jobs_have_left(box):
     report = box.run("ckpt", "clean").stdout_text
     assert " in 2 files of 1 job.\nLeft 3 jobs" in report
     assert report.removeprefix("Removed") in listing
-    kept = ["done.out", "done.ckpt.partial", "done.ckpt.displaced", "done.ckpt.displaced/notes.txt"]
+    kept = [
+        "done.out",
+        "done.ckpt.partial",
+        "done.ckpt.displaced",
+        "done.ckpt.displaced/notes.203101311200",
+    ]
     assert everything_in(box.dir) == sorted(before + kept)
 
     others[0].open(3).process.expect(0)

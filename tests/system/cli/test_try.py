@@ -4,9 +4,10 @@ import os
 import signal
 
 import pytest
+from file_steps import overwrite
 from gated import GatedJob, tree_of
 from harness import PYTHON, REFUSED, require, wait_until
-from launching import files_in, working_in
+from launching import children_of, files_in, working_in
 
 TRY = ["ckpt", "try", "--for", "0.5s"]
 BUSY = """echo new >made; echo more >>appended; echo other >rewritten; rm deleted; mv dir moved
@@ -25,6 +26,7 @@ def tree(box):
 
 def assert_nothing_is_left(box, tree):
     assert tree_of(box.dir, dates=True) == tree
+    box.run("ckpt", "clean")
     assert [name for name in files_in(box.dir, records=True) if "ckpt" in name] == []
     assert working_in(box.dir) == []
 
@@ -92,6 +94,39 @@ def test_an_interrupted_trial_puts_the_files_back(box, tree, number):
     process.expect(REFUSED if number == signal.SIGINT else -number)
     wait_until(lambda: not working_in(box.dir), "the end of the trial")
     assert_nothing_is_left(box, tree)
+
+
+@pytest.mark.parametrize("command", ["run", "try"])
+def test_the_next_start_ends_a_trial_that_was_killed(box, tree, command):
+    line = ["bash", "-c", f"[ ! -e ../home/stop ] || exit 3; {BUSY}"]
+    process = box.start("ckpt", "try", "--for", "1h", *line)
+    box.await_file("log", process)
+    (worker,) = children_of(process.pid)
+    (supervisor,) = children_of(worker)
+    os.kill(worker, signal.SIGKILL)
+    process.expect(REFUSED)
+    assert "still running" in box.run("ckpt", "run", *line, status=REFUSED).stderr_text
+    os.kill(supervisor, signal.SIGKILL)
+    wait_until(lambda: not working_in(box.dir), "the end of the trial")
+    box.mkdir(box.root / "home/stop")
+    again = box.run("ckpt", command, *line, status=3 if command == "run" else REFUSED)
+    assert "a trial of this line was killed" in again.stderr_text
+    assert tree_of(box.dir, dates=True) == tree
+
+
+def test_what_an_unseen_writer_has_written_is_kept(box):
+    shared = box.write("shared", "." * 20)
+    script = "import mmap, os, time; m = mmap.mmap(os.open('shared', 2), 0); m[0] = 65\n"
+    process = box.start(*TRY, PYTHON, "-c", script + "os.mkdir('ready'); time.sleep(99)")
+    box.await_file("ready", process)
+    overwrite(shared, 9, b"OTHER")
+    assert "displaced-by-trials" in process.expect(0).stdout_text
+    assert any(b"OTHER" in path.read_bytes() for path in box.dir.glob(".ckpt-jobs/displaced*/*"))
+
+
+def test_a_deleted_journal_is_reported(box):
+    run = box.run(*TRY, "sh", "-c", "rm -rf .ckpt-jobs; sleep 99", status=REFUSED)
+    assert "deleted the trial's journal" in run.stdout_text
 
 
 def test_the_real_job_is_not_disturbed(box):

@@ -145,10 +145,26 @@ def test_a_users_copy_is_an_image_of_its_own(box):
     assert images(box) == ["job.ckpt.1"]
 
 
-def test_an_older_image_warns_after_a_run_without_a_journal(box):
+def test_a_lower_keep_removes_the_oldest(box):
+    job = kept_job(box, 3)
+    run_through(job, ["save", "save", "evict"])
+    resume(job, "ckpt", "restart", "--keep", "2", "job.ckpt")
+    assert images(box) == ["job.ckpt", "job.ckpt.1"]
+
+
+def test_the_image_of_another_job_keeps_its_name(box):
+    other = GatedJob.shell(box, "gate 1", name="other", image="job.ckpt.1").evict()
+    assert "another --image" in kept_job(box, 2).refusal("--fresh")
+    other.finish()
+
+
+@pytest.mark.parametrize("first", ["save", "evict"])
+def test_an_older_image_without_its_journal_is_not_taken_unasked(box, first):
     job = kept_job(box, 2)
-    run_through(job, ["save", "evict"])
+    run_through(job, [first, "evict"])
     job.open(2).start("--no-journal").reach(3).kill()
+    DAMAGES["cut"](box.dir / "job.ckpt")
+    assert "--allow files" in job.refusal()
     assert "later changes to other files stay" in resume(job, "ckpt", "restart", "job.ckpt.1")
 
 

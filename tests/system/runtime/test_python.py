@@ -120,6 +120,17 @@ def test_a_failing_hook_stops_a_call_but_not_an_eviction(box):
     assert "Traceback" in box.evict(process).stderr_text
 
 
+def test_a_save_inside_disabled_fails_even_while_another_thread_waits(box):
+    script = HOOKS + (
+        "with ckpt.disabled():\n"
+        "    threading.Thread(target=ckpt.save, name='other').start(); time.sleep(0.2)\n"
+        "    try: ckpt.save()\n"
+        "    except ckpt.Error as error: log(error)\n"
+    )
+    assert "ckpt: saved" in box.run(*line_for(box, [PYTHON], script)).stderr_text
+    assert "a checkpoint cannot be made inside `with ckpt.disabled()`" in output(box)
+
+
 def test_outside_ckpt_it_says_how_to_start(box):
     box.write("my job.py", HOOKS + "with ckpt.disabled(): log(ckpt.restart_count())\nckpt.save()")
     env = {"PYTHONPATH": f"{box.prefix}/lib/ckpt-python"}

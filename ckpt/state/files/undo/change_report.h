@@ -1,6 +1,8 @@
 // Tells the user what a restart has done to the job's files, in a bounded number of lines.
 #pragma once
 
+#include <algorithm>
+
 #include "ckpt/base/result.h"
 
 namespace cr {
@@ -13,6 +15,7 @@ class ChangeReport {
   void restored(const String& message);
   // Warns that a file was left as it was found. Warns only once for each path.
   void left(const String& path, const String& message);
+  bool has_left(const String& path) const { return std::ranges::binary_search(left_, path); }
   // Reports how many changes were not listed because of the limit on lines.
   void summarize(Text displaced_directory) const;
 

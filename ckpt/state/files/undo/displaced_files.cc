@@ -34,10 +34,12 @@ Status copy_file(const ReadableFile& file, uint64_t start, int to, Text name) {
 }
 
 bool DisplacedFiles::is_name_of_copy(Text name) {
-  constexpr size_t kFewestDigits = 9;  // The hash has no leading zeros. A date has eight digits.
   const size_t dot = name.rfind('.');
   if (dot == Text::npos) return name == kUnfinishedCopy;
-  return name.size() - dot > kFewestDigits && parse_unsigned(name.substr(dot + 1), 16).has_value();
+  // The hash has no leading zeros, and must not be mistaken for a date with a time.
+  const Text hash = name.substr(dot + 1);
+  const size_t fewest_digits = parse_unsigned(hash) ? 15 : 11;
+  return hash.size() >= fewest_digits && parse_unsigned(hash, 16).has_value();
 }
 
 Result<String> DisplacedFiles::choose_name(const ReadableFile& file, uint64_t start) {

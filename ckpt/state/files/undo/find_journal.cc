@@ -55,7 +55,9 @@ class JournalSearch {
       : restore_context_(restore_context),
         context_(restore_context.context),
         saved_(restore_context.snapshot.context.journal),
-        evicted_(saved_files_of(restore_context.snapshot).journal.evicted) {}
+        // The job has gone on after an older image, even after that of an eviction.
+        evicted_(saved_files_of(restore_context.snapshot).journal.evicted &&
+                 restore_context.newer_images.empty()) {}
 
   FoundJournal run() {
     if (!saved_.empty()) find_epochs();
