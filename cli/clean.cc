@@ -181,7 +181,7 @@ class Cleaner {
          " that ended badly and without an image. --all removes such jobs too.");
     note(still_queued_, "Kept the step log of", ", since the scheduler may run the script again.");
     note(remembered_, "--once still knows",
-         " as finished, since other jobs are not. --all forgets that.");
+         " as finished, so that you can submit the others again. --all forgets them.");
     note(forgotten_, is_dry_run_ ? "--once would forget" : "--once has forgotten",
          ", which would run again if submitted.");
     return out;
@@ -211,7 +211,8 @@ Subcommand clean_command() {
           "  ckpt clean --dry-run     list what would go, in and below this directory\n"
           "  ckpt clean\n",
           {{Form::kFlag, "dry-run", "Only list the files"},
-           {Form::kFlag, "all", "Also forget lines of --once, and ended jobs that have no image"},
+           {Form::kFlag, "all",
+            "Also remove ended jobs without an image, and never wait to forget --once"},
            {Form::kAnyNumber, "PATH", "Directories or images (default: .)"}},
           [](const Arguments& arguments) { return Cleaner(arguments).run(arguments.all("PATH")); }};
 }

@@ -17,6 +17,7 @@
 #include "cli/launch/image_removal.h"
 #include "cli/launch/inputs.h"
 #include "cli/launch/installation.h"
+#include "cli/launch/killed_start.h"
 #include "cli/launch/mpi.h"
 #include "cli/launch/other_node.h"
 #include "cli/launch/program.h"
@@ -140,7 +141,6 @@ class LockedRun {
     CR_ASSIGN(const Vector<String> images, list_images(context_.image, keep_));
     resumes_ = !images.empty() && !is_fresh_;
     if (resumes_) return resume(choose_image(context_.image, images));
-    if (!is_fresh_) report_missing_image(context_, lock_);
     return start();
   }
 
@@ -167,11 +167,22 @@ class LockedRun {
     return resume_job(restore_context, &recorder_);
   }
 
+  Status deal_with_killed_run() {
+    if (is_fresh_) return {};
+    if (recorder_.has_crashed(context_)) {
+      CR_ASSIGN(const bool has_told, undo_killed_start(context_, recorder_.record()));
+      if (has_told) return {};
+    }
+    report_missing_image(context_, lock_);
+    return {};
+  }
+
   Result<JobEnd> start() {
     const Vector<String>& command = context_.origin.command;
     CR_ASSIGN(const String program, checked_program(command[0]));
     CR_TRY(prepare_for_mpi(program, command));
     CR_ASSIGN(context_.runtime_library, preloadable_runtime());
+    CR_TRY(deal_with_killed_run());
     context_.origin.inputs = record_inputs(program, context_);
     if (recorder_.has_finished(context_)) CR_TRY(keep_output_of_finished_line(context_));
     // Reading large inputs may have taken longer than the claim lasts.
@@ -182,13 +193,14 @@ class LockedRun {
       CR_TRY(steps_.add(StepLog::kStartedFresh));
     }
     log_debug("starting ", quote(program), " with the image ", quote(context_.image));
-    // A journal is useless without its image, whether the image was deleted or never written.
     journal::remove_journal(context_.image);
     CR_TRY(prepare_files(context_));
     recorder_.begin_run(context_);
     Result<JobEnd> end = start_job(program, context_, launch_);
     const Result<Vector<String>> images = list_images(context_.image, context_.settings.keep);
-    if (images.ok() && images->empty() && !context_.settings.is_trial && check_claim(context_).ok())
+    const bool is_killed = end.ok() && end->wait_status == SIGKILL;
+    if (images.ok() && images->empty() && !is_killed && !context_.settings.is_trial &&
+        check_claim(context_).ok())
       journal::remove_journal(context_.image);
     return end;
   }

@@ -46,8 +46,7 @@ String totals_line(std::span<const JobStatus> jobs) {
   uint64_t size = 0;
   for (const JobStatus& job : jobs) size += job.checkpoint ? job.checkpoint->size : 0;
   return cat(counted(jobs.size(), "job"), counts.empty() ? "" : ": ", joined(counts, ", "),
-             size != 0 ? cat("; ", human_size(size), " in their last checkpoints") : String(),
-             '\n');
+             size != 0 ? cat("; ", human_size(size), " in newest checkpoints") : String(), '\n');
 }
 
 String status_text(std::span<const JobStatus> jobs, int64_t now) {

@@ -1,6 +1,8 @@
 // ckpt verify: checks every byte of an image, and whether this host can resume it.
 #include <unistd.h>
 
+#include "ckpt/image/io/image_file.h"
+#include "ckpt/image/io/kept_images.h"
 #include "cli/analysis/saved_job.h"
 #include "cli/report/layout.h"
 #include "cli/report/undo_report.h"
@@ -35,6 +37,9 @@ Result<int> verify(const Arguments& arguments) {
     const Error& error = verified.error();
     const bool needs_name = images.size() > 1 && error.message.find(quote(image)) == String::npos;
     log_problem(needs_name ? cat(quote(image), ": ") : String(), error.message);
+    const String older = storage::kept_image_path(String(image), 1);
+    if (error.code == storage::kImageIsDamaged && storage::begins_as_image(older))
+      write_log_line("", cat("'ckpt run' would try the older image ", quote(older), " instead"));
     worst = std::max(worst, error.exit_status);
   }
   return worst;

@@ -47,8 +47,7 @@ Status displace_newer_images(const RestoreContext& restore_context) {
   for (const String& image : newer) {
     if (!status_of(image).ok()) continue;
     CR_ASSIGN(const String kept, displaced.move_here(follow_symlinks(image)));
-    write_log_line(
-        "", cat("the job goes back to before ", quote(image), ", which is now ", quote(kept)));
+    write_log_line("", cat("the newer image ", quote(image), " has been moved to ", quote(kept)));
   }
   sys(SYS_fsync, open_file(String(directory_name(newer[0])), O_RDONLY).value_or({}).get());
   return {};

@@ -160,12 +160,12 @@ constexpr bool kCarried = true, kNotCarried = false, kList = true, kSingle = fal
 
 constexpr OptionSpec kOptions[] = {
     {"image", "PATH", "Where the image goes", kNotCarried, kSingle, set_path<&Settings::image>},
-    {"every", "DURATION", "Save periodically: 90, 10m, 1h30m, auto (the default) or never",
+    {"every", "DURATION", "Save periodically: 90, 10m, 1h30m, never or auto (default: about 10m)",
      kCarried, kSingle, set_every},
     {"keep", "N", "Keep the last N checkpoints, as IMAGE, IMAGE.1 and so on (default: 1)", kCarried,
      kSingle, set_keep},
-    {"stop-after", "DURATION", "Save and exit after running this long", kCarried, kSingle,
-     set_stop_after},
+    {"stop-after", "DURATION", "Save and exit after each run of this length, or never", kCarried,
+     kSingle, set_stop_after},
     {"evict-on", "SIGNALS", "Save and exit on these signals (default: TERM,USR1)", kCarried,
      kSingle, set_triggers<&Settings::evict_on, &Settings::save_on>},
     {"save-on", "SIGNALS", "Save and go on at these signals (default: USR2)", kCarried, kSingle,

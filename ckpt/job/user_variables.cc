@@ -6,38 +6,36 @@ namespace cr {
 namespace {
 
 // A name that ends in a star is a prefix.
-constexpr Text kNotTheUsers[] = {
+constexpr Text kNotTheUsers =
     // Schedulers, and what they hand out.
     "SLURM* SBATCH_* SALLOC_* SRUN_* PBS_* CONDOR_* LSB_* LSF_* LS_JOBPID LS_SUBCWD LS_EXEC* SGE_* "
     "JOB_ID JOB_NAME JOB_SCRIPT QUEUE REQUEST REQNAME RESTARTED NSLOTS NHOSTS NQUEUES PE_HOSTFILE "
     "FLUX_* BATCH_SYSTEM ENVIRONMENT NCPUS TMPDIR CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES "
-    "GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK",
+    "GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK "
     // MPI launchers and containers.
     "OMPI_* OPAL_* PMI* PRTE_* HYDRA_* HYDI_* I_MPI_HYDRA_* MPI_LOCAL* MPIR_CVAR_CH3_INTERFACE* "
-    "APPTAINER_* SINGULARITY_*",
+    "APPTAINER_* SINGULARITY_* "
     // Shells, and the bookkeeping of environment modules, conda and make.
     "_* PWD OLDPWD SHLVL SHELL SHELLOPTS BASH* ZSH* ENV PS1 PS2 PS4 PROMPT* HIST* PATH MANPATH "
     "INFOPATH FPATH HOST HOSTNAME HOSTTYPE MAIL LS_COLORS LESS* LMOD_* MODULE* LOADEDMODULES* "
-    "CONDA_SHLVL CONDA_PREFIX_* CONDA_PROMPT_MODIFIER MAKELEVEL MAKEFLAGS MFLAGS",
+    "CONDA_SHLVL CONDA_PREFIX_* CONDA_PROMPT_MODIFIER MAKELEVEL MAKEFLAGS MFLAGS "
     // Terminals and login sessions.
     "TERM TERM_* TERMCAP TERMINFO* TERMINATOR_* COLORTERM COLORFGBG COLUMNS LINES TMUX* STY WINDOW "
     "WINDOWID DISPLAY WAYLAND_DISPLAY XAUTHORITY SSH_* REMOTEHOST XDG_* DBUS_* KRB5CCNAME GPG_* "
     "VSCODE_* VTE_* GNOME_* KONSOLE_* KITTY_* ITERM_* JPY_* SESSION_MANAGER INVOCATION_ID "
-    "JOURNAL_STREAM SYSTEMD_* SUDO_*",
+    "JOURNAL_STREAM SYSTEMD_* SUDO_* "
     // ckpt's own.
-    "CKPT_* LD_PRELOAD"};
+    "CKPT_* LD_PRELOAD";
 
 constexpr size_t kMostShown = 5;
 constexpr size_t kLongestShownValue = 60;
 
 bool is_listed(Text name) {
-  for (Text patterns : kNotTheUsers) {
-    while (!patterns.empty()) {
-      const Text pattern = take_until(patterns, ' ');
-      if (pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1))
-                                 : name == pattern)
-        return true;
-    }
+  for (Text patterns = kNotTheUsers; !patterns.empty();) {
+    const Text pattern = take_until(patterns, ' ');
+    if (pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1))
+                               : name == pattern)
+      return true;
   }
   return false;
 }

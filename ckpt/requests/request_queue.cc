@@ -62,6 +62,7 @@ bool RequestQueue::is_due(int64_t now) {
   if (now >= stop_at_) {
     stop_at_ = now + kStopRetryInterval;
     mark_waiting(true);
+    waiting_.is_stop_time = true;
   }
   return is_waiting_ && now >= not_before_;
 }
@@ -75,13 +76,14 @@ void RequestQueue::take(CheckpointRequest& request) {
   const LockGuard locked(mutex_);
   request = waiting_;
   is_waiting_ = false;
-  waiting_.exit = false;
+  waiting_.exit = waiting_.is_stop_time = false;
   waiting_.requester_count = 0;
 }
 
 void RequestQueue::put_back(const CheckpointRequest& request, int64_t not_before) {
   const LockGuard locked(mutex_);
   mark_waiting(request.exit);
+  waiting_.is_stop_time |= request.is_stop_time;
   not_before_ = not_before;
   for (uint64_t requester : request.requesters()) {
     // A requester that no longer fits is forgotten, so that its next repeat counts as new.

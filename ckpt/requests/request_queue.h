@@ -13,6 +13,7 @@ namespace cr {
 // What one checkpoint is to do, and who waits for its result.
 struct CheckpointRequest {
   bool exit = false;           // The job exits once the image is committed.
+  bool is_stop_time = false;   // --stop-after has asked for the exit.
   bool in_foreground = false;  // The job stays stopped until the image is committed.
   size_t requester_count = 0;
   uint64_t requester_slots[64] = {};

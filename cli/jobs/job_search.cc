@@ -49,8 +49,12 @@ class JobSearch {
 
   FoundJobs finish() {
     if (others_ != 0) log_warning("left out ", others_, " of other users' jobs");
+    // The task comes before the image's name, whose hash would scatter the tasks of an array.
     std::ranges::sort(found_.jobs, [](const JobStatus& a, const JobStatus& b) {
-      return strverscmp(a.image.c_str(), b.image.c_str()) < 0;
+      const Text first = directory_name(a.image), second = directory_name(b.image);
+      if (first != second) return strverscmp(String(first).c_str(), String(second).c_str()) < 0;
+      const int order = strverscmp(a.record.task.c_str(), b.record.task.c_str());
+      return (order != 0 ? order : strverscmp(a.image.c_str(), b.image.c_str())) < 0;
     });
     return std::move(found_);
   }

@@ -70,6 +70,11 @@ bool JobRecorder::has_finished(const JobContext& context) const {
   return std::ranges::count(record_.finished_lines, hash_of_step(context)) != 0;
 }
 
+bool JobRecorder::has_crashed(const JobContext& context) const {
+  return record_.state == JobState::kCrashed &&
+         record_.command == shortened(context.origin.command);
+}
+
 void JobRecorder::describe(const JobContext& context) {
   record_.command = shortened(context.origin.command);
   for (const Option& option : context.options) {

@@ -20,6 +20,7 @@ class JobRecorder {
   const Status& reading() const { return reading_; }
   const JobRecord& record() const { return record_; }
   bool has_finished(const JobContext& context) const;
+  bool has_crashed(const JobContext& context) const;
 
   // For a line that is not run again.
   void note_skipped(const JobContext& context);

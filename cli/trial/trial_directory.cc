@@ -55,6 +55,9 @@ PutBack end_trial(const JobContext& job) {
   const String records = records_directory_of(job.image);
   const bool is_intact = status_of(directory).ok();
   PutBack put_back = put_files_back(trial);
+  std::erase_if(put_back.files, [own = real_path(directory)](const ChangedFile& file) {
+    return is_within(file.path, own);
+  });
   if (!is_intact)
     put_back.problems.emplace_back("any, since the job has deleted the trial's journal");
   if (const Status kept = keep_displaced_files(trial, displaced_by_trials(records), put_back);

@@ -2,7 +2,7 @@
 // own image owns it, so a directory that is there at a start is that of a trial which was killed.
 #pragma once
 
-#include "cli/trial/put_back.h"
+#include "cli/launch/put_back.h"
 
 namespace cr {
 

@@ -42,7 +42,8 @@ Vector<ChangedFile> summarize(std::span<const ChangedFile> files, Text directory
     summary.push_back({change, cat(Text(path).substr(is_below ? directory.size() + 1 : 0),
                                    holds_more ? "/" : "")});
   }
-  std::ranges::stable_partition(summary, [](const ChangedFile& f) { return f.path[0] != '/'; });
+  std::stable_partition(summary.begin(), summary.end(),
+                        [](const ChangedFile& f) { return f.path[0] != '/'; });
   return summary;
 }
 

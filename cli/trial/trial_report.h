@@ -1,7 +1,7 @@
 // The text that `ckpt try` prints.
 #pragma once
 
-#include "cli/trial/put_back.h"
+#include "cli/launch/put_back.h"
 #include "cli/trial/rehearsal.h"
 
 namespace cr {

@@ -22,7 +22,11 @@ String describe_success(const JobContext& context, const WriteTotals& totals) {
              " (", human_size(totals.content_bytes), " in memory, ",
              human_size(totals.written_bytes), totals.incremental ? " added" : " on disk", ", ",
              human_duration(monotonic_now() - checkpoints.started()), ")",
-             checkpoints.request().exit ? "; the job exits" : "");
+             checkpoints.request().exit ? "; the job exits" : "",
+             checkpoints.request().is_stop_time
+                 ? cat(" after each ", human_duration(context.settings.stop_after),
+                       ", until it is given --stop-after never")
+                 : String());
 }
 
 // The phases that may run in the background. Returns the message for the user.

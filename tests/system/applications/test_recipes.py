@@ -1,5 +1,6 @@
-"""Each line of docs/recipes.md, on a small input: the job is tried, and then run with a crash and an
-eviction. Its result must be that of an uninterrupted run. `scripts/recipes` installs the programs."""
+"""Each line of docs/recipes.md, on a small input: the job is tried, and then run with a crash and
+an eviction. Its result must be that of an uninterrupted run. `scripts/recipes` installs the
+programs."""
 
 import os
 import re

@@ -133,6 +133,12 @@ def test_paths(box):
     assert "'absent'" in box.run("ckpt", "status", "absent", status=REFUSED).stderr_text
 
 
+def test_the_tasks_of_an_array_come_in_order(box):
+    for task in range(8, 14):
+        box.run("ckpt", "run", "true", str(task), env={"SLURM_ARRAY_TASK_ID": str(task)})
+    assert [job["task"] for job in status(box).values()] == list(range(8, 14))
+
+
 def test_names_stay_text(box):
     box.write("a\x1b[2J\nb", "#!/bin/sh\n", 0o755)
     box.run("ckpt", "run", "--image", '\x1b".ckpt', "./a\x1b[2J\nb")

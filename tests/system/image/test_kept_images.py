@@ -115,6 +115,8 @@ def test_nothing_changes_if_every_image_is_damaged(box):
     for name in images(box):
         DAMAGES["block"](box.dir / name)
     assert "all 2 images" in job.refusal()
+    advice = box.run("ckpt", "verify", "job.ckpt", status=125).stderr_text
+    assert "would try the older image 'job.ckpt.1'" in advice
     box.run("ckpt", "restart", "job.ckpt.1", status=125)
     assert images(box) == ["job.ckpt", "job.ckpt.1"]
     assert tree_of(box.dir) == trees[1]

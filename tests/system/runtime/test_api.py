@@ -134,7 +134,8 @@ def test_request_waits_for_enable(box, scenario):
 def test_stop_after_counts_from_each_start(box):
     job = start(box, "waits_for_signals", env={"CKPT_STOP_AFTER": "0.3s"})
     job.expect(EVICTED)
-    resume(box).expect(EVICTED)
+    messages = resume(box, env={"CKPT_LOG": "info"}).expect(EVICTED).stderr_text
+    assert "exits after each 300 ms, until it is given --stop-after never" in messages
     box.finish_scenario(resume(box, env={"CKPT_STOP_AFTER": "never"}))
     assert saves(box) == "rr"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import EVICTED, NOBODY, lacking
-from launching import assert_each_line_once, count_lines, install_example
+from launching import assert_each_line_once, count_lines, install_example, install_lines
 from netns import NetworkNamespace
 from slurm_pool import poll_until
 
@@ -169,3 +169,22 @@ def test_a_periodic_checkpoint_leaves_the_node(pool):
     output = pool.await_new_sandbox()
     assert "ckpt: resum" in (output.parent / "_condor_stderr").read_text()
     pool.finish()
+
+
+def test_the_script_that_try_has_printed(pool):
+    box, output = pool.box, pool.box.dir / "job.sh.out"
+    install_lines(box)
+    # ckpt writes for the first scheduler that it finds, and this host may have Slurm too.
+    only = box.mkdir(box.root / "only-condor")
+    (only / "condor_submit").symlink_to(shutil.which("condor_submit"))
+    trial = box.run(box.prefix / "bin/ckpt", "try", "--for=1s", "./sim", env={"PATH": str(only)})
+    advice, script = trial.stdout_text.split("\n\n#!")
+    box.write("job.sh", "#!" + script)
+    poll_until(lambda: box.start("condor_q").wait() == 0, "the scheduler")
+    box.run("sh", "-c", advice.splitlines()[-1])
+    poll_until(lambda: count_lines(output), "the job's start")
+    box.run("condor_vacate_job", "-all")
+    poll_until(lambda: "resumed" in (box.dir / "job.sh.err").read_text(), "the restart")
+    box.write("finish", "")
+    poll_until(lambda: "1 finished" in box.run("ckpt", "status").stdout_text, "the job's end")
+    assert_each_line_once(output.read_text())

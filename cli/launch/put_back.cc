@@ -1,4 +1,4 @@
-#include "cli/trial/put_back.h"
+#include "cli/launch/put_back.h"
 
 #include <map>
 #include <set>
@@ -14,19 +14,9 @@ namespace {
 
 Vector<String>* heard_problems = nullptr;
 
-std::optional<journal::Epoch> find_first_epoch(const String& image) {
-  for (const String& directory : journal::list_epochs(journal::directory_of(image))) {
-    Result<journal::Epoch> epoch = journal::Epoch::read(directory);
-    if (epoch.ok() && epoch->header().facts.run == 0 && epoch->predecessor().empty())
-      return std::move(*epoch);
-  }
-  return std::nullopt;
-}
-
 bool exists(const String& path) { return status_of(path, AT_SYMLINK_NOFOLLOW).ok(); }
 
-// The undo's own messages speak of a restart, and of copies that go with the trial's directory. So
-// only its warnings are kept.
+// The undo's own messages speak of a checkpoint, so only its warnings are kept.
 Status undo_quietly(RestoreContext& restore_context, ChangeReport& report,
                     Vector<String>& problems) {
   const int log = log_descriptor();
@@ -52,6 +42,15 @@ Status undo_quietly(RestoreContext& restore_context, ChangeReport& report,
 
 }  // namespace
 
+std::optional<journal::Epoch> find_first_epoch(const String& image) {
+  for (const String& directory : journal::list_epochs(journal::directory_of(image))) {
+    Result<journal::Epoch> epoch = journal::Epoch::read(directory);
+    if (epoch.ok() && epoch->header().facts.run == 0 && epoch->predecessor().empty())
+      return std::move(*epoch);
+  }
+  return std::nullopt;
+}
+
 PutBack put_files_back(JobContext context) {
   const std::optional<journal::Epoch> first = find_first_epoch(context.image);
   if (!first) return {};  // The job has not started.
@@ -72,11 +71,10 @@ PutBack put_files_back(JobContext context) {
       if (std::ranges::count(result.problems, problem) == 0) result.problems.push_back(problem);
     }
   }
-  const String own_directory = real_path(directory_name(context.image));
   std::map<String, bool> existed;
   std::set<String> made;
   for (const PlannedChange& change : plan_changes(restore_context, journal)) {
-    if (change.action == PlannedChange::kLeave || is_within(change.path, own_directory)) continue;
+    if (change.action == PlannedChange::kLeave) continue;
     const bool is_first = existed.try_emplace(change.path, exists(change.path)).second;
     if (is_first && change.action == PlannedChange::kRemove) made.insert(change.path);
   }
