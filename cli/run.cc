@@ -26,6 +26,7 @@
 #include "cli/subcommand.h"
 #include "cli/trial/trial_directory.h"
 #include "restart/restart.h"
+#include "restart/tree/pid_cycling.h"
 
 namespace cr {
 namespace {
@@ -194,6 +195,7 @@ class LockedRun {
     }
     log_debug("starting ", quote(program), " with the image ", quote(context_.image));
     journal::remove_journal(context_.image);
+    if (!context_.settings.no_pid_cycling) avoid_low_ids();
     CR_TRY(prepare_files(context_));
     recorder_.begin_run(context_);
     Result<JobEnd> end = start_job(program, context_, launch_);

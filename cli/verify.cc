@@ -21,9 +21,11 @@ Status verify_one(const std::string& image, const Arguments& arguments) {
             open_for_restart(path, invocation_of(arguments), Purpose::kVerify));
   CR_TRY(print(undo_text(report_undo(restore_context), false)));
   CR_TRY(check_restart(restore_context));
-  CR_TRY(print(cat("This host can resume it, ", restore_context.keep_ids
-                                                    ? "with its old process ids.\n"
-                                                    : "with a new process id.\n")));
+  CR_TRY(print(cat("This host can resume it, ",
+                   restore_context.cycles_pids
+                       ? "with its old process ids, which it takes back by pid cycling.\n"
+                   : restore_context.keep_ids ? "with its old process ids.\n"
+                                              : "with a new process id.\n")));
   return {};
 }
 

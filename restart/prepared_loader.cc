@@ -14,8 +14,6 @@ namespace {
 
 constexpr uint64_t kLoaderStackSize = kPageSize;
 constexpr uint64_t kRobustListHeadSize = 3 * sizeof(void*);
-constexpr unsigned long kThreadFlags =
-    CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM;
 constexpr Text kLoaderFailure =
     "ckpt: the kernel refused to put the job's memory in place; the image is unharmed. "
     "See ulimit -v, ulimit -d and vm.max_map_count\n";
@@ -126,7 +124,7 @@ Result<uint32_t*> share_with_loader(const FutexWord& word, StagingArea& area) {
 
 Result<PreparedLoader> PreparedLoader::prepare(Staging& staging, const Process& process,
                                                RunState state, const RestoreBarrier* barrier) {
-  PreparedLoader loader(process, barrier);
+  PreparedLoader loader(process);
   const size_t exited = first_thread_has_exited(process) ? 1 : 0;
   const size_t thread_count = process.threads.size() + exited;
   CR_ASSIGN(const Range code, copy_loader(staging.area));
@@ -146,6 +144,7 @@ Result<PreparedLoader> PreparedLoader::prepare(Staging& staging, const Process& 
   Handover& handover = allocator.make<Handover>(1)[0];
   handover = {address_of(allocator.copy(record)), record.size()};
 
+  plan.keeper = state.keeper;
   plan.area_start = staging.area.used().start;
   plan.area_end = staging.area.used().end;
   plan.restorer_rseq = rseq_of(capture_thread_registrations());
@@ -175,19 +174,24 @@ uint64_t PreparedLoader::stack_top(size_t index) const {
   return stacks_ + (index + 1) * kLoaderStackSize;
 }
 
-Status PreparedLoader::start_threads(const Inheritance& inherited) {
+Status PreparedLoader::start_threads(const Inheritance& inherited, const ParkedThreads* parked) {
   const auto entry = pointer_to<int(void*)>(code_);
   size_t index = threads_.size() - process_->threads.size();
   for (const Thread& thread : process_->threads) {
     long id = own_pid();
-    if (index != 0) {
-      // A thread can set only its own NUMA policy, and a new thread inherits its creator's. So the
-      // caller takes on each thread's policy before it creates that thread.
+    const ThreadStart start{kThreadFlags, stack_top(index), entry, &threads_[index], nullptr};
+    // A thread can set only its own NUMA policy and personality, and a new thread inherits its
+    // creator's.
+    const auto set_own_attributes = [&] {
+      restore_per_thread_attributes(process_->attributes);
       restore_thread_memory_policy(thread, inherited);
-      id = barrier_ != nullptr
-               ? start_thread_with_id(thread.tid, kThreadFlags, stack_top(index), entry,
-                                      &threads_[index], barrier_->id_lock())
-               : cr_clone(kThreadFlags, stack_top(index), entry, &threads_[index], nullptr);
+    };
+    if (index != 0 && parked != nullptr) {
+      parked->release(thread.tid, set_own_attributes, start);
+      id = thread.tid;
+    } else if (index != 0) {
+      set_own_attributes();
+      id = cr_clone(start.flags, start.stack_top, start.entry, start.argument, nullptr);
     }
     CR_TRY(check(id, "cannot start thread ", quote(thread.name), " again (see ulimit -u)"));
     new_ids_.push_back(static_cast<int>(id));

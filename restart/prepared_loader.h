@@ -4,6 +4,7 @@
 
 #include "ckpt/state/snapshot/run_state.h"
 #include "restart/memory/staging.h"
+#include "restart/tree/parked_threads.h"
 #include "restart/tree/restore_barrier.h"
 
 namespace cr {
@@ -14,9 +15,9 @@ class PreparedLoader {
   static Result<PreparedLoader> prepare(Staging& staging, const Process& process, RunState state,
                                         const RestoreBarrier* barrier);
 
-  // Starts the other threads, which wait in the loader. They share what the caller has at this
-  // moment, such as its descriptor table.
-  Status start_threads(const Inheritance& inherited);
+  // Sends the other threads into the loader, where they wait. They are those in `parked`, or new
+  // ones if that is null.
+  Status start_threads(const Inheritance& inherited, const ParkedThreads* parked);
 
   // Translates the saved id of a thread or of the process to its new id. Returns 0 if it is
   // unknown.
@@ -28,12 +29,10 @@ class PreparedLoader {
   [[noreturn]] void enter() const;
 
  private:
-  PreparedLoader(const Process& process, const RestoreBarrier* barrier)
-      : process_(&process), barrier_(barrier) {}
+  explicit PreparedLoader(const Process& process) : process_(&process) {}
   uint64_t stack_top(size_t index) const;
 
   const Process* process_;
-  const RestoreBarrier* barrier_;
   uint64_t code_ = 0;
   uint64_t stacks_ = 0;
   LoaderPlan* plan_ = nullptr;

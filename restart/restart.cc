@@ -59,21 +59,33 @@ Status check_directories(const RestoreContext& restore_context) {
   return {};
 }
 
-Status check_ids_can_be_kept(const Snapshot& snapshot) {
+// Sets restore_context.cycles_pids, if the job needs its ids and cannot have namespaces.
+Status check_ids_can_be_kept(RestoreContext& restore_context, bool needed) {
+  const Snapshot& snapshot = restore_context.snapshot;
   if (snapshot.processes[0].pid == 1) {
     return wrong_host("its first process had the id 1; start it with ckpt run next time");
   }
   const Status allowed = probe_namespaces(highest_id(snapshot));
   if (allowed.ok()) return {};
   if (allowed.error().code == ERANGE) return wrong_host(allowed.error().message);
-  return wrong_host("this host forbids the user namespace that it takes (", allowed.error().message,
-                    "); resume on a host that allows them");
+  const String forbidden = cat("this host forbids user namespaces (", allowed.error().message, ')');
+  if (!needed) return wrong_host(forbidden, "; give --ids keep to take the ids back without them");
+  if (restore_context.context.settings.no_pid_cycling) {
+    return wrong_host(forbidden, ", and --no-pid-cycling rules out the other way; resume without ",
+                      "that option or on another host");
+  }
+  const Status possible = check_pid_cycling(snapshot);
+  restore_context.cycles_pids = possible.ok();
+  if (possible.ok()) return {};
+  return wrong_host("this host forbids user namespaces, and ", possible.error().message);
 }
 
 // A tree needs its old ids, and is refused if it cannot have them. A single process keeps its ids
 // only if it has state that is restored better in new namespaces, and goes on with a warning if
 // that is not possible.
-Result<bool> choose_to_keep_ids(const Snapshot& snapshot, IdPolicy policy) {
+Result<bool> choose_to_keep_ids(RestoreContext& restore_context) {
+  const Snapshot& snapshot = restore_context.snapshot;
+  const IdPolicy policy = restore_context.context.settings.ids;
   const size_t processes = snapshot.processes.size();
   if (policy == IdPolicy::kNew && processes > 1) {
     return wrong_host("the job is a tree of ", processes,
@@ -87,7 +99,7 @@ Result<bool> choose_to_keep_ids(const Snapshot& snapshot, IdPolicy policy) {
                       snapshot.context.terminal_changes.foreground != 0;
   if (!needed && (policy == IdPolicy::kNew || !wanted)) return false;
 
-  const Status possible = check_ids_can_be_kept(snapshot);
+  const Status possible = check_ids_can_be_kept(restore_context, needed);
   if (possible.ok()) return true;
   if (needed) {
     return wrong_host(processes > 1 ? "cannot resume a tree of processes without their old ids: "
@@ -152,14 +164,18 @@ Status check_restart(RestoreContext& restore_context) {
   const Settings& settings = restore_context.context.settings;
   CR_TRY(check_kernel());
   if (!settings.allow.cpu) CR_TRY(check_cpu(restore_context.snapshot.host.cpu));
-  CR_ASSIGN(restore_context.keep_ids, choose_to_keep_ids(restore_context.snapshot, settings.ids));
+  CR_ASSIGN(restore_context.keep_ids, choose_to_keep_ids(restore_context));
   CR_TRY(check_undo(restore_context, restore_context.journal));
   const Attributes& leader = restore_context.snapshot.processes[0].attributes;
   if (!restore_context.keep_ids && leader.has_mutexes_that_need_ids) {
     log_warning(
         "the job gets new thread ids, so a robust mutex may miss its owner's death and a "
-        "priority-inheritance mutex may hang; --ids keep avoids that where user namespaces are "
-        "allowed");
+        "priority-inheritance mutex may hang; --ids keep avoids that");
+  }
+  if (restore_context.cycles_pids && restore_context.snapshot.context.settings.keep == 0) {
+    log_warning(
+        "the job was started by an older ckpt, so here its /proc/self/exe leads to ckpt. If ",
+        "it needs that link, resume it on a host that allows user namespaces");
   }
   if (settings.keep > 1 && restore_context.snapshot.context.settings.keep == 0) {
     log_warning("the job was started by an older ckpt, and keeps only its last checkpoint; for an ",
@@ -174,7 +190,7 @@ Status check_restart(RestoreContext& restore_context) {
 Result<JobEnd> resume_supervised(RestoreContext& restore_context) {
   CR_TRY(displace_newer_images(restore_context));
   const auto fork_keeper = [&]() -> Result<int> {
-    if (restore_context.keep_ids)
+    if (restore_context.has_namespaces())
       return fork_into_namespaces(needs_private_ipc(restore_context.snapshot),
                                   highest_id(restore_context.snapshot));
     const long keeper = raw_fork(SIGCHLD);

@@ -96,7 +96,8 @@ struct TreeRestart {
   RestoreBarrier& barrier;
   InheritedMemory& memory;
   const ChildUsage child_usage;
-  int highest_id;
+  const Channel& files;   // The end on which the restorers receive their open files.
+  ParkedThreads threads;  // Those of the calling process.
 };
 
 RunState run_state_for(const RestoreContext& restore_context, const Process& process,
@@ -145,27 +146,29 @@ struct ProgramSource {
 };
 
 // Restores the state of one process, from its staged memory up to a loader that is ready to be
-// entered. The process must have its own descriptor table.
+// entered.
 Result<PreparedLoader> prepare_process(const RestoreContext& restore_context,
                                        const Process& process, Staging& staging,
                                        OpenFileNumbers open_files, int keeper,
                                        const TreeRestart* tree) {
   const RestoreBarrier* const barrier = tree != nullptr ? &tree->barrier : nullptr;
-  // Changing /proc/PID/exe takes capabilities, which only a restart that keeps ids has.
+  // Changing /proc/PID/exe takes capabilities, which only a restart in namespaces has.
   CR_ASSIGN(const ProgramSource program,
             barrier != nullptr ? ProgramSource::find(restore_context, process) : ProgramSource());
   CR_TRY(finish_staging(staging, restore_context, process, open_files));
   CR_TRY(restore_directory(process.attributes,
                            restore_context.relocate(process.attributes.directory)));
+  RunState state = run_state_for(restore_context, process, staging, keeper, tree);
+  state.has_wrong_program_link = restore_context.cycles_pids && !program.path.empty();
+  if (restore_context.cycles_pids && !program.content.empty()) warn_of_lost_program(process);
   CR_ASSIGN(PreparedLoader loader,
-            PreparedLoader::prepare(staging, process,
-                                    run_state_for(restore_context, process, staging, keeper, tree),
-                                    barrier));
+            PreparedLoader::prepare(staging, process, std::move(state), barrier));
   CR_TRY(install_descriptors(restore_context, process, open_files));
   CR_ASSIGN(Fd program_file, program.open(process));
   loader.set_program(std::move(program_file));
   restore_per_thread_attributes(process.attributes);
-  CR_TRY(loader.start_threads(restore_context.context.inherited));
+  CR_TRY(loader.start_threads(restore_context.context.inherited,
+                              tree != nullptr ? &tree->threads : nullptr));
   CR_TRY(restore_signal_actions(process.actions));
   CR_TRY(restore_pending_signals(process.pending, process.pid));
   CR_TRY(restore_timers(process.timers, [&](int id) { return loader.new_id(id); }));
@@ -231,20 +234,19 @@ Result<PreparedLoader> prepare_tree_process(RestoreContext& restore_context, con
   }
   tree.barrier.give_turn(kKeeper);
 
-  CR_ASSIGN(const auto files, take_open_files(process, index, tree.barrier));
+  CR_ASSIGN(const auto files, take_open_files(process, index, tree.barrier, tree.files));
   const auto number_of = [&](OpenFileId id) {
     return std::ranges::lower_bound(files, std::pair(id, INT_MIN))->second;
   };
 
-  // No thread of the keeper or of another restorer exists now, so none has an id that the job
-  // needs.
   tree.barrier.await_turn(index);
   if (!staging) {
-    continue_ids_after(tree.highest_id);
     CR_ASSIGN(staging, stage_with_numa_policy(restore_context, process, &tree.memory));
   }
-  constexpr int kKeeperPid = 1;  // The keeper is the init of the pid namespace.
-  return prepare_process(restore_context, process, *staging, number_of, kKeeperPid, &tree);
+  // In a pid namespace, the whole job dies with the keeper.
+  if (restore_context.cycles_pids && index == 0) sys(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
+  return prepare_process(restore_context, process, *staging, number_of, restore_context.keeper,
+                         &tree);
 }
 
 // Runs in each living process of the tree, and ends in the loader.
@@ -284,22 +286,26 @@ Result<int> resume_with_kept_ids(RestoreContext& restore_context) {
 
   PhaseLog phases("restart");  // Only the keeper logs phases.
   CR_TRY(compare_common_files(restore_context));
-  const Vector<PlannedFork> plan = plan_forks(snapshot.processes);
+  restore_context.keeper = own_pid();
+  const Vector<PlannedFork> plan = plan_forks(snapshot.processes, [&](int id) {
+    return !restore_context.cycles_pids || (id >= PidCounter::kFirstAfterWrap && !is_id_in_use(id));
+  });
+  CR_ASSIGN(OldIds ids, OldIds::create(restore_context));
+  CR_ASSIGN(const auto file_channel, Channel::pair());
   CR_ASSIGN(RestoreBarrier barrier, RestoreBarrier::create(snapshot, plan));
   const storage::SharedProgress progress("resuming", size_to_load(restore_context));
   InheritedMemory memory(restore_context, number_subtrees(plan));
-  const TreeRestart tree{barrier, memory, ChildUsage(snapshot.processes), highest_id(snapshot)};
+  TreeRestart tree{barrier, memory, ChildUsage(snapshot.processes), file_channel.second};
   // The snapshot takes more memory the larger the tree is, and each fork copies its page tables.
   discard_free_memory();
   pack_into_huge_pages();
-  CR_ASSIGN(const Process* self, fork_process_tree(snapshot, plan, barrier, memory));
+  CR_ASSIGN(const Process* self,
+            fork_process_tree(snapshot, plan, barrier, memory, ids, tree.threads));
   if (self != nullptr) resume_tree_process(restore_context, *self, tree);
   CR_TRY(barrier.await_as_keeper(RestoreBarrier::Stage::kCreatorsInGroups));
   reap_session_founders(plan);
   phases.finish("fork the tree");
 
-  // The threads that unpack memory must not take an id that a thread of the job needs.
-  continue_ids_after(tree.highest_id);
   const bool is_short = is_memory_short(restore_context);
   if (is_short) barrier.note_memory_is_short();
   CR_TRY(give_turns(snapshot, barrier, usual_turns_at_once(), [&] {
@@ -309,15 +315,13 @@ Result<int> resume_with_kept_ids(RestoreContext& restore_context) {
   storage::SharedProgress::erase();
   phases.finish(is_short ? "verify the image, as memory is short" : "stage memory");
 
-  CR_TRY(hand_out_open_files(restore_context, barrier));
+  CR_TRY(hand_out_open_files(restore_context, barrier, file_channel.first));
   phases.finish("restore files");
 
   CR_TRY(
       give_turns(snapshot, barrier, is_short ? 1 : usual_turns_at_once(), [] { return Status(); }));
   // The kernel charges the job for a note of each page of the image that it has had to reclaim.
   if (is_short) sys(SYS_fadvise64, restore_context.image.fd(), 0, 0, POSIX_FADV_DONTNEED);
-  // Creating the job's threads has moved the namespace's next id back among the job's own.
-  continue_ids_after(tree.highest_id);
   drop_temporary_capabilities();
   storage::SharedProgress::erase();
   phases.finish("prepare the loader");

@@ -30,6 +30,12 @@ void close_unused_descriptors(Vector<int> kept) {
   close_all_except(kept);
 }
 
+bool has_exited(int child) {
+  siginfo_t ended{};
+  sys(SYS_waitid, P_PID, child, &ended, WEXITED | WNOHANG | WNOWAIT | __WALL, nullptr);
+  return ended.si_pid == child;
+}
+
 class Supervisor {
  public:
   Supervisor(const JobContext& context, ClaimRenewer& claim, const Channel& keeper,
@@ -39,7 +45,7 @@ class Supervisor {
   bool evicted() const { return evicted_; }
 
   // Returns the message with which the keeper ended.
-  KeeperMessage run(const JobStart& start) {
+  KeeperMessage run(const JobStart& start, int keeper) {
     for (;;) {
       // If this process is stopped, the SIGCONT that wakes it also ends the wait. Each save
       // begins with a query, so no save can begin between the loss of the claim and its discovery.
@@ -53,6 +59,8 @@ class Supervisor {
       while (const std::optional<ReceivedSignal> received = next_signal(signals_)) {
         send_message(keeper_, {.kind = KeeperMessage::Kind::kSignal, .received = *received});
       }
+      // Restorers hold the keeper's end of the channel too, so its death need not close it.
+      if (has_exited(keeper)) sys(SYS_shutdown, keeper_.fd(), SHUT_RD);
       while (std::optional<KeeperMessage> message = next_message(keeper_)) {
         if (message->kind == KeeperMessage::Kind::kStarted) {
           if (start.free_memory) (*start.free_memory)();
@@ -165,7 +173,7 @@ Result<JobEnd> supervise(JobContext& context, const JobStart& start) {
   close_unused_descriptors({ends.first.fd(), signals.get(), link.fd(), context.lock_descriptor});
 
   Supervisor supervisor(context, claim, ends.first, link, signals.get());
-  KeeperMessage last = supervisor.run(start);
+  KeeperMessage last = supervisor.run(start, keeper);
   if (last.kind != KeeperMessage::Kind::kEndedKeeperStays) {
     ends.first =
         {};  // If the claim is lost, the keeper still runs, and this makes it kill the job.

@@ -196,6 +196,8 @@ constexpr OptionSpec kOptions[] = {
      kSingle, set_cpu},
     {"ids", "POLICY", "Process ids at restart: auto (the default), keep or new", kCarried, kSingle,
      set_ids},
+    {"no-pid-cycling", "", "Where namespaces are forbidden, refuse a job that needs its old ids",
+     kNotCarried, kSingle, set_flag<&Settings::no_pid_cycling>},
     {"allow", "LIST", "Go on despite these refusals: cpu,files,program,owner", kNotCarried, kSingle,
      add_allowed},
     {"fresh", "", "Start from the beginning even if there is an image", kNotCarried, kSingle,

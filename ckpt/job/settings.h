@@ -70,6 +70,7 @@ struct Settings {
   int compression = kCompressionAuto;
   CpuLevel cpu = CpuLevel::kNative;
   IdPolicy ids = IdPolicy::kAuto;
+  bool no_pid_cycling = false;
   Allowed allow;
   bool fresh = false;
   bool once = false;
@@ -115,6 +116,7 @@ struct Settings {
     v(33, "once", once);
     v(34, "keep", keep);
     v(35, "is_trial", is_trial);
+    v(36, "no_pid_cycling", no_pid_cycling);
   }
 };
 

@@ -93,10 +93,11 @@ struct HostFeature {
 
 constexpr std::array<HostFeature, 7> kFeatures = {{
     {"user namespaces", enter_user_namespace, "a job can get its old ids back",
-     "Jobs resume with new process ids, and a process tree is refused with exit 86. An "
-     "administrator can allow them; in a container, see its seccomp profile."},
+     "A single process resumes with new ids. A tree takes its ids back by pid cycling, which is "
+     "slower, and exits with 86 if one of them is in use. An administrator can allow them; in a "
+     "container, see its seccomp profile."},
     {"pid namespaces", can_mount_proc, "process trees can resume, with a /proc of their own",
-     "A process tree cannot resume here. Single processes can, with all their threads."},
+     "Process trees resume by pid cycling instead."},
     {"set_tid", can_choose_ids, "ids are set directly",
      "Keeping ids is slower, where it is possible at all."},
     {"time namespaces", can_shift_clocks, "monotonic clocks carry on from any host",

@@ -14,6 +14,7 @@
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/log.h"
 #include "cli/host/host_name.h"
+#include "restart/tree/namespaces.h"
 
 namespace cr {
 namespace {
@@ -29,7 +30,8 @@ constexpr Text kTwoValueOptions[] = {"mca", "gmca", "prtemca", "pmixmca", "env",
 constexpr const char* kDevices[] = {"/dev/infiniband/uverbs*", "/dev/hfi1*", "/dev/cxi*",
                                     "/dev/xpmem", "/dev/knem"};
 constexpr std::pair<const char*, const char*> kWithoutDevices[] = {
-    {"UCX_TLS", "self,sysv,posix,cma,tcp"},
+    // System V memory is left out, since only a namespace can give its ids back.
+    {"UCX_TLS", "self,posix,cma,tcp"},
     // UCX opens the devices of its modules and its connection managers whatever UCX_TLS says.
     {"UCX_MODULES", "^ib,rdmacm,xpmem,knem"},
     {"UCX_SOCKADDR_TLS_PRIORITY", "tcp"},
@@ -209,6 +211,7 @@ Status prepare_for_mpi(const String& program, const Vector<String>& command) {
     keep_open_mpi_local();
   }
   avoid_devices();
+  if (!probe_namespaces().ok()) setenv("UCX_TLS", "^sysv", 0);  // See kWithoutDevices.
   return {};
 }
 

@@ -53,7 +53,7 @@ Result<Overview> make_overview(const SavedJob& job, bool with_backtraces) {
       .job = job,
       .files = FileIndex(job.snapshot),
       .storage = measure_storage(job),
-      .needs_namespaces = job.snapshot.processes.size() > 1 || needs_private_ipc(job.snapshot)};
+      .needs_namespaces = needs_private_ipc(job.snapshot)};
   list_files(overview);
   CR_ASSIGN(overview.undo, report_undo(job));
   for (const Process& process : job.snapshot.processes) {

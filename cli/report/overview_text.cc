@@ -68,7 +68,7 @@ String needs_text(const Overview& overview, bool all) {
   out += heading("  memory", human_size(overview.memory_needed));
   out += heading("  CPU", wrapped(printable(cat("x86-64 ", joined(features, " "))), kUnderValue));
   if (overview.needs_namespaces)
-    out += heading("  kernel", "user namespaces, to keep the job's ids");
+    out += heading("  kernel", "user namespaces, to keep the job's System V ids");
   const Vector<String>& files = overview.needed_files;
   const size_t shown = rows_to_show(files.size(), 5, all);
   for (size_t i = 0; i < shown; i++) out += heading(i == 0 ? "  files" : "", printable(files[i]));

@@ -83,7 +83,7 @@ String job_script(const JobContext& context, Vector<String> options) {
       return script(
           "A job script for HTCondor with a shared file system. Save it as job.sh, and run:\n"
           "chmod +x job.sh; condor_submit executable=job.sh error=job.sh.err "
-          "should_transfer_files=NO -queue 1 /dev/null",
+          "should_transfer_files=NO /dev/null -queue 1",
           "exec ", line, '\n');
     case Scheduler::kNone:
       break;

@@ -6,6 +6,7 @@
 #include <linux/futex.h>
 #include <sys/mman.h>
 
+#include <cerrno>
 #include <climits>
 
 #include "ckpt/sys/syscall.h"
@@ -97,7 +98,15 @@ CR_LOADER_INLINE void load_process(LoaderPlan& plan) {
     if (__atomic_sub_fetch(plan.processes_loading, 1, __ATOMIC_SEQ_CST) == 1) {
       sys(SYS_futex, plan.processes_loading, FUTEX_WAKE, INT_MAX);
     }
-    await_zero(plan.processes_loading);
+    timespec interval;
+    interval.tv_sec = 2;
+    interval.tv_nsec = 0;
+    for (uint32_t seen = 0;
+         (seen = __atomic_load_n(plan.processes_loading, __ATOMIC_SEQ_CST)) != 0;) {
+      if (sys(SYS_futex, plan.processes_loading, FUTEX_WAIT, seen, &interval) == -ETIMEDOUT &&
+          sys(SYS_kill, plan.keeper, 0) < 0)
+        sys(SYS_exit_group, kExitFailed);
+    }
   }
   sys(SYS_close, plan.log);
   plan.log = -1;

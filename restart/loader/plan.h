@@ -47,6 +47,7 @@ struct LoaderPlan {
   uint32_t memory_is_missing;       // 1 until the first thread has put the memory in place.
   uint32_t first_thread_must_exit;  // 1 until a first thread that the job lacks has exited.
   uint32_t* processes_loading;      // Shared by the tree; null for a process that resumes in place.
+  int keeper;                       // The loader gives up its wait for the tree if this has died.
 
   // If a system call that the loader needs fails, it writes the message in `failure` to the
   // descriptor `log`, and exits. The message is `failure_size` bytes long.

@@ -11,7 +11,8 @@ constexpr int kAnySession = -1;
 
 class ForkPlanner {
  public:
-  explicit ForkPlanner(std::span<const Process> processes) : processes_(processes) {
+  ForkPlanner(std::span<const Process> processes, FunctionRef<bool(int)> is_free)
+      : processes_(processes), is_free_(is_free) {
     for (size_t i = 0; i < processes.size(); i++) {
       const Process& process = processes[i];
       indexes_.emplace_back(process.pid, i);
@@ -120,14 +121,21 @@ class ForkPlanner {
     const size_t helper = find_or_add(
         {.role = Role::kOrphanHelper, .forked_by = leader, .adopter = adopter},
         [&](const PlannedFork& h) { return h.forked_by == leader && h.adopter == adopter; });
-    if (plan_[helper].id == 0) plan_[helper].id = take_spare_id();
+    if (plan_[helper].id == 0) plan_[helper].id = take_spare_id(processes_[orphan].pid);
     plan_[orphan].forked_by = helper;
   }
 
-  int take_spare_id() {
-    while (std::ranges::binary_search(used_ids_, ++last_spare_id_)) {
-    }
-    return last_spare_id_;
+  // Prefers an id just below the orphan's, so that pid cycling gets both in one cycle.
+  int take_spare_id(int orphan) {
+    const auto is_spare = [&](int id) {
+      return !std::ranges::binary_search(used_ids_, id) && is_free_(id);
+    };
+    int id = orphan;
+    while (id > 1 && !is_spare(id)) id--;
+    if (id == 1) id = orphan;  // Id 1 is the keeper's.
+    while (!is_spare(id)) id++;
+    used_ids_.insert(std::ranges::lower_bound(used_ids_, id), id);
+    return id;
   }
 
   bool has_cycle() const {
@@ -141,18 +149,18 @@ class ForkPlanner {
   }
 
   std::span<const Process> processes_;
+  FunctionRef<bool(int)> is_free_;
   Vector<std::pair<int, size_t>> indexes_;  // Each pid and its index, sorted by pid.
   Vector<size_t> parents_;
   Vector<int> birth_sessions_;
   Vector<int> used_ids_;
-  int last_spare_id_ = 1;  // Id 1 is the keeper's.
   Vector<PlannedFork> plan_;
 };
 
 }  // namespace
 
-Vector<PlannedFork> plan_forks(std::span<const Process> processes) {
-  return ForkPlanner(processes).plan();
+Vector<PlannedFork> plan_forks(std::span<const Process> processes, FunctionRef<bool(int)> is_free) {
+  return ForkPlanner(processes, is_free).plan();
 }
 
 Vector<Range> number_subtrees(std::span<const PlannedFork> plan) {

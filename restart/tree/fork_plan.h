@@ -28,8 +28,8 @@ struct PlannedFork {
 
 // The plan begins with one entry for each of `processes`, in the same order, and the founders and
 // orphan helpers follow. A process whose session cannot be recreated is simply forked by its
-// parent.
-Vector<PlannedFork> plan_forks(std::span<const Process> processes);
+// parent. An orphan helper gets an id for which `is_free` returns true.
+Vector<PlannedFork> plan_forks(std::span<const Process> processes, FunctionRef<bool(int)> is_free);
 
 // Numbers the entries of the plan in preorder, and returns for each the range of its own number and
 // those of its descendants.

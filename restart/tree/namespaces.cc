@@ -55,11 +55,7 @@ uint64_t read_id_limit() {
 // restore.
 Status check_and_limit_pid_max(int highest, uint64_t hosts_limit) {
   const uint64_t limit = forced("no-own-id-limit") ? hosts_limit : read_id_limit();
-  if (static_cast<uint64_t>(highest) >= limit) {
-    return Error{.message = cat("the job has the id ", highest, ", and this host's ids end at ",
-                                limit, "; resume on a host with a larger kernel.pid_max"),
-                 .code = ERANGE};
-  }
+  if (static_cast<uint64_t>(highest) >= limit) return ids_end_too_soon(highest, limit);
   if (limit == kPidMaxLimit && hosts_limit < limit &&
       static_cast<uint64_t>(highest) < hosts_limit) {
     ignore(write_file(String(kIdLimitPath), cat(hosts_limit)));
@@ -138,33 +134,39 @@ Status probe_namespaces(int highest_id) {
   return {};
 }
 
-long fork_with_id(int id, unsigned long flags, Mutex& lock) {
+long fork_with_id(int id, unsigned long flags) {
   const CloneArguments arguments{.flags = flags & ~CSIGNAL,
                                  .exit_signal = flags & CSIGNAL,
                                  .ids = address_of(&id),
                                  .id_count = 1};
   long result = forced("no-set-tid") ? -ENOSYS : sys(SYS_clone3, &arguments, sizeof arguments);
   if (!lacks_set_tid(result)) return result;
-  lock.lock();
   result = set_next_id(id).ok() ? raw_fork(flags) : -EPERM;
-  if (result == 0) return 0;
-  lock.unlock();
-  return result < 0 || result == id ? result : -EEXIST;
+  return result <= 0 || result == id ? result : -EEXIST;
 }
 
-long start_thread_with_id(int id, unsigned long flags, uint64_t stack_top, int (*entry)(void*),
-                          void* argument, Mutex& lock) {
-  const CloneArguments arguments{.flags = flags,
-                                 .stack = stack_top - kPageSize,
+long start_thread_with_id(int id, const ThreadStart& thread) {
+  const CloneArguments arguments{.flags = thread.flags,
+                                 .child_tid = address_of(thread.id_word),
+                                 .parent_tid = address_of(thread.id_word),
+                                 .stack = thread.stack_top - kPageSize,
                                  .stack_size = kPageSize,
                                  .ids = address_of(&id),
                                  .id_count = 1};
-  long result =
-      forced("no-set-tid") ? -ENOSYS : cr_clone3(&arguments, sizeof arguments, entry, argument);
+  long result = forced("no-set-tid")
+                    ? -ENOSYS
+                    : cr_clone3(&arguments, sizeof arguments, thread.entry, thread.argument);
   if (!lacks_set_tid(result)) return result;
-  const LockGuard locked(lock);
-  result = set_next_id(id).ok() ? cr_clone(flags, stack_top, entry, argument, nullptr) : -EPERM;
+  if (!set_next_id(id).ok()) return -EPERM;
+  result = cr_clone(thread.flags, thread.stack_top, thread.entry, thread.argument, thread.id_word);
   return result < 0 || result == id ? result : -EEXIST;
+}
+
+Error ids_end_too_soon(int id, uint64_t limit) {
+  Error error = wrong_host("the job has the id ", id, ", and this host's ids end at ", limit,
+                           "; resume on a host with a larger kernel.pid_max");
+  error.code = ERANGE;
+  return error;
 }
 
 void continue_ids_after(int id) { ignore(set_next_id(id + 1)); }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ckpt/base/result.h"
-#include "ckpt/sys/futex.h"
+#include "restart/tree/parked_threads.h"
 
 namespace cr {
 
@@ -34,11 +34,12 @@ Result<int> fork_into_namespaces(bool private_ipc, int highest_id);
 Status probe_namespaces(int highest_id = 0);
 
 // These create a process or a thread with the given id, and return the id or a negated errno.
-// Without clone3()'s set_tid they write ns_last_pid, so all callers in a namespace must share
-// `lock`.
-long fork_with_id(int id, unsigned long flags, Mutex& lock);
-long start_thread_with_id(int id, unsigned long flags, uint64_t stack_top, int (*entry)(void*),
-                          void* argument, Mutex& lock);
+// Without clone3()'s set_tid they write ns_last_pid, so no other task may be created meanwhile.
+long fork_with_id(int id, unsigned long flags);
+long start_thread_with_id(int id, const ThreadStart& thread);
+
+// The refusal for a job that has an id of `limit` or more.
+Error ids_end_too_soon(int id, uint64_t limit);
 
 // Makes new processes get ids above `id`, so that they reuse none that the job may remember.
 void continue_ids_after(int id);

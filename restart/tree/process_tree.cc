@@ -9,7 +9,6 @@
 #include "ckpt/proc/stop.h"
 #include "ckpt/state/tty/terminal.h"
 #include "restart/tree/fork_plan.h"
-#include "restart/tree/namespaces.h"
 
 namespace cr {
 namespace {
@@ -34,38 +33,33 @@ Status reap(int child) {
 class TreeBuilder {
  public:
   TreeBuilder(const Snapshot& snapshot, std::span<const PlannedFork> plan, RestoreBarrier& barrier,
-              InheritedMemory& memory)
+              InheritedMemory& memory, OldIds& ids, ParkedThreads& threads)
       : snapshot_(snapshot),
         processes_(snapshot.processes),
         barrier_(barrier),
         memory_(memory),
+        ids_(ids),
+        threads_(threads),
         plan_(plan),
-        highest_id_(highest_id(snapshot)) {
-    for (size_t i = 0; i < plan.size(); i++) children_.emplace_back(plan[i].forked_by, i);
-    for (size_t i = 0; i < processes_.size(); i++) {
-      groups_.emplace_back(processes_[i].group, i);
-      pids_.push_back(processes_[i].pid);
-      if (processes_[i].zombie) zombies_.push_back(&processes_[i]);
+        creations_(list_creations(processes_, plan)) {
+    for (const Process& process : processes_) {
+      groups_.push_back(process.group);
+      if (process.zombie) zombies_.push_back(&process);
     }
-    // Siblings are forked in the order of their ids, which is normally the order in which the job
-    // forked them. Neighbours in that order are the most likely to have pages in common.
-    std::ranges::sort(children_, {}, [&](const Child& child) {
-      return std::pair(child.first, plan[child.second].id);
-    });
     std::ranges::sort(groups_);
-    std::ranges::sort(pids_);
   }
 
   Result<const Process*> build() {
-    Status status = fork_descendants();
+    CR_TRY(ids_.sort(creations_, plan_));
+    for (const Creation& creation : creations_) by_creator_.push_back(&creation);
+    std::ranges::sort(by_creator_, {}, [](const Creation* c) { return std::pair(c->creator, c); });
+    CR_TRY(direct_creations());
     if (own_index_ == kKeeper) {
-      CR_TRY(status);
       memory_.unmap_regions();
       barrier_.arrive(RestoreBarrier::Stage::kTreeForked);
       return nullptr;
     }
-    if (status.ok() && !children_of(own_index_).empty())
-      barrier_.give_turn(plan_[own_index_].forked_by);
+    Status status = do_own_creations();
     if (status.ok() && self_ != nullptr) memory_.unmap_regions_unused_by(*self_);
     if (status.ok() && self_ == nullptr) barrier_.await(RestoreBarrier::Stage::kTreeForked);
     if (status.ok()) status = hand_over_orphans();
@@ -79,66 +73,86 @@ class TreeBuilder {
  private:
   using Role = PlannedFork::Role;
 
-  using Child = std::pair<size_t, size_t>;  // The indexes of a parent and of its child.
+  using Kind = Creation::Kind;
 
-  std::span<const Child> children_of(size_t index) const {
-    return {std::ranges::lower_bound(children_, index, {}, &Child::first),
-            std::ranges::upper_bound(children_, index, {}, &Child::first)};
+  std::span<const Creation* const> own_creations() const {
+    return {std::ranges::lower_bound(by_creator_, own_index_, {}, &Creation::creator),
+            std::ranges::upper_bound(by_creator_, own_index_, {}, &Creation::creator)};
   }
 
-  // Null if no process is in the group.
-  const Process* first_in(int group) const {
-    const auto found = std::ranges::lower_bound(groups_, std::pair(group, size_t{0}));
-    return found != groups_.end() && found->first == group ? &processes_[found->second] : nullptr;
-  }
-
-  // Only one process forks at a time. It uses threads to load memory, and those threads could
-  // otherwise get an id that another process is about to give to a child.
-  Status await_subtree_of(size_t child) const {
-    if (children_of(child).empty()) return {};
-    if (own_index_ == kKeeper) return barrier_.await_turn_as_keeper();
-    barrier_.await_turn(own_index_);
+  // The founder stays as a zombie, which keeps the group alive until join_group() has joined it.
+  Status refound_group(int group) {
+    CR_ASSIGN(const bool in_founder, ids_.fork_as(group, SIGCHLD));
+    if (in_founder) {
+      sys(SYS_setpgid, 0, 0);
+      exit_process(0);
+    }
+    siginfo_t ended{};
+    sys_retry(SYS_waitid, P_PID, group, &ended, WEXITED | WNOWAIT, nullptr);
     return {};
   }
 
-  // Forks a child with the given id, and returns true in the child.
-  Result<bool> fork_as(int id, int exit_signal = SIGCHLD) {
-    const long child = fork_with_id(id, CLONE_FILES | exit_signal, barrier_.id_lock());
-    CR_TRY(check(child, "cannot make process ", id, " again (see ulimit -u)"));
-    return child == 0;
+  // A new process of the plan returns from here too, with its own index.
+  Status create(const Creation& creation) {
+    if (creation.kind == Kind::kThread) return ids_.start_thread_as(creation.id, threads_);
+    if (creation.kind == Kind::kGroupFounder) return refound_group(creation.id);
+    const size_t child = creation.child;
+    CR_TRY(ids_.run_without_using_ids([&] { return memory_.load_for_child(child); }));
+    const Process* process = plan_[child].role == Role::kProcess ? &processes_[child] : nullptr;
+    CR_ASSIGN(const bool in_child,
+              ids_.fork_as(creation.id, process != nullptr ? process->exit_signal : SIGCHLD));
+    if (!in_child) return {};
+    own_index_ = child;
+    self_ = process;
+    threads_ = {};
+    return {};
   }
 
-  // Forks the children that the plan assigns to this process, either those from before its setsid()
-  // or the rest. Returns true, at once, in each new child.
-  Result<bool> fork_children(bool before_session) {
-    for (const auto& [parent, i] : children_of(own_index_)) {
-      if (plan_[i].precedes_session != before_session) continue;
-      continue_ids_after(highest_id_);
-      CR_TRY(memory_.load_for_child(i));
-      const Process* process = plan_[i].role == Role::kProcess ? &processes_[i] : nullptr;
-      CR_ASSIGN(const bool in_child,
-                fork_as(plan_[i].id, process != nullptr ? process->exit_signal : SIGCHLD));
-      if (!in_child) {
-        CR_TRY(await_subtree_of(i));
-        continue;
+  // The keeper gives one turn for each creation. A child of its own returns from here at once.
+  Status direct_creations() {
+    for (const Creation& creation : creations_) {
+      ids_.announce(creation);
+      if (creation.creator == kKeeper) {
+        CR_TRY(create(creation));
+        if (own_index_ != kKeeper) return {};
+      } else {
+        barrier_.give_turn(creation.creator);
+        CR_TRY(barrier_.await_turn_as_keeper());
       }
-      own_index_ = i;
-      self_ = process;
-      return true;
+      if (creation.kind == Kind::kPlannedFork) barrier_.note_forked(creation.child);
     }
-    return false;
+    return ids_.finish();
   }
 
-  Status fork_descendants() {
-    for (bool is_new = true; is_new;) {
-      CR_ASSIGN(is_new, fork_children(true));
-      if (is_new) continue;
-      if (own_index_ != kKeeper && plan_[own_index_].leads_session) {
-        CR_TRY(check(sys(SYS_setsid), "cannot make session ", own_pid(), " again"));
-        if (self_ != nullptr) take_controlling_terminal(snapshot_, *self_);
-      }
-      CR_ASSIGN(is_new, fork_children(false));
+  Status found_own_session() const {
+    if (!plan_[own_index_].leads_session) return {};
+    CR_TRY(check(sys(SYS_setsid), "cannot make session ", own_pid(), " again"));
+    if (self_ != nullptr) take_controlling_terminal(snapshot_, *self_);
+    return {};
+  }
+
+  // Returns early in each new child.
+  Status take_turns() {
+    const size_t index = own_index_;
+    const auto precedes_session = [&](const Creation* creation) {
+      return creation->kind == Kind::kPlannedFork && plan_[creation->child].precedes_session;
+    };
+    if (self_ != nullptr) CR_TRY(threads_.reserve(*self_));
+    auto left_before_session = std::ranges::count_if(own_creations(), precedes_session);
+    if (left_before_session == 0) CR_TRY(found_own_session());
+    for (const Creation* creation : own_creations()) {
+      barrier_.await_turn(index);
+      CR_TRY(create(*creation));
+      if (own_index_ != index) return {};
+      if (precedes_session(creation) && --left_before_session == 0) CR_TRY(found_own_session());
+      barrier_.give_turn(kKeeper);
     }
+    return {};
+  }
+
+  Status do_own_creations() {
+    for (size_t index = kKeeper; std::exchange(index, own_index_) != own_index_;)
+      CR_TRY(take_turns());
     return {};
   }
 
@@ -170,24 +184,12 @@ class TreeBuilder {
       }
       set_subreaper(helper, false);
     }
-    for (const auto& [parent, child] : children_of(own_index_)) {
-      if (plan_[child].role == Role::kSessionFounder) CR_TRY(reap(plan_[child].id));
+    for (const Creation* creation : own_creations()) {
+      if (creation->kind == Kind::kPlannedFork &&
+          plan_[creation->child].role == Role::kSessionFounder)
+        CR_TRY(reap(creation->id));
     }
     return {};
-  }
-
-  // Recreates a process group whose leader has exited. A temporary child with the leader's id
-  // founds the group, and the caller joins it before reaping that child.
-  Status refound_group(int group) {
-    CR_ASSIGN(const bool in_founder, fork_as(group));
-    if (in_founder) {
-      sys(SYS_setpgid, 0, 0);
-      exit_process(0);
-    }
-    siginfo_t ended{};
-    sys_retry(SYS_waitid, P_PID, group, &ended, WEXITED | WNOWAIT, nullptr);
-    sys(SYS_setpgid, 0, group);
-    return reap(group);
   }
 
   // Puts the calling process into its saved process group. A group exists only while it has a
@@ -195,13 +197,9 @@ class TreeBuilder {
   // last.
   Status join_group() {
     const Process& self = *self_;
-    const bool is_group_creator = self.session != self.pid && first_in(self.pid) != nullptr;
+    const bool is_group_creator =
+        self.session != self.pid && std::ranges::binary_search(groups_, self.pid);
     if (is_group_creator) sys(SYS_setpgid, 0, 0);
-    if (self.group != 0 && self.group != self.session &&
-        !std::ranges::binary_search(pids_, self.group) && first_in(self.group) == &self) {
-      barrier_.await(RestoreBarrier::Stage::kTreeForked);
-      CR_TRY(refound_group(self.group));
-    }
     barrier_.arrive(RestoreBarrier::Stage::kGroupsFounded);
     barrier_.await(RestoreBarrier::Stage::kGroupsFounded);
     const auto move_to_group = [&] {
@@ -211,13 +209,18 @@ class TreeBuilder {
     barrier_.arrive(RestoreBarrier::Stage::kMembersInGroups);
     barrier_.await(RestoreBarrier::Stage::kMembersInGroups);
     if (is_group_creator) move_to_group();
-    if (!self.zombie && (sys(SYS_getpgid, 0) != self.group || sys(SYS_getsid, 0) != self.session)) {
+    if (!self.zombie &&
+        (sys(SYS_getpgid, 0) != (self.group != 0 ? self.group : keepers_group_) ||
+         sys(SYS_getsid, 0) != (self.session != 0 ? self.session : keepers_session_))) {
       log_warning("process ", self.pid, " (", quote(self.name),
                   ") could not rejoin its session or group, "
                   "so signals to that group will miss it");
     }
     barrier_.arrive(RestoreBarrier::Stage::kCreatorsInGroups);
     barrier_.await(RestoreBarrier::Stage::kCreatorsInGroups);
+    for (const Creation* creation : own_creations()) {
+      if (creation->kind == Kind::kGroupFounder) CR_TRY(reap(creation->id));
+    }
     return {};
   }
 
@@ -243,15 +246,17 @@ class TreeBuilder {
   const Vector<Process>& processes_;
   RestoreBarrier& barrier_;
   InheritedMemory& memory_;
+  OldIds& ids_;
+  ParkedThreads& threads_;
   std::span<const PlannedFork> plan_;
-  // The threads that load memory get ids above this. They must not use the job's ids even briefly,
-  // since an id is freed only some time after its thread ends.
-  int highest_id_;
-  // These lists spare each process a search through all the others. The first three are sorted.
-  Vector<Child> children_;
-  Vector<std::pair<int, size_t>> groups_;
-  Vector<int> pids_;
+  Vector<Creation> creations_;
+  // These lists spare each process a search through all the others. The first two are sorted.
+  Vector<const Creation*> by_creator_;
+  Vector<int> groups_;
   Vector<const Process*> zombies_;
+  // What the group 0 and the session 0 of a saved process stand for.
+  long keepers_group_ = sys(SYS_getpgid, 0);
+  long keepers_session_ = sys(SYS_getsid, 0);
   size_t own_index_ = kKeeper;
   const Process* self_ = nullptr;  // Null in the keeper, in founders and in orphan helpers.
 };
@@ -260,9 +265,10 @@ class TreeBuilder {
 
 Result<const Process*> fork_process_tree(const Snapshot& snapshot,
                                          std::span<const PlannedFork> plan, RestoreBarrier& barrier,
-                                         InheritedMemory& memory) {
+                                         InheritedMemory& memory, OldIds& ids,
+                                         ParkedThreads& threads) {
   set_action(SIGCHLD, {});  // If SIGCHLD were ignored, the kernel would reap zombies.
-  return TreeBuilder(snapshot, plan, barrier, memory).build();
+  return TreeBuilder(snapshot, plan, barrier, memory, ids, threads).build();
 }
 
 void reap_session_founders(std::span<const PlannedFork> plan) {
@@ -287,15 +293,6 @@ void restore_leadership(const Process& process) {
   } else if (process.group == process.pid) {
     sys(SYS_setpgid, 0, 0);
   }
-}
-
-int highest_id(const Snapshot& snapshot) {
-  int highest = 0;
-  for (const Process& process : snapshot.processes) {
-    highest = std::max({highest, process.pid, process.group, process.session});
-    for (const Thread& thread : process.threads) highest = std::max(highest, thread.tid);
-  }
-  return highest;
 }
 
 }  // namespace cr

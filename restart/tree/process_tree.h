@@ -1,17 +1,20 @@
-// Forks a job's processes again with their old ids, parents, sessions and process groups. At first,
-// all of them share the keeper's descriptor table.
+// Creates a job's processes and threads again with their old ids, parents, sessions and process
+// groups.
 #pragma once
 
 #include "restart/memory/inherited_memory.h"
+#include "restart/tree/old_ids.h"
 #include "restart/tree/restore_barrier.h"
 
 namespace cr {
 
 // Returns null in the keeper. In each living process it returns that process's record, once the
-// whole tree exists. Processes that were saved as zombies exit with their old status.
+// whole tree exists. Processes that were saved as zombies exit with their old status. The process's
+// other threads are in `threads`.
 Result<const Process*> fork_process_tree(const Snapshot& snapshot,
                                          std::span<const PlannedFork> plan, RestoreBarrier& barrier,
-                                         InheritedMemory& memory);
+                                         InheritedMemory& memory, OldIds& ids,
+                                         ParkedThreads& threads);
 
 // Reaps the keeper's temporary children that refounded sessions. Call it once the whole tree
 // exists.
@@ -23,8 +26,5 @@ void stop_saved_as_stopped(const Snapshot& snapshot);
 
 // For a process that resumes in place: makes it a session or group leader again if it was one.
 void restore_leadership(const Process& process);
-
-// The highest process, thread, group or session id in the job.
-int highest_id(const Snapshot& snapshot);
 
 }  // namespace cr

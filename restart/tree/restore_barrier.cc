@@ -9,18 +9,17 @@ namespace cr {
 namespace {
 
 constexpr int64_t kLivenessCheckInterval = 200 * kMillisecond;
+constexpr int64_t kKeeperCheckInterval = 2 * kSecond;
 
 }  // namespace
 
-// Lives in memory that the keeper and all processes share. The array of open_files() follows it,
-// and then the restorers' semaphores.
+// Lives in memory that the keeper and all processes share. The restorers' semaphores follow it.
 struct RestoreBarrier::SharedState {
   FutexWord processes_loading;
   // For each stage, how many processes have yet to arrive.
   FutexWord missing[static_cast<size_t>(Stage::kCount)];
   FutexWord steps_done;
   FutexWord keepers_turns;
-  Mutex id_lock;
   std::atomic<bool> is_memory_short;
   // Set by the first process to call fail(), which alone writes `message`.
   std::atomic<bool> failing;
@@ -33,9 +32,7 @@ struct RestoreBarrier::SharedState {
 Result<RestoreBarrier> RestoreBarrier::create(const Snapshot& snapshot,
                                               std::span<const PlannedFork> plan) {
   CR_ASSIGN(Pages shared,
-            Pages::map(sizeof(SharedState) + snapshot.open_files.size() * sizeof(int) +
-                           plan.size() * sizeof(FutexWord),
-                       MAP_SHARED));
+            Pages::map(sizeof(SharedState) + plan.size() * sizeof(FutexWord), MAP_SHARED));
   SharedState& shared_state = *new (shared.data()) SharedState{};
   const auto all = static_cast<uint32_t>(snapshot.processes.size());
   const auto living =
@@ -59,21 +56,25 @@ void RestoreBarrier::arrive(Stage stage) {
 
 void RestoreBarrier::await(Stage stage) const {
   const FutexWord& missing = shared_state().missing_from(stage);
-  // No failure needs handling here. After one, the keeper exits, and since it is the init of the
-  // pid namespace, the kernel kills all the other processes.
-  for (uint32_t count = 0; (count = missing) != 0;) futex_wait(missing, count);
+  for (uint32_t count = 0; (count = missing) != 0;) wait_as_restorer(missing, count);
 }
 
-// Fails if a process of the plan has died unexpectedly. Before the whole tree exists, a missing
-// process may not have been forked yet. Afterwards, founders, orphan helpers and zombies are meant
-// to end.
+// After a failure the keeper kills the restorers, and the supervisor does if the keeper is killed.
+// This is for when both are killed.
+void RestoreBarrier::wait_as_restorer(const FutexWord& word, uint32_t value) const {
+  futex_wait(word, value, kKeeperCheckInterval);
+  if (word == value && sys(SYS_kill, keeper_, 0) < 0) exit_process(kExitFailed);
+}
+
+// Fails if a process of the plan has died unexpectedly. Once the whole tree exists, founders,
+// orphan helpers and zombies are meant to end.
 Status RestoreBarrier::check_all_alive() const {
   const bool all_forked = shared_state().missing_from(Stage::kTreeForked) == 0;
   for (size_t i = 0; i < plan_.size(); i++) {
     const Process* process = i < snapshot_->processes.size() ? &snapshot_->processes[i] : nullptr;
-    if (all_forked && (process == nullptr || process->zombie)) continue;
+    if (!is_forked_[i] || (all_forked && (process == nullptr || process->zombie))) continue;
     const Result<ProcessStat> stat = read_stat(plan_[i].id);
-    if (stat.ok() ? !stat->has_ended() : !all_forked) continue;
+    if (stat.ok() && !stat->has_ended()) continue;
     return failure("process ", plan_[i].id, " (",
                    quote(process != nullptr ? Text(process->name) : "ckpt"),
                    ") was killed while it was being restored; the host may be out of memory");
@@ -97,7 +98,7 @@ void RestoreBarrier::release_loaders() const {
 
 FutexWord& RestoreBarrier::turns_of(size_t index) const {
   if (index == kKeeper) return shared_state().keepers_turns;
-  return reinterpret_cast<FutexWord*>(std::to_address(open_files().end()))[index];
+  return reinterpret_cast<FutexWord*>(shared_.data() + sizeof(SharedState))[index];
 }
 
 void RestoreBarrier::give_turn(size_t index) {
@@ -106,7 +107,7 @@ void RestoreBarrier::give_turn(size_t index) {
 }
 
 void RestoreBarrier::await_turn(size_t index) const {
-  while (turns_of(index) == 0) futex_wait(turns_of(index), 0);
+  while (turns_of(index) == 0) wait_as_restorer(turns_of(index), 0);
   turns_of(index)--;
 }
 
@@ -118,7 +119,7 @@ Status RestoreBarrier::await_turn_as_keeper() const {
 
 void RestoreBarrier::await_step(uint32_t step) const {
   const FutexWord& done = shared_state().steps_done;
-  for (uint32_t count = 0; (count = done) < step;) futex_wait(done, count);
+  for (uint32_t count = 0; (count = done) < step;) wait_as_restorer(done, count);
 }
 
 void RestoreBarrier::finish_step() {
@@ -150,15 +151,9 @@ void RestoreBarrier::fail(const Error& error) {
   exit_process(error.exit_status);
 }
 
-std::span<int> RestoreBarrier::open_files() const {
-  return {reinterpret_cast<int*>(shared_.data() + sizeof(SharedState)),
-          snapshot_->open_files.size()};
-}
-
 void RestoreBarrier::note_memory_is_short() { shared_state().is_memory_short = true; }
 bool RestoreBarrier::is_memory_short() const { return shared_state().is_memory_short; }
 
-Mutex& RestoreBarrier::id_lock() const { return shared_state().id_lock; }
 FutexWord& RestoreBarrier::processes_loading() const { return shared_state().processes_loading; }
 
 }  // namespace cr

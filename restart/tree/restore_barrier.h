@@ -25,6 +25,10 @@ class RestoreBarrier {
   // Call this in the keeper before it forks the job's processes.
   static Result<RestoreBarrier> create(const Snapshot& snapshot, std::span<const PlannedFork> plan);
 
+  // Tells the keeper's waits that the process with this index in the plan must now be alive.
+  void note_forked(size_t index) { is_forked_[index] = true; }
+
+  // A restorer that waits here ends if the keeper has died.
   void arrive(Stage stage);
   void await(Stage stage) const;
   // Like await(), but returns an error if a process has called fail() or has died.
@@ -52,10 +56,6 @@ class RestoreBarrier {
   void note_memory_is_short();
   bool is_memory_short() const;
 
-  // The descriptor numbers that the keeper gave the snapshot's open files, in the shared table.
-  std::span<int> open_files() const;
-  // The lock that fork_with_id() and start_thread_with_id() need.
-  Mutex& id_lock() const;
   // Starts at the number of living processes plus one. Each loader subtracts one, and
   // release_loaders() sets it to zero.
   FutexWord& processes_loading() const;
@@ -64,7 +64,8 @@ class RestoreBarrier {
   struct SharedState;
 
   RestoreBarrier(const Snapshot& snapshot, std::span<const PlannedFork> plan, Pages shared)
-      : snapshot_(&snapshot), plan_(plan), shared_(std::move(shared)) {}
+      : snapshot_(&snapshot), plan_(plan), shared_(std::move(shared)), is_forked_(plan.size()) {}
+  void wait_as_restorer(const FutexWord& word, uint32_t value) const;
   FutexWord& turns_of(size_t index) const;
   SharedState& shared_state() const;
   Status check_all_alive() const;
@@ -73,6 +74,8 @@ class RestoreBarrier {
   const Snapshot* snapshot_;
   std::span<const PlannedFork> plan_;
   Pages shared_;
+  Vector<bool> is_forked_;
+  int keeper_ = own_pid();
 };
 
 }  // namespace cr

@@ -1,6 +1,5 @@
-// The keeper's side of a restart that keeps ids. Thousands of restorers cannot all work at once:
-// they share one descriptor table at first, and each takes memory while it works. So the keeper
-// gives them turns.
+// The keeper's side of a restart that keeps ids. Thousands of restorers cannot all work at once,
+// since each takes memory while it works. So the keeper gives them turns.
 #pragma once
 
 #include "restart/tree/restore_barrier.h"
@@ -15,13 +14,15 @@ size_t usual_turns_at_once();
 Status give_turns(const Snapshot& snapshot, RestoreBarrier& barrier, size_t at_once,
                   FunctionRef<Status()> meanwhile);
 
-// Opens the job's files, and gives each living process a turn in which the shared descriptor table
-// holds the files that it needs. All of them together may be more than a table can hold.
-Status hand_out_open_files(const RestoreContext& restore_context, RestoreBarrier& barrier);
+// Opens the job's files, and sends each living process those that it needs. All of them together
+// may be more than a descriptor table can hold. Every restorer has the other end of `channel`.
+Status hand_out_open_files(const RestoreContext& restore_context, RestoreBarrier& barrier,
+                           const Channel& channel);
 
 // A process's own part in hand_out_open_files(). Returns its open files with their descriptors,
-// sorted. The process has a descriptor table of its own afterwards.
+// sorted.
 Result<Vector<std::pair<OpenFileId, int>>> take_open_files(const Process& process, size_t index,
-                                                           RestoreBarrier& barrier);
+                                                           RestoreBarrier& barrier,
+                                                           const Channel& channel);
 
 }  // namespace cr

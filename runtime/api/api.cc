@@ -11,6 +11,7 @@
 #include "restart/restart.h"
 #include "runtime/control/api_calls.h"
 #include "runtime/core/last_error.h"
+#include "runtime/core/program_link.h"
 #include "runtime/member/excluded_memory.h"
 #include "runtime/member/member.h"
 #include "runtime/requests/requests.h"
@@ -64,7 +65,7 @@ Status execute_restart(const String& image) {
   CR_TRY(check_restart(restore_context));
   const char* const arguments[] = {restore_context.snapshot.context.origin.command[0].c_str(),
                                    "-_restart", image.c_str(), nullptr};
-  return check(sys(SYS_execve, "/proc/self/exe", arguments, environ),
+  return check(sys(SYS_execve, resolve_program_link("/proc/self/exe"), arguments, environ),
                "cannot start the program again");
 }
 

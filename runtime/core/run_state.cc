@@ -9,6 +9,7 @@
 #include "ckpt/record/encoding.h"
 #include "ckpt/sys/pages.h"
 #include "runtime/core/job.h"
+#include "runtime/core/program_link.h"
 
 namespace cr {
 
@@ -45,6 +46,7 @@ Status adopt_run_state(const RunState& state) {
                     .restart_count = context.restart_count,
                     .io_uring = context.settings.io_uring};
   job.accepts_new_ids = context.settings.ids == IdPolicy::kNew;
+  set_own_program(state.has_wrong_program_link ? Text(state.program) : Text());
   job.membership_entry = format_membership(job.membership);
   // Writing the same path again would give each process of a resumed job its own copy of the page.
   if (context.runtime_library != job.runtime_library) {

@@ -35,15 +35,18 @@ constexpr int64_t kLeadersHeadStart = 5 * kMillisecond;
 // The start time of the last run that called probe_namespaces(), so that each run probes only once.
 int64_t probed_in_run = 0;
 
-void warn_if_tree_cannot_resume_here(const RunState& state) {
+void warn_if_tree_cannot_resume_here(const RunState& state, const Snapshot& snapshot) {
   const bool is_in_namespace = state.keeper == 1;
-  if (is_in_namespace ||
+  if (is_in_namespace || !(state.context.settings.no_pid_cycling || needs_private_ipc(snapshot)) ||
       std::exchange(probed_in_run, state.context.run_started) == state.context.run_started)
     return;
   const Status allowed = probe_namespaces();
   if (allowed.ok()) return;
-  log_warning("this host could not resume the job: a tree of processes needs a user namespace (",
-              allowed.error().message, "). Resume it on a host that allows them");
+  log_warning("this host could not resume the job",
+              state.context.settings.no_pid_cycling ? " with --no-pid-cycling"
+                                                    : " once its System V objects are gone",
+              ", since it forbids user namespaces (", allowed.error().message,
+              "). Resume it on a host that allows them");
 }
 
 uint64_t resident_private_bytes(std::span<const Process> processes) {
@@ -96,7 +99,6 @@ Status Save::capture() {
     return failure("the job has more than ", kMaxProcesses,
                    " processes, which is more than an image holds");
   }
-  if (members_.size() > 1) warn_if_tree_cannot_resume_here(args_.state);
   // The image is opened only now, or its buffers would be in the leader's list of mappings.
   CR_ASSIGN(ImageWriter image,
             ImageWriter::open(context_.image, {context_.settings.compression, has_job_ended,
@@ -110,6 +112,7 @@ Status Save::capture() {
   CR_TRY(limit_image_buffers(resident_private_bytes(states.processes)));
   Status captured = capture_shared_state(std::move(states));
   CR_TRY(store_.status());
+  if (captured.ok() && members_.size() > 1) warn_if_tree_cannot_resume_here(args_.state, snapshot_);
   return captured;
 }
 

@@ -16,6 +16,7 @@ static void share_tally(void) {
 
 /* An id from outside the job may change. */
 static pid_t outer_group, outer_session;
+static pid_t leader;
 
 __attribute__((noreturn)) static void keep_place(bool has_parent) {
   const pid_t self = getpid();
@@ -25,8 +26,7 @@ __attribute__((noreturn)) static void keep_place(bool has_parent) {
   tally->placed++;
   while (!may_proceed()) usleep(2000);
   EXPECT(getpid() == self && (!has_parent || getppid() == parent));
-  EXPECT(group == outer_group ? getpgid(0) == getpgid(getppid()) || getpgid(0) == 0
-                              : getpgid(0) == group);
+  EXPECT(getpgid(0) == (group == outer_group ? getpgid(leader) : group));
   EXPECT(session == outer_session ? getsid(0) != parent || !has_parent : getsid(0) == session);
   tally->confirmed++;
   while (tally->confirmed != tally->placed) usleep(1000);
@@ -55,6 +55,7 @@ static void leave_orphan(void) {
 
 static void sessions_and_orphans(void) {
   share_tally();
+  leader = getpid();
   outer_group = getpgid(0);
   outer_session = getsid(0);
   leave_orphan();

@@ -126,6 +126,9 @@ class Sandbox:
         options = {"cwd": self.dir, "start_new_session": True, **AS_USER, **options}
         logs = self.logs / str(len(self.started))
         environment = {**self.env, **(env or {})}
+        if always := os.environ.get("TEST_FORCE"):
+            given = environment.get("CKPT_FORCE")
+            environment["CKPT_FORCE"] = f"{given},{always}" if given else always
         process = Process([str(word) for word in command], logs, env=environment, **options)
         self.started.append(process)
         return process

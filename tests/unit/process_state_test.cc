@@ -3,12 +3,13 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <numeric>
 #include <random>
 
 #include "ckpt/job/inheritance.h"
 #include "ckpt/state/memory/address_space.h"
 #include "ckpt/sys/pages.h"
-#include "restart/tree/fork_plan.h"
+#include "restart/tree/creation_order.h"
 
 namespace cr {
 namespace {
@@ -49,7 +50,7 @@ TEST(ForkPlan, GivesEveryProcessItsParentAndSession) {
   for (unsigned seed = 0; seed < 1000; seed++) {
     std::mt19937 chance(seed);
     const Vector<Process> tree = random_tree(chance);
-    const Vector<PlannedFork> plan = plan_forks(tree);
+    const Vector<PlannedFork> plan = plan_forks(tree, [](int) { return true; });
     for (size_t i = 0; i < tree.size(); i++) {
       ASSERT_EQ(plan[i].leads_session ? plan[i].id : birth_session(plan, i), tree[i].session)
           << seed;
@@ -63,6 +64,40 @@ TEST(ForkPlan, GivesEveryProcessItsParentAndSession) {
       ASSERT_EQ(parent == kKeeper ? 0 : plan[parent].id, tree[i].parent) << seed;
     }
   }
+}
+
+TEST(CreationOrder, FollowsParentsAndSessionsWhereverTheCounterIs) {
+  for (unsigned seed = 0; seed < 1000; seed++) {
+    std::mt19937 chance(seed);
+    const Vector<Process> tree = random_tree(chance);
+    Vector<PlannedFork> plan = plan_forks(tree, [](int) { return true; });
+    // A long job's ids need not rise from parent to child.
+    Vector<int> ids(100);
+    std::iota(ids.begin(), ids.end(), PidCounter::kFirstAfterWrap);
+    std::shuffle(ids.begin(), ids.end(), chance);
+    for (size_t i = 0; i < plan.size(); i++) plan[i].id = ids[i];
+    Vector<Creation> creations = list_creations(tree, plan);
+    sort_by_pid_counter(creations, plan, {.last = ids.back(), .limit = 400});
+    ASSERT_EQ(creations.size(), plan.size());
+    Vector<bool> exists(plan.size());
+    Vector<bool> has_session(plan.size());
+    for (const auto& [kind, id, creator, child] : creations) {
+      exists[child] = true;
+      if (creator == kKeeper) continue;
+      ASSERT_TRUE(exists[creator]) << seed;
+      ASSERT_FALSE(has_session[creator] && plan[child].precedes_session) << seed;
+      has_session[creator] = !plan[child].precedes_session;
+    }
+  }
+}
+
+TEST(CreationOrder, TakesOneCycleForIdsThatWereGivenOutInOne) {
+  Vector<Process> tree = {{.pid = 990}, {.pid = 995, .parent = 990}, {.pid = 310, .parent = 990}};
+  tree[0].threads = {{.tid = 990}, {.tid = 992}};
+  tree[1].threads = {{.tid = 995}, {.tid = 305}, {.tid = 320}};
+  const Vector<PlannedFork> plan = plan_forks(tree, [](int) { return true; });
+  Vector<Creation> creations = list_creations(tree, plan);
+  EXPECT_EQ(sort_by_pid_counter(creations, plan, {.last = 500, .limit = 1000}), 499 + 21);
 }
 
 TEST(CpuMoves, KeepThreadsApartAndFollowEveryRestart) {

@@ -87,9 +87,13 @@ unsigned allowed_cpu_count() {
   return count;
 }
 
+static bool are_threads_allowed = true;
+
+void allow_worker_threads(bool allowed) { are_threads_allowed = allowed; }
+
 unsigned worker_count(const Workload& load) {
   const size_t useful = std::min(load.bytes / kMinBytesPerThread, load.tasks);
-  if (useful < 2) return 1;
+  if (useful < 2 || !are_threads_allowed) return 1;
   const size_t busy = allowed_cpu_count() + load.waiting_threads;
   const size_t affordable =
       std::max<size_t>(load.most_memory / (size_of_memory(load) + kStackSize), 1);

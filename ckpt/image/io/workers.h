@@ -60,6 +60,8 @@ struct Workload {
 };
 
 unsigned worker_count(const Workload& load);
+// While this is off, the calling thread does all the work. Forks inherit the setting.
+void allow_worker_threads(bool allowed);
 
 class Worker {
  public:

@@ -185,7 +185,7 @@ Vector<IpcObject> find_ipc_objects(const CaptureContext& capture, IpcType type) 
 }
 
 Status check_ipc_id(IpcType type, const IpcObject& object, const RestoreContext& restore_context) {
-  if (restore_context.keep_ids || still_exists(type, object, restore_context)) return {};
+  if (restore_context.has_namespaces() || still_exists(type, object, restore_context)) return {};
   return wrong_host("the job's ", describe_ipc_object(type, object.id),
                     " is gone, and only a private namespace can give its id back; restart with "
                     "--ids keep on a host that allows user namespaces");
@@ -197,7 +197,7 @@ Result<Vector<int>> make_ipc_objects(IpcType type, std::span<const IpcObject> ob
   IpcIdAllocator steering(type);
   for (const IpcObject& object : objects) {
     long id = object.id;
-    if (restore_context.keep_ids) {
+    if (restore_context.has_namespaces()) {
       id = steering.make(object);
     } else if (!still_exists(type, object, restore_context)) {
       id = create(type, object);
@@ -208,7 +208,7 @@ Result<Vector<int>> make_ipc_objects(IpcType type, std::span<const IpcObject> ob
                         "; restart with --ids keep, or remove it with ipcrm");
     }
     CR_TRY(check(id, "cannot make ", describe_ipc_object(type, object.id), " again"));
-    if (restore_context.keep_ids && id != object.id) {
+    if (restore_context.has_namespaces() && id != object.id) {
       return wrong_host("this kernel cannot give ", describe_ipc_object(type, object.id),
                         " its id back");
     }

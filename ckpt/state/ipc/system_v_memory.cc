@@ -154,6 +154,8 @@ struct Segments : WithoutFiles {
         return failure("the image is damaged: ", describe_ipc_object(kType, segment.object.id),
                        " has the wrong content");
       }
+      // One process can do with a new id, but those of a tree tell each other the ids.
+      if (restore_context.cycles_pids) CR_TRY(check_ipc_id(kType, segment.object, restore_context));
     }
     return {};
   }

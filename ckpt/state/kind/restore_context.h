@@ -32,9 +32,11 @@ struct RestoreContext {
   Snapshot snapshot;
   // The context of the resumed job. `snapshot.context` is that of the saved job.
   JobContext context;
-  // The job gets its old ids back. It then runs in private namespaces, in which the restart has
-  // every capability.
+  // The job gets its old ids back. Unless that is by pid cycling, it then runs in private
+  // namespaces, in which the restart has every capability.
   bool keep_ids = false;
+  bool cycles_pids = false;
+  int keeper = 0;  // The keeper's id, if the job keeps its ids.
   // In a restart in place, the channel on which the keeper reports how the image's copies of
   // libraries compare with the files on disk. Otherwise not open.
   Channel comparison_channel;
@@ -48,6 +50,7 @@ struct RestoreContext {
   // The ids of the kinds whose finish() has nothing to do for this image.
   Vector<uint32_t> kinds_without_finish;
 
+  bool has_namespaces() const { return keep_ids && !cycles_pids; }
   // Maps a saved path to its present path. The job's directory or its $TMPDIR may have moved.
   Relocation relocation() const;
   String relocate(Text path) const { return relocation()(path); }

@@ -1,6 +1,6 @@
 // Restores the permission of MPI ranks to read each other's memory, which they use to copy large
 // messages. Where Yama restricts that, each rank has granted it with PR_SET_PTRACER. The setting
-// cannot be read back, so every rank grants it again to the descendants of the job's init process.
+// cannot be read back, so every rank grants it again to the descendants of the job's keeper.
 #include <sys/prctl.h>
 
 #include <algorithm>
@@ -25,7 +25,7 @@ struct MpiRanks : WithoutFiles {
   static Status finish(const Record& record, const RestoreContext& restore_context,
                        const Process& process) {
     if (restore_context.keep_ids && std::ranges::count(record.items, process.pid) > 0) {
-      sys(SYS_prctl, PR_SET_PTRACER, 1, 0, 0, 0);
+      sys(SYS_prctl, PR_SET_PTRACER, restore_context.keeper, 0, 0, 0);
     }
     return {};
   }

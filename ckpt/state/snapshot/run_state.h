@@ -36,8 +36,9 @@ struct RunState {
   Vector<Mapping> copied_mappings;  // See AddressSpaceNotes.
   // The job's program. /proc/self/exe may lead to the restorer's program instead.
   String program;
-  Cpu earlier_cpu;             // Of the host that wrote the image.
-  int64_t monotonic_step = 0;  // How far CLOCK_MONOTONIC has moved since the checkpoint.
+  bool has_wrong_program_link = false;  // It does, and `program` is still on disk.
+  Cpu earlier_cpu;                      // Of the host that wrote the image.
+  int64_t monotonic_step = 0;           // How far CLOCK_MONOTONIC has moved since the checkpoint.
   // Where the running kernel's vDSO is mapped.
   Range kernel_vdso;
   Range loader;  // To unmap once every thread has left it.
@@ -59,6 +60,7 @@ struct RunState {
     v(9, "loader", loader);
     v(10, "vector_states", vector_states);
     v(11, "child_usage", child_usage);
+    v(12, "has_wrong_program_link", has_wrong_program_link);
   }
 };
 

@@ -51,7 +51,7 @@ claim_state_directory() {
 
 # Leaves image.displaced, which holds what a restart has taken out of the user's files.
 clear_state_directory() {
-  rm -rf "$state"/{image,pid,std{out,err}{,.copy}} "$state"/.image.*
+  rm -rf "$state"/{image,.ckpt-jobs,pid,std{out,err}{,.copy}} "$state"/.image.*
 }
 
 remove_state_directory() {

@@ -6,6 +6,7 @@
 
 #include <cstdarg>
 
+#include "runtime/core/program_link.h"
 #include "runtime/core/wrapped_function.h"
 #include "runtime/wrappers/exec/start_program.h"
 
@@ -15,6 +16,7 @@ namespace {
 using Words = char* const*;
 
 int execute(Lookup lookup, const char* program, Words arguments, Words environment) {
+  program = resolve_program_link(program);
   const bool search = lookup == Lookup::kInPath;
   const auto next = search ? CR_NEXT(execvpe) : CR_NEXT(execve);
   return start_program(

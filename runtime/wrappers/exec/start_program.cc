@@ -10,6 +10,7 @@
 #include "ckpt/protocol/request.h"
 #include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/state/files/common/epoch_start.h"
+#include "runtime/core/program_link.h"
 #include "runtime/files/journal_mapping.h"
 #include "runtime/signals/triggers.h"
 #include "runtime/wrappers/files/spawn_actions.h"
@@ -179,6 +180,7 @@ int start_program(const char* name, FunctionRef<ProgramKind()> find_kind, char* 
 
 int spawn(Lookup lookup, pid_t* pid, const char* program, const posix_spawn_file_actions_t* actions,
           const posix_spawnattr_t* attributes, char* const* arguments, char* const* environment) {
+  program = resolve_program_link(program);
   const bool search = lookup == Lookup::kInPath;
   const auto next = search ? CR_NEXT(posix_spawnp, kInLibc, "GLIBC_2.15")
                            : CR_NEXT(posix_spawn, kInLibc, "GLIBC_2.15");

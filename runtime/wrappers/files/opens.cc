@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "ckpt/sys/channel.h"
+#include "runtime/core/program_link.h"
 #include "runtime/core/wrapped_function.h"
 #include "runtime/files/opening.h"
 
@@ -77,7 +78,8 @@ CR_WRAPPER int open(const char* path, int flags, ...) {
   va_start(rest, flags);
   const mode_t mode = takes_mode(flags) ? va_arg(rest, mode_t) : 0;
   va_end(rest);
-  return record_open(AT_FDCWD, path, flags, [&] { return CR_NEXT(open)(path, flags, mode); });
+  return record_open(AT_FDCWD, path, flags,
+                     [&] { return CR_NEXT(open)(resolve_program_link(path), flags, mode); });
 }
 
 CR_WRAPPER int openat(int directory, const char* path, int flags, ...) {
@@ -85,18 +87,21 @@ CR_WRAPPER int openat(int directory, const char* path, int flags, ...) {
   va_start(rest, flags);
   const mode_t mode = takes_mode(flags) ? va_arg(rest, mode_t) : 0;
   va_end(rest);
-  return record_open(directory, path, flags,
-                     [&] { return CR_NEXT(openat)(directory, path, flags, mode); });
+  return record_open(directory, path, flags, [&] {
+    return CR_NEXT(openat)(directory, resolve_program_link(path), flags, mode);
+  });
 }
 
 // _FORTIFY_SOURCE turns open() and openat() into these.
 CR_WRAPPER int __open_2(const char* path, int flags) {
-  return record_open(AT_FDCWD, path, flags, [&] { return CR_NEXT(__open_2)(path, flags); });
+  return record_open(AT_FDCWD, path, flags,
+                     [&] { return CR_NEXT(__open_2)(resolve_program_link(path), flags); });
 }
 
 CR_WRAPPER int __openat_2(int directory, const char* path, int flags) {
-  return record_open(directory, path, flags,
-                     [&] { return CR_NEXT(__openat_2)(directory, path, flags); });
+  return record_open(directory, path, flags, [&] {
+    return CR_NEXT(__openat_2)(directory, resolve_program_link(path), flags);
+  });
 }
 
 CR_WRAPPER int creat(const char* path, mode_t mode) {
@@ -104,7 +109,7 @@ CR_WRAPPER int creat(const char* path, mode_t mode) {
 }
 
 CR_WRAPPER FILE* fopen(const char* path, const char* mode) {
-  return open_stream(path, mode, [&] { return CR_NEXT(fopen)(path, mode); });
+  return open_stream(path, mode, [&] { return CR_NEXT(fopen)(resolve_program_link(path), mode); });
 }
 
 CR_WRAPPER FILE* freopen(const char* path, const char* mode, FILE* stream) {

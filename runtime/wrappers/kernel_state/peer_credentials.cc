@@ -12,8 +12,8 @@ namespace {
 std::atomic<bool> has_warned = false;
 
 bool names_the_keeper(const void* value, socklen_t size) {
-  return job.membership.restart_count != 0 && job.membership.keeper == 1 && size >= sizeof(ucred) &&
-         static_cast<const ucred*>(value)->pid == 1;
+  return job.membership.restart_count != 0 && job.membership.keeper != 0 && size >= sizeof(ucred) &&
+         static_cast<const ucred*>(value)->pid == job.membership.keeper;
 }
 
 }  // namespace

@@ -93,7 +93,8 @@ def check_evictions(box, library, env, evictions):
     box.finish_scenario(runs[-1])
     output = "".join(run.stdout_text for run in runs)
     assert output == "".join(f"answer-{step}\n" for step in range(evictions + 1))
-    assert not any("warning" in run.stderr_text for run in runs)
+    for run in runs:
+        assert "warning" not in run.stderr_text
     return runs[0]
 
 

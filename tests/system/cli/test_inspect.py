@@ -281,7 +281,7 @@ def test_verify_checks_bytes_and_files_and_changes_nothing(box):
 
 def test_verify_tells_a_wrong_host_from_a_bad_image(box):
     save(box, "tree")
-    forbidden = {"CKPT_FORCE": "no-userns"}
+    forbidden = {"CKPT_FORCE": "no-userns", "CKPT_NO_PID_CYCLING": "1"}
     assert "is sound" in text(box, "verify", "job.ckpt", status=WRONG_HOST, env=forbidden)
 
 
@@ -308,7 +308,7 @@ def test_doctor_restarts_a_job_and_leaves_nothing(box):
 def test_doctor_says_what_a_host_forbids(box):
     found = verdicts(box, env={"CKPT_FORCE": "no-userns,no-pagemap-scan"})
     assert found["restart"] == "ok"
-    assert found["restart, same ids"] == found["user namespaces"] == "limited"
+    assert found["user namespaces"] == "limited"
     assert found["PAGEMAP_SCAN"] == "limited"
 
 

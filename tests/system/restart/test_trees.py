@@ -92,15 +92,6 @@ def test_static_child_that_stays_fails_it_by_name(box):
     box.finish_scenario(job)
 
 
-def test_tree_needs_a_host_with_user_namespaces(box):
-    forbidden = {"CKPT_FORCE": "no-userns"}
-    job = box.start_scenario("families", "zombies", env=forbidden)
-    assert "this host could not resume the job" in box.evict(job).stderr_text
-    assert "user namespace" in box.restart(env=forbidden).expect(WRONG_HOST).stderr_text
-    assert "--ids new" in box.restart("--ids", "new").expect(WRONG_HOST).stderr_text
-    box.finish_scenario(box.restart(env={"CKPT_FORCE": ""}))
-
-
 def on_host_with(box, settings, *command):
     """Starts a command in a pid namespace whose kernel settings are its own."""
     writes = [f"echo {value} >/proc/sys/kernel/{name}" for name, value in settings.items()]

@@ -28,7 +28,7 @@ def test_scenario(box, job, scenario):
 )
 def test_fallback(box, job, scenario, forced):
     box.check_scenario(job, scenario, env={"CKPT_FORCE": forced})
-    assert not list(box.dir.glob(".ckpt-*"))
+    assert {path.name for path in box.dir.glob(".ckpt-*")} <= {".ckpt-jobs"}
 
 
 def test_proc_files_with_the_old_ids(box):
