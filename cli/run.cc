@@ -25,8 +25,8 @@
 #include "cli/launch/step_log.h"
 #include "cli/subcommand.h"
 #include "cli/trial/trial_directory.h"
+#include "restart/ids/pid_cycling.h"
 #include "restart/restart.h"
-#include "restart/tree/pid_cycling.h"
 
 namespace cr {
 namespace {
@@ -168,13 +168,16 @@ class LockedRun {
     return resume_job(restore_context, &recorder_);
   }
 
-  Status deal_with_killed_run() {
-    if (is_fresh_) return {};
-    if (recorder_.has_crashed(context_)) {
-      CR_ASSIGN(const bool has_told, undo_killed_start(context_, recorder_.record()));
-      if (has_told) return {};
+  Status undo_run_without_checkpoint() {
+    KilledStart last_run = KilledStart::kNothingToUndo;
+    if (!is_fresh_ && recorder_.has_ended_badly(context_)) {
+      CR_ASSIGN(last_run, undo_killed_start(context_, recorder_.record()));
     }
-    report_missing_image(context_, lock_);
+    // Once files have been left, they must stay at the next kill too.
+    if (last_run != KilledStart::kLeftWithWarning)
+      recorder_.note_whether_undone(last_run == KilledStart::kUndone);
+    if (!is_fresh_ && last_run == KilledStart::kNothingToUndo)
+      report_missing_image(context_, lock_);
     return {};
   }
 
@@ -183,7 +186,7 @@ class LockedRun {
     CR_ASSIGN(const String program, checked_program(command[0]));
     CR_TRY(prepare_for_mpi(program, command));
     CR_ASSIGN(context_.runtime_library, preloadable_runtime());
-    CR_TRY(deal_with_killed_run());
+    CR_TRY(undo_run_without_checkpoint());
     context_.origin.inputs = record_inputs(program, context_);
     if (recorder_.has_finished(context_)) CR_TRY(keep_output_of_finished_line(context_));
     // Reading large inputs may have taken longer than the claim lasts.
@@ -200,7 +203,7 @@ class LockedRun {
     recorder_.begin_run(context_);
     Result<JobEnd> end = start_job(program, context_, launch_);
     const Result<Vector<String>> images = list_images(context_.image, context_.settings.keep);
-    const bool is_killed = end.ok() && end->wait_status == SIGKILL;
+    const bool is_killed = end.ok() && is_killed_from_outside(end->wait_status);
     if (images.ok() && images->empty() && !is_killed && !context_.settings.is_trial &&
         check_claim(context_).ok())
       journal::remove_journal(context_.image);

@@ -5,7 +5,7 @@
 
 #include "ckpt/record/encoding.h"
 #include "ckpt/sys/task.h"
-#include "restart/tree/namespaces.h"
+#include "restart/ids/namespaces.h"
 
 extern "C" __attribute__((visibility("hidden"))) const uint8_t cr_loader_start[], cr_loader_end[];
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "ckpt/state/snapshot/run_state.h"
+#include "restart/ids/parked_threads.h"
 #include "restart/memory/staging.h"
-#include "restart/tree/parked_threads.h"
 #include "restart/tree/restore_barrier.h"
 
 namespace cr {

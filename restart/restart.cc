@@ -13,10 +13,10 @@
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/strict_lookups.h"
 #include "ckpt/sys/task.h"
+#include "restart/ids/namespaces.h"
 #include "restart/older_images.h"
 #include "restart/restorer.h"
 #include "restart/resume.h"
-#include "restart/tree/namespaces.h"
 #include "restart/tree/process_tree.h"
 
 namespace cr {

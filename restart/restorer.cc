@@ -11,9 +11,9 @@
 #include "ckpt/sys/pages.h"
 #include "ckpt/sys/preload.h"
 #include "ckpt/sys/task.h"
+#include "restart/ids/namespaces.h"
 #include "restart/memory/carried_files.h"
 #include "restart/resume.h"
-#include "restart/tree/namespaces.h"
 
 namespace cr {
 namespace {

@@ -10,9 +10,9 @@
 #include "ckpt/state/files/memfd_program.h"
 #include "ckpt/state/tty/terminal.h"
 #include "ckpt/sys/forced.h"
+#include "restart/ids/namespaces.h"
 #include "restart/memory/carried_files.h"
 #include "restart/prepared_loader.h"
-#include "restart/tree/namespaces.h"
 #include "restart/tree/process_tree.h"
 #include "restart/tree/time_namespace.h"
 #include "restart/tree/turns.h"
@@ -45,6 +45,10 @@ void warn_of_losses(const Snapshot& snapshot) {
 void log_resumption(const RestoreContext& restore_context) {
   const Snapshot& snapshot = restore_context.snapshot;
   warn_of_losses(snapshot);
+  if (restore_context.cycles_pids) {
+    log_info("this host forbids user namespaces, so the job's /proc/PID/exe leads to ckpt; only a ",
+             "process that reads, opens or executes its own link gets its program");
+  }
   const bool has_new_id = !restore_context.keep_ids && own_pid() != snapshot.processes[0].pid;
   log_info("resumed ", quote(base_name(snapshot.context.origin.command[0])), " from ",
            quote(restore_context.image.path()), ", saved ",

@@ -30,6 +30,8 @@ struct JobRecord {
   bool once = false;  // One of those lines has had --once.
   // `ckpt clean` has left the record only for the sake of --once.
   bool is_cleaned = false;
+  // One of the latest runs that were all killed before their first checkpoint has been undone.
+  bool follows_undone_run = false;
 
   template <class V>
   void fields(V& v) {
@@ -48,6 +50,7 @@ struct JobRecord {
     v(13, "finished_lines", finished_lines);
     v(14, "once", once);
     v(15, "is_cleaned", is_cleaned);
+    v(16, "follows_undone_run", follows_undone_run);
   }
 };
 

@@ -70,8 +70,8 @@ bool JobRecorder::has_finished(const JobContext& context) const {
   return std::ranges::count(record_.finished_lines, hash_of_step(context)) != 0;
 }
 
-bool JobRecorder::has_crashed(const JobContext& context) const {
-  return record_.state == JobState::kCrashed &&
+bool JobRecorder::has_ended_badly(const JobContext& context) const {
+  return (record_.state == JobState::kCrashed || record_.state == JobState::kFailed) &&
          record_.command == shortened(context.origin.command);
 }
 

@@ -20,10 +20,11 @@ class JobRecorder {
   const Status& reading() const { return reading_; }
   const JobRecord& record() const { return record_; }
   bool has_finished(const JobContext& context) const;
-  bool has_crashed(const JobContext& context) const;
+  bool has_ended_badly(const JobContext& context) const;
 
   // For a line that is not run again.
   void note_skipped(const JobContext& context);
+  void note_whether_undone(bool is_undone) { record_.follows_undone_run = is_undone; }
   void begin_run(const JobContext& context);
   // This may also come without begin_run().
   void note_failure(const JobContext& context, const Error& error);

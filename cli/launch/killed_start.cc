@@ -1,5 +1,7 @@
 #include "cli/launch/killed_start.h"
 
+#include <sys/wait.h>
+
 #include "ckpt/journal/directory.h"
 #include "ckpt/state/files/undo/old_contents.h"
 #include "ckpt/state/paths/ownership.h"
@@ -28,6 +30,8 @@ bool has_written(const Epoch& epoch) {
 // could leave the files in a state that the job has never seen.
 String find_reason_to_leave(const Epoch& epoch, const JobRecord& killed) {
   if (epoch.is_from_this_boot() && is_in_use(epoch.directory())) return "it has not quite ended";
+  // Otherwise a job that is always killed early, and goes on from its own files, would never end.
+  if (killed.follows_undone_run) return "the run before it was killed as early";
   if (killed.run_time > kLongestRunToUndo)
     return cat("they hold the work of ", human_duration(killed.run_time));
   if (epoch.is_damaged() || epoch.has(kOverflowed) ||
@@ -49,14 +53,19 @@ String find_reason_to_leave(const Epoch& epoch, const JobRecord& killed) {
 
 }  // namespace
 
-Result<bool> undo_killed_start(const JobContext& context, const JobRecord& killed) {
+bool is_killed_from_outside(int wait_status) {
+  return wait_status == SIGKILL || wait_status == SIGHUP ||
+         wait_status == W_EXITCODE(128 + SIGKILL, 0);
+}
+
+Result<KilledStart> undo_killed_start(const JobContext& context, const JobRecord& killed) {
   const std::optional<Epoch> epoch = find_first_epoch(context.image);
   // A closed epoch has ended in a checkpoint, whose image the user has removed.
-  if (!epoch || epoch->has(kClosed) || !has_written(*epoch)) return false;
+  if (!epoch || epoch->has(kClosed) || !has_written(*epoch)) return KilledStart::kNothingToUndo;
   if (const String reason = find_reason_to_leave(*epoch, killed); !reason.empty()) {
     log_warning(kKilled, ". The job starts over with its files as they are, since ", reason,
                 "; check those that it appends to for repeated output");
-    return true;
+    return KilledStart::kLeftWithWarning;
   }
   const PutBack put_back = put_files_back(context);
   if (put_back.is_unfinished) {
@@ -64,11 +73,10 @@ Result<bool> undo_killed_start(const JobContext& context, const JobRecord& kille
                    "; --fresh starts over with the files as they are");
   }
   const String displaced = displaced_directory(context.image);
-  write_log_line("", cat(kKilled, "; ckpt has put back ", counted(put_back.files.size(), "file"),
-                         ", and the job starts over",
+  write_log_line("", cat(kKilled, "; ckpt has put back its files", ", and the job starts over",
                          status_of(displaced).ok() ? cat("; see ", quote(displaced)) : String()));
   for (const String& problem : put_back.problems) log_warning(problem);
-  return true;
+  return KilledStart::kUndone;
 }
 
 }  // namespace cr

@@ -7,8 +7,13 @@
 
 namespace cr {
 
-// Puts back the files of the run that `killed` describes, or warns that they stay as they are.
-// Returns false if that run has changed none, and so nothing has been said.
-Result<bool> undo_killed_start(const JobContext& context, const JobRecord& killed);
+// Whether something other than the job or its user has ended the job. A script exits with 128 plus
+// the signal that has killed its last command.
+bool is_killed_from_outside(int wait_status);
+
+enum class KilledStart : uint8_t { kNothingToUndo, kUndone, kLeftWithWarning };
+
+// Puts back the files of the run that `killed` describes, if that can be done whole.
+Result<KilledStart> undo_killed_start(const JobContext& context, const JobRecord& killed);
 
 }  // namespace cr

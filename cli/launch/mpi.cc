@@ -14,7 +14,7 @@
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/log.h"
 #include "cli/host/host_name.h"
-#include "restart/tree/namespaces.h"
+#include "restart/ids/namespaces.h"
 
 namespace cr {
 namespace {

@@ -1,8 +1,8 @@
 // Puts in order the steps of a restart that each create one process or thread with an old id.
 #pragma once
 
+#include "restart/ids/pid_counter.h"
 #include "restart/tree/fork_plan.h"
-#include "restart/tree/pid_counter.h"
 
 namespace cr {
 

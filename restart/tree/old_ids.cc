@@ -4,7 +4,7 @@
 
 #include "ckpt/image/io/workers.h"
 #include "ckpt/sys/task.h"
-#include "restart/tree/namespaces.h"
+#include "restart/ids/namespaces.h"
 
 namespace cr {
 namespace {

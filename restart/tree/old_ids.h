@@ -3,9 +3,9 @@
 #pragma once
 
 #include "ckpt/state/kind/restore_context.h"
+#include "restart/ids/parked_threads.h"
+#include "restart/ids/pid_cycling.h"
 #include "restart/tree/creation_order.h"
-#include "restart/tree/parked_threads.h"
-#include "restart/tree/pid_cycling.h"
 
 namespace cr {
 

@@ -9,7 +9,7 @@
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/task.h"
-#include "restart/tree/namespaces.h"
+#include "restart/ids/namespaces.h"
 
 namespace cr {
 namespace {

@@ -13,7 +13,7 @@
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/task.h"
-#include "restart/tree/namespaces.h"
+#include "restart/ids/namespaces.h"
 #include "runtime/core/job.h"
 #include "runtime/core/job_log.h"
 #include "runtime/saver/queue_guard.h"

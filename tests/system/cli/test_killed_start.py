@@ -59,3 +59,11 @@ def test_removing_the_image_takes_no_file_back(box):
     (box.dir / job.image).unlink()
     rerun(job)
     assert (box.dir / "log").read_text() == "a\na\n"
+
+
+def test_a_job_that_is_always_killed_early_gets_on(box):
+    script = "for i in 1 2 3; do [ -e done$i ] && continue; echo >done$i; exit 137; done"
+    line = ["ckpt", "run", "--", "sh", "-c", script]
+    messages = [box.run(*line, status=status).stderr_text for status in [137] * 4 + [0]]
+    assert "has put back" in messages[1]
+    assert all("killed as early" in message for message in messages[2:])

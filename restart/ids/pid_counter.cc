@@ -1,4 +1,4 @@
-#include "restart/tree/pid_counter.h"
+#include "restart/ids/pid_counter.h"
 
 #include <sys/resource.h>
 #include <sys/wait.h>

@@ -1,4 +1,4 @@
-#include "restart/tree/namespaces.h"
+#include "restart/ids/namespaces.h"
 
 #include <linux/capability.h>
 #include <sys/mount.h>

@@ -5,7 +5,7 @@
 
 #include "ckpt/state/snapshot/snapshot.h"
 #include "ckpt/sys/pages.h"
-#include "restart/tree/pid_claims.h"
+#include "restart/ids/pid_claims.h"
 
 namespace cr {
 

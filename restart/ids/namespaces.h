@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ckpt/base/result.h"
-#include "restart/tree/parked_threads.h"
+#include "restart/ids/parked_threads.h"
 
 namespace cr {
 

@@ -1,4 +1,4 @@
-#include "restart/tree/parked_threads.h"
+#include "restart/ids/parked_threads.h"
 
 #include <algorithm>
 #include <new>

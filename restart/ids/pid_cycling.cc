@@ -1,11 +1,11 @@
-#include "restart/tree/pid_cycling.h"
+#include "restart/ids/pid_cycling.h"
 
 #include <new>
 
 #include "ckpt/proc/stat.h"
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/clock.h"
-#include "restart/tree/namespaces.h"
+#include "restart/ids/namespaces.h"
 
 namespace cr {
 namespace {
@@ -90,17 +90,15 @@ Result<PidCycler> PidCycler::create() {
 // Advances the counter until at most `margin` free ids lie between it and `id`. It may also return
 // because another process has taken the counter past `id`.
 Status PidCycler::approach(int id, int margin) {
-  for (bool may_go_on = false;; may_go_on = !may_go_on) {
+  for (;;) {
+    CR_ASSIGN(const PidCounter first, file_.read());
+    if (distance_of_free_id_before(id, margin + 1, first) == 0) return {};
+    CR_TRY(totals().claims.yield_to_nearer(
+        file_, [&](PidCounter counter) { return counter.distance_to(id); }));
     CR_ASSIGN(const PidCounter start, file_.read());
     const int stop = distance_of_free_id_before(id, margin + 1, start);
-    if (stop == 0 || totals().ids_used > kMostIdsUsed) return {};
-    if (!may_go_on) {
-      CR_TRY(totals().claims.await_those_before(
-          file_, [&](PidCounter counter) { return counter.distance_to(id); }));
-      CR_ASSIGN(const PidCounter now, file_.read());
-      if (now.distance_to(id) > start.distance_to(id)) return {};
-      continue;
-    }
+    if (start.distance_to(id) > first.distance_to(id) || totals().ids_used > kMostIdsUsed)
+      return {};
     bool has_passed = false;
     CR_ASSIGN(const uint64_t used, file_.advance([&](PidCounter counter, uint64_t count) {
       const int advanced = start.distance_to(id) - counter.distance_to(id);
@@ -138,7 +136,7 @@ Status PidCycler::take(int id, FunctionRef<long()> create) {
 }
 
 Status PidCycler::await_restarts_just_ahead() {
-  return totals().claims.await_those_before(file_, [](PidCounter) { return kIdsJustAhead; });
+  return totals().claims.yield_to_nearer(file_, [](PidCounter) { return kIdsJustAhead; });
 }
 
 }  // namespace cr

@@ -4,7 +4,7 @@
 // ends with its process.
 #pragma once
 
-#include "restart/tree/pid_counter.h"
+#include "restart/ids/pid_counter.h"
 
 namespace cr {
 
@@ -15,7 +15,7 @@ Fd claim_id(int id);
 // place at that time. The waits of one object add up to a few minutes at most.
 class ClaimsOfOthers {
  public:
-  Status await_those_before(const PidCounterFile& file, FunctionRef<int(PidCounter)> distance);
+  Status yield_to_nearer(const PidCounterFile& file, FunctionRef<int(PidCounter)> distance);
 
  private:
   int64_t waited_ = 0;

@@ -1,4 +1,4 @@
-#include "restart/tree/pid_claims.h"
+#include "restart/ids/pid_claims.h"
 
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -49,8 +49,8 @@ Fd claim_id(int id) {
   return socket;
 }
 
-Status ClaimsOfOthers::await_those_before(const PidCounterFile& file,
-                                          FunctionRef<int(PidCounter)> distance) {
+Status ClaimsOfOthers::yield_to_nearer(const PidCounterFile& file,
+                                       FunctionRef<int(PidCounter)> distance) {
   struct {
     int id = 0;
     int distance = 0;
