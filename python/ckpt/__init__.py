@@ -110,7 +110,7 @@ def _serve_requests(*_: object) -> None:
 
 
 def _raise_again() -> None:
-    raise
+    raise  # noqa: PLE0704  # The caller is handling an exception.
 
 
 def _call_between_hooks(function: str, handle_exception: Callable[[], None]) -> bool:

@@ -1,5 +1,5 @@
-"""Runs tests as on a host that forbids user namespaces. They get a pid namespace of their own, since
-the processes of other tests would take the ids that they need."""
+"""Runs tests as on a host that forbids user namespaces. They get a pid namespace of their own,
+since the processes of other tests would take the ids that they need."""
 
 import os
 import subprocess
