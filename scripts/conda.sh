@@ -35,7 +35,7 @@ conda_install() {
   conda=$(find_conda) || fail "put micromamba, mamba or conda on the PATH, to install: $*"
   [[ ! -d $directory/conda-meta ]] || action=install
   say "Installing from conda-forge into ${directory#"$source_dir"/}: $*"
-  "$conda" "$action" --quiet --yes --prefix "$directory" --override-channels --channel conda-forge \
+  "$conda" "$action" --yes --prefix "$directory" --override-channels --channel conda-forge \
     "$@" >/dev/null || fail "$conda could not install: $*"
   printf '%s\n' "$@" >>"$directory/requested"
 }
