@@ -6,6 +6,7 @@
 #include <new>
 
 #include "ckpt/image/format/sidecar_paths.h"
+#include "ckpt/journal/inodes_name.h"
 #include "ckpt/journal/old_data.h"
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/clock.h"
@@ -90,14 +91,15 @@ void remove_directory(Text path) {
 
 // Leaves the log, and the inode numbers that belong to it.
 void remove_old_data(const String& directory) {
-  if (const Result<Epoch> epoch = Epoch::read(directory); epoch.ok() && !epoch->copied_at()) {
+  const Result<Epoch> epoch = Epoch::read(directory);
+  if (epoch.ok() && !epoch->copied_at()) {
     for (const String& links : epoch->notes(NoteKind::kLinkDirectory)) {
       if (!links.ends_with(base_name(directory))) continue;
       empty_directory(links);
       remove_directory(links);
     }
   }
-  empty_directory(directory, {kLogName, kInodesName});
+  empty_directory(directory, {kLogName, epoch.ok() ? inodes_name_of(*epoch) : String()});
 }
 
 Result<Pages> create_in_memory(const NewEpoch& epoch) {

@@ -126,3 +126,40 @@ mapped = mmap.mmap(file.fileno(), 0); os.unlink("a"); gate(2)
     assert len(list((box.dir / ".job.ckpt.journal").iterdir())) > 1
     assert "warning" not in job.take_files_back()
     assert tree_of(box.dir) == before
+
+
+def test_a_killed_undo_goes_on_toward_an_older_image(box):
+    script = "gate 1; ln -s x a; gate 2; rm a; gate 3"
+    job = GatedJob.shell(box, script, options=["--keep", "2"])
+    job.env["CKPT_FORCE"] = "no-links"
+    job.start().reach(1).save()
+    before = tree_of(box.dir)
+    job.open(1).reach(2).save().open(2).reach(3).kill()
+    for number in range(20):  # These take the inode number that the job has freed.
+        box.write(f"{number}.ckpt", "")
+    (job.gates / "1.open").unlink()
+    # The restart is killed after its undo, as it begins the newest epoch again.
+    newest = max(box.dir.glob(".job.ckpt.journal/*/log"), key=os.path.getmtime)
+    inject = ["--trace=openat", "--inject=openat:signal=KILL", "-P", f"{newest}.new"]
+    job.launcher = [require("strace"), "-f", "-o", os.devnull, *inject]
+    assert job.start().process.wait(60) != 0
+    assert (box.dir / "a").is_symlink()
+    job.launcher = []
+    os.truncate(box.dir / "job.ckpt", 1000)
+    run = job.start().process
+    wait_until(lambda: "resumed" in run.stderr_text, "the restart", run)
+    assert tree_of(box.dir) == before
+
+
+def test_inode_numbers_of_one_undo_do_not_mislead_the_next(box):
+    script = "ln -s x a; gate 1; gate 2; mv a b; gate 3; rm b; gate 4"
+    job = GatedJob.shell(box, script, options=["--keep", "2"])
+    job.env["CKPT_FORCE"] = "no-links"
+    job.start().reach(1).save().open(1).reach(2).save().open(2).open(3).reach(4).kill()
+    for number in range(20):  # These take the inode number that the job has freed.
+        box.write(f"{number}.ckpt", "")
+    os.truncate(box.dir / "job.ckpt", 1000)
+    (job.gates / "3.open").unlink()
+    job.start().reach(3).kill()
+    assert "stays as it is" not in job.take_files_back()
+    assert list(tree_of(box.dir)) == ["a"]

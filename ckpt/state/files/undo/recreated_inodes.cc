@@ -2,14 +2,25 @@
 
 #include <cstring>
 
+#include "ckpt/journal/inodes_name.h"
+
 namespace cr {
 
 using namespace journal;
 
 Status RecreatedInodes::load(std::span<const Epoch> epochs) {
-  // The first epoch is the last to be undone, and it is emptied when the resumed job begins it
-  // again.
-  path_ = cat(epochs[0].directory(), '/', kInodesName);
+  // The first epoch is the last to be undone, so it holds the file. A restart that was killed may
+  // have been going back to a newer image, and has then left the file in a later epoch.
+  const auto path_in = [](const Epoch& epoch) {
+    return cat(epoch.directory(), '/', inodes_name_of(epoch));
+  };
+  path_ = path_in(epochs[0]);
+  for (const Epoch& later : epochs.subspan(1)) {
+    if (status_of(path_).ok() || !status_of(path_in(later)).ok()) continue;
+    CR_TRY(check(sys(SYS_renameat, AT_FDCWD, path_in(later).c_str(), AT_FDCWD, path_.c_str()),
+                 "cannot create ", quote(path_)));
+    sys(SYS_fsync, open_file(epochs[0].directory(), O_RDONLY).value_or({}).get());
+  }
   const Result<String> stored = read_file(path_);
   if (!stored.ok()) return stored.error().code == ENOENT ? Status() : stored.error();
   for (Text rest = *stored; rest.size() >= sizeof(Entry); rest.remove_prefix(sizeof(Entry))) {
