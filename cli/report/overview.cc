@@ -49,11 +49,10 @@ void list_files(Overview& overview) {
 }  // namespace
 
 Result<Overview> make_overview(const SavedJob& job, bool with_backtraces) {
-  Overview overview{
-      .job = job,
-      .files = FileIndex(job.snapshot),
-      .storage = measure_storage(job),
-      .needs_namespaces = needs_private_ipc(job.snapshot)};
+  Overview overview{.job = job,
+                    .files = FileIndex(job.snapshot),
+                    .storage = measure_storage(job),
+                    .needs_namespaces = needs_private_ipc(job.snapshot)};
   list_files(overview);
   CR_ASSIGN(overview.undo, report_undo(job));
   for (const Process& process : job.snapshot.processes) {
