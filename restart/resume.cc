@@ -191,7 +191,7 @@ Result<PreparedLoader> prepare_in_place(RestoreContext& restore_context, int kee
   // Die with the keeper, since the job may leave the process group that a SIGKILL is sent to.
   if (keeper != 0) sys(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
   restore_leadership(process);
-  take_controlling_terminal(restore_context.snapshot, process);
+  take_controlling_terminal(restore_context.snapshot, process).release();
   DescriptorStore own_table(DescriptorStore::kStoreNone);
   CR_ASSIGN(Vector<StoredFd> files, restore_open_files(restore_context, own_table));
   Vector<int> numbers;
@@ -295,7 +295,7 @@ Result<int> resume_with_kept_ids(RestoreContext& restore_context) {
     return !restore_context.cycles_pids || (id >= PidCounter::kFirstAfterWrap && !is_id_in_use(id));
   });
   CR_ASSIGN(OldIds ids, OldIds::create(restore_context));
-  CR_ASSIGN(const auto file_channel, Channel::pair());
+  CR_ASSIGN(const FileChannel file_channel, Channel::pair());
   CR_ASSIGN(RestoreBarrier barrier, RestoreBarrier::create(snapshot, plan));
   const storage::SharedProgress progress("resuming", size_to_load(restore_context));
   InheritedMemory memory(restore_context, number_subtrees(plan));
@@ -304,10 +304,11 @@ Result<int> resume_with_kept_ids(RestoreContext& restore_context) {
   discard_free_memory();
   pack_into_huge_pages();
   CR_ASSIGN(const Process* self,
-            fork_process_tree(snapshot, plan, barrier, memory, ids, tree.threads));
+            fork_process_tree(snapshot, plan, barrier, memory, ids, tree.threads, file_channel));
   if (self != nullptr) resume_tree_process(restore_context, *self, tree);
   CR_TRY(barrier.await_as_keeper(RestoreBarrier::Stage::kCreatorsInGroups));
   reap_session_founders(plan);
+  CR_TRY(receive_terminals(file_channel));
   phases.finish("fork the tree");
 
   const bool is_short = is_memory_short(restore_context);

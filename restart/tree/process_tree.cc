@@ -33,13 +33,15 @@ Status reap(int child) {
 class TreeBuilder {
  public:
   TreeBuilder(const Snapshot& snapshot, std::span<const PlannedFork> plan, RestoreBarrier& barrier,
-              InheritedMemory& memory, OldIds& ids, ParkedThreads& threads)
+              InheritedMemory& memory, OldIds& ids, ParkedThreads& threads,
+              const FileChannel& files)
       : snapshot_(snapshot),
         processes_(snapshot.processes),
         barrier_(barrier),
         memory_(memory),
         ids_(ids),
         threads_(threads),
+        files_(files),
         plan_(plan),
         creations_(list_creations(processes_, plan)) {
     for (const Process& process : processes_) {
@@ -111,6 +113,7 @@ class TreeBuilder {
   // The keeper gives one turn for each creation. A child of its own returns from here at once.
   Status direct_creations() {
     for (const Creation& creation : creations_) {
+      CR_TRY(receive_terminals(files_));  // The channel must not fill up.
       ids_.announce(creation);
       if (creation.creator == kKeeper) {
         CR_TRY(create(creation));
@@ -127,8 +130,9 @@ class TreeBuilder {
   Status found_own_session() const {
     if (!plan_[own_index_].leads_session) return {};
     CR_TRY(check(sys(SYS_setsid), "cannot make session ", own_pid(), " again"));
-    if (self_ != nullptr) take_controlling_terminal(snapshot_, *self_);
-    return {};
+    const Fd master = self_ != nullptr ? take_controlling_terminal(snapshot_, *self_) : Fd();
+    const int number = master.get();
+    return number >= 0 ? files_.second.send(0, {}, {&number, 1}) : Status();
   }
 
   // Returns early in each new child.
@@ -248,6 +252,7 @@ class TreeBuilder {
   InheritedMemory& memory_;
   OldIds& ids_;
   ParkedThreads& threads_;
+  const FileChannel& files_;
   std::span<const PlannedFork> plan_;
   Vector<Creation> creations_;
   // These lists spare each process a search through all the others. The first two are sorted.
@@ -266,9 +271,17 @@ class TreeBuilder {
 Result<const Process*> fork_process_tree(const Snapshot& snapshot,
                                          std::span<const PlannedFork> plan, RestoreBarrier& barrier,
                                          InheritedMemory& memory, OldIds& ids,
-                                         ParkedThreads& threads) {
+                                         ParkedThreads& threads, const FileChannel& files) {
   set_action(SIGCHLD, {});  // If SIGCHLD were ignored, the kernel would reap zombies.
-  return TreeBuilder(snapshot, plan, barrier, memory, ids, threads).build();
+  return TreeBuilder(snapshot, plan, barrier, memory, ids, threads, files).build();
+}
+
+Status receive_terminals(const FileChannel& files) {
+  while (wait_readable(files.first.fd(), 0)) {
+    CR_ASSIGN(Message message, files.first.receive());
+    for (Fd& master : message.descriptors) master.release();
+  }
+  return {};
 }
 
 void reap_session_founders(std::span<const PlannedFork> plan) {

@@ -8,13 +8,20 @@
 
 namespace cr {
 
+// Carries descriptors. The keeper uses the first end, and the restorers share the second.
+using FileChannel = std::pair<Channel, Channel>;
+
 // Returns null in the keeper. In each living process it returns that process's record, once the
 // whole tree exists. Processes that were saved as zombies exit with their old status. The process's
 // other threads are in `threads`.
 Result<const Process*> fork_process_tree(const Snapshot& snapshot,
                                          std::span<const PlannedFork> plan, RestoreBarrier& barrier,
                                          InheritedMemory& memory, OldIds& ids,
-                                         ParkedThreads& threads);
+                                         ParkedThreads& threads, const FileChannel& files);
+
+// A session's leader makes its own controlling terminal, and sends the master to the keeper. The
+// keeper calls this once every process is in its group.
+Status receive_terminals(const FileChannel& files);
 
 // Reaps the keeper's temporary children that refounded sessions. Call it once the whole tree
 // exists.

@@ -216,12 +216,12 @@ struct Terminals {
 
 extern const Kind kTerminalKind = make_kind<Terminals>(kTerminalKindId, "terminal");
 
-void take_controlling_terminal(const Snapshot& snapshot, const Process& session_leader) {
-  if (session_leader.terminal == 0) return;
+Fd take_controlling_terminal(const Snapshot& snapshot, const Process& session_leader) {
+  if (session_leader.terminal == 0) return {};
   const auto record = find_kind_record<Terminals::Record>(snapshot, kTerminalKindId);
-  if (std::ranges::count(record.ptys, session_leader.pid, &Pty::session) == 0) return;
+  if (std::ranges::count(record.ptys, session_leader.pid, &Pty::session) == 0) return {};
   Fd master = open_master().value_or({});
-  if (sys(SYS_ioctl, master.get(), TIOCSCTTY, 0) == 0) master.release();
+  return sys(SYS_ioctl, master.get(), TIOCSCTTY, 0) == 0 ? std::move(master) : Fd();
 }
 
 }  // namespace cr

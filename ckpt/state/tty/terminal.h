@@ -7,8 +7,8 @@ namespace cr {
 
 // Gives a restarted session its controlling terminal. Other processes can only inherit a
 // controlling terminal, so the session leader calls this right after setsid() and before it forks.
-// The new pseudo-terminal's master stays open in the shared descriptor table, where the terminal
-// kind finds it.
-void take_controlling_terminal(const Snapshot& snapshot, const Process& session_leader);
+// Returns the new pseudo-terminal's master, if there is one. That must be open in the process that
+// restores the job's files, where the terminal kind finds it.
+Fd take_controlling_terminal(const Snapshot& snapshot, const Process& session_leader);
 
 }  // namespace cr
