@@ -8,6 +8,10 @@
 
 #include "ckpt/sys/log.h"
 #include "cli/subcommand.h"
+#include "supervisor/tracer/injection.h"
+
+// From cli/launch/injected_runtime.S.
+extern "C" const uint8_t cr_injected_start[], cr_injected_end[];
 
 namespace cr {
 namespace {
@@ -130,9 +134,9 @@ Result<int> dispatch(Words words) {
   if (words[0] == "help" && words.size() > 1) words = {words[1], "--help"};
   const std::string name = words[0];
   const std::vector<Subcommand> subcommands = {
-      run_command(),    restart_command(), save_command(),    try_command(),
-      status_command(), clean_command(),   inspect_command(), verify_command(),
-      diff_command(),   core_command(),    compile_command(), doctor_command()};
+      run_command(),    restart_command(), attach_command(),  save_command(),   try_command(),
+      status_command(), clean_command(),   inspect_command(), verify_command(), diff_command(),
+      core_command(),   compile_command(), doctor_command()};
   for (const Subcommand& subcommand : subcommands) {
     if (subcommand.name == name)
       return run_subcommand(subcommand, {words.begin() + 1, words.end()});
@@ -161,6 +165,7 @@ void reserve_standard_streams() {
 
 int main(int argc, char** argv) try {
   cr::reserve_standard_streams();
+  cr::set_injected_runtime({cr_injected_start, cr_injected_end});
   const cr::Result<int> status = cr::dispatch({argv + std::min(argc, 1), argv + argc});
   if (status.ok()) return *status;
   cr::log_error(status.error());

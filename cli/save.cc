@@ -1,7 +1,6 @@
 // ckpt save: asks a running job for a checkpoint, and waits until the image is on disk.
 #include <unistd.h>
 
-#include <climits>
 #include <cstring>
 
 #include "ckpt/job/option_values.h"
@@ -129,7 +128,7 @@ class PendingRequest {
     }
     if (no_runtime_.longer_than(kNoRuntimeTimeout, !could_send_)) {
       return failure("process ", pid, " has become a program that ckpt's runtime cannot enter; ",
-                     "is it static or set-uid?");
+                     "is it 32-bit or set-uid?");
     }
     const int64_t waited = monotonic_now() - began_;
     if (unacknowledged_.longer_than(kUnacknowledgedTimeout, !acknowledged_ && waited > kSecond &&
@@ -186,12 +185,7 @@ Result<int64_t> chosen_timeout(const Arguments& arguments) {
 }
 
 Result<int> save(const Arguments& arguments) {
-  const std::optional<uint64_t> number = parse_unsigned(trim(arguments.last("PID")));
-  if (!number || *number == 0 || *number > INT_MAX) {
-    return failure(quote(arguments.last("PID")), " is not a process id; give the number of the ",
-                   "job, or of the command that started it");
-  }
-  const auto pid = static_cast<int>(*number);
+  CR_ASSIGN(const int pid, parse_process_id(arguments.last("PID")));
   CR_ASSIGN(const int64_t timeout, chosen_timeout(arguments));
   const bool evict = arguments.has("exit");
   set_forced(find_variable(environ, "CKPT_FORCE").value_or(""));

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <climits>
+
 namespace cr {
 
 std::vector<Parameter> job_parameters(Parameter last) {
@@ -13,6 +15,15 @@ std::vector<Parameter> job_parameters(Parameter last) {
   }
   parameters.push_back(std::move(last));
   return parameters;
+}
+
+Result<int> parse_process_id(Text word) {
+  const std::optional<uint64_t> number = parse_unsigned(trim(word));
+  if (!number || *number == 0 || *number > INT_MAX) {
+    return failure(quote(word), " is not a process id; give the number of the ",
+                   "job, or of the command that started it");
+  }
+  return static_cast<int>(*number);
 }
 
 Invocation invocation_of(const Arguments& arguments) {

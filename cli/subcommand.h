@@ -54,6 +54,7 @@ struct Subcommand {
 // Each is defined in the file of its name, such as cli/run.cc.
 Subcommand run_command();
 Subcommand restart_command();
+Subcommand attach_command();
 Subcommand save_command();
 Subcommand try_command();
 Subcommand status_command();
@@ -67,6 +68,8 @@ Subcommand doctor_command();
 
 // A parameter for each option of a job, followed by `last`.
 std::vector<Parameter> job_parameters(Parameter last);
+
+Result<int> parse_process_id(Text word);
 
 // Collects the job's options from the environment and from `arguments`.
 Invocation invocation_of(const Arguments& arguments);

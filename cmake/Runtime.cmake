@@ -1,7 +1,7 @@
 # runtime/: libckpt.so and libckpt.a.
 
 ckpt_sources(ckpt_runtime_sources runtime)
-list(FILTER ckpt_runtime_sources EXCLUDE REGEX "/runtime/(condor|entry)/")
+list(FILTER ckpt_runtime_sources EXCLUDE REGEX "/runtime/(condor|entry|injected)/")
 add_library(ckpt_runtime OBJECT ${ckpt_runtime_sources} ${PROJECT_SOURCE_DIR}/ckpt/sys/arena.cc)
 target_link_libraries(ckpt_runtime PRIVATE ckpt_in_job)
 ckpt_precompile(ckpt_runtime)

@@ -6,6 +6,7 @@
 
 #include "ckpt/job/inheritance.h"
 #include "ckpt/job/user_variables.h"
+#include "ckpt/protocol/tracing.h"
 #include "ckpt/state/descriptors.h"
 #include "ckpt/state/files/common/saved_file.h"
 #include "ckpt/state/files/undo/planned_changes.h"
@@ -80,7 +81,19 @@ Status check_ids_can_be_kept(RestoreContext& restore_context, bool needed) {
   return wrong_host("this host forbids user namespaces, and ", possible.error().message);
 }
 
-// A tree needs its old ids, and is refused if it cannot have them. A single process keeps its ids
+bool has_traced_process(const Snapshot& snapshot) {
+  return std::ranges::any_of(snapshot.processes, &Process::is_traced);
+}
+
+Status check_tracing(const Snapshot& snapshot) {
+  const Status allowed = has_traced_process(snapshot) ? probe_tracing() : Status();
+  if (allowed.ok()) return {};
+  return wrong_host("the job has a static or attached program, which ckpt must trace, but ",
+                    allowed.error().message);
+}
+
+// A tree needs its old ids, and is refused if it cannot have them. So does a traced program, in
+// which no wrapper translates them. Any other single process keeps its ids
 // only if it has state that is restored better in new namespaces, and goes on with a warning if
 // that is not possible.
 Result<bool> choose_to_keep_ids(RestoreContext& restore_context) {
@@ -91,7 +104,12 @@ Result<bool> choose_to_keep_ids(RestoreContext& restore_context) {
     return wrong_host("the job is a tree of ", processes,
                       " processes, which need their old ids; resume it without --ids new");
   }
-  const bool needed = processes > 1 || policy == IdPolicy::kKeep;
+  const bool is_traced = has_traced_process(snapshot);
+  if (policy == IdPolicy::kNew && is_traced) {
+    return wrong_host(
+        "a static or attached program needs its old ids; resume it without --ids new");
+  }
+  const bool needed = processes > 1 || is_traced || policy == IdPolicy::kKeep;
   const Process& leader = snapshot.processes[0];
   const bool wanted = leader.threads.size() > 1 || leader.threads[0].tid != leader.pid ||
                       leader.attributes.has_mutexes_that_need_ids || needs_private_ipc(snapshot) ||
@@ -104,7 +122,8 @@ Result<bool> choose_to_keep_ids(RestoreContext& restore_context) {
   if (needed) {
     return wrong_host(processes > 1 ? "cannot resume a tree of processes without their old ids: "
                                     : "cannot keep the job's ids: ",
-                      possible.error().message, processes > 1 ? "" : ", or use --ids new");
+                      possible.error().message,
+                      processes > 1 || is_traced ? "" : ", or use --ids new");
   }
   log_warning("the job gets new process and thread ids, so any that it has stored are stale: ",
               possible.error().message, ", or accept that with --ids new");
@@ -163,6 +182,7 @@ Status check_restart(RestoreContext& restore_context) {
   PhaseLog phases("restart");
   const Settings& settings = restore_context.context.settings;
   CR_TRY(check_kernel());
+  CR_TRY(check_tracing(restore_context.snapshot));
   if (!settings.allow.cpu) CR_TRY(check_cpu(restore_context.snapshot.host.cpu));
   CR_ASSIGN(restore_context.keep_ids, choose_to_keep_ids(restore_context));
   CR_TRY(check_undo(restore_context, restore_context.journal));

@@ -5,12 +5,16 @@
 
 #include "ckpt/proc/processes.h"
 #include "ckpt/proc/stat.h"
+#include "ckpt/protocol/membership.h"
 #include "ckpt/record/encoding.h"
+#include "ckpt/state/files/common/epoch_start.h"
+#include "ckpt/state/process/signal_state.h"
 #include "ckpt/sys/clock.h"
 #include "supervisor/input_watch.h"
 #include "supervisor/kill_children.h"
 #include "supervisor/link_server.h"
 #include "supervisor/signal_relay.h"
+#include "supervisor/tracer/tracer.h"
 #include "supervisor/unprotected_processes.h"
 
 namespace cr {
@@ -20,6 +24,19 @@ namespace {
 // message once the leader runs again. That message is lost if it comes just before the supervisor
 // stops, so it is repeated at this interval.
 constexpr int64_t kWakeUpInterval = 20 * kMillisecond;
+// How long the keeper serves its tracees before it turns to its other work.
+constexpr int64_t kTracingSlice = kMillisecond;
+
+bool await_child_signal(int64_t timeout) {
+  const SignalSet wanted = signal_bit(SIGCHLD);
+  const timespec limit = to_timespec(timeout);
+  return timeout > 0 && sys(SYS_rt_sigtimedwait, &wanted, nullptr, &limit, sizeof wanted) > 0;
+}
+
+void kill_tree(int root) {
+  for (int pid : list_descendants(root)) sys(SYS_kill, pid, SIGKILL);
+  sys(SYS_kill, root, SIGKILL);
+}
 
 void kill_job() {
   kill_children([](int /*pid*/) { return true; });
@@ -37,9 +54,12 @@ LeadersGroup leaders_group(const JobContext& context, SupervisorOrigin origin) {
 
 class Keeper {
  public:
-  Keeper(int leader, const Settings& settings, LeadersGroup leaders_group,
-         const Channel& supervisor, LinkServer& link, int signals, InputWatch& input)
+  Keeper(int leader, bool is_attached, const Settings& settings, LeadersGroup leaders_group,
+         const Channel& supervisor, LinkServer& link, int signals, InputWatch& input,
+         Tracer& tracer)
       : leader_(leader),
+        is_attached_(is_attached),
+        ancestor_(is_attached ? leader : own_pid()),
         triggers_(settings.evict_on | settings.save_on),
         is_trial_(settings.is_trial),
         leaders_group_(leaders_group),
@@ -47,8 +67,9 @@ class Keeper {
         link_(link),
         signals_(signals),
         input_(input),
-        unprotected_(settings, supervisor),
-        relay_(leader, settings, supervisor, unprotected_) {}
+        tracer_(tracer),
+        unprotected_(ancestor_, settings, supervisor),
+        relay_(leader, ancestor_, settings, supervisor, unprotected_) {}
 
   [[noreturn]] void run() {
     for (;;) {
@@ -56,6 +77,7 @@ class Keeper {
       take_signals();
       reap();
       handle_messages();
+      if (is_attached_ && !end_ && sys(SYS_kill, leader_, 0) == -ESRCH) release_job();
       if (end_) take_signals();  // The job's last reports may have come just before its end.
       const int64_t next_check = unprotected_.check();
       end_job_if_damaged();
@@ -66,7 +88,17 @@ class Keeper {
       if (const int64_t now = monotonic_now(); !has_unread_signal()) {
         unprotected_.note_no_signal_until(now);
       }
-      link_.wait({signals_, supervisor_.fd(), input_.fd()}, must_wake ? kWakeUpInterval : pause);
+      const int64_t timeout = must_wake ? kWakeUpInterval : pause;
+      link_.wait({signals_, supervisor_.fd(), input_.fd()}, has_more_to_reap_ ? 0 : timeout);
+    }
+  }
+
+  void release_tracees() {
+    is_releasing_ = true;
+    for (tracer_.release_all(); tracer_.has_living_tracees();) {
+      take_signals();
+      reap();
+      if (!has_more_to_reap_) link_.wait({signals_}, kWakeUpInterval);
     }
   }
 
@@ -103,10 +135,18 @@ class Keeper {
       case Kind::kUnprotected:
         // A process that has entered a pid namespace of its own reports an id that names an
         // unrelated process here.
-        if (check_ancestry(query.argument, own_pid()) != Ancestry::kUnrelated) {
+        if (check_ancestry(query.argument, ancestor_) != Ancestry::kUnrelated) {
           unprotected_.note_announced(query.argument);
         }
         break;
+      case Kind::kTraceExec:
+      case Kind::kTraceResumed:
+        return {begin_tracing(query)};
+      case Kind::kStopTracing:
+        tracer_.stop_tracing(query.argument);
+        return {1};
+      case Kind::kTracedState:
+        return {static_cast<uint8_t>(tracer_.state_of(query.argument))};
       case Kind::kReaped:
       case Kind::kReapedKilled:
         note_reaped(query.argument, query.kind == Kind::kReapedKilled);
@@ -149,6 +189,43 @@ class Keeper {
     }
   }
 
+  bool begin_tracing(const SupervisorQuery& query) {
+    if (check_ancestry(query.argument, ancestor_) != Ancestry::kDescendant) return false;
+    if (query.kind == SupervisorQuery::Kind::kTraceResumed)
+      return tracer_.trace_resumed(query.argument).ok();
+    const Status traced = tracer_.trace_exec(query.argument);
+    if (!traced.ok()) warn_of_untraced_program(traced.error());
+    return traced.ok();
+  }
+
+  void warn_of_untraced_program(const Error& cause) {
+    if (std::exchange(has_warned_of_untraced_, true)) return;
+    send_warning(supervisor_,
+                 cat("the job starts a static program, and cannot be saved or take its "
+                     "files back while such a program runs: ",
+                     cause.message));
+  }
+
+  // Follows the same rules as is_trigger_from_outside() in the runtime.
+  bool divert_trigger(const Tracee& tracee, const siginfo_t& info) {
+    take_signals();  // The sender may have announced itself.
+    if (info.si_code == SI_KERNEL ? is_jobs_own_kernel_signal(info.si_signo) : !has_sender(info))
+      return false;
+    if (const int sender = info.si_pid; has_sender(info) && sender != 0) {
+      // A parent-death signal comes in the name of a parent that may be gone.
+      if (sender == tracee.parent && tracee.pid != leader_) return false;
+      const Ancestry kin = check_ancestry(sender, ancestor_);
+      if (kin == Ancestry::kDescendant || (kin == Ancestry::kGone && relay_.was_sender(sender)))
+        return false;
+    }
+    if (end_ || is_releasing_) return false;
+    relay_.member_received(info.si_signo);
+    siginfo_t request = request_info({RequestKind::kTrigger, static_cast<uint64_t>(info.si_signo)});
+    request.si_pid = tracee.pid;
+    sys(SYS_rt_sigqueueinfo, tracee.pid, kControlSignal, &request);
+    return true;
+  }
+
   void give_warning(const SupervisorQuery& query) {
     const Text warning = warning_for(query.kind);
     if (warning.empty() || (query.kind == SupervisorQuery::Kind::kAsksForIoUring && !is_trial_))
@@ -172,7 +249,7 @@ class Keeper {
 
   void signal_leaders_group(int signal) const {
     const long group = sys(SYS_getpgid, leader_);
-    for (int pid : list_descendants(own_pid())) {
+    for (int pid : list_descendants(ancestor_)) {
       if (sys(SYS_getpgid, pid) == group) sys(SYS_kill, pid, signal);
     }
   }
@@ -186,6 +263,7 @@ class Keeper {
   void end_job_if_damaged() {
     std::optional<Damage> damage = unprotected_.find_damage();
     if (!damage || evicted_ || is_damaged_) return;
+    if (is_attached_) kill_tree(leader_);
     kill_job();
     is_damaged_ = true;
     leader_stopped_ = false;
@@ -197,6 +275,7 @@ class Keeper {
   void handle_messages() {
     while (const std::optional<KeeperMessage> message = next_message(supervisor_)) {
       if (message->kind == KeeperMessage::Kind::kPeerGone) {
+        if (is_attached_) release_job();
         kill_job();
         exit_process(kExitFailed);
       } else if (message->kind == KeeperMessage::Kind::kEvicted) {
@@ -204,6 +283,8 @@ class Keeper {
       } else if (message->kind == KeeperMessage::Kind::kAwake) {
         unanswered_stops_--;
         relay_.supervisor_woke();
+      } else if (is_attached_ && ends_attachment(message->received.signal)) {
+        release_job();
       } else if (!end_) {
         take_signals();
         relay_.supervisor_received(message->received);
@@ -212,30 +293,72 @@ class Keeper {
     }
   }
 
+  bool ends_attachment(int signal) const {
+    return !has_signal(triggers_, signal) &&
+           (signal == SIGINT || signal == SIGHUP || signal == SIGQUIT || signal == SIGTERM);
+  }
+
+  // A tracee waits for the keeper at each of its system calls. So the keeper stays here for a
+  // while, where it reacts sooner than in its main loop.
   void reap() {
-    constexpr int kAnyChange = WNOHANG | WUNTRACED | WCONTINUED | __WALL;
-    int status = 0;
-    for (long pid = 0; (pid = sys(SYS_wait4, -1, &status, kAnyChange, nullptr)) > 0;) {
-      if (WIFEXITED(status) || WIFSIGNALED(status)) {
-        note_reaped(static_cast<int>(pid), killing_trigger(status, triggers_) != 0);
-      }
-      if (pid != leader_) continue;
-      leader_stopped_ = WIFSTOPPED(status);
-      if (leader_stopped_) {
-        unanswered_stops_++;
-        send_message(supervisor_,
-                     {.kind = KeeperMessage::Kind::kStopped, .number = WSTOPSIG(status)});
-      } else if (!WIFCONTINUED(status)) {
-        end_ = status;
-      }
+    const int64_t deadline = monotonic_now() + kTracingSlice;
+    has_more_to_reap_ = false;
+    for (bool has_traced = false; !has_more_to_reap_;) {
+      int status = 0;
+      const long id = sys(SYS_wait4, -1, &status, WNOHANG | WUNTRACED | __WALL, nullptr);
+      if (id > 0) has_traced |= note_change(static_cast<int>(id), status);
+      if (id <= 0 && !(has_traced && await_child_signal(deadline - monotonic_now()))) break;
+      has_more_to_reap_ = has_traced && monotonic_now() > deadline;
     }
+    // Asked of any tracee, WCONTINUED would take the news from that tracee's own parent.
+    siginfo_t continued{};
+    if (leader_stopped_) sys(SYS_waitid, P_PID, leader_, &continued, WCONTINUED | WNOHANG, nullptr);
+    if (continued.si_pid != 0) leader_stopped_ = false;
+  }
+
+  // Returns whether the change was a stop for the tracer.
+  bool note_change(int id, int status) {
+    const bool is_for_tracer = tracer_.is_own_stop(id, status);
+    if (is_for_tracer) {
+      const Status handled =
+          tracer_.handle_stop(id, status, [&](const Tracee& tracee, const siginfo_t& info) {
+            return divert_trigger(tracee, info);
+          });
+      if (!handled.ok()) {
+        warn_of_untraced_program(handled.error());
+        unprotected_.note_announced(id);
+      }
+      if (id == leader_) leader_stopped_ = false;
+    }
+    const std::optional<int> seen = is_for_tracer ? Tracer::as_job_control_stop(status) : status;
+    if (seen && !WIFSTOPPED(*seen) && tracer_.handle_end(id))
+      note_reaped(id, killing_trigger(*seen, triggers_) != 0);
+    if (!seen || id != leader_) return is_for_tracer;
+    // The shell that has started an attached job sees its stops directly.
+    leader_stopped_ = WIFSTOPPED(*seen) && !is_attached_;
+    if (leader_stopped_) {
+      unanswered_stops_++;
+      send_message(supervisor_, {.kind = KeeperMessage::Kind::kStopped, .number = WSTOPSIG(*seen)});
+    } else if (!WIFSTOPPED(*seen)) {
+      end_ = seen;
+    }
+    return is_for_tracer;
+  }
+
+  // An attached job has lived without ckpt before, and goes on that way.
+  [[noreturn]] void release_job() {
+    release_tracees();
+    if (end_) finish(*end_);
+    send_message(supervisor_, {.kind = KeeperMessage::Kind::kReleased});
+    exit_process(0);
   }
 
   // Processes that outlive the leader run on, as they would without ckpt. But an image must not
   // appear after the job's end, and a leader that was killed may have left the others stopped.
-  [[noreturn]] void finish(int status) const {
+  [[noreturn]] void finish(int status) {
     if (evicted_ || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)) kill_job();
     kill_children([](int pid) { return is_saver(pid); });
+    release_tracees();
     // The kernel kills every process of a pid namespace when its init exits, so a keeper that is
     // the init stays until the last process has ended.
     const bool stays = own_pid() == 1 && has_children();
@@ -250,6 +373,8 @@ class Keeper {
   }
 
   int leader_;
+  bool is_attached_;
+  int ancestor_;  // Of all processes of the job.
   SignalSet triggers_;
   bool is_trial_;
   LeadersGroup leaders_group_;
@@ -257,12 +382,16 @@ class Keeper {
   LinkServer& link_;
   int signals_;
   InputWatch& input_;
+  Tracer& tracer_;
   SystemVIds system_v_ids_;
   Vector<SupervisorQuery::Kind> given_warnings_;
   UnprotectedProcesses unprotected_;
   SignalRelay relay_;
   std::array<int, 256> last_reaped_{};
   size_t reaped_count_ = 0;
+  bool has_more_to_reap_ = false;
+  bool has_warned_of_untraced_ = false;
+  bool is_releasing_ = false;
   bool is_damaged_ = false;
   bool evicted_ = false;
   bool leader_stopped_ = false;
@@ -270,6 +399,18 @@ class Keeper {
   int unanswered_stops_ = 0;
   std::optional<int> end_;  // The job's wait status, once the job has ended.
 };
+
+// What the runtime would have found in the environment, had ckpt started the job.
+Vector<String> environment_for_attached(const JobContext& context, int leader) {
+  const MembershipEntry membership = format_membership({.leader = leader,
+                                                        .supervisor = context.supervisor,
+                                                        .evict_on = context.settings.evict_on,
+                                                        .save_on = context.settings.save_on,
+                                                        .io_uring = context.settings.io_uring});
+  Vector<String> entries = {membership.data()};
+  if (!context.journal.empty()) entries.push_back(cat(kJournalVariable, '=', context.journal));
+  return entries;
+}
 
 Error start_and_keep(const JobContext& context, const JobStart& start, SupervisorOrigin origin,
                      const Channel& supervisor) {
@@ -284,8 +425,11 @@ Error start_and_keep(const JobContext& context, const JobStart& start, Superviso
   }
   CR_ASSIGN(const int leader, start.start_leader(origin.caller_mask));
   sys(SYS_prctl, PR_SET_NAME, String(kKeeperName).c_str());
-  send_message(supervisor, {.kind = KeeperMessage::Kind::kStarted});
-  if (start.free_memory) (*start.free_memory)();
+  Tracer tracer(context.settings);
+  const Status attached =
+      start.attaches ? tracer.attach(leader, environment_for_attached(context, leader)) : Status();
+  if (attached.ok()) send_message(supervisor, {.kind = KeeperMessage::Kind::kStarted});
+  if (start.after_start) (*start.after_start)();
   InputWatch input;
   Vector<int> kept = {supervisor.fd(), link.fd(), signals.get()};
   if (input.fd() >= 0) kept.push_back(input.fd());
@@ -294,9 +438,11 @@ Error start_and_keep(const JobContext& context, const JobStart& start, Superviso
   if (context.lock_descriptor >= 0) kept.push_back(context.lock_descriptor);
   close_all_except(kept);
   set_log_descriptor(-1);
-  Keeper(leader, context.settings, leaders_group(context, origin), supervisor, link, signals.get(),
-         input)
-      .run();
+  Keeper keeper(leader, start.attaches, context.settings, leaders_group(context, origin),
+                supervisor, link, signals.get(), input, tracer);
+  if (attached.ok()) keeper.run();
+  keeper.release_tracees();
+  return attached.error();
 }
 
 }  // namespace

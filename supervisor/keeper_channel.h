@@ -54,6 +54,7 @@ struct KeeperMessage {
     kEnded,             // `number` is the leader's wait status.
     kEndedKeeperStays,  // As kEnded, but other processes live on and need their init.
     kDamaged,           // Comes before kEnded. `text` says how a trigger has damaged the job.
+    kReleased,          // In place of kEnded: an attached job runs on without ckpt.
   };
 
   Kind kind = Kind::kPeerGone;

@@ -4,9 +4,17 @@
 
 #include "ckpt/proc/processes.h"
 #include "ckpt/proc/stat.h"
-#include "ckpt/sys/syscall.h"
+#include "ckpt/sys/file.h"
 
 namespace cr {
+
+// A process ends only once the caller has reaped those of its threads that the caller traces.
+static void reap_with_threads(int pid) {
+  for (int tid : list_numbered(cat("/proc/", pid, "/task")).value_or({})) {
+    if (tid != pid) sys_retry(SYS_wait4, tid, nullptr, __WALL, nullptr);
+  }
+  sys_retry(SYS_wait4, pid, nullptr, __WALL, nullptr);
+}
 
 void kill_children(FunctionRef<bool(int pid)> is_chosen) {
   // Each pass finds the orphans that the previous pass has left, and whatever was forked meanwhile.
@@ -21,8 +29,7 @@ void kill_children(FunctionRef<bool(int pid)> is_chosen) {
       for (int child : list_children(victims[i]).value_or({})) victims.push_back(child);
     }
     for (int pid : victims) sys(SYS_kill, pid, SIGKILL);
-    for (size_t i = 0; i < child_count; i++)
-      sys_retry(SYS_wait4, victims[i], nullptr, __WALL, nullptr);
+    for (size_t i = 0; i < child_count; i++) reap_with_threads(victims[i]);
   }
 }
 

@@ -25,9 +25,10 @@ constexpr int64_t kSlowestPoll = 20 * kMillisecond;
 
 }  // namespace
 
-SignalRelay::SignalRelay(int leader, const Settings& settings, const Channel& supervisor,
-                         UnprotectedProcesses& unprotected)
+SignalRelay::SignalRelay(int leader, int ancestor, const Settings& settings,
+                         const Channel& supervisor, UnprotectedProcesses& unprotected)
     : leader_(leader),
+      ancestor_(ancestor),
       evict_on_(settings.evict_on),
       triggers_(settings.evict_on | settings.save_on),
       supervisor_(supervisor),
@@ -165,7 +166,7 @@ bool SignalRelay::queue_if_request(const ReceivedSignal& received) {
 
 bool SignalRelay::is_from_job(const ReceivedSignal& received) const {
   if (received.sender == 0) return false;
-  const Ancestry kin = check_ancestry(received.sender, own_pid());
+  const Ancestry kin = check_ancestry(received.sender, ancestor_);
   return kin == Ancestry::kDescendant || (kin == Ancestry::kGone && was_sender(received.sender));
 }
 
@@ -205,7 +206,7 @@ void SignalRelay::report_undeliverable(const Request& request, bool has_runtime)
                 "system call or in a checkpoint hook; it can be saved once it has moved on.")
           : cat("cannot save the job: it has become ", name,
                 ", which ckpt's runtime cannot enter; ",
-                "is it static or set-uid, or has it lost LD_PRELOAD?");
+                "is it 32-bit or set-uid, or has it lost LD_PRELOAD?");
   if (request.kind != RequestKind::kTrigger) {
     return send_reply(request.value, Reply::kFailed, reason);
   }

@@ -14,8 +14,8 @@ namespace cr {
 
 class SignalRelay {
  public:
-  // The supervisor's channel is for warnings.
-  SignalRelay(int leader, const Settings& settings, const Channel& supervisor,
+  // The supervisor's channel is for warnings. The job's processes descend from `ancestor`.
+  SignalRelay(int leader, int ancestor, const Settings& settings, const Channel& supervisor,
               UnprotectedProcesses& unprotected);
 
   // A signal for the whole process group reaches both the keeper and the supervisor, the keeper
@@ -61,6 +61,7 @@ class SignalRelay {
   void report_undeliverable(const Request& request, bool has_runtime) const;
 
   int leader_;
+  int ancestor_;
   SignalSet evict_on_;
   SignalSet triggers_;
   const Channel& supervisor_;

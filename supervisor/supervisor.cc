@@ -63,7 +63,7 @@ class Supervisor {
       if (has_exited(keeper)) sys(SYS_shutdown, keeper_.fd(), SHUT_RD);
       while (std::optional<KeeperMessage> message = next_message(keeper_)) {
         if (message->kind == KeeperMessage::Kind::kStarted) {
-          if (start.free_memory) (*start.free_memory)();
+          if (start.after_start) (*start.after_start)();
         } else if (message->kind == KeeperMessage::Kind::kStopped) {
           mirror_stop(message->number);
         } else if (message->kind == KeeperMessage::Kind::kWarning) {
@@ -193,7 +193,9 @@ Result<JobEnd> supervise(JobContext& context, const JobStart& start) {
   if (last.kind == KeeperMessage::Kind::kFailed) {
     return Error{.message = std::move(last.text), .exit_status = last.number};
   }
-  return JobEnd{.wait_status = last.number, .evicted = supervisor.evicted()};
+  return JobEnd{.wait_status = last.number,
+                .evicted = supervisor.evicted(),
+                .is_released = last.kind == KeeperMessage::Kind::kReleased};
 }
 
 void exit_like_job(const JobEnd& end, const JobContext& context) {

@@ -15,6 +15,7 @@ namespace cr {
 struct JobEnd {
   int wait_status = 0;  // The leader's wait status.
   bool evicted = false;
+  bool is_released = false;  // An attached job runs on without ckpt.
 };
 
 // The steps in which a first start and a restart differ.
@@ -25,9 +26,11 @@ struct JobStart {
   // what the supervisor began with. It may close any descriptor in the processes that it creates;
   // the keeper's own are open until it returns.
   FunctionRef<Result<int>(SignalSet caller_mask)> start_leader;
-  // Runs in both the supervisor and the keeper once the leader has started, to free what only the
-  // start has needed.
-  std::optional<FunctionRef<void()>> free_memory;
+  // Runs in both the supervisor and the keeper once the leader has started, for instance to free
+  // what only the start has needed.
+  std::optional<FunctionRef<void()>> after_start;
+  // `start_leader` only names a process that is running already, and the keeper takes it over.
+  bool attaches = false;
 };
 
 // Makes `ckpt save` recognise this process as a job. Requests from `ckpt save` stay pending until

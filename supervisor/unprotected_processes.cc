@@ -48,8 +48,10 @@ bool may_be_loading_runtime(const SignalMasks& masks, SignalSet triggers) {
 
 }  // namespace
 
-UnprotectedProcesses::UnprotectedProcesses(const Settings& settings, const Channel& supervisor)
-    : evict_on_(settings.evict_on),
+UnprotectedProcesses::UnprotectedProcesses(int ancestor, const Settings& settings,
+                                           const Channel& supervisor)
+    : ancestor_(ancestor),
+      evict_on_(settings.evict_on),
       triggers_(settings.evict_on | settings.save_on),
       supervisor_(supervisor),
       next_search_(monotonic_now()) {}
@@ -220,7 +222,7 @@ void UnprotectedProcesses::search_tree() {
   Vector<int> killed;
   without_handlers_.clear();
   const int64_t began = monotonic_now();
-  for (int pid : list_descendants(own_pid())) {
+  for (int pid : list_descendants(ancestor_)) {
     const SignalMasks masks = read_signal_masks(pid);
     // A process that handles all of these signals is taken to have the runtime. That spares most
     // processes the costly look at their mappings.
@@ -319,9 +321,9 @@ void UnprotectedProcesses::warn_once(const Entry& entry) {
   warned_names_.push_back(entry.name);
   send_warning(supervisor_,
                cat("the job cannot be saved while ", quote(entry.name), " (process ", entry.pid,
-                   ") runs: it is a static, 32-bit or set-uid program, starts a container, or has "
-                   "lost LD_PRELOAD. An "
-                   "eviction meanwhile loses the work since the last checkpoint. Use a dynamically "
+                   ") runs: it is a 32-bit or set-uid program or a static one that ckpt could not "
+                   "trace, starts a container, or has lost LD_PRELOAD. An eviction meanwhile loses "
+                   "the work since the last checkpoint. Use a dynamically "
                    "linked program, or put 'ckpt run' directly before 'apptainer'"));
 }
 

@@ -1,4 +1,4 @@
-// The keeper's watch over processes of the job that lack the runtime, such as static and set-uid
+// The keeper's watch over processes of the job that lack the runtime, such as 32-bit and set-uid
 // programs. The job cannot be saved while such a process runs, and a trigger can kill it. A job
 // that has lost a process in that way is damaged: it must not be saved, run on or count as
 // finished.
@@ -23,8 +23,8 @@ struct Damage {
 
 class UnprotectedProcesses {
  public:
-  // The supervisor's channel is for warnings.
-  UnprotectedProcesses(const Settings& settings, const Channel& supervisor);
+  // The supervisor's channel is for warnings. The job's processes descend from `ancestor`.
+  UnprotectedProcesses(int ancestor, const Settings& settings, const Channel& supervisor);
 
   // A program that lacks the runtime is starting in this process, or posix_spawn() has started it
   // there.
@@ -117,6 +117,7 @@ class UnprotectedProcesses {
   // Returns the trigger that has, or may have, ended the process early; otherwise 0.
   int damaging_signal(const Entry& entry) const;
 
+  int ancestor_;
   SignalSet evict_on_;
   SignalSet triggers_;
   const Channel& supervisor_;

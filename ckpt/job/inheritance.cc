@@ -63,11 +63,11 @@ Inheritance capture_inheritance() {
   return inherited;
 }
 
-Vector<Limit> current_limits() {
+Vector<Limit> current_limits(int pid) {
   Vector<Limit> limits;
   for (uint32_t resource = 0; resource < RLIM_NLIMITS; resource++) {
     rlimit limit{};
-    if (sys(SYS_prlimit64, 0, resource, nullptr, &limit) < 0) continue;
+    if (sys(SYS_prlimit64, pid, resource, nullptr, &limit) < 0) continue;
     limits.push_back({resource, limit.rlim_cur, limit.rlim_max});
   }
   return limits;

@@ -10,7 +10,7 @@ namespace cr {
 // This call also marks inherited files with F_SETSIG; see InheritedFile::mark and unused_pipes.h.
 Inheritance capture_inheritance();
 
-Vector<Limit> current_limits();
+Vector<Limit> current_limits(int pid = 0);
 Vector<uint32_t> allowed_cpus(int tid);  // A `tid` of 0 means the calling thread.
 void allow_cpus(int tid, std::span<const uint32_t> cpus);
 int current_nice(int tid);

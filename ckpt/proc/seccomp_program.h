@@ -11,5 +11,7 @@ namespace cr {
 // that compare the call's number or the architecture are interpreted. On any other instruction the
 // result is false.
 bool seccomp_filter_kills(std::span<const sock_filter> program, int call);
+// Likewise, whether the filter is sure to let the call through.
+bool seccomp_filter_allows(std::span<const sock_filter> program, int call);
 
 }  // namespace cr

@@ -18,7 +18,7 @@ inline constexpr Text kUnblockVariable = "CKPT_UNBLOCK";
 
 struct Membership {
   int leader = 0;  // The job's first process, which leads its checkpoints.
-  int keeper = 0;  // The leader's parent, which adopts orphans; 0 if there is no supervisor.
+  int keeper = 0;  // The leader's parent, which adopts orphans; 0 if that is no keeper.
   // The nonce that names the supervisor's socket, or 0 if there is no supervisor.
   uint64_t supervisor = 0;
   SignalSet evict_on = 0;
@@ -27,6 +27,8 @@ struct Membership {
   bool io_uring = false;  // The job may use io_uring; see --io-uring.
 
   SignalSet triggers() const { return evict_on | save_on; }
+  // `ckpt attach` has taken the job over, so its keeper is no ancestor of it.
+  bool is_attached() const { return keeper == 0 && supervisor != 0; }
   // Every process of the job descends from this one.
   int ancestor() const { return keeper != 0 ? keeper : leader; }
 };

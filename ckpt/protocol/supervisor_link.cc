@@ -133,6 +133,19 @@ std::optional<uint8_t> ask_keeper(uint64_t supervisor, SupervisorQuery::Kind kin
   return answer;
 }
 
+std::optional<uint8_t> ask_keeper_until_answered(uint64_t supervisor, SupervisorQuery::Kind kind,
+                                                 int pid) {
+  for (const SignalsBlocked blocked;; sleep_for(kMillisecond)) {
+    const long sent = send_to_keeper(supervisor, {kind, pid});
+    if (sent == -ECONNREFUSED) return std::nullopt;
+    const Fd socket(sent);
+    uint8_t answer = 0;
+    if (socket.valid() && wait_readable(socket.get(), -1) &&
+        sys(SYS_read, socket.get(), &answer, 1) == 1)
+      return answer;
+  }
+}
+
 bool is_job_intact(uint64_t supervisor) {
   const SignalsBlocked blocked;
   const long sent = send_to_keeper(supervisor, {SupervisorQuery::Kind::kIsIntact});

@@ -58,6 +58,12 @@ struct SupervisorQuery {
     kSignalGroup = 25,   // `argument` is a signal for the job's processes in the leader's group.
     // 1 if a trigger has probably ended the process that writes to the job's standard input.
     kIsInputCut = 48,
+    // `argument` is a thread that is about to start a program which needs the injected runtime. 1
+    // if the keeper now traces that thread, as it does until the exec or kStopTracing.
+    kTraceExec = 55,
+    kStopTracing = 56,
+    kTraceResumed = 57,  // 1 if the keeper now traces all threads of this resumed process.
+    kTracedState = 58,   // A TracedState.
 
     // To the keeper.
     kSystemVIds = 49,  // Encoded SystemVIds, up to the end of the stream.
@@ -82,6 +88,10 @@ enum class LeadersGroup : uint8_t {
   kSupervisors = 1,  // The supervisor leads the group in the leader's place.
   kShared = 2,       // The leader is now in a group that also holds processes outside the job.
 };
+
+// /proc shows the same state for a process that job control has stopped under the keeper's tracer,
+// for one that the tracer holds for a moment, and for one that a debugger holds.
+enum class TracedState : uint8_t { kNotTraced = 0, kRunning = 1, kStopped = 2 };
 
 // The System V objects that any process of the job has asked for in this run, for each IpcType.
 struct SystemVIds {
@@ -127,6 +137,9 @@ Text ask_for_last_problem(uint64_t supervisor, std::span<char> buffer);
 void tell_keeper(uint64_t supervisor, SupervisorQuery::Kind kind, int pid);
 // Returns nullopt if the keeper is out of reach.
 std::optional<uint8_t> ask_keeper(uint64_t supervisor, SupervisorQuery::Kind kind, int pid = 0);
+// Waits however long the keeper takes. Returns nullopt only once the keeper has gone.
+std::optional<uint8_t> ask_keeper_until_answered(uint64_t supervisor, SupervisorQuery::Kind kind,
+                                                 int pid);
 
 // Returns false while the keeper cannot rule out that a trigger has damaged the job, or does not
 // answer. The keeper ends a job that it finds damaged. Returns true if there is no keeper.

@@ -13,8 +13,14 @@ enum class Linkage : uint8_t {
   kGlibc,   // Names a dynamic linker other than musl's.
   kStatic,  // Names no dynamic linker.
   kMusl,
-  kOtherMachine,  // 32-bit, or for another processor.
+  kDynamicLinker,  // Names none either, but honours LD_PRELOAD in the program that it is given.
+  kOtherMachine,   // 32-bit, or for another processor.
 };
+
+// These programs get the runtime from the tracer instead.
+constexpr bool needs_injection(Linkage linkage) {
+  return linkage == Linkage::kStatic || linkage == Linkage::kMusl;
+}
 
 // `header` is the ELF header of the file that `fd` is open on.
 Linkage read_linkage(int fd, const Elf64_Ehdr& header);

@@ -15,6 +15,7 @@
 
 #include "ckpt/base/range.h"
 #include "ckpt/job/settings.h"
+#include "ckpt/protocol/tracing.h"
 #include "ckpt/state/cpu/x86_64/cpu.h"
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/forced.h"
@@ -67,6 +68,8 @@ bool can_shift_clocks() {
   return !forced("no-timens") && enter_user_namespace() && unshare(kNewTime) == 0;
 }
 
+bool can_trace() { return probe_tracing().ok(); }
+
 bool can_scan_pages() {
   constexpr unsigned kPagemapScan = 0xc0606610;
   std::array<uint64_t, 12> empty_scan = {12 * sizeof(uint64_t)};
@@ -91,7 +94,7 @@ struct HostFeature {
   Text without;  // What to report if it is not.
 };
 
-constexpr std::array<HostFeature, 7> kFeatures = {{
+constexpr std::array<HostFeature, 8> kFeatures = {{
     {"user namespaces", enter_user_namespace, "a job can get its old ids back",
      "A single process resumes with new ids. A tree takes its ids back by pid cycling, which is "
      "slower, and exits with 86 if one of them is in use. An administrator can allow them; in a "
@@ -103,6 +106,8 @@ constexpr std::array<HostFeature, 7> kFeatures = {{
     {"time namespaces", can_shift_clocks, "monotonic clocks carry on from any host",
      "A job from a host with more uptime sees CLOCK_MONOTONIC go back. ckpt warns, and wakes its "
      "timed waits."},
+    {"ptrace", can_trace, "static programs can be saved",
+     "Static programs cannot be saved or resumed here, and 'ckpt attach' does not work."},
     {"PAGEMAP_SCAN", can_scan_pages, "untouched memory is skipped at once",
      "Saving a large, sparse address space is slower."},
     {"kcmp", can_compare_files, "shared descriptors are matched directly",

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <memory>
 
+#include "ckpt/protocol/tracing.h"
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/preload.h"
 #include "cli/analysis/elf_handle.h"
@@ -47,7 +48,7 @@ Status check_privileges(const String& path, Text what) {
   return {};
 }
 
-Status check_elf(int fd, const String& path, Text what) {
+Result<bool> check_elf(int fd, const String& path, Text what) {
   const auto elf = begin_elf(fd, ELF_C_READ);
   GElf_Ehdr header{};
   if (gelf_getehdr(elf.get(), &header) == nullptr) return cannot_run(ENOEXEC, what);
@@ -57,19 +58,17 @@ Status check_elf(int fd, const String& path, Text what) {
   if (header.e_machine != EM_X86_64 || (header.e_type != ET_EXEC && header.e_type != ET_DYN)) {
     return cannot_run(ENOEXEC, what);
   }
+  CR_TRY(check_privileges(path, what));
   const Linkage linkage = read_linkage(fd, header);
-  // Like a static program, glibc's dynamic linker names no interpreter, but it honours LD_PRELOAD
-  // when it is run itself.
-  if (linkage == Linkage::kStatic && !base_name(path).starts_with("ld-linux")) {
-    return unsupported_program(what, "statically linked", "link it without -static");
-  }
-  if (linkage == Linkage::kMusl) {
-    return unsupported_program(what, "linked with musl", "build it with glibc");
-  }
-  return check_privileges(path, what);
+  if (!needs_injection(linkage)) return false;
+  const Status allowed = probe_tracing();
+  if (allowed.ok()) return true;
+  return failure(what, " is ", linkage == Linkage::kMusl ? "linked with musl" : "statically linked",
+                 ", so ckpt must trace it, but ", allowed.error().message,
+                 ", or link it dynamically with glibc");
 }
 
-Status check_file(const String& path, const String& what, int depth) {
+Result<bool> check_file(const String& path, const String& what, int depth) {
   if (const int code = why_not_executable(path)) return cannot_run(code, what);
   if (depth > kMaxInterpreters) return cannot_run(ELOOP, what);
   const Result<Fd> file = open_file(path, O_RDONLY);
@@ -83,7 +82,7 @@ Status check_file(const String& path, const String& what, int depth) {
   if (start.starts_with(ELFMAG)) return check_elf(file->get(), path, what);
   Text line = take_until(start, '\n');
   if (line.find('\0') != Text::npos) return cannot_run(ENOEXEC, what);
-  if (!line.starts_with("#!")) return {};
+  if (!line.starts_with("#!")) return false;
 
   line.remove_prefix(2);
   // The kernel treats a carriage return as part of the last word. An interpreter may accept that in
@@ -97,7 +96,7 @@ Status check_file(const String& path, const String& what, int depth) {
                  .exit_status = kExitNotFound};
   }
   String interpreter(take_word(line));
-  if (interpreter.empty()) return {};
+  if (interpreter.empty()) return false;
   // env only looks up the real interpreter, so check that interpreter instead.
   const Text named = take_word(line);
   if (base_name(interpreter) == "env" && !named.starts_with('-')) {
@@ -132,7 +131,7 @@ Result<String> find_program(const String& name) {
                .exit_status = kExitNotFound};
 }
 
-Status check_program(const String& path) { return check_file(path, quote(path), 0); }
+Result<bool> check_program(const String& path) { return check_file(path, quote(path), 0); }
 
 bool needs_library(const String& path, Text prefix) {
   const Fd file = open_file(path, O_RDONLY).value_or({});

@@ -1,5 +1,4 @@
-// Finds and executes a program as a shell would, and checks that the runtime can be preloaded into
-// it.
+// Finds and executes a program as a shell would, and checks that the runtime can enter it.
 #pragma once
 
 #include "ckpt/base/result.h"
@@ -9,10 +8,10 @@ namespace cr {
 // The error's exit status is 126 or 127.
 Result<String> find_program(const String& name);
 
-// Refuses a program that is static, 32-bit, unreadable or linked with musl, or that gains
-// privileges as a set-uid program does. It also refuses a script whose interpreter is such a
-// program.
-Status check_program(const String& path);
+// Refuses a program that is 32-bit or unreadable, that gains privileges as a set-uid program does,
+// or that must be traced on a host which forbids that. It also refuses a script whose interpreter
+// is such a program. Returns whether the program must be traced.
+Result<bool> check_program(const String& path);
 
 // Whether the program itself names a shared library whose name begins with `prefix`.
 bool needs_library(const String& path, Text prefix);

@@ -7,6 +7,8 @@
 #include <cstdlib>
 
 #include "ckpt/protocol/membership.h"
+#include "ckpt/protocol/supervisor_link.h"
+#include "ckpt/protocol/tracing.h"
 #include "ckpt/state/cpu/x86_64/cpu_variables.h"
 #include "cli/launch/program.h"
 #include "cli/launch/slurm_watcher.h"
@@ -56,6 +58,10 @@ Error exec_leader(const String& program, const JobContext& context, const Launch
   MembershipEntry entry = format_membership(membership);
   putenv(entry.data());
   preload(context.runtime_library);
+  CR_ASSIGN(const bool is_traced, check_program(program));
+  if (is_traced && ask_keeper_until_answered(context.supervisor, SupervisorQuery::Kind::kTraceExec,
+                                             getpid()) != 1)
+    return failure("cannot trace ", quote(program), ": ", explain_refused_trace(getpid()));
   disable_asan_link_order_check(program);
 
   // Keep these signals blocked across exec. They would kill the program until the runtime has

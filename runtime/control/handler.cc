@@ -85,7 +85,7 @@ void on_control_signal(int signal, siginfo_t* info, void* frame) {
     dispatch(*info, *static_cast<ucontext_t*>(frame));
     record_interrupted_write();
   }
-  mark_wait_for_retry(*static_cast<ucontext_t*>(frame));
+  if (!job.is_injected) mark_wait_for_retry(*static_cast<ucontext_t*>(frame));
 }
 
 }  // namespace cr

@@ -28,6 +28,9 @@ struct Job {
   bool active = false;
   // A program with libckpt.a has a second copy when `ckpt run` also preloads libckpt.so.
   bool is_second_copy = false;
+  // The keeper has put this runtime into the process, and traces the process; see
+  // runtime/injected/.
+  bool is_injected = false;
   bool accepts_new_ids = false;  // The user has given --ids new.
   Membership membership;
   // `environ` points here for CKPT_JOB, so that a restart can change the variable's value.

@@ -77,12 +77,6 @@ int find_go_note(dl_phdr_info* program, size_t /*size*/, void* found) {
   return 1;  // Stop after the first object, which is the program itself.
 }
 
-void hook_program_writes() {
-  bool is_go = false;
-  dl_iterate_phdr(find_go_note, &is_go);
-  if (!hook_stdio() || is_go) unobserved_program.add(base_name(program_name()));
-}
-
 void remove_links_at_exit() {
   if (own_pid() != job.membership.leader || job.membership.supervisor != 0) return;
   const SignalsBlocked blocked;
@@ -95,8 +89,13 @@ Log current_log() { return journal_tag != 0 ? Log(memory.start, epoch_directory(
 
 Range journal_memory() { return memory; }
 
+void hook_program_writes() {
+  bool is_go = false;
+  dl_iterate_phdr(find_go_note, &is_go);
+  if (!hook_stdio() || is_go) unobserved_program.add(base_name(program_name()));
+}
+
 void join_journal(char** environment) {
-  hook_program_writes();
   char** entry = find_entry(environment, kJournalVariable);
   if (entry == nullptr) return;
   const String directory = *entry + kJournalVariable.size() + 1;

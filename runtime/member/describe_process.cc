@@ -171,7 +171,7 @@ Result<Process> describe_process(PausedProcess& paused, DeferredFlags* deferred_
                                  const Inheritance& inherited, int memory) {
   CR_ASSIGN(RunState state, load_run_state());
   CR_TRY(drop_vector_states(state, paused));
-  Process process{.pid = job.pid};
+  Process process{.pid = job.pid, .is_traced = job.is_injected};
   CR_ASSIGN(process.program, state.program.empty() ? find_program() : state.program);
   // Signals come before timers, since taking a timer's signal sets it going again.
   CR_TRY(describe_threads(paused.self, inherited, process));

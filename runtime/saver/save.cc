@@ -104,6 +104,8 @@ Status Save::capture() {
             ImageWriter::open(context_.image, {context_.settings.compression, has_job_ended,
                                                evicts_, context_.settings.keep}));
   image_.emplace(std::move(image));
+  if (std::ranges::any_of(states.processes, &Process::is_traced))
+    image_->require(storage::Feature::kTracedProcesses);
   memories_ = std::move(states.memories);
   // With deferred flags, the background writer lists the leader's mappings anew.
   for (size_t i = args_.deferred_flags.is_in_use() ? 1 : 0;

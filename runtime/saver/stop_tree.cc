@@ -7,7 +7,9 @@
 #include "ckpt/proc/stop.h"
 #include "ckpt/protocol/recognition.h"
 #include "ckpt/protocol/request.h"
+#include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/sys/clock.h"
+#include "runtime/core/job.h"
 #include "runtime/saver/isolation_check.h"
 #include "runtime/stop/threads.h"
 
@@ -26,6 +28,16 @@ String living_thread(int pid, const ProcessStat& stat) {
   const auto other =
       std::find_if(threads.begin(), threads.end(), [&](int tid) { return tid != pid; });
   return cat("/proc/", pid, "/task/", other == threads.end() ? pid : *other);
+}
+
+// Like read_stat(), but the state is 't' only if a debugger holds the process.
+Result<ProcessStat> read_untraced_stat(int pid) {
+  CR_ASSIGN(ProcessStat stat, read_stat(pid));
+  if (stat.state != 't') return stat;
+  const auto state = static_cast<TracedState>(
+      ask_keeper(job.membership.supervisor, SupervisorQuery::Kind::kTracedState, pid).value_or(0));
+  if (state != TracedState::kNotTraced) stat.state = state == TracedState::kStopped ? 'T' : 'R';
+  return stat;
 }
 
 // Whether a process can be sent the request to join.
@@ -58,7 +70,7 @@ Readiness readiness_of(int pid, const ProcessStat& stat) {
 // stop. So does a program that is still being loaded, which shows in its tiny CPU time.
 bool is_about_to_stop(int pid) {
   constexpr uint64_t kTicksOfAStart = 5;
-  const Result<ProcessStat> stat = read_stat(pid);
+  const Result<ProcessStat> stat = read_untraced_stat(pid);
   if (!stat.ok() || stat->has_ended()) return true;
   if (stat->state == 'T' || stat->state == 't') return false;
   const Readiness readiness = readiness_of(pid, *stat);
@@ -67,7 +79,7 @@ bool is_about_to_stop(int pid) {
 }
 
 Error explain_failure_to_stop(int pid) {
-  const ProcessStat stat = read_stat(pid).value_or({});
+  const ProcessStat stat = read_untraced_stat(pid).value_or({});
   const Readiness readiness = readiness_of(pid, stat);
   Text reason = "it does not answer, and may be stuck in the kernel or block signal 33";
   if (stat.state == 'T') reason = "it is stopped; let it continue";
@@ -75,9 +87,9 @@ Error explain_failure_to_stop(int pid) {
   if (readiness == Readiness::kSharesMemory) reason = "it shares its parent's memory";
   if (readiness == Readiness::kLacksRuntime) {
     reason =
-        "it does not have ckpt's runtime. It is a static, 32-bit or set-uid program, or the job "
-        "was not "
-        "started with ckpt run. The job can be saved once that process has ended";
+        "it does not have ckpt's runtime. It is a 32-bit or set-uid program, or a static one that "
+        "ckpt could not trace, or the job was not started with ckpt run. The job can be saved once "
+        "that process has ended";
   }
   return transient_failure("cannot save the child process ", pid, " (", quote(stat.name),
                            "): ", reason);
@@ -178,7 +190,7 @@ class TreeStopper {
   // Sends the request to join if the process is ready for it. Returns true if the process has
   // ended, so that there is nothing more to wait for.
   Result<bool> ask_to_join(int pid) {
-    Result<ProcessStat> stat = read_stat(pid);
+    Result<ProcessStat> stat = read_untraced_stat(pid);
     if (!stat.ok())
       return stat.error().code == ENOENT || stat.error().code == ESRCH ? Result<bool>(true)
                                                                        : stat.error();
@@ -219,7 +231,7 @@ class TreeStopper {
   Result<bool> continue_suspended() {
     bool found = false;
     for (UnstoppedProcess& process : waiting_) {
-      const ProcessStat stat = read_stat(process.pid).value_or({});
+      const ProcessStat stat = read_untraced_stat(process.pid).value_or({});
       if (stat.state != 'T' || process.was_stopped || stat.exit_signal == kControlSignal) continue;
       const Readiness readiness = readiness_of(process.pid, stat);
       if (readiness != Readiness::kAsk && readiness != Readiness::kAsked) continue;
@@ -299,7 +311,7 @@ Status TreeMember::await_answer() const {
   // The process that stopped the member may itself be stopped for the checkpoint, and so never
   // continue it.
   while (!wait_readable(channel.fd(), kStopCheckInterval)) {
-    const char state = read_stat(pid).value_or({}).state;
+    const char state = read_untraced_stat(pid).value_or({}).state;
     if (state == 'T' || state == 't') {
       return transient_failure("cannot save process ", pid, " (", quote(stat.name),
                                "): it is stopped; let it continue");
@@ -328,7 +340,13 @@ bool must_stop_again(const TreeMember& member) {
 
 void stop_again(std::span<const TreeMember> members) {
   for (const TreeMember& member : members) {
-    if (must_stop_again(member)) stop_and_wait(member.pid);
+    if (!must_stop_again(member)) continue;
+    stop_and_wait(member.pid);
+    // A traced process seems stopped as soon as the tracer holds it, which is before the parent
+    // hears of the stop.
+    const int64_t deadline = monotonic_now() + kGraceUnderLoad;
+    while (read_untraced_stat(member.pid).value_or({}).state == 'R' && monotonic_now() < deadline)
+      sleep_for(kRecheckInterval);
   }
 }
 

@@ -51,13 +51,6 @@ void install(int signal, SignalHandler* handler, const KernelSigaction& job_acti
                                   SA_SIGINFO | SA_RESTART | stack | of_children, 0, kAllSignals}));
 }
 
-// The kernel sends these signals for the job's own timers and descriptors. Its other signals come
-// from a terminal or a resource limit, and count as from outside.
-bool is_jobs_own_kernel_signal(int signal) {
-  return signal == SIGALRM || signal == SIGVTALRM || signal == SIGPROF || signal == SIGIO ||
-         signal == SIGURG;
-}
-
 bool is_parent_death_signal(int signal) {
   int wanted = 0;
   sys(SYS_prctl, PR_GET_PDEATHSIG, &wanted);
@@ -146,7 +139,8 @@ void exchange_in_vfork_child(int signal, const KernelSigaction* action, KernelSi
 }  // namespace
 
 void install_triggers() {
-  const SignalSet wanted = job.membership.triggers();
+  // The tracer diverts the triggers of a process with the injected runtime.
+  const SignalSet wanted = job.is_injected ? 0 : job.membership.triggers();
   for (int signal = 1; signal <= kLastSignal; signal++) {
     if (has_signal(wanted & ~installed, signal)) {
       job_actions[signal] = get_action(signal);

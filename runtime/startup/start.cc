@@ -5,18 +5,17 @@
 #include <sys/auxv.h>
 
 #include "ckpt/proc/stat.h"
-#include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/sys/arena.h"
 #include "ckpt/sys/forced.h"
 #include "restart/restorer.h"
 #include "runtime/control/after_fork.h"
 #include "runtime/control/handler.h"
+#include "runtime/control/joining.h"
 #include "runtime/core/environment.h"
 #include "runtime/core/job.h"
 #include "runtime/core/run_state.h"
 #include "runtime/core/wrapped_function.h"
 #include "runtime/files/journal_mapping.h"
-#include "runtime/requests/requests.h"
 #include "runtime/signals/control_signal.h"
 #include "runtime/signals/triggers.h"
 #include "runtime/startup/flags.h"
@@ -25,27 +24,12 @@
 #include "runtime/startup/python_path.h"
 #include "runtime/startup/x86_64/save_area.h"
 #include "runtime/wrappers/ids/thread_ids.h"
-#include "runtime/wrappers/kernel_state/write_only_state.h"
 #include "runtime/wrappers/waits/signalfd_filter.h"
 
 namespace cr {
 namespace {
 
 bool hides_flags = false;
-
-// Reads and removes CKPT_UNBLOCK, which the exec wrappers set. The variable holds three sets in
-// hex: the signals that were blocked only for the sake of exec, the triggers that the job ignores,
-// and the state that a restart would lose (see losses_kept_by_exec()). Returns the first set.
-SignalSet take_unblock_variable(char** environment) {
-  char** entry = find_entry(environment, kUnblockVariable);
-  if (entry == nullptr) return 0;
-  Text value = *entry + kUnblockVariable.size() + 1;
-  remove_entry(entry);
-  const SignalSet held = parse_unsigned(take_until(value, ':'), 16).value_or(0);
-  assume_ignored(parse_unsigned(take_until(value, ':'), 16).value_or(0));
-  inherit_losses(parse_unsigned(value, 16).value_or(0));
-  return held;
-}
 
 std::optional<Membership> inherited_membership(char** environment, bool is_linked) {
   std::optional<Membership> membership =
@@ -56,27 +40,6 @@ std::optional<Membership> inherited_membership(char** environment, bool is_linke
       check_ancestry(own_pid(), membership->ancestor()) != Ancestry::kDescendant)
     return std::nullopt;
   return membership;
-}
-
-Status join_job(const Membership& membership, Environment environment) {
-  job.membership = membership;
-  forward_problems_to(membership.supervisor);
-  job.membership_entry = format_membership(membership);
-  if (job.pid != membership.leader || sys(SYS_getppid) != membership.keeper) {
-    // This process is not the leader, since the leader is the keeper's child. If it happens to have
-    // the leader's id, the keeper's id is stored instead, so that is_leader() is false.
-    if (job.pid == membership.leader) job.membership.leader = membership.keeper;
-    if (find_variable(environment, "LD_PRELOAD")) {
-      loaded_library_path().copy(job.runtime_library, sizeof job.runtime_library - 1);
-    }
-    return {};
-  }
-  CR_ASSIGN(JobContext context, fetch_context(membership.supervisor));
-  const RunState state{
-      .context = std::move(context), .leader = membership.leader, .keeper = membership.keeper};
-  CR_TRY(adopt_run_state(state));
-  schedule_checkpoints(state.context);
-  return {};
 }
 
 Status enter_job(RuntimeForm form, int argc, char** argv, char** environment,
@@ -93,7 +56,10 @@ Status enter_job(RuntimeForm form, int argc, char** argv, char** environment,
   }
   if (char** entry = find_entry(environment, kMembershipVariable))
     *entry = job.membership_entry.data();
-  CR_TRY(join_job(*membership, environment));
+  CR_TRY(join_job(*membership));
+  if (!job.is_leader() && find_variable(environment, "LD_PRELOAD"))
+    loaded_library_path().copy(job.runtime_library, sizeof job.runtime_library - 1);
+  hook_program_writes();
   join_journal(environment);
   return {};
 }
@@ -110,7 +76,9 @@ void start_runtime(RuntimeForm form, int argc, char** argv, char** environment) 
   hides_flags = job.is_second_copy;
   if (job.is_second_copy) return;
 
-  const SignalSet held_for_exec = take_unblock_variable(environment) | signal_bit(kControlSignal);
+  const SignalsAcrossExec signals = take_unblock_variable(environment);
+  assume_ignored(signals.ignored);
+  const SignalSet held_for_exec = signals.held | signal_bit(kControlSignal);
   const SignalSet mask = change_signal_mask(SIG_BLOCK, kAllSignals) & ~held_for_exec;
   job.active = true;
   job.pid = own_pid();

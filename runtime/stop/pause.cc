@@ -14,6 +14,7 @@
 #include "runtime/core/job.h"
 #include "runtime/core/last_error.h"
 #include "runtime/core/run_state.h"
+#include "runtime/core/tracer_link.h"
 #include "runtime/core/x86_64/signal_frame.h"
 #include "runtime/files/inode_aliases.h"
 #include "runtime/files/journal_mapping.h"
@@ -91,6 +92,7 @@ Status adopt_new_run(const Handover& handover, StoppedThread& self,
   CR_ASSIGN(const RunState state, decode<RunState>({pointer_to(handover.record), handover.size}));
   CR_TRY(adopt_run_state(state));
   if (forced("child-cannot-resume") && !job.is_leader()) return failure("a child cannot resume");
+  if (job.is_injected) CR_TRY(resume_tracing());
   resume_journal(state.context);
   alias_changed_inodes();
   set_cpu_moves(state.context.inherited.moved_cpus);

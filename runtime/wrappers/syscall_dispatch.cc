@@ -1,7 +1,7 @@
 // The wrapper of libc's syscall(), through which libraries make the calls that libc has no function
 // for. It passes each call to the code that wraps it. It also makes io_uring_setup() fail with
 // ENOSYS, unless the job's options allow io_uring. The entry point is in x86_64/system_call.S.
-#include "runtime/wrappers/common/system_call.h"
+#include "ckpt/sys/system_call.h"
 
 #include <dlfcn.h>
 #include <linux/futex.h>
@@ -18,15 +18,10 @@
 #include "runtime/wrappers/waits/signalfd_filter.h"
 #include "runtime/wrappers/waits/transfers.h"
 
-#ifndef SYS_io_uring_setup
-#define SYS_io_uring_setup 425
-#endif
-
 namespace cr {
 
 extern "C" long cr_libc_result(long result) {
-  constexpr long kLowestError = -4095;
-  return result < 0 && result >= kLowestError ? with_errno(result) : result;
+  return is_error(result) ? with_errno(result) : result;
 }
 
 namespace {
@@ -159,7 +154,7 @@ long dispatch(const SystemCall& call) {
     case SYS_add_key:
     case SYS_keyctl:
     case SYS_modify_ldt:
-    case kLandlockRestrictSelf:
+    case SYS_landlock_restrict_self:
       return call_and_note_loss(call);
     default: {
       const std::optional<long> result = make_file_call(call);

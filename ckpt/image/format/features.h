@@ -8,7 +8,8 @@ namespace cr::storage {
 
 // The bit numbers are part of the format.
 enum class Feature : uint8_t {
-  kFileJournal = 0,  // A restart must undo the job's journal of file changes.
+  kFileJournal = 0,      // A restart must undo the job's journal of file changes.
+  kTracedProcesses = 1,  // The keeper must trace the processes that have the injected runtime.
 };
 
 using FeatureSet = uint64_t;

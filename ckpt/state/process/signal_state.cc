@@ -115,6 +115,11 @@ bool has_sender(const siginfo_t& info) {
   return info.si_code == SI_USER || info.si_code == SI_QUEUE || info.si_code == SI_TKILL;
 }
 
+bool is_jobs_own_kernel_signal(int signal) {
+  return signal == SIGALRM || signal == SIGVTALRM || signal == SIGPROF || signal == SIGIO ||
+         signal == SIGURG;
+}
+
 siginfo_t restored_info(const PendingSignal& pending, int saved_pid) {
   siginfo_t info = info_of(pending);
   info.si_signo = pending.signal;

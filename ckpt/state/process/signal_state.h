@@ -64,6 +64,10 @@ class DequeuedSignals {
 // Whether a process has sent the signal, so that si_pid is meaningful.
 bool has_sender(const siginfo_t& info);
 
+// The kernel sends these signals for the job's own timers and descriptors. Its other signals come
+// from a terminal or a resource limit, and count as from outside.
+bool is_jobs_own_kernel_signal(int signal);
+
 // Returns the siginfo to queue at a restart. If the process sent the signal to itself, the sender
 // changes from `saved_pid` to the present process id.
 siginfo_t restored_info(const PendingSignal& pending, int saved_pid);

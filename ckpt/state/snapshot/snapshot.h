@@ -87,7 +87,8 @@ struct Process {
   // Stopped by job control. The runtime stops the process again after a restart.
   bool stopped = false;
   ContentId program_content = kNoContent;  // The whole executable, if it is a memfd.
-  Vector<String> losses;  // State that cannot be restored. A restart warns about each entry.
+  Vector<String> losses;   // State that cannot be restored. A restart warns about each entry.
+  bool is_traced = false;  // It has the injected runtime, and so needs a tracer and its old ids.
 
   template <class V>
   void fields(V& v) {
@@ -117,6 +118,7 @@ struct Process {
     v(43, "losses", losses);
     v(44, "user_time", user_time);
     v(45, "system_time", system_time);
+    v(46, "is_traced", is_traced);
   }
 };
 

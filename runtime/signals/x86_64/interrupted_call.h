@@ -47,6 +47,12 @@ inline void set_call_result(ucontext_t& frame, long result) {
   frame.uc_mcontext.gregs[REG_RAX] = result;
 }
 
+// Makes a call that was set up to be made again return instead.
+inline void end_rewound_call(ucontext_t& frame, long result) {
+  frame.uc_mcontext.gregs[REG_RIP] += 2;
+  set_call_result(frame, result);
+}
+
 inline bool is_futex_wait_for_duration(const ucontext_t& frame) {
   const greg_t* registers = frame.uc_mcontext.gregs;
   return is_futex_wait(frame) && (registers[REG_RSI] & FUTEX_CMD_MASK) == FUTEX_WAIT &&

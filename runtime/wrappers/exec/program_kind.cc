@@ -26,10 +26,12 @@ bool is_executable_file(int directory, const char* path) {
 
 ProgramKind kind_of_elf(int fd, const Elf64_Ehdr& header) {
   const Linkage linkage = read_linkage(fd, header);
-  if (linkage == Linkage::kStatic) return ProgramKind::kIgnoresPreload;
-  if (linkage != Linkage::kGlibc) return ProgramKind::kIncompatible;
-  return read_privileges(fd).may_disable_preload() ? ProgramKind::kIgnoresPreload
-                                                   : ProgramKind::kLoadsRuntime;
+  if (linkage == Linkage::kOtherMachine) return ProgramKind::kIncompatible;
+  const bool is_privileged = read_privileges(fd).may_disable_preload();
+  if (linkage == Linkage::kMusl)
+    return is_privileged ? ProgramKind::kIncompatible : ProgramKind::kMusl;
+  if (is_privileged || linkage == Linkage::kDynamicLinker) return ProgramKind::kIgnoresPreload;
+  return linkage == Linkage::kStatic ? ProgramKind::kStatic : ProgramKind::kLoadsRuntime;
 }
 
 // The directories of PATH. An empty entry, even the last, means the current one.

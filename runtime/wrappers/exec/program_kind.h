@@ -9,8 +9,10 @@ namespace cr {
 enum class ProgramKind : uint8_t {
   kMissing,  // The exec will fail, as it does for most directories in PATH.
   kLoadsRuntime,
-  kIgnoresPreload,  // Static, set-uid or unreadable. It may still pass LD_PRELOAD on.
-  // 32-bit or for another libc, so that its dynamic linker would reject the runtime; or the
+  kStatic,  // These two get the injected runtime, if the keeper can trace the caller.
+  kMusl,
+  kIgnoresPreload,  // Set-uid or unreadable. It may still pass LD_PRELOAD on.
+  // 32-bit, so that its dynamic linker would reject the runtime; or the
   // launcher of a container, in which the runtime's file does not exist.
   kIncompatible,
 };

@@ -104,7 +104,8 @@ int with_runtime(char* const* environment, ProgramKind kind, const char* unblock
     }
   }
 
-  const Text runtime = kind == ProgramKind::kIncompatible ? "" : job.runtime_library;
+  const bool rejects_library = kind == ProgramKind::kIncompatible || kind == ProgramKind::kMusl;
+  const Text runtime = rejects_library ? "" : job.runtime_library;
   auto* preload =
       static_cast<char*>(alloca(kPreloadVariable.size() + preloaded.size() + runtime.size() + 3));
   if (write_preload(preload, preloaded, runtime)) *next++ = preload;
@@ -118,6 +119,29 @@ int with_runtime(char* const* environment, ProgramKind kind, const char* unblock
 void announce_unprotected(int pid) {
   tell_keeper(job.membership.supervisor, SupervisorQuery::Kind::kUnprotected, pid);
 }
+
+// Has the keeper trace the calling thread, and so the program that it starts, while this exists.
+class TracedExec {
+ public:
+  explicit TracedExec(bool is_needed)
+      : has_asked_(is_needed && !job.is_injected),
+        is_traced_(has_asked_ ? ask(SupervisorQuery::Kind::kTraceExec) : is_needed) {}
+  TracedExec(const TracedExec&) = delete;
+  TracedExec& operator=(const TracedExec&) = delete;
+  ~TracedExec() {
+    if (has_asked_) ask(SupervisorQuery::Kind::kStopTracing);
+  }
+
+  bool is_traced() const { return is_traced_; }
+
+ private:
+  static bool ask(SupervisorQuery::Kind kind) {
+    return ask_keeper(job.membership.supervisor, kind, own_tid()) == 1;
+  }
+
+  bool has_asked_;
+  bool is_traced_;
+};
 
 SpawnOptions options_in(const posix_spawnattr_t& attributes) {
   SpawnOptions options{.spawns = true};
@@ -145,7 +169,9 @@ int start_program(const char* name, FunctionRef<ProgramKind()> find_kind, char* 
       sys(SYS_faccessat, AT_FDCWD, job.runtime_library, R_OK) < 0) {
     kind = ProgramKind::kIgnoresPreload;
   }
-  const bool has_runtime = joins_job && kind == ProgramKind::kLoadsRuntime;
+  const TracedExec tracing(joins_job &&
+                           (kind == ProgramKind::kStatic || kind == ProgramKind::kMusl));
+  const bool has_runtime = tracing.is_traced() || (joins_job && kind == ProgramKind::kLoadsRuntime);
   const SignalSet ignored = triggers_to_ignore() & ~options.defaults;
   // A program without the runtime ignores the control signal, since blocking would last only until
   // the program sets its own mask. posix_spawn() decides on that signal's action itself.
@@ -169,7 +195,7 @@ int start_program(const char* name, FunctionRef<ProgramKind()> find_kind, char* 
 
   change_signal_mask(SIG_BLOCK, blocked_signals);
   const SignalSet wanted = options.mask.value_or(control_blocked.previous());
-  // take_unblock_variable(), in runtime/startup/start.cc, reads these three fields in the new
+  // take_unblock_variable(), in runtime/control/joining.cc, reads these three fields in the new
   // program.
   StackText<64> unblock;
   unblock.add(kUnblockVariable).add("=").add_number(kControl | (blocked_signals & ~wanted), 16);

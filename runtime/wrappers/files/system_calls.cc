@@ -4,13 +4,6 @@
 #include "runtime/files/opening.h"
 #include "runtime/wrappers/files/contents.h"
 
-#ifndef SYS_openat2
-#define SYS_openat2 437
-#endif
-#ifndef SYS_fchmodat2
-#define SYS_fchmodat2 452
-#endif
-
 namespace cr {
 namespace {
 

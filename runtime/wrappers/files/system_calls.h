@@ -4,16 +4,12 @@
 
 #include <optional>
 
-#include "runtime/wrappers/common/system_call.h"
+#include "ckpt/sys/system_call.h"
 
 namespace cr {
 
 // Records and makes the call, and returns the kernel's result. If the call does not concern the
 // journal, returns nothing without making it.
 std::optional<long> make_file_call(const SystemCall& call);
-
-// x86-64 has older calls, such as open(), that later architectures lack. Returns the equivalent
-// newer call, such as openat(), or else `call` itself.
-SystemCall modern_form_of(const SystemCall& call);
 
 }  // namespace cr

@@ -4,7 +4,7 @@
 // restart with new ids; see current_pid() in thread_ids.h.
 #pragma once
 
-#include "runtime/wrappers/common/system_call.h"
+#include "ckpt/sys/system_call.h"
 
 namespace cr {
 

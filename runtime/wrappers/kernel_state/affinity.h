@@ -7,7 +7,7 @@
 
 #include "ckpt/base/function_ref.h"
 #include "ckpt/job/context.h"
-#include "runtime/wrappers/common/system_call.h"
+#include "ckpt/sys/system_call.h"
 
 namespace cr {
 

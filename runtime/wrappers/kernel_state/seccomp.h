@@ -5,7 +5,7 @@
 #pragma once
 
 #include "ckpt/base/result.h"
-#include "runtime/wrappers/common/system_call.h"
+#include "ckpt/sys/system_call.h"
 
 namespace cr {
 

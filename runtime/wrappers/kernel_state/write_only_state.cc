@@ -53,7 +53,7 @@ std::optional<Loss> loss_by(const SystemCall& call) {
     case SYS_prctl:
       return only_if(call.integer(1) != 0, kSyscallDispatch);
     default:
-      return only_if(call.number == kLandlockRestrictSelf, kLandlock);
+      return only_if(call.number == SYS_landlock_restrict_self, kLandlock);
   }
 }
 
@@ -78,11 +78,14 @@ long call_prctl(const SystemCall& call) {
   }
 }
 
+void note_own_rseq(uint64_t address, uint32_t size, uint32_t signature) {
+  own_rseq = {address, size, signature};
+}
+
 // Notes the area before registering it, so that a checkpoint never finds an unknown area.
 long call_rseq(const SystemCall& call) {
   const RseqArea before = own_rseq;
-  own_rseq = {static_cast<uint64_t>(call.arguments[0]), static_cast<uint32_t>(call.integer(1)),
-              static_cast<uint32_t>(call.integer(3))};
+  note_own_rseq(call.arguments[0], call.integer(1), call.integer(3));
   const long result = call.make();
   if (result < 0) own_rseq = before;
   return result;

@@ -3,17 +3,18 @@
 #pragma once
 
 #include "ckpt/state/process/thread.h"
-#include "runtime/wrappers/common/system_call.h"
+#include "ckpt/sys/system_call.h"
 
 namespace cr {
-
-inline constexpr int kLandlockRestrictSelf = 446;  // Newer than the oldest supported headers.
 
 // These make the call, and return the kernel's result.
 long call_prctl(const SystemCall& call);
 long call_rseq(const SystemCall& call);
 // For a call whose effect a restart cannot restore.
 long call_and_note_loss(const SystemCall& call);
+
+// For an area that the calling thread has registered before the runtime was there.
+void note_own_rseq(uint64_t address, uint32_t size, uint32_t signature);
 
 // If the job itself has registered an rseq area for the calling thread, adds it to the argument.
 // Returns false if the thread has an area that is still unknown.

@@ -1,7 +1,7 @@
-// Maps the older file calls of x86-64 to the newer calls that every architecture has.
+// Maps the older calls of x86-64 to the newer calls that every architecture has.
 #include <fcntl.h>
 
-#include "runtime/wrappers/files/system_calls.h"
+#include "ckpt/sys/system_call.h"
 
 namespace cr {
 
@@ -30,6 +30,15 @@ SystemCall modern_form_of(const SystemCall& call) {
       return {SYS_renameat2, {a, b, c, d}};
     case SYS_chmod:
       return {SYS_fchmodat, {AT_FDCWD, a, b}};
+    case SYS_utime:
+    case SYS_utimes:
+      return {SYS_utimensat, {AT_FDCWD, a}};
+    case SYS_futimesat:
+      return {SYS_utimensat, {a, b}};
+    case SYS_readlink:
+      return {SYS_readlinkat, {AT_FDCWD, a, b, c}};
+    case SYS_execve:
+      return {SYS_execveat, {AT_FDCWD, a, b, c}};
     case SYS_dup2:
       return {SYS_dup3, {a, b}};
     default:

@@ -23,4 +23,12 @@ struct SystemCall {
   }
 };
 
+// x86-64 has older calls, such as open(), that later architectures lack. Returns the equivalent
+// newer call, such as openat(), or else `call` itself. For utime() and its like, only the arguments
+// that name the file are filled in.
+SystemCall modern_form_of(const SystemCall& call);
+
+// Whether the kernel's result is a negated errno, and not an address or a count.
+constexpr bool is_error(long result) { return result < 0 && result >= -4095; }
+
 }  // namespace cr

@@ -1,0 +1,225 @@
+#include "runtime/injected/diverted_calls.h"
+
+#include <dirent.h>
+#include <linux/seccomp.h>
+#include <sys/ioctl.h>
+#include <sys/msg.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/sem.h>
+#include <sys/shm.h>
+#include <sys/socket.h>
+#include <sys/times.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "ckpt/proc/seccomp_program.h"
+#include "ckpt/protocol/supervisor_link.h"
+#include "ckpt/sys/preload.h"
+#include "runtime/core/program_link.h"
+#include "runtime/core/tracer_link.h"
+#include "runtime/core/wrapped_function.h"
+#include "runtime/files/hidden_journal.h"
+#include "runtime/injected/release.h"
+#include "runtime/injected/signal_entry.h"
+#include "runtime/injected/thread_block.h"
+#include "runtime/signals/control_signal.h"
+#include "runtime/wrappers/exec/start_program.h"
+#include "runtime/wrappers/files/contents.h"
+#include "runtime/wrappers/files/system_calls.h"
+#include "runtime/wrappers/ids/signal_senders.h"
+#include "runtime/wrappers/kernel_state/affinity.h"
+#include "runtime/wrappers/kernel_state/seccomp.h"
+#include "runtime/wrappers/kernel_state/write_only_state.h"
+
+namespace cr {
+namespace {
+
+constexpr Trap kRepeatCall{.kind = TrapKind::kRepeatCall};
+
+// The runtime makes these calls on behalf of the job's own.
+constexpr int kCallsOfCommands[] = {SYS_arch_prctl, SYS_getpid, SYS_gettid,         SYS_tgkill,
+                                    SYS_statx,      SYS_fstat,  SYS_newfstatat,     SYS_fcntl,
+                                    SYS_lseek,      SYS_clone,  SYS_rt_sigprocmask, SYS_getxattr};
+
+Trap returning(long result) {
+  Trap trap{.kind = TrapKind::kReturn};
+  trap.word = result;
+  return trap;
+}
+
+// For the result of a wrapper, which is in libc's form.
+Trap returning_like_libc(long result) { return returning(result == -1 ? -errno : result); }
+
+Trap releasing() {
+  leave_job();
+  return {.kind = TrapKind::kRelease};
+}
+
+bool is_regular(int fd) { return type_of_file(fd, "", AT_EMPTY_PATH) == S_IFREG; }
+
+Trap execute(const SystemCall& call, SignalSet mask) {
+  const int directory = call.integer(0);
+  const char* const given = call.pointer<const char>(1);
+  if (const long found = sys(SYS_faccessat, directory, given, F_OK); found == -EFAULT)
+    return returning(found);
+  const char* const path = resolve_program_link(given);
+  // A program that is traced gains no privileges.
+  if (read_privileges(path).may_disable_preload()) return releasing();
+  return returning(start_program(
+      path, [&] { return kind_of_program(directory, path); }, call.pointer<char* const>(3),
+      {.mask = mask},
+      [&](const ProgramSetup& setup) {
+        Trap trap{.kind = TrapKind::kBeforeExec};
+        trap.word = mask | setup.blocked_signals;
+        trap_until_taken(trap);
+        return static_cast<int>(sys(SYS_execveat, directory, path, call.arguments[2],
+                                    setup.environment, call.arguments[4]));
+      }));
+}
+
+Trap install_filter(const SystemCall& call) {
+  const auto* program = call.pointer<const sock_fprog>(2);
+  const bool is_strict = call.number == SYS_prctl
+                             ? call.integer(1) == SECCOMP_MODE_STRICT
+                             : call.integer(0) == SECCOMP_SET_MODE_STRICT && call.integer(1) == 0;
+  const bool is_filter = call.number == SYS_prctl || call.integer(0) == SECCOMP_SET_MODE_FILTER;
+  const auto is_forbidden = [&](int number) {
+    return !seccomp_filter_allows({program->filter, program->len}, number);
+  };
+  if (is_strict ||
+      (is_filter && program != nullptr && std::ranges::any_of(kCallsOfCommands, is_forbidden)))
+    return releasing();
+  return returning(call_seccomp(call));
+}
+
+long list_without_journal(const SystemCall& call) {
+  char* const entries = call.pointer<char>(1);
+  for (;;) {
+    const long size = call.make();
+    long kept = 0;
+    for (long at = 0, length = 0; at < size; at += length) {
+      const auto& entry = *reinterpret_cast<const dirent64*>(entries + at);
+      length = entry.d_reclen;
+      if (entry.d_name[0] == '.' && is_hidden_entry(call.integer(0), entry.d_name)) continue;
+      std::memmove(entries + kept, &entry, length);
+      kept += length;
+    }
+    if (size <= 0 || kept > 0) return size <= 0 ? size : kept;
+  }
+}
+
+// Data from a pipe or a socket may take any time to come, so the write is recorded in advance.
+Trap record_copy_from_stream(const SystemCall& call, int target) {
+  const bool is_splice = call.number == SYS_splice;
+  const long offset = is_splice && call.arguments[3] != 0 ? *call.pointer<off64_t>(3)
+                                                          : sys(SYS_lseek, target, 0, SEEK_CUR);
+  record_write({target, Placement::kLater, static_cast<uint64_t>(offset),
+                static_cast<uint64_t>(call.arguments[is_splice ? 4 : 3])},
+               [] { return 0; });
+  return kRepeatCall;
+}
+
+Trap change_file(const SystemCall& original, const SystemCall& call) {
+  const auto [a, b, c, d, e, f] = call.arguments;
+  const int fd = descriptor_changed_by(call);
+  if (fd >= 0 && !is_regular(fd)) return kRepeatCall;
+  switch (call.number) {
+    case SYS_write:
+      return returning_like_libc(record_write(write_to(fd, nullptr, c),
+                                              [&]() -> long { return with_errno(call.make()); }));
+    case SYS_mmap:
+      return returning_like_libc(
+          syscall_word(mmap(call.pointer<void>(0), b, call.integer(2), call.integer(3), fd, f)));
+    case SYS_ioctl:
+      return returning_like_libc(ioctl(fd, static_cast<unsigned>(b), c));
+    case SYS_splice:
+    case SYS_sendfile:
+      if (!is_regular(call.integer(call.number == SYS_splice ? 0 : 1)))
+        return record_copy_from_stream(call, fd);
+      break;
+    case SYS_openat:
+    case SYS_openat2:
+      if (const unsigned type = type_of_file(call.integer(0), call.pointer<const char>(1), 0);
+          type != 0 && type != S_IFREG)
+        return kRepeatCall;
+      break;
+    default:
+      break;
+  }
+  const std::optional<long> result = make_file_call(original);
+  return result ? returning(*result) : kRepeatCall;
+}
+
+}  // namespace
+
+Trap make_diverted_call(const SystemCall& original, SignalSet mask) {
+  const SystemCall call = modern_form_of(original);
+  const auto [a, b, c, d, e, f] = call.arguments;
+  const int first = call.integer(0);
+  switch (call.number) {
+    case SYS_execveat:
+      return execute(call, mask);
+    case SYS_exit:
+      free_own_thread_block();
+      return kRepeatCall;
+    case SYS_ptrace:  // PTRACE_TRACEME. A thread can have only one tracer.
+      return releasing();
+    case SYS_rt_sigaction:
+      return returning(exchange_control_action(call));
+    case SYS_sigaltstack:
+      if (const auto* stack = call.pointer<const stack_t>(0); (stack->ss_flags & SS_DISABLE) == 0)
+        note_alternate_stack(stack->ss_size);
+      return kRepeatCall;
+    case SYS_kill:
+      return returning_like_libc(kill(first, call.integer(1)));
+    case SYS_tkill:
+    case SYS_rt_sigqueueinfo:
+    case SYS_pidfd_send_signal:
+      return returning(call_signal_sender(call, call.integer(1)));
+    case SYS_tgkill:
+    case SYS_rt_tgsigqueueinfo:
+      return returning(call_signal_sender(call, call.integer(2)));
+    case SYS_clock_gettime:
+      return returning_like_libc(clock_gettime(first, call.pointer<timespec>(1)));
+    case SYS_getrusage:
+      return returning_like_libc(getrusage(first, call.pointer<rusage>(1)));
+    case SYS_times:
+      return returning_like_libc(times(call.pointer<tms>(0)));
+    case SYS_shmget:
+      return returning_like_libc(shmget(first, b, call.integer(2)));
+    case SYS_semget:
+      return returning_like_libc(semget(first, call.integer(1), call.integer(2)));
+    case SYS_msgget:
+      return returning_like_libc(msgget(first, call.integer(1)));
+    case SYS_readlinkat:
+      return returning_like_libc(
+          readlinkat(first, call.pointer<const char>(1), call.pointer<char>(2), d));
+    case SYS_bind:
+      return returning_like_libc(bind(first, call.pointer<sockaddr>(1), call.integer(2)));
+    case SYS_getdents64:
+      return returning(list_without_journal(call));
+    case SYS_io_uring_setup:
+      if (job.membership.io_uring) return kRepeatCall;
+      tell_keeper(job.membership.supervisor, SupervisorQuery::Kind::kAsksForIoUring, 0);
+      return returning(-ENOSYS);
+    case SYS_prctl:
+      return first == PR_SET_SECCOMP ? install_filter(call) : returning(call_prctl(call));
+    case SYS_seccomp:
+      return install_filter(call);
+    case SYS_rseq:
+      return returning(call_rseq(call));
+    case SYS_sched_setaffinity:
+      return returning(call_sched_setaffinity(call));
+    case SYS_add_key:
+    case SYS_keyctl:
+    case SYS_modify_ldt:
+    case SYS_landlock_restrict_self:
+      return returning(call_and_note_loss(call));
+    default:
+      return change_file(original, call);
+  }
+}
+
+}  // namespace cr

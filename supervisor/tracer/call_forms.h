@@ -1,0 +1,33 @@
+// What the tracer must know of the system calls that can block: where each has its timeout, and
+// which bytes it transfers.
+#pragma once
+
+#include <optional>
+
+#include "ckpt/sys/system_call.h"
+
+namespace cr {
+
+struct TimeoutArgument {
+  enum class Form : uint8_t { kMilliseconds, kDuration, kMonotonicTime };
+
+  int index;
+  Form form;
+};
+
+// Returns nothing if the call has no timeout, or one that is right when the call is made again: the
+// kernel updates that of select() and ppoll() itself.
+std::optional<TimeoutArgument> timeout_of(const SystemCall& call);
+
+// The index of the argument through which an interrupted sleep gives the time that is left, if the
+// call is a sleep.
+std::optional<int> remainder_index_of(const SystemCall& call);
+
+// Whether the call fails with EINTR even for a signal that runs no handler.
+bool is_never_restarted(int number);
+
+// If a signal can make the call transfer less than it would have, and `done` bytes are not all,
+// returns a call that transfers the next of them. Argument 2 of that call is its size.
+std::optional<SystemCall> rest_of_transfer(int tid, const SystemCall& call, uint64_t done);
+
+}  // namespace cr

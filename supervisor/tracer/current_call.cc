@@ -1,0 +1,154 @@
+#include "supervisor/tracer/current_call.h"
+
+#include <algorithm>
+
+#include "ckpt/sys/clock.h"
+#include "supervisor/tracer/call_forms.h"
+#include "supervisor/tracer/ptrace.h"
+
+namespace cr {
+namespace {
+
+using Form = TimeoutArgument::Form;
+
+// Keeps the sum of two times from overflowing. It is more than a century.
+constexpr int64_t kLongestWait = INT64_MAX / 2;
+// The scratch area begins with a timespec.
+constexpr uint64_t kSignalInfoOffset = 128;
+
+// ERESTARTSYS, ERESTARTNOINTR, ERESTARTNOHAND and ERESTART_RESTARTBLOCK, which only a tracer sees.
+bool asks_for_restart(long result) {
+  return result == -512 || result == -513 || result == -514 || result == -516;
+}
+
+std::optional<int64_t> read_time(int tid, uint64_t address) {
+  const std::optional<timespec> time = read_value<timespec>(tid, address);
+  if (!time) return std::nullopt;
+  return std::min(to_nanoseconds(*time), kLongestWait);
+}
+
+}  // namespace
+
+bool CurrentCall::begin(int tid, Registers& registers, Scratch scratch) {
+  const SystemCall made = registers.call();
+  const bool continues = std::exchange(is_rewound_, false) && made.number == call_.number;
+  call_ = made;
+  SystemCall given = made;
+  if (!continues) {
+    began_ = timeout_of(made) ? monotonic_now() : 0;
+    deadline_ = kNoDeadline;
+    done_ = 0;
+  } else if (done_ != 0) {
+    given = rest_of_transfer(tid, made, done_).value_or(SystemCall{SYS_sched_yield, {}});
+  } else if (deadline_ != kNoDeadline) {
+    shorten_timeout(tid, given, scratch);
+  }
+  // The tracer needs to know who has sent the signal, even if the job does not.
+  if (made.number == SYS_rt_sigtimedwait && made.arguments[1] == 0 && scratch() != 0)
+    given.arguments[1] = syscall_word(scratch() + kSignalInfoOffset);
+  is_changed_ = given.number != made.number || !std::ranges::equal(given.arguments, made.arguments);
+  registers.set_call(given);
+  return is_changed_;
+}
+
+bool CurrentCall::end(int tid, Registers& registers) {
+  if (!registers.is_at_call()) return false;  // As after rt_sigreturn().
+  const long result = registers.result();
+  const long size_of_part = registers.call().arguments[2];
+  const bool was_changed = std::exchange(is_changed_, false);
+  if (was_changed) registers.set_call(call_);
+  if (asks_for_restart(result) || (result == -EINTR && is_never_restarted(call_.number))) {
+    if (deadline_ == kNoDeadline) deadline_ = find_deadline(tid);
+    rewind(registers, result);
+    return true;
+  }
+  if (done_ == 0) return was_changed;
+  done_ += std::max(result, 0L);
+  registers.set_result(done_);
+  if (result == size_of_part && rest_of_transfer(tid, call_, done_)) rewind(registers, done_);
+  return true;
+}
+
+// How long the call has already waited is unknown, unless it is a sleep that says what is left.
+bool CurrentCall::adopt(int tid, Registers& registers) {
+  call_ = registers.call();
+  began_ = monotonic_now();
+  return end(tid, registers) || hide_signal(tid, registers);
+}
+
+bool CurrentCall::is_affected_by_signal(int tid, const Registers& registers) const {
+  return is_rewound_ || (registers.is_at_call() && registers.result() > 0 &&
+                         rest_of_transfer(tid, registers.call(), registers.result()));
+}
+
+// The transfer may have been short for another reason, such as O_NONBLOCK. Its next part then
+// fails, and the job gets the same count.
+bool CurrentCall::hide_signal(int tid, Registers& registers) {
+  if (is_rewound_ || !is_affected_by_signal(tid, registers)) return false;
+  call_ = registers.call();
+  done_ = registers.result();
+  rewind(registers, done_);
+  return true;
+}
+
+bool CurrentCall::show_signal(Registers& registers) {
+  if (!std::exchange(is_rewound_, false)) return false;
+  registers.end_rewound_call(done_ != 0 ? done_ : interrupted_result_);
+  return true;
+}
+
+InterruptedCall CurrentCall::hand_over() {
+  if (!std::exchange(is_rewound_, false)) return {};
+  return {.number = call_.number,
+          .result = interrupted_result_,
+          .time_left = deadline_ == kNoDeadline ? InterruptedCall::kNone
+                                                : std::max<int64_t>(deadline_ - monotonic_now(), 0),
+          .bytes_done = done_};
+}
+
+void CurrentCall::take_back(const InterruptedCall& call) {
+  is_rewound_ = call.number != InterruptedCall::kNone;
+  call_.number = static_cast<int>(call.number);
+  interrupted_result_ = call.result;
+  began_ = monotonic_now();
+  deadline_ = call.time_left == InterruptedCall::kNone ? kNoDeadline : began_ + call.time_left;
+  done_ = call.bytes_done;
+}
+
+void CurrentCall::rewind(Registers& registers, long result) {
+  registers.rewind();
+  is_rewound_ = true;
+  interrupted_result_ = result;
+}
+
+int64_t CurrentCall::find_deadline(int tid) const {
+  const std::optional<TimeoutArgument> timeout = timeout_of(call_);
+  if (!timeout) return kNoDeadline;
+  if (timeout->form == Form::kMilliseconds) {
+    const int milliseconds = call_.integer(timeout->index);
+    return milliseconds < 0 ? kNoDeadline : began_ + milliseconds * kMillisecond;
+  }
+  // This comes first, since the remainder may have overwritten the duration.
+  if (const std::optional<int> remainder = remainder_index_of(call_)) {
+    if (const std::optional<int64_t> left = read_time(tid, call_.arguments[*remainder]))
+      return monotonic_now() + *left;
+  }
+  const std::optional<int64_t> time = read_time(tid, call_.arguments[timeout->index]);
+  if (!time) return kNoDeadline;
+  return timeout->form == Form::kDuration ? began_ + *time : *time;
+}
+
+void CurrentCall::shorten_timeout(int tid, SystemCall& call, Scratch scratch) const {
+  const std::optional<TimeoutArgument> timeout = timeout_of(call);
+  if (!timeout) return;
+  const int64_t left = std::max<int64_t>(deadline_ - monotonic_now(), 0);
+  long& argument = call.arguments[timeout->index];
+  const timespec time = to_timespec(timeout->form == Form::kDuration ? left : deadline_);
+  if (timeout->form == Form::kMilliseconds) {
+    argument = (left + kMillisecond - 1) / kMillisecond;
+  } else if (write_memory(tid, scratch(), &time, sizeof time)) {
+    argument = syscall_word(scratch());
+  }
+}
+
+}  // namespace cr

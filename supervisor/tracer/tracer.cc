@@ -1,0 +1,278 @@
+// The life of a tracee: how it is seized, forks, executes programs and is released.
+#include "supervisor/tracer/tracer.h"
+
+#include <sched.h>
+#include <sys/wait.h>
+
+#include "ckpt/proc/stat.h"
+#include "ckpt/sys/file.h"
+#include "ckpt/sys/forced.h"
+#include "supervisor/tracer/injection.h"
+#include "supervisor/tracer/ptrace.h"
+
+namespace cr {
+namespace {
+
+using Mode = Tracee::Mode;
+
+int event_of(int status) { return status >> 16; }
+
+// The runtime's helper threads and its saver are no part of the job, and are not traced.
+int options_for(Mode mode) {
+  constexpr int kAlways = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC;
+  if (mode == Mode::kInCommand || mode == Mode::kInHandler) return kAlways;
+  if (mode == Mode::kPreloaded) return kAlways | PTRACE_O_TRACEVFORK;
+  return kAlways | PTRACE_O_TRACEVFORK | PTRACE_O_TRACEFORK | PTRACE_O_TRACECLONE;
+}
+
+bool is_alive(int tid) {
+  const char state = read_stat(tid, tid).value_or({.state = 'X'}).state;
+  return state != 'Z' && state != 'X';
+}
+
+int number_in_status(const String& status, Text key) {
+  return static_cast<int>(parse_unsigned(find_field(status, key).value_or("")).value_or(0));
+}
+
+// For a thread that is stopped in a call that has made a task.
+bool has_shared_its_memory(int tid, int event) {
+  Registers registers;
+  registers.read(tid);
+  const SystemCall call = registers.call();
+  if (call.number == SYS_clone) return (call.arguments[0] & CLONE_VM) != 0;
+  const std::optional<uint64_t> flags =
+      call.number == SYS_clone3 ? read_value<uint64_t>(tid, call.arguments[0]) : std::nullopt;
+  return flags ? (*flags & CLONE_VM) != 0 : event != PTRACE_EVENT_FORK;
+}
+
+}  // namespace
+
+Result<Tracee*> Tracer::seize(int tid, Mode mode) {
+  if (forced("no-ptrace") || trace(PTRACE_SEIZE, tid, 0, options_for(mode)) < 0) {
+    if (!is_alive(tid)) return nullptr;
+    return failure(explain_refused_trace(tid));
+  }
+  const String status = read_proc_file(tid, "status");
+  const int pid = number_in_status(status, "Tgid");
+  return &tracees_.add({.tid = tid,
+                        .pid = pid,
+                        .parent = number_in_status(status, "PPid"),
+                        .mode = mode,
+                        .memory = pid,
+                        .is_released = is_releasing_all_});
+}
+
+Status Tracer::trace_exec(int tid) {
+  Tracee* const known = tracees_.find(tid);
+  if (known == nullptr) return seize(tid, Mode::kPreloaded);
+  known->is_released = is_releasing_all_;
+  return {};
+}
+
+void Tracer::stop_tracing(int tid) {
+  Tracee* const tracee = tracees_.find(tid);
+  if (tracee == nullptr || tracee->mode != Mode::kPreloaded || tid == attached_leader_) return;
+  tracee->is_released = true;
+  trace(PTRACE_INTERRUPT, tid);
+}
+
+// Each thread says where the runtime is when it leaves the handler.
+Status Tracer::trace_resumed(int pid) {
+  CR_ASSIGN(const Vector<int> threads, list_numbered(cat("/proc/", pid, "/task")));
+  for (const int tid : threads) {
+    if (tracees_.find(tid) == nullptr) CR_TRY(seize(tid, Mode::kInHandler));
+  }
+  return {};
+}
+
+TracedState Tracer::state_of(int pid) const {
+  const Tracee* const tracee = tracees_.find(pid);
+  if (tracee == nullptr) return TracedState::kNotTraced;
+  return tracee->is_stopped ? TracedState::kStopped : TracedState::kRunning;
+}
+
+// The first stop of a new task may be reported before the event that tells of it.
+bool Tracer::is_own_stop(int tid, int status) const {
+  return WIFSTOPPED(status) && (event_of(status) != 0 || tracees_.find(tid) != nullptr);
+}
+
+std::optional<int> Tracer::as_job_control_stop(int status) {
+  if (event_of(status) != PTRACE_EVENT_STOP || WSTOPSIG(status) == SIGTRAP) return std::nullopt;
+  return W_STOPCODE(WSTOPSIG(status));
+}
+
+Status Tracer::handle_stop(int tid, int status, DivertTrigger divert) {
+  const int event = event_of(status);
+  if (event == PTRACE_EVENT_EXEC) return handle_exec(tid);
+  Tracee* const tracee = tracees_.find(tid);
+  Registers registers;
+  if (tracee == nullptr) {
+    tracees_.add({.tid = tid,
+                  .mode = Mode::kUnclaimed,
+                  .is_stopped = as_job_control_stop(status).has_value()});
+  } else if (event == PTRACE_EVENT_STOP) {
+    handle_event_stop(*tracee, status);
+  } else if (event != 0) {
+    handle_new_task(*tracee, event);
+  } else if (!registers.read(tid)) {
+    return {};
+  } else if (WSTOPSIG(status) != kSystemCallStop) {
+    handle_signal(*tracee, registers, divert);
+  } else if (std::exchange(tracee->is_in_call, !tracee->is_in_call)) {
+    end_call(*tracee, registers, divert);
+  } else {
+    begin_call(*tracee, registers);
+  }
+  return {};
+}
+
+bool Tracer::handle_end(int tid) {
+  Tracee* const tracee = tracees_.find(tid);
+  if (tracee == nullptr) return true;
+  const bool is_process = tracee->pid == tid;
+  free_stack(*tracee);
+  tracees_.remove(tid);
+  if (!is_process) return false;
+  // A process that is killed in the middle of a fork never tells of its child, which the keeper
+  // then adopts. That child runs on without the runtime's help.
+  for (const int other : tracees_.threads_of(0)) {
+    if (read_stat(other).value_or({}).parent == own_pid()) detach(*tracees_.find(other));
+  }
+  return true;
+}
+
+void Tracer::set_mode(Tracee& tracee, Mode mode) const {
+  if (options_for(mode) != options_for(tracee.mode))
+    trace(PTRACE_SETOPTIONS, tracee.tid, 0, options_for(mode));
+  tracee.mode = mode;
+  tracee.is_in_call = false;
+}
+
+void Tracer::resume(Tracee& tracee, int signal) {
+  if (tracee.is_released && tracee.mode == Mode::kPreloaded) return detach(tracee, signal);
+  if (tracee.is_released && tracee.mode == Mode::kInJob) {
+    if (!tracee.is_in_call && signal == 0 && !tracee.is_in_handler_frame) {
+      return std::exchange(tracee.tells_runtime, false)
+                 ? run_command(tracee, TracerCommand::kRelease)
+                 : detach(tracee);
+    }
+    // Any stop uses up an earlier request for one.
+    if (!tracee.is_in_handler_frame) trace(PTRACE_INTERRUPT, tracee.tid);
+  }
+  trace(tracee.mode == Mode::kInJob ? PTRACE_SYSCALL : PTRACE_CONT, tracee.tid, 0, signal);
+}
+
+void Tracer::detach(Tracee& tracee, int signal) {
+  if (Registers registers; tracee.call.is_half_done() && registers.read(tracee.tid)) {
+    tracee.call.show_signal(registers);
+    registers.write(tracee.tid);
+  }
+  // A tracee that has been killed meanwhile stays one until it has been reaped.
+  if (trace(PTRACE_DETACH, tracee.tid, 0, signal) == 0) tracees_.remove(tracee.tid);
+}
+
+void Tracer::release_process(int pid, bool tells_runtime) {
+  for (const int tid : tracees_.threads_of(pid)) {
+    Tracee& tracee = *tracees_.find(tid);
+    if (std::exchange(tracee.is_released, true)) continue;
+    if (tells_runtime && tracee.mode != Mode::kPreloaded && is_alive(tid))
+      tracee.tells_runtime = std::exchange(tells_runtime, false);
+    trace(PTRACE_INTERRUPT, tid);
+  }
+}
+
+void Tracer::release_all() {
+  is_releasing_all_ = true;
+  for (const Tracees::Pointer& tracee : tracees_.all()) release_process(tracee->pid, true);
+}
+
+// A main thread that has exited never stops again, and the keeper may have reaped others itself.
+bool Tracer::has_living_tracees() const {
+  return std::ranges::any_of(tracees_.all(), [](const Tracees::Pointer& tracee) {
+    return tracee->mode != Mode::kUnclaimed && is_alive(tracee->tid);
+  });
+}
+
+void Tracer::handle_event_stop(Tracee& tracee, int status) {
+  tracee.is_stopped = as_job_control_stop(status).has_value();
+  if (tracee.mode == Mode::kNew) return start_new_task(tracee);
+  if (!tracee.is_stopped || tracee.is_released) {
+    resume(tracee);  // The kernel stops a released thread again once it is detached.
+  } else {
+    trace(PTRACE_LISTEN, tracee.tid);
+  }
+}
+
+void Tracer::handle_new_task(Tracee& creator, int event) {
+  const int tid = event_message_of(creator.tid);
+  const Tracee* const unclaimed = tracees_.find(tid);
+  const bool has_stopped = unclaimed != nullptr;
+  const bool is_thread = sys(SYS_tgkill, creator.pid, tid, 0) == 0;
+  const bool shares_memory = is_thread || has_shared_its_memory(creator.tid, event);
+  Tracee task{.tid = tid,
+              .pid = is_thread ? creator.pid : tid,
+              .parent = is_thread ? creator.parent : creator.pid,
+              .mode = Mode::kNew,
+              .runtime = creator.runtime,
+              .memory = shares_memory ? creator.memory : tid,
+              .is_stopped = has_stopped && unclaimed->is_stopped,
+              .is_released = creator.is_released && (is_thread || creator.mode != Mode::kPreloaded),
+              .tells_runtime = creator.is_released && !shares_memory,
+              .arguments = {0, {creator.tid}}};
+  if (is_thread) task.command = TracerCommand::kNewThread;
+  if (!shares_memory) task.command = TracerCommand::kNewProcess;
+  resume(creator);
+  if (tid == 0) return;  // The creator has been killed.
+  Tracee& added = tracees_.add(task);
+  if (has_stopped) start_new_task(added);
+}
+
+void Tracer::start_new_task(Tracee& tracee) {
+  if (tracee.is_stopped && !tracee.is_released) {
+    trace(PTRACE_LISTEN, tracee.tid);
+  } else if (tracee.runtime.entry == 0) {
+    set_mode(tracee, Mode::kPreloaded);
+    // A helper thread of the runtime also starts as vfork() does.
+    tracee.tid != tracee.pid ? detach(tracee) : resume(tracee);
+  } else if (tracee.command) {
+    run_command(tracee, *tracee.command, tracee.arguments);
+  } else {
+    set_mode(tracee, Mode::kInJob);
+    resume(tracee);
+  }
+}
+
+// Whichever thread has made the call, it now has the id of the process.
+Status Tracer::handle_exec(int pid) {
+  Tracee* const caller = tracees_.find(event_message_of(pid));
+  if (caller == nullptr) return {};
+  if (caller->mode == Mode::kInCommand) set_signal_mask_of(pid, caller->exec_mask);
+  const Tracee fresh{.tid = pid,
+                     .pid = pid,
+                     .parent = caller->parent,
+                     .mode = caller->mode,
+                     .memory = pid,
+                     .is_released = is_releasing_all_,
+                     .tells_runtime = is_releasing_all_};
+  free_stack(*caller);
+  tracees_.remove(caller->tid);
+  Tracee& tracee = tracees_.add(fresh);
+  set_mode(tracee, Mode::kPreloaded);
+  Status injected;
+  if (runs_static_program(pid)) {
+    if (!finish_exec(pid).ok()) return {};
+    Result<InjectedRuntime> runtime = inject_runtime(pid);
+    if (Registers registers; runtime.ok() && registers.read(pid)) {
+      tracee.runtime = *runtime;
+      run_command(tracee, TracerCommand::kStart, {0, {syscall_word(registers.stack_pointer())}});
+      return {};
+    }
+    if (!runtime.ok() && is_alive(pid)) injected = std::move(runtime.error());
+    set_signal_mask_of(pid, signal_mask_of(pid) & ~triggers());
+  }
+  tracee.is_released |= pid != attached_leader_;
+  resume(tracee);
+  return injected;
+}
+
+}  // namespace cr

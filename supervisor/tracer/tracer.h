@@ -1,0 +1,81 @@
+// The part of the keeper that traces the programs which LD_PRELOAD cannot enter, and makes ordinary
+// members of them. docs/tracer.md describes how.
+#pragma once
+
+#include "ckpt/job/settings.h"
+#include "ckpt/protocol/supervisor_link.h"
+#include "supervisor/tracer/tracees.h"
+
+namespace cr {
+
+class Tracer {
+ public:
+  // Is given each trigger that a tracee is about to take. Returns true if the signal has come from
+  // outside the job, and has been turned into a request.
+  using DivertTrigger = FunctionRef<bool(const Tracee&, const siginfo_t&)>;
+
+  explicit Tracer(Settings settings) : settings_(std::move(settings)) {}
+
+  // These serve the queries of the same names. An error says why ptrace has refused.
+  Status trace_exec(int tid);
+  void stop_tracing(int tid);
+  Status trace_resumed(int pid);
+  TracedState state_of(int pid) const;
+
+  // Takes over a running process and its descendants, or leaves them all as they were.
+  // `environment` has the variables that a program of the job would have been started with.
+  Status attach(int leader, std::span<const String> environment);
+
+  // Whether wait() has reported a stop of a tracee, which handle_stop() must then be given.
+  bool is_own_stop(int tid, int status) const;
+  // If such a stop is one by job control, returns the status that a parent would have seen.
+  static std::optional<int> as_job_control_stop(int status);
+  // Fails if the tracee has started a program that the runtime could not be put into.
+  Status handle_stop(int tid, int status, DivertTrigger divert);
+  // Forgets a task that has ended. Returns false if it was a thread, and not a process.
+  bool handle_end(int tid);
+
+  // Begins to let every tracee go. Stops must be handled until has_living_tracees() is false.
+  void release_all();
+  bool has_living_tracees() const;
+
+ private:
+  using Mode = Tracee::Mode;
+
+  // tracer.cc
+  Result<Tracee*> seize(int tid, Mode mode);
+  void set_mode(Tracee& tracee, Mode mode) const;
+  void resume(Tracee& tracee, int signal = 0);
+  void detach(Tracee& tracee, int signal = 0);
+  void release_process(int pid, bool tells_runtime);
+  void handle_event_stop(Tracee& tracee, int status);
+  void handle_new_task(Tracee& creator, int event);
+  void start_new_task(Tracee& tracee);
+  Status handle_exec(int pid);
+
+  // job_stops.cc
+  void begin_call(Tracee& tracee, Registers& registers);
+  void end_call(Tracee& tracee, Registers& registers, DivertTrigger divert);
+  void handle_signal(Tracee& tracee, Registers& registers, DivertTrigger divert);
+
+  // commands.cc
+  void run_command(Tracee& tracee, TracerCommand command, const SystemCall& arguments = {});
+  void free_stack(Tracee& tracee);
+  void handle_trap(Tracee& tracee, Registers& registers);
+  void end_command(Tracee& tracee, const Trap& trap);
+
+  // attach.cc
+  Status hold_tree(int pid, Vector<int>& processes);
+  Status hold_thread(int tid);
+  Status start_runtime_in(int pid, std::span<const String> environment);
+  void await_command(int tid);
+
+  SignalSet triggers() const { return settings_.evict_on | settings_.save_on; }
+
+  Settings settings_;
+  Tracees tracees_;
+  int attached_leader_ = 0;
+  bool is_releasing_all_ = false;
+};
+
+}  // namespace cr
