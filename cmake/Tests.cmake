@@ -27,6 +27,18 @@ foreach(source ${ckpt_job_sources})
   endif()
 endforeach()
 
+# Some jobs are linked a second time, into jobs/static, if this host has libc.a.
+check_linker_flag(C -static CKPT_CAN_LINK_STATICALLY)
+if(CKPT_CAN_LINK_STATICALLY)
+  foreach(name families file_calls handles job_control memory process random_files settings
+               signal_sources threads transfers waits)
+    add_executable(static_job_${name} $<TARGET_OBJECTS:job_${name}>)
+    set_target_properties(static_job_${name} PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE C
+                          RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/jobs/static)
+    target_link_libraries(static_job_${name} PRIVATE -static pthread dl rt m)
+  endforeach()
+endif()
+
 # The audit, the rounds of generated jobs and the fault injection. They share no code with ckpt.
 ckpt_sources(ckpt_check_sources tests/checks)
 add_executable(ckpt_checks ${ckpt_check_sources})

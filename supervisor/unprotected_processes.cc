@@ -236,7 +236,12 @@ void UnprotectedProcesses::search_tree() {
         continue;
       add_if_killed_by_broadcast(pid);
       killed.push_back(pid);
-    } else if (!contains(pid) && find_runtime(pid) == RuntimePresence::kAbsent) {
+    } else if (const RuntimePresence runtime =
+                   contains(pid) ? RuntimePresence::kInTransit : find_runtime(pid);
+               runtime == RuntimePresence::kPresent) {
+      // The injected runtime has no handlers for triggers.
+      check_pending_triggers(pid, masks.pending & masks.blocked, holding);
+    } else if (runtime == RuntimePresence::kAbsent) {
       add(pid);
       entries_.back().is_certain = !may_be_loading_runtime(masks, triggers_) &&
                                    !may_be_loading_runtime(read_signal_masks(pid), triggers_) &&

@@ -197,6 +197,10 @@ Text warning_for(SupervisorQuery::Kind kind) {
     case SupervisorQuery::Kind::kReadsSignalfdByStdio:
       return "is a signalfd that the job reads through stdio, so the job may see a trigger and act "
              "on it; use read(), or leave its signals out of --evict-on and --save-on";
+    case SupervisorQuery::Kind::kTracedSignalfd:
+      return "a static program of the job takes a trigger through a signalfd. If that signal is "
+             "sent to all of the job's processes, the program may wake for it; send it only to the "
+             "ckpt process, or choose other signals with --evict-on and --save-on";
     default:
       return {};
   }

@@ -46,7 +46,8 @@ struct SupervisorQuery {
     kGotSystemVMemory = 45,
     kGotSystemVSemaphores = 46,
     kGotSystemVQueue = 47,
-    // These two ask for the warning that warning_for() gives.
+    // These three ask for the warning that warning_for() gives.
+    kTracedSignalfd = 59,
     kOpensOldTerminalName = 50,
     kWatchesMessageQueue = 51,
     kAsksForIoUring = 54,  // The same, but only a trial gets the warning.

@@ -5,6 +5,8 @@
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 
+#include <algorithm>
+
 #include "ckpt/proc/stat.h"
 #include "ckpt/sys/channel.h"
 #include "ckpt/sys/file.h"
@@ -41,6 +43,11 @@ int descriptor_changed_by(const SystemCall& call) {
     default:
       return -1;
   }
+}
+
+int descriptor_used_by(const SystemCall& call) {
+  constexpr int kCalls[] = {SYS_read, SYS_readv, SYS_write, SYS_writev, SYS_splice};
+  return std::ranges::count(kCalls, call.number) != 0 ? call.integer(0) : -1;
 }
 
 unsigned type_of_file(int directory, const char* path, int at_flags) {

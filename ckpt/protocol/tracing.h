@@ -6,6 +6,8 @@
 // process that is not dumpable. x86_64/trap.S says which registers.
 #pragma once
 
+#include <csignal>
+
 #include "ckpt/base/range.h"
 #include "ckpt/base/result.h"
 #include "ckpt/sys/system_call.h"
@@ -77,14 +79,21 @@ struct Trap {
 };
 static_assert(sizeof(Trap) == 7 * sizeof(uint64_t));
 
+// Linux on x86-64 never sends this signal, and programs have no use for it.
+inline constexpr int kTrapSignal = SIGSTKFLT;
+
 // Sends `signal` to the calling thread with the trap in its registers, and returns whether the
 // tracer has taken it. While the tracer stops the thread at each system call, the signal is 0.
-// Otherwise it is SIGSTOP, which no mask holds back and which the tracer discards.
+// Otherwise it is kTrapSignal, which this unblocks and the tracer discards.
 extern "C" bool cr_trap(Trap* trap, int signal);
 
 // The descriptor whose file a call changes, or whose meaning it changes; otherwise -1. Such a call
 // goes to the runtime if the descriptor is that of a regular file. `call` is in its modern form.
 int descriptor_changed_by(const SystemCall& call);
+
+// The descriptor that a call reads or writes as a stream; otherwise -1. The runtime must see the
+// first such call for each descriptor; see ckpt/job/unused_pipes.h.
+int descriptor_used_by(const SystemCall& call);
 
 // Like fstatat(), but returns only the file's type, or 0. It makes no file server write its cache
 // back.

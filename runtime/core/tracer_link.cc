@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 
 #include "ckpt/protocol/supervisor_link.h"
+#include "ckpt/protocol/tracing.h"
 #include "runtime/core/helper_thread.h"
 #include "runtime/core/job.h"
 
@@ -12,12 +13,6 @@ namespace {
 bool is_without_tracer = false;
 
 }  // namespace
-
-// A SIGCONT discards a pending SIGSTOP.
-void trap_until_taken(Trap& trap) {
-  while (!cr_trap(&trap, SIGSTOP)) {
-  }
-}
 
 Status resume_tracing() {
   const bool is_dumpable = sys(SYS_prctl, PR_GET_DUMPABLE) == 1;

@@ -1,12 +1,9 @@
-// How a process with the injected runtime reaches the tracer; see ckpt/protocol/tracing.h.
+// How a process with the injected runtime gets a new tracer after a restart.
 #pragma once
 
-#include "ckpt/protocol/tracing.h"
+#include "ckpt/base/result.h"
 
 namespace cr {
-
-// For a thread that the tracer does not stop at its system calls.
-void trap_until_taken(Trap& trap);
 
 // After a restart, has the new keeper trace all threads of this process. They must all be inside
 // the control signal's handler.

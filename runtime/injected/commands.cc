@@ -118,6 +118,7 @@ Trap run(const Command& command) {
 
 extern "C" void cr_run_command(const Command* command, Trap* trap) {
   if (command->kind == TracerCommand::kStart) job.pid = own_pid();
+  if (command->kind == TracerCommand::kNewThread) free_stale_thread_block();
   with_thread_block(own_tid(), [&] { *trap = run(*command); });
 }
 

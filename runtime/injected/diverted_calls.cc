@@ -17,14 +17,16 @@
 #include "ckpt/proc/seccomp_program.h"
 #include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/sys/preload.h"
+#include "runtime/core/job_log.h"
 #include "runtime/core/program_link.h"
-#include "runtime/core/tracer_link.h"
 #include "runtime/core/wrapped_function.h"
 #include "runtime/files/hidden_journal.h"
+#include "runtime/files/inherited_pipes.h"
 #include "runtime/injected/release.h"
 #include "runtime/injected/signal_entry.h"
 #include "runtime/injected/thread_block.h"
 #include "runtime/signals/control_signal.h"
+#include "runtime/wrappers/clocks/timer_deadlines.h"
 #include "runtime/wrappers/exec/start_program.h"
 #include "runtime/wrappers/files/contents.h"
 #include "runtime/wrappers/files/system_calls.h"
@@ -73,7 +75,7 @@ Trap execute(const SystemCall& call, SignalSet mask) {
       [&](const ProgramSetup& setup) {
         Trap trap{.kind = TrapKind::kBeforeExec};
         trap.word = mask | setup.blocked_signals;
-        trap_until_taken(trap);
+        cr_trap(&trap, kTrapSignal);
         return static_cast<int>(sys(SYS_execveat, directory, path, call.arguments[2],
                                     setup.environment, call.arguments[4]));
       }));
@@ -92,6 +94,12 @@ Trap install_filter(const SystemCall& call) {
       (is_filter && program != nullptr && std::ranges::any_of(kCallsOfCommands, is_forbidden)))
     return releasing();
   return returning(call_seccomp(call));
+}
+
+long create_timer(const SystemCall& call) {
+  const long result = call.make();
+  if (result == 0) note_timer_clock(pointer_to<void>(*call.pointer<int>(2)), call.integer(0));
+  return result;
 }
 
 long list_without_journal(const SystemCall& call) {
@@ -123,6 +131,7 @@ Trap record_copy_from_stream(const SystemCall& call, int target) {
 
 Trap change_file(const SystemCall& original, const SystemCall& call) {
   const auto [a, b, c, d, e, f] = call.arguments;
+  if (const int used = descriptor_used_by(call); used >= 0) note_descriptor_use(used);
   const int fd = descriptor_changed_by(call);
   if (fd >= 0 && !is_regular(fd)) return kRepeatCall;
   switch (call.number) {
@@ -162,7 +171,7 @@ Trap make_diverted_call(const SystemCall& original, SignalSet mask) {
     case SYS_execveat:
       return execute(call, mask);
     case SYS_exit:
-      free_own_thread_block();
+      retire_own_thread_block();
       return kRepeatCall;
     case SYS_ptrace:  // PTRACE_TRACEME. A thread can have only one tracer.
       return releasing();
@@ -187,6 +196,23 @@ Trap make_diverted_call(const SystemCall& original, SignalSet mask) {
       return returning_like_libc(getrusage(first, call.pointer<rusage>(1)));
     case SYS_times:
       return returning_like_libc(times(call.pointer<tms>(0)));
+    case SYS_timer_create:
+      return returning(create_timer(call));
+    case SYS_timer_settime:
+      return returning_like_libc(timer_settime(pointer_to<void>(first), call.integer(1),
+                                               call.pointer<const itimerspec>(2),
+                                               call.pointer<itimerspec>(3)));
+    case SYS_signalfd:
+    case SYS_signalfd4:
+      if (b != 0 && (*call.pointer<SignalSet>(1) & job.membership.triggers()) != 0)
+        warn_from_wrapper(SupervisorQuery::Kind::kTracedSignalfd);
+      return kRepeatCall;
+    case SYS_mq_notify:
+      warn_from_wrapper(SupervisorQuery::Kind::kWatchesMessageQueue);
+      return kRepeatCall;
+    case SYS_getsockopt:
+      return returning_like_libc(getsockopt(first, call.integer(1), call.integer(2),
+                                            call.pointer<void>(3), call.pointer<socklen_t>(4)));
     case SYS_shmget:
       return returning_like_libc(shmget(first, b, call.integer(2)));
     case SYS_semget:

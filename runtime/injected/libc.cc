@@ -31,13 +31,19 @@ struct KernelFunction {
 };
 
 // The functions whose wrappers the injected runtime calls. Each is a plain system call.
-constexpr KernelFunction kKernelFunctions[] = {
-    {"bind", call_kernel<SYS_bind>},           {"clock_gettime", call_kernel<SYS_clock_gettime>},
-    {"getrusage", call_kernel<SYS_getrusage>}, {"ioctl", call_kernel<SYS_ioctl>},
-    {"kill", call_kernel<SYS_kill>},           {"mmap", call_kernel<SYS_mmap>},
-    {"msgget", call_kernel<SYS_msgget>},       {"readlinkat", call_kernel<SYS_readlinkat>},
-    {"semget", call_kernel<SYS_semget>},       {"shmget", call_kernel<SYS_shmget>},
-    {"times", call_kernel<SYS_times>}};
+constexpr KernelFunction kKernelFunctions[] = {{"bind", call_kernel<SYS_bind>},
+                                               {"clock_gettime", call_kernel<SYS_clock_gettime>},
+                                               {"getrusage", call_kernel<SYS_getrusage>},
+                                               {"getsockopt", call_kernel<SYS_getsockopt>},
+                                               {"timer_settime", call_kernel<SYS_timer_settime>},
+                                               {"ioctl", call_kernel<SYS_ioctl>},
+                                               {"kill", call_kernel<SYS_kill>},
+                                               {"mmap", call_kernel<SYS_mmap>},
+                                               {"msgget", call_kernel<SYS_msgget>},
+                                               {"readlinkat", call_kernel<SYS_readlinkat>},
+                                               {"semget", call_kernel<SYS_semget>},
+                                               {"shmget", call_kernel<SYS_shmget>},
+                                               {"times", call_kernel<SYS_times>}};
 
 size_t count_leading(const char* text, const char* letters, bool are_among) {
   size_t count = 0;

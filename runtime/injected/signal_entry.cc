@@ -30,7 +30,7 @@ void serve_control_signal(siginfo_t& info, ucontext_t& frame) {
   }
   trap.kind = TrapKind::kLeaveHandler;
   trap.runtime = own_location;
-  trap_until_taken(trap);
+  cr_trap(&trap, kTrapSignal);
 }
 
 // The job's libc sends the signal with tgkill(), which ckpt never does.

@@ -10,8 +10,11 @@ namespace cr {
 // gets a block on its stack instead, since its memory is its parent's.
 void with_thread_block(int tid, FunctionRef<void()> work);
 
-// For a thread that is about to exit.
-void free_own_thread_block();
+// For a thread that is about to exit. A checkpoint may still come first, so its block is reused
+// only once the thread is gone.
+void retire_own_thread_block();
+// For a new thread, which may have the id of one that has exited.
+void free_stale_thread_block();
 
 // In the child of a fork: gives the caller the block of the thread that has forked, and frees all
 // the others.

@@ -2,11 +2,20 @@
 
 #include <linux/futex.h>
 #include <sys/socket.h>
+#include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <climits>
 
+#include "ckpt/proc/stat.h"
+#include "ckpt/protocol/tracing.h"
+#include "ckpt/sys/clock.h"
+#include "ckpt/sys/file.h"
 #include "supervisor/tracer/ptrace.h"
+
+#ifndef SYS_pidfd_getfd
+#define SYS_pidfd_getfd 438
+#endif
 
 namespace cr {
 namespace {
@@ -46,16 +55,46 @@ std::optional<iovec> rest_of_pieces(int tid, uint64_t address, size_t count, uin
   return std::nullopt;
 }
 
-// A datagram may be shorter than the buffer even with MSG_WAITALL, so only a stream's rest may be
-// waited for. The tracer cannot ask for a socket's type, and leaves receiving calls as they are.
+// The kernel has pidfd_getfd() from Linux 5.6.
+template <class T>
+std::optional<T> socket_option_of(int tid, int fd, int option) {
+  const String status = read_proc_file(tid, "status");
+  const Fd process(
+      sys(SYS_pidfd_open, parse_unsigned(find_field(status, "Tgid").value_or("")).value_or(0), 0));
+  const Fd copy(sys(SYS_pidfd_getfd, process.get(), fd, 0));
+  T value{};
+  socklen_t size = sizeof value;
+  if (sys(SYS_getsockopt, copy.get(), SOL_SOCKET, option, &value, &size) < 0) return std::nullopt;
+  return value;
+}
+
+// /dev/zero and /dev/urandom fill the whole buffer unless a signal comes.
+bool is_memory_device(int tid, int fd) {
+  const String path = cat("/proc/", tid, "/fd/", fd);
+  return type_of_file(AT_FDCWD, path.c_str(), 0) == S_IFCHR &&
+         major(status_of(path).value_or({}).st_rdev) == 1;
+}
+
+// A datagram may be shorter than the buffer even with MSG_WAITALL.
+bool waits_for_all(int tid, int fd, int flags) {
+  return (flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL &&
+         socket_option_of<int>(tid, fd, SO_TYPE) == SOCK_STREAM;
+}
+
+bool has_message(const SystemCall& call) {
+  return call.number == SYS_sendmsg || call.number == SYS_recvmsg;
+}
+
 std::optional<iovec> rest_of_data(int tid, const SystemCall& call, uint64_t done) {
-  if (call.number == SYS_write || call.number == SYS_sendto)
-    return rest_of_piece({call.pointer<void>(1), static_cast<size_t>(call.arguments[2])}, done);
   if (call.number == SYS_writev)
     return rest_of_pieces(tid, call.arguments[1], call.integer(2), done);
-  if (call.number != SYS_sendmsg) return std::nullopt;
-  const msghdr message = read_value<msghdr>(tid, call.arguments[1]).value_or(msghdr{});
-  return rest_of_pieces(tid, address_of(message.msg_iov), message.msg_iovlen, done);
+  if (has_message(call)) {
+    const msghdr message = read_value<msghdr>(tid, call.arguments[1]).value_or(msghdr{});
+    return rest_of_pieces(tid, address_of(message.msg_iov), message.msg_iovlen, done);
+  }
+  const int buffer = call.number == SYS_getrandom ? 0 : 1;
+  return rest_of_piece(
+      {call.pointer<void>(buffer), static_cast<size_t>(call.arguments[buffer + 1])}, done);
 }
 
 }  // namespace
@@ -91,26 +130,67 @@ std::optional<int> remainder_index_of(const SystemCall& call) {
   return std::nullopt;
 }
 
-// The calls on sockets behave so if the socket has a timeout.
-bool is_never_restarted(int number) {
-  constexpr int kCalls[] = {
-      SYS_epoll_wait, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_rt_sigtimedwait, SYS_io_getevents,
-      SYS_semop,      SYS_semtimedop,  SYS_read,         SYS_readv,           SYS_recvfrom,
-      SYS_recvmsg,    SYS_recvmmsg,    SYS_write,        SYS_writev,          SYS_sendto,
-      SYS_sendmsg,    SYS_sendmmsg,    SYS_accept,       SYS_accept4,         SYS_connect};
-  return std::ranges::count(kCalls, number) != 0;
+bool is_never_restarted(const SystemCall& call) {
+  constexpr int kCalls[] = {SYS_epoll_wait,      SYS_epoll_pwait,  SYS_epoll_pwait2,
+                            SYS_rt_sigtimedwait, SYS_io_getevents, SYS_semop,
+                            SYS_semtimedop};
+  return std::ranges::count(kCalls, call.number) != 0 || socket_wait_of(call).has_value();
 }
 
-std::optional<SystemCall> rest_of_transfer(int tid, const SystemCall& call, uint64_t done) {
+std::optional<SocketWait> socket_wait_of(const SystemCall& call) {
+  constexpr int kInput[] = {SYS_read,     SYS_readv,  SYS_recvfrom, SYS_recvmsg,
+                            SYS_recvmmsg, SYS_accept, SYS_accept4};
+  constexpr int kOutput[] = {SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendmmsg};
+  if (call.number == SYS_connect) return SocketWait::kOut;
+  if (std::ranges::count(kOutput, call.number) != 0) return SocketWait::kOut;
+  if (std::ranges::count(kInput, call.number) != 0) return SocketWait::kIn;
+  return std::nullopt;
+}
+
+std::optional<int64_t> socket_timeout_of(int tid, const SystemCall& call) {
+  const std::optional<SocketWait> wait = socket_wait_of(call);
+  if (!wait || call.number == SYS_connect) return std::nullopt;
+  const timeval time =
+      socket_option_of<timeval>(tid, call.integer(0),
+                                wait == SocketWait::kOut ? SO_SNDTIMEO : SO_RCVTIMEO)
+          .value_or(timeval{});
+  const int64_t timeout = to_nanoseconds(timespec{time.tv_sec, time.tv_usec * kMicrosecond});
+  return timeout > 0 ? std::optional(timeout) : std::nullopt;
+}
+
+std::optional<int> signal_set_index_of(const SystemCall& call) {
+  if (call.number == SYS_rt_sigtimedwait || call.number == SYS_rt_sigsuspend) return 0;
+  if (call.number == SYS_ppoll) return 3;
+  if (call.number == SYS_epoll_pwait || call.number == SYS_epoll_pwait2) return 4;
+  return std::nullopt;
+}
+
+std::optional<TransferPart> rest_of_transfer(int tid, const SystemCall& call, uint64_t done) {
+  constexpr int kCalls[] = {SYS_write, SYS_writev,   SYS_sendto,  SYS_sendmsg,
+                            SYS_read,  SYS_recvfrom, SYS_recvmsg, SYS_getrandom};
+  if (std::ranges::count(kCalls, call.number) == 0) return std::nullopt;
   const std::optional<iovec> rest = rest_of_data(tid, call, done);
   if (!rest) return std::nullopt;
-  SystemCall next{SYS_write,
-                  {call.arguments[0], syscall_word(rest->iov_base), syscall_word(rest->iov_len)}};
-  if (call.number == SYS_sendto || call.number == SYS_sendmsg) {
-    next.number = SYS_sendto;
-    next.arguments[3] = call.arguments[call.number == SYS_sendto ? 3 : 2];
+  const int fd = call.integer(0);
+  const long data = syscall_word(rest->iov_base);
+  const long size = syscall_word(rest->iov_len);
+  const int flags = call.integer(has_message(call) ? 2 : 3);
+  switch (call.number) {
+    case SYS_getrandom:
+      return TransferPart{{SYS_getrandom, {data, size, call.arguments[2]}}, size};
+    case SYS_read:
+      if (!is_memory_device(tid, fd)) return std::nullopt;
+      return TransferPart{{SYS_read, {fd, data, size}}, size};
+    case SYS_recvfrom:
+    case SYS_recvmsg:
+      if (!waits_for_all(tid, fd, flags)) return std::nullopt;
+      return TransferPart{{SYS_recvfrom, {fd, data, size, flags}}, size};
+    case SYS_sendto:
+    case SYS_sendmsg:
+      return TransferPart{{SYS_sendto, {fd, data, size, flags}}, size};
+    default:
+      return TransferPart{{SYS_write, {fd, data, size}}, size};
   }
-  return next;
 }
 
 }  // namespace cr

@@ -24,10 +24,24 @@ std::optional<TimeoutArgument> timeout_of(const SystemCall& call);
 std::optional<int> remainder_index_of(const SystemCall& call);
 
 // Whether the call fails with EINTR even for a signal that runs no handler.
-bool is_never_restarted(int number);
+bool is_never_restarted(const SystemCall& call);
+
+// A call that can wait for a socket, and so has that socket's timeout.
+enum class SocketWait : uint8_t { kIn, kOut };
+std::optional<SocketWait> socket_wait_of(const SystemCall& call);
+// Returns nothing if the call's descriptor has no such timeout, or if the host hides it.
+std::optional<int64_t> socket_timeout_of(int tid, const SystemCall& call);
+
+// The index of the argument that points to the signals which the call blocks or takes.
+std::optional<int> signal_set_index_of(const SystemCall& call);
+
+struct TransferPart {
+  SystemCall call;
+  long size;
+};
 
 // If a signal can make the call transfer less than it would have, and `done` bytes are not all,
-// returns a call that transfers the next of them. Argument 2 of that call is its size.
-std::optional<SystemCall> rest_of_transfer(int tid, const SystemCall& call, uint64_t done);
+// returns a call that transfers the next of them.
+std::optional<TransferPart> rest_of_transfer(int tid, const SystemCall& call, uint64_t done);
 
 }  // namespace cr

@@ -1,6 +1,9 @@
 #include "supervisor/tracer/current_call.h"
 
+#include <poll.h>
+
 #include <algorithm>
+#include <climits>
 
 #include "ckpt/sys/clock.h"
 #include "supervisor/tracer/call_forms.h"
@@ -13,7 +16,8 @@ using Form = TimeoutArgument::Form;
 
 // Keeps the sum of two times from overflowing. It is more than a century.
 constexpr int64_t kLongestWait = INT64_MAX / 2;
-// The scratch area begins with a timespec.
+// The scratch area begins with a timespec or a pollfd.
+constexpr uint64_t kSignalSetOffset = 64;
 constexpr uint64_t kSignalInfoOffset = 128;
 
 // ERESTARTSYS, ERESTARTNOINTR, ERESTARTNOHAND and ERESTART_RESTARTBLOCK, which only a tracer sees.
@@ -27,6 +31,19 @@ std::optional<int64_t> read_time(int tid, uint64_t address) {
   return std::min(to_nanoseconds(*time), kLongestWait);
 }
 
+// A set that was filled by memset() would hold the control signal back, or take it. And the tracer
+// needs to know who has sent a signal, even if the job does not.
+void adapt_signal_arguments(int tid, SystemCall& call, CurrentCall::Scratch scratch) {
+  const std::optional<int> index = signal_set_index_of(call);
+  if (!index || call.arguments[*index] == 0 || scratch() == 0) return;
+  const SignalSet given = read_value<SignalSet>(tid, call.arguments[*index]).value_or(0);
+  const SignalSet wanted = given & ~signal_bit(kControlSignal);
+  if (wanted != given && write_memory(tid, scratch() + kSignalSetOffset, &wanted, sizeof wanted))
+    call.arguments[*index] = syscall_word(scratch() + kSignalSetOffset);
+  if (call.number == SYS_rt_sigtimedwait && call.arguments[1] == 0)
+    call.arguments[1] = syscall_word(scratch() + kSignalInfoOffset);
+}
+
 }  // namespace
 
 bool CurrentCall::begin(int tid, Registers& registers, Scratch scratch) {
@@ -34,18 +51,21 @@ bool CurrentCall::begin(int tid, Registers& registers, Scratch scratch) {
   const bool continues = std::exchange(is_rewound_, false) && made.number == call_.number;
   call_ = made;
   SystemCall given = made;
+  const bool is_socket_ready = std::exchange(is_socket_ready_, false);
   if (!continues) {
-    began_ = timeout_of(made) ? monotonic_now() : 0;
+    began_ = monotonic_now();
     deadline_ = kNoDeadline;
     done_ = 0;
   } else if (done_ != 0) {
-    given = rest_of_transfer(tid, made, done_).value_or(SystemCall{SYS_sched_yield, {}});
-  } else if (deadline_ != kNoDeadline) {
-    shorten_timeout(tid, given, scratch);
+    // If the rest cannot be found any more, a call that returns 0 ends the transfer.
+    const TransferPart part =
+        rest_of_transfer(tid, made, done_).value_or(TransferPart{{SYS_sched_yield, {}}, -1});
+    given = part.call;
+    part_size_ = part.size;
+  } else if (deadline_ != kNoDeadline && !is_socket_ready) {
+    given = with_time_left(tid, made, scratch);
   }
-  // The tracer needs to know who has sent the signal, even if the job does not.
-  if (made.number == SYS_rt_sigtimedwait && made.arguments[1] == 0 && scratch() != 0)
-    given.arguments[1] = syscall_word(scratch() + kSignalInfoOffset);
+  adapt_signal_arguments(tid, given, scratch);
   is_changed_ = given.number != made.number || !std::ranges::equal(given.arguments, made.arguments);
   registers.set_call(given);
   return is_changed_;
@@ -54,18 +74,22 @@ bool CurrentCall::begin(int tid, Registers& registers, Scratch scratch) {
 bool CurrentCall::end(int tid, Registers& registers) {
   if (!registers.is_at_call()) return false;  // As after rt_sigreturn().
   const long result = registers.result();
-  const long size_of_part = registers.call().arguments[2];
+  const bool has_polled = registers.call().number == SYS_poll && call_.number != SYS_poll;
   const bool was_changed = std::exchange(is_changed_, false);
   if (was_changed) registers.set_call(call_);
-  if (asks_for_restart(result) || (result == -EINTR && is_never_restarted(call_.number))) {
-    if (deadline_ == kNoDeadline) deadline_ = find_deadline(tid);
+  if (asks_for_restart(result) || (result == -EINTR && is_never_restarted(call_))) {
+    if (deadline_ == kNoDeadline) deadline_ = find_deadline(tid, result);
     rewind(registers, result);
     return true;
+  }
+  if (has_polled) {
+    is_socket_ready_ = result != 0;
+    is_socket_ready_ ? rewind(registers, -EINTR) : registers.set_result(-EAGAIN);
   }
   if (done_ == 0) return was_changed;
   done_ += std::max(result, 0L);
   registers.set_result(done_);
-  if (result == size_of_part && rest_of_transfer(tid, call_, done_)) rewind(registers, done_);
+  if (result == part_size_ && rest_of_transfer(tid, call_, done_)) rewind(registers, done_);
   return true;
 }
 
@@ -121,9 +145,14 @@ void CurrentCall::rewind(Registers& registers, long result) {
   interrupted_result_ = result;
 }
 
-int64_t CurrentCall::find_deadline(int tid) const {
+int64_t CurrentCall::find_deadline(int tid, long result) const {
   const std::optional<TimeoutArgument> timeout = timeout_of(call_);
-  if (!timeout) return kNoDeadline;
+  if (!timeout) {
+    // A wait for a socket without a timeout asks for a restart instead.
+    const std::optional<int64_t> limit =
+        result == -EINTR ? socket_timeout_of(tid, call_) : std::nullopt;
+    return limit ? began_ + std::min(*limit, kLongestWait) : kNoDeadline;
+  }
   if (timeout->form == Form::kMilliseconds) {
     const int milliseconds = call_.integer(timeout->index);
     return milliseconds < 0 ? kNoDeadline : began_ + milliseconds * kMillisecond;
@@ -138,17 +167,25 @@ int64_t CurrentCall::find_deadline(int tid) const {
   return timeout->form == Form::kDuration ? began_ + *time : *time;
 }
 
-void CurrentCall::shorten_timeout(int tid, SystemCall& call, Scratch scratch) const {
-  const std::optional<TimeoutArgument> timeout = timeout_of(call);
-  if (!timeout) return;
+// A socket's timeout is no argument, so the thread first polls the socket for the time that is
+// left.
+SystemCall CurrentCall::with_time_left(int tid, SystemCall call, Scratch scratch) const {
   const int64_t left = std::max<int64_t>(deadline_ - monotonic_now(), 0);
-  long& argument = call.arguments[timeout->index];
+  const long milliseconds = std::min<int64_t>((left + kMillisecond - 1) / kMillisecond, INT_MAX);
+  const std::optional<TimeoutArgument> timeout = timeout_of(call);
+  if (!timeout) {
+    const short events = socket_wait_of(call) == SocketWait::kOut ? POLLOUT : POLLIN;
+    const pollfd socket{.fd = call.integer(0), .events = events};
+    if (!write_memory(tid, scratch(), &socket, sizeof socket)) return call;
+    return {SYS_poll, {syscall_word(scratch()), 1, milliseconds}};
+  }
   const timespec time = to_timespec(timeout->form == Form::kDuration ? left : deadline_);
   if (timeout->form == Form::kMilliseconds) {
-    argument = (left + kMillisecond - 1) / kMillisecond;
+    call.arguments[timeout->index] = milliseconds;
   } else if (write_memory(tid, scratch(), &time, sizeof time)) {
-    argument = syscall_word(scratch());
+    call.arguments[timeout->index] = syscall_word(scratch());
   }
+  return call;
 }
 
 }  // namespace cr

@@ -38,8 +38,8 @@ class CurrentCall {
   static constexpr int64_t kNoDeadline = -1;
 
   void rewind(Registers& registers, long result);
-  int64_t find_deadline(int tid) const;
-  void shorten_timeout(int tid, SystemCall& call, Scratch scratch) const;
+  int64_t find_deadline(int tid, long result) const;
+  SystemCall with_time_left(int tid, SystemCall call, Scratch scratch) const;
 
   SystemCall call_{-1, {}};  // As the job has made it.
   bool is_changed_ = false;  // The kernel has been given another call in its place.
@@ -47,6 +47,8 @@ class CurrentCall {
   long interrupted_result_ = 0;
   int64_t began_ = 0;
   int64_t deadline_ = kNoDeadline;  // Known only after the first interruption.
+  bool is_socket_ready_ = false;    // See with_time_left().
+  long part_size_ = 0;              // Of the part of a transfer that is under way.
   long done_ = 0;                   // The bytes that earlier parts of the call have transferred.
 };
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "ckpt/base/stack_text.h"
@@ -60,6 +61,11 @@ bool is_diverted(int tid, const SystemCall& original, const Settings& settings) 
     case SYS_exit:
     case SYS_getrusage:
     case SYS_times:
+    case SYS_timer_create:
+    case SYS_timer_settime:
+    case SYS_signalfd:
+    case SYS_signalfd4:
+    case SYS_mq_notify:
     case SYS_shmget:
     case SYS_semget:
     case SYS_msgget:
@@ -73,6 +79,8 @@ bool is_diverted(int tid, const SystemCall& original, const Settings& settings) 
     case SYS_modify_ldt:
     case SYS_landlock_restrict_self:
       return true;
+    case SYS_getsockopt:
+      return call.integer(1) == SOL_SOCKET && call.integer(2) == SO_PEERCRED;
     case SYS_ptrace:
       return first == PTRACE_TRACEME;
     case SYS_prctl:
@@ -95,6 +103,13 @@ bool is_diverted(int tid, const SystemCall& original, const Settings& settings) 
     default:
       return !settings.no_journal && concerns_journal(tid, call);
   }
+}
+
+bool UsedDescriptors::note(const SystemCall& call) {
+  const int fd = descriptor_used_by(call);
+  if (fd < 0 || fd >= kMarkedPipeLimit || is_used_[fd]) return false;
+  is_used_[fd] = true;
+  return true;
 }
 
 }  // namespace cr

@@ -13,7 +13,8 @@ void Tracer::begin_call(Tracee& tracee, Registers& registers) {
   if (call.number == SYS_rt_sigreturn) tracee.is_in_handler_frame = false;
   if (!registers.is_at_call() || tracee.is_in_handler_frame || call.number == SYS_rt_sigreturn)
     return resume(tracee);
-  if (!std::exchange(tracee.repeats_call, false) && is_diverted(tracee.tid, call, settings_))
+  if (!std::exchange(tracee.repeats_call, false) &&
+      (tracee.used_descriptors.note(call) || is_diverted(tracee.tid, call, settings_)))
     return run_command(tracee, TracerCommand::kSystemCall, call);
   const auto scratch = [&]() -> uint64_t {
     if (tracee.scratch == Tracee::kNone) {
@@ -39,8 +40,7 @@ void Tracer::handle_signal(Tracee& tracee, Registers& registers, DivertTrigger d
   siginfo_t info{};
   trace(PTRACE_GETSIGINFO, tracee.tid, 0, &info);
   const int signal = info.si_signo;
-  if (signal == SIGSTOP && info.si_code == SI_TKILL && registers.is_at_trap())
-    return handle_trap(tracee, registers);
+  if (signal == kTrapSignal && registers.is_at_trap()) return handle_trap(tracee, registers);
   if (tracee.mode != Mode::kInJob || tracee.is_in_handler_frame) return resume(tracee, signal);
 
   // A checkpoint may come before the call, and begin a new epoch of the journal.

@@ -5,6 +5,7 @@
 
 #include "ckpt/sys/signals.h"
 #include "supervisor/tracer/current_call.h"
+#include "supervisor/tracer/diversion.h"
 
 namespace cr {
 
@@ -41,6 +42,7 @@ struct Tracee {
   bool is_released = false;    // The tracer leaves it at the next safe point.
   bool tells_runtime = false;  // Before that, it runs kRelease for its process.
   CurrentCall call;
+  UsedDescriptors used_descriptors;
 
   std::optional<TracerCommand> command;
   SystemCall arguments{};

@@ -17,7 +17,21 @@ cr_trap:
         push %r14
         push %r15
         mov %rdi, %rbp
-        mov %esi, %edx
+        mov %esi, %ebx
+        test %esi, %esi
+        jz 1f
+        lea -1(%rsi), %ecx
+        mov $1, %eax
+        shl %cl, %rax
+        push %rax
+        mov $1, %edi            // SIG_UNBLOCK
+        mov %rsp, %rsi
+        xor %edx, %edx
+        mov $8, %r10d
+        mov $14, %eax           // SYS_rt_sigprocmask
+        syscall
+        pop %rax
+1:      mov %ebx, %edx
         mov $39, %eax           // SYS_getpid
         syscall
         mov %eax, %edi

@@ -28,10 +28,10 @@ cr_injected_entry:
         lea 512(%rbx), %rsi
         call cr_run_command
         fxrstor64 (%rbx)
-1:      lea 512(%rbx), %rdi     // A SIGCONT discards a pending SIGSTOP, so this may have to be repeated.
-        mov $19, %esi           // SIGSTOP
+        lea 512(%rbx), %rdi
+        mov $16, %esi           // kTrapSignal
         call cr_trap
-        jmp 1b
+        ud2
         .size cr_injected_entry, . - cr_injected_entry
 
         .section .note.GNU-stack, "", @progbits

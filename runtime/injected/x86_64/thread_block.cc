@@ -23,6 +23,7 @@ struct alignas(64) ThreadBlock {
   uint64_t self;
   uint8_t unused[0x2d0 - sizeof self];
   std::atomic<int> tid;  // 0 if the block is free.
+  std::atomic<bool> is_retired;
   ThreadBlock* next;
 };
 
@@ -51,7 +52,11 @@ ThreadBlock* find_block(int tid) {
 // Returns null if there is no memory. Blocks are never unmapped, so the list needs no lock.
 ThreadBlock* claim_block(int tid) {
   for (ThreadBlock* block = blocks; block != nullptr; block = block->next) {
-    if (int free = 0; !block->tid.compare_exchange_strong(free, tid)) continue;
+    int owner = block->tid;
+    const bool is_free =
+        owner == 0 || (block->is_retired && sys(SYS_tgkill, job.pid, owner, 0) < 0);
+    if (!is_free || !block->tid.compare_exchange_strong(owner, tid)) continue;
+    block->is_retired = false;
     initialise(*block);
     return block;
   }
@@ -89,8 +94,13 @@ void run_with(const ThreadBlock& block, FunctionRef<void()> work) {
   block != nullptr ? run_with(*block, work) : run_with_block_on_stack(tid, work);
 }
 
-void free_own_thread_block() {
-  if (ThreadBlock* const block = find_block(own_tid())) block->tid = 0;
+void retire_own_thread_block() {
+  if (ThreadBlock* const block = find_block(own_tid())) block->is_retired = true;
+}
+
+void free_stale_thread_block() {
+  int tid = own_tid();
+  if (ThreadBlock* const block = find_block(tid)) block->tid.compare_exchange_strong(tid, 0);
 }
 
 void inherit_thread_block(int forking_thread) {
