@@ -12,6 +12,7 @@ import experiments
 import files
 import large
 import mpi
+import static
 from experiments import Figure, Setup, evict_and_restart
 from report import Results, plot, table
 from tools import TOOLS, Ckpt, Dmtcp, ToolFailedError
@@ -34,6 +35,7 @@ EXPERIMENTS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "files": files.file_calls,
     "old-files": files.old_files,
     "make": files.make,
+    "static": static.static_programs,
     "mpi": mpi.ping_pong,
 }
 FOR_PEERS = {"random", "doubles", "cold", "saves", "pool", "tree", "slow-store", "tiny", "calls"}

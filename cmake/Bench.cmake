@@ -15,6 +15,13 @@ target_link_libraries(ckpt_file_workload PRIVATE ckpt_warnings)
 add_custom_target(ckpt_bench DEPENDS ckpt_command ckpt_shared ckpt_workload ckpt_linked_workload
                   ckpt_file_workload)
 
+if(CKPT_CAN_LINK_STATICALLY)
+  add_executable(ckpt_static_workload EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/static_workload.c)
+  set_target_properties(ckpt_static_workload PROPERTIES OUTPUT_NAME static_workload)
+  target_link_libraries(ckpt_static_workload PRIVATE ckpt_warnings -static)
+  add_dependencies(ckpt_bench ckpt_static_workload)
+endif()
+
 find_package(PkgConfig QUIET)
 if(PkgConfig_FOUND)
   pkg_check_modules(CKPT_FUSE QUIET IMPORTED_TARGET fuse3)

@@ -1,8 +1,6 @@
 # runtime/injected/: the runtime for programs that LD_PRELOAD cannot enter. It is linked without libc,
 # as a program that the tracer can copy to any address, and the command embeds it as bytes.
 
-include(CheckLinkerFlag)
-
 ckpt_sources(ckpt_injected_sources runtime/injected)
 add_library(ckpt_injected OBJECT ${ckpt_injected_sources})
 target_link_libraries(ckpt_injected PRIVATE ckpt_in_job)

@@ -11,6 +11,10 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+# Some tests and a benchmark need libc.a.
+include(CheckLinkerFlag)
+check_linker_flag(C -static CKPT_CAN_LINK_STATICALLY)
+
 add_library(ckpt_warnings INTERFACE)
 target_compile_options(ckpt_warnings INTERFACE
   $<$<COMPILE_LANGUAGE:C,CXX>:-Wall -Wextra -Wshadow -Wno-missing-field-initializers>

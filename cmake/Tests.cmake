@@ -28,9 +28,8 @@ foreach(source ${ckpt_job_sources})
 endforeach()
 
 # Some jobs are linked a second time, into jobs/static, if this host has libc.a.
-check_linker_flag(C -static CKPT_CAN_LINK_STATICALLY)
 if(CKPT_CAN_LINK_STATICALLY)
-  foreach(name families file_calls handles job_control memory process random_files settings
+  foreach(name file_calls handles job_control memory process random_files settings
                signal_sources threads transfers waits)
     add_executable(static_job_${name} $<TARGET_OBJECTS:job_${name}>)
     set_target_properties(static_job_${name} PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE C

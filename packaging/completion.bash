@@ -14,7 +14,7 @@ _ckpt() {
   local subcommand=${COMP_WORDS[1]}
   COMPREPLY=() # Left empty, it makes bash offer file names.
   if ((COMP_CWORD == 1)); then
-    _ckpt_offer -W 'run restart save try status clean inspect verify diff core compile doctor --help --version'
+    _ckpt_offer -W 'run restart attach save try status clean inspect verify diff core compile doctor --help --version'
     return
   fi
   if [[ $previous == -- || $previous == compile ]]; then

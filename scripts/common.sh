@@ -18,7 +18,7 @@ test_packages=(
   bc perl sqlite3 xz-utils libjemalloc2 r-base-core nodejs default-jdk-headless
   mpich libmpich-dev openmpi-bin libopenmpi-dev lammps
   slurmctld slurmd slurm-client munge iproute2 procps util-linux mount e2fsprogs
-  qemu-system-x86 busybox-static cpio
+  qemu-system-x86 busybox-static cpio golang-go musl-tools rustc
   clang libclang-rt-dev gcc-multilib gdb file git dpkg-dev binutils groff-base environment-modules
 )
 lint_packages=(clang-format clang-tidy shellcheck mypy python3-matplotlib)

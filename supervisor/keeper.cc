@@ -93,13 +93,29 @@ class Keeper {
     }
   }
 
-  void release_tracees() {
+  // Lets the tracees go, and ends the keeper with this last message.
+  [[noreturn]] void leave(KeeperMessage last) {
     is_releasing_ = true;
-    for (tracer_.release_all(); tracer_.has_living_tracees();) {
+    for (tracer_.release_all(); tracer_.remaining() == Tracer::Remaining::kLeaving;) {
       take_signals();
       reap();
       if (!has_more_to_reap_) link_.wait({signals_}, kWakeUpInterval);
     }
+    // The kernel kills every process of a pid namespace when its init exits, so a keeper that is
+    // the init stays until the last process has ended.
+    const auto is_needed = [&] {
+      return (own_pid() == 1 && has_children()) || tracer_.remaining() != Tracer::Remaining::kNone;
+    };
+    last.keeper_stays = is_needed();
+    const int channel = supervisor_.fd();
+    close_all_except({&channel, 1});
+    send_message(supervisor_, last);
+    for (int status = 0; last.keeper_stays && is_needed();) {
+      const long id = sys_retry(SYS_wait4, -1, &status, __WALL, nullptr);
+      if (id < 0) break;
+      note_change(static_cast<int>(id), status);
+    }
+    exit_process(0);
   }
 
  private:
@@ -208,6 +224,7 @@ class Keeper {
 
   // Follows the same rules as is_trigger_from_outside() in the runtime.
   bool divert_trigger(const Tracee& tracee, const siginfo_t& info) {
+    if (end_ || is_releasing_) return false;
     take_signals();  // The sender may have announced itself.
     if (info.si_code == SI_KERNEL ? is_jobs_own_kernel_signal(info.si_signo) : !has_sender(info))
       return false;
@@ -218,7 +235,6 @@ class Keeper {
       if (kin == Ancestry::kDescendant || (kin == Ancestry::kGone && relay_.was_sender(sender)))
         return false;
     }
-    if (end_ || is_releasing_) return false;
     relay_.member_received(info.si_signo);
     siginfo_t request = request_info({RequestKind::kTrigger, static_cast<uint64_t>(info.si_signo)});
     request.si_pid = tracee.pid;
@@ -346,30 +362,14 @@ class Keeper {
   }
 
   // An attached job has lived without ckpt before, and goes on that way.
-  [[noreturn]] void release_job() {
-    release_tracees();
-    if (end_) finish(*end_);
-    send_message(supervisor_, {.kind = KeeperMessage::Kind::kReleased});
-    exit_process(0);
-  }
+  [[noreturn]] void release_job() { leave({.kind = KeeperMessage::Kind::kReleased}); }
 
   // Processes that outlive the leader run on, as they would without ckpt. But an image must not
   // appear after the job's end, and a leader that was killed may have left the others stopped.
   [[noreturn]] void finish(int status) {
     if (evicted_ || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)) kill_job();
     kill_children([](int pid) { return is_saver(pid); });
-    release_tracees();
-    // The kernel kills every process of a pid namespace when its init exits, so a keeper that is
-    // the init stays until the last process has ended.
-    const bool stays = own_pid() == 1 && has_children();
-    const int channel = supervisor_.fd();
-    close_all_except({&channel, 1});
-    send_message(supervisor_, {.kind = stays ? KeeperMessage::Kind::kEndedKeeperStays
-                                             : KeeperMessage::Kind::kEnded,
-                               .number = status});
-    while (stays && sys_retry(SYS_wait4, -1, nullptr, __WALL, nullptr) > 0) {
-    }
-    exit_process(0);
+    leave({.kind = KeeperMessage::Kind::kEnded, .number = status});
   }
 
   int leader_;
@@ -399,6 +399,10 @@ class Keeper {
   int unanswered_stops_ = 0;
   std::optional<int> end_;  // The job's wait status, once the job has ended.
 };
+
+KeeperMessage failure_message(const Error& error) {
+  return {.kind = KeeperMessage::Kind::kFailed, .number = error.exit_status, .text = error.message};
+}
 
 // What the runtime would have found in the environment, had ckpt started the job.
 Vector<String> environment_for_attached(const JobContext& context, int leader) {
@@ -441,8 +445,7 @@ Error start_and_keep(const JobContext& context, const JobStart& start, Superviso
   Keeper keeper(leader, start.attaches, context.settings, leaders_group(context, origin),
                 supervisor, link, signals.get(), input, tracer);
   if (attached.ok()) keeper.run();
-  keeper.release_tracees();
-  return attached.error();
+  keeper.leave(failure_message(attached.error()));
 }
 
 }  // namespace
@@ -451,9 +454,7 @@ void run_keeper(const JobContext& context, const JobStart& start, SupervisorOrig
                 const Channel& supervisor) {
   const Error error = start_and_keep(context, start, origin, supervisor);
   kill_job();
-  send_message(
-      supervisor,
-      {.kind = KeeperMessage::Kind::kFailed, .number = error.exit_status, .text = error.message});
+  send_message(supervisor, failure_message(error));
   exit_process(kExitFailed);
 }
 

@@ -49,18 +49,18 @@ struct KeeperMessage {
     // The leader runs again, or has ended. The arrival of this message makes the kernel continue
     // the stopped supervisor. It is repeated until kAwake comes.
     kWakeUp,
-    kWarning,           // The supervisor prints `text`.
-    kFailed,            // ckpt itself has failed. `text` says why, and `number` is the exit status.
-    kEnded,             // `number` is the leader's wait status.
-    kEndedKeeperStays,  // As kEnded, but other processes live on and need their init.
-    kDamaged,           // Comes before kEnded. `text` says how a trigger has damaged the job.
-    kReleased,          // In place of kEnded: an attached job runs on without ckpt.
+    kWarning,   // The supervisor prints `text`.
+    kFailed,    // ckpt itself has failed. `text` says why, and `number` is the exit status.
+    kEnded,     // `number` is the leader's wait status.
+    kDamaged,   // Comes before kEnded. `text` says how a trigger has damaged the job.
+    kReleased,  // In place of kEnded: an attached job runs on without ckpt.
   };
 
   Kind kind = Kind::kPeerGone;
   int number = 0;
   String text;
   ReceivedSignal received;
+  bool keeper_stays = false;  // In the last message: processes that live on still need the keeper.
 
   template <class V>
   void fields(V& v) {
@@ -68,6 +68,7 @@ struct KeeperMessage {
     v(2, "number", number);
     v(3, "text", text);
     v(4, "arrival", received);
+    v(5, "keeper_stays", keeper_stays);
   }
 };
 

@@ -174,7 +174,7 @@ Result<JobEnd> supervise(JobContext& context, const JobStart& start) {
 
   Supervisor supervisor(context, claim, ends.first, link, signals.get());
   KeeperMessage last = supervisor.run(start, keeper);
-  if (last.kind != KeeperMessage::Kind::kEndedKeeperStays) {
+  if (!last.keeper_stays) {
     ends.first =
         {};  // If the claim is lost, the keeper still runs, and this makes it kill the job.
     int status = 0;

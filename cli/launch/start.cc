@@ -57,8 +57,8 @@ Error exec_leader(const String& program, const JobContext& context, const Launch
                               .io_uring = context.settings.io_uring};
   MembershipEntry entry = format_membership(membership);
   putenv(entry.data());
-  preload(context.runtime_library);
   CR_ASSIGN(const bool is_traced, check_program(program));
+  if (!is_traced) preload(context.runtime_library);
   if (is_traced && ask_keeper_until_answered(context.supervisor, SupervisorQuery::Kind::kTraceExec,
                                              getpid()) != 1)
     return failure("cannot trace ", quote(program), ": ", explain_refused_trace(getpid()));

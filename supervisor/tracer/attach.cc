@@ -121,7 +121,12 @@ Status Tracer::attach(int leader, std::span<const String> environment) {
   for (const Tracees::Pointer& tracee : tracees_.all()) {
     if (tracee->mode == Mode::kHeld && !tracee->command) unchanged.push_back(tracee->tid);
   }
-  for (const int tid : unchanged) detach(*tracees_.find(tid));
+  for (const int tid : unchanged) {
+    Tracee& tracee = *tracees_.find(tid);
+    tracee.is_released = true;
+    set_mode(tracee, Mode::kInJob);
+    resume(tracee);
+  }
   return status;
 }
 

@@ -20,9 +20,11 @@ constexpr int64_t kLongestWait = INT64_MAX / 2;
 constexpr uint64_t kSignalSetOffset = 64;
 constexpr uint64_t kSignalInfoOffset = 128;
 
-// ERESTARTSYS, ERESTARTNOINTR, ERESTARTNOHAND and ERESTART_RESTARTBLOCK, which only a tracer sees.
+constexpr long kRestartFromBlock = -516;  // ERESTART_RESTARTBLOCK
+
+// The others are ERESTARTSYS, ERESTARTNOINTR and ERESTARTNOHAND. Only a tracer sees any of them.
 bool asks_for_restart(long result) {
-  return result == -512 || result == -513 || result == -514 || result == -516;
+  return result == -512 || result == -513 || result == -514 || result == kRestartFromBlock;
 }
 
 std::optional<int64_t> read_time(int tid, uint64_t address) {
@@ -89,7 +91,11 @@ bool CurrentCall::end(int tid, Registers& registers) {
   if (done_ == 0) return was_changed;
   done_ += std::max(result, 0L);
   registers.set_result(done_);
-  if (result == part_size_ && rest_of_transfer(tid, call_, done_)) rewind(registers, done_);
+  if (result == part_size_ && rest_of_transfer(tid, call_, done_)) {
+    rewind(registers, done_);
+  } else {
+    done_ = 0;
+  }
   return true;
 }
 
@@ -117,8 +123,14 @@ bool CurrentCall::hide_signal(int tid, Registers& registers) {
 
 bool CurrentCall::show_signal(Registers& registers) {
   if (!std::exchange(is_rewound_, false)) return false;
-  registers.end_rewound_call(done_ != 0 ? done_ : interrupted_result_);
+  registers.end_rewound_call(done_ != 0 ? std::exchange(done_, 0) : interrupted_result_);
   return true;
+}
+
+// The return from a signal handler makes the kernel forget the block that holds the timeout.
+bool CurrentCall::leave_to_kernel(Registers& registers) {
+  return interrupted_result_ == kRestartFromBlock && !has_been_handed_over_ &&
+         show_signal(registers);
 }
 
 InterruptedCall CurrentCall::hand_over() {
@@ -132,6 +144,7 @@ InterruptedCall CurrentCall::hand_over() {
 
 void CurrentCall::take_back(const InterruptedCall& call) {
   is_rewound_ = call.number != InterruptedCall::kNone;
+  has_been_handed_over_ = true;
   call_.number = static_cast<int>(call.number);
   interrupted_result_ = call.result;
   began_ = monotonic_now();
@@ -142,6 +155,7 @@ void CurrentCall::take_back(const InterruptedCall& call) {
 void CurrentCall::rewind(Registers& registers, long result) {
   registers.rewind();
   is_rewound_ = true;
+  has_been_handed_over_ = false;
   interrupted_result_ = result;
 }
 

@@ -16,7 +16,7 @@ class CurrentCall {
   // Gives the address of the thread's scratch area, or 0 if it cannot have one.
   using Scratch = FunctionRef<uint64_t()>;
 
-  // Each of the next five functions returns whether it has changed `registers`.
+  // Each of the next six functions returns whether it has changed `registers`.
   bool begin(int tid, Registers& registers, Scratch scratch);
   bool end(int tid, Registers& registers);
   // For a thread that the tracer has only just stopped, perhaps in a call.
@@ -26,9 +26,14 @@ class CurrentCall {
   // A handler of the job's is about to run.
   bool show_signal(Registers& registers);
 
+  // The tracer is about to leave. Lets the kernel continue the call with its own timeout, if it
+  // can.
+  bool leave_to_kernel(Registers& registers);
+
   // Whether hide_signal() or show_signal() would do anything.
   bool is_affected_by_signal(int tid, const Registers& registers) const;
-  bool is_half_done() const { return is_rewound_ && done_ != 0; }
+  // A transfer has been cut short, and only the tracer knows how far it has come.
+  bool is_half_done() const { return done_ != 0; }
 
   // The control signal's handler keeps the call, since it may return under another tracer.
   InterruptedCall hand_over();
@@ -44,6 +49,7 @@ class CurrentCall {
   SystemCall call_{-1, {}};  // As the job has made it.
   bool is_changed_ = false;  // The kernel has been given another call in its place.
   bool is_rewound_ = false;
+  bool has_been_handed_over_ = false;
   long interrupted_result_ = 0;
   int64_t began_ = 0;
   int64_t deadline_ = kNoDeadline;  // Known only after the first interruption.

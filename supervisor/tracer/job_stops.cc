@@ -13,11 +13,11 @@ void Tracer::begin_call(Tracee& tracee, Registers& registers) {
   if (call.number == SYS_rt_sigreturn) tracee.is_in_handler_frame = false;
   if (!registers.is_at_call() || tracee.is_in_handler_frame || call.number == SYS_rt_sigreturn)
     return resume(tracee);
-  if (!std::exchange(tracee.repeats_call, false) &&
+  if (!std::exchange(tracee.repeats_call, false) && !tracee.is_released &&
       (tracee.used_descriptors.note(call) || is_diverted(tracee.tid, call, settings_)))
     return run_command(tracee, TracerCommand::kSystemCall, call);
   const auto scratch = [&]() -> uint64_t {
-    if (tracee.scratch == Tracee::kNone) {
+    if (tracee.scratch == Tracee::kNone && !tracee.is_released) {
       tracee.scratch =
           tracees_.find_free(tracee.memory, &Tracee::scratch, InjectedRuntime::kScratchAreas);
     }

@@ -41,6 +41,7 @@ struct Tracee {
   bool is_stopped = false;     // By job control.
   bool is_released = false;    // The tracer leaves it at the next safe point.
   bool tells_runtime = false;  // Before that, it runs kRelease for its process.
+  bool has_tried_to_leave = false;
   CurrentCall call;
   UsedDescriptors used_descriptors;
 

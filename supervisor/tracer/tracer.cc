@@ -150,23 +150,32 @@ void Tracer::set_mode(Tracee& tracee, Mode mode) const {
 
 void Tracer::resume(Tracee& tracee, int signal) {
   if (tracee.is_released && tracee.mode == Mode::kPreloaded) return detach(tracee, signal);
-  if (tracee.is_released && tracee.mode == Mode::kInJob) {
-    if (!tracee.is_in_call && signal == 0 && !tracee.is_in_handler_frame) {
-      return std::exchange(tracee.tells_runtime, false)
-                 ? run_command(tracee, TracerCommand::kRelease)
-                 : detach(tracee);
-    }
+  if (tracee.is_released && tracee.mode == Mode::kInJob && !tracee.is_in_handler_frame) {
+    if (!tracee.is_in_call && signal == 0 && try_to_leave(tracee)) return;
     // Any stop uses up an earlier request for one.
-    if (!tracee.is_in_handler_frame) trace(PTRACE_INTERRUPT, tracee.tid);
+    if (!tracee.call.is_half_done()) trace(PTRACE_INTERRUPT, tracee.tid);
   }
   trace(tracee.mode == Mode::kInJob ? PTRACE_SYSCALL : PTRACE_CONT, tracee.tid, 0, signal);
 }
 
-void Tracer::detach(Tracee& tracee, int signal) {
-  if (Registers registers; tracee.call.is_half_done() && registers.read(tracee.tid)) {
-    tracee.call.show_signal(registers);
+// Stopping the thread may have cut a transfer short. That is finished first, however long it takes.
+bool Tracer::try_to_leave(Tracee& tracee) {
+  Registers registers;
+  registers.read(tracee.tid);
+  if (!std::exchange(tracee.has_tried_to_leave, true) &&
+      tracee.call.hide_signal(tracee.tid, registers))
     registers.write(tracee.tid);
+  if (std::exchange(tracee.tells_runtime, false)) {
+    run_command(tracee, TracerCommand::kRelease);
+    return true;
   }
+  if (tracee.call.is_half_done()) return false;
+  if (tracee.call.leave_to_kernel(registers)) registers.write(tracee.tid);
+  detach(tracee);
+  return true;
+}
+
+void Tracer::detach(Tracee& tracee, int signal) {
   // A tracee that has been killed meanwhile stays one until it has been reaped.
   if (trace(PTRACE_DETACH, tracee.tid, 0, signal) == 0) tracees_.remove(tracee.tid);
 }
@@ -187,16 +196,20 @@ void Tracer::release_all() {
 }
 
 // A main thread that has exited never stops again, and the keeper may have reaped others itself.
-bool Tracer::has_living_tracees() const {
-  return std::ranges::any_of(tracees_.all(), [](const Tracees::Pointer& tracee) {
-    return tracee->mode != Mode::kUnclaimed && is_alive(tracee->tid);
-  });
+Tracer::Remaining Tracer::remaining() const {
+  Remaining found = Remaining::kNone;
+  for (const Tracees::Pointer& tracee : tracees_.all()) {
+    if (tracee->mode == Mode::kUnclaimed || !is_alive(tracee->tid)) continue;
+    if (tracee->mode != Mode::kInJob || !tracee->call.is_half_done()) return Remaining::kLeaving;
+    found = Remaining::kTransfers;
+  }
+  return found;
 }
 
 void Tracer::handle_event_stop(Tracee& tracee, int status) {
   tracee.is_stopped = as_job_control_stop(status).has_value();
   if (tracee.mode == Mode::kNew) return start_new_task(tracee);
-  if (!tracee.is_stopped || tracee.is_released) {
+  if (!tracee.is_stopped || (tracee.is_released && !tracee.call.is_half_done())) {
     resume(tracee);  // The kernel stops a released thread again once it is detached.
   } else {
     trace(PTRACE_LISTEN, tracee.tid);

@@ -35,9 +35,14 @@ class Tracer {
   // Forgets a task that has ended. Returns false if it was a thread, and not a process.
   bool handle_end(int tid);
 
-  // Begins to let every tracee go. Stops must be handled until has_living_tracees() is false.
+  // Begins to let every tracee go. Stops must be handled until none remains.
   void release_all();
-  bool has_living_tracees() const;
+  enum class Remaining : uint8_t {
+    kNone,
+    kTransfers,  // Only threads that are finishing a transfer, which may take any time.
+    kLeaving,
+  };
+  Remaining remaining() const;
 
  private:
   using Mode = Tracee::Mode;
@@ -46,6 +51,7 @@ class Tracer {
   Result<Tracee*> seize(int tid, Mode mode);
   void set_mode(Tracee& tracee, Mode mode) const;
   void resume(Tracee& tracee, int signal = 0);
+  bool try_to_leave(Tracee& tracee);
   void detach(Tracee& tracee, int signal = 0);
   void release_process(int pid, bool tells_runtime);
   void handle_event_stop(Tracee& tracee, int status);

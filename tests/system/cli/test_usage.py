@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from harness import REFUSED, require
+from static_programs import NO_PTRACE
 from launching import files_in
 
 SUBCOMMANDS = ["run", "restart", "save", "inspect", "verify", "diff", "core", "compile", "doctor"]
@@ -121,6 +122,6 @@ def test_program_that_cannot_be_protected(box, kind):
     box.write("script", f"#!{box.dir}/program\n", 0o755)
     box.write("through-env", "#!/usr/bin/env ./program\n", 0o755)
     for name in ["./program", "./script", "./through-env"]:
-        message = box.run("ckpt", "run", name, status=REFUSED).stderr_text
+        message = box.run("ckpt", "run", name, status=REFUSED, env=NO_PTRACE).stderr_text
         assert kind in message
         assert "/program'" in message

@@ -13,12 +13,13 @@ import time
 import pytest
 from gated import tree_of
 from harness import PROGRAMS, PYTHON, repeats, wait_until
+from static_programs import static_job
 from test_crash_recovery import progress
 
 ROUNDS = repeats(4, 334)  # For each language.
 FIRST_SEED = int(os.environ.get("TEST_SEED", "0"))
-STEPS = {"c": 1500, "python": 150, "shell": 40}
-KILLS = {"c": 8, "python": 3, "shell": 2}
+STEPS = {"c": 1500, "static": 1500, "python": 150, "shell": 40}
+KILLS = {"c": 8, "static": 4, "python": 3, "shell": 2}
 # The job cannot start over, since it begins by making a directory that must be new.
 JOB = """echo job >>shared.log; "$@" || exit; echo job >>shared.log
 until [ -e ../proceed ]; do sleep 0.005; done"""
@@ -29,6 +30,8 @@ SIBLING = """for ((i = 0; ; i++)); do echo $i >>shared.log; echo $i >sibling.$i;
 def command_for(box, language):
     if language == "c":
         return [box.job("random_files")]
+    if language == "static":
+        return [box.job(static_job(box, "random_files"))]
     name = "random_files.py" if language == "python" else "random_files.sh"
     script = shutil.copy(PROGRAMS / name, box.root)
     return [PYTHON, "-S", script] if language == "python" else ["bash", script]

@@ -7,6 +7,7 @@ import time
 
 import pytest
 from harness import EVICTED, REFUSED, WRONG_HOST, lacking, repeats, require, scenarios
+from static_programs import NO_PTRACE
 
 # Any command that a checkpoint disturbs changes the sum or ends the script.
 BUSY_SCRIPT = """
@@ -60,7 +61,7 @@ def test_job_does_not_go_on_without_a_child_that_failed_at_the_end_of_the_restar
     assert "exists" not in box.finish_scenario(box.restart()).stderr_text
 
 
-def start_with_static_child(box):
+def start_with_untraced_child(box):
     box.write(
         "lump.c",
         "#include <sys/stat.h>\n#include <unistd.h>\n"
@@ -68,13 +69,13 @@ def start_with_static_child(box):
     )
     box.run(require("cc"), "-static", "lump.c", "-o", "lump")
     script = "mkdir started && ./lump && until [ -e proceed ]; do :; done && mkdir passed"
-    job = box.start("ckpt", "run", "--image", "job.ckpt", "--", "sh", "-c", script)
+    job = box.start("ckpt", "run", "--image", "job.ckpt", "--", "sh", "-c", script, env=NO_PTRACE)
     box.await_file("ready", job)
     return job
 
 
-def test_static_child_delays_the_checkpoint(box):
-    job = start_with_static_child(box)
+def test_untraced_child_delays_the_checkpoint(box):
+    job = start_with_untraced_child(box)
     request = box.start("ckpt", "save", "--exit", job.pid)
     time.sleep(0.3)
     assert request.poll() is None
@@ -84,8 +85,8 @@ def test_static_child_delays_the_checkpoint(box):
     box.finish_scenario(box.restart())
 
 
-def test_static_child_that_stays_fails_it_by_name(box):
-    job = start_with_static_child(box)
+def test_untraced_child_that_stays_fails_it_by_name(box):
+    job = start_with_untraced_child(box)
     message = box.run("ckpt", "save", "--exit", job.pid, status=REFUSED).stderr_text
     assert "'lump'" in message and "static" in message
     box.mkdir("release")

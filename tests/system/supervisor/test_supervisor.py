@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from harness import EVICTED, PATIENCE, PYTHON, REFUSED, require, wait_until
 from launching import LINES, await_more_lines, children_of, count_lines, keeper_and_leader, state_of
+from static_programs import NO_PTRACE
 
 # Gives the command a process group that is not orphaned, as an interactive shell does.
 AS_FOREGROUND_JOB = {"start_new_session": False, "process_group": 0}
@@ -117,10 +118,10 @@ os._exit(os.waitpid(pid, 0)[1] >> 8)"""
     box.run("ckpt", "run", PYTHON, "-c", script, status=7)
 
 
-def test_a_job_that_became_a_static_program_can_still_be_ended(box):
+def test_a_job_that_became_an_untraced_program_can_still_be_ended(box):
     source = box.write("static.c", LINES.read_text())
     box.run(require("cc"), "-static", "-o", "static", source)
-    process = box.start("ckpt", "run", "sh", "-c", "exec ./static")
+    process = box.start("ckpt", "run", "sh", "-c", "exec ./static", env=NO_PTRACE)
     await_more_lines(process.stdout_path, process)
     assert "'static'" in box.run("ckpt", "save", process.pid, status=REFUSED).stderr_text
     await_more_lines(process.stdout_path, process)

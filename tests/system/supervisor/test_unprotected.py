@@ -18,6 +18,7 @@ from harness import (
     wait_until,
 )
 from launching import descendants, keeper_and_leader, state_of
+from static_programs import NO_PTRACE
 
 TOOL = r"""
 #include <pthread.h>
@@ -39,6 +40,11 @@ int main(int argc, char** argv) {
 }
 """
 SLURM = {"env": {"SLURM_JOB_ID": "7"}}
+
+
+@pytest.fixture(autouse=True)
+def _static_programs_are_unprotected(box):
+    box.env.update(NO_PTRACE)
 
 
 def build_tool(box, kind):

@@ -1,0 +1,175 @@
+"""ckpt attach takes over a job that was started without ckpt, or leaves it unharmed."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from harness import AS_USER, EVICTED, PYTHON, REFUSED, lacking, require, wait_until
+from launching import assert_each_line_once, await_more_lines, state_of
+from static_programs import NO_PTRACE, is_traced, static_job
+
+
+@pytest.fixture(autouse=True)
+def _ptrace_of_any_process():
+    scope = Path("/proc/sys/kernel/yama/ptrace_scope")
+    if scope.exists() and scope.read_text() != "0\n":
+        lacking("a ptrace_scope of 0", allowed_in_ci=True)
+
+
+def attach(box, process, *options):
+    supervisor = box.start("ckpt", "attach", "--image", "job.ckpt", *options, process.pid)
+    wait_until(lambda: "attached to" in supervisor.stderr_text, "the attachment", supervisor)
+    return supervisor
+
+
+def start_scenario(box, job, scenario):
+    process = box.start(box.job(job), scenario)
+    box.await_file("ready", process)
+    return process
+
+
+@pytest.mark.parametrize("is_static", [False, True])
+@pytest.mark.parametrize(
+    ("job", "scenario"),
+    [
+        ("threads", "churn"),
+        ("process", "timers"),
+        ("transfers", "blocking_writes_finish"),
+        ("waits", "cancelled_while_waiting"),
+        ("waits", "interrupted_by_own_signal"),
+    ],
+)
+def test_attached_job_resumes(box, job, scenario, is_static):
+    process = start_scenario(box, static_job(box, job) if is_static else job, scenario)
+    supervisor = attach(box, process)
+    assert "temporary files" in supervisor.stderr_text
+    box.run("ckpt", "save", supervisor.pid)
+    box.evict(process)
+    supervisor.expect(EVICTED)
+    box.evict(box.restart())
+    box.finish_scenario(box.restart())
+
+
+SCRIPT = """mkdir started || exit
+"$0" | cat >out &
+mkdir ready; until [ -e next ]; do sleep 0.01; done
+echo once >>log; mkdir further; wait; mkdir passed"""
+
+
+def test_script_is_rescued_with_its_children_and_files(box):
+    process = box.start("bash", "-c", SCRIPT, box.job("lines"))
+    await_more_lines(box.dir / "out", process)
+    supervisor = attach(box, process)
+    box.run("ckpt", "save", process.pid)
+    box.mkdir("next")
+    box.await_file("further", process)
+    os.killpg(process.pid, signal.SIGKILL)
+    supervisor.expect(-signal.SIGKILL)
+    box.mkdir("finish")
+    box.finish_scenario(box.restart())
+    assert (box.dir / "log").read_text() == "once\n"
+    assert_each_line_once((box.dir / "out").read_text())
+
+
+WAITS = """import os, time
+os.mkdir("started"); os.mkdir("ready")
+while not os.path.exists("proceed"): time.sleep(0.01)
+os.mkdir("passed")"""
+
+
+def start_python(box):
+    process = box.start(PYTHON, "-c", WAITS)
+    box.await_file("ready", process)
+    return process
+
+
+def test_same_line_under_ckpt_run_resumes_it(box):
+    process = start_python(box)
+    box.run("ckpt", "attach", "--stop-after", "0.1s", process.pid, status=EVICTED, cwd="/")
+    process.expect(EVICTED)
+    box.finish_scenario(box.start("ckpt", "run", "--stop-after", "never", PYTHON, "-c", WAITS))
+
+
+def test_trigger_from_outside_evicts_it(box):
+    process = start_python(box)
+    supervisor = attach(box, process)
+    os.killpg(process.pid, signal.SIGTERM)
+    supervisor.expect(EVICTED)
+    box.finish_scenario(box.restart())
+
+
+@pytest.mark.parametrize("last", ["exit 7", "exec sh -c 'exit 7'"])
+def test_exit_status_is_passed_on(box, last):
+    process = box.start("sh", "-c", f"until [ -e proceed ]; do sleep 0.01; done; {last}")
+    supervisor = attach(box, process)
+    box.mkdir("proceed")
+    process.expect(7)
+    supervisor.expect(7)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
+def test_job_outlives_the_command(box, number):
+    process = start_scenario(box, "transfers", "blocking_writes_finish")
+    supervisor = attach(box, process, "--every", "0.02s")
+    box.run("ckpt", "save", process.pid)
+    supervisor.send_signal(number)
+    supervisor.expect(-number if number == signal.SIGKILL else 0)
+    wait_until(lambda: not is_traced(process.pid), "the release", process)
+    assert "not a ckpt job" in box.run("ckpt", "save", process.pid, status=REFUSED).stderr_text
+    box.finish_scenario(process)
+
+
+@pytest.mark.parametrize(
+    ("job", "scenario"),
+    [("waits", "interrupted_by_own_signal"), ("transfers", "blocking_writes_finish")],
+)
+def test_refusals_leave_the_process_unharmed(box, job, scenario):
+    process = start_scenario(box, job, scenario)
+
+    def refusal(*options, **how):
+        return box.run("ckpt", "attach", *options, process.pid, status=REFUSED, **how).stderr_text
+
+    assert "forbids ptrace" in refusal(env=NO_PTRACE)
+    box.write("taken.ckpt", "other")
+    assert "--fresh" in refusal("--image", "taken.ckpt")
+    assert (box.dir / "taken.ckpt").read_text() == "other"
+    supervisor = attach(box, process)
+    assert "already" in refusal("--image", "second.ckpt")
+    supervisor.send_signal(signal.SIGINT)
+    supervisor.expect(0)
+    box.finish_scenario(process)
+
+
+def test_child_that_cannot_be_had_leaves_the_whole_tree_unharmed(box):
+    script = f'{require("strace")} -o /dev/null "$0" -c "$1"; exit'
+    process = box.start("sh", "-c", script, PYTHON, WAITS)
+    box.await_file("ready", process)
+    assert "a debugger holds" in box.run("ckpt", "attach", process.pid, status=REFUSED).stderr_text
+    assert not is_traced(process.pid)
+    box.finish_scenario(process)
+
+
+def test_process_without_room_for_the_runtime_is_unharmed(box):
+    process = start_python(box)
+    box.run(require("prlimit"), f"--pid={process.pid}", "--as=1:")
+    assert "ulimit -v" in box.run("ckpt", "attach", process.pid, status=REFUSED).stderr_text
+    box.run("prlimit", f"--pid={process.pid}", "--as=unlimited:")
+    box.finish_scenario(process)
+
+
+def test_stopped_process_is_refused_and_stays_stopped(box):
+    process = start_python(box)
+    process.send_signal(signal.SIGSTOP)
+    wait_until(lambda: state_of(process.pid) == "T", "the stop")
+    assert "kill -CONT" in box.run("ckpt", "attach", process.pid, status=REFUSED).stderr_text
+    wait_until(lambda: state_of(process.pid) == "T", "the stop again")
+    process.send_signal(signal.SIGCONT)
+    box.finish_scenario(process)
+
+
+def test_process_of_another_user_is_refused(box):
+    if not AS_USER:
+        lacking("a second user", allowed_in_ci=True)
+    process = box.start("sleep", "100", user=None, group=None)
+    assert "another user" in box.run("ckpt", "attach", process.pid, status=REFUSED).stderr_text
