@@ -17,12 +17,13 @@
 #include "cli/launch/slurm_watcher.h"
 #include "cli/report/shell_line.h"
 #include "cli/subcommand.h"
+#include "supervisor/tracer/tracer.h"
 
 namespace cr {
 namespace {
 
 // These take effect only when a program starts.
-constexpr Text kOptionsOfAStart[] = {"stdout", "stderr", "cpu", "once", "here"};
+constexpr Text kOptionsOfAStart[] = {"stdout", "stderr", "cpu", "once", "here", "no-trace"};
 
 // The image's name, the job's identity and its scheduler are read from this command's directory,
 // environment and standard input. So the command takes on those of the process.
@@ -73,8 +74,10 @@ Result<JobEnd> supervise_process(int pid, JobContext& context) {
   };
   const auto name_leader = [&](SignalSet /*caller_mask*/) -> Result<int> { return pid; };
   const int supervisor = getpid();
+  bool has_attached = false;
   const auto report = [&] {
     if (getpid() != supervisor) return;
+    has_attached = true;
     log_warning(
         "ckpt does not know the temporary files that process ", pid,
         " has made and closed so far, or processes that have left its tree; neither is saved");
@@ -83,7 +86,11 @@ Result<JobEnd> supervise_process(int pid, JobContext& context) {
                        "' evicts it, and Ctrl-C here lets it run on without ckpt. Resume it with:",
                        shell_line({"ckpt", "restart", context.image})));
   };
-  return supervise(context, {fork_keeper, name_leader, report, true});
+  CR_ASSIGN(const JobEnd end, supervise(context, {fork_keeper, name_leader, report, true}));
+  if (has_attached) return end;
+  return failure("cannot attach to process ", pid, ": a thread of the job has not stopped within ",
+                 kAttachTimeout,
+                 " s, and may be waiting for a file server or starting a program; try again");
 }
 
 Result<int> attach(const Arguments& arguments) {

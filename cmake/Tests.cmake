@@ -30,7 +30,7 @@ endforeach()
 # Some jobs are linked a second time, into jobs/static, if this host has libc.a.
 if(CKPT_CAN_LINK_STATICALLY)
   foreach(name file_calls handles job_control memory process random_files settings
-               signal_sources threads transfers waits)
+               signal_sources threads traced transfers waits)
     add_executable(static_job_${name} $<TARGET_OBJECTS:job_${name}>)
     set_target_properties(static_job_${name} PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE C
                           RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/jobs/static)

@@ -33,6 +33,24 @@ bool await_child_signal(int64_t timeout) {
   return timeout > 0 && sys(SYS_rt_sigtimedwait, &wanted, nullptr, &limit, sizeof wanted) > 0;
 }
 
+struct Change {
+  int id;
+  int status;
+};
+
+// wait() always looks at the tasks in the same order. If each were resumed as soon as it is found,
+// the first few would starve the rest.
+Vector<Change> collect_changes() {
+  Vector<Change> changes;
+  for (int status = 0;;) {
+    const long id = sys(SYS_wait4, -1, &status, WNOHANG | WUNTRACED | __WALL, nullptr);
+    if (id <= 0) return changes;
+    // A stopped task can only have been killed, perhaps by an exec that has taken its id.
+    std::erase_if(changes, [&](Change old) { return old.id == id && WIFSTOPPED(old.status); });
+    changes.push_back({static_cast<int>(id), status});
+  }
+}
+
 void kill_tree(int root) {
   for (int pid : list_descendants(root)) sys(SYS_kill, pid, SIGKILL);
   sys(SYS_kill, root, SIGKILL);
@@ -62,6 +80,7 @@ class Keeper {
         ancestor_(is_attached ? leader : own_pid()),
         triggers_(settings.evict_on | settings.save_on),
         is_trial_(settings.is_trial),
+        traces_new_programs_(!settings.no_trace),
         leaders_group_(leaders_group),
         supervisor_(supervisor),
         link_(link),
@@ -209,6 +228,7 @@ class Keeper {
     if (check_ancestry(query.argument, ancestor_) != Ancestry::kDescendant) return false;
     if (query.kind == SupervisorQuery::Kind::kTraceResumed)
       return tracer_.trace_resumed(query.argument).ok();
+    if (!traces_new_programs_) return false;
     const Status traced = tracer_.trace_exec(query.argument);
     if (!traced.ok()) warn_of_untraced_program(traced.error());
     return traced.ok();
@@ -318,13 +338,13 @@ class Keeper {
   // while, where it reacts sooner than in its main loop.
   void reap() {
     const int64_t deadline = monotonic_now() + kTracingSlice;
-    has_more_to_reap_ = false;
-    for (bool has_traced = false; !has_more_to_reap_;) {
-      int status = 0;
-      const long id = sys(SYS_wait4, -1, &status, WNOHANG | WUNTRACED | __WALL, nullptr);
-      if (id > 0) has_traced |= note_change(static_cast<int>(id), status);
-      if (id <= 0 && !(has_traced && await_child_signal(deadline - monotonic_now()))) break;
-      has_more_to_reap_ = has_traced && monotonic_now() > deadline;
+    for (bool has_traced = false;;) {
+      const Vector<Change> changes = collect_changes();
+      for (const Change& change : changes) has_traced |= note_change(change.id, change.status);
+      // Handling a change may have read the SIGCHLD of a later one, so an empty look comes last.
+      has_more_to_reap_ = has_traced && !changes.empty() && monotonic_now() > deadline;
+      if (has_more_to_reap_) break;
+      if (changes.empty() && !(has_traced && await_child_signal(deadline - monotonic_now()))) break;
     }
     // Asked of any tracee, WCONTINUED would take the news from that tracee's own parent.
     siginfo_t continued{};
@@ -347,7 +367,7 @@ class Keeper {
       if (id == leader_) leader_stopped_ = false;
     }
     const std::optional<int> seen = is_for_tracer ? Tracer::as_job_control_stop(status) : status;
-    if (seen && !WIFSTOPPED(*seen) && tracer_.handle_end(id))
+    if (seen && !WIFSTOPPED(*seen) && tracer_.handle_end(id, *seen))
       note_reaped(id, killing_trigger(*seen, triggers_) != 0);
     if (!seen || id != leader_) return is_for_tracer;
     // The shell that has started an attached job sees its stops directly.
@@ -377,6 +397,7 @@ class Keeper {
   int ancestor_;  // Of all processes of the job.
   SignalSet triggers_;
   bool is_trial_;
+  bool traces_new_programs_;
   LeadersGroup leaders_group_;
   const Channel& supervisor_;
   LinkServer& link_;
@@ -429,10 +450,17 @@ Error start_and_keep(const JobContext& context, const JobStart& start, Superviso
   }
   CR_ASSIGN(const int leader, start.start_leader(origin.caller_mask));
   sys(SYS_prctl, PR_SET_NAME, String(kKeeperName).c_str());
+  // A SIGKILL for the command's process group must leave the keeper to release the job.
+  if (start.attaches) sys(SYS_setsid);
   Tracer tracer(context.settings);
   const Status attached =
       start.attaches ? tracer.attach(leader, environment_for_attached(context, leader)) : Status();
   if (attached.ok()) send_message(supervisor, {.kind = KeeperMessage::Kind::kStarted});
+  if (attached.ok() && tracer.has_unknown_wait()) {
+    send_warning(supervisor,
+                 "the job is in a timed wait that an earlier stop has interrupted. A checkpoint "
+                 "before that wait is over makes it fail with EINTR");
+  }
   if (start.after_start) (*start.after_start)();
   InputWatch input;
   Vector<int> kept = {supervisor.fd(), link.fd(), signals.get()};

@@ -198,6 +198,8 @@ constexpr OptionSpec kOptions[] = {
      set_ids},
     {"no-pid-cycling", "", "Where namespaces are forbidden, refuse a job that needs its old ids",
      kNotCarried, kSingle, set_flag<&Settings::no_pid_cycling>},
+    {"no-trace", "", "Let static programs run at full speed, and unprotected", kCarried, kSingle,
+     set_flag<&Settings::no_trace>},
     {"allow", "LIST", "Go on despite these refusals: cpu,files,program,owner", kNotCarried, kSingle,
      add_allowed},
     {"fresh", "", "Start from the beginning even if there is an image", kNotCarried, kSingle,

@@ -71,6 +71,7 @@ struct Settings {
   CpuLevel cpu = CpuLevel::kNative;
   IdPolicy ids = IdPolicy::kAuto;
   bool no_pid_cycling = false;
+  bool no_trace = false;
   Allowed allow;
   bool fresh = false;
   bool once = false;
@@ -117,6 +118,7 @@ struct Settings {
     v(34, "keep", keep);
     v(35, "is_trial", is_trial);
     v(36, "no_pid_cycling", no_pid_cycling);
+    v(37, "no_trace", no_trace);
   }
 };
 

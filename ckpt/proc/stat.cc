@@ -75,6 +75,11 @@ String read_proc_file(int pid, Text name) {
   return read_file(cat("/proc/", pid, '/', name)).value_or({});
 }
 
+int read_status_number(int pid, Text key) {
+  const String status = read_proc_file(pid, "status");
+  return static_cast<int>(parse_unsigned(find_field(status, key).value_or("")).value_or(0));
+}
+
 Result<Vector<int>> list_children(int pid) {
   if (forced("no-children-file") || !status_of("/proc/thread-self/children").ok()) {
     return scan_for_children(pid);

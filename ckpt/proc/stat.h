@@ -34,6 +34,9 @@ Result<ProcessStat> read_stat(int pid, int tid);
 // The content of /proc/PID/NAME, or an empty string if the file cannot be read.
 String read_proc_file(int pid, Text name);
 
+// A decimal field of /proc/PID/status, such as "Tgid"; 0 if it cannot be read.
+int read_status_number(int pid, Text key);
+
 // The children of all threads of the process. The list is complete only while the process and its
 // children are stopped.
 Result<Vector<int>> list_children(int pid);

@@ -58,9 +58,7 @@ unsigned type_of_file(int directory, const char* path, int at_flags) {
 }
 
 String explain_refused_trace(int tid) {
-  const String status = read_proc_file(tid, "status");
-  const auto tracer =
-      static_cast<int>(parse_unsigned(find_field(status, "TracerPid").value_or("")).value_or(0));
+  const int tracer = read_status_number(tid, "TracerPid");
   if (tracer != 0) {
     return cat("a debugger holds the process: ", quote(read_stat(tracer).value_or({}).name),
                " (process ", tracer, "); go without the debugger");

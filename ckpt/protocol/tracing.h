@@ -21,7 +21,7 @@ enum class TracerCommand : uint64_t {
   kSystemCall = 2,  // The arguments are those of the job's call.
   kNewThread = 3,   // For these two, argument 0 is the thread that has made the caller.
   kNewProcess = 4,
-  // For a thread that is older than the runtime. The arguments are its rseq area, size and
+  // For a thread that is older than the runtime. Arguments 1 to 3 are its rseq area, size and
   // signature.
   kOldThread = 5,
   kRelease = 6,  // The tracer is about to leave the process for good.

@@ -50,8 +50,7 @@ Result<RunningProcess> examine_process(int pid) {
   const Result<ProcessStat> stat = read_stat(pid);
   if (!stat.ok() || stat->has_ended())
     return failure("there is no process ", pid, "; has it ended?");
-  const String status = read_proc_file(pid, "status");
-  if (const Text group = find_field(status, "Tgid").value_or(""); group != cat(pid))
+  if (const int group = read_status_number(pid, "Tgid"); group != pid)
     return failure(pid, " is a thread; give the id of its process, ", group);
   CR_ASSIGN(const Isolation own, read_isolation("/proc/self"));
   Vector<int> tree = list_descendants(pid);

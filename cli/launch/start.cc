@@ -59,6 +59,8 @@ Error exec_leader(const String& program, const JobContext& context, const Launch
   putenv(entry.data());
   CR_ASSIGN(const bool is_traced, check_program(program));
   if (!is_traced) preload(context.runtime_library);
+  if (is_traced && context.settings.no_trace)
+    return failure(quote(program), " can be saved only if ckpt traces it; leave out --no-trace");
   if (is_traced && ask_keeper_until_answered(context.supervisor, SupervisorQuery::Kind::kTraceExec,
                                              getpid()) != 1)
     return failure("cannot trace ", quote(program), ": ", explain_refused_trace(getpid()));

@@ -15,6 +15,7 @@
 #include "runtime/injected/signal_entry.h"
 #include "runtime/injected/thread_block.h"
 #include "runtime/requests/requests.h"
+#include "runtime/signals/control_signal.h"
 #include "runtime/wrappers/ids/thread_ids.h"
 #include "runtime/wrappers/kernel_state/seccomp.h"
 #include "runtime/wrappers/kernel_state/write_only_state.h"
@@ -85,13 +86,22 @@ void inherit_filters_of(int creator) {
   inherit_seccomp_filter(filter);
 }
 
+// Notes what the thread has told the kernel before the runtime was there.
+void adopt_own_thread(const SystemCall& arguments) {
+  note_own_rseq(arguments.arguments[1], arguments.integer(2), arguments.integer(3));
+  stack_t stack{};
+  sys(SYS_sigaltstack, nullptr, &stack);
+  if ((stack.ss_flags & SS_DISABLE) == 0) note_alternate_stack(stack.ss_size);
+}
+
 Trap run(const Command& command) {
   const SystemCall& call = command.call;
   Trap done{.kind = TrapKind::kReturn};
   switch (command.kind) {
     case TracerCommand::kStart:
-      note_own_rseq(call.arguments[1], call.integer(2), call.integer(3));
-      return start(command);
+      done = start(command);
+      adopt_own_thread(call);
+      return done;
     case TracerCommand::kSystemCall:
       return make_diverted_call(call, command.mask);
     case TracerCommand::kNewThread:
@@ -103,7 +113,7 @@ Trap run(const Command& command) {
       with_thread_block(own_tid(), [] { reset_wrappers_after_fork(); });
       break;
     case TracerCommand::kOldThread:
-      note_own_rseq(call.arguments[0], call.integer(1), call.integer(2));
+      adopt_own_thread(call);
       break;
     case TracerCommand::kRelease:
       leave_job();

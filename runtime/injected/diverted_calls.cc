@@ -41,9 +41,11 @@ namespace {
 constexpr Trap kRepeatCall{.kind = TrapKind::kRepeatCall};
 
 // The runtime makes these calls on behalf of the job's own.
-constexpr int kCallsOfCommands[] = {SYS_arch_prctl, SYS_getpid, SYS_gettid,         SYS_tgkill,
-                                    SYS_statx,      SYS_fstat,  SYS_newfstatat,     SYS_fcntl,
-                                    SYS_lseek,      SYS_clone,  SYS_rt_sigprocmask, SYS_getxattr};
+constexpr int kCallsOfCommands[] = {
+    SYS_execveat, SYS_faccessat,     SYS_readlinkat,     SYS_openat,     SYS_mmap,
+    SYS_munmap,   SYS_clock_gettime, SYS_arch_prctl,     SYS_getpid,     SYS_gettid,
+    SYS_tgkill,   SYS_statx,         SYS_fstat,          SYS_newfstatat, SYS_fcntl,
+    SYS_lseek,    SYS_clone,         SYS_rt_sigprocmask, SYS_getxattr};
 
 Trap returning(long result) {
   Trap trap{.kind = TrapKind::kReturn};
@@ -61,6 +63,48 @@ Trap releasing() {
 
 bool is_regular(int fd) { return type_of_file(fd, "", AT_EMPTY_PATH) == S_IFREG; }
 
+// rt_sigprocmask() reads its set before it rejects an invalid first argument.
+bool is_readable(uint64_t address) {
+  return sys(SYS_rt_sigprocmask, -1, address, nullptr, sizeof(SignalSet)) != -EFAULT;
+}
+
+// Whether the runtime would crash on an argument for which the kernel gives EFAULT.
+bool has_bad_pointer(const SystemCall& call) {
+  const auto is_bad = [&](int index) {
+    return call.arguments[index] != 0 && !is_readable(call.arguments[index]);
+  };
+  switch (call.number) {
+    case SYS_sigaltstack:
+      return is_bad(0);
+    case SYS_signalfd:
+    case SYS_signalfd4:
+    case SYS_writev:
+    case SYS_pwritev:
+    case SYS_pwritev2:
+    case SYS_bind:
+      return is_bad(1);
+    case SYS_rt_sigaction:
+      return is_bad(1) || is_bad(2);
+    case SYS_seccomp:
+    case SYS_openat2:
+    case SYS_timer_settime:
+      return is_bad(2);
+    case SYS_splice:
+    case SYS_copy_file_range:
+    case SYS_execveat:
+      return is_bad(3);
+    default:
+      return false;
+  }
+}
+
+bool gains_privileges(int directory, const char* path) {
+  StackText<PATH_MAX + 32> name;
+  if (directory != AT_FDCWD && *path != '/')
+    name.add("/proc/thread-self/fd/").add_number(directory).add(*path != '\0' ? "/" : "");
+  return read_privileges(name.add(path).c_str()).may_disable_preload();
+}
+
 Trap execute(const SystemCall& call, SignalSet mask) {
   const int directory = call.integer(0);
   const char* const given = call.pointer<const char>(1);
@@ -68,7 +112,7 @@ Trap execute(const SystemCall& call, SignalSet mask) {
     return returning(found);
   const char* const path = resolve_program_link(given);
   // A program that is traced gains no privileges.
-  if (read_privileges(path).may_disable_preload()) return releasing();
+  if (gains_privileges(directory, path)) return releasing();
   return returning(start_program(
       path, [&] { return kind_of_program(directory, path); }, call.pointer<char* const>(3),
       {.mask = mask},
@@ -167,6 +211,7 @@ Trap make_diverted_call(const SystemCall& original, SignalSet mask) {
   const SystemCall call = modern_form_of(original);
   const auto [a, b, c, d, e, f] = call.arguments;
   const int first = call.integer(0);
+  if (has_bad_pointer(call)) return returning(-EFAULT);
   switch (call.number) {
     case SYS_execveat:
       return execute(call, mask);
@@ -222,6 +267,11 @@ Trap make_diverted_call(const SystemCall& original, SignalSet mask) {
     case SYS_readlinkat:
       return returning_like_libc(
           readlinkat(first, call.pointer<const char>(1), call.pointer<char>(2), d));
+    case SYS_fchown:
+      return returning_like_libc(fchown(first, b, c));
+    case SYS_fchownat:
+      return returning_like_libc(
+          fchownat(first, call.pointer<const char>(1), c, d, call.integer(4)));
     case SYS_bind:
       return returning_like_libc(bind(first, call.pointer<sockaddr>(1), call.integer(2)));
     case SYS_getdents64:

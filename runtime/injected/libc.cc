@@ -33,6 +33,8 @@ struct KernelFunction {
 // The functions whose wrappers the injected runtime calls. Each is a plain system call.
 constexpr KernelFunction kKernelFunctions[] = {{"bind", call_kernel<SYS_bind>},
                                                {"clock_gettime", call_kernel<SYS_clock_gettime>},
+                                               {"fchown", call_kernel<SYS_fchown>},
+                                               {"fchownat", call_kernel<SYS_fchownat>},
                                                {"getrusage", call_kernel<SYS_getrusage>},
                                                {"getsockopt", call_kernel<SYS_getsockopt>},
                                                {"timer_settime", call_kernel<SYS_timer_settime>},

@@ -5,19 +5,11 @@
 #include "ckpt/sys/file.h"
 #include "supervisor/tracer/injection.h"
 #include "supervisor/tracer/ptrace.h"
+#include "supervisor/tracer/rseq.h"
 #include "supervisor/tracer/tracer.h"
 
 namespace cr {
 namespace {
-
-constexpr int kGetRseqConfiguration = 0x420f;  // From Linux 5.13.
-
-struct RseqConfiguration {
-  uint64_t address;
-  uint32_t size;
-  uint32_t signature;
-  uint64_t unused;
-};
 
 // Returns the status of the thread's next stop, or nothing if the thread has ended. The end is left
 // for the keeper to reap.
@@ -34,23 +26,20 @@ Error cannot_attach(int pid, Text reason) {
 
 }  // namespace
 
-// The thread is seized without following its children, which hold_tree() finds by itself.
 Status Tracer::hold_thread(int tid) {
-  CR_ASSIGN(Tracee* const tracee, seize(tid, Mode::kInHandler));
+  CR_ASSIGN(Tracee* const tracee, seize(tid, Mode::kAttaching));
   if (tracee == nullptr) return {};
   trace(PTRACE_INTERRUPT, tid);
   while (const std::optional<int> status = await_stop(tid)) {
     if (*status >> 16 == PTRACE_EVENT_STOP) {
-      set_mode(*tracee, Mode::kHeld);
       if (as_job_control_stop(*status))
         return failure("it is stopped; continue it with kill -CONT");
-      if (Registers registers; registers.read(tid) && tracee->call.adopt(tid, registers))
-        registers.write(tid);
       return {};
     }
     trace(PTRACE_INTERRUPT, tid);
     trace(PTRACE_CONT, tid, 0, *status >> 16 == 0 ? WSTOPSIG(*status) : 0);
   }
+  tracees_.remove(tid);
   return {};
 }
 
@@ -71,6 +60,22 @@ Status Tracer::hold_tree(int pid, Vector<int>& processes) {
   return {};
 }
 
+Status Tracer::adopt_held_threads() {
+  Status status;
+  for (const Tracees::Pointer& tracee : tracees_.all()) {
+    Registers registers;
+    if (!registers.read(tracee->tid)) {
+      status = cannot_attach(tracee->pid, "it has just ended or started a program; try again");
+      continue;
+    }
+    has_unknown_wait_ |= registers.is_at_call() && registers.call().number == SYS_restart_syscall;
+    tracee->call.adopt(tracee->tid, registers);
+    abort_rseq_section(tracee->tid, registers);
+    registers.write(tracee->tid);
+  }
+  return status;
+}
+
 void Tracer::await_command(int tid) {
   for (;;) {
     const Tracee* const tracee = tracees_.find(tid);
@@ -82,34 +87,38 @@ void Tracer::await_command(int tid) {
 }
 
 Status Tracer::start_runtime_in(int pid, std::span<const String> environment) {
-  Vector<int> threads = tracees_.threads_of(pid);
-  std::erase_if(threads, [&](int tid) { return tracees_.find(tid)->mode != Mode::kHeld; });
+  const Vector<int> threads = tracees_.threads_of(pid);
   if (threads.empty()) return {};  // It is a zombie.
-  const int first = threads[0];
-  CR_ASSIGN(const InjectedRuntime runtime, inject_runtime(first));
-  CR_ASSIGN(const uint64_t start, write_environment(first, runtime, environment));
-  Vector<SystemCall> areas;
+  CR_ASSIGN(const InjectedRuntime runtime, inject_runtime(threads[0]));
+  CR_ASSIGN(const uint64_t start, write_environment(threads[0], runtime, environment));
   for (const int tid : threads) {
-    RseqConfiguration rseq{};
-    trace(kGetRseqConfiguration, tid, sizeof rseq, &rseq);
-    areas.push_back({0, {syscall_word(rseq.address), rseq.size, rseq.signature}});
-    tracees_.find(tid)->runtime = runtime;
+    const RseqConfiguration rseq = rseq_of(tid);
+    Tracee& thread = *tracees_.find(tid);
+    thread.runtime = runtime;
+    run_command(thread, tid == threads[0] ? TracerCommand::kStart : TracerCommand::kOldThread,
+                {0, {syscall_word(start), syscall_word(rseq.address), rseq.size, rseq.signature}});
+    if (tid != threads[0]) continue;
+    await_command(tid);
+    const Tracee* const started = tracees_.find(tid);
+    if (started == nullptr || started->must_leave)
+      return failure("ckpt's runtime has not started in it");
   }
-  const auto [address, size, signature, d, e, f] = areas[0].arguments;
-  run_command(*tracees_.find(first), TracerCommand::kStart,
-              {0, {syscall_word(start), address, size, signature}});
-  await_command(first);
-  if (tracees_.find(first) == nullptr) return failure("ckpt's runtime has not started in it");
-  for (size_t i = 1; i < threads.size(); i++)
-    run_command(*tracees_.find(threads[i]), TracerCommand::kOldThread, areas[i]);
   return {};
 }
 
 // The leader comes last, since its timer may begin a checkpoint at once.
 Status Tracer::attach(int leader, std::span<const String> environment) {
-  attached_leader_ = leader;
+  is_attached_ = true;
   Vector<int> processes;
+  // No call here has a timeout of its own. A thread may never stop, and an exec can keep ptrace
+  // waiting for threads that only this process can reap.
+  set_action(SIGALRM, {});
+  change_signal_mask(SIG_UNBLOCK, signal_bit(SIGALRM));
+  sys(SYS_alarm, kAttachTimeout);
   Status status = hold_tree(leader, processes);
+  sys(SYS_alarm, 0);
+  change_signal_mask(SIG_BLOCK, signal_bit(SIGALRM));
+  if (Status adopted = adopt_held_threads(); status.ok()) status = std::move(adopted);
   if (status.ok() && tracees_.find(leader) == nullptr)
     status = cannot_attach(leader, "its main thread has ended");
   for (; status.ok() && !processes.empty(); processes.pop_back()) {
@@ -119,11 +128,11 @@ Status Tracer::attach(int leader, std::span<const String> environment) {
   if (status.ok()) return {};
   Vector<int> unchanged;
   for (const Tracees::Pointer& tracee : tracees_.all()) {
-    if (tracee->mode == Mode::kHeld && !tracee->command) unchanged.push_back(tracee->tid);
+    if (tracee->mode == Mode::kAttaching) unchanged.push_back(tracee->tid);
   }
   for (const int tid : unchanged) {
     Tracee& tracee = *tracees_.find(tid);
-    tracee.is_released = true;
+    tracee.must_leave = true;
     set_mode(tracee, Mode::kInJob);
     resume(tracee);
   }

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "ckpt/base/stack_text.h"
 #include "ckpt/proc/stat.h"
 #include "ckpt/protocol/tracing.h"
 #include "ckpt/sys/clock.h"
@@ -58,9 +59,7 @@ std::optional<iovec> rest_of_pieces(int tid, uint64_t address, size_t count, uin
 // The kernel has pidfd_getfd() from Linux 5.6.
 template <class T>
 std::optional<T> socket_option_of(int tid, int fd, int option) {
-  const String status = read_proc_file(tid, "status");
-  const Fd process(
-      sys(SYS_pidfd_open, parse_unsigned(find_field(status, "Tgid").value_or("")).value_or(0), 0));
+  const Fd process(sys(SYS_pidfd_open, read_status_number(tid, "Tgid"), 0));
   const Fd copy(sys(SYS_pidfd_getfd, process.get(), fd, 0));
   T value{};
   socklen_t size = sizeof value;
@@ -70,9 +69,8 @@ std::optional<T> socket_option_of(int tid, int fd, int option) {
 
 // /dev/zero and /dev/urandom fill the whole buffer unless a signal comes.
 bool is_memory_device(int tid, int fd) {
-  const String path = cat("/proc/", tid, "/fd/", fd);
-  return type_of_file(AT_FDCWD, path.c_str(), 0) == S_IFCHR &&
-         major(status_of(path).value_or({}).st_rdev) == 1;
+  return type_of_descriptor(tid, fd) == S_IFCHR &&
+         major(status_of(cat("/proc/", tid, "/fd/", fd)).value_or({}).st_rdev) == 1;
 }
 
 // A datagram may be shorter than the buffer even with MSG_WAITALL.
@@ -98,6 +96,12 @@ std::optional<iovec> rest_of_data(int tid, const SystemCall& call, uint64_t done
 }
 
 }  // namespace
+
+unsigned type_of_descriptor(int tid, int fd) {
+  StackText<48> path;
+  return type_of_file(AT_FDCWD,
+                      path.add("/proc/").add_number(tid).add("/fd/").add_number(fd).c_str(), 0);
+}
 
 std::optional<TimeoutArgument> timeout_of(const SystemCall& call) {
   switch (call.number) {
@@ -165,7 +169,7 @@ std::optional<int> signal_set_index_of(const SystemCall& call) {
   return std::nullopt;
 }
 
-std::optional<TransferPart> rest_of_transfer(int tid, const SystemCall& call, uint64_t done) {
+std::optional<SystemCall> rest_of_transfer(int tid, const SystemCall& call, uint64_t done) {
   constexpr int kCalls[] = {SYS_write, SYS_writev,   SYS_sendto,  SYS_sendmsg,
                             SYS_read,  SYS_recvfrom, SYS_recvmsg, SYS_getrandom};
   if (std::ranges::count(kCalls, call.number) == 0) return std::nullopt;
@@ -177,19 +181,22 @@ std::optional<TransferPart> rest_of_transfer(int tid, const SystemCall& call, ui
   const int flags = call.integer(has_message(call) ? 2 : 3);
   switch (call.number) {
     case SYS_getrandom:
-      return TransferPart{{SYS_getrandom, {data, size, call.arguments[2]}}, size};
+      return SystemCall{SYS_getrandom, {data, size, call.arguments[2]}};
     case SYS_read:
       if (!is_memory_device(tid, fd)) return std::nullopt;
-      return TransferPart{{SYS_read, {fd, data, size}}, size};
+      return SystemCall{SYS_read, {fd, data, size}};
     case SYS_recvfrom:
     case SYS_recvmsg:
       if (!waits_for_all(tid, fd, flags)) return std::nullopt;
-      return TransferPart{{SYS_recvfrom, {fd, data, size, flags}}, size};
+      return SystemCall{SYS_recvfrom, {fd, data, size, flags}};
     case SYS_sendto:
     case SYS_sendmsg:
-      return TransferPart{{SYS_sendto, {fd, data, size, flags}}, size};
+      return SystemCall{SYS_sendto, {fd, data, size, flags | MSG_NOSIGNAL}};
     default:
-      return TransferPart{{SYS_write, {fd, data, size}}, size};
+      const unsigned type = type_of_descriptor(tid, fd);
+      if (type == S_IFSOCK) return SystemCall{SYS_sendto, {fd, data, size, MSG_NOSIGNAL}};
+      if (type != S_IFIFO && type != S_IFCHR) return std::nullopt;
+      return SystemCall{SYS_write, {fd, data, size}};
   }
 }
 

@@ -8,6 +8,9 @@
 
 namespace cr {
 
+// As type_of_file() gives it. The descriptors of a process that is not dumpable give 0.
+unsigned type_of_descriptor(int tid, int fd);
+
 struct TimeoutArgument {
   enum class Form : uint8_t { kMilliseconds, kDuration, kMonotonicTime };
 
@@ -35,13 +38,8 @@ std::optional<int64_t> socket_timeout_of(int tid, const SystemCall& call);
 // The index of the argument that points to the signals which the call blocks or takes.
 std::optional<int> signal_set_index_of(const SystemCall& call);
 
-struct TransferPart {
-  SystemCall call;
-  long size;
-};
-
 // If a signal can make the call transfer less than it would have, and `done` bytes are not all,
 // returns a call that transfers the next of them.
-std::optional<TransferPart> rest_of_transfer(int tid, const SystemCall& call, uint64_t done);
+std::optional<SystemCall> rest_of_transfer(int tid, const SystemCall& call, uint64_t done);
 
 }  // namespace cr

@@ -9,8 +9,8 @@ namespace cr {
 void Tracer::run_command(Tracee& tracee, TracerCommand command, const SystemCall& arguments) {
   tracee.command = command;
   tracee.arguments = arguments;
-  tracee.stack = tracees_.find_free(tracee.memory, &Tracee::stack, InjectedRuntime::kStacks);
-  if (tracee.stack == Tracee::kNone) return set_mode(tracee, Mode::kHeld);
+  tracee.stack = tracees_.find_free(tracee.memory_owner, &Tracee::stack, InjectedRuntime::kStacks);
+  if (tracee.stack == Tracee::kNone) return set_mode(tracee, Mode::kAwaitsStack);
   set_mode(tracee, Mode::kInCommand);
   tracee.job_registers.read(tracee.tid);
   tracee.job_mask = signal_mask_of(tracee.tid);
@@ -24,7 +24,7 @@ void Tracer::run_command(Tracee& tracee, TracerCommand command, const SystemCall
 void Tracer::free_stack(Tracee& tracee) {
   if (std::exchange(tracee.stack, Tracee::kNone) == Tracee::kNone) return;
   for (const Tracees::Pointer& other : tracees_.all()) {
-    if (other->mode == Mode::kHeld && other->memory == tracee.memory && other->command)
+    if (other->mode == Mode::kAwaitsStack && other->memory_owner == tracee.memory_owner)
       return run_command(*other, *other->command, other->arguments);
   }
 }

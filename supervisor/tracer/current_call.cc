@@ -16,7 +16,7 @@ using Form = TimeoutArgument::Form;
 
 // Keeps the sum of two times from overflowing. It is more than a century.
 constexpr int64_t kLongestWait = INT64_MAX / 2;
-// The scratch area begins with a timespec or a pollfd.
+// The scratch area begins with a timespec, a pollfd or pselect6's last argument.
 constexpr uint64_t kSignalSetOffset = 64;
 constexpr uint64_t kSignalInfoOffset = 128;
 
@@ -33,17 +33,29 @@ std::optional<int64_t> read_time(int tid, uint64_t address) {
   return std::min(to_nanoseconds(*time), kLongestWait);
 }
 
-// A set that was filled by memset() would hold the control signal back, or take it. And the tracer
-// needs to know who has sent a signal, even if the job does not.
-void adapt_signal_arguments(int tid, SystemCall& call, CurrentCall::Scratch scratch) {
-  const std::optional<int> index = signal_set_index_of(call);
-  if (!index || call.arguments[*index] == 0 || scratch() == 0) return;
-  const SignalSet given = read_value<SignalSet>(tid, call.arguments[*index]).value_or(0);
+// A set that was filled by memset() would hold the control signal back, or take it. Returns the
+// address of the set to use instead.
+uint64_t without_control_signal(int tid, uint64_t set, CurrentCall::Scratch scratch) {
+  const SignalSet given = set != 0 ? read_value<SignalSet>(tid, set).value_or(0) : 0;
   const SignalSet wanted = given & ~signal_bit(kControlSignal);
-  if (wanted != given && write_memory(tid, scratch() + kSignalSetOffset, &wanted, sizeof wanted))
-    call.arguments[*index] = syscall_word(scratch() + kSignalSetOffset);
-  if (call.number == SYS_rt_sigtimedwait && call.arguments[1] == 0)
+  const bool is_replaced =
+      wanted != given && write_memory(tid, scratch() + kSignalSetOffset, &wanted, sizeof wanted);
+  return is_replaced ? scratch() + kSignalSetOffset : set;
+}
+
+void adapt_signal_arguments(int tid, SystemCall& call, CurrentCall::Scratch scratch) {
+  if (const std::optional<int> index = signal_set_index_of(call))
+    call.arguments[*index] =
+        syscall_word(without_control_signal(tid, call.arguments[*index], scratch));
+  // The tracer needs to know who has sent a signal, even if the job does not.
+  if (call.number == SYS_rt_sigtimedwait && call.arguments[1] == 0 && scratch() != 0)
     call.arguments[1] = syscall_word(scratch() + kSignalInfoOffset);
+  if (call.number != SYS_pselect6 || call.arguments[5] == 0) return;
+  // This call takes the address of a pair: the set's address and its size.
+  const uint64_t given = read_value<uint64_t>(tid, call.arguments[5]).value_or(0);
+  const uint64_t pair[] = {without_control_signal(tid, given, scratch), sizeof(SignalSet)};
+  if (pair[0] != given && write_memory(tid, scratch(), pair, sizeof pair))
+    call.arguments[5] = syscall_word(scratch());
 }
 
 }  // namespace
@@ -60,10 +72,7 @@ bool CurrentCall::begin(int tid, Registers& registers, Scratch scratch) {
     done_ = 0;
   } else if (done_ != 0) {
     // If the rest cannot be found any more, a call that returns 0 ends the transfer.
-    const TransferPart part =
-        rest_of_transfer(tid, made, done_).value_or(TransferPart{{SYS_sched_yield, {}}, -1});
-    given = part.call;
-    part_size_ = part.size;
+    given = rest_of_transfer(tid, made, done_).value_or(SystemCall{SYS_sched_yield, {}});
   } else if (deadline_ != kNoDeadline && !is_socket_ready) {
     given = with_time_left(tid, made, scratch);
   }
@@ -87,15 +96,15 @@ bool CurrentCall::end(int tid, Registers& registers) {
   if (has_polled) {
     is_socket_ready_ = result != 0;
     is_socket_ready_ ? rewind(registers, -EINTR) : registers.set_result(-EAGAIN);
+    return true;
   }
-  if (done_ == 0) return was_changed;
-  done_ += std::max(result, 0L);
-  registers.set_result(done_);
-  if (result == part_size_ && rest_of_transfer(tid, call_, done_)) {
-    rewind(registers, done_);
-  } else {
-    done_ = 0;
-  }
+  // The signal that has cut a transfer short may go to another thread, so the cause is unknown. If
+  // it was another one, such as O_NONBLOCK, the next part fails and the job gets the same count.
+  const long total = std::exchange(done_, 0) + std::max(result, 0L);
+  if (total != 0) registers.set_result(total);
+  if (result <= 0 || !rest_of_transfer(tid, call_, total)) return was_changed;
+  done_ = total;
+  rewind(registers, total);
   return true;
 }
 
@@ -103,22 +112,7 @@ bool CurrentCall::end(int tid, Registers& registers) {
 bool CurrentCall::adopt(int tid, Registers& registers) {
   call_ = registers.call();
   began_ = monotonic_now();
-  return end(tid, registers) || hide_signal(tid, registers);
-}
-
-bool CurrentCall::is_affected_by_signal(int tid, const Registers& registers) const {
-  return is_rewound_ || (registers.is_at_call() && registers.result() > 0 &&
-                         rest_of_transfer(tid, registers.call(), registers.result()));
-}
-
-// The transfer may have been short for another reason, such as O_NONBLOCK. Its next part then
-// fails, and the job gets the same count.
-bool CurrentCall::hide_signal(int tid, Registers& registers) {
-  if (is_rewound_ || !is_affected_by_signal(tid, registers)) return false;
-  call_ = registers.call();
-  done_ = registers.result();
-  rewind(registers, done_);
-  return true;
+  return end(tid, registers);
 }
 
 bool CurrentCall::show_signal(Registers& registers) {

@@ -16,13 +16,11 @@ class CurrentCall {
   // Gives the address of the thread's scratch area, or 0 if it cannot have one.
   using Scratch = FunctionRef<uint64_t()>;
 
-  // Each of the next six functions returns whether it has changed `registers`.
+  // Each of the next five functions returns whether it has changed `registers`.
   bool begin(int tid, Registers& registers, Scratch scratch);
   bool end(int tid, Registers& registers);
   // For a thread that the tracer has only just stopped, perhaps in a call.
   bool adopt(int tid, Registers& registers);
-  // The thread is about to take a signal that runs no handler of the job's.
-  bool hide_signal(int tid, Registers& registers);
   // A handler of the job's is about to run.
   bool show_signal(Registers& registers);
 
@@ -30,8 +28,9 @@ class CurrentCall {
   // can.
   bool leave_to_kernel(Registers& registers);
 
-  // Whether hide_signal() or show_signal() would do anything.
-  bool is_affected_by_signal(int tid, const Registers& registers) const;
+  bool is_rewound() const { return is_rewound_; }
+  // Of the call that is under way or rewound.
+  int number() const { return call_.number; }
   // A transfer has been cut short, and only the tracer knows how far it has come.
   bool is_half_done() const { return done_ != 0; }
 
@@ -54,7 +53,6 @@ class CurrentCall {
   int64_t began_ = 0;
   int64_t deadline_ = kNoDeadline;  // Known only after the first interruption.
   bool is_socket_ready_ = false;    // See with_time_left().
-  long part_size_ = 0;              // Of the part of a transfer that is under way.
   long done_ = 0;                   // The bytes that earlier parts of the call have transferred.
 };
 

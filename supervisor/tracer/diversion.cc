@@ -6,19 +6,16 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "ckpt/base/stack_text.h"
 #include "ckpt/protocol/tracing.h"
+#include "supervisor/tracer/call_forms.h"
 
 namespace cr {
 namespace {
 
 constexpr int kSetSyscallDispatch = 59;  // PR_SET_SYSCALL_USER_DISPATCH
 
-// The descriptors of a process that is not dumpable cannot be examined from here.
 bool may_be_regular(int tid, int fd) {
-  StackText<48> path;
-  path.add("/proc/").add_number(tid).add("/fd/").add_number(fd);
-  const unsigned type = type_of_file(AT_FDCWD, path.c_str(), 0);
+  const unsigned type = type_of_descriptor(tid, fd);
   return type == S_IFREG || type == 0;
 }
 
@@ -37,6 +34,10 @@ bool concerns_journal(int tid, const SystemCall& call) {
     case SYS_fchmod:
     case SYS_fchmodat:
     case SYS_fchmodat2:
+    case SYS_fchown:
+    case SYS_fchownat:
+    case SYS_setxattr:
+    case SYS_fsetxattr:
     case SYS_utimensat:
     case SYS_bind:
     case SYS_close_range:

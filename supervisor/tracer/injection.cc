@@ -146,11 +146,12 @@ Status load_segment(int tid, const RemoteCalls& calls, const Elf64_Phdr& segment
 
 void set_injected_runtime(ByteView file) { runtime_file = file; }
 
-bool runs_static_program(int pid) {
+bool can_take_runtime(int pid, bool is_attached) {
   const Fd file = open_file(cat("/proc/", pid, "/exe"), O_RDONLY).value_or({});
   Elf64_Ehdr header{};
-  return sys(SYS_pread64, file.get(), &header, sizeof header, 0) == sizeof header &&
-         needs_injection(read_linkage(file.get(), header));
+  if (sys(SYS_pread64, file.get(), &header, sizeof header, 0) != sizeof header) return false;
+  const Linkage linkage = read_linkage(file.get(), header);
+  return needs_injection(linkage) || (is_attached && linkage == Linkage::kGlibc);
 }
 
 Status finish_exec(int tid) { return run_to_next_call_stop(tid); }

@@ -33,10 +33,10 @@ Vector<int> Tracees::threads_of(int pid) const {
   return threads;
 }
 
-int Tracees::find_free(int memory, int Tracee::*field, int limit) const {
+int Tracees::find_free(int memory_owner, int Tracee::*field, int limit) const {
   Vector<int> used;
   for (const Pointer& tracee : tracees_) {
-    if (tracee->memory == memory && (*tracee).*field != Tracee::kNone)
+    if (tracee->memory_owner == memory_owner && (*tracee).*field != Tracee::kNone)
       used.push_back((*tracee).*field);
   }
   std::ranges::sort(used);

@@ -6,18 +6,18 @@
 #include "ckpt/sys/signals.h"
 #include "supervisor/tracer/current_call.h"
 #include "supervisor/tracer/diversion.h"
+#include "supervisor/tracer/signal_targets.h"
 
 namespace cr {
 
 struct Tracee {
   enum class Mode : uint8_t {
-    // It runs a program with the preloaded runtime. It is traced because it is about to start a
-    // static program, or because it leads an attached job, whose end only its tracer sees.
-    kPreloaded,
-    kNew,        // It has just been made, and has yet to stop.
-    kUnclaimed,  // It is new and has stopped, but its creator has not been heard from.
-    kHeld,       // It is stopped until it can run `command`.
-    kInJob,      // It runs the job's code, and stops at each system call.
+    kPreloaded,    // It has the preloaded runtime, and is about to start a static program.
+    kAttaching,    // It is stopped until all the processes of an attached job are.
+    kNew,          // It has just been made, and has yet to stop.
+    kUnclaimed,    // It is new and has stopped, but its creator has not been heard from.
+    kAwaitsStack,  // It is stopped until a stack is free for `command`.
+    kInJob,        // It runs the job's code, and stops at each system call.
     kInCommand,
     kInHandler,  // It is in the control signal's handler.
   };
@@ -29,7 +29,7 @@ struct Tracee {
   int parent = 0;  // When it was first traced.
   Mode mode = Mode::kPreloaded;
   InjectedRuntime runtime;  // All zero in the mode kPreloaded.
-  int memory = 0;           // The process whose memory it uses, which differs after vfork().
+  int memory_owner = 0;     // The process whose memory it uses, which differs after vfork().
   int stack = kNone;        // Indexes into the runtime's work area.
   int scratch = kNone;
 
@@ -39,10 +39,11 @@ struct Tracee {
   // the call that has been rewound.
   bool is_in_handler_frame = false;
   bool is_stopped = false;     // By job control.
-  bool is_released = false;    // The tracer leaves it at the next safe point.
+  bool must_leave = false;     // The tracer leaves it at the next safe point.
   bool tells_runtime = false;  // Before that, it runs kRelease for its process.
-  bool has_tried_to_leave = false;
   CurrentCall call;
+  std::optional<SignalSet> mask_before_handler;  // While it is in the control signal's handler.
+  PassedSignals passed_signals;
   UsedDescriptors used_descriptors;
 
   std::optional<TracerCommand> command;
@@ -69,7 +70,7 @@ class Tracees {
   Vector<int> threads_of(int pid) const;
 
   // The lowest value below `limit` that no tracee in this memory has in the given field, or kNone.
-  int find_free(int memory, int Tracee::*field, int limit) const;
+  int find_free(int memory_owner, int Tracee::*field, int limit) const;
 
  private:
   Vector<Pointer>::const_iterator position_of(int tid) const;

@@ -9,6 +9,7 @@
 #include "ckpt/sys/forced.h"
 #include "supervisor/tracer/injection.h"
 #include "supervisor/tracer/ptrace.h"
+#include "supervisor/tracer/rseq.h"
 
 namespace cr {
 namespace {
@@ -20,7 +21,8 @@ int event_of(int status) { return status >> 16; }
 // The runtime's helper threads and its saver are no part of the job, and are not traced.
 int options_for(Mode mode) {
   constexpr int kAlways = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC;
-  if (mode == Mode::kInCommand || mode == Mode::kInHandler) return kAlways;
+  if (mode == Mode::kInCommand || mode == Mode::kInHandler || mode == Mode::kAttaching)
+    return kAlways;
   if (mode == Mode::kPreloaded) return kAlways | PTRACE_O_TRACEVFORK;
   return kAlways | PTRACE_O_TRACEVFORK | PTRACE_O_TRACEFORK | PTRACE_O_TRACECLONE;
 }
@@ -28,10 +30,6 @@ int options_for(Mode mode) {
 bool is_alive(int tid) {
   const char state = read_stat(tid, tid).value_or({.state = 'X'}).state;
   return state != 'Z' && state != 'X';
-}
-
-int number_in_status(const String& status, Text key) {
-  return static_cast<int>(parse_unsigned(find_field(status, key).value_or("")).value_or(0));
 }
 
 // For a thread that is stopped in a call that has made a task.
@@ -48,31 +46,29 @@ bool has_shared_its_memory(int tid, int event) {
 }  // namespace
 
 Result<Tracee*> Tracer::seize(int tid, Mode mode) {
-  if (forced("no-ptrace") || trace(PTRACE_SEIZE, tid, 0, options_for(mode)) < 0) {
-    if (!is_alive(tid)) return nullptr;
-    return failure(explain_refused_trace(tid));
-  }
-  const String status = read_proc_file(tid, "status");
-  const int pid = number_in_status(status, "Tgid");
+  const long seized = forced("no-ptrace") ? -EPERM : trace(PTRACE_SEIZE, tid, 0, options_for(mode));
+  if (seized == -ESRCH || (seized < 0 && !is_alive(tid))) return nullptr;
+  if (seized < 0) return failure(explain_refused_trace(tid));
+  const int pid = read_status_number(tid, "Tgid");
   return &tracees_.add({.tid = tid,
                         .pid = pid,
-                        .parent = number_in_status(status, "PPid"),
+                        .parent = read_status_number(tid, "PPid"),
                         .mode = mode,
-                        .memory = pid,
-                        .is_released = is_releasing_all_});
+                        .memory_owner = pid,
+                        .must_leave = is_releasing_all_});
 }
 
 Status Tracer::trace_exec(int tid) {
   Tracee* const known = tracees_.find(tid);
   if (known == nullptr) return seize(tid, Mode::kPreloaded);
-  known->is_released = is_releasing_all_;
+  known->must_leave = is_releasing_all_;
   return {};
 }
 
 void Tracer::stop_tracing(int tid) {
   Tracee* const tracee = tracees_.find(tid);
-  if (tracee == nullptr || tracee->mode != Mode::kPreloaded || tid == attached_leader_) return;
-  tracee->is_released = true;
+  if (tracee == nullptr || tracee->mode != Mode::kPreloaded) return;
+  tracee->must_leave = true;
   trace(PTRACE_INTERRUPT, tid);
 }
 
@@ -126,7 +122,7 @@ Status Tracer::handle_stop(int tid, int status, DivertTrigger divert) {
   return {};
 }
 
-bool Tracer::handle_end(int tid) {
+bool Tracer::handle_end(int tid, int status) {
   Tracee* const tracee = tracees_.find(tid);
   if (tracee == nullptr) return true;
   const bool is_process = tracee->pid == tid;
@@ -134,9 +130,11 @@ bool Tracer::handle_end(int tid) {
   tracees_.remove(tid);
   if (!is_process) return false;
   // A process that is killed in the middle of a fork never tells of its child, which the keeper
-  // then adopts. That child runs on without the runtime's help.
-  for (const int other : tracees_.threads_of(0)) {
-    if (read_stat(other).value_or({}).parent == own_pid()) detach(*tracees_.find(other));
+  // then adopts. That child runs on untraced, and checkpoints fail until it has ended.
+  for (const int other : WIFSIGNALED(status) ? tracees_.threads_of(0) : Vector<int>()) {
+    if (read_status_number(other, "Tgid") == other &&
+        read_status_number(other, "PPid") == own_pid())
+      detach(*tracees_.find(other));
   }
   return true;
 }
@@ -149,8 +147,8 @@ void Tracer::set_mode(Tracee& tracee, Mode mode) const {
 }
 
 void Tracer::resume(Tracee& tracee, int signal) {
-  if (tracee.is_released && tracee.mode == Mode::kPreloaded) return detach(tracee, signal);
-  if (tracee.is_released && tracee.mode == Mode::kInJob && !tracee.is_in_handler_frame) {
+  if (tracee.must_leave && tracee.mode == Mode::kPreloaded) return detach(tracee, signal);
+  if (tracee.must_leave && tracee.mode == Mode::kInJob && !tracee.is_in_handler_frame) {
     if (!tracee.is_in_call && signal == 0 && try_to_leave(tracee)) return;
     // Any stop uses up an earlier request for one.
     if (!tracee.call.is_half_done()) trace(PTRACE_INTERRUPT, tracee.tid);
@@ -162,10 +160,9 @@ void Tracer::resume(Tracee& tracee, int signal) {
 bool Tracer::try_to_leave(Tracee& tracee) {
   Registers registers;
   registers.read(tracee.tid);
-  if (!std::exchange(tracee.has_tried_to_leave, true) &&
-      tracee.call.hide_signal(tracee.tid, registers))
-    registers.write(tracee.tid);
   if (std::exchange(tracee.tells_runtime, false)) {
+    abort_rseq_section(tracee.tid, registers);
+    registers.write(tracee.tid);
     run_command(tracee, TracerCommand::kRelease);
     return true;
   }
@@ -183,7 +180,7 @@ void Tracer::detach(Tracee& tracee, int signal) {
 void Tracer::release_process(int pid, bool tells_runtime) {
   for (const int tid : tracees_.threads_of(pid)) {
     Tracee& tracee = *tracees_.find(tid);
-    if (std::exchange(tracee.is_released, true)) continue;
+    if (std::exchange(tracee.must_leave, true)) continue;
     if (tells_runtime && tracee.mode != Mode::kPreloaded && is_alive(tid))
       tracee.tells_runtime = std::exchange(tells_runtime, false);
     trace(PTRACE_INTERRUPT, tid);
@@ -209,7 +206,7 @@ Tracer::Remaining Tracer::remaining() const {
 void Tracer::handle_event_stop(Tracee& tracee, int status) {
   tracee.is_stopped = as_job_control_stop(status).has_value();
   if (tracee.mode == Mode::kNew) return start_new_task(tracee);
-  if (!tracee.is_stopped || (tracee.is_released && !tracee.call.is_half_done())) {
+  if (!tracee.is_stopped || (tracee.must_leave && !tracee.call.is_half_done())) {
     resume(tracee);  // The kernel stops a released thread again once it is detached.
   } else {
     trace(PTRACE_LISTEN, tracee.tid);
@@ -227,10 +224,10 @@ void Tracer::handle_new_task(Tracee& creator, int event) {
               .parent = is_thread ? creator.parent : creator.pid,
               .mode = Mode::kNew,
               .runtime = creator.runtime,
-              .memory = shares_memory ? creator.memory : tid,
+              .memory_owner = shares_memory ? creator.memory_owner : tid,
               .is_stopped = has_stopped && unclaimed->is_stopped,
-              .is_released = creator.is_released && (is_thread || creator.mode != Mode::kPreloaded),
-              .tells_runtime = creator.is_released && !shares_memory,
+              .must_leave = creator.must_leave && (is_thread || creator.mode != Mode::kPreloaded),
+              .tells_runtime = creator.must_leave && !shares_memory,
               .arguments = {0, {creator.tid}}};
   if (is_thread) task.command = TracerCommand::kNewThread;
   if (!shares_memory) task.command = TracerCommand::kNewProcess;
@@ -241,11 +238,11 @@ void Tracer::handle_new_task(Tracee& creator, int event) {
 }
 
 void Tracer::start_new_task(Tracee& tracee) {
-  if (tracee.is_stopped && !tracee.is_released) {
+  if (tracee.is_stopped && !tracee.must_leave) {
     trace(PTRACE_LISTEN, tracee.tid);
   } else if (tracee.runtime.entry == 0) {
     set_mode(tracee, Mode::kPreloaded);
-    // A helper thread of the runtime also starts as vfork() does.
+    // The runtime's helper threads are made with CLONE_VFORK, and start no program.
     tracee.tid != tracee.pid ? detach(tracee) : resume(tracee);
   } else if (tracee.command) {
     run_command(tracee, *tracee.command, tracee.arguments);
@@ -264,15 +261,15 @@ Status Tracer::handle_exec(int pid) {
                      .pid = pid,
                      .parent = caller->parent,
                      .mode = caller->mode,
-                     .memory = pid,
-                     .is_released = is_releasing_all_,
+                     .memory_owner = pid,
+                     .must_leave = is_releasing_all_,
                      .tells_runtime = is_releasing_all_};
   free_stack(*caller);
   tracees_.remove(caller->tid);
   Tracee& tracee = tracees_.add(fresh);
   set_mode(tracee, Mode::kPreloaded);
   Status injected;
-  if (runs_static_program(pid)) {
+  if (can_take_runtime(pid, is_attached_)) {
     if (!finish_exec(pid).ok()) return {};
     Result<InjectedRuntime> runtime = inject_runtime(pid);
     if (Registers registers; runtime.ok() && registers.read(pid)) {
@@ -283,8 +280,7 @@ Status Tracer::handle_exec(int pid) {
     if (!runtime.ok() && is_alive(pid)) injected = std::move(runtime.error());
     set_signal_mask_of(pid, signal_mask_of(pid) & ~triggers());
   }
-  tracee.is_released |= pid != attached_leader_;
-  resume(tracee);
+  detach(tracee);
   return injected;
 }
 

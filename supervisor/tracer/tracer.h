@@ -8,6 +8,8 @@
 
 namespace cr {
 
+inline constexpr int kAttachTimeout = 5;  // Seconds.
+
 class Tracer {
  public:
   // Is given each trigger that a tracee is about to take. Returns true if the signal has come from
@@ -24,7 +26,12 @@ class Tracer {
 
   // Takes over a running process and its descendants, or leaves them all as they were.
   // `environment` has the variables that a program of the job would have been started with.
+  // If the processes have not stopped after kAttachTimeout, SIGALRM ends the caller, and the kernel
+  // releases them.
   Status attach(int leader, std::span<const String> environment);
+  // Whether attach() has found a thread in restart_syscall(), which hides the call that it
+  // continues.
+  bool has_unknown_wait() const { return has_unknown_wait_; }
 
   // Whether wait() has reported a stop of a tracee, which handle_stop() must then be given.
   bool is_own_stop(int tid, int status) const;
@@ -33,7 +40,7 @@ class Tracer {
   // Fails if the tracee has started a program that the runtime could not be put into.
   Status handle_stop(int tid, int status, DivertTrigger divert);
   // Forgets a task that has ended. Returns false if it was a thread, and not a process.
-  bool handle_end(int tid);
+  bool handle_end(int tid, int status);
 
   // Begins to let every tracee go. Stops must be handled until none remains.
   void release_all();
@@ -63,6 +70,7 @@ class Tracer {
   void begin_call(Tracee& tracee, Registers& registers);
   void end_call(Tracee& tracee, Registers& registers, DivertTrigger divert);
   void handle_signal(Tracee& tracee, Registers& registers, DivertTrigger divert);
+  bool pass_to_main_thread(const Tracee& tracee, const siginfo_t& info);
 
   // commands.cc
   void run_command(Tracee& tracee, TracerCommand command, const SystemCall& arguments = {});
@@ -73,6 +81,7 @@ class Tracer {
   // attach.cc
   Status hold_tree(int pid, Vector<int>& processes);
   Status hold_thread(int tid);
+  Status adopt_held_threads();
   Status start_runtime_in(int pid, std::span<const String> environment);
   void await_command(int tid);
 
@@ -80,7 +89,8 @@ class Tracer {
 
   Settings settings_;
   Tracees tracees_;
-  int attached_leader_ = 0;
+  bool is_attached_ = false;
+  bool has_unknown_wait_ = false;
   bool is_releasing_all_ = false;
 };
 

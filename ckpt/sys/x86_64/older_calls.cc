@@ -30,6 +30,10 @@ SystemCall modern_form_of(const SystemCall& call) {
       return {SYS_renameat2, {a, b, c, d}};
     case SYS_chmod:
       return {SYS_fchmodat, {AT_FDCWD, a, b}};
+    case SYS_chown:
+      return {SYS_fchownat, {AT_FDCWD, a, b, c}};
+    case SYS_lchown:
+      return {SYS_fchownat, {AT_FDCWD, a, b, c, AT_SYMLINK_NOFOLLOW}};
     case SYS_utime:
     case SYS_utimes:
       return {SYS_utimensat, {AT_FDCWD, a}};

@@ -29,7 +29,7 @@ ProgramKind kind_of_elf(int fd, const Elf64_Ehdr& header) {
   if (linkage == Linkage::kOtherMachine) return ProgramKind::kIncompatible;
   const bool is_privileged = read_privileges(fd).may_disable_preload();
   if (linkage == Linkage::kMusl)
-    return is_privileged ? ProgramKind::kIncompatible : ProgramKind::kMusl;
+    return is_privileged ? ProgramKind::kIncompatible : ProgramKind::kDynamicTraced;
   if (is_privileged || linkage == Linkage::kDynamicLinker) return ProgramKind::kIgnoresPreload;
   return linkage == Linkage::kStatic ? ProgramKind::kStatic : ProgramKind::kLoadsRuntime;
 }

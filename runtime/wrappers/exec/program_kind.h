@@ -9,8 +9,8 @@ namespace cr {
 enum class ProgramKind : uint8_t {
   kMissing,  // The exec will fail, as it does for most directories in PATH.
   kLoadsRuntime,
-  kStatic,  // These two get the injected runtime, if the keeper can trace the caller.
-  kMusl,
+  kStatic,          // These two get the injected runtime, if the keeper can trace the caller.
+  kDynamicTraced,   // Linked with musl, or part of an attached job. It must not get LD_PRELOAD.
   kIgnoresPreload,  // Set-uid or unreadable. It may still pass LD_PRELOAD on.
   // 32-bit, so that its dynamic linker would reject the runtime; or the
   // launcher of a container, in which the runtime's file does not exist.

@@ -104,7 +104,8 @@ int with_runtime(char* const* environment, ProgramKind kind, const char* unblock
     }
   }
 
-  const bool rejects_library = kind == ProgramKind::kIncompatible || kind == ProgramKind::kMusl;
+  const bool rejects_library =
+      kind == ProgramKind::kIncompatible || kind == ProgramKind::kDynamicTraced;
   const Text runtime = rejects_library ? "" : job.runtime_library;
   auto* preload =
       static_cast<char*>(alloca(kPreloadVariable.size() + preloaded.size() + runtime.size() + 3));
@@ -163,6 +164,8 @@ int start_program(const char* name, FunctionRef<ProgramKind()> find_kind, char* 
   const SignalsBlocked control_blocked(kControl);
   const bool joins_job = job.runtime_library[0] != '\0';
   ProgramKind kind = find_kind();
+  if (job.membership.is_attached() && kind == ProgramKind::kLoadsRuntime)
+    kind = ProgramKind::kDynamicTraced;
   // The runtime library may be unreachable, as in a container. The program then counts as lacking
   // the runtime, since nothing would unblock the triggers in it.
   if (joins_job && kind == ProgramKind::kLoadsRuntime &&
@@ -170,7 +173,7 @@ int start_program(const char* name, FunctionRef<ProgramKind()> find_kind, char* 
     kind = ProgramKind::kIgnoresPreload;
   }
   const TracedExec tracing(joins_job &&
-                           (kind == ProgramKind::kStatic || kind == ProgramKind::kMusl));
+                           (kind == ProgramKind::kStatic || kind == ProgramKind::kDynamicTraced));
   const bool has_runtime = tracing.is_traced() || (joins_job && kind == ProgramKind::kLoadsRuntime);
   const SignalSet ignored = triggers_to_ignore() & ~options.defaults;
   // A program without the runtime ignores the control signal, since blocking would last only until

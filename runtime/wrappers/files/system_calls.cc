@@ -62,7 +62,11 @@ std::optional<long> record(const SystemCall& call, FileCall make) {
     case SYS_truncate:
       return change_by_path({AT_FDCWD, call.pointer<const char>(0), true}, journal::kWrittenInPlace,
                             bytes_from(call.arguments[1]), make);
+    case SYS_setxattr:
+      return change_attribute({AT_FDCWD, call.pointer<const char>(0), true}, journal::kModeSet,
+                              make);
     case SYS_fchmod:
+    case SYS_fsetxattr:
       return change_attribute({first.directory}, journal::kModeSet, make);
     case SYS_fchmodat:
       return change_attribute(path_with_flags(first.directory, first.path, 0), journal::kModeSet,

@@ -19,6 +19,8 @@ class Registers {
   bool read(int tid) { return sys(SYS_ptrace, PTRACE_GETREGS, tid, 0, &values_) == 0; }
   void write(int tid) const { sys(SYS_ptrace, PTRACE_SETREGS, tid, 0, &values_); }
 
+  uint64_t instruction_pointer() const { return values_.rip; }
+  void jump_to(uint64_t address) { values_.rip = address; }
   uint64_t stack_pointer() const { return values_.rsp; }
 
   // Whether the thread is in a 64-bit system call, or has not yet run since one. The instruction
@@ -74,7 +76,9 @@ class Registers {
   void jump_to_command(const InjectedRuntime& runtime, int stack, TracerCommand command,
                        const SystemCall& arguments, uint64_t mask) {
     set_call(arguments);
-    leave_call();
+    // A thread at the start of a call makes this one instead. A seccomp filter may punish a -1.
+    values_.orig_rax = SYS_getpid;
+    values_.rax = 0;
     values_.r12 = static_cast<uint64_t>(command);
     values_.r13 = arguments.number;
     values_.r14 = mask;

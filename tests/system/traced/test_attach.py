@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import AS_USER, EVICTED, PYTHON, REFUSED, lacking, require, wait_until
-from launching import assert_each_line_once, await_more_lines, state_of
+from launching import assert_each_line_once, await_more_lines, descendants, state_of
 from static_programs import NO_PTRACE, is_traced, static_job
 
 
@@ -36,6 +36,7 @@ def start_scenario(box, job, scenario):
         ("threads", "churn"),
         ("process", "timers"),
         ("transfers", "blocking_writes_finish"),
+        ("traced", "small_alternate_stack"),
         ("waits", "cancelled_while_waiting"),
         ("waits", "interrupted_by_own_signal"),
     ],
@@ -113,7 +114,7 @@ def test_job_outlives_the_command(box, number):
     process = start_scenario(box, "transfers", "blocking_writes_finish")
     supervisor = attach(box, process, "--every", "0.02s")
     box.run("ckpt", "save", process.pid)
-    supervisor.send_signal(number)
+    os.killpg(supervisor.pid, number)
     supervisor.expect(-number if number == signal.SIGKILL else 0)
     wait_until(lambda: not is_traced(process.pid), "the release", process)
     assert "not a ckpt job" in box.run("ckpt", "save", process.pid, status=REFUSED).stderr_text
@@ -139,6 +140,39 @@ def test_refusals_leave_the_process_unharmed(box, job, scenario):
     supervisor.send_signal(signal.SIGINT)
     supervisor.expect(0)
     box.finish_scenario(process)
+
+
+@pytest.mark.parametrize("start", ['"$0" -c "$1"; exit', 'exec "$0" -c "$1"'])
+def test_programs_started_meanwhile_are_released_too(box, start):
+    script = f"until [ -e next ]; do sleep 0.01; done; {start}"
+    process = box.start("sh", "-c", script, PYTHON, WAITS)
+    supervisor = attach(box, process)
+    box.mkdir("next")
+    box.await_file("ready", process)
+    supervisor.send_signal(signal.SIGINT)
+    supervisor.expect(0)
+    os.kill([process.pid, *descendants(process.pid)][-1], signal.SIGTERM)
+    process.expect(-signal.SIGTERM if start.startswith("exec") else 128 + signal.SIGTERM)
+
+
+def test_process_that_will_not_stop_is_given_up(box):
+    """It waits in posix_spawn() for a child that waits for a FIFO."""
+    gate = "file_actions=[(os.POSIX_SPAWN_OPEN, 0, 'gate', os.O_RDONLY, 0)]"
+    script = f"import os; os.mkfifo('gate'); os.posix_spawn('/bin/true', ['true'], {{}}, {gate})"
+    process = box.start(PYTHON, "-c", script)
+    wait_until(lambda: descendants(process.pid), "the spawn", process)
+    assert "not stopped" in box.run("ckpt", "attach", process.pid, status=REFUSED).stderr_text
+    with (box.dir / "gate").open("w"):
+        process.expect(0)
+
+
+def test_wait_that_cannot_be_continued_draws_a_warning(box):
+    process = box.start("sleep", "100")
+    for number, state in (0, "S"), (signal.SIGSTOP, "T"), (signal.SIGCONT, "S"):
+        os.kill(process.pid, number)
+        wait_until(lambda state=state: state_of(process.pid) == state, f"the state {state}")
+    supervisor = attach(box, process)
+    wait_until(lambda: "EINTR" in supervisor.stderr_text, "the warning", supervisor)
 
 
 def test_child_that_cannot_be_had_leaves_the_whole_tree_unharmed(box):

@@ -191,6 +191,36 @@ def test_static_child_on_such_a_host_runs_with_a_warning(box):
     assert (box.dir / "out").read_text() == "42\n"
 
 
+def test_tracing_can_be_turned_off(box):
+    line = ["ckpt", "run", "--no-trace"]
+    assert "--no-trace" in box.run(*line, require("busybox"), "true", status=REFUSED).stderr_text
+    script = "busybox grep TracerPid /proc/self/status; true"
+    assert box.run(*line, "sh", "-c", script).stdout_text == "TracerPid:\t0\n"
+
+
+FILTER = r"""
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+int main(int argc, char** argv) {
+  struct sock_filter steps[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JGE, atoi(argv[1]), 0, 1),
+      BPF_STMT(BPF_RET, SECCOMP_RET_KILL), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
+  prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+  if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, steps})) return 1;
+  return mkdir("made", 0777);
+}
+"""
+
+
+@pytest.mark.parametrize("first_forbidden", [232, 1 << 30], ids=["tgkill", "x32"])
+def test_seccomp_filter_does_not_kill_the_program(box, first_forbidden):
+    box.run(*RUN, build_static(box, "confined", FILTER), first_forbidden)
+    assert (box.dir / "made").exists()
+
+
 def test_debugger_is_named_at_the_start(box):
     build_static(box, "tool", RELAY)
     strace = [require("strace"), "-f", "-o", "/dev/null"]

@@ -18,7 +18,7 @@ WAITS = [
 ]
 STATE = [("waits", scenario) for scenario in WAITS] + [
     (job, scenario)
-    for job in ("threads", "process", "settings", "transfers", "job_control")
+    for job in ("threads", "process", "settings", "transfers", "job_control", "traced")
     for scenario in scenarios(job)
     if not scenario.startswith(("unstoppable", "large", "special"))
 ]
