@@ -5,11 +5,10 @@
 
 #include "ckpt/proc/processes.h"
 #include "ckpt/proc/stat.h"
-#include "ckpt/protocol/membership.h"
 #include "ckpt/record/encoding.h"
-#include "ckpt/state/files/common/epoch_start.h"
 #include "ckpt/state/process/signal_state.h"
 #include "ckpt/sys/clock.h"
+#include "supervisor/child_changes.h"
 #include "supervisor/input_watch.h"
 #include "supervisor/kill_children.h"
 #include "supervisor/link_server.h"
@@ -26,35 +25,6 @@ namespace {
 constexpr int64_t kWakeUpInterval = 20 * kMillisecond;
 // How long the keeper serves its tracees before it turns to its other work.
 constexpr int64_t kTracingSlice = kMillisecond;
-
-bool await_child_signal(int64_t timeout) {
-  const SignalSet wanted = signal_bit(SIGCHLD);
-  const timespec limit = to_timespec(timeout);
-  return timeout > 0 && sys(SYS_rt_sigtimedwait, &wanted, nullptr, &limit, sizeof wanted) > 0;
-}
-
-struct Change {
-  int id;
-  int status;
-};
-
-// wait() always looks at the tasks in the same order. If each were resumed as soon as it is found,
-// the first few would starve the rest.
-Vector<Change> collect_changes() {
-  Vector<Change> changes;
-  for (int status = 0;;) {
-    const long id = sys(SYS_wait4, -1, &status, WNOHANG | WUNTRACED | __WALL, nullptr);
-    if (id <= 0) return changes;
-    // A stopped task can only have been killed, perhaps by an exec that has taken its id.
-    std::erase_if(changes, [&](Change old) { return old.id == id && WIFSTOPPED(old.status); });
-    changes.push_back({static_cast<int>(id), status});
-  }
-}
-
-void kill_tree(int root) {
-  for (int pid : list_descendants(root)) sys(SYS_kill, pid, SIGKILL);
-  sys(SYS_kill, root, SIGKILL);
-}
 
 void kill_job() {
   kill_children([](int /*pid*/) { return true; });
@@ -425,18 +395,6 @@ KeeperMessage failure_message(const Error& error) {
   return {.kind = KeeperMessage::Kind::kFailed, .number = error.exit_status, .text = error.message};
 }
 
-// What the runtime would have found in the environment, had ckpt started the job.
-Vector<String> environment_for_attached(const JobContext& context, int leader) {
-  const MembershipEntry membership = format_membership({.leader = leader,
-                                                        .supervisor = context.supervisor,
-                                                        .evict_on = context.settings.evict_on,
-                                                        .save_on = context.settings.save_on,
-                                                        .io_uring = context.settings.io_uring});
-  Vector<String> entries = {membership.data()};
-  if (!context.journal.empty()) entries.push_back(cat(kJournalVariable, '=', context.journal));
-  return entries;
-}
-
 Error start_and_keep(const JobContext& context, const JobStart& start, SupervisorOrigin origin,
                      const Channel& supervisor) {
   sys(SYS_prctl, PR_SET_CHILD_SUBREAPER, 1);
@@ -453,8 +411,7 @@ Error start_and_keep(const JobContext& context, const JobStart& start, Superviso
   // A SIGKILL for the command's process group must leave the keeper to release the job.
   if (start.attaches) sys(SYS_setsid);
   Tracer tracer(context.settings);
-  const Status attached =
-      start.attaches ? tracer.attach(leader, environment_for_attached(context, leader)) : Status();
+  const Status attached = start.attaches ? tracer.attach(leader, context) : Status();
   if (attached.ok()) send_message(supervisor, {.kind = KeeperMessage::Kind::kStarted});
   if (attached.ok() && tracer.has_unknown_wait()) {
     send_warning(supervisor,

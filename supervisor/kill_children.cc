@@ -33,4 +33,9 @@ void kill_children(FunctionRef<bool(int pid)> is_chosen) {
   }
 }
 
+void kill_tree(int root) {
+  for (int pid : list_descendants(root)) sys(SYS_kill, pid, SIGKILL);
+  sys(SYS_kill, root, SIGKILL);
+}
+
 }  // namespace cr

@@ -10,4 +10,7 @@ namespace cr {
 // child that the caller may not signal, such as one that has changed its user.
 void kill_children(FunctionRef<bool(int pid)> is_chosen);
 
+// For a process that is no child of the caller. This does not wait.
+void kill_tree(int root);
+
 }  // namespace cr

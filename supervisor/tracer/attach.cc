@@ -2,6 +2,8 @@
 #include <sys/wait.h>
 
 #include "ckpt/proc/stat.h"
+#include "ckpt/protocol/membership.h"
+#include "ckpt/state/files/common/epoch_start.h"
 #include "ckpt/sys/file.h"
 #include "supervisor/tracer/injection.h"
 #include "supervisor/tracer/ptrace.h"
@@ -17,6 +19,18 @@ std::optional<int> await_stop(int tid) {
   siginfo_t stop{};
   if (sys_retry(SYS_waitid, P_PID, tid, &stop, WSTOPPED | __WALL, nullptr) < 0) return std::nullopt;
   return W_STOPCODE(stop.si_status);
+}
+
+// What the runtime would have found in the environment, had ckpt started the job.
+Vector<String> environment_for_attached(const JobContext& context, int leader) {
+  const MembershipEntry membership = format_membership({.leader = leader,
+                                                        .supervisor = context.supervisor,
+                                                        .evict_on = context.settings.evict_on,
+                                                        .save_on = context.settings.save_on,
+                                                        .io_uring = context.settings.io_uring});
+  Vector<String> entries = {membership.data()};
+  if (!context.journal.empty()) entries.push_back(cat(kJournalVariable, '=', context.journal));
+  return entries;
 }
 
 Error cannot_attach(int pid, Text reason) {
@@ -107,7 +121,8 @@ Status Tracer::start_runtime_in(int pid, std::span<const String> environment) {
 }
 
 // The leader comes last, since its timer may begin a checkpoint at once.
-Status Tracer::attach(int leader, std::span<const String> environment) {
+Status Tracer::attach(int leader, const JobContext& context) {
+  const Vector<String> environment = environment_for_attached(context, leader);
   is_attached_ = true;
   Vector<int> processes;
   // No call here has a timeout of its own. A thread may never stop, and an exec can keep ptrace

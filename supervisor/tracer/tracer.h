@@ -25,10 +25,9 @@ class Tracer {
   TracedState state_of(int pid) const;
 
   // Takes over a running process and its descendants, or leaves them all as they were.
-  // `environment` has the variables that a program of the job would have been started with.
   // If the processes have not stopped after kAttachTimeout, SIGALRM ends the caller, and the kernel
   // releases them.
-  Status attach(int leader, std::span<const String> environment);
+  Status attach(int leader, const JobContext& context);
   // Whether attach() has found a thread in restart_syscall(), which hides the call that it
   // continues.
   bool has_unknown_wait() const { return has_unknown_wait_; }

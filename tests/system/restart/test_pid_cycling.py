@@ -21,6 +21,7 @@ exit $?"""
     [
         ("restart/cases_of_pid_cycling.py", ""),
         ("restart/test_trees.py", "family_comes_back or busy_script or does_not_go_on"),
+        ("traced/test_static_programs.py", "both_directions or evicts_a_static_child"),
         ("applications/test_mpi.py", "four_ranks and default"),
     ],
 )
