@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from experiments import Figure, Setup, ratio
 
@@ -22,7 +23,7 @@ def static_programs(setup: Setup) -> Iterator[Figure]:
             best = [math.inf, math.inf]
             for _ in range(2):
                 with setup.fresh_job() as job:
-                    command = [program, *arguments]
+                    command: list[str | Path] = [program, *arguments]
                     for index, line in enumerate((command, job.wrap(command))):
                         start = time.perf_counter()
                         job.run(*line)

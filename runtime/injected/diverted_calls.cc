@@ -1,8 +1,6 @@
 #include "runtime/injected/diverted_calls.h"
 
-#include <dirent.h>
 #include <linux/seccomp.h>
-#include <sys/ioctl.h>
 #include <sys/msg.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -12,24 +10,24 @@
 #include <sys/times.h>
 #include <unistd.h>
 
-#include <cstring>
+#include <algorithm>
 
+#include "ckpt/base/stack_text.h"
 #include "ckpt/proc/seccomp_program.h"
 #include "ckpt/protocol/supervisor_link.h"
+#include "ckpt/sys/file.h"
 #include "ckpt/sys/preload.h"
 #include "runtime/core/job_log.h"
 #include "runtime/core/program_link.h"
 #include "runtime/core/wrapped_function.h"
-#include "runtime/files/hidden_journal.h"
-#include "runtime/files/inherited_pipes.h"
+#include "runtime/injected/diverted_file_calls.h"
 #include "runtime/injected/release.h"
 #include "runtime/injected/signal_entry.h"
 #include "runtime/injected/thread_block.h"
+#include "runtime/injected/traps.h"
 #include "runtime/signals/control_signal.h"
 #include "runtime/wrappers/clocks/timer_deadlines.h"
 #include "runtime/wrappers/exec/start_program.h"
-#include "runtime/wrappers/files/contents.h"
-#include "runtime/wrappers/files/system_calls.h"
 #include "runtime/wrappers/ids/signal_senders.h"
 #include "runtime/wrappers/kernel_state/affinity.h"
 #include "runtime/wrappers/kernel_state/seccomp.h"
@@ -38,8 +36,6 @@
 namespace cr {
 namespace {
 
-constexpr Trap kRepeatCall{.kind = TrapKind::kRepeatCall};
-
 // The runtime makes these calls on behalf of the job's own.
 constexpr int kCallsOfCommands[] = {
     SYS_execveat, SYS_faccessat,     SYS_readlinkat,     SYS_openat,     SYS_mmap,
@@ -47,21 +43,10 @@ constexpr int kCallsOfCommands[] = {
     SYS_tgkill,   SYS_statx,         SYS_fstat,          SYS_newfstatat, SYS_fcntl,
     SYS_lseek,    SYS_clone,         SYS_rt_sigprocmask, SYS_getxattr};
 
-Trap returning(long result) {
-  Trap trap{.kind = TrapKind::kReturn};
-  trap.word = result;
-  return trap;
-}
-
-// For the result of a wrapper, which is in libc's form.
-Trap returning_like_libc(long result) { return returning(result == -1 ? -errno : result); }
-
 Trap releasing() {
   leave_job();
   return {.kind = TrapKind::kRelease};
 }
-
-bool is_regular(int fd) { return type_of_file(fd, "", AT_EMPTY_PATH) == S_IFREG; }
 
 // rt_sigprocmask() reads its set before it rejects an invalid first argument.
 bool is_readable(uint64_t address) {
@@ -146,72 +131,51 @@ long create_timer(const SystemCall& call) {
   return result;
 }
 
-long list_without_journal(const SystemCall& call) {
-  char* const entries = call.pointer<char>(1);
-  for (;;) {
-    const long size = call.make();
-    long kept = 0;
-    for (long at = 0, length = 0; at < size; at += length) {
-      const auto& entry = *reinterpret_cast<const dirent64*>(entries + at);
-      length = entry.d_reclen;
-      if (entry.d_name[0] == '.' && is_hidden_entry(call.integer(0), entry.d_name)) continue;
-      std::memmove(entries + kept, &entry, length);
-      kept += length;
-    }
-    if (size <= 0 || kept > 0) return size <= 0 ? size : kept;
-  }
-}
-
-// Data from a pipe or a socket may take any time to come, so the write is recorded in advance.
-Trap record_copy_from_stream(const SystemCall& call, int target) {
-  const bool is_splice = call.number == SYS_splice;
-  const long offset = is_splice && call.arguments[3] != 0 ? *call.pointer<off64_t>(3)
-                                                          : sys(SYS_lseek, target, 0, SEEK_CUR);
-  record_write({target, Placement::kLater, static_cast<uint64_t>(offset),
-                static_cast<uint64_t>(call.arguments[is_splice ? 4 : 3])},
-               [] { return 0; });
-  return kRepeatCall;
-}
-
-Trap change_file(const SystemCall& original, const SystemCall& call) {
+// Returns nothing if the call is not one that a wrapper makes as it is.
+std::optional<long> call_wrapper(const SystemCall& call) {
   const auto [a, b, c, d, e, f] = call.arguments;
-  if (const int used = descriptor_used_by(call); used >= 0) note_descriptor_use(used);
-  const int fd = descriptor_changed_by(call);
-  if (fd >= 0 && !is_regular(fd)) return kRepeatCall;
+  const int first = call.integer(0);
   switch (call.number) {
-    case SYS_write:
-      return returning_like_libc(record_write(write_to(fd, nullptr, c),
-                                              [&]() -> long { return with_errno(call.make()); }));
-    case SYS_mmap:
-      return returning_like_libc(
-          syscall_word(mmap(call.pointer<void>(0), b, call.integer(2), call.integer(3), fd, f)));
-    case SYS_ioctl:
-      return returning_like_libc(ioctl(fd, static_cast<unsigned>(b), c));
-    case SYS_splice:
-    case SYS_sendfile:
-      if (!is_regular(call.integer(call.number == SYS_splice ? 0 : 1)))
-        return record_copy_from_stream(call, fd);
-      break;
-    case SYS_openat:
-    case SYS_openat2:
-      if (const unsigned type = type_of_file(call.integer(0), call.pointer<const char>(1), 0);
-          type != 0 && type != S_IFREG)
-        return kRepeatCall;
-      break;
+    case SYS_kill:
+      return kill(first, call.integer(1));
+    case SYS_clock_gettime:
+      return clock_gettime(first, call.pointer<timespec>(1));
+    case SYS_getrusage:
+      return getrusage(first, call.pointer<rusage>(1));
+    case SYS_times:
+      return times(call.pointer<tms>(0));
+    case SYS_timer_settime:
+      return timer_settime(pointer_to<void>(first), call.integer(1),
+                           call.pointer<const itimerspec>(2), call.pointer<itimerspec>(3));
+    case SYS_getsockopt:
+      return getsockopt(first, call.integer(1), call.integer(2), call.pointer<void>(3),
+                        call.pointer<socklen_t>(4));
+    case SYS_shmget:
+      return shmget(first, b, call.integer(2));
+    case SYS_semget:
+      return semget(first, call.integer(1), call.integer(2));
+    case SYS_msgget:
+      return msgget(first, call.integer(1));
+    case SYS_readlinkat:
+      return readlinkat(first, call.pointer<const char>(1), call.pointer<char>(2), d);
+    case SYS_fchown:
+      return fchown(first, b, c);
+    case SYS_fchownat:
+      return fchownat(first, call.pointer<const char>(1), c, d, call.integer(4));
+    case SYS_bind:
+      return bind(first, call.pointer<sockaddr>(1), call.integer(2));
     default:
-      break;
+      return std::nullopt;
   }
-  const std::optional<long> result = make_file_call(original);
-  return result ? returning(*result) : kRepeatCall;
 }
 
 }  // namespace
 
 Trap make_diverted_call(const SystemCall& original, SignalSet mask) {
   const SystemCall call = modern_form_of(original);
-  const auto [a, b, c, d, e, f] = call.arguments;
   const int first = call.integer(0);
   if (has_bad_pointer(call)) return returning(-EFAULT);
+  if (const std::optional<long> result = call_wrapper(call)) return returning_like_libc(*result);
   switch (call.number) {
     case SYS_execveat:
       return execute(call, mask);
@@ -226,8 +190,6 @@ Trap make_diverted_call(const SystemCall& original, SignalSet mask) {
       if (const auto* stack = call.pointer<const stack_t>(0); (stack->ss_flags & SS_DISABLE) == 0)
         note_alternate_stack(stack->ss_size);
       return kRepeatCall;
-    case SYS_kill:
-      return returning_like_libc(kill(first, call.integer(1)));
     case SYS_tkill:
     case SYS_rt_sigqueueinfo:
     case SYS_pidfd_send_signal:
@@ -235,47 +197,16 @@ Trap make_diverted_call(const SystemCall& original, SignalSet mask) {
     case SYS_tgkill:
     case SYS_rt_tgsigqueueinfo:
       return returning(call_signal_sender(call, call.integer(2)));
-    case SYS_clock_gettime:
-      return returning_like_libc(clock_gettime(first, call.pointer<timespec>(1)));
-    case SYS_getrusage:
-      return returning_like_libc(getrusage(first, call.pointer<rusage>(1)));
-    case SYS_times:
-      return returning_like_libc(times(call.pointer<tms>(0)));
     case SYS_timer_create:
       return returning(create_timer(call));
-    case SYS_timer_settime:
-      return returning_like_libc(timer_settime(pointer_to<void>(first), call.integer(1),
-                                               call.pointer<const itimerspec>(2),
-                                               call.pointer<itimerspec>(3)));
     case SYS_signalfd:
     case SYS_signalfd4:
-      if (b != 0 && (*call.pointer<SignalSet>(1) & job.membership.triggers()) != 0)
+      if (call.arguments[1] != 0 && (*call.pointer<SignalSet>(1) & job.membership.triggers()) != 0)
         warn_from_wrapper(SupervisorQuery::Kind::kTracedSignalfd);
       return kRepeatCall;
     case SYS_mq_notify:
       warn_from_wrapper(SupervisorQuery::Kind::kWatchesMessageQueue);
       return kRepeatCall;
-    case SYS_getsockopt:
-      return returning_like_libc(getsockopt(first, call.integer(1), call.integer(2),
-                                            call.pointer<void>(3), call.pointer<socklen_t>(4)));
-    case SYS_shmget:
-      return returning_like_libc(shmget(first, b, call.integer(2)));
-    case SYS_semget:
-      return returning_like_libc(semget(first, call.integer(1), call.integer(2)));
-    case SYS_msgget:
-      return returning_like_libc(msgget(first, call.integer(1)));
-    case SYS_readlinkat:
-      return returning_like_libc(
-          readlinkat(first, call.pointer<const char>(1), call.pointer<char>(2), d));
-    case SYS_fchown:
-      return returning_like_libc(fchown(first, b, c));
-    case SYS_fchownat:
-      return returning_like_libc(
-          fchownat(first, call.pointer<const char>(1), c, d, call.integer(4)));
-    case SYS_bind:
-      return returning_like_libc(bind(first, call.pointer<sockaddr>(1), call.integer(2)));
-    case SYS_getdents64:
-      return returning(list_without_journal(call));
     case SYS_io_uring_setup:
       if (job.membership.io_uring) return kRepeatCall;
       tell_keeper(job.membership.supervisor, SupervisorQuery::Kind::kAsksForIoUring, 0);
@@ -294,7 +225,7 @@ Trap make_diverted_call(const SystemCall& original, SignalSet mask) {
     case SYS_landlock_restrict_self:
       return returning(call_and_note_loss(call));
     default:
-      return change_file(original, call);
+      return make_diverted_file_call(original);
   }
 }
 

@@ -39,7 +39,8 @@ bool PassedSignals::take(siginfo_t& info) {
   end = std::copy(found + 1, end, found);
   // The kernel has merged the pending copies of an ordinary signal.
   if (signal < kFirstRealTimeSignal)
-    end = std::ranges::remove(signals_, end, signal, &siginfo_t::si_signo).begin();
+    end = std::remove_if(signals_, end,
+                         [&](const siginfo_t& other) { return other.si_signo == signal; });
   count_ = end - signals_;
   return true;
 }
