@@ -1,6 +1,7 @@
 // ckpt attach: takes over a process that was started without ckpt, and supervises it from then on.
 #include <unistd.h>
 
+#include <cstdio>
 #include <cstdlib>
 
 #include "ckpt/state/files/common/epoch_start.h"
@@ -78,9 +79,10 @@ Result<JobEnd> supervise_process(int pid, JobContext& context) {
   const auto report = [&] {
     if (getpid() != supervisor) return;
     has_attached = true;
-    log_warning(
-        "ckpt does not know the temporary files that process ", pid,
-        " has made and closed so far, or processes that have left its tree; neither is saved");
+    write_log_line(
+        "",
+        cat("ckpt does not know the temporary files that process ", pid,
+            " has made and closed so far, or processes that have left its tree; neither is saved"));
     write_log_line("",
                    cat("attached to process ", pid, "; 'ckpt save --exit ", pid,
                        "' evicts it, and Ctrl-C here lets it run on without ckpt. Resume it with:",
@@ -91,6 +93,25 @@ Result<JobEnd> supervise_process(int pid, JobContext& context) {
   return failure("cannot attach to process ", pid, ": a thread of the job has not stopped within ",
                  kAttachTimeout,
                  " s, and may be waiting for a file server or starting a program; try again");
+}
+
+// The job goes on past its images, and no journal follows it. `ckpt run` must not resume one of
+// them unasked, and so do that work a second time.
+Status forget_job(const JobContext& context, ImageLock& lock) {
+  CR_ASSIGN(const Vector<String> images, list_images(context.image, context.settings.keep));
+  for (const String& image : images) {
+    const String kept = cat(image, ".released");
+    if (rename(image.c_str(), kept.c_str()) != 0)
+      return system_failure(-errno, "cannot rename ", quote(image));
+    write_log_line("", cat("the image is now ", quote(kept),
+                           "; a restart from it would not undo the job's later changes to files"));
+  }
+  journal::remove_journal(context.image);
+  const String record = record_path_of(context.image);
+  unlink(record.c_str());
+  lock.release();
+  remove_records_directory_if_unused(String(directory_name(record)));
+  return {};
 }
 
 Result<int> attach(const Arguments& arguments) {
@@ -111,6 +132,8 @@ Result<int> attach(const Arguments& arguments) {
   CR_ASSIGN(const Launch launch, begin_launch(std::move(invocation)));
   CR_ASSIGN(const String image, default_image(process.command));
   CR_ASSIGN(JobContext context, new_context(launch.invocation, process.command, image));
+  // A rescue with --stop-after 1s must not end every later run after a second.
+  std::erase_if(context.options, [](const Option& option) { return option.name == "stop-after"; });
   record_identity(context);
   take_inheritance_from(pid, context.inherited);
   context.terminal_modes.clear();
@@ -125,18 +148,14 @@ Result<int> attach(const Arguments& arguments) {
   start_journal(context);
   recorder.begin_run(context);
   const Result<JobEnd> end = supervise_process(pid, context);
-  if (list_images(context.image, context.settings.keep).value_or({}).empty())
-    journal::remove_journal(context.image);
-  if (!end.ok()) {
-    recorder.note_failure(context, end.error());
-    return end.error();
-  }
-  if (end->is_released) {
-    const Error released = failure("process ", pid, " runs on without ckpt");
-    recorder.note_failure(context, released);
-    write_log_line("", released.message);
+  if (!end.ok() || end->is_released) {
+    CR_TRY(forget_job(context, lock));
+    CR_TRY(Status(end));
+    write_log_line("", cat("process ", pid, " runs on without ckpt"));
     return 0;
   }
+  if (list_images(context.image, context.settings.keep).value_or({}).empty())
+    journal::remove_journal(context.image);
   recorder.end_run(context, *end);
   if (end->wait_status == 0 && !end->evicted)
     CR_TRY(remove_images(context.image, context.settings.keep));

@@ -70,6 +70,8 @@ class Keeper {
       if (end_) take_signals();  // The job's last reports may have come just before its end.
       const int64_t next_check = unprotected_.check();
       end_job_if_damaged();
+      if (const std::optional<String> advice = tracer_.cost().take_warning())
+        send_warning(supervisor_, *advice);
       const bool must_wake = unanswered_stops_ > 0 && !leader_stopped_;
       if (must_wake) send_message(supervisor_, {.kind = KeeperMessage::Kind::kWakeUp});
       if (end_ && !must_wake) finish(*end_);
@@ -145,6 +147,7 @@ class Keeper {
         }
         break;
       case Kind::kTraceExec:
+      case Kind::kTraceGoProgram:
       case Kind::kTraceResumed:
         return {begin_tracing(query)};
       case Kind::kStopTracing:
@@ -199,8 +202,9 @@ class Keeper {
     if (query.kind == SupervisorQuery::Kind::kTraceResumed)
       return tracer_.trace_resumed(query.argument).ok();
     if (!traces_new_programs_) return false;
-    const Status traced = tracer_.trace_exec(query.argument);
-    if (!traced.ok()) warn_of_untraced_program(traced.error());
+    const bool is_dynamic = query.kind == SupervisorQuery::Kind::kTraceGoProgram;
+    const Status traced = tracer_.trace_exec(query.argument, is_dynamic);
+    if (!traced.ok() && !is_dynamic) warn_of_untraced_program(traced.error());
     return traced.ok();
   }
 

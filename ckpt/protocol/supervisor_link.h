@@ -62,6 +62,7 @@ struct SupervisorQuery {
     // `argument` is a thread that is about to start a program which needs the injected runtime. 1
     // if the keeper now traces that thread, as it does until the exec or kStopTracing.
     kTraceExec = 55,
+    kTraceGoProgram = 60,  // The same for a dynamic program, which can also do without the tracer.
     kStopTracing = 56,
     kTraceResumed = 57,  // 1 if the keeper now traces all threads of this resumed process.
     kTracedState = 58,   // A TracedState.

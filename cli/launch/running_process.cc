@@ -24,7 +24,6 @@ Vector<String> read_list(int pid, Text name) {
 // Returns why the process cannot be taken over, or an empty string.
 String find_obstacle(int pid, const Isolation& own) {
   const String folder = cat("/proc/", pid);
-  if (read_stat(pid).value_or({.state = 'X'}).has_ended()) return {};
   if (pid == getpid()) return "it is this command itself; attach from another shell";
   const Isolation found = read_isolation(folder).value_or(own);
   if (found.users != own.users) return "it is another user's or set-uid; attach as its own user";
@@ -44,6 +43,22 @@ String find_obstacle(int pid, const Isolation& own) {
   return {};
 }
 
+// The kernel puts a script's interpreter in front of the line that the user has typed, and names
+// the process after the script, unless env has started the interpreter.
+bool has_interpreter_in_front(const RunningProcess& process, Text name) {
+  if (process.command.size() < 2 || process.command[1].find('/') == String::npos) return false;
+  const String& word = process.command[1];
+  const String script = word.starts_with('/') ? word : cat(process.directory, '/', word);
+  if (!S_ISREG(status_of(script).value_or({}).st_mode) || access(script.c_str(), X_OK) != 0)
+    return false;
+  char start[256];
+  const Fd file = open_file(script, O_RDONLY).value_or({});
+  Text text(start, std::max<ssize_t>(pread(file.get(), start, sizeof start, 0), 0));
+  const Text line = take_until(text, '\n');
+  return line.starts_with("#!") &&
+         (base_name(word).starts_with(name) || line.ends_with(cat("env ", process.command[0])));
+}
+
 }  // namespace
 
 Result<RunningProcess> examine_process(int pid) {
@@ -57,7 +72,10 @@ Result<RunningProcess> examine_process(int pid) {
   tree.insert(tree.begin(), pid);
   for (const int member : tree) {
     const String obstacle = find_obstacle(member, own);
-    if (obstacle.empty()) continue;
+    // A process that is exiting has no memory any more, and no namespaces either.
+    if (obstacle.empty() || read_proc_file(member, "statm").starts_with("0 ") ||
+        !read_stat(member).ok())
+      continue;
     return failure("cannot attach to process ", member, " (",
                    quote(read_stat(member).value_or({}).name), "): ", obstacle);
   }
@@ -66,6 +84,10 @@ Result<RunningProcess> examine_process(int pid) {
   CR_ASSIGN(process.program, read_link(cat("/proc/", pid, "/exe")));
   CR_ASSIGN(process.directory, read_link(cat("/proc/", pid, "/cwd")));
   if (process.command.empty() || process.command[0].empty()) process.command = {process.program};
+  if (has_interpreter_in_front(process, stat->name)) {
+    process.command.erase(process.command.begin());
+    process.program = process.command[0];
+  }
   return process;
 }
 

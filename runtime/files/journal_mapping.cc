@@ -89,10 +89,14 @@ Log current_log() { return journal_tag != 0 ? Log(memory.start, epoch_directory(
 
 Range journal_memory() { return memory; }
 
-void hook_program_writes() {
+bool is_go_program() {
   bool is_go = false;
   dl_iterate_phdr(find_go_note, &is_go);
-  if (!hook_stdio() || is_go) unobserved_program.add(base_name(program_name()));
+  return is_go;
+}
+
+void hook_program_writes() {
+  if (!hook_stdio() || is_go_program()) unobserved_program.add(base_name(program_name()));
 }
 
 void join_journal(char** environment) {

@@ -15,6 +15,7 @@ inline std::atomic<uint32_t> journal_tag = 0;
 journal::Log current_log();
 Range journal_memory();
 
+bool is_go_program();
 // Makes the wrappers see stdio's writes, or notes that they miss some of the program's changes.
 void hook_program_writes();
 // At the start of a program within a job: maps the epoch that the environment names, and removes

@@ -5,6 +5,7 @@
 #include "ckpt/job/inheritance.h"
 #include "ckpt/state/files/capture/file_sync.h"
 #include "ckpt/sys/clock.h"
+#include "runtime/core/job.h"
 #include "runtime/core/job_log.h"
 #include "runtime/requests/requests.h"
 
@@ -23,7 +24,7 @@ String describe_success(const JobContext& context, const WriteTotals& totals) {
              human_size(totals.written_bytes), totals.incremental ? " added" : " on disk", ", ",
              human_duration(monotonic_now() - checkpoints.started()), ")",
              checkpoints.request().exit ? "; the job exits" : "",
-             checkpoints.request().is_stop_time
+             checkpoints.request().is_stop_time && !job.membership.is_attached()
                  ? cat(" after each ", human_duration(context.settings.stop_after),
                        ", until it is given --stop-after never")
                  : String());

@@ -5,6 +5,7 @@
 #include <sys/auxv.h>
 
 #include "ckpt/proc/stat.h"
+#include "ckpt/protocol/recognition.h"
 #include "ckpt/sys/arena.h"
 #include "ckpt/sys/forced.h"
 #include "restart/restorer.h"
@@ -19,6 +20,7 @@
 #include "runtime/signals/control_signal.h"
 #include "runtime/signals/triggers.h"
 #include "runtime/startup/flags.h"
+#include "runtime/startup/go_program.h"
 #include "runtime/startup/linked_program.h"
 #include "runtime/startup/loaded_objects.h"
 #include "runtime/startup/python_path.h"
@@ -64,6 +66,21 @@ Status enter_job(RuntimeForm form, int argc, char** argv, char** environment,
   return {};
 }
 
+// Whether the process has the injected runtime, beside which this one must stay inactive. Only a
+// program that is not simply preloaded can have it, which spares the others a look at /proc.
+bool leaves_job_to_tracer(RuntimeForm form, char** argv, char** environment) {
+  if (!find_variable(environment, kMembershipVariable)) return false;
+  const bool is_go = is_go_program();
+  const bool is_preloaded =
+      find_variable(environment, "LD_PRELOAD").value_or("").find("libckpt.so") != Text::npos;
+  if (is_preloaded && !is_go) return false;
+  if (look_for_marker(own_pid()) == MarkerPresence::kPresent) return true;
+  // A program that is linked with the runtime calls its API.
+  if (is_go && form == RuntimeForm::kLibrary && !program_needs_library())
+    execute_again_under_tracer(argv, environment);
+  return false;
+}
+
 }  // namespace
 
 void start_runtime(RuntimeForm form, int argc, char** argv, char** environment) {
@@ -74,7 +91,7 @@ void start_runtime(RuntimeForm form, int argc, char** argv, char** environment) 
   if (is_set_uid) return;
   job.is_second_copy = form == RuntimeForm::kInProgram && !loaded_library_path().empty();
   hides_flags = job.is_second_copy;
-  if (job.is_second_copy) return;
+  if (job.is_second_copy || leaves_job_to_tracer(form, argv, environment)) return;
 
   const SignalsAcrossExec signals = take_unblock_variable(environment);
   assume_ignored(signals.ignored);

@@ -146,12 +146,12 @@ Status load_segment(int tid, const RemoteCalls& calls, const Elf64_Phdr& segment
 
 void set_injected_runtime(ByteView file) { runtime_file = file; }
 
-bool can_take_runtime(int pid, bool is_attached) {
+bool can_take_runtime(int pid, bool even_if_dynamic) {
   const Fd file = open_file(cat("/proc/", pid, "/exe"), O_RDONLY).value_or({});
   Elf64_Ehdr header{};
   if (sys(SYS_pread64, file.get(), &header, sizeof header, 0) != sizeof header) return false;
   const Linkage linkage = read_linkage(file.get(), header);
-  return needs_injection(linkage) || (is_attached && linkage == Linkage::kGlibc);
+  return needs_injection(linkage) || (even_if_dynamic && linkage == Linkage::kGlibc);
 }
 
 Status finish_exec(int tid) { return run_to_next_call_stop(tid); }

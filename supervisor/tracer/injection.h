@@ -8,9 +8,8 @@ namespace cr {
 // Gives the runtime's ELF file, which only the ckpt command holds.
 void set_injected_runtime(ByteView file);
 
-// Whether the process runs a program that is to get the injected runtime. In an attached job,
-// dynamic programs get it too, so that the tracer can take all of ckpt out of the job again.
-bool can_take_runtime(int pid, bool is_attached);
+// Whether the process runs a program that is to get the injected runtime.
+bool can_take_runtime(int pid, bool even_if_dynamic);
 
 // Lets a thread that is stopped at the event of an exec run to the end of that call.
 Status finish_exec(int tid);

@@ -9,6 +9,7 @@ namespace cr {
 
 void Tracer::begin_call(Tracee& tracee, Registers& registers) {
   if (registers.is_at_trap()) return handle_trap(tracee, registers);
+  cost_.note_call();
   const SystemCall call = registers.call();
   if (call.number == SYS_rt_sigreturn) tracee.is_in_handler_frame = false;
   if (!registers.is_at_call() || tracee.is_in_handler_frame || call.number == SYS_rt_sigreturn)

@@ -38,9 +38,10 @@ struct Tracee {
   // It is on its way into or out of the control signal's handler, so its registers are not those of
   // the call that has been rewound.
   bool is_in_handler_frame = false;
-  bool is_stopped = false;     // By job control.
-  bool must_leave = false;     // The tracer leaves it at the next safe point.
-  bool tells_runtime = false;  // Before that, it runs kRelease for its process.
+  bool is_stopped = false;       // By job control.
+  bool must_leave = false;       // The tracer leaves it at the next safe point.
+  bool tells_runtime = false;    // Before that, it runs kRelease for its process.
+  bool wants_injection = false;  // Into its next program, even if that is dynamic.
   CurrentCall call;
   std::optional<SignalSet> mask_before_handler;  // While it is in the control signal's handler.
   PassedSignals passed_signals;

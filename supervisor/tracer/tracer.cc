@@ -58,10 +58,14 @@ Result<Tracee*> Tracer::seize(int tid, Mode mode) {
                         .must_leave = is_releasing_all_});
 }
 
-Status Tracer::trace_exec(int tid) {
-  Tracee* const known = tracees_.find(tid);
-  if (known == nullptr) return seize(tid, Mode::kPreloaded);
-  known->must_leave = is_releasing_all_;
+Status Tracer::trace_exec(int tid, bool is_dynamic) {
+  Tracee* tracee = tracees_.find(tid);
+  if (tracee == nullptr) {
+    CR_ASSIGN(tracee, seize(tid, Mode::kPreloaded));
+  }
+  if (tracee == nullptr) return {};
+  tracee->must_leave = is_releasing_all_;
+  tracee->wants_injection = is_dynamic;
   return {};
 }
 
@@ -257,6 +261,8 @@ Status Tracer::handle_exec(int pid) {
   Tracee* const caller = tracees_.find(event_message_of(pid));
   if (caller == nullptr) return {};
   if (caller->mode == Mode::kInCommand) set_signal_mask_of(pid, caller->exec_mask);
+  // All of an attached job is traced, so that the tracer can take all of ckpt out of it again.
+  const bool even_if_dynamic = is_attached_ || caller->wants_injection;
   const Tracee fresh{.tid = pid,
                      .pid = pid,
                      .parent = caller->parent,
@@ -269,7 +275,7 @@ Status Tracer::handle_exec(int pid) {
   Tracee& tracee = tracees_.add(fresh);
   set_mode(tracee, Mode::kPreloaded);
   Status injected;
-  if (can_take_runtime(pid, is_attached_)) {
+  if (can_take_runtime(pid, even_if_dynamic)) {
     if (!finish_exec(pid).ok()) return {};
     Result<InjectedRuntime> runtime = inject_runtime(pid);
     if (Registers registers; runtime.ok() && registers.read(pid)) {

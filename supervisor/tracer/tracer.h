@@ -4,6 +4,7 @@
 
 #include "ckpt/job/settings.h"
 #include "ckpt/protocol/supervisor_link.h"
+#include "supervisor/tracer/cost.h"
 #include "supervisor/tracer/tracees.h"
 
 namespace cr {
@@ -19,7 +20,7 @@ class Tracer {
   explicit Tracer(Settings settings) : settings_(std::move(settings)) {}
 
   // These serve the queries of the same names. An error says why ptrace has refused.
-  Status trace_exec(int tid);
+  Status trace_exec(int tid, bool is_dynamic);
   void stop_tracing(int tid);
   Status trace_resumed(int pid);
   TracedState state_of(int pid) const;
@@ -49,6 +50,8 @@ class Tracer {
     kLeaving,
   };
   Remaining remaining() const;
+
+  TracingCost& cost() { return cost_; }
 
  private:
   using Mode = Tracee::Mode;
@@ -88,6 +91,7 @@ class Tracer {
 
   Settings settings_;
   Tracees tracees_;
+  TracingCost cost_;
   bool is_attached_ = false;
   bool has_unknown_wait_ = false;
   bool is_releasing_all_ = false;

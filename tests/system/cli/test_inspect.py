@@ -8,7 +8,7 @@ import shutil
 import socket
 
 import pytest
-from harness import EVICTED, REFUSED, SOURCE, WRONG_HOST, require
+from harness import EVICTED, REFUSED, SOURCE, WRONG_HOST, lacking, require
 
 MIB = 1 << 20
 EVIL = r'evil\x1b[2J\n\xff\xc2\x9b"\\name'  # As ckpt must show the name that the job chose.
@@ -185,6 +185,9 @@ def test_gdb_names_functions_of_a_removed_program_however_it_was_built(box, flag
     """
     if flags == "large":  # Too much debug information to travel.
         source += 'asm(".pushsection .debug_ranges; .zero 2000000; .popsection");'
+    box.write("empty.c", "int main(void) { return 0; }\n")
+    if "gold" in flags and box.start("cc", flags, "empty.c").wait() != 0:
+        lacking("a gold linker that works with its compiler")
     box.write("sim.c", source)
     box.run("ckpt", "compile", "cc", "-g", flags.replace("large", "-O0"), "sim.c", "-o", "sim")
     box.run("./sim", status=EVICTED)

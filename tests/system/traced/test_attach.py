@@ -89,7 +89,31 @@ def test_same_line_under_ckpt_run_resumes_it(box):
     process = start_python(box)
     box.run("ckpt", "attach", "--stop-after", "0.1s", process.pid, status=EVICTED, cwd="/")
     process.expect(EVICTED)
-    box.finish_scenario(box.start("ckpt", "run", "--stop-after", "never", PYTHON, "-c", WAITS))
+    box.finish_scenario(box.start("ckpt", "run", PYTHON, "-c", WAITS))
+
+
+@pytest.mark.parametrize("first_line", ["#!/bin/bash", "#!/usr/bin/env bash"])
+def test_rescued_script_resumes_by_its_name_and_runs_to_its_end(box, first_line):
+    body = "mkdir started ready || exit; until [ -e proceed ]; do sleep 0.01; done; sleep 0.5"
+    box.write("job.sh", f"{first_line}\n{body}; mkdir passed\n", 0o755)
+    process = box.start("./job.sh")
+    box.await_file("ready", process)
+    box.run("ckpt", "attach", "--stop-after", "0.1s", process.pid, status=EVICTED)
+    box.finish_scenario(box.start("ckpt", "run", "./job.sh"))
+
+
+def test_released_job_leaves_no_image_that_would_be_resumed_unasked(box):
+    process = start_python(box)
+    for _ in range(2):
+        supervisor = attach(box, process)
+        box.run("ckpt", "save", process.pid)
+        supervisor.send_signal(signal.SIGINT)
+        assert "job.ckpt.released" in supervisor.expect(0).stderr_text
+    box.finish_scenario(process)
+    assert [path.name for path in box.dir.glob("*ckpt*")] == ["job.ckpt.released"]
+    (box.dir / "passed").rmdir()
+    box.run("ckpt", "restart", "job.ckpt.released")
+    assert (box.dir / "passed").exists()
 
 
 def test_trigger_from_outside_evicts_it(box):

@@ -136,7 +136,9 @@ def test_set_uid_child_keeps_its_privileges(box):
 def test_changes_of_static_tools_are_taken_back_and_the_journal_is_hidden(box):
     script = """echo a >log; echo b >old; gate 1
         echo c >>log; mv old new; mkdir made; sed -i s/b/d/ new; ls -a >listing; gate 2"""
-    job = GatedJob(box, require("busybox"), "sh", "-ec", f"gate 0; {script}").start().reach(1).save()
+    job = (
+        GatedJob(box, require("busybox"), "sh", "-ec", f"gate 0; {script}").start().reach(1).save()
+    )
     before = tree_of(box.dir)
     job.open(1).reach(2).kill()
     assert "journal" not in (box.dir / "listing").read_text()
@@ -158,9 +160,47 @@ def test_rust(box):
     box.finish_scenario(process)
 
 
-def test_go(box):
+def build_server(box, cgo):
     source = shutil.copy(PROGRAMS / "busy_server.go", box.dir)
-    box.run(require("go"), "build", source, env={"CGO_ENABLED": "0"}, patience=300)
+    box.run(require("go"), "build", source, env={"CGO_ENABLED": cgo}, patience=300)
+
+
+def test_dynamic_go_program_falls_back_to_the_preload(box):
+    build_server(box, "1")
+    with NetworkNamespace() as namespace:
+        namespace.confine(box, NOBODY)
+        process = box.start(*RUN, "./busy_server", env=NO_PTRACE)
+        await_more_lines(box.dir / "rounds", process)
+        assert not is_traced(keeper_and_leader(process)[1])
+        box.evict(process)
+        box.mkdir("proceed")
+        box.run(*RUN, "./busy_server", env=NO_PTRACE)
+
+
+GO_RELAY = """package main
+import ("os"; "time")
+func main() {
+	if os.Mkdir("at-a", 0777) != nil { os.Exit(9) }
+	for _, err := os.Stat("a"); err != nil; _, err = os.Stat("a") { time.Sleep(time.Millisecond) }
+	os.Stdout.WriteString("42\\n")
+}
+"""
+
+
+def test_static_child_of_the_go_command_is_evicted_with_it(box):
+    box.write("relay.go", GO_RELAY)
+    assert evict_group_at(box, [*RUN, require("go"), "run", "relay.go"], "a") == "42\n"
+
+
+def test_user_is_told_when_tracing_is_costly(box):
+    build_static(box, "calls", "#include <unistd.h>\nint main(void) { for (;;) getppid(); }\n")
+    process = box.start(*RUN, "./calls")
+    wait_until(lambda: "--no-trace" in process.stderr_text, "the warning", process)
+
+
+@pytest.mark.parametrize("cgo", ["0", "1"], ids=["static", "dynamic"])
+def test_go(box, cgo):
+    build_server(box, cgo)
     chance, rounds = random.Random(1), box.dir / "rounds"
     with NetworkNamespace() as namespace:
         namespace.confine(box, NOBODY)
