@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 from harness import REFUSED, require
-from static_programs import NO_PTRACE
 from launching import files_in
+from static_programs import NO_PTRACE
 
 SUBCOMMANDS = ["run", "restart", "save", "inspect", "verify", "diff", "core", "compile", "doctor"]
 SUBCOMMANDS += ["try", "status", "clean"]

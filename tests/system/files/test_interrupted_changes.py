@@ -36,7 +36,7 @@ def test_the_job_may_be_killed_as_a_call_returns(box, call):
     tracer = box.start(require("strace"), *hold, "-p", job.leader())
     wait_until(lambda: "attached" in tracer.stderr_text, "strace", tracer)
     job.open(1)
-    wait_until(lambda: "DELAYED" in tracer.stderr_text, "the call", tracer)
+    wait_until(lambda: " = 0" in tracer.stderr_text, "the call", tracer)
     assert tree_of(box.dir) != before
     job.kill()
     tracer.kill()

@@ -41,7 +41,8 @@ int main(int argc, char** argv) {
   sprintf(mark, "at-%s", argv[1]);
   if (mkdir(mark, 0777) != 0) return 9;
   while (access(argv[1], F_OK) != 0) usleep(1000);
-  if (pthread_cancel(thread) || pthread_join(thread, &result) || result != PTHREAD_CANCELED) return 8;
+  if (pthread_cancel(thread) || pthread_join(thread, &result)) return 8;
+  if (result != PTHREAD_CANCELED) return 8;
   if (argc > 2) execve(argv[2], argv + 2, (char*[]){NULL});
   puts("42");
 }
