@@ -16,7 +16,8 @@ declare -A conda_counterparts=(
   [libgtest-dev]=gtest [librapidcheck-dev]=rapidcheck
   [python3-pytest]='python=3.11 pytest' [python3-pytest-xdist]=pytest-xdist
   [python3-numpy]=numpy [python3-h5py]=h5py [python3-joblib]=joblib [python3-matplotlib]=matplotlib-base
-  [make]=make [bc]=bc [perl]=perl [sqlite3]=sqlite [xz-utils]=xz [git]=git [jq]=jq [patchelf]=patchelf
+  [make]=make [bc]=bc [perl]=perl [sqlite3]='sqlite>=3.40'
+  [xz-utils]=xz [git]=git [jq]=jq [patchelf]=patchelf
 )
 
 find_conda() { command -v micromamba || command -v mamba || command -v conda; }

@@ -95,6 +95,16 @@ class GatedJob:
         return self.box.evict(self.process).stderr_text
 
 
+def read_whatever_its_mode(path):
+    if os.access(path, os.R_OK):
+        return path.read_bytes()
+    mode = path.stat().st_mode
+    path.chmod(mode | stat.S_IRUSR)
+    content = path.read_bytes()
+    path.chmod(mode)
+    return content
+
+
 def tree_of(directory, dates=False):
     """What a user could see of a directory, but for ckpt's own files."""
     tree, inodes = {}, {}
@@ -107,7 +117,7 @@ def tree_of(directory, dates=False):
         if path.is_symlink():
             tree[name].append(os.readlink(path))
         elif path.is_file():
-            tree[name] += [path.read_bytes(), inodes.setdefault(status.st_ino, name)]
+            tree[name] += [read_whatever_its_mode(path), inodes.setdefault(status.st_ino, name)]
             tree[name] += [status.st_mtime_ns] * dates
     return tree
 

@@ -15,9 +15,20 @@ def static_job(box, name):
 
 
 def build_static(box, name, source, compiler="cc", linking="-static"):
+    line = [
+        require(compiler),
+        "-D_GNU_SOURCE",
+        "-pthread",
+        *linking.split(),
+        f"{name}.c",
+        "-o",
+        name,
+    ]
+    box.write(f"{name}.c", "int main(void) { return 0; }\n")
+    if box.start(*line).wait() != 0 or box.start(f"./{name}").wait() != 0:
+        lacking(f"a libc for {compiler} {linking}")
     box.write(f"{name}.c", source)
-    line = [require(compiler), "-D_GNU_SOURCE", "-pthread", *linking.split(), f"{name}.c"]
-    box.run(*line, "-o", name)
+    box.run(*line)
     return f"./{name}"
 
 

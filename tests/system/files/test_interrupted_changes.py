@@ -8,7 +8,7 @@ import time
 
 import pytest
 from gated import GatedJob, tree_of
-from harness import REFUSED, repeats, require, wait_until
+from harness import PATIENCE, REFUSED, lacking, repeats, require, wait_until
 
 FILES = """
 os.mkdir('dir', 0o750); os.symlink('file', 'symlink')
@@ -120,8 +120,12 @@ mapped = mmap.mmap(file.fileno(), 0); os.unlink("a"); gate(2)
     inject = [f"--trace={renames}", f"--inject={renames}:error=EIO", "-P", box.dir / "job.ckpt"]
     tracer = box.start(require("strace"), "-f", *inject, "-p", job.leader())
     wait_until(lambda: "attached" in tracer.stderr_text, "strace", tracer)
-    box.run("ckpt", "save", job.process.pid, status=REFUSED)
+    status = box.start("ckpt", "save", job.process.pid).wait(PATIENCE)
     tracer.terminate()
+    tracer.wait()
+    if "INJECTED" not in tracer.stderr_text:
+        lacking("an strace whose -P matches the target of a rename")
+    assert status == REFUSED
     job.open(2).reach(3).kill()
     assert len(list((box.dir / ".job.ckpt.journal").iterdir())) > 1
     assert "warning" not in job.take_files_back()

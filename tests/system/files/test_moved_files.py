@@ -22,6 +22,8 @@ def shared_memory(box):
 
 
 def clear(directory):
+    for path in filter(Path.is_dir, directory.rglob("*")):
+        path.chmod(0o700)
     for path in directory.iterdir():
         shutil.rmtree(path) if path.is_dir() else path.unlink()
 
@@ -51,13 +53,16 @@ def test_tmpdir_may_have_another_name_on_each_node(box, old_name_can_be_made, ne
     script = 'f=$(mktemp); for i in 1 2; do echo $i >>"$f"; gate $i; done; mktemp; cp "$f" result'
     job = GatedJob.shell(box, f'{script}; find "$TMPDIR" -type f -delete')
     nodes = box.mkdir(box.root / "nodes")
+    mode = 0o755 if old_name_can_be_made else 0o555
     for gate in (1, 2):
         job.env["TMPDIR"] = str(box.mkdir(nodes / str(gate)))
-        nodes.chmod(0o755 if old_name_can_be_made else 0o555)
+        nodes.chmod(mode)
         box.evict(job.start().reach(gate).process)
         job.open(gate)
+        nodes.chmod(0o755)
         shutil.rmtree(nodes / str(gate))
     job.env["TMPDIR"] = str(box.mkdir(nodes / "3")) if next_has_one else ""
+    nodes.chmod(mode)
     messages = job.finish()
     assert (box.dir / "result").read_text() == "1\n2\n"
     assert ("$TMPDIR follows, but the old path does not" in messages) != old_name_can_be_made
