@@ -64,7 +64,9 @@ String explain_refused_trace(int tid) {
                " (process ", tracer, "); go without the debugger");
   }
   const String scope = read_file("/proc/sys/kernel/yama/ptrace_scope").value_or({});
-  const bool is_yama = scope.starts_with('2') || scope.starts_with('3');
+  const bool is_yama =
+      scope.starts_with('2') || scope.starts_with('3') ||
+      (scope.starts_with('1') && check_ancestry(tid, own_pid()) == Ancestry::kUnrelated);
   return cat("this host forbids ptrace (",
              is_yama ? cat("kernel.yama.ptrace_scope is ", scope[0])
                      : "by a seccomp filter or a security module",
