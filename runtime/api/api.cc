@@ -6,6 +6,7 @@
 
 #pragma GCC visibility push(default)
 #include <ckpt.h>
+#include <sys/auxv.h>
 #pragma GCC visibility pop
 
 #include "restart/restart.h"
@@ -33,7 +34,10 @@ int refuse(Text reason) {
   return CKPT_FAILED;
 }
 
-int refuse_when_privileged() {
+int refuse_while_inactive() {
+  if (getauxval(AT_SECURE) == 0)
+    return refuse("the job is under 'ckpt attach', which has no API; use 'ckpt save'");
+
   return refuse("a set-uid or set-gid program cannot be checkpointed");
 }
 
@@ -73,17 +77,17 @@ Status execute_restart(const String& image) {
 
 CR_EXPORT int ckpt() {
   CR_DEFER_TO_PRELOADED(ckpt);
-  return job.active ? call_for_checkpoint(false) : refuse_when_privileged();
+  return job.active ? call_for_checkpoint(false) : refuse_while_inactive();
 }
 
 CR_EXPORT int ckpt_and_exit() {
   CR_DEFER_TO_PRELOADED(ckpt_and_exit);
-  return job.active ? call_for_checkpoint(true) : refuse_when_privileged();
+  return job.active ? call_for_checkpoint(true) : refuse_while_inactive();
 }
 
 CR_EXPORT int ckpt_set_image(const char* path) {
   CR_DEFER_TO_PRELOADED(ckpt_set_image, path);
-  if (!job.active) return refuse_when_privileged();
+  if (!job.active) return refuse_while_inactive();
   if (path == nullptr || *path == '\0') return refuse("the image's path is empty; name a file");
   return with_run_state([&](RunState& state) -> Status {
     CR_ASSIGN(String image, absolute_path(path));
@@ -100,7 +104,7 @@ CR_EXPORT int ckpt_set_image(const char* path) {
 
 CR_EXPORT int ckpt_set_option(const char* name, const char* value) {
   CR_DEFER_TO_PRELOADED(ckpt_set_option, name, value);
-  if (!job.active) return refuse_when_privileged();
+  if (!job.active) return refuse_while_inactive();
   return with_run_state([&](RunState& state) -> Status {
     const Settings before = state.context.settings;
     CR_TRY(apply_option(state.context.settings, {name, value}));
@@ -114,7 +118,7 @@ CR_EXPORT int ckpt_set_option(const char* name, const char* value) {
 
 CR_EXPORT int ckpt_resume_from(const char* path) {
   CR_DEFER_TO_PRELOADED(ckpt_resume_from, path);
-  if (!job.active) return refuse_when_privileged();
+  if (!job.active) return refuse_while_inactive();
   if (job.membership.supervisor != 0)
     return refuse("the job runs under the ckpt command, which resumes it by itself");
   return with_run_state([&](RunState& state) {
@@ -155,7 +159,7 @@ CR_EXPORT int ckpt_is_wanted() {
 
 CR_EXPORT int ckpt_proceed() {
   CR_DEFER_TO_PRELOADED(ckpt_proceed);
-  return job.active ? proceed_with_checkpoint() : refuse_when_privileged();
+  return job.active ? proceed_with_checkpoint() : refuse_while_inactive();
 }
 
 CR_EXPORT int ckpt_exclude(void* start, size_t size) {

@@ -116,6 +116,16 @@ def test_released_job_leaves_no_image_that_would_be_resumed_unasked(box):
     assert (box.dir / "passed").exists()
 
 
+def test_program_with_the_api_is_told_that_it_has_none(box):
+    source = "int main(void) { return ckpt() == CKPT_FAILED && puts(ckpt_last_error()) ? 0 : 1; }"
+    box.write("linked.c", f"#include <ckpt.h>\n#include <stdio.h>\n{source}\n")
+    box.run("ckpt", "compile", require("cc"), "linked.c", "-o", "linked")
+    process = box.start("sh", "-c", "until [ -e proceed ]; do sleep 0.01; done; ./linked")
+    attach(box, process)
+    box.mkdir("proceed")
+    assert "ckpt attach" in process.expect(0).stdout_text
+
+
 def test_trigger_from_outside_evicts_it(box):
     process = start_python(box)
     supervisor = attach(box, process)
