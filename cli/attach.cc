@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "ckpt/job/claim.h"
 #include "ckpt/state/files/common/epoch_start.h"
 #include "ckpt/state/paths/path_utils.h"
 #include "cli/launch/enclosing_job.h"
@@ -98,6 +99,7 @@ Result<JobEnd> supervise_process(int pid, JobContext& context) {
 // The job goes on past its images, and no journal follows it. `ckpt run` must not resume one of
 // them unasked, and so do that work a second time.
 Status forget_job(const JobContext& context, ImageLock& lock) {
+  if (!check_claim(context).ok()) return {};  // The image now belongs to another run.
   CR_ASSIGN(const Vector<String> images, list_images(context.image, context.settings.keep));
   for (const String& image : images) {
     const String kept = cat(image, ".released");

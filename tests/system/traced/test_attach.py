@@ -116,6 +116,19 @@ def test_released_job_leaves_no_image_that_would_be_resumed_unasked(box):
     assert (box.dir / "passed").exists()
 
 
+def test_image_that_another_run_has_claimed_is_left_alone(box):
+    other = box.start("ckpt", "run", "--image", "other.ckpt", "sh", "-c", "mkdir other; sleep 100")
+    box.await_file("other", other)
+    process = start_python(box)
+    supervisor = attach(box, process)
+    box.run("ckpt", "save", process.pid)
+    (box.dir / ".job.ckpt.lock").write_bytes((box.dir / ".other.ckpt.lock").read_bytes())
+    supervisor.send_signal(signal.SIGINT)
+    supervisor.wait()
+    assert (box.dir / "job.ckpt").exists() and (box.dir / ".job.ckpt.journal").exists()
+    box.finish_scenario(process)
+
+
 def test_program_with_the_api_is_told_that_it_has_none(box):
     source = "int main(void) { return ckpt() == CKPT_FAILED && puts(ckpt_last_error()) ? 0 : 1; }"
     box.write("linked.c", f"#include <ckpt.h>\n#include <stdio.h>\n{source}\n")
