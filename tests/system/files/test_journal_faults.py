@@ -84,7 +84,8 @@ def test_an_image_that_the_job_has_gone_on_from_warns(box, next_image, ending):
 
 def test_a_program_that_the_wrappers_miss_is_named_once_by_the_save_and_by_the_restart(box):
     static = f"{require('busybox')} true"
-    job = GatedJob.shell(box, f"{static}; gate 1; {static}; gate 2; {static}; gate 3").start()
+    script = f"{static}; gate 1; {static}; gate 2; {static}; gate 3"
+    job = GatedJob.shell(box, script, options=["--no-trace"]).start()
     job.reach(1).save().open(1).reach(2).save().open(2).reach(3).kill().open(3)
     assert job.process.stderr_text.count("'busybox', whose changes to files ckpt cannot see") == 1
     assert "since its checkpoint the job has run 'busybox'" in job.finish()
@@ -93,7 +94,7 @@ def test_a_program_that_the_wrappers_miss_is_named_once_by_the_save_and_by_the_r
 @pytest.mark.parametrize("log_is_named", [True, False])
 def test_own_takes_back_what_such_a_program_has_appended(box, log_is_named):
     script = f"echo a >log; gate 1; {require('busybox')} sh -c 'echo b >>log; : >later'; gate 2"
-    options = ["--own", "l*", *["--own", "log"] * log_is_named]
+    options = ["--no-trace", "--own", "l*", *["--own", "log"] * log_is_named]
     messages = GatedJob.shell(box, script, options=options).crash().finish()
     assert (box.dir / "log").read_text() == ("a\nb\n" if log_is_named else "a\nb\nb\n")
     assert ("--own with its exact name" in messages) != log_is_named
