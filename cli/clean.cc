@@ -9,6 +9,7 @@
 #include "ckpt/state/paths/ownership.h"
 #include "ckpt/state/paths/path_utils.h"
 #include "cli/jobs/job_search.h"
+#include "cli/jobs/part_files.h"
 #include "cli/launch/image_lock.h"
 #include "cli/launch/queued_jobs.h"
 #include "cli/launch/step_log.h"
@@ -109,7 +110,10 @@ class Cleaner {
     for (const String& epoch : journal::list_epochs(journal::directory_of(image))) {
       for (const String& name : list_directory(epoch).value_or({})) count(join_path(epoch, name));
     }
-    if (!is_dry_run_) journal::remove_journal(image);
+    for (const String& part : list_part_files(image)) count(part);
+    if (is_dry_run_) return;
+    journal::remove_journal(image);
+    remove_parts(image);
   }
 
   static bool begins_with_zeros(const String& path) {

@@ -1,6 +1,7 @@
 // ckpt core: turns one process of an image into a core file.
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 
@@ -14,6 +15,12 @@ namespace cr {
 namespace {
 
 Result<const Process*> choose_process(const Snapshot& snapshot, const Arguments& arguments) {
+  if (!arguments.has("pid") && arguments.has("rank")) {
+    const auto found =
+        std::ranges::find(snapshot.processes,
+                          parse_signed(trim(arguments.last("rank"))).value_or(-1), &Process::rank);
+    if (found != snapshot.processes.end()) return &*found;
+  }
   if (!arguments.has("pid")) return snapshot.processes.data();
   const std::string& wanted = arguments.last("pid");
   for (const Process& process : snapshot.processes) {
@@ -89,7 +96,7 @@ Result<int> core(const Arguments& arguments) {
   if (!arguments.has("output")) return failure("name the core file: ckpt core IMAGE -o FILE");
   const String path(arguments.last("output"));
   CR_TRY(check_replaceable(path));
-  CR_ASSIGN(const SavedJob job, SavedJob::open(arguments.last("IMAGE")));
+  CR_ASSIGN(const SavedJob job, open_chosen_part(arguments, "IMAGE"));
   CR_ASSIGN(const Process* process, choose_process(job.snapshot, arguments));
   std::ignore =
       std::signal(SIGXFSZ, SIG_IGN);  // A file-size limit is then an error like any other.
@@ -111,6 +118,7 @@ Subcommand core_command() {
           "  ckpt core --pid 4712 tree.ckpt -o worker.core\n",
           {{Form::kValue, "output", "The core file to write", "FILE", 'o'},
            {Form::kValue, "pid", "Which process of a tree (default: the first)", "PID"},
+           {Form::kValue, "rank", "Which MPI rank; with --pid, which node", "N"},
            {Form::kPositional, "IMAGE", "The image to read"}},
           core};
 }

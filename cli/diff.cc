@@ -1,5 +1,6 @@
 // ckpt diff: shows what grew or changed between two images.
 #include <algorithm>
+#include <deque>
 
 #include "ckpt/sys/log.h"
 #include "cli/analysis/comparison.h"
@@ -9,6 +10,11 @@
 
 namespace cr {
 namespace {
+
+String process_label(const Process& process) {
+  return cat(process.pid, ' ', printable(process.name),
+             process.rank >= 0 ? cat(", rank ", process.rank) : String());
+}
 
 String growth_text(const Comparison& comparison, bool is_tree, bool all) {
   const Vector<SegmentChange>& changes = comparison.segments;
@@ -20,8 +26,7 @@ String growth_text(const Comparison& comparison, bool is_tree, bool all) {
     table.add({String(trim(cat(change.kind, ' ', printable(change.name)))),
                signed_size(change.growth()), signed_size(comparison.per_hour(change.growth())),
                human_size(change.before.used), human_size(change.after.used),
-               signed_size(change.mapped_growth()),
-               is_tree ? cat(change.process->pid, ' ', printable(change.process->name)) : ""});
+               signed_size(change.mapped_growth()), is_tree ? process_label(*change.process) : ""});
   }
   return cat(table.render(""), more_line(changes.size() - shown, ""), "\nIn all ",
              signed_size(comparison.growth()), " in ", human_duration(std::abs(comparison.elapsed)),
@@ -69,6 +74,7 @@ String comparison_json(const Comparison& comparison) {
   json.put("growth_per_hour", comparison.per_hour(comparison.growth()));
   json.records("segments", comparison.segments, [&](const SegmentChange& change) {
     json.put("pid", change.process->pid);
+    change.process->rank >= 0 ? json.put("rank", change.process->rank) : json.null("rank");
     json.put("kind", change.kind);
     json.put("name", change.name);
     json.put("growth", change.growth());
@@ -84,15 +90,27 @@ String comparison_json(const Comparison& comparison) {
 }
 
 Result<int> diff(const Arguments& arguments) {
-  CR_ASSIGN(const SavedJob before, SavedJob::open(arguments.last("OLD")));
-  CR_ASSIGN(const SavedJob after, SavedJob::open(arguments.last("NEW")));
-  CR_ASSIGN(const Comparison comparison, compare(before, after));
+  CR_ASSIGN(const SavedJob before, open_chosen_part(arguments, "OLD"));
+  CR_ASSIGN(const SavedJob after, open_chosen_part(arguments, "NEW"));
+  CR_ASSIGN(Comparison comparison, compare(before, after));
+  std::deque<SavedJob> parts;  // The comparison points into them.
+  const size_t nodes = arguments.has("rank") ? 0 : before.snapshot.manifest.parts.size();
+  if (!arguments.has("rank") && nodes != after.snapshot.manifest.parts.size())
+    return failure("the two jobs span different numbers of nodes; compare one node with --rank");
+  for (size_t index = 1; index < nodes; index++) {
+    for (const SavedJob* job : {&before, &after}) {
+      CR_ASSIGN(SavedJob part, job->open_part(index));
+      parts.push_back(std::move(part));
+    }
+    CR_TRY(compare_further(comparison, parts.end()[-2], parts.back()));
+  }
   if (before.snapshot.context.origin.started_at != after.snapshot.context.origin.started_at) {
     log_warning("these are images of different jobs, so growth per hour means little");
   } else if (comparison.elapsed < 0) {
     log_warning(quote(after.image.path()), " is the older image; name it first to see growth");
   }
-  const bool is_tree = before.snapshot.processes.size() > 1 || after.snapshot.processes.size() > 1;
+  const bool is_tree =
+      nodes > 1 || before.snapshot.processes.size() > 1 || after.snapshot.processes.size() > 1;
   CR_TRY(print(arguments.has("json") ? comparison_json(comparison)
                                      : comparison_text(comparison, is_tree, arguments.has("all"))));
   return 0;
@@ -109,6 +127,7 @@ Subcommand diff_command() {
           "  ckpt save 4711 && ckpt diff before.ckpt sim.ckpt\n",
           {{Form::kFlag, "json", "Print JSON"},
            {Form::kFlag, "all", "Show long lists in full"},
+           {Form::kValue, "rank", "Compare only the node of this MPI rank", "N"},
            {Form::kPositional, "OLD", "The earlier image"},
            {Form::kPositional, "NEW", "The later image"}},
           diff};

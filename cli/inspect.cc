@@ -7,7 +7,7 @@ namespace cr {
 namespace {
 
 Result<int> inspect(const Arguments& arguments) {
-  CR_ASSIGN(const SavedJob job, SavedJob::open(arguments.last("IMAGE")));
+  CR_ASSIGN(const SavedJob job, open_chosen_part(arguments, "IMAGE"));
   CR_ASSIGN(const Overview overview, make_overview(job, arguments.has("backtrace")));
   const bool all = arguments.has("all");
   CR_ASSIGN(const String report,
@@ -28,6 +28,7 @@ Subcommand inspect_command() {
           {{Form::kFlag, "json", "Print JSON"},
            {Form::kFlag, "backtrace", "Add every thread's stack"},
            {Form::kFlag, "all", "Show long lists in full, and every mapping"},
+           {Form::kValue, "rank", "Show the node of this MPI rank", "N"},
            {Form::kPositional, "IMAGE", "The image to read"}},
           inspect};
 }

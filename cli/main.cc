@@ -7,6 +7,9 @@
 #include <cstdio>
 
 #include "ckpt/sys/log.h"
+#include "cli/agent.h"
+#include "cli/mpi/remote_tasks.h"
+#include "cli/mpi/srun_line.h"
 #include "cli/subcommand.h"
 #include "supervisor/tracer/injection.h"
 
@@ -152,6 +155,20 @@ Result<int> dispatch(Words words) {
   return 0;
 }
 
+// Runs the programs that ckpt itself starts for a job that spans nodes, and otherwise the user's
+// command. Those programs have no options and no help.
+Result<int> run_program(Text program, const Words& words) {
+  const Vector<String> all(words.begin(), words.end());
+  if (program == "srun") return run_srun(all);
+  if (program == kRshName) return run_rsh(all);
+  const Text name = all.empty() ? Text() : all[0];
+  const std::span<const String> rest = std::span(all).subspan(all.empty() ? 0 : 1);
+  if (name == kAgentCommand) return run_agent(rest);
+  if (name == kTaskServerCommand) return run_task_server(rest);
+  if (name == kSrunTaskCommand) return run_srun_task(rest);
+  return dispatch(words);
+}
+
 // Opens /dev/null on each closed standard stream, so that ckpt's own files do not get those
 // numbers. The descriptors close on exec, so a job still finds the streams closed.
 void reserve_standard_streams() {
@@ -166,7 +183,8 @@ void reserve_standard_streams() {
 int main(int argc, char** argv) try {
   cr::reserve_standard_streams();
   cr::set_injected_runtime({cr_injected_start, cr_injected_end});
-  const cr::Result<int> status = cr::dispatch({argv + std::min(argc, 1), argv + argc});
+  const cr::Result<int> status = cr::run_program(argc > 0 ? cr::base_name(argv[0]) : "",
+                                                 {argv + std::min(argc, 1), argv + argc});
   if (status.ok()) return *status;
   cr::log_error(status.error());
   return status.error().exit_status;

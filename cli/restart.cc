@@ -51,7 +51,9 @@ Result<int> restart(const Arguments& arguments) {
   } else {
     log_warning("later checkpoints will fail: ", lock.error().message);
   }
-  const Result<JobEnd> ended = resume_job(restore_context, recorder ? &*recorder : nullptr);
+  JobNodes nodes;
+  const Result<JobEnd> ended =
+      resume_job(restore_context, launch, recorder ? &*recorder : nullptr, nodes);
   if (recorder && !ended.ok()) recorder->note_failure(restore_context.context, ended.error());
   CR_ASSIGN(const JobEnd end, ended);
   if (recorder) recorder->end_run(restore_context.context, end);

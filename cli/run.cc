@@ -7,6 +7,7 @@
 #include "ckpt/job/command_line.h"
 #include "ckpt/state/files/common/epoch_start.h"
 #include "ckpt/state/paths/path_utils.h"
+#include "cli/jobs/part_files.h"
 #include "cli/launch/container.h"
 #include "cli/launch/container_line.h"
 #include "cli/launch/enclosing_job.h"
@@ -68,21 +69,6 @@ Status check_journal_of_older_image(const RestoreContext& restore_context) {
                  "--fresh, or resume with the files as they are with --allow files");
 }
 
-// Starts the journal, and puts its path and the job's $TMPDIR in the environment of the job's first
-// program.
-Status prepare_files(JobContext& context) {
-  if (context.settings.no_journal) return {};
-  if (const std::optional<String> link = choose_temporary_directory(context, environ))
-    setenv("TMPDIR", link->c_str(), 1);
-  context.journal = journal::new_epoch_directory(context.image);
-  if (start_first_epoch(context)) {
-    setenv(kJournalVariable.data(), context.journal.c_str(), 1);
-  } else if (context.settings.is_trial) {
-    return failure("without a journal, a trial could not put the job's files back");
-  }
-  return {};
-}
-
 // One `ckpt run` line, from the moment at which it has the image's lock.
 class LockedRun {
  public:
@@ -97,6 +83,7 @@ class LockedRun {
 
   const StepLog& steps() const { return steps_; }
   bool resumes() const { return resumes_; }
+  const JobNodes& nodes() const { return nodes_; }
 
   // Returns true, and says so, if the line has finished and is not to run again.
   Result<bool> skip_if_finished() {
@@ -165,7 +152,7 @@ class LockedRun {
     CR_TRY(check_inputs(restore_context));
     lock_.lend_to(restore_context.context);
     context_ = restore_context.context;
-    return resume_job(restore_context, &recorder_);
+    return resume_job(restore_context, launch_, &recorder_, nodes_);
   }
 
   Status undo_run_without_checkpoint() {
@@ -183,8 +170,10 @@ class LockedRun {
 
   Result<JobEnd> start() {
     const Vector<String>& command = context_.origin.command;
-    CR_ASSIGN(const String program, checked_program(command[0]));
-    CR_TRY(prepare_for_mpi(program, command));
+    CR_ASSIGN(String program, checked_program(command[0]));
+    CR_ASSIGN(const MpiUse mpi, examine_mpi_use(program, command));
+    if (mpi.spans_nodes && context_.settings.is_trial)
+      return failure("a trial cannot span nodes; try the job in an allocation of one node");
     CR_ASSIGN(context_.runtime_library, preloadable_runtime());
     CR_TRY(undo_run_without_checkpoint());
     context_.origin.inputs = record_inputs(program, context_);
@@ -199,14 +188,19 @@ class LockedRun {
     log_debug("starting ", quote(program), " with the image ", quote(context_.image));
     journal::remove_journal(context_.image);
     if (!context_.settings.no_pid_cycling) avoid_low_ids();
+    if (mpi.spans_nodes) CR_TRY(nodes_.start(context_, launch_.invocation.options));
+    CR_TRY(prepare_for_mpi(mpi, nodes_.device(), program));
     CR_TRY(prepare_files(context_));
     recorder_.begin_run(context_);
-    Result<JobEnd> end = start_job(program, context_, launch_);
+    Result<JobEnd> end = nodes_.finish(start_job(program, context_, launch_));
     const Result<Vector<String>> images = list_images(context_.image, context_.settings.keep);
-    const bool is_killed = end.ok() && is_killed_from_outside(end->wait_status);
+    const bool is_killed =
+        end.ok() ? is_killed_from_outside(end->wait_status) : end.error().code == kNodeLost;
     if (images.ok() && images->empty() && !is_killed && !context_.settings.is_trial &&
-        check_claim(context_).ok())
+        check_claim(context_).ok()) {
       journal::remove_journal(context_.image);
+      remove_parts(context_.image);
+    }
     return end;
   }
 
@@ -215,6 +209,7 @@ class LockedRun {
   const ImageLock& lock_;
   const StepLog steps_;
   JobRecorder recorder_;
+  JobNodes nodes_;
   bool is_fresh_;
   uint32_t keep_;
   bool resumes_ = false;
@@ -260,8 +255,14 @@ Result<int> run(const Arguments& arguments) {
   if (!ended.ok() && ended.error().exit_status == kExitWrongHost && locked.resumes()) {
     log_error(ended.error());
     report(kReportWrongHost);
-    requeue_for_another_node(context, locked.steps());
+    requeue_for_another_node(context, locked.steps(), locked.nodes().failed_node());
     return kExitWrongHost;
+  }
+  if (!ended.ok() && ended.error().code == kNodeLost && context.spans_nodes()) {
+    log_error(ended.error());
+    lock.release();
+    requeue_after_lost_node(context, locked.steps());
+    return kExitFailed;
   }
   CR_ASSIGN(const JobEnd end, ended);
   if (end.evicted) report(kReportEvicted);

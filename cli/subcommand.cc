@@ -4,6 +4,8 @@
 
 #include <climits>
 
+#include "cli/analysis/saved_job.h"
+
 namespace cr {
 
 std::vector<Parameter> job_parameters(Parameter last) {
@@ -15,6 +17,12 @@ std::vector<Parameter> job_parameters(Parameter last) {
   }
   parameters.push_back(std::move(last));
   return parameters;
+}
+
+Result<SavedJob> open_chosen_part(const Arguments& arguments, const std::string& name) {
+  const std::string& path = arguments.last(name);
+  return arguments.has("rank") ? SavedJob::open_rank(path, arguments.last("rank"))
+                               : SavedJob::open(path);
 }
 
 Result<int> parse_process_id(Text word) {

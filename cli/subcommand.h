@@ -69,6 +69,10 @@ Subcommand doctor_command();
 // A parameter for each option of a job, followed by `last`.
 std::vector<Parameter> job_parameters(Parameter last);
 
+struct SavedJob;
+// Opens the image that the parameter `name` gives, or the part of it that holds the --rank.
+Result<SavedJob> open_chosen_part(const Arguments& arguments, const std::string& name);
+
 Result<int> parse_process_id(Text word);
 
 // Collects the job's options from the environment and from `arguments`.

@@ -23,6 +23,13 @@ endif()
 
 install(TARGETS ckpt_command DESTINATION bin)
 
+# The names by which an MPI job starts its ranks through ckpt.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/ckpt-mpi)
+foreach(name srun ckpt-rsh)
+  file(CREATE_LINK ../../bin/ckpt ${PROJECT_BINARY_DIR}/lib/ckpt-mpi/${name} SYMBOLIC)
+endforeach()
+install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/ckpt-mpi DESTINATION lib)
+
 # So that `ckpt compile` works from the build tree too.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include)
 if(NOT PROJECT_BINARY_DIR STREQUAL PROJECT_SOURCE_DIR)

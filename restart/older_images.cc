@@ -37,7 +37,7 @@ Vector<String> find_newer_images(const String& path, const JobContext& saved,
 Status displace_newer_images(const RestoreContext& restore_context) {
   const Vector<String>& newer = restore_context.newer_images;
   const JobContext& context = restore_context.context;
-  if (newer.empty()) return {};
+  if (newer.empty() || context.part.index != 0) return {};
   // A restart with another --image, in a copy of the job's directory, concerns no newer image.
   if (real_path(absolute_path(newer[0]).value_or({})) != real_path(context.image) &&
       restore_context.journal.epochs.empty())

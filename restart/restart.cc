@@ -93,9 +93,9 @@ Status check_tracing(const Snapshot& snapshot) {
 }
 
 // A tree needs its old ids, and is refused if it cannot have them. So does a traced program, in
-// which no wrapper translates them. Any other single process keeps its ids
-// only if it has state that is restored better in new namespaces, and goes on with a warning if
-// that is not possible.
+// which no wrapper translates them, and a part, whose keeper must restore its files. Any other
+// single process keeps its ids only if it has state that is restored better in new namespaces, and
+// goes on with a warning if that is not possible.
 Result<bool> choose_to_keep_ids(RestoreContext& restore_context) {
   const Snapshot& snapshot = restore_context.snapshot;
   const IdPolicy policy = restore_context.context.settings.ids;
@@ -109,7 +109,8 @@ Result<bool> choose_to_keep_ids(RestoreContext& restore_context) {
     return wrong_host(
         "a static or attached program needs its old ids; resume it without --ids new");
   }
-  const bool needed = processes > 1 || is_traced || policy == IdPolicy::kKeep;
+  const bool needed =
+      processes > 1 || is_traced || policy == IdPolicy::kKeep || snapshot.context.spans_nodes();
   const Process& leader = snapshot.processes[0];
   const bool wanted = leader.threads.size() > 1 || leader.threads[0].tid != leader.pid ||
                       leader.attributes.has_mutexes_that_need_ids || needs_private_ipc(snapshot) ||
@@ -137,44 +138,75 @@ bool has_been_replaced(const ImageReader& image) {
   return header.ok() && header->checksum != image.header().checksum;
 }
 
-}  // namespace
-
-Result<RestoreContext> open_for_restart(const String& image_path, const Invocation& invocation,
-                                        Purpose purpose) {
-  PhaseLog phases("restart");
-  // The options saved in the image are ignored here, because the image is not trusted yet.
+// The options saved in the image are ignored here, because the image is not trusted yet.
+Result<Snapshot> read_trusted_snapshot(ImageReader& image, const Invocation& invocation) {
   CR_ASSIGN(const Settings given,
             parse_settings(invocation.options, invocation.launcher, invocation.environment));
   apply_diagnostics(given);
-  CR_ASSIGN(ImageReader image, ImageReader::open(image_path));
   if (!given.allow.owner) CR_TRY(check_owner(image));
   CR_ASSIGN(Snapshot snapshot, read_snapshot(image));
   image.forget_record();
-  Vector<String> newer = find_newer_images(image_path, snapshot.context, invocation.is_image_kept);
-  const String own_image = newer.empty() ? image_path : newer[0];
-  CR_ASSIGN(JobContext context, resumed_context(invocation, snapshot.context, own_image));
+  return snapshot;
+}
+
+Status make_new_context(RestoreContext& restore_context, const Invocation& invocation,
+                        const String& own_image) {
+  const JobContext& saved = restore_context.snapshot.context;
+  JobContext& context = restore_context.context;
+  CR_ASSIGN(context, resumed_context(invocation, saved, own_image));
   apply_diagnostics(context.settings);
-  follow_moved_directories(context, snapshot.context, own_image, invocation.environment);
-  context.inherited.moved_cpus = plan_cpu_moves(snapshot.context.inherited, context.inherited.cpus);
-  RestoreContext restore_context{.image = std::move(image),
-                                 .snapshot = std::move(snapshot),
-                                 .context = std::move(context),
-                                 .newer_images = std::move(newer)};
+  follow_moved_directories(context, saved, own_image, invocation.environment);
+  context.inherited.moved_cpus = plan_cpu_moves(saved.inherited, context.inherited.cpus);
+  return {};
+}
+
+Status open_journal(RestoreContext& restore_context, Purpose purpose) {
   const StrictLookups strict;
   restore_context.journal = find_journal(restore_context);
   if (purpose == Purpose::kResume && !restore_context.journal.epoch_in_use.empty()) {
     CR_TRY(wait_for_earlier_run(restore_context, restore_context.journal));
     restore_context.journal = find_journal(restore_context);
   }
+  restore_context.context.journal = restore_context.journal.next_epoch;
+  return {};
+}
+
+}  // namespace
+
+Result<RestoreContext> open_for_restart(const String& image_path, const Invocation& invocation,
+                                        Purpose purpose) {
+  PhaseLog phases("restart");
+  CR_ASSIGN(ImageReader image, ImageReader::open(image_path));
+  CR_ASSIGN(Snapshot snapshot, read_trusted_snapshot(image, invocation));
+  if (snapshot.context.part.index != 0) {
+    return failure(quote(image_path), " is only one node's part of a job; resume ",
+                   quote(snapshot.context.part.head_image));
+  }
+  RestoreContext restore_context{.image = std::move(image), .snapshot = std::move(snapshot)};
+  const Vector<String>& newer = restore_context.newer_images =
+      find_newer_images(image_path, restore_context.snapshot.context, invocation.is_image_kept);
+  CR_TRY(make_new_context(restore_context, invocation, newer.empty() ? image_path : newer[0]));
+  CR_TRY(open_journal(restore_context, purpose));
   // An earlier run that was just killed may have committed one more image meanwhile. The journal
   // then belongs to that newer image, so start again with it.
   if (purpose == Purpose::kResume && restore_context.journal.epoch_in_use.empty() &&
       has_been_replaced(restore_context.image))
     return open_for_restart(image_path, invocation, purpose);
-  restore_context.context.journal = restore_context.journal.next_epoch;
   if (purpose == Purpose::kResume)
     warn_of_changed_variables(restore_context.context.origin.variables, invocation.environment);
   phases.finish("open");
+  return restore_context;
+}
+
+Result<RestoreContext> open_part_for_restart(ImageReader image, const String& image_path,
+                                             const String& head_image, const Invocation& invocation,
+                                             bool is_kept) {
+  CR_ASSIGN(Snapshot snapshot, read_trusted_snapshot(image, invocation));
+  RestoreContext restore_context{.image = std::move(image), .snapshot = std::move(snapshot)};
+  if (is_kept) restore_context.newer_images = {image_path};
+  CR_TRY(make_new_context(restore_context, invocation, image_path));
+  restore_context.context.part.head_image = head_image;
+  CR_TRY(open_journal(restore_context, Purpose::kResume));
   return restore_context;
 }
 
@@ -230,6 +262,8 @@ Result<JobEnd> resume_supervised(RestoreContext& restore_context) {
 }
 
 Error resume_here(RestoreContext& restore_context) {
+  if (restore_context.context.spans_nodes())
+    return failure("the job spans nodes; resume it with 'ckpt restart'");
   const SignalsBlocked blocked;
   if (!restore_context.keep_ids) {
     CR_TRY(displace_newer_images(restore_context));

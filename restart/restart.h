@@ -15,6 +15,12 @@ enum class Purpose : uint8_t { kResume, kVerify };
 Result<RestoreContext> open_for_restart(const String& image_path, const Invocation& invocation,
                                         Purpose purpose = Purpose::kResume);
 
+// The same for a part other than the head. `image_path` is the name under which the part keeps its
+// journal, and `is_kept` says that the head resumes from an older image of --keep.
+Result<RestoreContext> open_part_for_restart(ImageReader image, const String& image_path,
+                                             const String& head_image, const Invocation& invocation,
+                                             bool is_kept);
+
 // Makes every check that needs neither reading the job's memory nor changing anything: the kernel,
 // the CPU, the ids and the job's files. It also decides whether the job keeps its ids, and sets
 // restore_context.keep_ids; choose_to_keep_ids() in restart.cc has the rule.

@@ -49,7 +49,12 @@ class Supervisor {
     for (;;) {
       // If this process is stopped, the SIGCONT that wakes it also ends the wait. Each save
       // begins with a query, so no save can begin between the loss of the claim and its discovery.
-      link_.wait({signals_, keeper_.fd()}, claim_.time_left());
+      link_.wait({signals_, keeper_.fd(), context_.agent_descriptor}, claim_.time_left());
+      if (wait_readable(context_.agent_descriptor, 0)) {
+        return {.kind = KeeperMessage::Kind::kFailed,
+                .number = kExitFailed,
+                .text = "the job has ended on its other nodes"};
+      }
       if (const Status renewed = claim_.renew(); !renewed.ok()) {
         return {.kind = KeeperMessage::Kind::kFailed,
                 .number = kExitFailed,
@@ -158,25 +163,27 @@ Result<JobEnd> supervise(JobContext& context, const JobStart& start) {
   ClaimRenewer claim(context);
   CR_TRY(claim.renew());
 
-  context.supervisor = random_nonce();
+  if (!context.spans_nodes()) context.supervisor = random_nonce();
   CR_ASSIGN(auto ends, Channel::pair());
   CR_ASSIGN(const Fd signals, open_signal_queue());
   CR_ASSIGN(LinkServer link, LinkServer::open(context.supervisor));
   const bool leads_group = sys(SYS_getpgid, 0) == own_pid();
   CR_ASSIGN(const int keeper, start.fork_keeper());
   if (keeper == 0) {
-    for (int fd : {ends.first.fd(), signals.get(), link.fd()}) sys(SYS_close, fd);
+    for (int fd : {ends.first.fd(), signals.get(), link.fd(), context.agent_descriptor})
+      sys(SYS_close, fd);
     forward_problems_to(context.supervisor);
     run_keeper(context, start, {caller_mask, leads_group}, ends.second);
   }
   ends.second = {};
-  close_unused_descriptors({ends.first.fd(), signals.get(), link.fd(), context.lock_descriptor});
+  close_unused_descriptors({ends.first.fd(), signals.get(), link.fd(), context.lock_descriptor,
+                            context.agent_descriptor});
 
   Supervisor supervisor(context, claim, ends.first, link, signals.get());
   KeeperMessage last = supervisor.run(start, keeper);
   if (!last.keeper_stays) {
-    ends.first =
-        {};  // If the claim is lost, the keeper still runs, and this makes it kill the job.
+    ends.first = {};  // If the claim or a node is lost, the keeper still runs, and this makes it
+                      // kill the job.
     int status = 0;
     sys_retry(SYS_wait4, keeper, &status, __WALL, nullptr);
     if (last.kind == KeeperMessage::Kind::kPeerGone) last.number = status;

@@ -37,8 +37,9 @@ struct JobStart {
 // supervise() reads them.
 void mark_as_job();
 
-// Sets context.supervisor, starts the job and returns, in the supervisor, once it has ended. By
-// then every descriptor but the log and the lock has been closed, and all signals are blocked.
+// Sets context.supervisor, unless the agent of a part has chosen it. Then starts the job and
+// returns, in the supervisor, once it has ended. By then every descriptor but the log, the lock and
+// the agent's has been closed, and all signals are blocked.
 Result<JobEnd> supervise(JobContext& context, const JobStart& start);
 
 // Ends the calling process as the job ended, with its exit code or by its signal. After an eviction

@@ -119,6 +119,7 @@ Result<JobContext> resumed_context(const Invocation& invocation, const JobContex
                    "go on regardless with --allow files");
   }
   context.origin = saved.origin;
+  context.part = saved.part;
   context.claim = invocation.claim;
   context.terminal_changes = saved.terminal_changes;
   context.settings.cpu = saved.origin.cpu;

@@ -151,6 +151,21 @@ struct Inheritance {
   }
 };
 
+// In a job that spans nodes, the processes of each node are a job of their own to most of ckpt,
+// with a supervisor, a journal and an image. That is a part; see docs/nodes.md.
+struct Part {
+  uint32_t index = 0;  // Part 0 is the head, which runs the user's command.
+  uint32_t count = 1;
+  String head_image;  // Set in the other parts. It is the image that the user knows.
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "index", index);
+    v(2, "count", count);
+    v(3, "head_image", head_image);
+  }
+};
+
 struct JobContext {
   Origin origin;
   Vector<Option> options;  // The options that carry over to the next run.
@@ -186,10 +201,16 @@ struct JobContext {
   String temporary_link;       // The link that the job has as $TMPDIR, if it has one.
   Vector<String> former_temporary_directories;
   uint64_t claim = 0;  // The nonce of this run's claim on the image, or 0; see claim.h.
+  Part part;
   // The image's lock, and the CLOCK_BOOTTIME at which it was taken. Only the supervisor and the
   // keeper need these, so they are not among the encoded fields.
   int lock_descriptor = -1;
   int64_t claimed_at = 0;
+  // In a part, a socket that becomes readable when the supervisor must end the job. Not encoded.
+  int agent_descriptor = -1;
+
+  bool spans_nodes() const { return part.count > 1; }
+  const String& head_image() const { return part.index == 0 ? image : part.head_image; }
 
   template <class V>
   void fields(V& v) {
@@ -215,6 +236,7 @@ struct JobContext {
     v(35, "temporary_link", temporary_link);
     v(36, "former_temporary_directories", former_temporary_directories);
     v(37, "claim", claim);
+    v(38, "part", part);
   }
 };
 

@@ -46,6 +46,14 @@ bool is_slurm_step(Environment environment) {
   return first_number(environment, "SLURM_STEP_ID").has_value();
 }
 
+bool is_slurm_client(Text program_name) {
+  Text names = "sacct sbatch sbcast scancel scontrol sinfo squeue srun sstat";
+  while (!names.empty()) {
+    if (take_word(names) == program_name) return true;
+  }
+  return false;
+}
+
 String task_suffix(Environment environment) {
   std::optional<uint64_t> task = first_number(
       environment, "SLURM_ARRAY_TASK_ID PBS_ARRAY_INDEX PBS_ARRAYID SGE_TASK_ID LSB_JOBINDEX");

@@ -16,6 +16,8 @@ String task_suffix(Environment environment);
 // Whether srun has started this process, as against a batch script.
 bool is_slurm_step(Environment environment);
 
+bool is_slurm_client(Text program_name);
+
 // The variables that requeue_after_eviction() needs.
 Vector<String> slurm_environment(Environment environment);
 

@@ -28,6 +28,7 @@ void fill_header(Header& header, const NewEpoch& epoch, uint64_t inode) {
   boot_id().copy(header.facts.boot_id, sizeof header.facts.boot_id - 1);
   header.checksum = checksum_of(header.facts);
   header.end = header.settings_end = kFirstRecord;
+  if (epoch.spans_nodes) header.flags = kSpansNodes;
 }
 
 Status add_first_records(const Log& log, const NewEpoch& epoch) {

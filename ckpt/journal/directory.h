@@ -34,6 +34,7 @@ struct Note {
 struct NewEpoch {
   String directory;     // Empty for a log that is only in memory.
   Header::Facts facts;  // The caller sets capacity, job, supervisor, tag and keeps_old_data.
+  bool spans_nodes = false;
   // The minimum size of the log's file. A write() that a checkpoint has interrupted may still read
   // the offset that its record had in the previous log, so the new file must reach that far.
   Offset min_size = 0;

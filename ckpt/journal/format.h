@@ -57,6 +57,9 @@ enum HeaderFlag : uint32_t {
   // Header::successor names the epoch of an eviction's image. That epoch exists only once the job
   // has resumed.
   kEndsInEviction = 1 << 9,
+  // The log is that of one part, and the job's other nodes may change the same files. Each record
+  // but a note then has a ticket.
+  kSpansNodes = 1 << 10,
 };
 
 struct Header {
@@ -100,7 +103,12 @@ static_assert(sizeof(Header::Facts) == 120 && sizeof(Header) <= kIndexStart);
 
 enum class RecordType : uint8_t { kFile = 1, kName = 2, kRename = 3, kBlocks = 4, kNote = 5 };
 
-// Begins every record. The facts follow, then the state, and last a text with a terminating null.
+// Orders the records of all nodes. A record takes its ticket after it has read the old state, and
+// before the change is made. So the record with the lowest ticket has the state of the checkpoint.
+using Ticket = uint64_t;
+
+// Begins every record. The facts follow, then the state, then perhaps a Ticket, and last a text
+// with a terminating null.
 struct RecordHead {
   std::atomic<uint32_t> checksum = 0;  // Written last, and never 0 in a finished record.
   std::atomic<Offset> next_in_bucket = 0;

@@ -6,6 +6,7 @@
 
 #include <cstring>
 
+#include "ckpt/protocol/agent_link.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/futex.h"
@@ -112,8 +113,22 @@ bool Log::allocate_up_to(Offset end) const {
   return true;
 }
 
+Ticket Log::take_ticket() const {
+  Ticket ticket = 0;
+  const long size = ask_agent(header().facts.supervisor, kAskTicket, {},
+                              {reinterpret_cast<uint8_t*>(&ticket), sizeof ticket});
+  if (size == sizeof ticket) return ticket;
+  // The job has lost a node and is about to be killed, and a change without a ticket could not be
+  // undone. But a process that has outlived a finished job, whose journal is gone, runs on.
+  if (open_in_epoch(directory_, kLogName, O_RDONLY).valid()) sys(SYS_kill, own_pid(), SIGKILL);
+  return 0;
+}
+
 RecordHead* Log::append_bytes(RecordType type, ByteView facts, size_t text_start, Text text,
                               Text second) const {
+  const Ticket ticket =
+      spans_nodes() && keeps_old_data() && type != RecordType::kNote ? take_ticket() : 0;
+  if (ticket != 0) text_start += sizeof ticket;
   const size_t text_size = text.size() + (second.empty() ? 0 : second.size() + 1);
   const Offset size = round_up(text_start + text_size + 1, kAlignment);
   Offset offset = 0;
@@ -138,6 +153,7 @@ RecordHead* Log::append_bytes(RecordType type, ByteView facts, size_t text_start
   std::atomic_signal_fence(std::memory_order_release);
   std::memcpy(start_ + offset + sizeof head, facts.data(), facts.size());
   char* const letters = &at<char>(offset + text_start);
+  if (ticket != 0) std::memcpy(letters - sizeof ticket, &ticket, sizeof ticket);
   text.copy(letters, text.size());
   second.copy(letters + text.size() + 1, second.size());
   head.checksum.store(checksum_of(head, offset), std::memory_order_release);
@@ -177,13 +193,7 @@ RecordHead* Log::insert(RecordHead& record, uint64_t hash, Matcher matches) cons
   }
 }
 
-FileRecord* Log::add_file(const FileStatus& status, Text path, uint32_t flags) const {
-  const FileRecord::Facts facts{.device = status.st_dev,
-                                .inode = status.st_ino,
-                                .size = path.empty() ? 0 : static_cast<uint64_t>(status.st_size),
-                                .modified = to_nanoseconds(status.st_mtim),
-                                .mode = status.st_mode,
-                                .group = status.st_gid};
+FileRecord* Log::append_file(const FileRecord::Facts& facts, Text path, uint32_t flags) const {
   auto* file = reinterpret_cast<FileRecord*>(append_bytes(
       RecordType::kFile, {reinterpret_cast<const uint8_t*>(&facts), sizeof facts},
       path.empty() ? offsetof(FileRecord, kept_blocks) : sizeof(FileRecord), path, {}));
@@ -191,6 +201,18 @@ FileRecord* Log::add_file(const FileStatus& status, Text path, uint32_t flags) c
   file->activity.initialize(tag(), 0);
   file->largest_size.initialize(tag(), std::min(facts.size, TaggedWord::kLargest));
   file->flags = flags;
+  return file;
+}
+
+FileRecord* Log::add_file(const FileStatus& status, Text path, uint32_t flags) const {
+  const FileRecord::Facts facts{.device = status.st_dev,
+                                .inode = status.st_ino,
+                                .size = path.empty() ? 0 : static_cast<uint64_t>(status.st_size),
+                                .modified = to_nanoseconds(status.st_mtim),
+                                .mode = status.st_mode,
+                                .group = status.st_gid};
+  FileRecord* file = append_file(facts, path, flags);
+  if (file == nullptr) return nullptr;
   return reinterpret_cast<FileRecord*>(insert(
       file->head, hash_of_file(status), [&](const RecordHead& h) { return is_file(h, status); }));
 }

@@ -24,6 +24,7 @@ class Log {
   Text directory() const { return directory_; }
   uint32_t tag() const { return header().facts.tag; }
   bool keeps_old_data() const { return header().facts.keeps_old_data != 0; }
+  bool spans_nodes() const { return (header().flags & kSpansNodes) != 0; }
   Offset end() const { return std::min<Offset>(header().end, header().allocated); }
   ByteView bytes() const { return {start_, end()}; }
 
@@ -47,6 +48,8 @@ class Log {
   // If another process has just added a record for the same file or name, these two return that
   // record. `path` is empty for a file that the job has created in this epoch.
   FileRecord* add_file(const FileStatus& status, Text path, uint32_t flags = 0) const;
+  // This one never returns an existing record, and find_file() does not find the new one.
+  FileRecord* append_file(const FileRecord::Facts& facts, Text path, uint32_t flags) const;
   NameRecord* add_name(Text path, Offset before, Text link_target) const;
   // Adds nothing if the log has the same note.
   const NoteRecord* add_note(NoteKind kind, Text text) const;
@@ -75,6 +78,7 @@ class Log {
 
   RecordHead* append_bytes(RecordType type, ByteView facts, size_t text_start, Text text,
                            Text second) const;
+  Ticket take_ticket() const;
   bool allocate_up_to(Offset end) const;
   std::atomic<Offset>& bucket(uint64_t hash) const;
   void drop_deleted_files(std::atomic<Offset>& chain) const;

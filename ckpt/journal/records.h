@@ -17,4 +17,7 @@ const Record* record_as(const RecordHead& head) {
   return head.type == Record::kType ? reinterpret_cast<const Record*>(&head) : nullptr;
 }
 
+// 0 if the record has none.
+Ticket ticket_of(const RecordHead& head);
+
 }  // namespace cr::journal

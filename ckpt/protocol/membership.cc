@@ -14,7 +14,8 @@ MembershipEntry format_membership(const Membership& membership) {
                              membership.evict_on,
                              membership.save_on,
                              membership.restart_count,
-                             membership.io_uring};
+                             membership.io_uring,
+                             membership.spans_nodes};
   MembershipEntry entry{};
   char* next = entry.data() + kMembershipVariable.copy(entry.data(), kMembershipVariable.size());
   char separator = '=';
@@ -38,8 +39,9 @@ std::optional<Membership> parse_membership(Text value) {
                     .evict_on = numbers[3],
                     .save_on = numbers[4],
                     .restart_count = static_cast<uint32_t>(numbers[5]),
-                    // An older runtime does not write this value.
-                    .io_uring = take_until(value, ':') == "1"};
+                    // An older runtime does not write these values.
+                    .io_uring = take_until(value, ':') == "1",
+                    .spans_nodes = take_until(value, ':') == "1"};
 }
 
 }  // namespace cr

@@ -24,7 +24,8 @@ struct Membership {
   SignalSet evict_on = 0;
   SignalSet save_on = 0;
   uint32_t restart_count = 0;
-  bool io_uring = false;  // The job may use io_uring; see --io-uring.
+  bool io_uring = false;     // The job may use io_uring; see --io-uring.
+  bool spans_nodes = false;  // The job is one part of several, and has an agent.
 
   SignalSet triggers() const { return evict_on | save_on; }
   // `ckpt attach` has taken the job over, so its keeper is no ancestor of it.

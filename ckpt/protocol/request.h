@@ -30,6 +30,8 @@ enum class RequestKind : uint8_t {
   kAnswer = 9,
   // Makes a process turn the trigger signals that it has blocked and pending into requests.
   kTakeTriggers = 10,
+  // Another part of the job has begun a checkpoint. Only a runtime that knows parts is sent this.
+  kInvite = 11,
 };
 
 // The version of the requests that this ckpt understands. It rises when a kind is added or changes

@@ -29,6 +29,7 @@ void RequestQueue::schedule(const Settings& settings, int64_t run_started) {
 void RequestQueue::mark_waiting(bool exit) {
   is_waiting_ = true;
   waiting_.exit |= exit;
+  waiting_.is_invitation = false;
 }
 
 bool RequestQueue::add_requester(uint64_t requester) {
@@ -51,6 +52,11 @@ bool RequestQueue::add(uint64_t requester, bool exit) {
 void RequestQueue::add_trigger(int signal, int reporter, bool exit, int64_t now) {
   const LockGuard locked(mutex_);
   if (!burst_.is_duplicate(signal, reporter, now)) mark_waiting(exit);
+}
+
+void RequestQueue::add_invitation() {
+  const LockGuard locked(mutex_);
+  if (!is_waiting_.exchange(true)) waiting_.is_invitation = true;
 }
 
 bool RequestQueue::is_due(int64_t now) {
@@ -76,7 +82,7 @@ void RequestQueue::take(CheckpointRequest& request) {
   const LockGuard locked(mutex_);
   request = waiting_;
   is_waiting_ = false;
-  waiting_.exit = waiting_.is_stop_time = false;
+  waiting_.exit = waiting_.is_stop_time = waiting_.is_invitation = false;
   waiting_.requester_count = 0;
 }
 

@@ -15,6 +15,7 @@ struct CheckpointRequest {
   bool exit = false;           // The job exits once the image is committed.
   bool is_stop_time = false;   // --stop-after has asked for the exit.
   bool in_foreground = false;  // The job stays stopped until the image is committed.
+  bool is_invitation = false;  // Only another part of the job has asked for it.
   size_t requester_count = 0;
   uint64_t requester_slots[64] = {};
 
@@ -36,6 +37,7 @@ class RequestQueue {
   bool add(uint64_t requester, bool exit);
   // Adds the request of a trigger signal that the process `reporter` has received.
   void add_trigger(int signal, int reporter, bool exit, int64_t now);
+  void add_invitation();
 
   // Whether a request is waiting, even if it is not due yet. It takes no lock.
   bool is_waiting() const { return is_waiting_; }

@@ -23,6 +23,7 @@ void CheckpointStateMachine::begin(Cause cause, int64_t now) {
   queue_wants_exit_ = request_.exit;
   request_.exit |= cause == Cause::kApiEvict;
   request_.in_foreground = cause != Cause::kQueue;
+  request_.is_invitation &= cause == Cause::kQueue;
   cause_ = cause;
   phase_ = Phase::kStop;
   started_ = phase_started_ = now;
@@ -35,7 +36,8 @@ int64_t CheckpointStateMachine::advance(int64_t now) {
 }
 
 Outcome CheckpointStateMachine::settle(Outcome outcome, int64_t now) {
-  if (outcome == Outcome::kDisabled || retries_ == 0) retrying_since_ = now;
+  if (outcome == Outcome::kDisabled || retries_ == 0 || request_.is_invitation)
+    retrying_since_ = now;
   if (outcome == Outcome::kSaved && request_.exit) phase_ = Phase::kExit;
   const bool gives_up = outcome == Outcome::kNotYet && now - retrying_since_ > kLongestRetry;
   return gives_up ? Outcome::kFailed : outcome;
@@ -49,9 +51,11 @@ void CheckpointStateMachine::end(Outcome outcome, bool continues_in_background, 
     if (!continues_in_background) queue_.note_checkpoint_ended(started_, now);
     return;
   }
-  // A caller of the API repeats its own call, so only what came from the queue goes back.
+  // A caller of the API repeats its own call, so only what came from the queue goes back. The part
+  // that has sent an invitation repeats it, or the parts would keep each other trying for ever.
   request_.exit = queue_wants_exit_;
-  if (cause_ == Cause::kQueue || queue_wants_exit_ || request_.requester_count != 0)
+  if ((cause_ == Cause::kQueue && !request_.is_invitation) || queue_wants_exit_ ||
+      request_.requester_count != 0)
     queue_.put_back(request_, now + stop_timeout_for_attempt(retries_) / 4);
   retries_++;
 }
@@ -59,7 +63,7 @@ void CheckpointStateMachine::end(Outcome outcome, bool continues_in_background, 
 void CheckpointStateMachine::end_background(bool must_repeat, int64_t now) {
   require(phase_ == Phase::kBackground);
   phase_ = Phase::kIdle;
-  if (must_repeat) return queue_.put_back(request_, now);
+  if (must_repeat && !request_.is_invitation) return queue_.put_back(request_, now);
   queue_.note_checkpoint_ended(started_, now);
 }
 

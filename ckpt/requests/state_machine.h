@@ -65,6 +65,8 @@ class CheckpointStateMachine {
 
   // From kIdle to kStop.
   void begin(Cause cause, int64_t now);
+  // Another part of the job has asked for an eviction.
+  void make_eviction() { request_.exit = true; }
   // Enters the next phase on the way from kStop to kCommit, and returns how long the finished phase
   // took.
   int64_t advance(int64_t now);

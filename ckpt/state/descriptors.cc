@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "ckpt/base/sort_unique.h"
+#include "ckpt/protocol/agent_link.h"
 #include "ckpt/state/descriptions.h"
 #include "ckpt/state/files/capture/journal_capture.h"
 #include "ckpt/state/files/streams.h"
@@ -186,6 +187,7 @@ Status capture_descriptors(CaptureContext& capture) {
   // Check for MPI before the kinds run, because its refusals explain more than a kind's refusal of
   // an MPI job's sockets would.
   CR_TRY(check_mpi_job(capture));
+  note_ranks(capture);
   for (const Kind* kind : all_kinds()) {
     Vector<LiveFile> claimed;
     for (const LiveFile& file : files) {
@@ -213,6 +215,11 @@ Status check_descriptors(RestoreContext& restore_context) {
 Result<Vector<StoredFd>> restore_open_files(const RestoreContext& restore_context,
                                             DescriptorStore& store) {
   ReopenedFiles reopened(restore_context, store);
+  std::optional<AgentLink> agent;
+  if (restore_context.context.spans_nodes()) {
+    CR_ASSIGN(agent, AgentLink::connect(restore_context.context.supervisor));
+    reopened.agent = &*agent;
+  }
   CR_TRY(for_each_record(restore_context.snapshot, [&](const Kind& kind, ByteView record) {
     return kind.restore(record, reopened);
   }));

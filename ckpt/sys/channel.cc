@@ -13,11 +13,6 @@ namespace {
 
 constexpr Text kPeer = "another ckpt process";
 
-struct Header {
-  uint32_t type;
-  uint32_t body_size;
-};
-
 struct DescriptorControl {
   alignas(cmsghdr) uint8_t bytes[CMSG_SPACE(Channel::kMaxDescriptors * sizeof(int))] = {};
 };

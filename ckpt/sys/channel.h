@@ -30,6 +30,12 @@ class Channel {
  public:
   static constexpr size_t kMaxDescriptors = 250;  // Per message. The kernel's limit is 253.
 
+  // Precedes the body of each message.
+  struct Header {
+    uint32_t type;
+    uint32_t body_size;
+  };
+
   static Result<std::pair<Channel, Channel>> pair();
   static Result<Fd> listen(uint64_t nonce);
   // connect() and accept() fail if the peer's user is neither the caller's nor root.

@@ -30,7 +30,9 @@ inline constexpr Text kForcedSwitches[] = {
     // Restarting.
     "child-cannot-resume", "convert-vector-state", "foreign-vdso", "no-files-on-disk",
     "no-guard-pages", "no-mm-map", "little-memory", "no-own-id-limit", "no-program-restorer",
-    "no-clone-pidfd", "no-ptrace", "no-set-tid", "no-timens", "no-userns", "other-numa-nodes"};
+    "no-clone-pidfd", "no-ptrace", "no-set-tid", "no-timens", "no-userns", "other-numa-nodes",
+    // Jobs that span nodes.
+    "always-drain"};
 
 // Returns the size of the table if there is no such switch.
 constexpr size_t index_of_switch(Text name) {

@@ -110,6 +110,11 @@ int64_t Comparison::per_hour(int64_t bytes) const {
 Result<Comparison> compare(const SavedJob& before, const SavedJob& after) {
   Comparison comparison;
   comparison.elapsed = time_between(before.snapshot.host.realtime, after.snapshot.host.realtime);
+  CR_TRY(compare_further(comparison, before, after));
+  return comparison;
+}
+
+Status compare_further(Comparison& comparison, const SavedJob& before, const SavedJob& after) {
   // Processes are paired by id. Only the leader's id can change at a restart, so it gets the key 0.
   const auto key = [](const SavedJob& job, const Process& process) {
     return &process == job.snapshot.processes.data() ? 0 : process.pid;
@@ -125,7 +130,7 @@ Result<Comparison> compare(const SavedJob& before, const SavedJob& after) {
                      return std::pair(a.growth(), a.mapped_growth()) >
                             std::pair(b.growth(), b.mapped_growth());
                    });
-  return comparison;
+  return {};
 }
 
 }  // namespace cr

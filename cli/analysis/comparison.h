@@ -41,5 +41,7 @@ struct Comparison {
 };
 
 Result<Comparison> compare(const SavedJob& before, const SavedJob& after);
+// Adds the changes on one more node of the same job.
+Status compare_further(Comparison& comparison, const SavedJob& before, const SavedJob& after);
 
 }  // namespace cr

@@ -13,6 +13,10 @@ struct SavedJob {
   Snapshot snapshot;
 
   static Result<SavedJob> open(const std::string& path);
+  // If the job spans nodes, opens one of the parts in its manifest. Part 0 is this image again.
+  Result<SavedJob> open_part(size_t index) const;
+  // Opens the part that holds an MPI rank, which is given as the user has typed it.
+  static Result<SavedJob> open_rank(const std::string& path, Text rank);
 
   uint64_t file_size() const;
   // Null for an id that the image does not have.

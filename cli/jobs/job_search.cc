@@ -128,7 +128,8 @@ class JobSearch {
     } else if (!is_link && name.ends_with(kImageSuffix) && entry.is_regular_file(error)) {
       traces[name].has_image = true;
     } else if (!is_link && depth_ == SearchDepth::kTree && !name.starts_with('.') &&
-               !name.ends_with(".displaced") && entry.is_directory(error)) {
+               !name.ends_with(".displaced") && !name.ends_with(".ckpt.parts") &&
+               entry.is_directory(error)) {
       unvisited_.push_back(path_in(directory, name));
     }
   }

@@ -9,6 +9,7 @@
 #include "ckpt/state/files/common/saved_file.h"
 #include "cli/analysis/saved_job.h"
 #include "cli/jobs/lock_holder.h"
+#include "cli/jobs/part_files.h"
 
 namespace cr {
 namespace {
@@ -111,6 +112,11 @@ class StatusFinder {
       if (!header.ok() && header.error().code == ENOENT) continue;
       status_.has_image = true;
       if (header.ok()) status_.checkpoint = {header->file_mtime, storage::end_of_image(*header)};
+      if (header.ok() &&
+          (header->required_features & feature_bit(storage::Feature::kSeveralNodes)) != 0) {
+        for (const String& part : list_part_files(traces_.image))
+          status_.checkpoint->size += status_of(part).value_or({}).st_size;
+      }
       if (header.ok() && age == 0) checksum_ = header->checksum;
       if (!header.ok() && !damage_) damage_ = header.error();
     }

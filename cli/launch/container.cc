@@ -192,7 +192,7 @@ Error run_in_container(const JobContext& context, const Launch& launch) {
   CR_ASSIGN(const int status, relay_signals(container, relayed, held, supervisor));
   const auto take_report = [&](Text outcome) { return unlink(cat(reports, outcome).c_str()) == 0; };
   const JobEnd end{.wait_status = status, .evicted = take_report(kReportEvicted)};
-  if (take_report(kReportWrongHost)) requeue_for_another_node(context, StepLog(context));
+  if (take_report(kReportWrongHost)) requeue_for_another_node(context, StepLog(context), {});
   if (end.evicted || supervisor != 0 || status == 0 || WIFSIGNALED(status))
     exit_like_job(end, context);
 

@@ -1,7 +1,7 @@
 #include "cli/launch/image_choice.h"
 
 #include "ckpt/image/io/kept_images.h"
-#include "ckpt/image/read/reader.h"
+#include "ckpt/state/snapshot/snapshot.h"
 #include "ckpt/sys/log.h"
 #include "cli/launch/image_removal.h"
 
@@ -10,8 +10,17 @@ namespace {
 
 // Other errors, such as a lack of memory, are no reason to give up an interval of work.
 std::optional<Error> find_damage(const String& path) {
-  const Result<ImageReader> image = ImageReader::open(path);
-  const Status checked = image.ok() ? image->verify_stored_bytes() : image.error();
+  const Status checked = [&]() -> Status {
+    CR_ASSIGN(const ImageReader image, ImageReader::open(path));
+    CR_TRY(image.verify_stored_bytes());
+    const Manifest manifest = read_snapshot(image).value_or({}).manifest;
+    for (size_t index = 1; index < manifest.parts.size(); index++) {
+      CR_ASSIGN(const ImageReader part,
+                open_part(locate_part(path, manifest, index), manifest.parts[index].header));
+      CR_TRY(part.verify_stored_bytes());
+    }
+    return {};
+  }();
   if (checked.ok() || checked.error().code != storage::kImageIsDamaged) return std::nullopt;
   return checked.error();
 }

@@ -6,6 +6,7 @@
 #include "ckpt/job/claim.h"
 #include "ckpt/journal/directory.h"
 #include "cli/analysis/saved_job.h"
+#include "cli/jobs/part_files.h"
 
 namespace cr {
 namespace {
@@ -52,6 +53,7 @@ Status remove_images(const String& path, uint32_t keep) {
   CR_TRY(remove_older_images(newest, 1, keep));
   CR_TRY(remove_if_image(newest));
   journal::remove_journal(newest);
+  remove_parts(newest);
   return {};
 }
 

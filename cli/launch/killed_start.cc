@@ -34,7 +34,7 @@ String find_reason_to_leave(const Epoch& epoch, const JobRecord& killed) {
   if (killed.follows_undone_run) return "the run before it was killed as early";
   if (killed.run_time > kLongestRunToUndo)
     return cat("they hold the work of ", human_duration(killed.run_time));
-  if (epoch.is_damaged() || epoch.has(kOverflowed) ||
+  if (epoch.is_damaged() || epoch.has(kOverflowed | kSpansNodes) ||
       !epoch.notes(NoteKind::kUnobservedProgram).empty() ||
       !epoch.notes(NoteKind::kUnrecordedChange).empty())
     return "ckpt does not know all that it has done to them";
@@ -61,7 +61,8 @@ bool is_killed_from_outside(int wait_status) {
 Result<KilledStart> undo_killed_start(const JobContext& context, const JobRecord& killed) {
   const std::optional<Epoch> epoch = find_first_epoch(context.image);
   // A closed epoch has ended in a checkpoint, whose image the user has removed.
-  if (!epoch || epoch->has(kClosed) || !has_written(*epoch)) return KilledStart::kNothingToUndo;
+  if (!epoch || epoch->has(kClosed) || (!epoch->has(kSpansNodes) && !has_written(*epoch)))
+    return KilledStart::kNothingToUndo;
   if (const String reason = find_reason_to_leave(*epoch, killed); !reason.empty()) {
     log_warning(kKilled, ". The job starts over with its files as they are, since ", reason,
                 "; check those that it appends to for repeated output");

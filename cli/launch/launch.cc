@@ -45,7 +45,16 @@ Result<Launch> begin_launch(Invocation invocation) {
   return launch;
 }
 
-Result<JobEnd> resume_job(RestoreContext& restore_context, JobRecorder* recorder) {
+Result<JobEnd> resume_job(RestoreContext& restore_context, const Launch& launch,
+                          JobRecorder* recorder, JobNodes& nodes) {
+  if (!restore_context.context.spans_nodes()) return resume_part(restore_context, recorder);
+  const Settings& settings = restore_context.context.settings;
+  change_signal_mask(SIG_BLOCK, settings.evict_on | settings.save_on);
+  const Status resumed = nodes.resume(restore_context, launch.invocation.options);
+  return nodes.finish(resumed.ok() ? resume_part(restore_context, recorder) : resumed.error());
+}
+
+Result<JobEnd> resume_part(RestoreContext& restore_context, JobRecorder* recorder) {
   JobContext& context = restore_context.context;
   apply_diagnostics(context.settings);
   change_signal_mask(SIG_BLOCK, context.settings.evict_on | context.settings.save_on);

@@ -4,6 +4,7 @@
 
 #include "ckpt/state/kind/restore_context.h"
 #include "cli/launch/job_recorder.h"
+#include "cli/nodes/job_nodes.h"
 
 namespace cr {
 
@@ -20,7 +21,12 @@ struct Launch {
 Result<Launch> begin_launch(Invocation invocation);
 
 // Checks that the image can resume here, and runs the job until it ends. The caller must hold the
-// image's lock, if it can be taken. If not, `recorder` is null.
-Result<JobEnd> resume_job(RestoreContext& restore_context, JobRecorder* recorder);
+// image's lock, if it can be taken. If not, `recorder` is null. `nodes` serves if the job spans
+// nodes.
+Result<JobEnd> resume_job(RestoreContext& restore_context, const Launch& launch,
+                          JobRecorder* recorder, JobNodes& nodes);
+
+// The same for one part. Its agent must be running.
+Result<JobEnd> resume_part(RestoreContext& restore_context, JobRecorder* recorder);
 
 }  // namespace cr

@@ -1,19 +1,24 @@
 #include "cli/launch/mpi.h"
 
-#include <glob.h>
 #include <netdb.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cctype>
 #include <climits>
 #include <cstdlib>
 
+#include "ckpt/job/scheduler.h"
 #include "ckpt/state/mpi/mpi_checks.h"
 #include "ckpt/state/sockets/endpoint.h"
 #include "ckpt/sys/file.h"
-#include "ckpt/sys/forced.h"
 #include "ckpt/sys/log.h"
 #include "cli/host/host_name.h"
+#include "cli/launch/installation.h"
+#include "cli/mpi/remote_tasks.h"
+#include "cli/mpi/srun_line.h"
+#include "cli/nodes/agent_step.h"
+#include "cli/nodes/this_node.h"
 #include "restart/ids/namespaces.h"
 
 namespace cr {
@@ -25,10 +30,7 @@ constexpr Text kOneValueOptions[] = {"x",        "map-by",    "bind-to", "rank-b
                                      "launcher", "bootstrap", "iface",   "path",    "prefix"};
 constexpr Text kTwoValueOptions[] = {"mca", "gmca", "prtemca", "pmixmca", "env", "genv"};
 
-// Devices whose state cannot be saved, and the variables that keep each MPI library from using
-// them.
-constexpr const char* kDevices[] = {"/dev/infiniband/uverbs*", "/dev/hfi1*", "/dev/cxi*",
-                                    "/dev/xpmem", "/dev/knem"};
+// The variables that keep each MPI library from using devices whose state cannot be saved.
 constexpr std::pair<const char*, const char*> kWithoutDevices[] = {
     // System V memory is left out, since only a namespace can give its ids back.
     {"UCX_TLS", "self,posix,cma,tcp"},
@@ -123,59 +125,87 @@ size_t nodes_in_allocation() {
   return std::unique(hosts.begin(), hosts.end()) - hosts.begin();
 }
 
-Status check_one_node(const Vector<String>& command) {
+// Whether the launcher would use other nodes. Fails if it would, and ckpt cannot follow it there.
+Result<bool> uses_other_nodes(const Vector<String>& command) {
+  constexpr Text kAdvice =
+      "; a job that spans nodes can be saved only if a batch script of Slurm starts it, so ";
   Vector<String> hosts = hosts_on_line(command);
   if (hosts.empty()) add_hosts_from_file(variable("HYDRA_HOST_FILE"), hosts);
   const auto other = std::ranges::find_if_not(hosts, is_this_host);
+  if (other == hosts.end() && !hosts.empty()) return false;
+  if (count_available_parts() > 1) return true;
   if (other != hosts.end()) {
-    return failure(quote(base_name(command[0])), " would start ranks on ", quote(*other),
-                   "; a job that spans nodes cannot be saved, so run all ranks on this node");
+    return failure(quote(base_name(command[0])), " would start ranks on ", quote(*other), kAdvice,
+                   "run all ranks on this node");
   }
-  if (const size_t nodes = nodes_in_allocation(); hosts.empty() && nodes > 1) {
+  if (const size_t nodes = nodes_in_allocation(); nodes > 1) {
     return failure(quote(base_name(command[0])), " would spread its ranks over the allocation's ",
-                   nodes, " nodes; a job that spans nodes cannot be saved, so ask for one node");
+                   nodes, " nodes", kAdvice, "ask for one node");
+  }
+  return false;
+}
+
+// A launcher that is told how to reach other nodes would not go through ckpt.
+Status check_starter_is_free(const Vector<String>& command) {
+  constexpr Text kStarterOptions[] = {"launcher", "launcher-exec", "bootstrap",    "bootstrap-exec",
+                                      "plm",      "plm_rsh_agent", "plm_ssh_agent"};
+  for (size_t i = 1; i < command.size(); i++) {
+    Text word = command[i];
+    const bool is_option = word.starts_with('-') || command[i - 1].ends_with("mca");
+    word.remove_prefix(std::min(word.find_first_not_of('-'), word.size()));
+    if (!is_option || !is_among(take_until(word, '='), kStarterOptions)) continue;
+    return failure(quote(command[i]),
+                   " would start ranks outside the job, where they cannot be saved; ",
+                   "leave it out, as in 'ckpt run -- ", base_name(command[0]), " -n N PROGRAM'");
   }
   return {};
 }
 
-bool names_a_launcher(const String& program, const Vector<String>& command) {
-  const auto names_one = [](Text text) {
-    return text.find("mpiexec") != Text::npos || text.find("mpirun") != Text::npos;
-  };
+bool names_srun(Text text) {
+  for (size_t at = 0; (at = text.find("srun", at)) != Text::npos; at++) {
+    const Text after = text.substr(at + Text("srun").size());
+    if ((at == 0 || !std::isalnum(static_cast<unsigned char>(text[at - 1]))) &&
+        (after.empty() || std::isspace(static_cast<unsigned char>(after[0]))))
+      return true;
+  }
+  return false;
+}
+
+bool names_mpiexec(Text text) {
+  return text.find("mpiexec") != Text::npos || text.find("mpirun") != Text::npos;
+}
+
+// Whether `names` holds for a word of the command, or for the script that it runs.
+bool is_named(bool (*names)(Text), const String& program, const Vector<String>& command) {
   // With `needs_mark`, a file counts as a script only if it begins with "#!".
   const auto is_script_that_does = [&](const String& path, bool needs_mark) {
     const auto status = status_of(path);
     if (!status.ok() || !S_ISREG(status->st_mode) || status->st_size > 1 << 16) return false;
     const String text = read_file(path).value_or({});
-    return (!needs_mark || text.starts_with("#!")) && names_one(text);
+    return (!needs_mark || text.starts_with("#!")) && names(text);
   };
-  return std::ranges::any_of(command, names_one) || is_script_that_does(program, true) ||
+  return std::ranges::any_of(command, names) || is_script_that_does(program, true) ||
          (program.ends_with("sh") && command.size() > 1 && is_script_that_does(command[1], false));
 }
 
-std::optional<String> find_device() {
-  if (forced("rdma-present")) return "an RDMA device";
-  for (const char* pattern : kDevices) {
-    glob_t found{};
-    std::optional<String> path;
-    if (glob(pattern, 0, nullptr, &found) == 0) path = found.gl_pathv[0];
-    globfree(&found);
-    if (path) return path;
-  }
-  return {};
-}
-
-void avoid_devices() {
-  const auto device = find_device();
-  if (!device) return;
+// A job that spans nodes may resume on nodes with such a device even if these have none.
+void avoid_devices(const String& device, bool spans_nodes) {
+  if (device.empty() && !spans_nodes) return;
   String kept;
+  if (spans_nodes) setenv("I_MPI_FABRICS", "shm:ofi", 0);
   for (const auto& [name, value] : kWithoutDevices) {
-    if (!variable(name).empty() && variable(name) != value)
+    if (!variable(name).empty() && variable(name) != value && variable(name) != "shm:ofi")
       kept += cat(kept.empty() ? "" : ", ", name);
     setenv(name, value, 0);
   }
-  log_info("MPI will use shared memory and TCP, since ", *device, " cannot be saved");
-  if (!kept.empty()) log_warning("your own ", kept, " may still choose ", *device);
+  if (device.empty()) return;
+  if (spans_nodes) {
+    log_warning("MPI will use TCP between the nodes, which is slower, since ", device,
+                " cannot be saved");
+  } else {
+    log_info("MPI will use shared memory and TCP, since ", device, " cannot be saved");
+  }
+  if (!kept.empty()) log_warning("your own ", kept, " may still choose ", device);
 }
 
 // If Slurm's name for this node differs from its host name, Open MPI takes it for another node and
@@ -191,26 +221,77 @@ void keep_open_mpi_local() {
     setenv(name, tasks, 0);
 }
 
+// Within an allocation, MPICH would have the scheduler start even the ranks on this node.
+void set_hydra_starter(const char* starter) {
+  for (const char* name : {"HYDRA_LAUNCHER", "HYDRA_BOOTSTRAP", "I_MPI_HYDRA_BOOTSTRAP"})
+    setenv(name, starter, 1);
+  // Slurm puts arguments for srun in these two variables.
+  unsetenv("HYDRA_LAUNCHER_EXTRA_ARGS");
+  unsetenv("I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS");
+}
+
+void start_ranks_through(const String& rsh) {
+  set_hydra_starter("rsh");
+  setenv("OMPI_MCA_plm", "rsh", 1);
+  setenv("PRTE_MCA_plm", "ssh", 1);
+  for (const char* name :
+       {"OMPI_MCA_plm_rsh_assume_same_shell", "PRTE_MCA_plm_ssh_assume_same_shell"})
+    setenv(name, "0", 1);
+  for (const char* name : {"HYDRA_LAUNCHER_EXEC", "I_MPI_HYDRA_BOOTSTRAP_EXEC",
+                           "OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"})
+    setenv(name, rsh.c_str(), 1);
+}
+
+// The directory of the links by which ckpt is srun and ckpt-rsh.
+Result<String> links_directory() {
+  CR_ASSIGN(const String runtime, preloadable_runtime());
+  return cat(directory_name(runtime), "/ckpt-mpi");
+}
+
 }  // namespace
 
-Status prepare_for_mpi(const String& program, const Vector<String>& command) {
+Result<MpiUse> examine_mpi_use(const String& program, const Vector<String>& command) {
   const Text name = base_name(command[0]);
-  if (name == "srun") return refuse_remote_starter(name);
-  if (is_mpi_launcher(name)) {
-    CR_TRY(check_one_node(command));
-  } else if (!names_a_launcher(program, command)) {
-    return {};
+  const bool is_in_slurm = !slurm_job_id(environ).empty();
+  MpiUse use{.spans_nodes = count_available_parts() > 1};
+  // A step on several nodes, or one of several, must leave its tasks to Slurm.
+  const bool can_replace_srun =
+      use.spans_nodes || (is_in_slurm && nodes_in_allocation() == 1 && !is_slurm_step(environ));
+  if (name == "srun") {
+    if (!can_replace_srun) return refuse_remote_starter(name);
+    const Result<Vector<String>> line =
+        translate_srun(std::span(command).subspan(1), use.spans_nodes);
+    if (!line.ok()) {
+      return failure(line.error().message,
+                     "; start MPI ranks with 'ckpt run -- mpiexec -n N PROGRAM', and ",
+                     "independent tasks with 'srun ckpt run -- PROGRAM'");
+    }
+  } else if (is_mpi_launcher(name)) {
+    CR_ASSIGN(use.spans_nodes, uses_other_nodes(command));
+    if (use.spans_nodes) CR_TRY(check_starter_is_free(command));
+    use.has_launcher = true;
+    return use;
   }
-  // Within an allocation, MPICH would have the scheduler start even the ranks on this node.
-  if (nodes_in_allocation() == 1) {
-    setenv("HYDRA_LAUNCHER", "fork", 1);
-    setenv("I_MPI_HYDRA_BOOTSTRAP", "fork", 1);
-    // Slurm puts arguments for srun in these two variables.
-    unsetenv("HYDRA_LAUNCHER_EXTRA_ARGS");
-    unsetenv("I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS");
+  use.replaces_srun = can_replace_srun && is_named(names_srun, program, command);
+  use.has_launcher = use.replaces_srun || is_named(names_mpiexec, program, command);
+  use.spans_nodes &= use.has_launcher;
+  return use;
+}
+
+Status prepare_for_mpi(const MpiUse& use, const String& device, String& program) {
+  if (!use.has_launcher) return {};
+  CR_ASSIGN(const String links, links_directory());
+  if (use.replaces_srun) {
+    setenv("PATH", cat(links, ':', variable("PATH")).c_str(), 1);
+    if (base_name(program) == "srun") program = cat(links, "/srun");
+  }
+  if (use.spans_nodes) {
+    start_ranks_through(cat(links, '/', kRshName));
+  } else if (nodes_in_allocation() == 1) {
+    set_hydra_starter("fork");
     keep_open_mpi_local();
   }
-  avoid_devices();
+  avoid_devices(use.spans_nodes ? device : find_unsavable_device(), use.spans_nodes);
   if (!probe_namespaces().ok()) setenv("UCX_TLS", "^sysv", 0);  // See kWithoutDevices.
   return {};
 }

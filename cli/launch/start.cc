@@ -10,6 +10,7 @@
 #include "ckpt/protocol/supervisor_link.h"
 #include "ckpt/protocol/tracing.h"
 #include "ckpt/state/cpu/x86_64/cpu_variables.h"
+#include "ckpt/state/files/common/epoch_start.h"
 #include "cli/launch/program.h"
 #include "cli/launch/slurm_watcher.h"
 
@@ -54,7 +55,8 @@ Error exec_leader(const String& program, const JobContext& context, const Launch
                               .supervisor = context.supervisor,
                               .evict_on = context.settings.evict_on,
                               .save_on = context.settings.save_on,
-                              .io_uring = context.settings.io_uring};
+                              .io_uring = context.settings.io_uring,
+                              .spans_nodes = context.spans_nodes()};
   MembershipEntry entry = format_membership(membership);
   putenv(entry.data());
   CR_ASSIGN(const bool is_traced, check_program(program));
@@ -84,6 +86,19 @@ Result<int> fork_process() {
 }
 
 }  // namespace
+
+Status prepare_files(JobContext& context) {
+  if (context.settings.no_journal) return {};
+  if (const std::optional<String> link = choose_temporary_directory(context, environ))
+    setenv("TMPDIR", link->c_str(), 1);
+  context.journal = journal::new_epoch_directory(context.image);
+  if (start_first_epoch(context)) {
+    setenv(kJournalVariable.data(), context.journal.c_str(), 1);
+  } else if (context.settings.is_trial) {
+    return failure("without a journal, a trial could not put the job's files back");
+  }
+  return {};
+}
 
 Result<JobEnd> start_job(const String& program, JobContext& context, const Launch& launch) {
   CR_TRY(apply_cpu_level(context.settings.cpu));

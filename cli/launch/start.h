@@ -5,6 +5,10 @@
 
 namespace cr {
 
+// Starts the journal, and puts its path and the job's $TMPDIR in the environment of the job's first
+// program.
+Status prepare_files(JobContext& context);
+
 // `program` must have passed check_program(). Returns once the job has ended.
 Result<JobEnd> start_job(const String& program, JobContext& context, const Launch& launch);
 

@@ -54,6 +54,7 @@ Result<Overview> make_overview(const SavedJob& job, bool with_backtraces) {
                     .storage = measure_storage(job),
                     .needs_namespaces = needs_private_ipc(job.snapshot)};
   list_files(overview);
+  overview.nodes = report_nodes(job);
   CR_ASSIGN(overview.undo, report_undo(job));
   for (const Process& process : job.snapshot.processes) {
     overview.memory_needed += total_usage(job, process).used;

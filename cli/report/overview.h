@@ -4,6 +4,7 @@
 #include "cli/analysis/backtrace.h"
 #include "cli/analysis/file_index.h"
 #include "cli/analysis/segments.h"
+#include "cli/report/nodes_report.h"
 #include "cli/report/undo_report.h"
 
 namespace cr {
@@ -38,6 +39,7 @@ struct Overview {
   Vector<String> needed_files;        // The job's files that the image does not carry.
   Vector<CarriedFile> carried_files;  // Largest first.
   UndoReport undo;
+  Vector<NodeReport> nodes;
   Vector<ProcessOverview> processes;
 };
 

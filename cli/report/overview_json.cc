@@ -65,6 +65,7 @@ void put_process(Json& json, const Overview& whole, const ProcessOverview& overv
   json.put("name", process.name);
   json.put("program", process.program);
   json.put("directory", process.attributes.directory);
+  process.rank >= 0 ? json.put("rank", process.rank) : json.null("rank");
   json.put("zombie", process.zombie);
   json.seconds("cpu_seconds", process.cpu_time);
   put_usage(json, total_usage(job, process));
@@ -120,6 +121,7 @@ Result<String> overview_json(const Overview& overview, bool all) {
     json.put("size", file.size);
     json.put("stored", file.stored);
   });
+  put_nodes(json, overview.nodes);
   put_undo(json, overview.undo);
   json.records("processes", overview.processes,
                [&](const ProcessOverview& process) { put_process(json, overview, process); });

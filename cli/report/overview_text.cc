@@ -219,7 +219,8 @@ String tree_text(const SavedJob& job, bool all) {
   for (const auto& [process, depth] : std::span(order).first(shown)) {
     const Usage usage = total_usage(job, *process);
     table.add({cat(process->pid),
-               cat(String(2 * std::min(depth, kDeepest), ' '), printable(process->name)),
+               cat(String(2 * std::min(depth, kDeepest), ' '), printable(process->name),
+                   process->rank >= 0 ? cat(" (rank ", process->rank, ')') : String()),
                process->zombie ? "ended" : cat(process->threads.size()), human_size(usage.resident),
                human_size(usage.stored)});
   }
@@ -241,9 +242,9 @@ std::set<int> largest_processes(const SavedJob& job, bool all) {
 }  // namespace
 
 String overview_text(const Overview& overview, bool all) {
-  String out = cat(job_text(overview, all), needs_text(overview, all),
-                   carried_files_text(overview.carried_files, all), undo_text(overview.undo, all),
-                   tree_text(overview.job, all));
+  String out = cat(job_text(overview, all), nodes_text(overview.nodes, all),
+                   needs_text(overview, all), carried_files_text(overview.carried_files, all),
+                   undo_text(overview.undo, all), tree_text(overview.job, all));
   const std::set<int> in_detail = largest_processes(overview.job, all);
   for (const ProcessOverview& each : overview.processes) {
     if (in_detail.contains(each.process.pid)) {

@@ -1,5 +1,6 @@
 #include "cli/report/undo_report.h"
 
+#include "ckpt/state/kind/fd_queries.h"
 #include "cli/report/layout.h"
 #include "restart/older_images.h"
 
@@ -16,7 +17,7 @@ UndoReport report_undo(const RestoreContext& restore_context) {
 
 Result<UndoReport> report_undo(const SavedJob& job) {
   if (job.snapshot.context.journal.empty()) return UndoReport();
-  CR_ASSIGN(ImageReader image, ImageReader::open(job.image.path()));
+  CR_ASSIGN(ImageReader image, open_part(job.image.path(), raw_bytes(job.image.header())));
   RestoreContext restore_context{
       .image = std::move(image), .snapshot = job.snapshot, .context = job.snapshot.context};
   restore_context.newer_images = find_newer_images(job.image.path(), job.snapshot.context);

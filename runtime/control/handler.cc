@@ -20,7 +20,7 @@ namespace {
 
 bool asks_for_checkpoint(const Request& request) {
   return request.kind == RequestKind::kSave || request.kind == RequestKind::kEvict ||
-         request.kind == RequestKind::kTrigger;
+         request.kind == RequestKind::kTrigger || request.kind == RequestKind::kInvite;
 }
 
 // Memory forks and the saver report their exit with the control signal.

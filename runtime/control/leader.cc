@@ -69,10 +69,11 @@ Status check_stopped_job(JobContext& context) {
 
 // Whether the mappings' flags may be left for the background writer to read; see deferred_flags.h.
 // After a failed attempt, the retry goes without this fast path, which may have caused the failure.
+// A part does not know yet whether another part has asked for an eviction.
 bool may_defer_flags() {
   const CheckpointRequest& request = checkpoints.request();
-  return !request.exit && !request.in_foreground && !needs_flags_in_pause &&
-         checkpoints.retries() == 0;
+  return !request.exit && !request.in_foreground && !job.membership.spans_nodes &&
+         !needs_flags_in_pause && checkpoints.retries() == 0;
 }
 
 Result<AttemptResult> stop_and_run_saver(PausedProcess& paused, RunState& state) {

@@ -32,6 +32,8 @@ struct Job {
   // runtime/injected/.
   bool is_injected = false;
   bool accepts_new_ids = false;  // The user has given --ids new.
+  // The program is one of Slurm's, and talks to daemons by their real addresses.
+  bool is_slurm_client = false;
   Membership membership;
   // `environ` points here for CKPT_JOB, so that a restart can change the variable's value.
   MembershipEntry membership_entry{};

@@ -44,7 +44,8 @@ Status adopt_run_state(const RunState& state) {
                     .evict_on = context.settings.evict_on,
                     .save_on = context.settings.save_on,
                     .restart_count = context.restart_count,
-                    .io_uring = context.settings.io_uring};
+                    .io_uring = context.settings.io_uring,
+                    .spans_nodes = context.spans_nodes()};
   job.accepts_new_ids = context.settings.ids == IdPolicy::kNew;
   set_own_program(state.has_wrong_program_link ? Text(state.program) : Text());
   job.membership_entry = format_membership(job.membership);

@@ -64,6 +64,9 @@ int find_write_error(int fd) {
 
 bool has_other_writer(const JournalScope& scope, const FileRecord& record, PathArgument file,
                       const FileStatus& status) {
+  // Sizes and times cannot tell another node of the job from a stranger. A restart judges them once
+  // it has the records of all nodes.
+  if (scope.log.spans_nodes()) return record.has(kHasOtherWriter);
   // The job has not written to such a file, but someone may have since its record was made.
   const bool is_unwritten = !record.is_new() && !record.has(kWritten);
   if (is_unwritten && !S_ISREG(status.st_mode)) return false;

@@ -7,8 +7,6 @@
 #include "ckpt/state/paths/glob.h"
 #include "ckpt/state/paths/path_utils.h"
 #include "ckpt/sys/clock.h"
-#include "ckpt/sys/forced.h"
-#include "ckpt/sys/task.h"
 #include "runtime/core/wrapped_function.h"
 
 namespace cr {
@@ -18,8 +16,6 @@ using namespace journal;
 namespace {
 
 constexpr size_t kPooledBuffers = 8;
-constexpr size_t kThreadStackSize = 128 * kKiB;
-constexpr unsigned kCloseRangeUnshare = 2;
 // These stay unblocked. If a thread causes one while it is blocked, the kernel kills the job
 // instead of running its handler.
 constexpr SignalSet kSynchronous = signal_bit(SIGSEGV) | signal_bit(SIGBUS) | signal_bit(SIGSYS);
@@ -56,18 +52,6 @@ void ask_for_checkpoint_if_due(const Log& log, int64_t now) {
   if ((is_nearly_full || holds_much) &&
       (header.flags.fetch_or(kAskedForCheckpoint) & kAskedForCheckpoint) == 0)
     send_request(job.membership.leader, {RequestKind::kSave});
-}
-
-int enter_thread(void* work) {
-  // CLOSE_RANGE_UNSHARE over all numbers gives the thread an empty table without copying any
-  // descriptor, so none of the job's files is closed when the thread ends.
-  if (forced("no-close-range") || sys(SYS_close_range, 0, UINT_MAX, kCloseRangeUnshare) < 0) {
-    constexpr int kFewSlots = 8;
-    const bool is_apart = sys(SYS_unshare, CLONE_FILES) == 0;
-    for (int fd = 0; is_apart && fd < kFewSlots; fd++) sys(SYS_close, fd);
-  }
-  (*static_cast<FunctionRef<void()>*>(work))();
-  return 0;
 }
 
 }  // namespace
@@ -109,20 +93,6 @@ int64_t read_file_clock(clockid_t clock) {
   timespec now{};
   CR_NEXT(clock_gettime)(clock, &now);
   return now.tv_sec * kSecond + now.tv_nsec;
-}
-
-void run_with_empty_descriptor_table(FunctionRef<void()> work) {
-  const SignalsBlocked blocked;
-  const long stack = map_anonymous(kThreadStackSize);
-  if (stack < 0) return work();
-  const Range memory{static_cast<uint64_t>(stack), stack + kThreadStackSize};
-  const long thread =
-      cr_clone(CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_VFORK,
-               memory.end, enter_thread, &work, nullptr);
-  if (thread < 0) call_on_stack(memory, work);
-  // The thread has finished, but the kernel lists it a moment longer. Wait until it is gone.
-  while (thread > 0 && sys(SYS_tgkill, own_pid(), thread, 0) == 0) sys(SYS_sched_yield);
-  sys(SYS_munmap, memory.start, memory.size());
 }
 
 }  // namespace cr

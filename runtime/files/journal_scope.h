@@ -1,8 +1,9 @@
 // What every wrapper that records a file change needs: protection from a checkpoint between the
-// record and the call, buffers for paths, and a thread in which to do I/O. All of this works in a
+// record and the call, and buffers for paths. All of this works in a
 // child of vfork() and in a signal handler, and leaves errno unchanged.
 #pragma once
 
+#include "ckpt/sys/empty_table.h"
 #include "ckpt/sys/signals.h"
 #include "runtime/files/journal_mapping.h"
 
@@ -52,12 +53,5 @@ class JournalScope {
 
 // Reads CLOCK_REALTIME or CLOCK_REALTIME_COARSE through the vDSO, without a system call.
 int64_t read_file_clock(clockid_t clock);
-
-// Runs `work` in a thread that has a large stack and an empty descriptor table, and waits for it.
-// Closing a file in that thread drops none of the job's POSIX locks, and does not consume a write
-// error that the job should get. On a kernel without close_range(), the table is a copy of the
-// job's with a few numbers freed. If no thread can be started, `work` runs in the calling thread,
-// with the job's table.
-void run_with_empty_descriptor_table(FunctionRef<void()> work);
 
 }  // namespace cr

@@ -82,7 +82,7 @@ void separate_others_work(const JournalScope& scope, const FileStatus& old_file)
     return;
   } else if (record == nullptr && name->calls_open == 0) {
     // While a call on this path is in progress, the file may be one that the job has just created.
-    log.add_file(old_file, path.text(), kHasOtherWriter);
+    log.add_file(old_file, path.text(), log.spans_nodes() ? 0U : kHasOtherWriter);
   }
   if (name != nullptr) name->state = NameState::kUsedByOthers;
 }

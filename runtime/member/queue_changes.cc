@@ -30,10 +30,11 @@ void end_job_with_lost_data() {
   const int leader = job.membership.leader;
   if (job.pid == leader) {
     run_with_job_log([] {
-      log_problem("",
-                  "a checkpoint was cut short while it held data from the job's sockets, "
-                  "terminals or message queues, so the job ends here. Its previous image, if "
-                  "any, is intact; run the same command to go on from there");
+      log_problem("", cat("a checkpoint was cut short while it held data from the job's sockets, "
+                          "terminals or message queues",
+                          job.membership.spans_nodes ? ", or was committing an eviction" : "",
+                          ", so the job ends here. Its previous image, if "
+                          "any, is intact; run the same command to go on from there"));
     });
   } else {
     // The leader has normally lost the saver too. This leaves it the time to say so.

@@ -43,6 +43,8 @@ void queue_request(const Request& request) {
     const auto signal = static_cast<int>(request.value);
     queue.add_trigger(signal, request.sender, has_signal(job.membership.evict_on, signal),
                       monotonic_now());
+  } else if (request.kind == RequestKind::kInvite) {
+    queue.add_invitation();
   } else if (queue.add(request.value, request.kind == RequestKind::kEvict) && request.value != 0) {
     run_in_helper_thread([&] { tell_requester(request.value, Reply::kReceived, {}); });
   }
@@ -71,7 +73,8 @@ int request_timer() { return timer; }
 
 void report_checkpoint(bool saved, Text message) {
   if (!saved) {
-    log_problem(kFailurePrefix, message);
+    // The part that has asked for the checkpoint reports its failure.
+    if (!checkpoints.request().is_invitation) log_problem(kFailurePrefix, message);
   } else if (log_level() >= LogLevel::kInfo) {
     write_log_line("", message);
   }

@@ -19,9 +19,9 @@ class QueueGuard final : public StoppedJob {
 
   Status run_guarded(FunctionRef<Status()> work) override;
   Status replace_socket(const SocketReplacement& replacement) override;
+  Status tell_members(SaverMessage type) const;
 
  private:
-  Status tell_members(SaverMessage type) const;
   Status run_between_notices(FunctionRef<Status()> work) const;
 
   std::span<const TreeMember> members_;

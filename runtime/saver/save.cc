@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "ckpt/base/sort_unique.h"
 #include "ckpt/job/claim.h"
 #include "ckpt/state/descriptors.h"
 #include "ckpt/state/files/capture/file_sync.h"
 #include "ckpt/state/files/capture/journal_capture.h"
 #include "ckpt/state/files/memfd_program.h"
+#include "ckpt/state/kind/fd_queries.h"
 #include "ckpt/state/memory/private_memory.h"
 #include "ckpt/state/paths/moved_directories.h"
 #include "ckpt/state/snapshot/host.h"
@@ -76,16 +78,33 @@ uint64_t estimate_distinct_bytes(std::span<const Process> processes) {
   return own + most_shared;
 }
 
+SavedPart describe_part(const Snapshot& snapshot) {
+  SavedPart part{.processes = static_cast<uint32_t>(snapshot.processes.size())};
+  for (const Process& process : snapshot.processes) {
+    if (process.rank >= 0) part.ranks.push_back(process.rank);
+  }
+  sort_and_deduplicate(part.ranks);
+  return part;
+}
+
 }  // namespace
 
 bool has_job_ended() { return sys(SYS_getppid) != job.pid; }
 
-Save::Save(const SaverArgs& args, bool evicts)
-    : args_(args), context_(args.state.context), evicts_(evicts) {
+Save::Save(const SaverArgs& args, const CheckpointRequest& request)
+    : args_(args),
+      context_(args.state.context),
+      is_invitation_(request.is_invitation),
+      plan_{.evicts = request.exit} {
   members_.push_back({.pid = job.pid, .channel = Channel(Fd(args.leader_channel))});
 }
 
 Status Save::stop() {
+  if (context_.spans_nodes()) {
+    CR_ASSIGN(agent_, AgentLink::connect(context_.supervisor));
+    CR_ASSIGN(plan_, agent_->exchange<SavePlan>(Barrier::kBegun,
+                                                SaveRequest{plan_.evicts, is_invitation_}));
+  }
   CR_ASSIGN(members_[0].stat, read_stat(job.pid));
   return stop_tree(members_, args_.state.keeper, args_.stop_timeout, store_, budget_);
 }
@@ -99,13 +118,18 @@ Status Save::capture() {
     return failure("the job has more than ", kMaxProcesses,
                    " processes, which is more than an image holds");
   }
+  if (agent_) {
+    CR_TRY(flush_to_file_servers(states.live, log_));
+    CR_TRY(agent_->pass(Barrier::kStopped));
+  }
   // The image is opened only now, or its buffers would be in the leader's list of mappings.
-  CR_ASSIGN(ImageWriter image,
-            ImageWriter::open(context_.image, {context_.settings.compression, has_job_ended,
-                                               evicts_, context_.settings.keep}));
+  CR_ASSIGN(ImageWriter image, ImageWriter::open(is_head() ? context_.image : plan_.previous_file,
+                                                 {context_.settings.compression, has_job_ended,
+                                                  plan_.evicts, context_.settings.keep}));
   image_.emplace(std::move(image));
   if (std::ranges::any_of(states.processes, &Process::is_traced))
     image_->require(storage::Feature::kTracedProcesses);
+  if (agent_) image_->require(storage::Feature::kSeveralNodes);
   memories_ = std::move(states.memories);
   // With deferred flags, the background writer lists the leader's mappings anew.
   for (size_t i = args_.deferred_flags.is_in_use() ? 1 : 0;
@@ -114,8 +138,9 @@ Status Save::capture() {
   CR_TRY(limit_image_buffers(resident_private_bytes(states.processes)));
   Status captured = capture_shared_state(std::move(states));
   CR_TRY(store_.status());
-  if (captured.ok() && members_.size() > 1) warn_if_tree_cannot_resume_here(args_.state, snapshot_);
-  return captured;
+  CR_TRY(std::move(captured));
+  if (members_.size() > 1) warn_if_tree_cannot_resume_here(args_.state, snapshot_);
+  return agent_ ? agent_->pass(Barrier::kCaptured) : Status();
 }
 
 // Sets aside memory for the image's tables, and gives the ImageWriter's buffers at most half of the
@@ -144,9 +169,10 @@ Status Save::capture_shared_state(MemberStates states) {
                          .processes = std::move(states.live),
                          .image = *image_,
                          .store = store_,
-                         .job = &guard};
+                         .job = &guard,
+                         .agent = agent_ ? &*agent_ : nullptr};
   capture.snapshot.context.settings.force.clear();
-  capture.evicts = evicts_;
+  capture.evicts = plan_.evicts;
   capture.has_had_trigger = has_received_trigger();
   capture.epochs = read_open_epochs(log_);
   CR_TRY(capture_descriptors(capture));
@@ -232,6 +258,13 @@ Status Save::check_memories_exist() const {
   return {};
 }
 
+// The head's memory is written first, at the same time as the other parts.
+Status Save::collect_other_parts() {
+  CR_TRY(image_->flush());
+  CR_ASSIGN(snapshot_.manifest, agent_->exchange<Manifest>(Barrier::kWritten, part_));
+  return {};
+}
+
 Status Save::write() {
   CR_TRY(complete_deferred_flags());
   if (is_in_writer_) image_->keep_in_cache();
@@ -243,6 +276,8 @@ Status Save::write() {
   }
   CR_TRY(check_memories_exist());
   CR_TRY(store_.status());
+  if (agent_) part_ = describe_part(snapshot_);
+  if (agent_ && is_head()) CR_TRY(collect_other_parts());
   Bytes record = encode(snapshot_);
   snapshot_.processes = Vector<Process>();
   return image_->finish(std::move(record));
@@ -254,9 +289,44 @@ Status Save::prepare() {
   return image_->prepare();
 }
 
+// An eviction's image says that the job has changed nothing since. Another node may commit that
+// image at any moment now, so the members must end the job if they lose the saver.
+Status Save::forbid_running_on() const {
+  return plan_.evicts ? QueueGuard(members_, store_).tell_members(kQueuesChanging) : Status();
+}
+
+// The other parts commit their files first, but only the head's commit makes them count.
+Result<WriteTotals> Save::commit_part() {
+  CR_TRY(forbid_running_on());
+  CR_ASSIGN(WriteTotals totals,
+            is_head() ? image_->commit() : image_->commit_beside(plan_.new_file));
+  if (is_head()) {
+    ignore(agent_->pass(Barrier::kCommitted));
+    for (const SavedPart& part : snapshot_.manifest.parts) {
+      totals.content_bytes += part.content_bytes;
+      totals.written_bytes += part.written_bytes;
+    }
+    return totals;
+  }
+  part_.file = base_name(image_->path());
+  part_.header = raw_bytes(image_->header());
+  part_.content_bytes = totals.content_bytes;
+  part_.written_bytes = totals.written_bytes;
+  Status committed = agent_->exchange<Manifest>(Barrier::kWritten, part_);
+  if (committed.ok()) committed = agent_->await_release();
+  // It is unknown whether the head has committed, so the members must not hear of a failure.
+  if (!committed.ok() && committed.error().code == kNodeLost) exit_process(0);
+  CR_TRY(std::move(committed));
+  return totals;
+}
+
+void Save::abort_other_parts(const Error& error) const {
+  if (agent_) agent_->abort(error);
+}
+
 Result<WriteTotals> Save::commit() {
   CR_TRY(check_claim(context_));
-  CR_ASSIGN(const WriteTotals totals, image_->commit());
+  CR_ASSIGN(const WriteTotals totals, agent_ ? commit_part() : image_->commit());
   if (!snapshot_.context.journal.empty()) {
     journal::remove_earlier_epochs(snapshot_.context.journal, String(log_.directory()),
                                    context_.settings.checkpoints_in_journal());

@@ -1,9 +1,11 @@
 // One save of the job, as five phases that the caller runs in order: stop, capture, write, prepare
 // and commit. The caller may wait between any two. Until commit() the previous image counts, and a
-// Save that is dropped earlier leaves that image as it was.
+// Save that is dropped earlier leaves that image as it was. If the job spans nodes, each part
+// has a Save, and the phases meet at barriers; see docs/nodes.md.
 #pragma once
 
 #include "ckpt/image/write/writer.h"
+#include "ckpt/protocol/agent_link.h"
 #include "ckpt/state/snapshot/run_state.h"
 #include "runtime/files/journal_mapping.h"
 #include "runtime/member/deferred_flags.h"
@@ -30,12 +32,13 @@ bool has_job_ended();
 
 class Save {
  public:
-  // The leader has stopped its own threads already. With `evicts`, the job will exit after the
-  // save.
-  Save(const SaverArgs& args, bool evicts);
+  // The leader has stopped its own threads already.
+  Save(const SaverArgs& args, const CheckpointRequest& request);
 
-  // Stops every other process of the job.
+  // Stops every other process of the job. A part first waits until all parts have begun.
   Status stop();
+  // Whether the job exits after the save. Until stop(), another part may still ask for that.
+  bool evicts() const { return plan_.evicts; }
   // Records everything that a fork would not preserve: all but private memory.
   Status capture();
   // Writes private memory and the job's Snapshot into the new image.
@@ -54,6 +57,9 @@ class Save {
   // been written of the new image.
   void close_image() { image_.reset(); }
 
+  // Makes the save fail in the other parts too, if the job spans nodes.
+  void abort_other_parts(const Error& error) const;
+
   // Ends the job's other processes after an eviction. They must not take another step, since the
   // image has them as they are now.
   void kill_other_members() const;
@@ -66,10 +72,17 @@ class Save {
   Status limit_image_buffers(uint64_t resident);
   Status complete_deferred_flags();
   Status check_memories_exist() const;
+  bool is_head() const { return context_.part.index == 0; }
+  Status collect_other_parts();
+  Result<WriteTotals> commit_part();
+  Status forbid_running_on() const;
 
   const SaverArgs& args_;
   const JobContext& context_;
-  bool evicts_;
+  bool is_invitation_;
+  SavePlan plan_;
+  std::optional<AgentLink> agent_;  // Set if the job spans nodes.
+  SavedPart part_;
   bool is_in_writer_ = false;
   DescriptorStore store_;
   MemoryBudget budget_;

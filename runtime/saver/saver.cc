@@ -19,8 +19,9 @@ void enter_next_phase() {
 }
 
 String describe_success(const JobContext& context, const WriteTotals& totals) {
-  return cat("saved ", quote(base_name(context.origin.command[0])), " to ", quote(context.image),
-             " (", human_size(totals.content_bytes), " in memory, ",
+  return cat("saved ", quote(base_name(context.origin.command[0])),
+             context.spans_nodes() ? cat(" on ", context.part.count, " nodes") : String(), " to ",
+             quote(context.head_image()), " (", human_size(totals.content_bytes), " in memory, ",
              human_size(totals.written_bytes), totals.incremental ? " added" : " on disk", ", ",
              human_duration(monotonic_now() - checkpoints.started()), ")",
              checkpoints.request().exit ? "; the job exits" : "",
@@ -52,6 +53,7 @@ Result<String> write_and_commit(Save& save, const JobContext& context) {
   }
   // A failure is reported only once the unfinished image is gone.
   save.close_image();
+  save.abort_other_parts(summary.error());
   if (summary.error().code == kFlagsNeededInPause) {
     log_debug("checkpoint: the save will be repeated: ", summary.error().message);
     exit_process(kWriterNeedsFlags);
@@ -63,6 +65,7 @@ Result<String> write_and_commit(Save& save, const JobContext& context) {
 
 Result<String> run_phases(Save& save, const JobContext& context) {
   CR_TRY(save.stop());
+  if (save.evicts()) checkpoints.make_eviction();
   enter_next_phase();
   CR_TRY(save.capture());
   const CheckpointRequest& request = checkpoints.request();
@@ -94,10 +97,11 @@ int run_saver(void* args) {
   // The thread that started the saver may be pinned to one CPU.
   allow_cpus(0, given.state.context.inherited.cpus);
 
-  Save save(given, checkpoints.request().exit);
+  Save save(given, checkpoints.request());
   Result<String> summary = run_phases(save, given.state.context);
   // This frees the replaced image, or removes the unfinished one, before anyone hears the result.
   save.close_image();
+  if (!summary.ok()) save.abort_other_parts(summary.error());
   if (summary.ok() && checkpoints.request().exit) save.kill_other_members();
   save.release_members(summary.ok() ? AttemptResult{.message = std::move(*summary)}
                                     : to_attempt_result(summary.error()));

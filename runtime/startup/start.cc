@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sys/auxv.h>
 
+#include "ckpt/job/scheduler.h"
 #include "ckpt/proc/stat.h"
 #include "ckpt/protocol/recognition.h"
 #include "ckpt/sys/arena.h"
@@ -59,6 +60,7 @@ Status enter_job(RuntimeForm form, int argc, char** argv, char** environment,
   if (char** entry = find_entry(environment, kMembershipVariable))
     *entry = job.membership_entry.data();
   CR_TRY(join_job(*membership));
+  job.is_slurm_client = membership->spans_nodes && argc > 0 && is_slurm_client(base_name(argv[0]));
   if (!job.is_leader() && find_variable(environment, "LD_PRELOAD"))
     loaded_library_path().copy(job.runtime_library, sizeof job.runtime_library - 1);
   hook_program_writes();

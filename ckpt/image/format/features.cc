@@ -6,7 +6,7 @@ namespace cr::storage {
 namespace {
 
 // In the order of their bits.
-constexpr Text kFeatureNames[] = {"file journal", "traced processes"};
+constexpr Text kFeatureNames[] = {"file journal", "traced processes", "several nodes"};
 
 struct NamedFeature {
   uint32_t bit = 0;

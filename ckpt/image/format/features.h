@@ -10,6 +10,7 @@ namespace cr::storage {
 enum class Feature : uint8_t {
   kFileJournal = 0,      // A restart must undo the job's journal of file changes.
   kTracedProcesses = 1,  // The keeper must trace the processes that have the injected runtime.
+  kSeveralNodes = 2,     // The image is one part of a job that spans nodes.
 };
 
 using FeatureSet = uint64_t;

@@ -179,6 +179,12 @@ Result<Header> read_header(int fd, Text path, const SimdOps& simd) {
   return header;
 }
 
+Status check_header(const Header& header, int fd, Text path) {
+  CR_TRY(check_identity(header, sizeof header, path, simd_ops_for_this_cpu()));
+  CR_ASSIGN(const FileStatus status, status_of(fd));
+  return check_bounds(header, status.st_size, path);
+}
+
 Result<Index> read_index(int fd, Text path, const Header& header, const SimdOps& simd) {
   Index index{.header = header};
   CR_TRY(read_contents(fd, path, simd, index));

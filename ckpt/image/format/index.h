@@ -20,6 +20,8 @@ struct Index {
 };
 
 Result<Header> read_header(int fd, Text path, const SimdOps& simd);
+// Checks a header that was kept outside its file.
+Status check_header(const Header& header, int fd, Text path);
 Result<Index> read_index(int fd, Text path, const Header& header, const SimdOps& simd);
 
 // The Error::code of an image whose bytes are not those that were written.

@@ -26,6 +26,8 @@ String sidecar_path(Text image, Text suffix) {
              fits ? String(name) : cat(Hex{XXH3_64bits(name.data(), name.size())}), '.', suffix);
 }
 
+String parts_directory_of(const String& image) { return cat(follow_symlinks(image), kPartsSuffix); }
+
 String records_directory_of(const String& image) {
   return cat(directory_name(follow_symlinks(image)), '/', kRecordsDirectory);
 }

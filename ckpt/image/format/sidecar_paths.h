@@ -13,6 +13,10 @@ String follow_symlinks(String image);
 // that name if the result would be too long.
 String sidecar_path(Text image, Text suffix);
 
+// The directory beside an image that holds the other nodes' parts of a job that spans nodes.
+inline constexpr Text kPartsSuffix = ".parts";
+String parts_directory_of(const String& image);
+
 // The directory beside an image in which the command keeps a record of each job.
 inline constexpr Text kRecordsDirectory = ".ckpt-jobs";
 String records_directory_of(const String& image);

@@ -221,7 +221,8 @@ Status ImageFile::prepare(Header& header, const SimdOps& simd) {
   return appending_ ? sync_data() : write_header(header);
 }
 
-Status ImageFile::commit(const Header& header, uint32_t keep) {
+Status ImageFile::commit(const Header& header, uint32_t keep, const String& new_path) {
+  if (!new_path.empty() && !appending_) path_ = new_path;
   CR_TRY(appending_ ? commit_in_place(header) : commit_by_renaming(keep));
   release_temporary();
   return {};

@@ -56,8 +56,8 @@ class ImageFile {
   // Fills in the header's generation, time and checksum, and syncs the new image without replacing
   // the previous image yet.
   Status prepare(Header& header, const SimdOps& simd);
-  // `keep` is as in WriterOptions.
-  Status commit(const Header& header, uint32_t keep);
+  // `keep` is as in WriterOptions, and `new_path` as in ImageWriter::commit_beside().
+  Status commit(const Header& header, uint32_t keep, const String& new_path);
 
  private:
   ImageFile() = default;

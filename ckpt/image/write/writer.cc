@@ -217,11 +217,13 @@ Result<WriteTotals> ImageWriter::commit(ByteView description) {
   return commit();
 }
 
-Result<WriteTotals> ImageWriter::commit() {
+Result<WriteTotals> ImageWriter::commit() { return commit_beside({}); }
+
+Result<WriteTotals> ImageWriter::commit_beside(const String& new_path) {
   CR_TRY(check_not_abandoned());
   const bool incremental = file_.appending();
   const uint64_t start = incremental ? end_of_image(image_.previous_index->header) : 0;
-  CR_TRY(file_.commit(header_, image_.options.keep));
+  CR_TRY(file_.commit(header_, new_path.empty() ? image_.options.keep : 1, new_path));
   return WriteTotals{.content_bytes = image_.content_bytes - record_size_,
                      .written_bytes = end_of_image(header_) - start,
                      .image_bytes = end_of_image(header_),

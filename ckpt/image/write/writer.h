@@ -63,9 +63,15 @@ class ImageWriter {
   // Replaces the previous image with the new one, atomically. The space of a replaced image is
   // freed only when the ImageWriter is destroyed, which can take a while.
   Result<WriteTotals> commit();
+  // As commit(), but the previous image can still be read with its old header: a full save gets
+  // the name `new_path`, and an incremental one has only appended.
+  Result<WriteTotals> commit_beside(const String& new_path);
   // All three steps at once.
   Result<WriteTotals> commit(ByteView description);
 
+  // The path of the previous image, and after a commit that of the new one.
+  const String& path() const { return file_.path(); }
+  const storage::Header& header() const { return header_; }  // Complete after prepare().
   // The descriptors that the ImageWriter holds on the image and its temporary file.
   Vector<int> descriptors() const { return file_.descriptors(); }
 

@@ -7,6 +7,7 @@
 #include "ckpt/state/files/common/epoch_start.h"
 #include "ckpt/state/files/common/unlinked_files.h"
 #include "ckpt/state/files/rollback.h"
+#include "ckpt/state/files/shared_files.h"
 #include "ckpt/state/files/undo/find_journal.h"
 #include "ckpt/state/files/undo/undo.h"
 #include "ckpt/state/paths/path_utils.h"
@@ -133,6 +134,8 @@ struct RegularFiles {
       if (!file.has_name()) CR_TRY(restore_unlinked(file, reopened));
     }
     const RestoreContext& restore_context = reopened.restore_context;
+    const AgentLink* const agent = reopened.agent;
+    if (agent != nullptr) CR_TRY(agent->pass(Barrier::kVerified));
     FoundJournal journal = find_journal(restore_context);
     if (!journal.epoch_in_use.empty() && journal.epoch_in_use == restore_context.context.journal)
       return failure("another restart of ", quote(restore_context.image.path()),
@@ -143,15 +146,19 @@ struct RegularFiles {
     link_moved_directories(restore_context.context);
 
     const WriterChecks writer_checks(restore_context, journal);
-    DisplacedFiles displaced(displaced_directory(restore_context.context.image));
+    const String displaced_path = displaced_directory(restore_context.context.head_image());
+    DisplacedFiles displaced(displaced_path, restore_context.context.part.index);
     ChangeReport report;
     Undo undo{journal, writer_checks, displaced, report, paths_in_image(restore_context)};
+    undo.only_temporary = agent != nullptr;
+    if (agent != nullptr) CR_TRY(undo_shared_files(*agent, restore_context, undo));
     if (journal.epoch_in_use.empty()) CR_TRY(undo_epochs(undo, restore_context, journal.epochs));
-    CR_TRY(
-        restore_named(record, Rollback(restore_context, journal, writer_checks), undo, reopened));
-    report.summarize(displaced_directory(restore_context.context.image));
+    const Rollback rollback(restore_context, journal, writer_checks);
+    if (agent != nullptr) CR_TRY(roll_back_shared_files(*agent, restore_context, rollback, undo));
+    CR_TRY(restore_named(record, rollback, undo, reopened));
+    report.summarize(displaced_path);
     start_epoch_of_resumed_job(record, restore_context, journal, undo.inodes.changes());
-    return {};
+    return agent != nullptr ? finish_shared_files(*agent, restore_context) : Status();
   }
 
   static bool needs_finish(const Record& record) {

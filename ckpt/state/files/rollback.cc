@@ -69,6 +69,7 @@ bool Rollback::is_own(const SavedFile& file, Text path) const {
 
 bool Rollback::is_undone(const SavedFile& file, Text path) const {
   return journal_.undoes(path) ||
+         std::ranges::binary_search(restore_context_.shared_files.undone_paths, path) ||
          std::ranges::binary_search(journal_.undone_inodes, file.fingerprint.inode);
 }
 
@@ -131,7 +132,11 @@ bool Rollback::is_earlier_temporary(const SavedFile& file, const String& path,
   if (journal_.knows_all_changes() && is_same_inode) return false;
   if (writer_checks_.has_mark_of_this_job(path, found)) return true;
   const int64_t modified = to_nanoseconds(found.st_mtim);
-  return !journal::supports_writer_mark(path.c_str()) && modified <= file.fingerprint.modified &&
+  // Another part of the job may have run on this node, and have used the same name later.
+  const bool is_earlier =
+      modified <= file.fingerprint.modified ||
+      (restore_context_.context.spans_nodes() && found.st_uid == sys(SYS_geteuid));
+  return !journal::supports_writer_mark(path.c_str()) && is_earlier &&
          modified >= restore_context_.context.origin.started_at - kSecond;
 }
 

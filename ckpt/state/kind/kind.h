@@ -95,6 +95,7 @@ class ReopenedFiles {
   Vector<StoredFd> take() { return std::move(files_); }
 
   const RestoreContext& restore_context;
+  const AgentLink* agent = nullptr;  // Set if the job spans nodes.
 
  private:
   DescriptorStore& store_;

@@ -1,6 +1,7 @@
 // The view of a restart that restore code works on: the image, its snapshot and the new context.
 #pragma once
 
+#include "ckpt/protocol/barriers.h"
 #include "ckpt/state/kind/found_journal.h"
 #include "ckpt/state/paths/moved_directories.h"
 #include "ckpt/state/snapshot/snapshot.h"
@@ -49,6 +50,7 @@ struct RestoreContext {
   Vector<UnchangedFile> unchanged_files;
   // The ids of the kinds whose finish() has nothing to do for this image.
   Vector<uint32_t> kinds_without_finish;
+  FilePlan shared_files;  // If the job spans nodes.
 
   bool has_namespaces() const { return keep_ids && !cycles_pids; }
   // Maps a saved path to its present path. The job's directory or its $TMPDIR may have moved.

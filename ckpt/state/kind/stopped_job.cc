@@ -9,7 +9,7 @@ namespace cr {
 
 Status guard_queues(CaptureContext& capture, std::span<const LiveFile> files,
                     FunctionRef<Status()> work) {
-  bool is_needed = false;
+  bool is_needed = capture.agent != nullptr;  // Bytes may still arrive from other nodes.
   size_t queued = 0;
   for (const LiveFile& file : files) {
     const size_t bytes = unread_bytes(file.fd) + ioctl_count(file.fd, SIOCOUTQ);

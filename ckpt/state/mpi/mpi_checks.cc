@@ -32,9 +32,10 @@ Status check_no_remote_tasks(const Snapshot& snapshot) {
       return error;
     }
     if (is_any(process.name, {"ssh", "rsh", "qrsh"}) && has_launcher_as_parent(snapshot, process)) {
-      return failure(who,
-                     " runs MPI ranks on another node; a job that spans nodes cannot be saved, "
-                     "so run all ranks on this node");
+      return failure(
+          who,
+          " runs MPI ranks on another node, outside the job; under Slurm, leave the choice of the "
+          "launcher's starter to ckpt, and elsewhere run all ranks on this node");
     }
   }
   return {};
@@ -68,21 +69,24 @@ Status check_not_in_mpi_init(const Snapshot& snapshot) {
       "the job's Open MPI ranks are still in MPI_Init; save once they have started");
 }
 
+// The value of the first of these variables that the process was started with.
+std::optional<uint64_t> number_from_environment(Text environment,
+                                                std::initializer_list<Text> names) {
+  while (!environment.empty()) {
+    Text entry = take_until(environment, '\0');
+    if (is_any(take_until(entry, '='), names)) return parse_unsigned(entry);
+  }
+  return std::nullopt;
+}
+
 // Returns the total number of ranks, as the launcher that started the job states it in the
 // environment.
 uint64_t total_ranks_from_environment(const LiveProcess& leader) {
   const String environment = read_file(cat(leader.proc, "/environ")).value_or({});
-  for (Text rest = environment; !rest.empty();) {
-    Text entry = take_until(rest, '\0');
-    if (is_any(take_until(entry, '='), {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE"})) {
-      return parse_unsigned(entry).value_or(1);
-    }
-  }
+  if (const auto size = number_from_environment(environment, {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE"}))
+    return *size;
   if (environment.find("PMIX_NAMESPACE=slurm") == String::npos) return 1;
-  Text tasks = environment;
-  tasks.remove_prefix(std::min(tasks.find("SLURM_STEP_NUM_TASKS="), tasks.size()));
-  take_until(tasks, '=');
-  return parse_unsigned(take_until(tasks, '\0')).value_or(1);
+  return number_from_environment(environment, {"SLURM_STEP_NUM_TASKS"}).value_or(1);
 }
 
 }  // namespace
@@ -98,7 +102,7 @@ Status check_mpi_job(const CaptureContext& capture) {
   CR_TRY(check_no_remote_tasks(snapshot));
   CR_TRY(check_not_in_mpi_init(snapshot));
   const auto is_launcher = [](const Process& p) { return is_mpi_launcher(base_name(p.program)); };
-  if (std::ranges::none_of(snapshot.processes, has_mpi_library) ||
+  if (snapshot.context.spans_nodes() || std::ranges::none_of(snapshot.processes, has_mpi_library) ||
       std::ranges::any_of(snapshot.processes, is_launcher)) {
     return {};
   }
@@ -108,17 +112,26 @@ Status check_mpi_job(const CaptureContext& capture) {
                  "put the launcher inside, as in 'ckpt run -- mpiexec -n ", ranks, " PROGRAM'");
 }
 
+void note_ranks(CaptureContext& capture) {
+  for (size_t i = 0; i < capture.processes.size(); i++) {
+    Process& process = capture.snapshot.processes[i];
+    if (!has_mpi_library(process)) continue;
+    const String environment = read_file(cat(capture.processes[i].proc, "/environ")).value_or({});
+    const auto rank = number_from_environment(environment, {"PMI_RANK", "OMPI_COMM_WORLD_RANK"});
+    if (rank && *rank <= INT32_MAX) process.rank = static_cast<int>(*rank);
+  }
+}
+
 bool is_mpi_launcher(Text program_name) {
   return starts_with_any(program_name, {"mpiexec", "mpirun", "orterun", "prterun"}) ||
          program_name == "prte";
 }
 
 Error refuse_remote_starter(Text who) {
-  return failure(
-      who,
-      " starts its tasks outside the job, perhaps on other nodes, where they cannot be "
-      "saved; start MPI ranks with mpiexec on one node, and other tasks with ckpt run inside, "
-      "as in 'srun ckpt run -- PROGRAM'");
+  return failure(who,
+                 " starts its tasks outside the job, perhaps on other nodes, where they cannot be "
+                 "saved; start MPI ranks with mpiexec, and other tasks with ckpt run inside, "
+                 "as in 'srun ckpt run -- PROGRAM'");
 }
 
 }  // namespace cr

@@ -8,6 +8,9 @@ namespace cr {
 
 Status check_mpi_job(const CaptureContext& capture);
 
+// Sets Process::rank.
+void note_ranks(CaptureContext& capture);
+
 bool has_mpi_library(const Process& process);
 bool is_mpi_launcher(Text program_name);
 

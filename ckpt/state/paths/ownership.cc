@@ -17,7 +17,7 @@ constexpr Text kJournal = ".journal";
 // The files that ckpt keeps beside an image have the image's name with a prefix and a suffix.
 constexpr struct {
   Text prefix, suffix;
-} kImageSideFiles[] = {{"", ".partial"}, {"", kDisplaced}, {".", ".lock"},
+} kImageSideFiles[] = {{"", ".partial"}, {"", kDisplaced}, {"", kPartsSuffix}, {".", ".lock"},
                        {".", ".claim"},  {".", ".done"},   {".", kJournal}};
 
 bool any_covers(std::span<const Glob> globs, Text path) {
@@ -38,7 +38,7 @@ Ownership::Ownership(const JobContext& context, std::span<const String> own, Tex
   for (const String& pattern : context.settings.shared) {
     shared_.emplace_back(pattern, context.directory);
   }
-  for (const Text image : {Text(context.image), other_image}) {
+  for (const Text image : {Text(context.head_image()), other_image}) {
     if (image.empty()) continue;
     const String path = absolute_path(image).value_or({});
     images_.push_back(join_path(real_path(directory_name(path)), base_name(path)));
@@ -61,6 +61,8 @@ bool Ownership::is_ckpt_file(Text path) const {
     if (image.ends_with(".ckpt") || std::ranges::count(images_, image) != 0) return true;
   }
   const Text above = directory_name(directory);
+  const size_t parts = path.rfind(cat(kPartsSuffix, '/'));
+  if (parts != Text::npos && is_ckpt_file(path.substr(0, parts + kPartsSuffix.size()))) return true;
   return std::ranges::count(images_, path) != 0 || base_name(path) == kRecordsDirectory ||
          base_name(directory) == kRecordsDirectory ||
          path.find(journal::kLinkDirectoryPrefix) != Text::npos ||

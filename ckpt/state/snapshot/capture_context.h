@@ -12,6 +12,7 @@
 
 namespace cr {
 
+class AgentLink;
 class DescriptorsInFlight;
 class StoppedJob;
 
@@ -42,6 +43,7 @@ struct CaptureContext {
   ImageWriter& image;
   DescriptorStore& store;  // Lasts as long as the save.
   StoppedJob* job = nullptr;
+  const AgentLink* agent = nullptr;          // Set if the job spans nodes.
   DescriptorsInFlight* in_flight = nullptr;  // Set only during capture_descriptors().
   Vector<Fd> held;  // Files that `image` reads contents from, kept open until it is flushed.
   // Files whose data must be on disk before the image is committed. They are synced after the job

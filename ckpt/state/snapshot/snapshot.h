@@ -9,6 +9,7 @@
 #include "ckpt/state/process/system_v_use.h"
 #include "ckpt/state/process/thread.h"
 #include "ckpt/state/process/timers.h"
+#include "ckpt/state/snapshot/manifest.h"
 #include "ckpt/state/snapshot/symbols.h"
 
 namespace cr {
@@ -89,6 +90,7 @@ struct Process {
   ContentId program_content = kNoContent;  // The whole executable, if it is a memfd.
   Vector<String> losses;   // State that cannot be restored. A restart warns about each entry.
   bool is_traced = false;  // It has the injected runtime, and so needs a tracer and its old ids.
+  int rank = -1;           // Its MPI rank, if it has one.
 
   template <class V>
   void fields(V& v) {
@@ -119,6 +121,7 @@ struct Process {
     v(44, "user_time", user_time);
     v(45, "system_time", system_time);
     v(46, "is_traced", is_traced);
+    v(47, "rank", rank);
   }
 };
 
@@ -154,6 +157,7 @@ struct Snapshot {
   Vector<OpenFile> open_files;  // An OpenFileId is the index plus one.
   Vector<KindState> kinds;
   Vector<SymbolFile> symbols;
+  Manifest manifest;  // Only in the head of a job that spans nodes.
 
   template <class V>
   void fields(V& v) {
@@ -163,6 +167,7 @@ struct Snapshot {
     v(4, "open_files", open_files);
     v(5, "kinds", kinds);
     v(6, "symbols", symbols);
+    v(7, "manifest", manifest);
   }
 };
 

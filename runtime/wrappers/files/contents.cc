@@ -14,6 +14,7 @@
 #include "runtime/core/wrapped_function.h"
 #include "runtime/files/content_changes.h"
 #include "runtime/files/stdio_hooks.h"
+#include "runtime/wrappers/common/job_addresses.h"
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" int __vdprintf_chk(int fd, int level, const char* format, va_list values);
@@ -96,6 +97,12 @@ CR_WRAPPER int ioctl(int fd, unsigned long request, ...) {
   void* const argument = va_arg(rest, void*);
   va_end(rest);
   const auto call = [&] { return CR_NEXT(ioctl)(fd, request, argument); };
+  if ((request == SIOCGIFADDR || request == SIOCGIFCONF) && job.membership.spans_nodes) {
+    const SignalsBlocked blocked(signal_bit(kControlSignal));
+    const int result = call();
+    if (result == 0) show_job_interfaces(request, argument);
+    return result;
+  }
   return request == FICLONE || request == FICLONERANGE ? record_write(truncation(fd, 0), call)
                                                        : call();
 }

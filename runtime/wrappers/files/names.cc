@@ -7,6 +7,7 @@
 
 #include "runtime/core/wrapped_function.h"
 #include "runtime/files/name_changes.h"
+#include "runtime/wrappers/common/job_addresses.h"
 #include "runtime/wrappers/files/temporary_link.h"
 
 namespace cr {
@@ -104,7 +105,8 @@ CR_WRAPPER int bind(int fd, const sockaddr* address, socklen_t size) {
   const auto* local = reinterpret_cast<const sockaddr_un*>(address);
   if (local == nullptr || size <= kPathStart || size > sizeof *local ||
       local->sun_family != AF_UNIX || local->sun_path[0] == '\0')
-    return next(fd, address, size);
+    return with_real_address(fd, address, size,
+                             [&](const sockaddr* real) { return next(fd, real, size); });
   StackText<sizeof local->sun_path> path;
   return creating(AT_FDCWD, path.add({local->sun_path, size - kPathStart}).c_str(), next, fd,
                   address, size);

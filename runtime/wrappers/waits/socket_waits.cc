@@ -7,6 +7,7 @@
 
 #include <netinet/in.h>
 
+#include "runtime/wrappers/common/job_addresses.h"
 #include "runtime/wrappers/waits/transfers.h"
 
 namespace cr {
@@ -74,6 +75,17 @@ int free_port_after_close(int accepted) {
   return accepted;
 }
 
+// A restart may come at any moment after the connection is accepted, so the job address of the peer
+// is read afresh.
+template <class Function, class... Args>
+int accept_connection(Function function, int fd, sockaddr* peer, socklen_t* size, Args... args) {
+  const bool translates = job.membership.spans_nodes && peer != nullptr && size != nullptr;
+  socklen_t room = translates ? *size : 0;
+  const int accepted = retry_socket_call(Direction::kIn, 0, function, fd, peer, size, args...);
+  if (accepted >= 0 && translates && has_job_addresses()) getpeername(accepted, peer, &room);
+  return free_port_after_close(accepted);
+}
+
 template <class Function, class Data, class... Args>
 ssize_t transfer_buffer(Direction direction, int flags, Function function, int fd, Data* data,
                         size_t size, Args... args) {
@@ -109,18 +121,18 @@ CR_WRAPPER int connect(int fd, const sockaddr* peer, socklen_t size) {
     if (goes_on && !await_socket(fd, Direction::kOut, countdown)) {
       return with_errno(errno == EAGAIN ? -EINPROGRESS : -errno);
     }
-    return mark_spurious_eintr_for_retry([&] { return CR_NEXT(connect)(fd, peer, size); });
+    return with_real_address(fd, peer, size, [&](const sockaddr* real) {
+      return mark_spurious_eintr_for_retry([&] { return CR_NEXT(connect)(fd, real, size); });
+    });
   });
 }
 
 CR_WRAPPER int accept(int fd, sockaddr* peer, socklen_t* size) {
-  return free_port_after_close(
-      retry_socket_call(Direction::kIn, 0, CR_NEXT(accept), fd, peer, size));
+  return accept_connection(CR_NEXT(accept), fd, peer, size);
 }
 
 CR_WRAPPER int accept4(int fd, sockaddr* peer, socklen_t* size, int flags) {
-  return free_port_after_close(
-      retry_socket_call(Direction::kIn, 0, CR_NEXT(accept4), fd, peer, size, flags));
+  return accept_connection(CR_NEXT(accept4), fd, peer, size, flags);
 }
 
 CR_WRAPPER ssize_t recv(int fd, void* data, size_t size, int flags) {

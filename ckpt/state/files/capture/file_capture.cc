@@ -216,7 +216,7 @@ class FileCapture {
   const SavedFile* find_earlier(const SavedFile& saved, const ReadableFile& file) {
     if (!earlier_) {
       earlier_.emplace();
-      if (const Result<ImageReader> image = ImageReader::open(context().image); image.ok()) {
+      if (const Result<ImageReader> image = ImageReader::open(capture_.image.path()); image.ok()) {
         earlier_ = saved_files_of(read_snapshot(*image).value_or({})).files;
       }
       std::ranges::sort(*earlier_, {}, &SavedFile::path);
@@ -305,7 +305,8 @@ Result<SavedFiles> capture_files(CaptureContext& capture, std::span<const LiveFi
   Status listed;
   Vector<Ownership::Entry> named = ownership.list_named(listed);
   CR_TRY(listed);
-  SavedFiles record{.has_patterns = !context.settings.own.empty()};
+  SavedFiles record{.has_patterns = !context.settings.own.empty(),
+                    .is_of_part = context.spans_nodes()};
   for (const Ownership::Entry& entry : named) {
     (S_ISDIR(entry.status.st_mode) ? record.named_directories : record.named).push_back(entry.path);
   }

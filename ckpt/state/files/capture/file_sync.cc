@@ -128,6 +128,22 @@ Status sync_remote_files(CaptureContext& capture, const Log& log) {
   return synced;
 }
 
+Status flush_to_file_servers(std::span<const LiveProcess> processes, const Log& log) {
+  for (const LiveProcess& process : processes) {
+    for (const LiveDescriptor& open : process.descriptors) {
+      if (!S_ISREG(status_of(open.duplicate).value_or({}).st_mode) ||
+          (sys(SYS_fcntl, open.duplicate, F_GETFL) & O_ACCMODE) == O_RDONLY)
+        continue;
+      const uint64_t type = file_system_of(open.duplicate);
+      if (is_local_file_system(type) || is_pseudo_file_system(type)) continue;
+      // A descriptor of its own leaves the report of a write error to the job's descriptor too.
+      const Result<Fd> file = open_file(descriptor_path(open.duplicate), O_RDONLY | O_NONBLOCK);
+      if (file.ok()) CR_TRY(sync_file(file->get(), log));
+    }
+  }
+  return {};
+}
+
 Status sync_files(std::span<const StoredFd> files, std::span<const StoredFd> file_systems,
                   const Log& log) {
   for (const StoredFd& file : files) CR_TRY(sync_file(file.get(), log));

@@ -30,4 +30,8 @@ Status sync_remote_files(CaptureContext& capture, const journal::Log& log);
 Status sync_files(std::span<const StoredFd> files, std::span<const StoredFd> file_systems,
                   const journal::Log& log);
 
+// Sends what the processes have written to the file server, so that all nodes of a job see the same
+// content when they record it.
+Status flush_to_file_servers(std::span<const LiveProcess> processes, const journal::Log& log);
+
 }  // namespace cr

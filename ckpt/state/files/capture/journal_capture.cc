@@ -45,7 +45,7 @@ void warn_of_gaps(CaptureContext& capture) {
     const auto* file = epoch.find<FileRecord>(name->after);
     const bool is_shared_now = file != nullptr && file->is_new() && S_ISREG(file->facts.mode) &&
                                file->has(kHasOtherWriter) && !file->has(kGone | kWrittenInPlace);
-    if (is_shared_now || name->state == NameState::kUsedByOthers)
+    if (is_shared_now || (name->state == NameState::kUsedByOthers && !epoch.has(kSpansNodes)))
       warn_of_other_writer(capture, name->path());
   }
   if ((epoch.header().flags & kOverflowed) != 0) {

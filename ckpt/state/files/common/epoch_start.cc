@@ -19,6 +19,7 @@ NewEpoch describe_epoch(const JobContext& context, const SavedFiles& saved,
                            .supervisor = context.supervisor,
                            .tag = before.tag % UINT16_MAX + 1,
                            .run = context.restart_count},
+                 .spans_nodes = context.spans_nodes(),
                  .min_size = before.log_size,
                  .settings = {{NoteKind::kJobDirectory, context.directory},
                               {NoteKind::kTemporaryDirectory, context.temporary_directory}}};
@@ -31,6 +32,11 @@ NewEpoch describe_epoch(const JobContext& context, const SavedFiles& saved,
        {context.image, journal, displaced_directory(context.image),
         records_directory_of(context.image), context.journal.empty() ? journal : context.journal}) {
     epoch.settings.push_back({NoteKind::kSharedPattern, real_path(path)});
+  }
+  if (const String& head = context.head_image(); context.spans_nodes()) {
+    for (const String& path : {head, journal::directory_of(head), displaced_directory(head),
+                               records_directory_of(head), parts_directory_of(head)})
+      epoch.settings.push_back({NoteKind::kSharedPattern, real_path(path)});
   }
   for (const TemporaryEntry& entry : saved.temporary_entries) {
     epoch.notes.push_back({NoteKind::kTemporaryFile, locate(entry.path)});

@@ -132,6 +132,8 @@ struct SavedFiles {
   JournalState journal;
   Vector<TemporaryEntry> temporary_entries;  // Sorted by path.
   Vector<String> temporary_directories;  // The directories that the job itself has set as $TMPDIR.
+  // This keeps the record in the image of a part, whose restart must pass the barriers for files.
+  bool is_of_part = false;
 
   template <class V>
   void fields(V& v) {
@@ -142,6 +144,7 @@ struct SavedFiles {
     v(5, "journal", journal);
     v(6, "temporary_entries", temporary_entries);
     v(7, "temporary_directories", temporary_directories);
+    v(8, "is_of_part", is_of_part);
   }
 };
 

@@ -35,7 +35,9 @@ Status copy_file(const ReadableFile& file, uint64_t start, int to, Text name) {
 
 bool DisplacedFiles::is_name_of_copy(Text name) {
   const size_t dot = name.rfind('.');
-  if (dot == Text::npos) return name == kUnfinishedCopy;
+  if (dot == Text::npos)
+    return name.starts_with(kUnfinishedCopy) &&
+           (name == kUnfinishedCopy || parse_unsigned(name.substr(kUnfinishedCopy.size())));
   // The hash has no leading zeros, and must not be mistaken for a date with a time.
   const Text hash = name.substr(dot + 1);
   const size_t fewest_digits = parse_unsigned(hash) ? 15 : 11;
@@ -59,7 +61,7 @@ Status DisplacedFiles::sync_directory() {
 Result<String> DisplacedFiles::keep(const ReadableFile& file, uint64_t start) {
   CR_ASSIGN(const String kept, choose_name(file, start));
   if (status_of(kept).ok()) return kept;
-  const String partial = cat(directory_, '/', kUnfinishedCopy);
+  const String partial = cat(directory_, '/', kUnfinishedCopy, part_ != 0 ? cat(part_) : String());
   CR_ASSIGN(const Fd copy,
             open_file(partial, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, S_IRUSR | S_IWUSR));
   if (Status copied = copy_file(file, start, copy.get(), kept); !copied.ok()) {

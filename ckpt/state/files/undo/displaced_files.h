@@ -13,7 +13,9 @@ Status copy_file(const ReadableFile& file, uint64_t start, int to, Text name);
 // complete and synced.
 class DisplacedFiles {
  public:
-  explicit DisplacedFiles(String directory) : directory_(std::move(directory)) {}
+  // The parts of a job share the directory, and `part` keeps their unfinished copies apart.
+  explicit DisplacedFiles(String directory, uint32_t part = 0)
+      : directory_(std::move(directory)), part_(part) {}
 
   // Whether a file in the directory has a name that this class gives.
   static bool is_name_of_copy(Text name);
@@ -28,6 +30,7 @@ class DisplacedFiles {
   Status sync_directory();
 
   String directory_;
+  uint32_t part_;
 };
 
 }  // namespace cr

@@ -74,8 +74,10 @@ class JournalSearch {
  private:
   void find_epochs() {
     const Vector<String>& newer = restore_context_.newer_images;
-    const String image =
+    String image =
         absolute_path(newer.empty() ? restore_context_.image.path() : newer[0]).value_or({});
+    if (context_.part.index != 0)
+      image = journal_name_of_part(directory_name(image), context_.part.index);
     const String beside = cat(directory_of(image), '/', base_name(saved_));
     found_.next_epoch = found_.own_epoch = beside;
     found_.coverage = evicted_ ? JournalCoverage::kEvicted : JournalCoverage::kNone;
@@ -174,8 +176,8 @@ class JournalSearch {
   // locks of a dead node, so that epoch may seem to be in use for ever. The epoch's shared patterns
   // include the image that its run saved to.
   bool has_lost_claim(const Epoch& epoch) const {
-    return context_.claim != 0 && epoch.header().facts.supervisor != 0 &&
-           !epoch.is_from_this_boot() &&
+    return (context_.claim != 0 || context_.part.index != 0) &&
+           epoch.header().facts.supervisor != 0 && !epoch.is_from_this_boot() &&
            std::ranges::count(epoch.notes(NoteKind::kSharedPattern), real_path(context_.image)) !=
                0;
   }

@@ -145,6 +145,9 @@ bool EpochFiles::has_other_writer(const FileRecord& file, const String& path,
     return true;
   if (writer_checks_.is_open_for_writing_elsewhere(path, found)) return true;
   if (writer_checks_.is_declared_own(path)) return false;
+  // Only the merged epoch can tell the job's other nodes from strangers.
+  if (epoch_.has(kSpansNodes) && !writer_checks_.is_temporary(path))
+    return file.has(kHasOtherWriter);
   DetectionLimits certainty{mtime_margin(path), is_from_this_boot_};
   // A modification time from before the epoch shows a write from outside the job only if the log is
   // complete. If the node died, a time that the job set itself may not have reached the log.

@@ -5,6 +5,7 @@
 
 #include <netinet/in.h>
 
+#include "ckpt/protocol/barriers.h"
 #include "ckpt/state/sockets/endpoint.h"
 #include "ckpt/state/sockets/socket.h"
 
@@ -18,6 +19,7 @@ enum class TcpState : uint8_t {
   kPeerClosed = 4,   // The peer has closed in order. The job reads the rest, and then the end.
   kPeerOutside = 5,  // Connected to a live peer outside the job.
   kReset = 6,        // The connection has failed, and the job has not seen the error yet.
+  kOnOtherNode = 7,  // Connected to a socket of another part of the job.
 };
 
 struct TcpSocket {
@@ -36,6 +38,7 @@ struct TcpSocket {
   SocketOptions options;
   // The socket's unread bytes. In state kWaiting, the bytes that it has written instead.
   ContentId data = kNoContent;
+  ConnectionMatch other_end;  // In state kOnOtherNode.
 
   Endpoint local() const { return Endpoint::of(address); }
   Endpoint remote() const { return Endpoint::of(peer_address); }
@@ -55,11 +58,29 @@ struct TcpSocket {
     v(11, "writing_shut", writing_shut);
     v(12, "options", options);
     v(13, "data", data);
+    v(14, "other_end", other_end);
   }
 };
 
+// Whether a restart must give the socket its port again.
+inline bool needs_its_port(const TcpSocket& socket) {
+  return socket.local().port != 0 &&
+         (socket.state == TcpState::kListening || socket.state == TcpState::kUnconnected);
+}
+
 struct TcpSockets {
-  using Record = ListRecord<TcpSocket, "sockets">;
+  struct Record {
+    Vector<TcpSocket> items;
+    // The sockets have job addresses. This also keeps the record in the image of a part without
+    // sockets, whose restart must pass the barriers for connections too.
+    bool is_of_part = false;
+
+    template <class V>
+    void fields(V& v) {
+      v(1, "sockets", items);
+      v(2, "is_of_part", is_of_part);
+    }
+  };
 
   static bool claims(const LiveFile& file) { return is_ip(file, SOCK_STREAM, IPPROTO_TCP); }
   static Result<Record> capture(CaptureContext& capture, std::span<const LiveFile> files);

@@ -22,6 +22,8 @@ void await_delivery(int sender, int receiver);
 // Whether refill() is sure to fit the bytes in flight, both here and on a new connection.
 bool can_refill(int sender, int receiver);
 
+// Reads the bytes that have arrived, and appends them to `bytes`.
+void take_unread(int receiver, Bytes& bytes);
 // Reads and removes all bytes in flight, including those that are still with the sender.
 Bytes drain(int sender, int receiver);
 // Sends `bytes` again, and returns false if they do not fit. `receiver` is -1 if the connection has

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "ckpt/state/kind/stopped_job.h"
+#include "ckpt/state/sockets/tcp/node_connections.h"
 #include "ckpt/state/sockets/tcp/tcp.h"
 #include "ckpt/state/sockets/tcp/tcp_buffers.h"
 #include "ckpt/state/sockets/tcp/tcp_table.h"
@@ -46,6 +47,7 @@ class TcpCapture {
     for (size_t i = 0; i < files_.size(); i++) {
       if (sockets_[i].state == TcpState::kPeerOutside) CR_TRY(find_unheld_peer(i));
     }
+    if (capture_.agent != nullptr) CR_TRY(capture_node_connections(capture_, sockets_, files_));
     for (size_t i = 0; i < files_.size(); i++) {
       const bool listens = sockets_[i].state == TcpState::kListening;
       CR_TRY(listens ? capture_queue(i) : capture_incoming(i));
@@ -147,7 +149,7 @@ class TcpCapture {
   // drains and refills the connection.
   Status capture_incoming(size_t i) {
     TcpSocket& socket = sockets_[i];
-    if (socket.state == TcpState::kWaiting) return {};
+    if (socket.state == TcpState::kWaiting || socket.state == TcpState::kOnOtherNode) return {};
     if (poll_for(fd(i), POLLPRI))
       return transient_failure(holder(i), " has urgent data, which cannot be saved");
     const int sender = fd(socket.peer);
@@ -182,7 +184,9 @@ class TcpCapture {
                    table_.find(socket.remote(), socket.local())->unread > 0;
     }
     if (queued == clients.size()) return any_wrote ? requeue(listener, clients) : Status();
-    if (any_wrote || has_closed_client(listener)) return not_accepted(listener);
+    // A client on another node may belong to the job, and may have written and closed.
+    if (any_wrote || capture_.agent != nullptr || has_closed_client(listener))
+      return not_accepted(listener);
     sockets_[listener].outside_clients = queued - std::min(queued, clients.size());
     return {};
   }
@@ -260,7 +264,8 @@ class TcpCapture {
 Result<TcpSockets::Record> TcpSockets::capture(CaptureContext& capture,
                                                std::span<const LiveFile> files) {
   CR_ASSIGN(Vector<TcpSocket> sockets, TcpCapture(capture, files).run());
-  return Record{std::move(sockets)};
+  if (capture.agent != nullptr) translate_to_job_addresses(capture.snapshot.context, sockets);
+  return Record{std::move(sockets), capture.agent != nullptr};
 }
 
 extern const Kind kTcpSocketKind = make_kind<TcpSockets>(32, "TCP socket");

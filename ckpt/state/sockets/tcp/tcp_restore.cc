@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "ckpt/base/sort_unique.h"
+#include "ckpt/state/sockets/tcp/node_connections.h"
 #include "ckpt/state/sockets/tcp/tcp.h"
 #include "ckpt/state/sockets/tcp/tcp_buffers.h"
 #include "ckpt/state/sockets/tcp/tcp_table.h"
@@ -13,11 +14,6 @@
 
 namespace cr {
 namespace {
-
-bool needs_its_port(const TcpSocket& socket) {
-  return socket.local().port != 0 &&
-         (socket.state == TcpState::kListening || socket.state == TcpState::kUnconnected);
-}
 
 // Whether only the peer has closed. Once both sides have closed, the socket has no peer address to
 // restore.
@@ -107,7 +103,8 @@ class TcpRestorer {
   TcpRestorer(const Vector<TcpSocket>& sockets, const RestoreContext& restore_context)
       : sockets_(sockets), restore_context_(restore_context), fds_(sockets.size()) {}
 
-  Result<Vector<Fd>> run() {
+  // `connect_other_nodes` runs once the sockets that need their ports have them.
+  Result<Vector<Fd>> run(FunctionRef<Status(std::span<Fd>)> connect_other_nodes) {
     clear_ports();
     // Bind everything before listening, because a port can be shared only until a socket listens on
     // it.
@@ -122,6 +119,7 @@ class TcpRestorer {
       apply_options(fds_[i].get(), sockets_[i].options, OptionStage::kBeforeData);
     }
     CR_TRY(queue_clients());
+    CR_TRY(connect_other_nodes(fds_));
     for (size_t i = 0; i < sockets_.size(); i++) {
       const int fd = fds_[i].get();
       if (sockets_[i].writing_shut) sys(SYS_shutdown, fd, SHUT_WR);
@@ -160,7 +158,7 @@ class TcpRestorer {
 
   Status make(size_t i) {
     const TcpSocket& socket = sockets_[i];
-    if (fds_[i].valid()) return {};
+    if (fds_[i].valid() || socket.state == TcpState::kOnOtherNode) return {};
     switch (socket.state) {
       case TcpState::kConnected:
         return make_connection(i, socket.peer);
@@ -269,14 +267,18 @@ void report_new_ports(const Vector<TcpSocket>& sockets, const Vector<Fd>& fds) {
 
 }  // namespace
 
-Status TcpSockets::check(const Record& record, const RestoreContext& /*restore_context*/) {
+Status TcpSockets::check(const Record& record, const RestoreContext& restore_context) {
+  const bool moves_ports = restore_context.context.spans_nodes();
   TcpTable table;
   for (const TcpSocket& socket : record.items) {
     if (socket.peer >= record.items.size() ||
-        (socket.family != AF_INET && socket.family != AF_INET6)) {
+        (socket.family != AF_INET && socket.family != AF_INET6) ||
+        (socket.state == TcpState::kOnOtherNode && !moves_ports)) {
       return failure("the image is damaged: a TCP socket is malformed");
     }
-    if (!needs_its_port(socket) || has_option(socket.options, SOL_SOCKET, SO_REUSEPORT)) continue;
+    if (moves_ports || !needs_its_port(socket) ||
+        has_option(socket.options, SOL_SOCKET, SO_REUSEPORT))
+      continue;
     CR_TRY(check_port(socket.family, socket.local(),
                       has_option(socket.options, IPPROTO_IPV6, IPV6_V6ONLY), table));
   }
@@ -284,8 +286,17 @@ Status TcpSockets::check(const Record& record, const RestoreContext& /*restore_c
 }
 
 Status TcpSockets::restore(const Record& record, ReopenedFiles& reopened) {
-  CR_ASSIGN(Vector<Fd> fds, TcpRestorer(record.items, reopened.restore_context).run());
-  report_new_ports(record.items, fds);
+  Vector<TcpSocket> sockets = record.items;
+  Vector<MovedPort> moved;
+  if (reopened.agent != nullptr)
+    moved = translate_to_real_addresses(reopened.restore_context.context, sockets);
+  const auto connect_other_nodes = [&](std::span<Fd> fds) {
+    return reopened.agent != nullptr ? restore_node_connections(reopened, sockets, moved, fds)
+                                     : Status();
+  };
+  CR_ASSIGN(Vector<Fd> fds,
+            TcpRestorer(sockets, reopened.restore_context).run(connect_other_nodes));
+  report_new_ports(sockets, fds);
   for (size_t i = 0; i < fds.size(); i++) {
     const TcpSocket& socket = record.items[i];
     if (socket.state == TcpState::kPeerOutside) {
