@@ -22,6 +22,16 @@ bool was_kept_for(const String& newest, const JobContext& saved) {
          epoch->has(journal::kClosed);
 }
 
+// The next save removes the parts that no image in the original place needs.
+void link_parts(const String& image, const String& moved_image) {
+  const String from = parts_directory_of(image);
+  const String to = parts_directory_of(moved_image);
+  sys(SYS_mkdirat, AT_FDCWD, to.c_str(), S_IRWXU);
+  for (const String& name : list_directory(from).value_or({}))
+    sys(SYS_linkat, AT_FDCWD, join_path(from, name).c_str(), AT_FDCWD, join_path(to, name).c_str(),
+        0);
+}
+
 }  // namespace
 
 Vector<String> find_newer_images(const String& path, const JobContext& saved,
@@ -43,10 +53,12 @@ Status displace_newer_images(const RestoreContext& restore_context) {
       restore_context.journal.epochs.empty())
     return {};
   CR_TRY(restore_context.image.verify_stored_bytes());
+  CR_TRY(verify_stored_parts(restore_context.image.path(), restore_context.snapshot.manifest));
   DisplacedFiles displaced(displaced_directory(context.image));
   for (const String& image : newer) {
     if (!status_of(image).ok()) continue;
     CR_ASSIGN(const String kept, displaced.move_here(follow_symlinks(image)));
+    if (context.spans_nodes()) link_parts(context.image, kept);
     write_log_line("", cat("the newer image ", quote(image), " has been moved to ", quote(kept)));
   }
   sys(SYS_fsync, open_file(String(directory_name(newer[0])), O_RDONLY).value_or({}).get());

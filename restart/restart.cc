@@ -167,6 +167,9 @@ Status open_journal(RestoreContext& restore_context, Purpose purpose) {
     CR_TRY(wait_for_earlier_run(restore_context, restore_context.journal));
     restore_context.journal = find_journal(restore_context);
   }
+  if (purpose == Purpose::kResume && restore_context.context.part.index != 0 &&
+      wait_for_dying_part(restore_context.journal))
+    restore_context.journal = find_journal(restore_context);
   restore_context.context.journal = restore_context.journal.next_epoch;
   return {};
 }

@@ -6,6 +6,7 @@
 
 #include <cstring>
 
+#include <unistd.h>
 #include "ckpt/protocol/agent_link.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
@@ -120,7 +121,10 @@ Ticket Log::take_ticket() const {
   if (size == sizeof ticket) return ticket;
   // The job has lost a node and is about to be killed, and a change without a ticket could not be
   // undone. But a process that has outlived a finished job, whose journal is gone, runs on.
-  if (open_in_epoch(directory_, kLogName, O_RDONLY).valid()) sys(SYS_kill, own_pid(), SIGKILL);
+  if (!open_in_epoch(directory_, kLogName, O_RDONLY).valid()) return 0;
+  constexpr Text kReason = "ckpt: a process ends, since it cannot reach its node's agent\n";
+  sys(SYS_write, STDERR_FILENO, kReason.data(), kReason.size());
+  sys(SYS_kill, own_pid(), SIGKILL);
   return 0;
 }
 

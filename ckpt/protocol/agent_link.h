@@ -40,8 +40,9 @@ long ask_agent(uint64_t supervisor, AgentMessage type, ByteView question,
 void translate_address(uint64_t supervisor, AgentMessage type, std::span<uint8_t> address,
                        bool has_tcp_port);
 
-// The Error::code that says that the job has lost a node or an agent, and must end.
-inline constexpr int kNodeLost = EHOSTDOWN;
+// The Error::code that says that the job has lost a node or an agent, and must end. No
+// system call returns it.
+inline constexpr int kNodeLost = 1 << 16;
 Error lost_agent();
 
 struct PartFailure {

@@ -93,17 +93,19 @@ struct OpenConnection {
 
 struct ConnectionList {
   Vector<OpenConnection> connections;
+  // The ends on this node that no process has open, since they are closed or not yet accepted.
+  Vector<OpenConnection> unheld;
 
   template <class V>
   void fields(V& v) {
     v(1, "connections", connections);
+    v(2, "unheld", unheld);
   }
 };
 
 struct ConnectionMatch {
   uint64_t id = 0;  // The same at both ends. 0 if no part holds the other end.
   uint32_t peer_part = 0;
-  int peer_family = 0;
   // Some bytes are still with a sender, where only reading them at the other end can get them.
   bool needs_drain = false;
   uint64_t outgoing = 0;  // At least the bytes that are in flight from this end.
@@ -113,10 +115,9 @@ struct ConnectionMatch {
   void fields(V& v) {
     v(1, "id", id);
     v(2, "peer_part", peer_part);
-    v(3, "peer_family", peer_family);
-    v(4, "needs_drain", needs_drain);
-    v(5, "outgoing", outgoing);
-    v(6, "peer_send_room", peer_send_room);
+    v(3, "needs_drain", needs_drain);
+    v(4, "outgoing", outgoing);
+    v(5, "peer_send_room", peer_send_room);
   }
 };
 
@@ -135,8 +136,10 @@ struct ConnectionMatches {
 struct FileReport {
   Vector<String> epochs;  // The directories of the epochs to undo.
   Vector<String> undone_paths;
-  Vector<String> own_paths;  // The files in the image that have FileRole::kOwn.
+  Vector<String> own_paths;  // The files in the image that are the job's own or temporary.
   Vector<String> other_paths;
+  Vector<String> changed_directories;  // Those in which the restart will change a name.
+  bool lacks_journal = false;
 
   template <class V>
   void fields(V& v) {
@@ -144,6 +147,8 @@ struct FileReport {
     v(2, "undone_paths", undone_paths);
     v(3, "own_paths", own_paths);
     v(4, "other_paths", other_paths);
+    v(5, "changed_directories", changed_directories);
+    v(6, "lacks_journal", lacks_journal);
   }
 };
 
@@ -151,13 +156,18 @@ struct FilePlan {
   Vector<String> epochs;  // Those of all parts. Only the head gets them.
   // The files in the image that a journal changes, or that another part rolls back.
   Vector<String> undone_paths;
-  Vector<String> paths_to_roll_back;  // Each own file goes to one of the parts that have it.
+  Vector<String> paths_to_roll_back;   // Each own file goes to one of the parts that have it.
+  Vector<String> changed_directories;  // Those of all parts.
+  // This part has lost its journal, and the records of the others are wrong without it.
+  bool is_journal_missed = false;
 
   template <class V>
   void fields(V& v) {
     v(1, "epochs", epochs);
     v(2, "undone_paths", undone_paths);
     v(3, "paths_to_roll_back", paths_to_roll_back);
+    v(4, "changed_directories", changed_directories);
+    v(5, "is_journal_missed", is_journal_missed);
   }
 };
 
@@ -175,16 +185,12 @@ struct MovedPort {
 
 struct BoundPorts {
   Vector<MovedPort> moved;
-  uint16_t ipv4_port = 0;  // Where the part accepts its connections again.
-  uint16_t ipv6_port = 0;
-  uint64_t token = 0;  // Tells those connections from stray ones.
+  Vector<uint16_t> ports;  // Those from which the part makes its connections again.
 
   template <class V>
   void fields(V& v) {
     v(1, "moved", moved);
-    v(2, "ipv4_port", ipv4_port);
-    v(3, "ipv6_port", ipv6_port);
-    v(4, "token", token);
+    v(2, "ports", ports);
   }
 };
 

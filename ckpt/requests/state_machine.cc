@@ -36,7 +36,10 @@ int64_t CheckpointStateMachine::advance(int64_t now) {
 }
 
 Outcome CheckpointStateMachine::settle(Outcome outcome, int64_t now) {
-  if (outcome == Outcome::kDisabled || retries_ == 0 || request_.is_invitation)
+  // The time for retries counts from the first attempt at a request of this part's own.
+  const bool follows_invitation = std::exchange(was_invitation_, request_.is_invitation);
+  if (outcome == Outcome::kDisabled || retries_ == 0 || request_.is_invitation ||
+      follows_invitation)
     retrying_since_ = now;
   if (outcome == Outcome::kSaved && request_.exit) phase_ = Phase::kExit;
   const bool gives_up = outcome == Outcome::kNotYet && now - retrying_since_ > kLongestRetry;

@@ -93,6 +93,7 @@ class CheckpointStateMachine {
   int64_t phase_started_ = 0;
   unsigned retries_ = 0;
   int64_t retrying_since_ = 0;
+  bool was_invitation_ = false;
   std::optional<int64_t> disabled_since_;
   bool has_warned_of_disabled_ = false;
 };

@@ -48,7 +48,8 @@ Vector<String> list_part_files(const String& head_image) {
   return paths;
 }
 
-void remove_unused_parts(const String& head_image, const Manifest& manifest, uint32_t keep) {
+Vector<String> list_unused_parts(const String& head_image, const Manifest& manifest,
+                                 uint32_t keep) {
   std::set<String, std::less<>> needed;
   for (const SavedPart& part : manifest.parts) needed.insert(part.file);
   for (uint32_t age = 1; age < keep; age++) {
@@ -57,13 +58,13 @@ void remove_unused_parts(const String& head_image, const Manifest& manifest, uin
     // An image that cannot be read just now may still need its parts.
     if (!older.ok() && older.error().code != ENOENT &&
         older.error().code != storage::kImageIsDamaged)
-      return;
+      return {};
     if (!older.ok()) continue;
     for (const SavedPart& part : older->snapshot.manifest.parts) needed.insert(part.file);
   }
-  for (const String& path : list_part_files(head_image)) {
-    if (!needed.contains(base_name(path))) unlink(path.c_str());
-  }
+  Vector<String> paths = list_part_files(head_image);
+  std::erase_if(paths, [&](const String& path) { return needed.contains(base_name(path)); });
+  return paths;
 }
 
 void remove_parts(const String& head_image) {

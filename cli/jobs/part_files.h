@@ -10,8 +10,8 @@ inline constexpr Text kRunFilePrefix = ".run-";
 
 Status make_parts_directory(const String& head_image);
 
-// Removes the parts that neither `manifest` nor one of the older images of `keep` needs.
-void remove_unused_parts(const String& head_image, const Manifest& manifest, uint32_t keep);
+// The parts that neither `manifest` nor one of the older images of `keep` needs.
+Vector<String> list_unused_parts(const String& head_image, const Manifest& manifest, uint32_t keep);
 
 // Removes all parts, their journals and the directory.
 void remove_parts(const String& head_image);

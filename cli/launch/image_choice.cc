@@ -13,13 +13,7 @@ std::optional<Error> find_damage(const String& path) {
   const Status checked = [&]() -> Status {
     CR_ASSIGN(const ImageReader image, ImageReader::open(path));
     CR_TRY(image.verify_stored_bytes());
-    const Manifest manifest = read_snapshot(image).value_or({}).manifest;
-    for (size_t index = 1; index < manifest.parts.size(); index++) {
-      CR_ASSIGN(const ImageReader part,
-                open_part(locate_part(path, manifest, index), manifest.parts[index].header));
-      CR_TRY(part.verify_stored_bytes());
-    }
-    return {};
+    return verify_stored_parts(path, read_snapshot(image).value_or({}).manifest);
   }();
   if (checked.ok() || checked.error().code != storage::kImageIsDamaged) return std::nullopt;
   return checked.error();

@@ -182,7 +182,12 @@ bool is_named(bool (*names)(Text), const String& program, const Vector<String>& 
     const auto status = status_of(path);
     if (!status.ok() || !S_ISREG(status->st_mode) || status->st_size > 1 << 16) return false;
     const String text = read_file(path).value_or({});
-    return (!needs_mark || text.starts_with("#!")) && names(text);
+    if (needs_mark && !text.starts_with("#!")) return false;
+    for (Text rest = text; !rest.empty();) {
+      const Text line = trim(take_until(rest, '\n'));
+      if (!line.starts_with('#') && names(line)) return true;
+    }
+    return false;
   };
   return std::ranges::any_of(command, names) || is_script_that_does(program, true) ||
          (program.ends_with("sh") && command.size() > 1 && is_script_that_does(command[1], false));
@@ -281,7 +286,8 @@ Result<MpiUse> examine_mpi_use(const String& program, const Vector<String>& comm
 Status prepare_for_mpi(const MpiUse& use, const String& device, String& program) {
   if (!use.has_launcher) return {};
   CR_ASSIGN(const String links, links_directory());
-  if (use.replaces_srun) {
+  // Open MPI looks for ckpt-rsh on the PATH.
+  if (use.replaces_srun || use.spans_nodes) {
     setenv("PATH", cat(links, ':', variable("PATH")).c_str(), 1);
     if (base_name(program) == "srun") program = cat(links, "/srun");
   }

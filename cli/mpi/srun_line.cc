@@ -129,6 +129,12 @@ Result<Vector<String>> translate_srun(std::span<const String> arguments, bool sp
   CR_ASSIGN(const SrunLine line, parse(arguments));
   CR_ASSIGN(const Placement placement, place_tasks(line));
   CR_ASSIGN(const uint64_t cpus, count_of(line, "cpus-per-task", "SLURM_CPUS_PER_TASK"));
+  // Slurm would run such steps side by side on different nodes, but each mpiexec starts at the
+  // first.
+  CR_ASSIGN(const uint64_t nodes, count_of({}, "nodes", "SLURM_JOB_NUM_NODES"));
+  if (spans_nodes && (placement.per_node != 0 ? (placement.tasks - 1) / placement.per_node + 1
+                                              : placement.tasks) < nodes)
+    return failure("ckpt cannot follow an srun that uses only some of the job's nodes");
   const Text plugin = line.find("mpi").value_or("none");
   const std::optional<MpiLibrary> library = find_mpi_library(line.command);
   if (!library && plugin == "none" && !spans_nodes)

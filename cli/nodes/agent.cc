@@ -234,13 +234,12 @@ class Agent {
     awaiting_tickets_.clear();
     part_.listener.close();
     if (is_head()) return;
-    if (!own_failure_.empty())
-      coordinator_.send(NodeMessage{.kind = MessageKind::kEnded, .record = own_failure_});
     forward_log();
+    // This does not wait for the supervisor, since a part may take long to give its memory back.
+    coordinator_.send(NodeMessage{.kind = MessageKind::kEnded, .record = own_failure_});
     // The part may print its last words only about the end that the agent has just caused.
     part_.log.close();
     sys_retry(SYS_wait4, part_.supervisor, nullptr, 0, nullptr);
-    if (own_failure_.empty()) coordinator_.send(NodeMessage{.kind = MessageKind::kEnded});
     coordinator_.finish_sending(kFarewellTimeout);
     // Closing with unread bytes would reset the connection, and could destroy the last message.
     sys(SYS_shutdown, coordinator_.fd(), SHUT_WR);

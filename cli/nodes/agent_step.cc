@@ -103,6 +103,7 @@ Status AgentStep::start_srun(const String& run_file, uint32_t count) {
                             "--whole",
                             "--mem=0",
                             "--mpi=none",
+                            "--cpu-bind=none",
                             "--kill-on-bad-exit=0",
                             "--wait=0",
                             "--export=ALL",

@@ -1,7 +1,5 @@
 #include "cli/nodes/barrier_answers.h"
 
-#include <netinet/in.h>
-
 #include <algorithm>
 #include <map>
 #include <set>
@@ -49,7 +47,6 @@ Result<ConnectionMatch> match_ends(const End& own_end, const End& peer_end, uint
   return ConnectionMatch{
       .id = id,
       .peer_part = peer_end.part,
-      .peer_family = peer.local.size() == sizeof(sockaddr_in) ? AF_INET : AF_INET6,
       .needs_drain = is_unsent || (!is_shut && (own.wants_drain || peer.wants_drain)),
       .outgoing = in_flight(own, peer),
       .peer_send_room = peer.send_room};
@@ -59,10 +56,7 @@ Result<ConnectionMatch> match_ends(const End& own_end, const End& peer_end, uint
 
 Result<Vector<ConnectionMatches>> match_connections(std::span<const ConnectionList> lists,
                                                     std::span<const Node> nodes) {
-  std::set<Endpoint> job_addresses;
-  for (const Node& node : nodes) {
-    for (const NodeAddress& own : node.addresses) job_addresses.insert(Endpoint::of(own.address));
-  }
+  std::set<std::pair<Endpoint, Endpoint>> unheld;
   std::map<std::pair<Endpoint, Endpoint>, End> ends;
   Vector<ConnectionMatches> answers(lists.size());
   for (uint32_t part = 0; part < lists.size(); part++) {
@@ -71,18 +65,19 @@ Result<Vector<ConnectionMatches>> match_connections(std::span<const ConnectionLi
                        End{part, answers[part].matches.size(), &connection});
       answers[part].matches.emplace_back();
     }
+    for (const OpenConnection& end : lists[part].unheld)
+      unheld.emplace(Endpoint::of(end.local), Endpoint::of(end.remote));
   }
   uint64_t last_id = 0;
   bool any_needs_drain = false;
   for (const auto& [addresses, end] : ends) {
     const auto peer = ends.find({addresses.second, addresses.first});
     if (peer == ends.end()) {
-      if (end.connection->has_received_fin ||
-          !job_addresses.contains(addresses.second.with_port(0)))
+      if (end.connection->has_received_fin || !unheld.contains({addresses.second, addresses.first}))
         continue;
-      return transient_failure(describe(end, nodes),
-                               " is not open in any process of the job there; ",
-                               "save once the job has accepted or closed it");
+      return transient_failure(
+          describe(end, nodes),
+          " is not yet accepted, or is being closed; save again a little later");
     }
     const uint64_t peers_id = answers[peer->second.part].matches[peer->second.index].id;
     ConnectionMatch& match = answers[end.part].matches[end.index];
@@ -96,11 +91,13 @@ Result<Vector<ConnectionMatches>> match_connections(std::span<const ConnectionLi
 Vector<FilePlan> plan_shared_files(std::span<const FileReport> reports) {
   Vector<FilePlan> plans(reports.size());
   std::set<Text> undone;
+  std::set<String> directories;
   std::map<Text, size_t> owners;
   for (size_t part = 0; part < reports.size(); part++) {
     const FileReport& report = reports[part];
     plans[0].epochs.insert(plans[0].epochs.end(), report.epochs.begin(), report.epochs.end());
     undone.insert(report.undone_paths.begin(), report.undone_paths.end());
+    directories.insert(report.changed_directories.begin(), report.changed_directories.end());
     for (const String& path : report.own_paths) {
       if (owners.try_emplace(path, part).second) plans[part].paths_to_roll_back.push_back(path);
     }
@@ -118,6 +115,8 @@ Vector<FilePlan> plan_shared_files(std::span<const FileReport> reports) {
       }
     }
     std::ranges::sort(plans[part].undone_paths);
+    plans[part].changed_directories.assign(directories.begin(), directories.end());
+    plans[part].is_journal_missed = reports[part].lacks_journal && !undone.empty();
   }
   return plans;
 }

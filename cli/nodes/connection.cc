@@ -17,13 +17,8 @@ constexpr int kProbeSeconds = 20;
 }  // namespace
 
 Result<Fd> listen_on_any_port() {
-  Result<Fd> listener = new_socket(AF_INET6, SOCK_STREAM);
-  const int family = listener.ok() ? AF_INET6 : AF_INET;
-  if (!listener.ok()) listener = new_socket(AF_INET, SOCK_STREAM);
-  if (!listener.ok()) return listener;
-  set_int_option(listener->get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  CR_TRY(check(bind_to(listener->get(), Endpoint().address(family)), "cannot bind a TCP socket"));
-  CR_TRY(check(sys(SYS_listen, listener->get(), INT32_MAX), "cannot listen on a TCP socket"));
+  CR_ASSIGN(Fd listener, bind_all_addresses(0));
+  CR_TRY(check(sys(SYS_listen, listener.get(), INT32_MAX), "cannot listen on a TCP socket"));
   return listener;
 }
 

@@ -1,5 +1,8 @@
 #include "cli/nodes/coordinator.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <set>
 
 #include "ckpt/image/format/sidecar_paths.h"
@@ -54,6 +57,7 @@ class Coordinator {
       last_tick = monotonic_now();
       tick();
     }
+    await_removal();
     send(0, {.kind = MessageKind::kEnd, .record = failure_});
     peers_[0].agent.finish_sending(kTick);
   }
@@ -285,7 +289,21 @@ class Coordinator {
     close_round();
     is_evicted_ = evicts_;
     manifest_ = std::move(next_manifest_);
-    remove_unused_parts(context_.image, manifest_, context_.settings.keep);
+    remove_in_background(list_unused_parts(context_.image, manifest_, context_.settings.keep));
+  }
+
+  // Removing many large files takes long, and meanwhile the ranks need tickets.
+  void remove_in_background(const Vector<String>& paths) {
+    await_removal();
+    remover_ = paths.empty() ? -1 : fork();
+    if (remover_ != 0) return;
+    close_all_except({});
+    for (const String& path : paths) unlink(path.c_str());
+    _exit(0);
+  }
+
+  void await_removal() {
+    if (remover_ > 0) waitpid(std::exchange(remover_, -1), nullptr, 0);
   }
 
   const JobContext& context_;
@@ -296,6 +314,7 @@ class Coordinator {
   uint64_t last_ticket_;
   Round round_;
   int ticks_ = 0;  // Since the round or the end began.
+  int remover_ = -1;
   int barriers_ = 0;
   int64_t own_time_ = 0;
   bool evicts_ = false;

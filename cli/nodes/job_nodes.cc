@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "ckpt/image/format/sidecar_paths.h"
 #include "ckpt/state/files/shared_files.h"
 #include "cli/nodes/agent.h"
 #include "cli/nodes/agent_step.h"
@@ -198,7 +199,14 @@ Status agree_on_shared_files(RestoreContext& restore_context) {
   CR_ASSIGN(const AgentLink agent, AgentLink::connect(restore_context.context.supervisor));
   CR_ASSIGN(restore_context.shared_files,
             agent.exchange<FilePlan>(Barrier::kOpened, report_shared_files(restore_context)));
-  return {};
+  if (!restore_context.shared_files.is_journal_missed ||
+      restore_context.context.settings.allow.files)
+    return {};
+  return failure(
+      "this node's journal is missing, and the other nodes' changes to files cannot be undone "
+      "without it; put it back into ",
+      quote(parts_directory_of(restore_context.context.head_image())),
+      ", or risk wrong files with --allow files");
 }
 
 }  // namespace cr

@@ -7,7 +7,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from cluster_jobs import GATES, BatchJob, build_steps, new_sandbox
 from harness import BUILD, Sandbox
+from slurm_cluster import SlurmCluster
 
 
 def pytest_configure():
@@ -45,3 +47,32 @@ def box(prefix):
     yield sandbox
     sandbox.close()
     shutil.rmtree(sandbox.root, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def cluster(prefix):
+    four_nodes = SlurmCluster(prefix)
+    try:
+        four_nodes.start()
+        yield four_nodes
+    finally:
+        four_nodes.stop()
+
+
+@pytest.fixture
+def shared(cluster):
+    """A sandbox that all nodes of the cluster see."""
+    sandbox = new_sandbox(cluster)
+    yield sandbox
+    sandbox.close()
+    cluster.repair()
+    shutil.rmtree(sandbox.root, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def uninterrupted(cluster):
+    """The results of tests/jobs/mpi/steps.c on two nodes, without ckpt."""
+    sandbox = new_sandbox(cluster)
+    build_steps(sandbox, "openmpi")
+    job = BatchJob(cluster, sandbox, "mpiexec.openmpi -n 4 ./steps").open(*GATES).submit().end()
+    return job.results()

@@ -51,7 +51,29 @@ def poll_until(condition, what, patience=100):
         time.sleep(0.3)
 
 
-class SlurmPool:
+class SlurmCommands:
+    """A subclass has `env`, and enter() for the words that lead to its controller's host."""
+
+    def command(self, *words):
+        """Runs one of Slurm's commands as the administrator."""
+        command = [*self.enter(), *words]
+        return subprocess.check_output(command, env=self.env, text=True, timeout=60)
+
+    def submit(self, box, *arguments):
+        """Submits as the sandbox's user, and returns the job's id."""
+        line = [*self.enter(NOBODY), "sbatch", "--parsable", *arguments]
+        env = {"SLURM_CONF": self.env["SLURM_CONF"]}
+        return box.run(*line, env=env, user=0).stdout_text.strip()
+
+    def field(self, job, name):
+        words = self.command("scontrol", "show", "job", job).split()
+        return next(word.partition("=")[2] for word in words if word.startswith(f"{name}="))
+
+    def await_state(self, job, state):
+        poll_until(lambda: self.field(job, "JobState") == state, f"job {job} to be {state}")
+
+
+class SlurmPool(SlurmCommands):
     def __init__(self, root, network):
         self.root, self.network, self.daemons = root, network, []
         self.programs = {name: require(name) for name in ["munged", "slurmctld", "slurmd"]}
@@ -81,27 +103,12 @@ class SlurmPool:
             command = [*self.network.enter(), self.programs[name], *arguments]
             self.daemons.append(subprocess.Popen(command, env=self.env, stdout=log, stderr=log))
 
-    def command(self, *words):
-        """Runs one of Slurm's commands as the administrator."""
-        command = [*self.network.enter(), *words]
-        return subprocess.check_output(command, env=self.env, text=True, timeout=60)
+    def enter(self, user=None):
+        return self.network.enter(user)
 
     def year(self):
         """The first part of Slurm's version."""
         return int(self.command(self.programs["slurmd"], "-V").split()[1].split(".")[0])
-
-    def submit(self, box, *arguments):
-        """Submits as the sandbox's user, and returns the job's id."""
-        line = [*self.network.enter(NOBODY), "sbatch", "--parsable", *arguments]
-        env = {"SLURM_CONF": self.env["SLURM_CONF"]}
-        return box.run(*line, env=env, user=0).stdout_text.strip()
-
-    def field(self, job, name):
-        words = self.command("scontrol", "show", "job", job).split()
-        return next(word.partition("=")[2] for word in words if word.startswith(f"{name}="))
-
-    def await_state(self, job, state):
-        poll_until(lambda: self.field(job, "JobState") == state, f"job {job} to be {state}")
 
     def stop(self):
         try:

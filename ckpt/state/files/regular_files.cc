@@ -150,7 +150,7 @@ struct RegularFiles {
     DisplacedFiles displaced(displaced_path, restore_context.context.part.index);
     ChangeReport report;
     Undo undo{journal, writer_checks, displaced, report, paths_in_image(restore_context)};
-    undo.only_temporary = agent != nullptr;
+    undo.only_node_local = agent != nullptr;
     if (agent != nullptr) CR_TRY(undo_shared_files(*agent, restore_context, undo));
     if (journal.epoch_in_use.empty()) CR_TRY(undo_epochs(undo, restore_context, journal.epochs));
     const Rollback rollback(restore_context, journal, writer_checks);

@@ -30,8 +30,7 @@ Status check_access(const SavedFile& file, const String& path) {
 }
 
 Status check_creatable(Text path) {
-  String directory(directory_name(path));
-  while (directory != "/" && !status_of(directory).ok()) directory = directory_name(directory);
+  const String directory = nearest_existing(directory_name(path));
   return check(sys(SYS_faccessat, AT_FDCWD, cat(directory, "/.").c_str(), W_OK | X_OK),
                "cannot put the missing ", quote(path), " back in ", quote(directory));
 }

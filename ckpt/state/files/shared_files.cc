@@ -4,6 +4,8 @@
 #include "ckpt/image/format/sidecar_paths.h"
 #include "ckpt/journal/directory.h"
 #include "ckpt/state/files/undo/merged_epoch.h"
+#include "ckpt/state/files/undo/planned_changes.h"
+#include "ckpt/state/paths/path_utils.h"
 
 namespace cr {
 namespace {
@@ -12,8 +14,13 @@ String merged_journal_of(const String& head_image) {
   return cat(parts_directory_of(head_image), "/.merged.journal");
 }
 
-bool is_shared(const SavedFile& file, Text path, const WriterChecks& writer_checks) {
-  return file.has_name() && !file.temporary && !writer_checks.is_temporary(path);
+// NFS goes on answering from its cache for up to a minute after another node has changed a file or
+// a directory, unless that is opened.
+void refresh_caches(const RestoreContext& restore_context) {
+  const FilePlan& plan = restore_context.shared_files;
+  for (const Vector<String>* paths : {&plan.changed_directories, &plan.undone_paths}) {
+    for (const String& path : *paths) ignore(open_file(path, O_RDONLY | O_NONBLOCK | O_NOCTTY));
+  }
 }
 
 }  // namespace
@@ -24,14 +31,22 @@ FileReport report_shared_files(const RestoreContext& restore_context) {
   FileReport report;
   for (const journal::Epoch& epoch : journal.epochs) report.epochs.push_back(epoch.directory());
   for (const String& path : journal.undone_paths) {
-    if (!writer_checks.is_temporary(path)) report.undone_paths.push_back(path);
+    if (!writer_checks.is_node_local(path)) report.undone_paths.push_back(path);
   }
+  for (const PlannedChange& change : plan_changes(restore_context, journal)) {
+    if (!writer_checks.is_node_local(change.path))
+      report.changed_directories.emplace_back(directory_name(change.path));
+  }
+  report.lacks_journal = journal.coverage == JournalCoverage::kNone;
   for (const SavedFile& file : saved_files_of(restore_context.snapshot).files) {
     String path = restore_context.relocate(file.path);
-    if (!is_shared(file, path, writer_checks)) continue;
-    (file.role == FileRole::kOwn ? report.own_paths : report.other_paths)
+    if (!file.has_name() || writer_checks.is_node_local(path)) continue;
+    if (file.carried && !status_of(path).ok())
+      report.changed_directories.emplace_back(nearest_existing(path));
+    (file.role == FileRole::kOwn || file.temporary ? report.own_paths : report.other_paths)
         .push_back(std::move(path));
   }
+  sort_and_deduplicate(report.changed_directories);
   sort_and_deduplicate(report.own_paths);
   sort_and_deduplicate(report.other_paths);
   return report;
@@ -39,7 +54,8 @@ FileReport report_shared_files(const RestoreContext& restore_context) {
 
 Status undo_shared_files(const AgentLink& agent, const RestoreContext& restore_context,
                          const Undo& own_undo) {
-  if (const Vector<String>& sources = restore_context.shared_files.epochs; !sources.empty()) {
+  const Vector<String>& sources = restore_context.shared_files.epochs;
+  if (!sources.empty() && own_undo.journal.epoch_in_use.empty()) {
     // The name ties the epoch to this image, so that only a restart of the same image goes on
     // with it.
     const String directory = cat(merged_journal_of(restore_context.context.image), '/',
@@ -50,7 +66,9 @@ Status undo_shared_files(const AgentLink& agent, const RestoreContext& restore_c
               own_undo.in_image};
     CR_TRY(undo_epochs(undo, restore_context, {&merged, 1}));
   }
-  return agent.pass(Barrier::kUndone);
+  CR_TRY(agent.pass(Barrier::kUndone));
+  refresh_caches(restore_context);
+  return {};
 }
 
 Status roll_back_shared_files(const AgentLink& agent, const RestoreContext& restore_context,
@@ -60,7 +78,9 @@ Status roll_back_shared_files(const AgentLink& agent, const RestoreContext& rest
     if (std::ranges::binary_search(restore_context.shared_files.paths_to_roll_back, path))
       CR_TRY(rollback.restore(file, undo.displaced, undo.report));
   }
-  return agent.pass(Barrier::kRolledBack);
+  CR_TRY(agent.pass(Barrier::kRolledBack));
+  refresh_caches(restore_context);
+  return {};
 }
 
 Status finish_shared_files(const AgentLink& agent, const RestoreContext& restore_context) {

@@ -11,7 +11,7 @@ namespace cr {
 FileReport report_shared_files(const RestoreContext& restore_context);
 
 // Waits until the head has undone the changes of all nodes to shared files. The part's own journal
-// must be undone afterwards, for its temporary files.
+// must be undone afterwards, for the files on its own node.
 Status undo_shared_files(const AgentLink& agent, const RestoreContext& restore_context,
                          const Undo& own_undo);
 

@@ -95,4 +95,9 @@ Status make_directories(Text path) {
   return {};
 }
 
+String nearest_existing(Text path) {
+  while (path.size() > 1 && !status_of(String(path)).ok()) path = directory_name(path);
+  return String(path);
+}
+
 }  // namespace cr

@@ -40,4 +40,7 @@ Status make_directories(Text path);
 // Sets the modification time. Does not follow a symbolic link.
 void set_modified(const String& path, int64_t time);
 
+// Returns the absolute path if it exists, and otherwise the nearest directory above it that does.
+String nearest_existing(Text path);
+
 }  // namespace cr

@@ -31,4 +31,13 @@ Result<ImageReader> open_part(const String& path, ByteView header) {
   return ImageReader::from_descriptor(std::move(*file), path, saved);
 }
 
+Status verify_stored_parts(const String& head_image, const Manifest& manifest) {
+  for (size_t index = 1; index < manifest.parts.size(); index++) {
+    CR_ASSIGN(const ImageReader part,
+              open_part(locate_part(head_image, manifest, index), manifest.parts[index].header));
+    CR_TRY(part.verify_stored_bytes());
+  }
+  return {};
+}
+
 }  // namespace cr

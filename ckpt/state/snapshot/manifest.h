@@ -79,4 +79,7 @@ String locate_part(const String& head_image, const Manifest& manifest, size_t in
 // Opens the generation of the file that `header` describes.
 Result<ImageReader> open_part(const String& path, ByteView header);
 
+// Checks the bytes of all parts but the head.
+Status verify_stored_parts(const String& head_image, const Manifest& manifest);
+
 }  // namespace cr

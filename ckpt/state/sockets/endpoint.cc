@@ -85,4 +85,14 @@ long bind_or_use_loopback(int fd, int family, const Endpoint& wanted) {
   return bind_to(fd, wanted.on_loopback().address(family));
 }
 
+Result<Fd> bind_all_addresses(uint16_t port) {
+  Result<Fd> socket = new_socket(AF_INET6, SOCK_STREAM);
+  const int family = socket.ok() ? AF_INET6 : AF_INET;
+  if (!socket.ok()) socket = new_socket(AF_INET, SOCK_STREAM);
+  if (!socket.ok()) return socket;
+  set_int_option(socket->get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  CR_TRY(check(bind_to(socket->get(), Endpoint{port}.address(family)), "cannot bind a TCP socket"));
+  return socket;
+}
+
 }  // namespace cr

@@ -6,6 +6,7 @@
 #include <compare>
 
 #include "ckpt/base/result.h"
+#include "ckpt/sys/file.h"
 
 namespace cr {
 
@@ -31,5 +32,8 @@ struct Endpoint {
 
 // Binds to `wanted`. If this host lacks the address, binds to loopback instead and warns.
 long bind_or_use_loopback(int fd, int family, const Endpoint& wanted);
+
+// Makes a TCP socket for all addresses of both families. The kernel chooses if `port` is 0.
+Result<Fd> bind_all_addresses(uint16_t port);
 
 }  // namespace cr

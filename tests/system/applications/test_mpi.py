@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from harness import EVICTED, NOBODY, REFUSED, SOURCE, repeats, require, wait_until
+from lammps import MELT, thermo_lines
 from launching import descendants
 from netns import NetworkNamespace
 
@@ -31,29 +32,6 @@ SETTINGS = {
     ("openmpi", "tcp"): {**OPEN_MPI, "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "tcp,self"},
 }
 RUN = ["ckpt", "run", "--image", "job.ckpt", "--"]
-
-MELT = """
-units lj
-lattice fcc 0.8442
-region box block 0 8 0 8 0 8
-create_box 1 box
-create_atoms 1 box
-mass 1 1.0
-velocity all create 3.0 87287 loop geom
-pair_style lj/cut 2.5
-pair_coeff 1 1 1.0 1.0 2.5
-fix 1 all nve
-thermo 20
-thermo_modify flush yes
-run 100
-shell mkdir first
-run 200
-shell sh gate first
-shell mkdir second
-run 200
-shell sh gate second
-run 100
-"""
 
 
 @pytest.fixture(autouse=True)
@@ -170,10 +148,6 @@ def test_eviction_waits_for_open_mpi_to_start(box):
     second = box.start(*line, env=env)
     await_progress(box, second, 0)
     assert "namespace" not in box.finish_scenario(second).stderr_text
-
-
-def thermo_lines(text):
-    return [line for line in text.splitlines() if re.fullmatch(r"\s*\d+(\s+[-+.\de]+){5}\s*", line)]
 
 
 def test_lammps_prints_the_same_numbers(box):

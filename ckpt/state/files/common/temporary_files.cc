@@ -70,6 +70,13 @@ long make_entry(const TemporaryEntry& entry, const String& path) {
   return sys(SYS_mknodat, AT_FDCWD, path.c_str(), S_IFIFO | S_IRUSR | S_IWUSR, 0);
 }
 
+// If the job's nodes share the directory, another node may just have made the same entry.
+Status check_made(long result, const String& path) {
+  const bool is_made = result == -EEXIST &&
+                       status_of(path, AT_SYMLINK_NOFOLLOW).value_or({}).st_uid == sys(SYS_geteuid);
+  return check(is_made ? 0 : result, "cannot put the job's temporary ", quote(path), " back");
+}
+
 }  // namespace
 
 uint64_t max_temporary_bytes() { return forced("few-temporary-bytes") ? kMiB : 4 * kGiB; }
@@ -133,7 +140,7 @@ Result<Vector<const TemporaryEntry*>> make_temporary_entries(
     const String path = restore_context.relocate(entry.path);
     if (S_ISREG(entry.mode) || status_of(path, AT_SYMLINK_NOFOLLOW).ok()) continue;
     CR_TRY(make_directories(directory_name(path)));
-    CR_TRY(check(make_entry(entry, path), "cannot put the job's temporary ", quote(path), " back"));
+    CR_TRY(check_made(make_entry(entry, path), path));
     made.push_back(&entry);
   }
   return made;
@@ -144,9 +151,9 @@ Status link_temporary_files(const SavedFiles& saved, const RestoreContext& resto
     const String path = restore_context.relocate(entry.path);
     if (!S_ISREG(entry.mode) || entry.target.empty() || status_of(path, AT_SYMLINK_NOFOLLOW).ok())
       continue;
-    CR_TRY(check(sys(SYS_linkat, AT_FDCWD, restore_context.relocate(entry.target).c_str(), AT_FDCWD,
-                     path.c_str(), 0),
-                 "cannot put the job's temporary ", quote(path), " back"));
+    CR_TRY(check_made(sys(SYS_linkat, AT_FDCWD, restore_context.relocate(entry.target).c_str(),
+                          AT_FDCWD, path.c_str(), 0),
+                      path));
   }
   return {};
 }

@@ -43,9 +43,7 @@ bool describes_directory(const Epoch& epoch, const JobContext& context) {
 }
 
 bool can_write_in(Text directory) {
-  String existing(directory);
-  while (existing.size() > 1 && !status_of(existing).ok()) existing = directory_name(existing);
-  return sys(SYS_access, existing.c_str(), W_OK) == 0;
+  return sys(SYS_access, nearest_existing(directory).c_str(), W_OK) == 0;
 }
 
 // Looks for the image's epoch beside the image and at its saved path, and follows its successors.
@@ -261,6 +259,15 @@ Status wait_for_earlier_run(const RestoreContext& restore_context, const FoundJo
     }
   }
   return {};
+}
+
+bool wait_for_dying_part(const FoundJournal& journal) {
+  if (journal.epochs.empty() || !journal.epoch_in_use.empty()) return false;
+  const String& directory = journal.epochs.back().directory();
+  if (!is_in_use(directory)) return false;
+  const int64_t deadline = monotonic_now() + kWaitForDying;
+  while (is_in_use(directory) && monotonic_now() < deadline) sleep_for(20 * kMillisecond);
+  return true;
 }
 
 }  // namespace cr

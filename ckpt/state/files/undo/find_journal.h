@@ -15,4 +15,8 @@ Relocation relocation_of(const journal::Epoch& epoch, const JobContext& context)
 // added to the journal.
 Status wait_for_earlier_run(const RestoreContext& restore_context, const FoundJournal& journal);
 
+// A part is killed when its job has lost its claim, but may take a while to die on its old node.
+// Returns whether it had to wait.
+bool wait_for_dying_part(const FoundJournal& journal);
+
 }  // namespace cr

@@ -54,10 +54,7 @@ struct MergedFile {
 };
 
 uint64_t device_above(Text path) {
-  for (String directory(directory_name(path));; directory = directory_name(directory)) {
-    const Result<FileStatus> status = status_of(directory);
-    if (status.ok() || directory.size() <= 1) return status.ok() ? status->st_dev : 0;
-  }
+  return status_of(nearest_existing(directory_name(path))).value_or({}).st_dev;
 }
 
 class EpochMerger {
@@ -86,7 +83,7 @@ class EpochMerger {
 
  private:
   bool is_shared(size_t epoch, Text path) const {
-    return !path.empty() && !writer_checks_.is_temporary(relocations_[epoch](path));
+    return !path.empty() && !writer_checks_.is_node_local(relocations_[epoch](path));
   }
 
   void list_records(size_t index) {

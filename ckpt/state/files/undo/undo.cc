@@ -72,7 +72,7 @@ Status undo_epoch(Undo& undo, const RestoreContext& restore_context, Epoch& epoc
 
 bool Undo::must_skip(const String& path) {
   if (writer_checks.is_excluded(path)) return true;
-  if (only_temporary && !writer_checks.is_temporary(path)) return true;
+  if (only_node_local && !writer_checks.is_node_local(path)) return true;
   if (!is_in_shared_database(journal, path)) return false;
   leave(String(database_of(path)), "someone else has written to this database too");
   return true;

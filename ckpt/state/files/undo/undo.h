@@ -18,8 +18,8 @@ struct Undo {
   Vector<String> in_image;             // The paths that the image restores after the undo, sorted.
   Vector<String> changed_directories;  // Directories that have not been synced yet.
   RecreatedInodes inodes;
-  // The undo is that of one part, and the merged epoch has taken care of all other files.
-  bool only_temporary = false;
+  // The undo is that of one part, and the merged epoch has taken care of the shared files.
+  bool only_node_local = false;
 
   // Whether the undo must not touch the path. Warns if the reason is a shared SQLite database.
   bool must_skip(const String& path);

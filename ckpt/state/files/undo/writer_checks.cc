@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "ckpt/image/format/sidecar_paths.h"
 #include "ckpt/journal/other_writers.h"
 #include "ckpt/state/files/undo/find_journal.h"
 #include "ckpt/state/kind/inherited.h"
@@ -63,6 +64,19 @@ bool WriterChecks::is_excluded(const String& path) const {
                                               return (file.number == 1 || file.number == 2) &&
                                                      same_inode(file, *status);
                                             });
+}
+
+// The image is where all nodes see it, so its file system is shared whatever its type is here.
+bool WriterChecks::is_node_local(Text path) const {
+  const Text parent = directory_name(path);
+  if (parent == last_directory_.first) return last_directory_.second;
+  const Fd directory = open_file(nearest_existing(parent), O_PATH).value_or({});
+  const String images(directory_name(follow_symlinks(restore_context_.context.head_image())));
+  const bool is_local =
+      is_local_file_system(file_system_of(directory.get())) &&
+      status_of(directory.get()).value_or({}).st_dev != status_of(images).value_or({}).st_dev;
+  last_directory_ = {String(parent), is_local};
+  return is_local;
 }
 
 bool WriterChecks::is_declared_own(Text path) const {
@@ -146,7 +160,7 @@ bool EpochFiles::has_other_writer(const FileRecord& file, const String& path,
   if (writer_checks_.is_open_for_writing_elsewhere(path, found)) return true;
   if (writer_checks_.is_declared_own(path)) return false;
   // Only the merged epoch can tell the job's other nodes from strangers.
-  if (epoch_.has(kSpansNodes) && !writer_checks_.is_temporary(path))
+  if (epoch_.has(kSpansNodes) && !writer_checks_.is_node_local(path))
     return file.has(kHasOtherWriter);
   DetectionLimits certainty{mtime_margin(path), is_from_this_boot_};
   // A modification time from before the epoch shows a write from outside the job only if the log is

@@ -27,6 +27,8 @@ class WriterChecks {
   // the job is not in a foreign directory.
   bool is_declared_own(Text path) const;
   bool is_temporary(Text path) const { return temporary_.contains(path); }
+  // For a job that spans nodes: whether each node has a file system of its own at this path.
+  bool is_node_local(Text path) const;
   bool has_mark_of_this_job(const String& path, const FileStatus& found) const;
   bool has_mark_of_another_job(const String& path, const FileStatus& found) const;
   // Whether the file was written by a run that resumed from this checkpoint or from a later one.
@@ -43,6 +45,8 @@ class WriterChecks {
   const FoundJournal& journal_;
   // When all waiting for others to close files ends. 0 before any wait.
   mutable int64_t deadline_ = 0;
+  // The directory that is_node_local() has examined last, and the answer for it.
+  mutable std::pair<String, bool> last_directory_;
 };
 
 // Compares the records of one epoch with the files that are on disk now.

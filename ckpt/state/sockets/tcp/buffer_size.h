@@ -10,7 +10,8 @@ size_t send_room(int fd);
 size_t receive_room(int fd);
 
 // Gives a socket that has never been bound the largest send buffer that the kernel would tune it
-// to, which is usually far more than setsockopt() grants. A listener passes the size on.
+// to, which is usually far more than setsockopt() grants. The socket can connect afterwards, but a
+// recent kernel does not let it listen.
 void tune_up_send_buffer(int fd, int family);
 
 // Enlarges a socket buffer until the object is destroyed. If the buffer stayed large, the job would

@@ -7,6 +7,7 @@
 #include "ckpt/state/sockets/tcp/node_connections.h"
 #include "ckpt/state/sockets/tcp/node_refill.h"
 #include "ckpt/state/sockets/tcp/tcp_buffers.h"
+#include "ckpt/state/sockets/tcp/tcp_table.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/pages.h"
@@ -50,6 +51,11 @@ Result<ConnectionList> list_connections(std::span<TcpSocket* const> sockets,
                                 .has_received_fin = socket.state == TcpState::kPeerClosed,
                                 .wants_drain = forced("always-drain")});
     queued += list.connections.back().unacknowledged + list.connections.back().unread;
+  }
+  for (TcpTable table; const TcpEntry& entry : table.all()) {
+    if (!entry.held && entry.state != TCP_TIME_WAIT)
+      list.unheld.push_back(
+          {entry.local.address(entry.local.family()), entry.peer.address(entry.peer.family())});
   }
   // Running out of address space while a connection is empty would end the job.
   CR_TRY(Pages::map(kMiB + 8 * queued));

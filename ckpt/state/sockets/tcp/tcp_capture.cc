@@ -193,8 +193,8 @@ class TcpCapture {
 
   Error not_accepted(size_t listener) const {
     return transient_failure(
-        "the TCP listener at ", holder(listener),
-        " has not accepted a client that has already written; save once it has");
+        "the TCP listener at ", holder(listener), " has not accepted a client that ",
+        capture_.agent != nullptr ? "may have" : "has already", " written; save once it has");
   }
 
   bool has_closed_client(size_t listener) {

@@ -67,16 +67,20 @@ bool bind_as_peer(int fd, const Endpoint& peer) {
 
 }  // namespace
 
-std::span<const TcpEntry> TcpTable::on_port(uint16_t port) {
+std::span<const TcpEntry> TcpTable::all() {
   if (!entries_) {
     read_entries("/proc/thread-self/net/tcp", entries_.emplace());
     read_entries("/proc/thread-self/net/tcp6", *entries_);
     std::ranges::sort(*entries_, {},
                       [](const TcpEntry& entry) { return std::tie(entry.local, entry.peer); });
   }
+  return *entries_;
+}
+
+std::span<const TcpEntry> TcpTable::on_port(uint16_t port) {
   const auto port_of = [](const TcpEntry& entry) { return entry.local.port; };
-  return {std::ranges::lower_bound(*entries_, port, {}, port_of),
-          std::ranges::upper_bound(*entries_, port, {}, port_of)};
+  return {std::ranges::lower_bound(all(), port, {}, port_of),
+          std::ranges::upper_bound(all(), port, {}, port_of)};
 }
 
 const TcpEntry* TcpTable::find(const Endpoint& local, const Endpoint& peer) {

@@ -16,6 +16,7 @@ struct TcpEntry {
 class TcpTable {
  public:
   // The table is read on first use, because that is slow on a busy host.
+  std::span<const TcpEntry> all();
   std::span<const TcpEntry> on_port(uint16_t port);
   const TcpEntry* find(const Endpoint& local, const Endpoint& peer);
 
