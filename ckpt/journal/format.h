@@ -217,6 +217,8 @@ enum class NameState : uint32_t {
   // A call has failed to remove or replace the directory at this path. The next change to the path
   // needs a new record, so that the undo restores the directory before it undoes changes inside it.
   kCallFailed = 2,
+  // Another node may change the name next, so each change needs a ticket of its own.
+  kOpenToOtherNodes = 3,
 };
 
 // A name that the job has created, replaced or removed. The text is its path. If the name was a

@@ -37,7 +37,9 @@ void mark_data_lost(const Log& log, FileRecord& file) {
   log.header().flags |= kWantsCheckpoint;
 }
 
-bool copy_chunks(int source, int data, BlocksRecord::Facts& facts) {
+// In a job that spans nodes, another node may have cut the file short. That node has kept the
+// missing bytes first, so zeros may stand for them here.
+bool copy_chunks(int source, int data, BlocksRecord::Facts& facts, bool spans_nodes) {
   uint8_t* const buffer = pointer_to(
       sys(SYS_mmap, 0, kChunkSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   if (syscall_word(buffer) < 0) return false;
@@ -48,7 +50,9 @@ bool copy_chunks(int source, int data, BlocksRecord::Facts& facts) {
     if (next_data > 0) at = round_down(next_data, kChunkSize);
     if (at >= facts.range.end) break;
     const long size = static_cast<long>(std::min(kChunkSize, facts.range.end - at));
-    if (sys_retry(SYS_pread64, source, buffer, size, at) != size) return false;
+    const long got = sys_retry(SYS_pread64, source, buffer, size, at);
+    if (got < (spans_nodes ? 0 : size)) return false;
+    std::memset(buffer + got, 0, size - got);
     const ByteView chunk(buffer, size);
     const uint64_t checksum = checksum_of_chunk(chunk, at);
     if (checksum == 0) continue;
@@ -69,7 +73,7 @@ bool keep_blocks(const Log& log, FileRecord& file, Range blocks, int source, int
   if (2 * needed + log.header().bytes_held > free) return false;
   facts.position = log.header().data_size.fetch_add(round_up(facts.range.size(), kPageSize));
   count_held_bytes(log, needed, free - needed);
-  if (!copy_chunks(source, data, facts) || sys_retry(SYS_fdatasync, data) < 0 ||
+  if (!copy_chunks(source, data, facts, log.spans_nodes()) || sys_retry(SYS_fdatasync, data) < 0 ||
       log.append<BlocksRecord>(facts) == nullptr)
     return false;
   for (uint64_t block = blocks.start; block < blocks.end; block++) {

@@ -74,6 +74,8 @@ Error become_task(const TaskMessage& request, const Fd& output, const Fd& errors
     std::erase_if(entries, [&](const String& entry) { return entry.starts_with(cat(name, '=')); });
     if (own) entries.push_back(cat(name, '=', *own));
   }
+  entries.push_back(
+      cat(kTaskNodeVariable, '=', find_variable(environ, "SLURMD_NODENAME").value_or("")));
   Vector<char*> environment = c_strings(entries);
   environ = environment.data();
   if (chdir(request.directory.c_str()) != 0)

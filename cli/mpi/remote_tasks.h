@@ -7,6 +7,9 @@
 
 namespace cr {
 
+// Holds a task's own SLURMD_NODENAME, which MPICH overwrites with that of the launcher.
+inline constexpr const char* kTaskNodeVariable = "_CKPT_TASK_NODE";
+
 inline constexpr Text kRshName = "ckpt-rsh";
 
 // The words are a host and a line for the shell, as for rsh. Returns the task's exit status.

@@ -8,6 +8,7 @@
 #include "ckpt/protocol/membership.h"
 #include "ckpt/state/paths/path_utils.h"
 #include "cli/mpi/mpi_library.h"
+#include "cli/mpi/remote_tasks.h"
 
 namespace cr {
 namespace {
@@ -185,6 +186,7 @@ Result<int> run_srun_task(std::span<const String> words) {
   copy("SLURM_LOCALID", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK");
   copy("SLURM_NTASKS", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE");
   copy("SLURM_NPROCS", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE");
+  if (const char* node = getenv(kTaskNodeVariable)) setenv("SLURMD_NODENAME", node, 1);
   if (words[0] != "0") setenv("SLURM_CPUS_PER_TASK", words[0].c_str(), 1);
   return execute_line({words.begin() + 1, words.end()});
 }

@@ -82,7 +82,7 @@ void separate_others_work(const JournalScope& scope, const FileStatus& old_file)
     return;
   } else if (record == nullptr && name->calls_open == 0) {
     // While a call on this path is in progress, the file may be one that the job has just created.
-    log.add_file(old_file, path.text(), log.spans_nodes() ? 0U : kHasOtherWriter);
+    log.add_file(old_file, path.text(), kHasOtherWriter);
   }
   if (name != nullptr) name->state = NameState::kUsedByOthers;
 }
@@ -117,6 +117,11 @@ long rename_to_excluded(const JournalScope& scope, const FileStatus& source, Fil
   if (result < 0 && moved != nullptr) moved->flags &= ~kMovedToShared;
   result < 0 ? change.fail(scope) : change.succeed(scope, nullptr);
   return result;
+}
+
+void end_call(const JournalScope& scope, NameRecord& name) {
+  if (scope.log.spans_nodes()) name.state = NameState::kOpenToOtherNodes;
+  name.calls_open--;
 }
 
 }  // namespace
@@ -170,7 +175,7 @@ void NameChange::fail(const JournalScope& scope) {
   if (old_file_ != nullptr && S_ISDIR(old_file_->facts.mode) &&
       scope.log.offset_of(*name_) >= log_end_)
     name_->state = NameState::kCallFailed;
-  name_->calls_open--;
+  end_call(scope, *name_);
 }
 
 void NameChange::succeed(const JournalScope& scope, const FileRecord* successor) {
@@ -183,7 +188,7 @@ void NameChange::succeed(const JournalScope& scope, const FileRecord* successor)
     old_file_->flags |= kGone;
   if (name_ == nullptr) return;
   name_->after = successor != nullptr ? scope.log.offset_of(*successor) : 0;
-  name_->calls_open--;
+  end_call(scope, *name_);
 }
 
 FileRecord* NameChange::succeed_in_creating(const JournalScope& scope, PathArgument made) {

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import NOBODY, SOURCE, Sandbox, require
+from harness import NOBODY, REFUSED, SOURCE, Sandbox, require
 from slurm_pool import poll_until
 
 # Two processors serve all nodes.
@@ -110,6 +110,10 @@ class BatchJob:
         assert self.messages.count("; the job exits") == evictions + 1, self.messages
         return self
 
+    def crash(self):
+        self.cluster.kill(self.runs[-1][1], "ckpt-agent")
+        return self.end(REFUSED)
+
     def ckpt(self, *arguments, node="ctl", status=0):
         """Runs ckpt in the job's directory, on the login host unless a node is given."""
         line = [*self.cluster.enter(NOBODY, node), "env", f"--chdir={self.box.dir}", "ckpt"]
@@ -127,7 +131,7 @@ class BatchJob:
 
     def end(self, status=0):
         self.until(self.has_ended, "its end")
-        assert self.cluster.field(self.id, "ExitCode") == f"{status}:0"
+        assert self.cluster.field(self.id, "ExitCode") == f"{status}:0", self.messages
         return self
 
     def results(self):
@@ -141,8 +145,8 @@ class BatchJob:
 
     def finish(self, expected):
         self.open(*GATES).end()
-        assert self.results() == expected
-        assert not list(self.box.dir.glob("[!.]*.ckpt*"))
+        assert self.results() == expected, self.messages
+        assert {path.suffix for path in self.box.dir.glob("[!.]*.ckpt*")} <= {".displaced"}
         return self
 
     def files(self):

@@ -154,6 +154,8 @@ class SlurmCluster(SlurmCommands):
             return [line.split()[1] for line in states] == ["idle"] * len(NODES)
 
         poll_until(is_idle, "the nodes")
+        for node in NODES:
+            self.on(node, "find", "/tmp", "/dev/shm", "-mindepth", 1, "-delete")
 
     def nodes_of(self, job):
         return self.command("scontrol", "show", "hostnames", self.field(job, "NodeList")).split()

@@ -62,8 +62,8 @@ def test_script_starts_more_ranks_after_a_move(cluster, shared, uninterrupted):
     script = f"""#!/bin/sh
         set -e
         {MPICH}
-        mpiexec.mpich -n 4 sh -c 'echo $PMI_RANK $SLURMD_NODENAME' >hydra
-        mpiexec.openmpi -n 4 sh -c 'echo $OMPI_COMM_WORLD_RANK $SLURMD_NODENAME' >orte
+        mpiexec.mpich -n 4 sh -c 'echo $PMI_RANK $(hostname)' >hydra
+        mpiexec.openmpi -n 4 sh -c 'echo $OMPI_COMM_WORLD_RANK $(hostname)' >orte
         srun --mpi=pmi2 sh -c 'echo $SLURM_PROCID $SLURMD_NODENAME' >slurm
     """
     shared.write("script", script, 0o755)

@@ -37,7 +37,7 @@ def test_commands_treat_the_job_as_one(cluster, shared):
     assert "The job spans 2 nodes" in job.ckpt("inspect", "job.ckpt").stdout_text
     processes = report("inspect", "--rank", 3, "job.ckpt")["processes"]
     assert {process["rank"] for process in processes} == {None, 2, 3}
-    assert "rank 9" in job.ckpt("inspect", "--rank", 9, "job.ckpt", status=REFUSED).stderr_text
+    assert "rank '9'" in job.ckpt("inspect", "--rank", 9, "job.ckpt", status=REFUSED).stderr_text
     assert "It needs 2 nodes" in job.ckpt("verify", "job.ckpt").stdout_text
     assert "is sound" in job.ckpt("verify", "--rank", 2, "job.ckpt").stdout_text
     assert '"rank": 3' in job.ckpt("diff", "--json", "job.ckpt.1", "job.ckpt").stdout_text
@@ -47,7 +47,11 @@ def test_commands_treat_the_job_as_one(cluster, shared):
     assert "$1 = 3" in shared.run(*gdb).stdout_text
     assert job.ckpt("status").stdout_text.count("job.ckpt") == 1
     assert "one node's part" in job.ckpt("restart", job.parts()[0], status=REFUSED).stderr_text
-    job.ckpt("clean", "--all", "job.ckpt")
+    job.ckpt("clean", "--all")
+    assert len(job.parts()) == 2
+    for name in ("job.ckpt", "job.ckpt.1"):
+        (shared.dir / name).unlink()
+    job.ckpt("clean", "--all")
     assert not list(shared.dir.glob("job.ckpt*"))
 
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from cluster_jobs import MPICH, OPEN_MPI, RUN, BatchJob, build_steps
-from harness import REFUSED, repeats, require, wait_until
+from harness import NOBODY, REFUSED, repeats, require, wait_until
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -18,12 +18,8 @@ def run_past_a_checkpoint(cluster, shared, options="", setup=""):
     return job.submit("--nodelist=n1,n2").reach(0).save().open(0).reach(1)
 
 
-def crash(job, node="n2"):
-    job.cluster.kill(node, "ckpt-agent")
-    return job.end(REFUSED)
-
-
-@pytest.mark.parametrize("node", ["n1", "n2"])
+# The loss of the first node costs the wait for its claim.
+@pytest.mark.parametrize("node", repeats(["n2"], ["n1", "n2"]))
 def test_node_is_lost_between_periodic_checkpoints(cluster, shared, uninterrupted, node):
     build_steps(shared, "mpich")
     # The first interval is short, and the job's changes after it must be undone.
@@ -87,12 +83,11 @@ def test_save_that_fails_on_one_node_lets_all_run_on(cluster, shared, uninterrup
     job = run_past_a_checkpoint(cluster, shared)
     image = (shared.dir / "job.ckpt").read_bytes()
     (server,) = [pid for pid in cluster.pids("n2", "ckpt") if is_part_leader(cluster, pid)]
-    limit = ["prlimit", f"--pid={server}"]
-    cluster.on("n2", *limit, "--fsize=4096:")
+    cluster.on("n2", "prlimit", f"--pid={server}", "--fsize=4096:", user=NOBODY)
     job.signal("TERM").await_messages("on n2: ")
     assert (shared.dir / "job.ckpt").read_bytes() == image
     job.open(1).reach(2)
-    crash(job).run_on("n3", "n4").finish(uninterrupted)
+    job.crash().run_on("n3", "n4").finish(uninterrupted)
 
 
 def is_part_leader(cluster, pid):
@@ -107,7 +102,7 @@ def flip_middle_byte(path):
 
 
 def test_incomplete_restart_is_refused_before_files_are_touched(cluster, shared, uninterrupted):
-    job = crash(run_past_a_checkpoint(cluster, shared))
+    job = run_past_a_checkpoint(cluster, shared).crash()
     files, (part,) = job.files(), job.parts()
 
     def expect_refusal(cause, *options):
@@ -134,40 +129,9 @@ def test_incomplete_restart_is_refused_before_files_are_touched(cluster, shared,
 def test_older_image_takes_over_from_a_damaged_part(cluster, shared, uninterrupted):
     job = run_past_a_checkpoint(cluster, shared, "--keep 2")
     older = job.parts()
-    crash(job.save().open(1).reach(2))
+    job.save().open(1).reach(2).crash()
     (newer,) = set(job.parts()) - set(older)
     flip_middle_byte(newer)
     job.run_on("n3", "n4").open(2).end()
     assert "taking the older image" in job.messages
     assert job.results() == uninterrupted
-
-
-@pytest.mark.parametrize("place", ["/run/local", "$PWD/shared-tmp"])
-def test_files_are_undone_where_their_file_system_is(cluster, shared, place):
-    """One place is on each node's own disk but not temporary, and the other is the reverse."""
-    for node in ("n1", "n2"):
-        cluster.on(node, "sh", "-c", "rm -rf /run/local; mkdir -m 777 /run/local")
-    script = f"""#!/bin/sh
-        note() {{ echo "$1 $PMI_RANK" >>{place}/log; }}
-        wait_for() {{ mkdir -p "$1-$PMI_RANK"; until [ -d "$1" ]; do sleep 0.05; done; }}
-        note one; wait_for first; note two; wait_for second
-        sort {place}/log >seen-$PMI_RANK
-    """
-    shared.write("rank", script, 0o755)
-    shared.mkdir("shared-tmp")
-    line = f"export TMPDIR=$PWD/shared-tmp\n{RUN} -- mpiexec.mpich -n 2 -ppn 1 ./rank"
-    job = BatchJob(cluster, shared, line).submit("--nodelist=n1,n2")
-
-    def arrive(gate):
-        job.until(lambda: len(list(shared.dir.glob(f"{gate}-*"))) == 2, gate)
-
-    arrive("first")
-    job.save()
-    shared.mkdir("first")
-    arrive("second")
-    crash(job).run_on("n1", "n2")
-    arrive("second")
-    shared.mkdir("second")
-    job.end()
-    ranks = [1] if place == "/run/local" else [0, 1]
-    assert job.read("seen-1") == "".join(f"{word} {n}\n" for word in ("one", "two") for n in ranks)

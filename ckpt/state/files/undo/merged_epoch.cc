@@ -15,9 +15,10 @@ using namespace journal;
 namespace {
 
 constexpr uint64_t kMaxCapacity = 256 * kMiB;
+constexpr uint32_t kWritingFlags =
+    kWritten | kWrittenInPlace | kMtimeSet | kModeSet | kWritableWithoutCalls;
 // What any node knows of a file holds for the merged record too.
-constexpr uint32_t kAccumulatedFlags = kWritten | kWrittenInPlace | kMtimeSet | kModeSet |
-                                       kWritableWithoutCalls | kHasOtherWriter | kMarked | kGone |
+constexpr uint32_t kAccumulatedFlags = kWritingFlags | kHasOtherWriter | kMarked | kGone |
                                        kDataLost | kLinked | kToBeRecreated | kMovedToShared;
 
 // A record in one of the parts' epochs.
@@ -36,14 +37,17 @@ struct NodeFile {
   uint64_t inode;
   Source source;
   const FileRecord* record;
-  size_t merged = 0;  // An index into the merged files.
+  // For a file that the node has created, the name that it was given, and that change's ticket.
+  Text name;
+  Ticket named = 0;
 
   auto order() const { return std::tuple(device, inode, source); }
 };
 
 // All nodes' records of one file.
 struct MergedFile {
-  const NodeFile* first;  // It has the file's state at the checkpoint.
+  const NodeFile* first;  // Unless the file is new, this has its state at the checkpoint.
+  Ticket since;           // From this ticket on, the inode number stands for this file.
   bool is_new;
   uint32_t flags;
   uint64_t appended = 0;
@@ -95,8 +99,12 @@ class EpochMerger {
         devices.emplace_back(file->facts.device, device_above(relocations_[index](path)));
     };
     for (const FileRecord* file : epoch.all<FileRecord>()) learn_device(file, file->head.text());
-    for (const NameRecord* name : epoch.all<NameRecord>())
-      learn_device(epoch.find<FileRecord>(name->after), name->path());
+    Vector<std::pair<const FileRecord*, const NameRecord*>> names;
+    for (const NameRecord* name : epoch.all<NameRecord>()) {
+      names.emplace_back(epoch.find<FileRecord>(name->after), name);
+      learn_device(names.back().first, name->path());
+    }
+    std::ranges::sort(names);
 
     for (const Offset offset : epoch.offsets()) {
       const RecordHead& head = epoch.head(offset);
@@ -106,40 +114,60 @@ class EpochMerger {
       if (file == nullptr || file->has(kIgnored | kNameless) ||
           (!file->is_new() && !is_shared(index, head.text())))
         continue;
-      for (const auto& [own, heads] : devices) {
-        if (own == file->facts.device) files_.push_back({heads, file->facts.inode, source, file});
-      }
+      const auto device =
+          std::ranges::find(devices, file->facts.device, [](auto d) { return d.first; });
+      if (device == devices.end()) continue;
+      NodeFile& added =
+          files_.emplace_back(NodeFile{device->second, file->facts.inode, source, file});
+      const auto name = std::ranges::lower_bound(names, file, {}, [](auto n) { return n.first; });
+      if (!file->is_new() || name == names.end() || name->first != file) continue;
+      added.name = name->second->path();
+      added.named = ticket_of(name->second->head);
     }
   }
 
-  // An inode number stands for another file once its file is gone and a node has created one.
-  // Otherwise a record of a creation may well come second, if another node has opened the file in
-  // the moment between the creation and its record.
+  // Returns the record of the creation that starts a file at this record, or null. Another node may
+  // have opened the file in the moment between its creation and the record of that.
+  static const NodeFile* find_creation(std::span<const NodeFile> rest) {
+    const NodeFile& own = rest[0];
+    for (const NodeFile& later : rest) {
+      if (later.inode != own.inode || later.device != own.device) break;
+      if (!later.record->is_new()) continue;
+      const bool is_own = &later == &own || (later.name == own.record->head.text() &&
+                                             later.named < own.source.ticket);
+      return is_own ? &later : nullptr;
+    }
+    return nullptr;
+  }
+
+  // An inode number stands for another file each time that a node creates one with that number.
   void group_files() {
     std::ranges::sort(files_, {}, &NodeFile::order);
-    size_t first_of_inode = 0;
-    for (NodeFile& file : files_) {
-      const FileRecord& record = *file.record;
-      const bool is_same_inode = !merged_.empty() && merged_.back().first->inode == file.inode &&
-                                 merged_.back().first->device == file.device;
-      if (!is_same_inode) first_of_inode = merged_.size();
-      if (!is_same_inode || (record.is_new() && (merged_.back().flags & kGone) != 0))
-        merged_.push_back({&file, record.is_new(), record.flags});
-      file.merged = merged_.size() - 1;
-      merged_by_source_.emplace_back(file.source.epoch, file.source.offset, file.merged);
-      add_to(merged_.back(), file);
-      // A node goes on using its record of an inode after another node has replaced the file.
-      if (file.merged != first_of_inode) {
-        merged_.back().activity =
-            std::max(merged_.back().activity, merged_[file.merged - 1].activity);
+    for (size_t i = 0; i < files_.size(); i++) {
+      const NodeFile& file = files_[i];
+      const bool is_same_inode =
+          i != 0 && files_[i - 1].inode == file.inode && files_[i - 1].device == file.device;
+      const NodeFile* creation = find_creation(std::span(files_).subspan(i));
+      if (!is_same_inode || (creation != nullptr && creation != merged_.back().first)) {
+        const NodeFile* first = creation != nullptr ? creation : &file;
+        MergedFile merged{first, file.source.ticket, creation != nullptr, first->record->flags};
+        // A node goes on using its record of an inode after another node has replaced the file.
+        if (is_same_inode) {
+          merged.flags |= merged_.back().flags & kWritingFlags;
+          merged.appended = merged_.back().appended;
+          merged.activity = merged_.back().activity;
+          merged.explicit_mtime = merged_.back().explicit_mtime;
+        }
+        merged_.push_back(std::move(merged));
       }
+      merged_by_source_.emplace_back(file.source.epoch, file.source.offset, merged_.size() - 1);
+      add_to(merged_.back(), file);
     }
     std::ranges::sort(merged_by_source_);
   }
 
   void add_to(MergedFile& merged, const NodeFile& file) const {
     const FileRecord& record = *file.record;
-    merged.is_new |= record.is_new();
     merged.flags |= record.flags & kAccumulatedFlags;
     merged.appended += subtract_or_zero(record.largest_size.value(), record.facts.size);
     merged.activity = std::max(merged.activity, record.activity.value());
@@ -148,12 +176,20 @@ class EpochMerger {
       merged.link = epochs_[file.source.epoch].find_link(record);
   }
 
-  MergedFile* find_file(size_t epoch, uint64_t offset) {
+  // Returns the file that `user` means by the record at `offset`. That is a later file of the same
+  // inode if another node has replaced the recorded one meanwhile.
+  MergedFile* find_file(const Source& user, uint64_t offset) {
     const auto found = std::ranges::lower_bound(
-        merged_by_source_, std::tuple(epoch, static_cast<Offset>(offset), size_t{0}));
-    const bool is_found = found != merged_by_source_.end() && std::get<0>(*found) == epoch &&
-                          std::get<1>(*found) == offset;
-    return is_found ? &merged_[std::get<2>(*found)] : nullptr;
+        merged_by_source_, std::tuple(user.epoch, static_cast<Offset>(offset), size_t{0}));
+    if (found == merged_by_source_.end() || std::get<0>(*found) != user.epoch ||
+        std::get<1>(*found) != offset)
+      return nullptr;
+    const auto recorded = merged_.begin() + std::get<2>(*found);
+    const auto has_taken_over = [&](const MergedFile& later) {
+      return later.first->inode == recorded->first->inode &&
+             later.first->device == recorded->first->device && later.since < user.ticket;
+    };
+    return &*(std::partition_point(recorded + 1, merged_.end(), has_taken_over) - 1);
   }
 
   NewEpoch describe(const String& directory) const {
@@ -187,7 +223,9 @@ class EpochMerger {
     const FileRecord& first = *file->first->record;
     FileRecord::Facts facts = first.facts;
     if (file->is_new) facts.size = 0;
-    const uint32_t flags = file->is_new ? file->flags & ~(kLinked | kToBeRecreated) : file->flags;
+    uint32_t flags = file->is_new ? file->flags & ~(kLinked | kToBeRecreated) : file->flags;
+    // The undo may make a new directory again, and must then remove it under its new inode number.
+    if (file->is_new && S_ISDIR(facts.mode)) flags |= kToBeRecreated;
     FileRecord* record = log_.append_file(facts, file->is_new ? Text() : first.head.text(), flags);
     if (record == nullptr) return 0;
     record->activity.initialize(log_.tag(), file->activity);
@@ -222,11 +260,11 @@ class EpochMerger {
     return file != nullptr && file->is_new && !S_ISDIR(file->first->record->facts.mode);
   }
 
-  Status copy_name(size_t epoch, const NameRecord& name) {
-    if (!is_shared(epoch, name.path())) return {};
-    MergedFile* old_file = find_file(epoch, name.facts.before);
+  Status copy_name(const Source& source, const NameRecord& name) {
+    if (!is_shared(source.epoch, name.path())) return {};
+    MergedFile* old_file = find_file(source, name.facts.before);
     CR_ASSIGN(const Offset before, place_file(is_undone_by_removal(old_file) ? nullptr : old_file));
-    CR_ASSIGN(const Offset after, place_file(find_file(epoch, name.after)));
+    CR_ASSIGN(const Offset after, place_file(find_file(source, name.after)));
     if (NameRecord* copy = log_.append<NameRecord>({0, before}, name.path(), name.link_target())) {
       copy->after = after;
       copy->calls_open = name.calls_open.load();
@@ -234,14 +272,14 @@ class EpochMerger {
     return {};
   }
 
-  Status copy_rename(size_t epoch, const RenameRecord& rename) {
-    MergedFile* moved = find_file(epoch, rename.facts.file);
-    if ((!is_shared(epoch, rename.from()) && !is_shared(epoch, rename.to())) ||
+  Status copy_rename(const Source& source, const RenameRecord& rename) {
+    MergedFile* moved = find_file(source, rename.facts.file);
+    if ((!is_shared(source.epoch, rename.from()) && !is_shared(source.epoch, rename.to())) ||
         (is_undone_by_removal(moved) && rename.facts.exchanged == 0))
       return {};
     RenameRecord::Facts facts = rename.facts;
     CR_ASSIGN(facts.file, place_file(moved));
-    CR_ASSIGN(facts.exchanged, place_file(find_file(epoch, rename.facts.exchanged)));
+    CR_ASSIGN(facts.exchanged, place_file(find_file(source, rename.facts.exchanged)));
     if (auto* copy = log_.append<RenameRecord>(facts, rename.from(), rename.to()))
       copy->state = rename.state.load();
     return {};
@@ -249,15 +287,15 @@ class EpochMerger {
 
   // A node that came to the file later may have copied bytes beyond its size at the checkpoint.
   // The checksum of the shortened copy stays wrong if that of the source is.
-  Status copy_blocks(size_t epoch, const BlocksRecord::Facts& blocks) {
-    MergedFile* file = find_file(epoch, blocks.file);
+  Status copy_blocks(const Source& user, const BlocksRecord::Facts& blocks) {
+    MergedFile* file = find_file(user, blocks.file);
     if (file == nullptr || file->is_new) return {};
     const uint64_t end = std::min(blocks.range.end, file->first->record->facts.size);
     if (end <= blocks.range.start) return {};
     BlocksRecord::Facts copy{
         .range = {blocks.range.start, end}, .position = data_size_, .checksum = blocks.checksum};
     CR_ASSIGN(copy.file, place_file(file));
-    const String path = cat(epochs_[epoch].directory(), '/', kDataName);
+    const String path = cat(epochs_[user.epoch].directory(), '/', kDataName);
     const Fd source = open_file(path, O_RDONLY | O_NONBLOCK).value_or({});
     Bytes chunk;
     for (uint64_t at = blocks.range.start; at < blocks.range.end; at += kChunkSize) {
@@ -276,11 +314,11 @@ class EpochMerger {
 
   Status copy_record(const Source& source) {
     const RecordHead& head = epochs_[source.epoch].head(source.offset);
-    if (head.type == RecordType::kFile) return place_file(find_file(source.epoch, source.offset));
-    if (const auto* name = record_as<NameRecord>(head)) return copy_name(source.epoch, *name);
-    if (const auto* move = record_as<RenameRecord>(head)) return copy_rename(source.epoch, *move);
+    if (head.type == RecordType::kFile) return place_file(find_file(source, source.offset));
+    if (const auto* name = record_as<NameRecord>(head)) return copy_name(source, *name);
+    if (const auto* move = record_as<RenameRecord>(head)) return copy_rename(source, *move);
     const auto* blocks = record_as<BlocksRecord>(head);
-    return blocks != nullptr ? copy_blocks(source.epoch, blocks->facts) : Status();
+    return blocks != nullptr ? copy_blocks(source, blocks->facts) : Status();
   }
 
   Vector<Epoch> epochs_;
