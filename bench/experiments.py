@@ -19,7 +19,7 @@ TMPFS = Path("/dev/shm")
 @dataclass(frozen=True)
 class Row:
     name: str
-    unit: str  # "ratio", "percent", "ms" or "MiB"
+    unit: str  # "ratio", "percent", "ms", "MiB" or "count"
     target: float | None = None
 
 

@@ -12,6 +12,7 @@ import experiments
 import files
 import large
 import mpi
+import nodes
 import static
 from experiments import Figure, Setup, evict_and_restart
 from report import Results, plot, table
@@ -37,6 +38,7 @@ EXPERIMENTS: dict[str, Callable[[Setup], Iterator[Figure]]] = {
     "make": files.make,
     "static": static.static_programs,
     "mpi": mpi.ping_pong,
+    "nodes": nodes.between_nodes,
 }
 FOR_PEERS = {"random", "doubles", "cold", "saves", "pool", "tree", "slow-store", "tiny", "calls"}
 

@@ -1,7 +1,10 @@
 /* Prints the seconds that 1 byte and 1 MiB take from one rank to the other. Each is the best of
- * several batches, since noise only ever adds time. */
+ * several batches, since noise only ever adds time. With an argument, the ranks make the directory
+ * "ready" and wait for that file first, so that they can be evicted and resumed. */
 #include <mpi.h>
 #include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 enum { BATCHES = 200, LARGE = 1 << 20 };
 
@@ -28,9 +31,15 @@ int main(int argc, char** argv) {
   int rank = 0;
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (argc > 1 && rank == 0) mkdir("ready", 0777);
+  while (argc > 1 && access(argv[1], F_OK) != 0) usleep(10000);
   const double small = seconds_one_way(rank, 1, 200);
   const double large = seconds_one_way(rank, LARGE, 2);
   if (rank == 0) printf("%g %g\n", small, large);
+  /* On TCP, MPI_Finalize() of MPICH 4.0 often hangs if one rank is ahead. */
+  MPI_Barrier(MPI_COMM_WORLD);
+  usleep(300000);
   MPI_Finalize();
   return 0;
 }

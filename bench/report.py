@@ -29,6 +29,8 @@ class Results:
 
 
 def amount(value: float, unit: str) -> str:
+    if unit == "count":
+        return f"{value:g}"
     if unit == "ratio":
         return f"{value:.2f}"
     return f"{value:.1f}%" if unit == "percent" else f"{value:.1f} {unit}"

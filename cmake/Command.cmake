@@ -7,6 +7,10 @@ if(NOT CKPT_CLI11_INCLUDE)
   message(FATAL_ERROR "ckpt needs CLI11. Install libcli11-dev.")
 endif()
 
+# These touch no socket, so the unit tests and the fuzzers use them too.
+set(ckpt_node_protocol_sources address_map.cc barrier_answers.cc frames.cc)
+list(TRANSFORM ckpt_node_protocol_sources PREPEND ${PROJECT_SOURCE_DIR}/cli/nodes/)
+
 ckpt_sources(ckpt_command_sources cli)
 list(FILTER ckpt_command_sources EXCLUDE REGEX "/injected_runtime\\.S$")
 add_executable(ckpt_command ${ckpt_command_sources} $<TARGET_OBJECTS:ckpt_injected_blob>)

@@ -4,7 +4,7 @@ find_package(GTest REQUIRED)
 find_library(CKPT_RAPIDCHECK rapidcheck REQUIRED)
 
 ckpt_sources(ckpt_unit_sources tests/unit)
-add_executable(ckpt_unit_tests ${ckpt_unit_sources})
+add_executable(ckpt_unit_tests ${ckpt_unit_sources} ${ckpt_node_protocol_sources})
 target_compile_options(ckpt_unit_tests PRIVATE -O0)
 target_link_libraries(ckpt_unit_tests PRIVATE ckpt_hosted GTest::gtest_main ${CKPT_RAPIDCHECK})
 # conda-forge's GoogleTest needs a newer libstdc++ than its compilers link with, and finds it when it runs.

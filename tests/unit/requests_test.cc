@@ -56,6 +56,17 @@ TEST_F(StateMachine, ExitsOnlyAfterAnEvictionThatWasSaved) {
   EXPECT_EQ(machine_.phase(), Phase::kExit);
 }
 
+TEST_F(StateMachine, DropsARefusedInvitationAndStillRetriesALaterRequest) {
+  queue_.add_invitation();
+  attempt(Outcome::kNotYet);
+  EXPECT_FALSE(queue_.is_waiting());
+  now_ += kMinute;
+  queue_.add(0, true);
+  EXPECT_EQ(attempt(Outcome::kNotYet), Outcome::kNotYet);
+  now_ += kMinute;
+  EXPECT_EQ(attempt(Outcome::kNotYet), Outcome::kFailed);
+}
+
 TEST_F(StateMachine, RefusesPhasesOutOfOrder) {
   EXPECT_DEATH(machine_.advance(now_), "out of order");
   EXPECT_DEATH(machine_.end_background(false, now_), "out of order");
