@@ -1,7 +1,8 @@
 #!/bin/bash
-# An MPI job on one node. The launcher goes inside ckpt run, so that all ranks are in one image.
+# An MPI job on two nodes; any other number works too. The launcher goes inside ckpt run, so that
+# all ranks are saved together.
 # Build the program with: mpicc -O2 -o pi ../c/mpi_pi.c
-#SBATCH --nodes=1
+#SBATCH --nodes=2
 #SBATCH --ntasks=4
 #SBATCH --time=4:00:00
 #SBATCH --requeue
