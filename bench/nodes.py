@@ -100,7 +100,7 @@ def between_nodes(setup: Setup) -> Iterator[Figure]:
             for _ in range(setup.runs):
                 lines = run_batch(cluster, 2, build + PING_PONG.format(suffix=suffix)).splitlines()
                 plain, *ours = ([float(word) for word in line.split()] for line in lines)
-                for run, times in zip(("first run", "resumed"), ours):
+                for run, times in zip(("first run", "resumed"), ours, strict=True):
                     for index, size in enumerate(("1 byte", "1 MiB")):
                         name = f"{library} between nodes, {size}, {run}"
                         yield ratio(name, times[index], plain[index], 1.02)

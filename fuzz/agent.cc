@@ -53,6 +53,7 @@ void fuzz(ByteView input) {
   addresses.set_moved_ports({reports_in<BoundPorts>(input)});
   addresses.to_job(addresses.to_real(Endpoint::of(Bytes(input.begin(), input.end())), true), true);
   passed(match_connections(reports_in<ConnectionList>(input), nodes));
+  route_written_bytes(reports_in<WrittenBytesList>(input));
   plan_shared_files(reports_in<FileReport>(input));
 }
 

@@ -13,6 +13,7 @@
 #include "ckpt/proc/stat.h"
 #include "ckpt/protocol/fifo_readers.h"
 #include "ckpt/protocol/request.h"
+#include "ckpt/state/mpi/mpi_checks.h"
 #include "ckpt/state/paths/moved_directories.h"
 #include "supervisor/keeper.h"
 #include "supervisor/keeper_channel.h"
@@ -36,6 +37,12 @@ bool has_exited(int child) {
   return ended.si_pid == child;
 }
 
+bool starts_with_launcher(const JobContext& context) {
+  if (context.origin.command.empty()) return false;
+  const Text name = base_name(context.origin.command[0]);
+  return is_mpi_launcher(name) || name == "srun";
+}
+
 class Supervisor {
  public:
   Supervisor(const JobContext& context, ClaimRenewer& claim, const Channel& keeper,
@@ -43,6 +50,7 @@ class Supervisor {
       : context_(context), claim_(claim), keeper_(keeper), link_(link), signals_(signals) {}
 
   bool evicted() const { return evicted_; }
+  bool was_interrupted() const { return was_interrupted_; }
 
   // Returns the message with which the keeper ended.
   KeeperMessage run(const JobStart& start, int keeper) {
@@ -62,6 +70,9 @@ class Supervisor {
       }
       serve_queries();
       while (const std::optional<ReceivedSignal> received = next_signal(signals_)) {
+        was_interrupted_ |=
+            received->signal == SIGINT &&
+            !has_signal(context_.settings.evict_on | context_.settings.save_on, SIGINT);
         send_message(keeper_, {.kind = KeeperMessage::Kind::kSignal, .received = *received});
       }
       // Restorers hold the keeper's end of the channel too, so its death need not close it.
@@ -132,6 +143,7 @@ class Supervisor {
   LinkServer& link_;
   int signals_;
   bool evicted_ = false;
+  bool was_interrupted_ = false;
   Bytes last_problem_;
 };
 
@@ -200,6 +212,10 @@ Result<JobEnd> supervise(JobContext& context, const JobStart& start) {
   if (last.kind == KeeperMessage::Kind::kFailed) {
     return Error{.message = std::move(last.text), .exit_status = last.number};
   }
+  // MPICH's launcher exits with 0 when Ctrl-C has killed its ranks. That must not count as the end
+  // of the job, which would remove its image.
+  if (last.number == 0 && supervisor.was_interrupted() && starts_with_launcher(context))
+    last.number = W_EXITCODE(128 + SIGINT, 0);
   return JobEnd{.wait_status = last.number,
                 .evicted = supervisor.evicted(),
                 .is_released = last.kind == KeeperMessage::Kind::kReleased};

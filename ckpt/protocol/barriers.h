@@ -19,6 +19,8 @@ enum class Barrier : uint8_t {
   kCaptured = 7,
   kWritten = 8,    // SavedPart, Manifest. Only the head gets the manifest.
   kCommitted = 9,  // Only the head arrives, once its image counts, and that releases all.
+  // WrittenBytesList, both ways. It follows kConnectionsListed if a client is not yet accepted.
+  kAccepted = 10,
 
   // A restart.
   kOpened = 20,    // FileReport, FilePlan.
@@ -95,11 +97,16 @@ struct ConnectionList {
   Vector<OpenConnection> connections;
   // The ends on this node that no process has open, since they are closed or not yet accepted.
   Vector<OpenConnection> unheld;
+  // Those of them that wait at a listener of the job, if the saver may accept its whole queue.
+  Vector<OpenConnection> queued;
+  Vector<uint16_t> listening_ports;
 
   template <class V>
   void fields(V& v) {
     v(1, "connections", connections);
     v(2, "unheld", unheld);
+    v(3, "queued", queued);
+    v(4, "listening_ports", listening_ports);
   }
 };
 
@@ -110,6 +117,7 @@ struct ConnectionMatch {
   bool needs_drain = false;
   uint64_t outgoing = 0;  // At least the bytes that are in flight from this end.
   uint64_t peer_send_room = 0;
+  bool is_unaccepted = false;
 
   template <class V>
   void fields(V& v) {
@@ -118,17 +126,45 @@ struct ConnectionMatch {
     v(3, "needs_drain", needs_drain);
     v(4, "outgoing", outgoing);
     v(5, "peer_send_room", peer_send_room);
+    v(6, "is_unaccepted", is_unaccepted);
   }
 };
 
 struct ConnectionMatches {
   Vector<ConnectionMatch> matches;  // In the order of the ConnectionList.
   bool any_needs_drain = false;     // On any node.
+  Vector<ConnectionMatch> queued;   // For those of the ConnectionList.
+  bool any_is_unaccepted = false;
 
   template <class V>
   void fields(V& v) {
     v(1, "matches", matches);
     v(2, "any_needs_drain", any_needs_drain);
+    v(3, "queued", queued);
+    v(4, "any_is_unaccepted", any_is_unaccepted);
+  }
+};
+
+// What a client has written before it was accepted, on its way back to the client's part.
+struct WrittenBytes {
+  uint64_t id = 0;  // As in ConnectionMatch.
+  uint32_t part = 0;
+  Bytes bytes;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "id", id);
+    v(2, "part", part);
+    v(3, "bytes", bytes);
+  }
+};
+
+struct WrittenBytesList {
+  Vector<WrittenBytes> clients;
+
+  template <class V>
+  void fields(V& v) {
+    v(1, "clients", clients);
   }
 };
 

@@ -18,16 +18,6 @@ bool is_program(const String& path) {
   return S_ISREG(status_of(path).value_or({}).st_mode) && access(path.c_str(), X_OK) == 0;
 }
 
-// Returns an empty string if there is no such program.
-String find_on_path(const String& name) {
-  if (name.find('/') != String::npos) return is_program(name) ? name : String();
-  for (Text path = find_variable(environ, "PATH").value_or(""); !path.empty();) {
-    String candidate = cat(take_until(path, ':'), '/', name);
-    if (is_program(candidate)) return candidate;
-  }
-  return is_program(name) ? cat("./", name) : String();
-}
-
 // The dynamic linker knows best which libraries a program gets.
 String list_libraries(const String& program) {
   int ends[2];
@@ -65,6 +55,15 @@ std::optional<MpiFamily> family_of_launcher(const String& path) {
 }
 
 }  // namespace
+
+String find_on_path(const String& name) {
+  if (name.find('/') != String::npos) return is_program(name) ? name : String();
+  for (Text path = find_variable(environ, "PATH").value_or(""); !path.empty();) {
+    String candidate = cat(take_until(path, ':'), '/', name);
+    if (is_program(candidate)) return candidate;
+  }
+  return is_program(name) ? cat("./", name) : String();
+}
 
 std::optional<MpiLibrary> find_mpi_library(std::span<const String> command) {
   for (const String& word : command.first(std::min(command.size(), kWordsToExamine))) {

@@ -21,8 +21,7 @@ constexpr int64_t kConnectTimeout = 2 * kMinute;
 // in between. Instead the oldest of too many clients is dropped.
 constexpr size_t kMaxStrangers = 64;
 // A task gets the launcher's environment, as it would from srun, except for these.
-constexpr const char* kVariablesOfNode[] = {"HOSTNAME", "SLURMD_NODENAME", "SLURM_CPUS_ON_NODE",
-                                            "TMPDIR"};
+constexpr const char* kVariablesOfNode[] = {"HOSTNAME", "SLURMD_NODENAME", "SLURM_CPUS_ON_NODE"};
 
 // The runtime updates the variable at each restart.
 Membership membership() {
@@ -69,13 +68,16 @@ Error become_task(const TaskMessage& request, const Fd& output, const Fd& errors
   setpgid(0, 0);
   umask(request.number);
   Vector<String> entries = request.environment;
-  for (const char* name : kVariablesOfNode) {
+  Vector<const char*> of_node(std::begin(kVariablesOfNode), std::end(kVariablesOfNode));
+  const String temporary(find_variable(c_strings(entries).data(), "TMPDIR").value_or(""));
+  if (access(temporary.c_str(), W_OK) != 0) of_node.push_back("TMPDIR");
+  for (const char* name : of_node) {
     const std::optional<Text> own = find_variable(environ, name);
     std::erase_if(entries, [&](const String& entry) { return entry.starts_with(cat(name, '=')); });
     if (own) entries.push_back(cat(name, '=', *own));
   }
-  entries.push_back(
-      cat(kTaskNodeVariable, '=', find_variable(environ, "SLURMD_NODENAME").value_or("")));
+  entries.push_back(cat(kTaskNodeVariable, '=', find_variable(environ, "SLURM_NODEID").value_or(""),
+                        ' ', find_variable(environ, "SLURMD_NODENAME").value_or("")));
   Vector<char*> environment = c_strings(entries);
   environ = environment.data();
   if (chdir(request.directory.c_str()) != 0)
@@ -158,9 +160,12 @@ Result<int> run_rsh(std::span<const String> words) {
                       .directory = current_directory().value_or("/"),
                       .number = static_cast<int>(umask(0))};
   for (char** entry = environ; *entry != nullptr; entry++) request.environment.emplace_back(*entry);
+  const int launcher = getppid();
   connection.send(request);
   for (;;) {
     const Result<TaskMessage> message = connection.await<TaskMessage>(-1);
+    // Open MPI 5 exits without waiting for its daemons, and the end of the job then kills them.
+    if (!message.ok() && getppid() != launcher) return 0;
     if (!message.ok())
       return failure("lost the task on ", quote(words[0]), ": ", message.error().message);
     if (message->kind == MessageKind::kExit) return message->number;

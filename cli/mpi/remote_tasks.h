@@ -7,7 +7,8 @@
 
 namespace cr {
 
-// Holds a task's own SLURMD_NODENAME, which MPICH overwrites with that of the launcher.
+// Holds the SLURM_NODEID and the SLURMD_NODENAME of the agent on a task's node. MPICH overwrites
+// those variables with the launcher's.
 inline constexpr const char* kTaskNodeVariable = "_CKPT_TASK_NODE";
 
 inline constexpr Text kRshName = "ckpt-rsh";

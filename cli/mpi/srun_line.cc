@@ -31,6 +31,13 @@ constexpr SrunOption kOptions[] = {{"ntasks", 'n', true},
                                    {"job-name", 'J', true},
                                    {"hint", 0, true},
                                    {"distribution", 'm', true},
+                                   {"mem", 0, true},
+                                   {"mem-per-cpu", 0, true},
+                                   {"threads-per-core", 0, true},
+                                   {"ntasks-per-core", 0, true},
+                                   {"exact", 0, false},
+                                   {"exclusive", 0, false},
+                                   {"overlap", 0, false},
                                    {"unbuffered", 'u', false},
                                    {"quiet", 'Q', false},
                                    {"verbose", 'v', false},
@@ -63,7 +70,8 @@ Result<SrunLine> parse(std::span<const String> words) {
     const auto* option = std::ranges::find_if(kOptions, [&](const SrunOption& known) {
       return is_long ? known.name == name : word.size() > 1 && known.letter == word[1];
     });
-    if (option == std::end(kOptions) || (!option->takes_value && !value.empty() && value != "1"))
+    if (option == std::end(kOptions) ||
+        (!option->takes_value && value.find_first_not_of("01v") != Text::npos))
       return cannot_follow(word);
     if (option->takes_value && value.empty() && words.size() > 1)
       value = (words = words.subspan(1))[0];
@@ -91,6 +99,7 @@ Result<uint64_t> count_of(const SrunLine& line, Text option, Text variable) {
 
 struct Placement {
   uint64_t tasks = 0;
+  uint64_t nodes = 0;
   uint64_t per_node = 0;  // 0 leaves each node the tasks that the allocation has for it.
 };
 
@@ -101,10 +110,11 @@ Result<Placement> place_tasks(const SrunLine& line) {
   nodes = std::max<uint64_t>(nodes, 1);
   const bool is_as_allocated =
       tasks != 0 && !line.find("ntasks") && !line.find("nodes") && !line.find("ntasks-per-node");
-  if (is_as_allocated) return Placement{tasks};
+  if (is_as_allocated) return Placement{tasks, nodes};
   if (tasks == 0 || (!line.find("ntasks") && per_node != 0))
     tasks = nodes * std::max<uint64_t>(per_node, 1);
-  return Placement{tasks, line.find("ntasks-per-node") ? per_node : (tasks + nodes - 1) / nodes};
+  if (line.find("ntasks-per-node")) return Placement{tasks, (tasks - 1) / per_node + 1, per_node};
+  return Placement{tasks, std::min(nodes, tasks), (tasks - 1) / nodes + 1};
 }
 
 Error execute_line(const Vector<String>& line) {
@@ -133,10 +143,11 @@ Result<Vector<String>> translate_srun(std::span<const String> arguments, bool sp
   // Slurm would run such steps side by side on different nodes, but each mpiexec starts at the
   // first.
   CR_ASSIGN(const uint64_t nodes, count_of({}, "nodes", "SLURM_JOB_NUM_NODES"));
-  if (spans_nodes && (placement.per_node != 0 ? (placement.tasks - 1) / placement.per_node + 1
-                                              : placement.tasks) < nodes)
+  if (spans_nodes && placement.nodes < nodes)
     return failure("ckpt cannot follow an srun that uses only some of the job's nodes");
   const Text plugin = line.find("mpi").value_or("none");
+  if (find_on_path(line.command[0]).empty())
+    return failure("srun's program ", quote(line.command[0]), " is not found");
   const std::optional<MpiLibrary> library = find_mpi_library(line.command);
   if (!library && plugin == "none" && !spans_nodes)
     return failure(quote(line.command[0]), " is not an MPI program");
@@ -186,7 +197,13 @@ Result<int> run_srun_task(std::span<const String> words) {
   copy("SLURM_LOCALID", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK");
   copy("SLURM_NTASKS", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE");
   copy("SLURM_NPROCS", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE");
-  if (const char* node = getenv(kTaskNodeVariable)) setenv("SLURMD_NODENAME", node, 1);
+  if (std::optional<Text> node = find_variable(environ, kTaskNodeVariable)) {
+    // A node's agent is the task before its own number, since the launcher's node has none.
+    const uint64_t agent = parse_unsigned(take_until(*node, ' ')).value_or(0);
+    setenv("SLURM_NODEID", cat(getenv("SLURMD_NODENAME") != nullptr ? agent + 1 : agent).c_str(),
+           1);
+    setenv("SLURMD_NODENAME", String(*node).c_str(), 1);
+  }
   if (words[0] != "0") setenv("SLURM_CPUS_PER_TASK", words[0].c_str(), 1);
   return execute_line({words.begin() + 1, words.end()});
 }

@@ -52,39 +52,103 @@ Result<ConnectionMatch> match_ends(const End& own_end, const End& peer_end, uint
       .peer_send_room = peer.send_room};
 }
 
+using Addresses = std::pair<Endpoint, Endpoint>;  // The local one, and then the remote one.
+
+Addresses addresses_of(const OpenConnection& end) {
+  return {Endpoint::of(end.local), Endpoint::of(end.remote)};
+}
+
+Addresses reversed(const Addresses& addresses) { return {addresses.second, addresses.first}; }
+
+class ConnectionMatcher {
+ public:
+  ConnectionMatcher(std::span<const ConnectionList> lists, std::span<const Node> nodes)
+      : lists_(lists), nodes_(nodes), answers_(lists.size()) {
+    for (uint32_t part = 0; part < lists.size(); part++) {
+      for (const OpenConnection& connection : lists[part].connections) {
+        ends_.try_emplace(addresses_of(connection),
+                          End{part, answers_[part].matches.size(), &connection});
+        answers_[part].matches.emplace_back();
+      }
+      for (const OpenConnection& end : lists[part].unheld) unheld_.insert(addresses_of(end));
+      for (const NodeAddress& own : nodes[part].addresses) {
+        for (const uint16_t port : lists[part].listening_ports)
+          listeners_.insert(Endpoint::of(own.address).with_port(port));
+      }
+    }
+  }
+
+  Result<Vector<ConnectionMatches>> run() {
+    for (uint32_t part = 0; part < lists_.size(); part++) {
+      for (const OpenConnection& server : lists_[part].queued) CR_TRY(match_queued(part, server));
+    }
+    const bool any_is_unaccepted = last_id_ != 0;
+    bool any_needs_drain = false;
+    for (const auto& [addresses, end] : ends_) {
+      if (!match_of(end).is_unaccepted) CR_TRY(match(addresses, end));
+      any_needs_drain |= match_of(end).needs_drain;
+    }
+    for (ConnectionMatches& answer : answers_) {
+      answer.any_needs_drain = any_needs_drain;
+      answer.any_is_unaccepted = any_is_unaccepted;
+    }
+    return std::move(answers_);
+  }
+
+ private:
+  ConnectionMatch& match_of(const End& end) { return answers_[end.part].matches[end.index]; }
+
+  Status match_queued(uint32_t part, const OpenConnection& server) {
+    const auto client = ends_.find(reversed(addresses_of(server)));
+    if (client == ends_.end() || client->second.connection->unacknowledged != 0 ||
+        client->second.connection->is_shut)
+      return not_ready({part, 0, &server});
+    match_of(client->second) = {.id = ++last_id_, .peer_part = part, .is_unaccepted = true};
+    answers_[part].queued.push_back({.id = last_id_, .peer_part = client->second.part});
+    return {};
+  }
+
+  Status match(const Addresses& addresses, const End& end) {
+    const auto peer = ends_.find(reversed(addresses));
+    if (peer == ends_.end()) {
+      const bool may_be_the_jobs =
+          unheld_.contains(reversed(addresses)) || listeners_.contains(addresses.second);
+      return may_be_the_jobs && !end.connection->has_received_fin ? not_ready(end) : Status();
+    }
+    const uint64_t peers_id = match_of(peer->second).id;
+    CR_ASSIGN(match_of(end),
+              match_ends(end, peer->second, peers_id != 0 ? peers_id : ++last_id_, nodes_));
+    return {};
+  }
+
+  Error not_ready(const End& end) const {
+    return transient_failure(describe(end, nodes_),
+                             " is not yet accepted, or is being closed; save again a little later");
+  }
+
+  std::span<const ConnectionList> lists_;
+  std::span<const Node> nodes_;
+  Vector<ConnectionMatches> answers_;
+  std::map<Addresses, End> ends_;
+  std::set<Addresses> unheld_;
+  std::set<Endpoint> listeners_;
+  uint64_t last_id_ = 0;
+};
+
 }  // namespace
 
 Result<Vector<ConnectionMatches>> match_connections(std::span<const ConnectionList> lists,
                                                     std::span<const Node> nodes) {
-  std::set<std::pair<Endpoint, Endpoint>> unheld;
-  std::map<std::pair<Endpoint, Endpoint>, End> ends;
-  Vector<ConnectionMatches> answers(lists.size());
-  for (uint32_t part = 0; part < lists.size(); part++) {
-    for (const OpenConnection& connection : lists[part].connections) {
-      ends.try_emplace({Endpoint::of(connection.local), Endpoint::of(connection.remote)},
-                       End{part, answers[part].matches.size(), &connection});
-      answers[part].matches.emplace_back();
+  return ConnectionMatcher(lists, nodes).run();
+}
+
+Vector<WrittenBytesList> route_written_bytes(std::span<const WrittenBytesList> reports) {
+  Vector<WrittenBytesList> answers(reports.size());
+  for (const WrittenBytesList& report : reports) {
+    for (const WrittenBytes& client : report.clients) {
+      if (client.part < answers.size()) answers[client.part].clients.push_back(client);
     }
-    for (const OpenConnection& end : lists[part].unheld)
-      unheld.emplace(Endpoint::of(end.local), Endpoint::of(end.remote));
   }
-  uint64_t last_id = 0;
-  bool any_needs_drain = false;
-  for (const auto& [addresses, end] : ends) {
-    const auto peer = ends.find({addresses.second, addresses.first});
-    if (peer == ends.end()) {
-      if (end.connection->has_received_fin || !unheld.contains({addresses.second, addresses.first}))
-        continue;
-      return transient_failure(
-          describe(end, nodes),
-          " is not yet accepted, or is being closed; save again a little later");
-    }
-    const uint64_t peers_id = answers[peer->second.part].matches[peer->second.index].id;
-    ConnectionMatch& match = answers[end.part].matches[end.index];
-    CR_ASSIGN(match, match_ends(end, peer->second, peers_id != 0 ? peers_id : ++last_id, nodes));
-    any_needs_drain |= match.needs_drain;
-  }
-  for (ConnectionMatches& answer : answers) answer.any_needs_drain = any_needs_drain;
   return answers;
 }
 

@@ -12,6 +12,8 @@ namespace cr {
 Result<Vector<ConnectionMatches>> match_connections(std::span<const ConnectionList> lists,
                                                     std::span<const Node> nodes);
 
+Vector<WrittenBytesList> route_written_bytes(std::span<const WrittenBytesList> reports);
+
 // Gives each shared file that may need a rollback to one part.
 Vector<FilePlan> plan_shared_files(std::span<const FileReport> reports);
 

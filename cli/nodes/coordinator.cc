@@ -249,6 +249,8 @@ class Coordinator {
     Vector<Bytes> answers(peers_.size());
     if (barrier == Barrier::kBegun) return encode_each(plan_save());
     if (barrier == Barrier::kOpened) return encode_each(plan_shared_files(reports<FileReport>()));
+    if (barrier == Barrier::kAccepted)
+      return encode_each(route_written_bytes(reports<WrittenBytesList>()));
     if (barrier == Barrier::kWritten) answers[0] = encode(make_manifest());
     if (barrier == Barrier::kPortsBound)
       std::ranges::fill(answers, encode(AllBoundPorts{reports<BoundPorts>()}));

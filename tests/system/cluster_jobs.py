@@ -22,11 +22,11 @@ def new_sandbox(cluster):
     return Sandbox(root, cluster.prefix)
 
 
-def build_steps(box, library):
+def build_steps(box, library, source="mpi/steps.c"):
     box.mkdir("mpi")
-    for name in ("scenario.h", "mpi/steps.c"):
+    for name in ("scenario.h", source):
         box.write(name, (SOURCE / "tests" / "jobs" / name).read_bytes())
-    box.run(require(f"mpicc.{library}"), "-O2", "-o", "steps", "mpi/steps.c")
+    box.run(require(f"mpicc.{library}"), "-O2", "-o", "steps", source)
 
 
 class BatchJob:
@@ -73,7 +73,7 @@ class BatchJob:
             return condition()
 
         try:
-            poll_until(is_met, what, int(__import__("os").environ.get("PAT", 100)))
+            poll_until(is_met, what)
         except BaseException:
             print(f"Messages until {what}:\n{self.messages}")
             raise

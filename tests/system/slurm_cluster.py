@@ -1,4 +1,4 @@
-"""A Slurm of four nodes. Each host has a name, an address, process ids, /tmp and /dev/shm of its own.
+"""A Slurm of four nodes. Each host has its own name, address, process ids, /tmp and /dev/shm.
 
 All hosts are namespaces, joined by a bridge that has no way out."""
 

@@ -88,6 +88,21 @@ TEST_F(TwoEnds, TellAStrangerFromAnEndThatIsNotYetAccepted) {
   EXPECT_TRUE(match().error().transient);
 }
 
+TEST_F(TwoEnds, ReturnAWaitingClientsBytesOnlyOnceAllHaveArrived) {
+  lists_[1].queued = std::exchange(lists_[1].connections, {});
+  const Vector<ConnectionMatches> answers = *match();
+  EXPECT_TRUE(answers[0].matches[0].is_unaccepted);
+  EXPECT_EQ(answers[1].queued[0].id, answers[0].matches[0].id);
+  end(0).unacknowledged = 1;
+  EXPECT_TRUE(match().error().transient);
+}
+
+TEST_F(TwoEnds, PostponeASaveWhileAClientIsOnItsWayToTheJobsListener) {
+  lists_[1] = {.listening_ports = {8}};
+  nodes_[1] = node("192.0.2.2", "198.51.100.2");
+  EXPECT_TRUE(match().error().transient);
+}
+
 TEST(SharedFiles, HaveOnePartThatRollsThemBack) {
   const Vector<FileReport> reports = {{.own_paths = {"/a"}},
                                       {.undone_paths = {"/d"}, .own_paths = {"/a", "/b"}},

@@ -129,6 +129,19 @@ def test_job_moves_to_a_node_with_other_addresses_and_an_empty_tmp(box, net, lib
     box.finish_scenario(second)
 
 
+def test_interrupted_launcher_leaves_its_image(box):
+    build_exchange(box, "mpich")
+    line = [*RUN, require("mpiexec.mpich"), "-n", 2, "./exchange"]
+    first = box.start(*line)
+    await_progress(box, first, 0)
+    box.run("ckpt", "save", first.pid)
+    os.killpg(first.pid, signal.SIGINT)
+    assert first.wait() != 0
+    second = box.start(*line)
+    await_progress(box, second, 1)
+    assert "ckpt: resumed" in box.finish_scenario(second).stderr_text
+
+
 def test_eviction_waits_for_open_mpi_to_start(box):
     build_exchange(box, "openmpi")
     # The first rank has its segment while the second has yet to begin.
@@ -221,7 +234,7 @@ def test_remote_ranks_are_refused_at_the_checkpoint(box):
     process = box.start(*RUN, "sh", "-c", line)
     box.await_file("ready", process)
     refused = box.run("ckpt", "save", "--exit", process.pid, status=REFUSED)
-    assert re.search("'ssh'.*spans nodes", refused.stderr_text)
+    assert re.search("'ssh'.*on another node", refused.stderr_text)
     assert process.poll() is None
 
 

@@ -69,7 +69,7 @@ def test_a_job_that_cannot_resume_on_this_host(box, tree):
         ("rm deleted; printf 'no \\033input' >&2; exit 3", "no \\x1binput"),
         ("rm deleted", "before it could be saved"),
         (
-            "until [[ $CKPT_JOB = *:1:0 ]]; do sleep 0.01; "
+            "until [[ $CKPT_JOB = *:1:0:0 ]]; do sleep 0.01; "
             "CKPT_JOB=$(printenv CKPT_JOB); done; exit 4",
             "exited 4 after its restart",
         ),

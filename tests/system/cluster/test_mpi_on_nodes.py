@@ -57,6 +57,15 @@ def test_fallbacks_work_between_nodes(cluster, shared, uninterrupted, force):
     job.finish(uninterrupted)
 
 
+def test_first_message_may_wait_for_a_busy_rank(cluster, shared):
+    build_steps(shared, "openmpi", "mpi/busy_root.c")
+    job = BatchJob(cluster, shared, f"{RUN} -- {OPEN_MPI}").submit("--nodelist=n1,n2").reach(0)
+    job.until(lambda: "\n2 " in "\n" + cluster.on("n1", "ss", "-Htn", "state", "listening"), "both")
+    job.save().evict().run_on("n2", "n3").evict().run_on("n3", "n4").open(0).end()
+    assert job.output == "at gate 0\nsum 6\n"
+    assert job.warnings() == []
+
+
 def test_script_starts_more_ranks_after_a_move(cluster, shared, uninterrupted):
     build_steps(shared, "mpich")
     script = f"""#!/bin/sh
@@ -65,6 +74,8 @@ def test_script_starts_more_ranks_after_a_move(cluster, shared, uninterrupted):
         mpiexec.mpich -n 4 sh -c 'echo $PMI_RANK $(hostname)' >hydra
         mpiexec.openmpi -n 4 sh -c 'echo $OMPI_COMM_WORLD_RANK $(hostname)' >orte
         srun --mpi=pmi2 sh -c 'echo $SLURM_PROCID $SLURMD_NODENAME' >slurm
+        mkdir own
+        TMPDIR=$PWD/own srun --mpi=pmix -n3 --exact sh -c 'echo $SLURM_NODEID $TMPDIR' >variables
     """
     shared.write("script", script, 0o755)
     job = BatchJob(cluster, shared, f"{RUN} -- ./script").submit("--nodelist=n1,n2").reach(0)
@@ -72,6 +83,7 @@ def test_script_starts_more_ranks_after_a_move(cluster, shared, uninterrupted):
     for name in ("hydra", "orte", "slurm"):
         nodes = [line.split()[1] for line in sorted(job.read(name).splitlines())]
         assert nodes[0] == nodes[1] != nodes[2] == nodes[3]
+    assert sorted(job.read("variables").splitlines()) == [f"{n} {shared.dir}/own" for n in "001"]
 
 
 def test_srun_works_in_an_allocation_of_one_node(cluster, shared):

@@ -40,8 +40,9 @@ def test_commands_treat_the_job_as_one(cluster, shared):
     assert "rank '9'" in job.ckpt("inspect", "--rank", 9, "job.ckpt", status=REFUSED).stderr_text
     assert "It needs 2 nodes" in job.ckpt("verify", "job.ckpt").stdout_text
     assert "is sound" in job.ckpt("verify", "--rank", 2, "job.ckpt").stdout_text
-    assert '"rank": 3' in job.ckpt("diff", "--json", "job.ckpt.1", "job.ckpt").stdout_text
-    assert '"rank": 3' not in job.ckpt("diff", "--json", "--rank=0", "job.ckpt.1", "job.ckpt").stdout_text
+    for options, ranks in [([], {0, 1, 2, 3}), (["--rank=3"], {2, 3})]:
+        segments = report("diff", *options, "job.ckpt.1", "job.ckpt")["segments"]
+        assert {segment["rank"] for segment in segments} - {None} == ranks
     job.ckpt("core", "--rank", 3, "job.ckpt", "-o", "core")
     gdb = [require("gdb"), "-batch", "-ex", "p (int)*(int*)&rank", "steps", "core"]
     assert "$1 = 3" in shared.run(*gdb).stdout_text
@@ -101,6 +102,7 @@ def test_rdma_hardware_is_announced(cluster, shared):
     ("command", "cause"),
     [
         ("srun --multi-prog tasks", "'--multi-prog'"),
+        ("srun ./absent", "'./absent' is not found"),
         ("srun -N1 -n1 true", "only some of the job's nodes"),
         ("mpiexec.mpich -launcher slurm -n 4 true", "'-launcher'"),
     ],
@@ -112,7 +114,8 @@ def test_form_that_cannot_work_is_refused_with_one_that_does(cluster, shared, co
 
 
 def test_steps_side_by_side_are_left_to_slurm(cluster, shared):
-    step = "srun -N1 -n2 sh -c 'hostname; mkdir -p $SLURMD_NODENAME; until [ -d n1 -a -d n2 ]; do sleep 0.05; done'"
+    meet = "mkdir -p $SLURMD_NODENAME; until [ -d n1 -a -d n2 ]; do sleep 0.05; done"
+    step = f"srun -N1 -n2 sh -c 'hostname; {meet}'"
     shared.write("farm", f"#!/bin/sh\n{step} &\n{step} &\nwait\n", 0o755)
     job = BatchJob(cluster, shared, f"{RUN} -- ./farm").submit("--nodelist=n1,n2").end()
     assert sorted(job.output.split()) == ["n1", "n1", "n2", "n2"]

@@ -348,7 +348,9 @@ def mpi(pool, box):
     loopback = "OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl_tcp_if_include=lo "
     unbound = "OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none "
     edit = ("exec ckpt", loopback + unbound + "exec ckpt")
-    job = Job(pool, box, "--nodes=1", "--ntasks=2", script="slurm-mpi.sbatch", edit=edit, output="pi.out")
+    job = Job(
+        pool, box, "--nodes=1", "--ntasks=2", script="slurm-mpi.sbatch", edit=edit, output="pi.out"
+    )
     pool.command("scancel", "--batch", "--signal=USR1", job.id)
     job.await_restart(1)
     job.await_progress()

@@ -5,9 +5,9 @@
 #include "ckpt/state/kind/stopped_job.h"
 #include "ckpt/state/sockets/tcp/buffer_size.h"
 #include "ckpt/state/sockets/tcp/node_connections.h"
+#include "ckpt/state/sockets/tcp/node_queues.h"
 #include "ckpt/state/sockets/tcp/node_refill.h"
 #include "ckpt/state/sockets/tcp/tcp_buffers.h"
-#include "ckpt/state/sockets/tcp/tcp_table.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/pages.h"
@@ -52,11 +52,6 @@ Result<ConnectionList> list_connections(std::span<TcpSocket* const> sockets,
                                 .wants_drain = forced("always-drain")});
     queued += list.connections.back().unacknowledged + list.connections.back().unread;
   }
-  for (TcpTable table; const TcpEntry& entry : table.all()) {
-    if (!entry.held && entry.state != TCP_TIME_WAIT)
-      list.unheld.push_back(
-          {entry.local.address(entry.local.family()), entry.peer.address(entry.peer.family())});
-  }
   // Running out of address space while a connection is empty would end the job.
   CR_TRY(Pages::map(kMiB + 8 * queued));
   return list;
@@ -88,10 +83,25 @@ Status drain_all(const AgentLink& agent, std::span<EmptiedConnection> connection
   return agent.pass(Barrier::kDrained);
 }
 
+Status requeue_clients(CaptureContext& capture, const Result<WrittenBytesList>& taken,
+                       std::span<TcpSocket* const> sockets, std::span<const int> fds) {
+  if (!taken.ok()) return taken.error();
+  CR_ASSIGN(WrittenBytesList returned,
+            capture.agent->exchange<WrittenBytesList>(Barrier::kAccepted, *taken));
+  for (size_t i = 0; i < sockets.size(); i++) {
+    if (!sockets[i]->other_end.is_unaccepted) continue;
+    CR_ASSIGN(Bytes written, requeue_client(fds[i], *sockets[i], returned));
+    sockets[i]->state = TcpState::kWaitingOnOtherNode;
+    sockets[i]->data = store_bytes(capture, std::move(written));
+  }
+  return {};
+}
+
 }  // namespace
 
-Status capture_node_connections(CaptureContext& capture, std::span<TcpSocket> all_sockets,
-                                std::span<const LiveFile> files) {
+Result<Vector<size_t>> capture_node_connections(CaptureContext& capture,
+                                                std::span<TcpSocket> all_sockets,
+                                                std::span<const LiveFile> files) {
   const AgentLink& agent = *capture.agent;
   Vector<TcpSocket*> sockets;
   Vector<int> fds;
@@ -104,10 +114,19 @@ Status capture_node_connections(CaptureContext& capture, std::span<TcpSocket> al
     sockets.push_back(&socket);
     fds.push_back(files[i].fd);
   }
-  CR_ASSIGN(const ConnectionList list, list_connections(sockets, fds));
+  CR_ASSIGN(ConnectionList list, list_connections(sockets, fds));
+  Vector<size_t> listeners = list_unheld_ends(all_sockets, files, list);
   CR_ASSIGN(ConnectionMatches found,
             agent.exchange<ConnectionMatches>(Barrier::kConnectionsListed, list));
   found.matches.resize(sockets.size());
+  for (size_t i = 0; i < sockets.size(); i++) sockets[i]->other_end = found.matches[i];
+  if (found.any_is_unaccepted) {
+    Vector<int> listener_fds;
+    for (const size_t i : listeners) listener_fds.push_back(files[i].fd);
+    const Status status = requeue_clients(
+        capture, take_written_bytes(list, found.queued, listener_fds), sockets, fds);
+    if (!status.ok()) return job_data_lost(status.error());
+  }
 
   Vector<EmptiedConnection> emptied;
   for (size_t i = 0; i < sockets.size(); i++) {
@@ -121,14 +140,13 @@ Status capture_node_connections(CaptureContext& capture, std::span<TcpSocket> al
   }
   for (size_t i = 0, next = 0; i < sockets.size(); i++) {
     const ConnectionMatch& match = found.matches[i];
-    if (match.id == 0) continue;
+    if (match.id == 0 || match.is_unaccepted) continue;
     CR_ASSIGN(Bytes bytes, match.needs_drain ? Result<Bytes>(std::move(emptied[next++].incoming))
                                              : peek_bytes(fds[i]));
     sockets[i]->state = TcpState::kOnOtherNode;
-    sockets[i]->other_end = match;
     sockets[i]->data = store_bytes(capture, std::move(bytes));
   }
-  return {};
+  return listeners;
 }
 
 void translate_to_job_addresses(const JobContext& context, std::span<TcpSocket> sockets) {

@@ -7,10 +7,12 @@
 
 namespace cr {
 
-// Finds the sockets whose other end is in another part, gives them the state kOnOtherNode, and
-// saves the bytes on their way to them. `sockets` and `files` are in the same order.
-Status capture_node_connections(CaptureContext& capture, std::span<TcpSocket> sockets,
-                                std::span<const LiveFile> files);
+// Finds the sockets whose other end is in another part, gives them their states, and
+// saves the bytes on their way to them. `sockets` and `files` are in the same order. Returns
+// the listeners whose queues it has saved.
+Result<Vector<size_t>> capture_node_connections(CaptureContext& capture,
+                                                std::span<TcpSocket> sockets,
+                                                std::span<const LiveFile> files);
 
 void translate_to_job_addresses(const JobContext& context, std::span<TcpSocket> sockets);
 

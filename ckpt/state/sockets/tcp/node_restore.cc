@@ -7,6 +7,7 @@
 #include "ckpt/state/sockets/tcp/buffer_size.h"
 #include "ckpt/state/sockets/tcp/node_connections.h"
 #include "ckpt/state/sockets/tcp/node_refill.h"
+#include "ckpt/state/sockets/tcp/tcp_buffers.h"
 
 namespace cr {
 namespace {
@@ -117,8 +118,25 @@ Status await_connection(const AgentLink& agent, int fd, const TcpSocket& socket)
                socket.remote().with_port(0).show(), "; is there a firewall");
 }
 
-Status reconnect(const AgentLink& agent, uint32_t own_part, std::span<const TcpSocket> sockets,
-                 Vector<MovedPort> moved, std::span<Fd> fds) {
+Result<Fd> queue_client(const TcpSocket& socket, ByteView written, const AllBoundPorts& all) {
+  if (socket.other_end.peer_part >= all.parts.size())
+    return failure("the image is damaged: a TCP socket is connected to no part");
+  const Vector<MovedPort>& moved = all.parts[socket.other_end.peer_part].moved;
+  const auto move = std::ranges::find(moved, socket.remote().port, &MovedPort::job_port);
+  const Endpoint target =
+      move != moved.end() ? socket.remote().with_port(move->real_port) : socket.remote();
+  CR_ASSIGN(Fd fd, new_socket(socket.family, SOCK_STREAM));
+  bind_to(fd.get(), socket.local().with_port(0).address(socket.family));
+  CR_TRY(check(connect_and_wait(fd.get(), target.address(socket.family)),
+               "cannot connect the job's socket to ", target.show()));
+  if (!refill(fd.get(), -1, written))
+    return wrong_host("this host's TCP buffers cannot hold a client's bytes to ", target.show());
+  return fd;
+}
+
+Result<AllBoundPorts> reconnect(const AgentLink& agent, uint32_t own_part,
+                                std::span<const TcpSocket> sockets, Vector<MovedPort> moved,
+                                std::span<Fd> fds) {
   const Vector<NodeEnd> ends = list_ends(sockets);
   BoundPorts own{.moved = std::move(moved)};
   Vector<Fd> reserved;
@@ -132,14 +150,14 @@ Status reconnect(const AgentLink& agent, uint32_t own_part, std::span<const TcpS
     if (socket.other_end.outgoing > kSmallBacklog)
       tune_up_send_buffer(fds[end.socket].get(), socket.family);
   }
-  CR_ASSIGN(const AllBoundPorts all, agent.exchange<AllBoundPorts>(Barrier::kPortsBound, own));
+  CR_ASSIGN(AllBoundPorts all, agent.exchange<AllBoundPorts>(Barrier::kPortsBound, own));
   for (const NodeEnd& end : ends) {
     CR_ASSIGN(const auto ports, choose_ports(end, own_part, all));
     CR_TRY(begin_connecting(fds[end.socket].get(), sockets[end.socket], ports));
   }
   for (const NodeEnd& end : ends)
     CR_TRY(await_connection(agent, fds[end.socket].get(), sockets[end.socket]));
-  return {};
+  return all;
 }
 
 }  // namespace
@@ -162,13 +180,17 @@ Vector<MovedPort> translate_to_real_addresses(const JobContext& context,
 Status restore_node_connections(const ReopenedFiles& reopened, std::span<const TcpSocket> sockets,
                                 Vector<MovedPort> moved, std::span<Fd> fds) {
   const RestoreContext& restore_context = reopened.restore_context;
-  CR_TRY(reconnect(*reopened.agent, restore_context.context.part.index, sockets, std::move(moved),
-                   fds));
+  CR_ASSIGN(const AllBoundPorts all, reconnect(*reopened.agent, restore_context.context.part.index,
+                                               sockets, std::move(moved), fds));
   Vector<EmptiedConnection> emptied;
   for (size_t i = 0; i < sockets.size(); i++) {
-    if (sockets[i].state != TcpState::kOnOtherNode) continue;
-    CR_ASSIGN(Bytes incoming, load_bytes(restore_context, sockets[i].data));
-    emptied.push_back({fds[i].get(), std::move(incoming), sockets[i].other_end.peer_send_room});
+    if (!sockets[i].leads_to_other_node()) continue;
+    CR_ASSIGN(Bytes bytes, load_bytes(restore_context, sockets[i].data));
+    if (sockets[i].state == TcpState::kOnOtherNode) {
+      emptied.push_back({fds[i].get(), std::move(bytes), sockets[i].other_end.peer_send_room});
+    } else {
+      CR_ASSIGN(fds[i], queue_client(sockets[i], bytes, all));
+    }
   }
   return refill_between_nodes(*reopened.agent, emptied);
 }

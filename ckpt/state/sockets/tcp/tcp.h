@@ -20,6 +20,7 @@ enum class TcpState : uint8_t {
   kPeerOutside = 5,  // Connected to a live peer outside the job.
   kReset = 6,        // The connection has failed, and the job has not seen the error yet.
   kOnOtherNode = 7,  // Connected to a socket of another part of the job.
+  kWaitingOnOtherNode = 8,  // Waiting for a listener of another part to accept it.
 };
 
 struct TcpSocket {
@@ -36,12 +37,21 @@ struct TcpSocket {
   bool reading_shut = false;
   bool writing_shut = false;
   SocketOptions options;
-  // The socket's unread bytes. In state kWaiting, the bytes that it has written instead.
+  // The socket's unread bytes. If it waits to be accepted, the bytes that it has written instead.
   ContentId data = kNoContent;
-  ConnectionMatch other_end;  // In state kOnOtherNode.
+  ConnectionMatch other_end;  // If leads_to_other_node().
 
   Endpoint local() const { return Endpoint::of(address); }
   Endpoint remote() const { return Endpoint::of(peer_address); }
+  bool leads_to_other_node() const {
+    return state == TcpState::kOnOtherNode || state == TcpState::kWaitingOnOtherNode;
+  }
+  // Whether this is a listener that takes the connections to `target`.
+  bool serves(const Endpoint& target) const {
+    return state == TcpState::kListening && local().port == target.port &&
+           (local().is_wildcard() ? target.is_on_this_host() : local().ip == target.ip) &&
+           (family == AF_INET6 || target.is_v4());
+  }
 
   template <class V>
   void fields(V& v) {

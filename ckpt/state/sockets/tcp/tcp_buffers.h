@@ -33,4 +33,7 @@ bool refill(int sender, int receiver, ByteView bytes);
 // Makes close() reset the connection.
 void reset_on_close(int fd);
 
+// Dissolves a client's connection, and connects it again from the same address.
+bool connect_again(int fd, const Bytes& local, const Bytes& peer);
+
 }  // namespace cr

@@ -47,8 +47,12 @@ class TcpCapture {
     for (size_t i = 0; i < files_.size(); i++) {
       if (sockets_[i].state == TcpState::kPeerOutside) CR_TRY(find_unheld_peer(i));
     }
-    if (capture_.agent != nullptr) CR_TRY(capture_node_connections(capture_, sockets_, files_));
+    Vector<size_t> requeued;
+    if (capture_.agent != nullptr) {
+      CR_ASSIGN(requeued, capture_node_connections(capture_, sockets_, files_));
+    }
     for (size_t i = 0; i < files_.size(); i++) {
+      if (std::ranges::count(requeued, i) != 0) continue;
       const bool listens = sockets_[i].state == TcpState::kListening;
       CR_TRY(listens ? capture_queue(i) : capture_incoming(i));
     }
@@ -103,13 +107,6 @@ class TcpCapture {
     }
   }
 
-  static bool serves(const TcpSocket& listener, const Endpoint& target) {
-    const Endpoint local = listener.local();
-    return listener.state == TcpState::kListening && local.port == target.port &&
-           (local.is_wildcard() ? target.is_on_this_host() : local.ip == target.ip) &&
-           (listener.family == AF_INET6 || target.is_v4());
-  }
-
   // Checks whether the other end is the job's although no descriptor refers to it. It may be
   // waiting to be accepted, or closed with bytes still to deliver.
   Status find_unheld_peer(size_t i) {
@@ -122,7 +119,7 @@ class TcpCapture {
       socket.state = TcpState::kPeerClosed;
       return receive_until_fin(fd(i)) ? Status() : too_full(i);
     }
-    if (std::ranges::none_of(sockets_, [&](const TcpSocket& s) { return serves(s, remote); })) {
+    if (std::ranges::none_of(sockets_, [&](const TcpSocket& s) { return s.serves(remote); })) {
       return {};
     }
     if (other == nullptr || other->state == TCP_SYN_RECV) {
@@ -149,7 +146,7 @@ class TcpCapture {
   // drains and refills the connection.
   Status capture_incoming(size_t i) {
     TcpSocket& socket = sockets_[i];
-    if (socket.state == TcpState::kWaiting || socket.state == TcpState::kOnOtherNode) return {};
+    if (socket.state == TcpState::kWaiting || socket.leads_to_other_node()) return {};
     if (poll_for(fd(i), POLLPRI))
       return transient_failure(holder(i), " has urgent data, which cannot be saved");
     const int sender = fd(socket.peer);
@@ -177,7 +174,7 @@ class TcpCapture {
     bool any_wrote = false;
     for (size_t i = 0; i < sockets_.size(); i++) {
       const TcpSocket& socket = sockets_[i];
-      if (socket.state != TcpState::kWaiting || !serves(sockets_[listener], socket.remote()))
+      if (socket.state != TcpState::kWaiting || !sockets_[listener].serves(socket.remote()))
         continue;
       clients.push_back(i);
       any_wrote |= ioctl_count(fd(i), SIOCOUTQ) > 0 ||
@@ -231,25 +228,14 @@ class TcpCapture {
       Bytes bytes = drain(fd(*i), server.get());
       reset_on_close(server.get());
       server.close();
-      if (!reconnect(*i) || !refill(fd(*i), -1, bytes)) return lost_bytes(*i);
+      if (!connect_again(fd(*i), sockets_[*i].address, sockets_[*i].peer_address) ||
+          !refill(fd(*i), -1, bytes))
+        return lost_bytes(*i);
       if (sockets_[*i].writing_shut) sys(SYS_shutdown, fd(*i), SHUT_WR);
       sockets_[*i].place = place;
       sockets_[*i].data = store_bytes(capture_, std::move(bytes));
     }
     return {};
-  }
-
-  // Connects a client's socket again, from the same address. Connecting to AF_UNSPEC dissolves the
-  // old connection, and reading SO_ERROR clears the error that the reset has left.
-  bool reconnect(size_t i) const {
-    sockaddr none{AF_UNSPEC};
-    sys(SYS_connect, fd(i), &none, sizeof none);
-    int_option(fd(i), SOL_SOCKET, SO_ERROR);
-    const int reuse = int_option(fd(i), SOL_SOCKET, SO_REUSEADDR);
-    set_int_option(fd(i), SOL_SOCKET, SO_REUSEADDR, 1);
-    bind_to(fd(i), sockets_[i].address);
-    set_int_option(fd(i), SOL_SOCKET, SO_REUSEADDR, reuse);
-    return connect_and_wait(fd(i), sockets_[i].peer_address) == 0;
   }
 
   CaptureContext& capture_;

@@ -158,7 +158,7 @@ class TcpRestorer {
 
   Status make(size_t i) {
     const TcpSocket& socket = sockets_[i];
-    if (fds_[i].valid() || socket.state == TcpState::kOnOtherNode) return {};
+    if (fds_[i].valid() || socket.leads_to_other_node()) return {};
     switch (socket.state) {
       case TcpState::kConnected:
         return make_connection(i, socket.peer);
@@ -273,7 +273,7 @@ Status TcpSockets::check(const Record& record, const RestoreContext& restore_con
   for (const TcpSocket& socket : record.items) {
     if (socket.peer >= record.items.size() ||
         (socket.family != AF_INET && socket.family != AF_INET6) ||
-        (socket.state == TcpState::kOnOtherNode && !moves_ports)) {
+        (socket.leads_to_other_node() && !moves_ports)) {
       return failure("the image is damaged: a TCP socket is malformed");
     }
     if (moves_ports || !needs_its_port(socket) ||
