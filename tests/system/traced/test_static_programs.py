@@ -72,7 +72,9 @@ def evict_group_at(box, line, *marks):
 def test_exec_in_both_directions(box, kind):
     traced = build_static(box, "traced", RELAY, *KINDS[kind])
     dynamic = build_static(box, "dynamic", RELAY, linking="")
-    line = [*RUN, traced, "a", dynamic, "b", traced, "c", traced, "d"]
+    # Without user namespaces, the dynamic program alone would get new ids and a warning.
+    programs = [traced, "a", dynamic, "b", traced, "c", traced, "d"]
+    line = [*RUN[:2], "--ids=keep", *RUN[2:], *programs]
     assert evict_group_at(box, line, *"abcd") == "42\n"
 
 
