@@ -1,5 +1,7 @@
 #include "ckpt/job/user_variables.h"
 
+#include <algorithm>
+
 #include "ckpt/job/option_values.h"
 
 namespace cr {

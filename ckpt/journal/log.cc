@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include <unistd.h>
+#include <csignal>
 #include "ckpt/protocol/agent_link.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"

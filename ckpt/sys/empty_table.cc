@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/mman.h>
 
+#include <climits>
 #include "ckpt/sys/forced.h"
 #include "ckpt/sys/signals.h"
 #include "ckpt/sys/task.h"

@@ -6,6 +6,7 @@
 #include <elf.h>
 
 #include <cstdint>
+#include "ckpt/base/containers.h"
 
 namespace cr {
 
