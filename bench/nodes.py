@@ -23,13 +23,19 @@ PING_PONG = """
 export UCX_TLS=self,posix,cma,tcp OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader,tcp
 rank='exec taskset -c $((PMI_RANK + OMPI_COMM_WORLD_RANK)) ./pingpong "$@"'
 line=(mpiexec.{suffix} -n 2 --bind-to none sh -c "$rank" -)
-"${{line[@]}}"
-ckpt run -- "${{line[@]}}"
-ckpt run -- "${{line[@]}}" go &
-until rmdir ready 2>/dev/null; do sleep 0.1; done
+await() {{ until eval "$1"; do sleep 0.1; done; }}
+"${{line[@]}}" 0 >plain &
+await '[ -d ready-0 ]'
+ckpt run -- "${{line[@]}}" 1 >first &
+ckpt run -- "${{line[@]}}" 2 &
+await '[ -d ready-1 -a -d ready-2 ]'
 ckpt save --exit $! >&2
-wait $! || touch go
-ckpt run -- "${{line[@]}}" go
+wait $! || true
+ckpt run -- "${{line[@]}}" 2 >resumed &
+await 'grep -q "ckpt: resumed" err'
+touch go
+wait
+cat plain first resumed
 """
 
 # The job has no ranks, so that a save is little more than its coordination.

@@ -68,8 +68,7 @@ def test_death_at_each_phase_of_a_save(cluster, shared, uninterrupted, node, nam
             "the outcome",
         )
         was_saved = job.messages.count("ckpt: saved ") > saves
-        if not job.has_ended():
-            cluster.command("scancel", "--signal=KILL", "--full", job.id)
+        cluster.command("scancel", job.id)
         job.until(job.has_ended, "its end")
         tracer.wait()
         job.run_on("n1", "n2").reach(1)
