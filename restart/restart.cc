@@ -228,8 +228,10 @@ Status check_restart(RestoreContext& restore_context) {
         "priority-inheritance mutex may hang; --ids keep avoids that");
   }
   if (restore_context.context.spans_nodes() && has_traced_process(restore_context.snapshot)) {
-    log_warning("ckpt cannot translate the addresses of a static program, so on other nodes than its first ",
-                "it cannot make new connections to the job's other processes");
+    log_warning(
+        "ckpt cannot translate the addresses of a static program, so on other nodes than its "
+        "first ",
+        "it cannot make new connections to the job's other processes");
   }
   if (restore_context.cycles_pids && restore_context.snapshot.context.settings.keep == 0) {
     log_warning(
