@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "ckpt/base/sort_unique.h"
 #include "ckpt/image/format/sidecar_paths.h"
 #include "ckpt/journal/other_writers.h"
 #include "ckpt/state/files/undo/find_journal.h"
@@ -35,6 +36,18 @@ Vector<String> own_temporary_directories(const RestoreContext& restore_context) 
   return directories;
 }
 
+// This node may be the file server. So a file system is shared, whatever its type is here, if it
+// has the image or if another node has found it to be shared.
+Vector<uint64_t> list_shared_devices(const RestoreContext& restore_context) {
+  Vector<String> directories = restore_context.shared_files.changed_directories;
+  directories.emplace_back(directory_name(follow_symlinks(restore_context.context.head_image())));
+  Vector<uint64_t> devices;
+  for (const String& directory : directories)
+    devices.push_back(status_of(nearest_existing(directory)).value_or({}).st_dev);
+  sort_and_deduplicate(devices);
+  return devices;
+}
+
 uint64_t inode_of(const FileRecord* file) { return file->facts.inode; }
 uint64_t file_of(const BlocksRecord* blocks) { return blocks->facts.file; }
 
@@ -66,15 +79,14 @@ bool WriterChecks::is_excluded(const String& path) const {
                                             });
 }
 
-// The image is where all nodes see it, so its file system is shared whatever its type is here.
 bool WriterChecks::is_node_local(Text path) const {
   const Text parent = directory_name(path);
   if (parent == last_directory_.first) return last_directory_.second;
+  if (shared_devices_.empty()) shared_devices_ = list_shared_devices(restore_context_);
   const Fd directory = open_file(nearest_existing(parent), O_PATH).value_or({});
-  const String images(directory_name(follow_symlinks(restore_context_.context.head_image())));
   const bool is_local =
       is_local_file_system(file_system_of(directory.get())) &&
-      status_of(directory.get()).value_or({}).st_dev != status_of(images).value_or({}).st_dev;
+      !std::ranges::binary_search(shared_devices_, status_of(directory.get()).value_or({}).st_dev);
   last_directory_ = {String(parent), is_local};
   return is_local;
 }

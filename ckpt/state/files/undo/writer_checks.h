@@ -47,6 +47,7 @@ class WriterChecks {
   mutable int64_t deadline_ = 0;
   // The directory that is_node_local() has examined last, and the answer for it.
   mutable std::pair<String, bool> last_directory_;
+  mutable Vector<uint64_t> shared_devices_;  // Sorted. Empty until is_node_local() needs them.
 };
 
 // Compares the records of one epoch with the files that are on disk now.

@@ -88,11 +88,19 @@ Status requeue_clients(CaptureContext& capture, const Result<WrittenBytesList>& 
   if (!taken.ok()) return taken.error();
   CR_ASSIGN(WrittenBytesList returned,
             capture.agent->exchange<WrittenBytesList>(Barrier::kAccepted, *taken));
-  for (size_t i = 0; i < sockets.size(); i++) {
-    if (!sockets[i]->other_end.is_unaccepted) continue;
-    CR_ASSIGN(Bytes written, requeue_client(fds[i], *sockets[i], returned));
+  // The list is in the order in which the clients were accepted.
+  for (size_t place = 0; place < returned.clients.size(); place++) {
+    WrittenBytes& written = returned.clients[place];
+    const size_t i =
+        std::ranges::find(sockets, written.id, [](const TcpSocket* s) { return s->other_end.id; }) -
+        sockets.begin();
+    if (i == sockets.size() ||
+        !connect_again(fds[i], sockets[i]->address, sockets[i]->peer_address) ||
+        !refill(fds[i], -1, written.bytes))
+      return failure("a client of the job cannot connect to its other node again");
     sockets[i]->state = TcpState::kWaitingOnOtherNode;
-    sockets[i]->data = store_bytes(capture, std::move(written));
+    sockets[i]->place = place;
+    sockets[i]->data = store_bytes(capture, std::move(written.bytes));
   }
   return {};
 }

@@ -58,12 +58,4 @@ Result<WrittenBytesList> take_written_bytes(const ConnectionList& list,
   return taken;
 }
 
-Result<Bytes> requeue_client(int fd, const TcpSocket& socket, WrittenBytesList& returned) {
-  const auto own = std::ranges::find(returned.clients, socket.other_end.id, &WrittenBytes::id);
-  if (own == returned.clients.end() || !connect_again(fd, socket.address, socket.peer_address) ||
-      !refill(fd, -1, own->bytes))
-    return failure("a client of the job cannot connect to ", socket.remote().show(), " again");
-  return std::move(own->bytes);
-}
-
 }  // namespace cr

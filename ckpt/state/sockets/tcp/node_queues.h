@@ -17,7 +17,4 @@ Result<WrittenBytesList> take_written_bytes(const ConnectionList& list,
                                             std::span<const ConnectionMatch> matches,
                                             std::span<const int> listeners);
 
-// Puts a client back into its queue, and returns the bytes that it has written.
-Result<Bytes> requeue_client(int fd, const TcpSocket& socket, WrittenBytesList& returned);
-
 }  // namespace cr

@@ -183,14 +183,17 @@ Status restore_node_connections(const ReopenedFiles& reopened, std::span<const T
   CR_ASSIGN(const AllBoundPorts all, reconnect(*reopened.agent, restore_context.context.part.index,
                                                sockets, std::move(moved), fds));
   Vector<EmptiedConnection> emptied;
+  Vector<size_t> clients;
   for (size_t i = 0; i < sockets.size(); i++) {
-    if (!sockets[i].leads_to_other_node()) continue;
-    CR_ASSIGN(Bytes bytes, load_bytes(restore_context, sockets[i].data));
-    if (sockets[i].state == TcpState::kOnOtherNode) {
-      emptied.push_back({fds[i].get(), std::move(bytes), sockets[i].other_end.peer_send_room});
-    } else {
-      CR_ASSIGN(fds[i], queue_client(sockets[i], bytes, all));
-    }
+    if (sockets[i].state == TcpState::kWaitingOnOtherNode) clients.push_back(i);
+    if (sockets[i].state != TcpState::kOnOtherNode) continue;
+    CR_ASSIGN(Bytes incoming, load_bytes(restore_context, sockets[i].data));
+    emptied.push_back({fds[i].get(), std::move(incoming), sockets[i].other_end.peer_send_room});
+  }
+  std::ranges::sort(clients, {}, [&](size_t i) { return sockets[i].place; });
+  for (const size_t i : clients) {
+    CR_ASSIGN(const Bytes written, load_bytes(restore_context, sockets[i].data));
+    CR_ASSIGN(fds[i], queue_client(sockets[i], written, all));
   }
   return refill_between_nodes(*reopened.agent, emptied);
 }
