@@ -19,7 +19,8 @@ enum class TracerCommand : uint64_t {
   // The next three are those of kOldThread.
   kStart = 1,
   kSystemCall = 2,  // The arguments are those of the job's call.
-  kNewThread = 3,   // For these two, argument 0 is the thread that has made the caller.
+  // For a thread, argument 1 is how many of the job's seccomp filters it has inherited, if not -1.
+  kNewThread = 3,  // For these two, argument 0 is the thread that has made the caller.
   kNewProcess = 4,
   // For a thread that is older than the runtime. Arguments 1 to 3 are its rseq area, size and
   // signature.

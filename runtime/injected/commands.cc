@@ -80,10 +80,11 @@ Trap start(const Command& command) {
   return trap;
 }
 
-void inherit_filters_of(int creator) {
+// The creator runs on, and may have installed more filters than the `count` that were inherited.
+void inherit_filters_of(int creator, int count) {
   const SeccompFilter* filter = nullptr;
   with_thread_block(creator, [&] { filter = own_seccomp_filter(); });
-  inherit_seccomp_filter(filter);
+  inherit_seccomp_filter(count < 0 ? filter : first_filters(filter, count));
 }
 
 // Notes what the thread has told the kernel before the runtime was there.
@@ -105,7 +106,7 @@ Trap run(const Command& command) {
     case TracerCommand::kSystemCall:
       return make_diverted_call(call, command.mask);
     case TracerCommand::kNewThread:
-      inherit_filters_of(call.integer(0));
+      inherit_filters_of(call.integer(0), call.integer(1));
       break;
     case TracerCommand::kNewProcess:
       reset_after_fork();

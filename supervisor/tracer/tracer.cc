@@ -217,6 +217,20 @@ void Tracer::handle_event_stop(Tracee& tracee, int status) {
   }
 }
 
+namespace {
+
+// The seccomp filters that a thread has beyond those of the tracer, or -1 if that is unknown.
+long count_own_filters(int tid) {
+  const auto count = [](const String& path) {
+    const String status = read_file(path).value_or({});
+    return parse_signed(find_field(status, "Seccomp_filters").value_or("")).value_or(-1);
+  };
+  const long all = count(cat("/proc/", tid, "/status"));
+  return all <= 0 ? all : all - count("/proc/self/status");
+}
+
+}  // namespace
+
 void Tracer::handle_new_task(Tracee& creator, int event) {
   const int tid = event_message_of(creator.tid);
   const Tracee* const unclaimed = tracees_.find(tid);
@@ -234,6 +248,8 @@ void Tracer::handle_new_task(Tracee& creator, int event) {
               .tells_runtime = creator.must_leave && !shares_memory,
               .arguments = {0, {creator.tid}}};
   if (is_thread) task.command = TracerCommand::kNewThread;
+  if (is_thread && task.runtime.entry != 0)
+    task.arguments.arguments[1] = count_own_filters(creator.tid);
   if (!shares_memory) task.command = TracerCommand::kNewProcess;
   resume(creator);
   if (tid == 0) return;  // The creator has been killed.

@@ -117,6 +117,11 @@ int count_filters(const SeccompFilter* newest) {
   return count;
 }
 
+const SeccompFilter* first_filters(const SeccompFilter* newest, int count) {
+  while (newest != nullptr && count_filters(newest) > count) newest = newest->previous;
+  return newest;
+}
+
 const SeccompFilter* newest_common_filter(const SeccompFilter* one, const SeccompFilter* other) {
   while (one != other && one != nullptr && other != nullptr) {
     const SeccompFilter*& newer = one->serial > other->serial ? one : other;

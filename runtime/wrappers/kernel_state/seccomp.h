@@ -22,6 +22,8 @@ const SeccompFilter* own_seccomp_filter();
 void inherit_seccomp_filter(const SeccompFilter* filter);
 
 int count_filters(const SeccompFilter* newest);
+// Returns the newest of the first `count` filters.
+const SeccompFilter* first_filters(const SeccompFilter* newest, int count);
 const SeccompFilter* newest_common_filter(const SeccompFilter* one, const SeccompFilter* other);
 
 // Installs the filters that follow `installed`, up to `newest`. Needs no allocator, and returns the
