@@ -10,6 +10,7 @@ int main(int argc, char** argv) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   if (rank == 0) {
+    EXPECT(mkdir("busy", 0777) == 0);
     puts("at gate 0");
     fflush(stdout);
     while (access("open-0", F_OK) != 0) usleep(10000);
@@ -17,6 +18,8 @@ int main(int argc, char** argv) {
       MPI_Recv(&value, 1, MPI_INT, from, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     printf("sum %d\n", sum);
   } else {
+    /* Rank 0 would still accept a connection while it is in MPI_Init(). */
+    while (access("busy", F_OK) != 0) usleep(10000);
     MPI_Send(&rank, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
   }
   MPI_Finalize();
