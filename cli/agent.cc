@@ -90,10 +90,9 @@ Result<PartHandles> fork_supervisor(const PartStart& start, const Fd& task_liste
   const uint64_t supervisor = random_nonce();
   CR_ASSIGN(Fd listener, Channel::listen(agent_socket(supervisor)));
   CR_ASSIGN(auto ends, Channel::pair());
-  int log[2];
-  if (pipe2(log, O_CLOEXEC) != 0) return system_failure(-errno, "cannot make a pipe");
-  Fd log_reader(log[0]);
-  const Fd log_writer(log[1]);
+  Fd log_reader;
+  Fd log_writer;
+  CR_TRY(open_pipe(log_reader, log_writer));
   const int child = fork();
   if (child < 0) return system_failure(-errno, "cannot start a process");
   if (child != 0)

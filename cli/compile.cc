@@ -2,8 +2,8 @@
 // program gets the runtime, and it is refused if that program would be static or 32-bit.
 #include <algorithm>
 
+#include "cli/host/program.h"
 #include "cli/launch/installation.h"
-#include "cli/launch/program.h"
 #include "cli/subcommand.h"
 
 namespace cr {

@@ -158,8 +158,7 @@ bool SignalRelay::queue_if_request(const ReceivedSignal& received) {
   const std::optional<Request> request = as_request(received.info());
   if (request && request->protocol > kRequestProtocol) {
     refuse_protocol(*request);
-  } else if (request &&
-             (request->kind <= RequestKind::kTrigger || request->kind == RequestKind::kInvite)) {
+  } else if (request && asks_for_checkpoint(*request)) {
     queue(*request);
   }
   return true;

@@ -194,8 +194,8 @@ Result<JobEnd> supervise(JobContext& context, const JobStart& start) {
   Supervisor supervisor(context, claim, ends.first, link, signals.get());
   KeeperMessage last = supervisor.run(start, keeper);
   if (!last.keeper_stays) {
-    ends.first = {};  // If the claim or a node is lost, the keeper still runs, and this makes it
-                      // kill the job.
+    // If the claim or a node is lost, the keeper still runs, and this makes it kill the job.
+    ends.first = {};
     int status = 0;
     sys_retry(SYS_wait4, keeper, &status, __WALL, nullptr);
     if (last.kind == KeeperMessage::Kind::kPeerGone) last.number = status;

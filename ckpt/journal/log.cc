@@ -3,11 +3,11 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
+#include <csignal>
 #include <cstring>
 
-#include <unistd.h>
-#include <csignal>
 #include "ckpt/protocol/agent_link.h"
 #include "ckpt/sys/clock.h"
 #include "ckpt/sys/forced.h"

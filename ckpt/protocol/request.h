@@ -46,6 +46,11 @@ struct Request {
   uint32_t protocol = 1;
 };
 
+inline bool asks_for_checkpoint(const Request& request) {
+  return request.kind == RequestKind::kSave || request.kind == RequestKind::kEvict ||
+         request.kind == RequestKind::kTrigger || request.kind == RequestKind::kInvite;
+}
+
 // send_request() and send_request_to_thread() return 0 or a negated errno. A request can be lost,
 // to an exec or to glibc taking the signal over, so callers repeat the request until they hear
 // back. Repeats of a kSave or kEvict count once if they have the same value, other than 0.

@@ -75,10 +75,9 @@ String explain_refused_trace(int tid) {
 
 Status probe_tracing() {
   const SignalsBlocked blocked;
-  int ends[2];
-  CR_TRY(check(sys(SYS_pipe2, ends, O_CLOEXEC), "cannot make a pipe"));
-  const Fd reader(ends[0]);
-  Fd writer(ends[1]);
+  Fd reader;
+  Fd writer;
+  CR_TRY(open_pipe(reader, writer));
   const long child = raw_fork(0);
   CR_TRY(check(child, "cannot start a process"));
   if (child == 0) {

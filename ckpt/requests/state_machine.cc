@@ -54,8 +54,9 @@ void CheckpointStateMachine::end(Outcome outcome, bool continues_in_background, 
     if (!continues_in_background) queue_.note_checkpoint_ended(started_, now);
     return;
   }
-  // A caller of the API repeats its own call, so only what came from the queue goes back. The part
-  // that has sent an invitation repeats it, or the parts would keep each other trying for ever.
+  // A caller of the API repeats its own call, so only what came from the queue goes back. An
+  // invitation is dropped, since its sender repeats it. Otherwise the parts would invite each other
+  // for ever.
   request_.exit = queue_wants_exit_;
   if ((cause_ == Cause::kQueue && !request_.is_invitation) || queue_wants_exit_ ||
       request_.requester_count != 0)

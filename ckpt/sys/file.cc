@@ -222,4 +222,12 @@ void raise_descriptor_limit() {
   sys(SYS_prlimit64, 0, RLIMIT_NOFILE, &limit, nullptr);
 }
 
+Status open_pipe(Fd& reading, Fd& writing) {
+  int ends[2];
+  CR_TRY(check(sys(SYS_pipe2, ends, O_CLOEXEC), "cannot make a pipe"));
+  reading = Fd(ends[0]);
+  writing = Fd(ends[1]);
+  return {};
+}
+
 }  // namespace cr

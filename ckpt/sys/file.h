@@ -46,6 +46,9 @@ Result<Fd> open_file(const String& path, int flags, unsigned mode = 0);
 Result<FileStatus> status_of(int fd);
 Result<FileStatus> status_of(const String& path, int at_flags = 0);
 
+// Both ends get O_CLOEXEC.
+Status open_pipe(Fd& reading, Fd& writing);
+
 // Whether `path` names the file that is open as `fd`.
 bool names_open_file(const String& path, int fd, int at_flags = 0);
 

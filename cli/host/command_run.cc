@@ -18,14 +18,6 @@ namespace {
 // A process that the command leaves behind may hold the pipe open, so the end is polled for too.
 constexpr int64_t kPollInterval = 50 * kMillisecond;
 
-Status make_pipe(Fd& reading, Fd& writing) {
-  std::array<int, 2> ends{};
-  CR_TRY(check(sys(SYS_pipe2, ends.data(), O_CLOEXEC), "cannot make a pipe"));
-  reading = Fd(ends[0]);
-  writing = Fd(ends[1]);
-  return {};
-}
-
 }  // namespace
 
 Status CommandRun::start(Vector<String> words, const char* const* environment,
@@ -35,10 +27,10 @@ Status CommandRun::start(Vector<String> words, const char* const* environment,
   Fd its_input;
   Fd its_output;
   if (input) {
-    CR_TRY(make_pipe(its_input, input_));
+    CR_TRY(open_pipe(its_input, input_));
     CR_TRY(write_all(input_.get(), bytes_of(*input), "a pipe"));
   }
-  CR_TRY(make_pipe(output_, its_output));
+  CR_TRY(open_pipe(output_, its_output));
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   if (input) posix_spawn_file_actions_adddup2(&actions, its_input.get(), STDIN_FILENO);

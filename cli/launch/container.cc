@@ -15,11 +15,11 @@
 #include "ckpt/protocol/recognition.h"
 #include "ckpt/protocol/request.h"
 #include "ckpt/sys/channel.h"
+#include "cli/host/program.h"
 #include "cli/launch/container_line.h"
 #include "cli/launch/hash.h"
 #include "cli/launch/installation.h"
 #include "cli/launch/other_node.h"
-#include "cli/launch/program.h"
 #include "cli/launch/slurm_watcher.h"
 #include "supervisor/keeper_channel.h"
 

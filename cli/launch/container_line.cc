@@ -8,7 +8,7 @@
 #include "ckpt/job/settings.h"
 #include "ckpt/sys/file.h"
 #include "ckpt/sys/preload.h"
-#include "cli/launch/program.h"
+#include "cli/host/program.h"
 #include "cli/report/shell_line.h"
 
 namespace cr {

@@ -7,8 +7,8 @@
 #include "ckpt/state/paths/ownership.h"
 #include "ckpt/state/paths/path_utils.h"
 #include "ckpt/sys/clock.h"
+#include "cli/host/program.h"
 #include "cli/launch/hash.h"
-#include "cli/launch/program.h"
 
 namespace cr {
 namespace {

@@ -11,7 +11,7 @@
 #include "ckpt/protocol/tracing.h"
 #include "ckpt/state/cpu/x86_64/cpu_variables.h"
 #include "ckpt/state/files/common/epoch_start.h"
-#include "cli/launch/program.h"
+#include "cli/host/program.h"
 #include "cli/launch/slurm_watcher.h"
 
 namespace cr {

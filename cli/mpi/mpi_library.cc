@@ -8,6 +8,7 @@
 
 #include "ckpt/job/settings.h"
 #include "ckpt/state/paths/path_utils.h"
+#include "cli/host/program.h"
 
 namespace cr {
 namespace {
@@ -20,10 +21,9 @@ bool is_program(const String& path) {
 
 // The dynamic linker knows best which libraries a program gets.
 String list_libraries(const String& program) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return {};
-  const Fd output(ends[0]);
-  Fd write_end(ends[1]);
+  Fd output;
+  Fd write_end;
+  if (!open_pipe(output, write_end).ok()) return {};
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO})
@@ -57,11 +57,8 @@ std::optional<MpiFamily> family_of_launcher(const String& path) {
 }  // namespace
 
 String find_on_path(const String& name) {
-  if (name.find('/') != String::npos) return is_program(name) ? name : String();
-  for (Text path = find_variable(environ, "PATH").value_or(""); !path.empty();) {
-    String candidate = cat(take_until(path, ':'), '/', name);
-    if (is_program(candidate)) return candidate;
-  }
+  const Result<String> found = find_program(name);
+  if (found.ok()) return *found;
   return is_program(name) ? cat("./", name) : String();
 }
 

@@ -25,7 +25,8 @@ std::optional<MpiLibrary> find_mpi_library(std::span<const String> command);
 // Without a library, the value of srun's --mpi decides, or else the PATH.
 Result<MpiLauncher> find_mpi_launcher(const std::optional<MpiLibrary>& library, Text plugin);
 
-// Returns an empty string if there is no such program.
+// Also looks in the current directory, as srun does. Returns an empty string if there is no such
+// program.
 String find_on_path(const String& name);
 
 }  // namespace cr

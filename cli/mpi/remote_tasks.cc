@@ -23,17 +23,11 @@ constexpr size_t kMaxStrangers = 64;
 // A task gets the launcher's environment, as it would from srun, except for these.
 constexpr const char* kVariablesOfNode[] = {"HOSTNAME", "SLURMD_NODENAME", "SLURM_CPUS_ON_NODE"};
 
-// The runtime updates the variable at each restart.
-Membership membership() {
-  return parse_membership(find_variable(environ, kMembershipVariable).value_or(""))
-      .value_or(Membership());
-}
-
 Result<TaskServer> find_task_server(Text node) {
   const SignalsBlocked blocked;  // No checkpoint may find the socket.
-  if (!membership().spans_nodes)
+  if (!current_membership().spans_nodes)
     return failure(kRshName, " works only inside a job that spans nodes");
-  CR_ASSIGN(const Channel agent, Channel::connect(agent_socket(membership().supervisor)));
+  CR_ASSIGN(const Channel agent, Channel::connect(agent_socket(current_membership().supervisor)));
   CR_TRY(agent.send(kAskTaskServer, bytes_of(node)));
   CR_ASSIGN(const Message answer, agent.receive());
   return decode<TaskServer>(answer.body);
@@ -42,7 +36,7 @@ Result<TaskServer> find_task_server(Text node) {
 // A restart changes the secret, so a refusal is final only if no restart has come in between.
 Result<Connection> connect_to_task_server(const String& node) {
   for (;;) {
-    const uint32_t run = membership().restart_count;
+    const uint32_t run = current_membership().restart_count;
     CR_ASSIGN(TaskServer server, find_task_server(node));
     if (server.address.empty()) {
       return failure("the MPI launcher wants to start ranks on ", quote(node),
@@ -52,7 +46,7 @@ Result<Connection> connect_to_task_server(const String& node) {
               Connection::open(Endpoint::of(server.address), kConnectTimeout));
     connection.send(TaskMessage{MessageKind::kSecret, std::move(server.secret)});
     if (connection.await<TaskMessage>(-1).ok()) return connection;
-    if (membership().restart_count == run)
+    if (current_membership().restart_count == run)
       return failure("the task server on ", quote(node), " has hung up");
   }
 }
@@ -86,12 +80,6 @@ Error become_task(const TaskMessage& request, const Fd& output, const Fd& errors
   return run_in_shell(String(text_of(request.bytes)));
 }
 
-Result<std::pair<Fd, Fd>> make_pipe() {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return system_failure(-errno, "cannot make a pipe");
-  return std::pair(Fd(ends[0]), Fd(ends[1]));
-}
-
 // Returns false if ckpt-rsh has gone.
 bool relay_output(Connection& client, Fd& output, Fd& errors) {
   while (output.valid() || errors.valid()) {
@@ -116,8 +104,10 @@ Status serve_task(Connection client) {
   client.allow_large_messages();
   client.send(TaskMessage{MessageKind::kAccepted});
   CR_ASSIGN(const TaskMessage request, client.await<TaskMessage>(-1));
-  CR_ASSIGN(auto output, make_pipe());
-  CR_ASSIGN(auto errors, make_pipe());
+  std::pair<Fd, Fd> output;
+  std::pair<Fd, Fd> errors;
+  CR_TRY(open_pipe(output.first, output.second));
+  CR_TRY(open_pipe(errors.first, errors.second));
   const int task = fork();
   if (task < 0) return system_failure(-errno, "cannot start a task");
   if (task == 0) exit_with(become_task(request, output.second, errors.second));
@@ -207,6 +197,11 @@ Result<int> run_task_server(std::span<const String> words) {
       _exit(0);
     });
   }
+}
+
+Membership current_membership() {
+  return parse_membership(find_variable(environ, kMembershipVariable).value_or(""))
+      .value_or(Membership());
 }
 
 }  // namespace cr

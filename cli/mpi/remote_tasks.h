@@ -4,6 +4,7 @@
 #pragma once
 
 #include "ckpt/base/result.h"
+#include "ckpt/protocol/membership.h"
 
 namespace cr {
 
@@ -18,5 +19,8 @@ Result<int> run_rsh(std::span<const String> words);
 
 // The only word is the descriptor of a listening socket. Returns only on failure.
 Result<int> run_task_server(std::span<const String> words);
+
+// The runtime updates it at each restart. Outside a job it has the default values.
+Membership current_membership();
 
 }  // namespace cr

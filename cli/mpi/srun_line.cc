@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "ckpt/job/settings.h"
-#include "ckpt/protocol/membership.h"
 #include "ckpt/state/paths/path_utils.h"
+#include "cli/host/program.h"
 #include "cli/mpi/mpi_library.h"
 #include "cli/mpi/remote_tasks.h"
 
@@ -117,13 +117,6 @@ Result<Placement> place_tasks(const SrunLine& line) {
   return Placement{tasks, std::min(nodes, tasks), (tasks - 1) / nodes + 1};
 }
 
-Error execute_line(const Vector<String>& line) {
-  execvp(line[0].c_str(), c_strings(line).data());
-  Error error = system_failure(-errno, "cannot run ", quote(line[0]));
-  error.exit_status = error.code == ENOENT ? kExitNotFound : kExitCannotRun;
-  return error;
-}
-
 Result<String> find_slurms_srun() {
   const String own = real_path("/proc/self/exe");
   for (Text path = find_variable(environ, "PATH").value_or(""); !path.empty();) {
@@ -173,10 +166,9 @@ Result<Vector<String>> translate_srun(std::span<const String> arguments, bool sp
 }
 
 Result<int> run_srun(std::span<const String> arguments) {
-  const Membership job = parse_membership(find_variable(environ, kMembershipVariable).value_or(""))
-                             .value_or(Membership());
-  const Result<Vector<String>> translated = translate_srun(arguments, job.spans_nodes);
-  if (translated.ok()) return execute_line(*translated);
+  const Result<Vector<String>> translated =
+      translate_srun(arguments, current_membership().spans_nodes);
+  if (translated.ok()) return execute(translated->front(), *translated);
   CR_ASSIGN(const String srun, find_slurms_srun());
   log_warning(
       "the job cannot be saved while this srun runs, and what its tasks do to files is not "
@@ -184,7 +176,7 @@ Result<int> run_srun(std::span<const String> arguments) {
       translated.error().message);
   Vector<String> line = {srun};
   line.insert(line.end(), arguments.begin(), arguments.end());
-  return execute_line(line);
+  return execute(srun, line);
 }
 
 Result<int> run_srun_task(std::span<const String> words) {
@@ -205,7 +197,7 @@ Result<int> run_srun_task(std::span<const String> words) {
     setenv("SLURMD_NODENAME", String(*node).c_str(), 1);
   }
   if (words[0] != "0") setenv("SLURM_CPUS_PER_TASK", words[0].c_str(), 1);
-  return execute_line({words.begin() + 1, words.end()});
+  return execute(words[1], {words.begin() + 1, words.end()});
 }
 
 }  // namespace cr

@@ -201,9 +201,8 @@ class Agent {
           std::ranges::none_of(node.addresses, is_its_address))
         continue;
       server.is_this_node = part == start_.part.index;
-      const Endpoint address = node.addresses.empty()
-                                   ? Endpoint::of(Bytes(sizeof(sockaddr_in))).on_loopback()
-                                   : Endpoint::of(node.addresses[0].address);
+      const Endpoint address = node.addresses.empty() ? Endpoint::ipv4_loopback()
+                                                      : Endpoint::of(node.addresses[0].address);
       if (part != 0) server.address = address.with_port(node.task_port).address(address.family());
       if (name == node.name) break;
     }

@@ -179,8 +179,7 @@ Result<Vector<AdmittedAgent>> AgentStep::start(const JobContext& context, Node& 
 
 Result<Connection> join_coordinator(const RunFile& run, Hello hello) {
   Vector<Endpoint> candidates;
-  if (run.head.host_name == host_name())
-    candidates.push_back(Endpoint::of(Bytes(sizeof(sockaddr_in))).on_loopback());
+  if (run.head.host_name == host_name()) candidates.push_back(Endpoint::ipv4_loopback());
   for (const NodeAddress& address : run.head.addresses) {
     // Any user of this node could listen on an address that it has in common with the head.
     if (!Endpoint::of(address.address).is_on_this_host())

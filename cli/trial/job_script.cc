@@ -4,7 +4,7 @@
 
 #include "ckpt/job/command_line.h"
 #include "ckpt/state/paths/path_utils.h"
-#include "cli/launch/program.h"
+#include "cli/host/program.h"
 #include "cli/report/shell_line.h"
 
 namespace cr {

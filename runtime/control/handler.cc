@@ -18,11 +18,6 @@
 namespace cr {
 namespace {
 
-bool asks_for_checkpoint(const Request& request) {
-  return request.kind == RequestKind::kSave || request.kind == RequestKind::kEvict ||
-         request.kind == RequestKind::kTrigger || request.kind == RequestKind::kInvite;
-}
-
 // Memory forks and the saver report their exit with the control signal.
 bool is_exit_of_helper(const siginfo_t& info) {
   return info.si_code == CLD_EXITED || info.si_code == CLD_KILLED || info.si_code == CLD_DUMPED;

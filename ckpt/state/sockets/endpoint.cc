@@ -62,6 +62,8 @@ Endpoint Endpoint::on_loopback() const {
   return loopback;
 }
 
+Endpoint Endpoint::ipv4_loopback() { return Endpoint{.ip = kAnyV4}.on_loopback(); }
+
 String Endpoint::show() const {
   if (is_v4()) return cat(ip[12], ".", ip[13], ".", ip[14], ".", ip[15], ":", port);
   String text = "[";

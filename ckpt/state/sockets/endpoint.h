@@ -25,6 +25,7 @@ struct Endpoint {
   bool is_on_this_host() const;
   Endpoint with_port(uint16_t other) const { return {other, ip, scope}; }
   Endpoint on_loopback() const;
+  static Endpoint ipv4_loopback();
   String show() const;
 
   auto operator<=>(const Endpoint&) const = default;

@@ -86,4 +86,11 @@ int buffer_locks(int fd) {
   return forced("no-buffer-lock") ? -1 : int_option(fd, SOL_SOCKET, kBufferLock);
 }
 
+// Reading SO_ERROR clears the error that the reset has left.
+void disconnect(int fd) {
+  sockaddr none{AF_UNSPEC};
+  sys(SYS_connect, fd, &none, sizeof none);
+  int_option(fd, SOL_SOCKET, SO_ERROR);
+}
+
 }  // namespace cr

@@ -45,4 +45,7 @@ inline constexpr int kReceiveLock = 2;
 // Returns those bits, or -1 before Linux 5.14.
 int buffer_locks(int fd);
 
+// Resets a TCP socket's connection, so that the socket can connect again.
+void disconnect(int fd);
+
 }  // namespace cr

@@ -45,7 +45,7 @@ size_t receive_room(int fd) {
 void tune_up_send_buffer(int fd, int family) {
   constexpr size_t kPiece = 4 * kMiB;
   constexpr int kRounds = 16;
-  const Endpoint loopback = Endpoint::of(Bytes(sizeof(sockaddr_in))).on_loopback();
+  const Endpoint loopback = Endpoint::ipv4_loopback();
   const Fd listener = new_socket(AF_INET, SOCK_STREAM).value_or({});
   if (bind_to(listener.get(), loopback.address(AF_INET)) < 0 ||
       sys(SYS_listen, listener.get(), 1) < 0 ||
@@ -59,9 +59,7 @@ void tune_up_send_buffer(int fd, int family) {
     while (sys(SYS_recvfrom, reader.get(), nullptr, kPiece, MSG_DONTWAIT | MSG_TRUNC, 0, 0) > 0) {
     }
   }
-  sockaddr none{AF_UNSPEC};
-  sys(SYS_connect, fd, &none, sizeof none);
-  int_option(fd, SOL_SOCKET, SO_ERROR);
+  disconnect(fd);
 }
 
 TemporaryBufferSize::TemporaryBufferSize(int fd, int option)

@@ -119,11 +119,8 @@ void reset_on_close(int fd) {
   sys(SYS_setsockopt, fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
 }
 
-// Reading SO_ERROR clears the error that the reset has left.
 bool connect_again(int fd, const Bytes& local, const Bytes& peer) {
-  sockaddr none{AF_UNSPEC};
-  sys(SYS_connect, fd, &none, sizeof none);
-  int_option(fd, SOL_SOCKET, SO_ERROR);
+  disconnect(fd);
   const int reuse = int_option(fd, SOL_SOCKET, SO_REUSEADDR);
   set_int_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
   bind_to(fd, local);

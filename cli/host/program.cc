@@ -1,4 +1,4 @@
-#include "cli/launch/program.h"
+#include "cli/host/program.h"
 
 #include <gelf.h>
 #include <unistd.h>
